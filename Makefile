@@ -1,0 +1,69 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PROTOC := .tools/protoc/bin/python -m grpc_tools.protoc --proto_path=protos
+PROTOS := $(wildcard protos/xbaton_protos/*.proto)
+
+.PHONY: help demo test test-all lint bench protos check-protos constraints clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
+
+demo: .venv/demo.done ## Capture a real three-process JAX job
+	$(BIN)/xbaton demo
+
+test: .venv/test.done ## Run the tests that need only Python packages and JAX
+	$(BIN)/pytest -m "not heavy"
+
+test-all: .venv/heavy.done ## Run the rest: TensorFlow, PyTorch, wrong clocks, a browser, fresh installs
+	tests/install-programs
+	$(BIN)/pytest -m heavy
+
+lint: .venv/lint.done ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/test.done ## Measure the figures in docs/performance.md (needs a C compiler)
+	$(BIN)/python -m benchmarks.capture
+	$(BIN)/python -m benchmarks.merge
+	$(BIN)/python -m benchmarks.idle
+
+protos: .tools/protoc.done ## Regenerate the code for the .proto files
+	$(PROTOC) --python_out=protos --pyi_out=protos $(PROTOS)
+
+check-protos: .tools/protoc.done ## Fail if that code is out of date
+	rm -rf .tools/fresh && mkdir .tools/fresh
+	$(PROTOC) --python_out=.tools/fresh --pyi_out=.tools/fresh $(PROTOS)
+	diff -r -x '*.proto' -x '__*' -x py.typed .tools/fresh/xbaton_protos protos/xbaton_protos
+
+constraints: .venv/heavy.done .venv/lint.done ## Pin what is installed in .venv
+	{ echo '# What the tests last passed with. Written by `make constraints`.'; \
+	  $(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//'; } > constraints.txt
+
+clean: ## Remove the environments and the demo's traces
+	rm -rf .venv .tools xbaton-demo
+
+.venv/pip.done:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	touch $@
+
+.venv/demo.done: .venv/pip.done pyproject.toml constraints.txt
+	$(INSTALL) --editable '.[demo]'
+	touch $@
+
+.venv/test.done .venv/lint.done: .venv/%.done: .venv/demo.done
+	$(INSTALL) --group $*
+	touch $@
+
+.venv/heavy.done: .venv/test.done
+	$(INSTALL) --group heavy
+	touch $@
+
+# Old enough that its code loads on protobuf 5.28 and on the newest. It needs Python 3.12 or older.
+.tools/protoc.done:
+	$(PYTHON) -m venv .tools/protoc
+	.tools/protoc/bin/python -m pip install --quiet grpcio-tools==1.62.3
+	touch $@

@@ -1,0 +1,3 @@
+"""Wire messages: TensorFlow's profiler formats under our own package, and the agent's protocol."""
+
+__all__: list[str] = []

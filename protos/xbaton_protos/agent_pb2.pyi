@@ -1,0 +1,147 @@
+from xbaton_protos import profiler_pb2 as _profiler_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class PrepareRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class PrepareReply(_message.Message):
+    __slots__ = ("protocol", "oldest_protocol", "name", "instance", "sources")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    oldest_protocol: int
+    name: str
+    instance: str
+    sources: _containers.RepeatedCompositeFieldContainer[SourceReport]
+    def __init__(self, protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., name: _Optional[str] = ..., instance: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[SourceReport, _Mapping]]] = ...) -> None: ...
+
+class ClockRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ClockReply(_message.Message):
+    __slots__ = ("now_ns",)
+    NOW_NS_FIELD_NUMBER: _ClassVar[int]
+    now_ns: int
+    def __init__(self, now_ns: _Optional[int] = ...) -> None: ...
+
+class ArmRequest(_message.Message):
+    __slots__ = ("protocol", "session_id", "start_ns", "duration_ms", "lease_ms", "options")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    START_NS_FIELD_NUMBER: _ClassVar[int]
+    DURATION_MS_FIELD_NUMBER: _ClassVar[int]
+    LEASE_MS_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    session_id: str
+    start_ns: int
+    duration_ms: int
+    lease_ms: int
+    options: _profiler_pb2.ProfileOptions
+    def __init__(self, protocol: _Optional[int] = ..., session_id: _Optional[str] = ..., start_ns: _Optional[int] = ..., duration_ms: _Optional[int] = ..., lease_ms: _Optional[int] = ..., options: _Optional[_Union[_profiler_pb2.ProfileOptions, _Mapping]] = ...) -> None: ...
+
+class WatchRequest(_message.Message):
+    __slots__ = ("session_id", "revision", "wait_ms")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    WAIT_MS_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    revision: int
+    wait_ms: int
+    def __init__(self, session_id: _Optional[str] = ..., revision: _Optional[int] = ..., wait_ms: _Optional[int] = ...) -> None: ...
+
+class StopRequest(_message.Message):
+    __slots__ = ("session_id",)
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    def __init__(self, session_id: _Optional[str] = ...) -> None: ...
+
+class CaptureReport(_message.Message):
+    __slots__ = ("revision", "window_closed", "finished", "sources", "warnings")
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_CLOSED_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    revision: int
+    window_closed: bool
+    finished: bool
+    sources: _containers.RepeatedCompositeFieldContainer[SourceReport]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, revision: _Optional[int] = ..., window_closed: bool = ..., finished: bool = ..., sources: _Optional[_Iterable[_Union[SourceReport, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class SourceReport(_message.Message):
+    __slots__ = ("key", "suffix", "kind", "status", "errors", "warnings", "size_bytes", "start_ns", "stop_ns", "clock_offset_ns", "clock_bound_ns")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    SUFFIX_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    ERRORS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    START_NS_FIELD_NUMBER: _ClassVar[int]
+    STOP_NS_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_OFFSET_NS_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_BOUND_NS_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    suffix: str
+    kind: str
+    status: str
+    errors: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    size_bytes: int
+    start_ns: int
+    stop_ns: int
+    clock_offset_ns: int
+    clock_bound_ns: int
+    def __init__(self, key: _Optional[str] = ..., suffix: _Optional[str] = ..., kind: _Optional[str] = ..., status: _Optional[str] = ..., errors: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., size_bytes: _Optional[int] = ..., start_ns: _Optional[int] = ..., stop_ns: _Optional[int] = ..., clock_offset_ns: _Optional[int] = ..., clock_bound_ns: _Optional[int] = ...) -> None: ...
+
+class FetchRequest(_message.Message):
+    __slots__ = ("session_id", "source", "clock_offset_ns", "clock_bound_ns", "origin_ns", "position")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_OFFSET_NS_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_BOUND_NS_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_NS_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    source: str
+    clock_offset_ns: int
+    clock_bound_ns: int
+    origin_ns: int
+    position: int
+    def __init__(self, session_id: _Optional[str] = ..., source: _Optional[str] = ..., clock_offset_ns: _Optional[int] = ..., clock_bound_ns: _Optional[int] = ..., origin_ns: _Optional[int] = ..., position: _Optional[int] = ...) -> None: ...
+
+class Chunk(_message.Message):
+    __slots__ = ("position", "total_bytes", "data", "crc32")
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    CRC32_FIELD_NUMBER: _ClassVar[int]
+    position: int
+    total_bytes: int
+    data: bytes
+    crc32: int
+    def __init__(self, position: _Optional[int] = ..., total_bytes: _Optional[int] = ..., data: _Optional[bytes] = ..., crc32: _Optional[int] = ...) -> None: ...
+
+class AcknowledgeRequest(_message.Message):
+    __slots__ = ("session_id", "sources")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    sources: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, session_id: _Optional[str] = ..., sources: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class AcknowledgeReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
