@@ -1,0 +1,64 @@
+"""Files that appear whole or not at all."""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+from typing import BinaryIO, Self
+
+
+class PendingFile:
+    """A file written under a hidden name. It is discarded on exit unless it was published."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.hidden_path = path.with_name(f".xbaton-{secrets.token_hex(6)}.part")
+        self.file: BinaryIO = self.hidden_path.open("xb")
+
+    def publish(self, *, durable: bool) -> None:
+        """Give the file its name. If `durable`, return only once it would survive a power cut."""
+        self.file.flush()
+        if durable:
+            os.fsync(self.file.fileno())
+        self.file.close()
+        self.hidden_path.replace(self.path)
+        if durable:
+            sync_folder(self.path.parent)
+
+    def discard(self) -> None:
+        with suppress(OSError):  # Flushing to a full disk fails again.
+            self.file.close()
+        self.hidden_path.unlink(missing_ok=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        at: TracebackType | None,
+    ) -> None:
+        self.discard()
+
+
+def write_whole(path: Path, content: bytes, *, durable: bool) -> None:
+    with PendingFile(path) as pending:
+        pending.file.write(content)
+        pending.publish(durable=durable)
+
+
+def remove_unfinished(folder: Path) -> None:
+    """Remove what a killed writer left in a folder that nobody else is writing to."""
+    for path in folder.glob(".xbaton-*.part"):
+        path.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some network file systems cannot sync a folder.
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

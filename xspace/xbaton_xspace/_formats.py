@@ -1,0 +1,104 @@
+"""Recognising what a file really is, so that a refusal can name the cause."""
+
+import gzip
+import re
+import stat
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from xbaton_xspace._errors import CutOffError, FramingError, TraceError
+from xbaton_xspace._wire import MAX_MESSAGE_BYTES, open_data
+
+SUFFIX = ".xplane.pb"
+
+_HEAD_BYTES = 4096
+_GZIP = b"\x1f\x8b"
+_RIEGELI = b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f"
+_ENDINGS = re.compile(r"(\.xplane)?(\.pb|\.riegeli)?(\.gz)?$")
+_TOO_LARGE = "it is larger than 2 GiB, the most that a protobuf message can hold"
+_MANGLED = "it was altered by a copy in text mode ({}); copy it again in binary mode"
+
+
+def stem(path: Path) -> str:
+    return _ENDINGS.sub("", path.name, count=1) or path.name
+
+
+@contextmanager
+def readable(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """Yield a path that holds the plain XSpace: `path` itself, or a copy unpacked in `scratch`."""
+    head = _read_head(path)
+    if head.startswith(_RIEGELI) or path.suffix == ".riegeli":
+        raise TraceError(
+            "it is in Riegeli format, which xbaton cannot read; "
+            "have the runtime write .xplane.pb, or capture with `xbaton capture`"
+        )
+    if not head.startswith(_GZIP):
+        yield path
+        return
+    with tempfile.NamedTemporaryFile(dir=scratch, prefix=".xbaton-", suffix=".part") as copy:
+        try:
+            with gzip.open(path) as packed:
+                while block := packed.read(1 << 20):
+                    if copy.tell() + len(block) > MAX_MESSAGE_BYTES:
+                        raise TraceError(f"unpacked, {_TOO_LARGE}")
+                    copy.write(block)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise TraceError(f"its gzip data is cut off or damaged ({error})") from None
+        copy.flush()
+        _read_head(Path(copy.name))
+        yield Path(copy.name)
+
+
+@contextmanager
+def explaining_damage(path: Path) -> Iterator[None]:
+    """Turn a framing error in the plain file at `path` into its likely cause."""
+    try:
+        yield
+    except FramingError as error:
+        with open_data(path) as data:
+            head = data.read(0, min(data.size, _HEAD_BYTES))
+        raise TraceError(_explain(head, error)) from None
+
+
+def _read_head(path: Path) -> bytes:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise TraceError("it is not a regular file")
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+    except OSError as error:
+        raise TraceError(f"it cannot be read ({error.strerror})") from None
+    if not head:
+        raise TraceError("it is empty; its process may have died while writing it")
+    if status.st_size > MAX_MESSAGE_BYTES:
+        raise TraceError(_TOO_LARGE)
+    return head
+
+
+def _explain(head: bytes, error: FramingError) -> str:
+    if head.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, not the trace; run `git lfs pull`"
+    if not re.search(rb"[\x00-\x08\x0e-\x1f]", head) and len(head) > 16:
+        return "it is text, not a binary XSpace"
+    if mangling := _mangling(head):
+        return _MANGLED.format(mangling)
+    if not head.startswith(b"\n"):
+        return f"it is not an XSpace: {error}"
+    if isinstance(error, CutOffError):
+        return f"it is cut off: {error}; copy it again, or wait until it is fully written"
+    return f"it is damaged: {error}"
+
+
+def _mangling(head: bytes) -> str | None:
+    # An XSpace begins with the tag of its first plane, which happens to be a line feed.
+    if head.startswith(b"\r\n"):
+        return "its line feeds became CRLF"
+    if head.startswith((b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf")):
+        return "it starts with a byte-order mark"
+    if head.count(b"\xef\xbf\xbd") > 1:
+        return "bytes became U+FFFD"
+    return None

@@ -1,0 +1,73 @@
+"""Names, and the way messages write sizes and times."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from itertools import chain, count
+
+_MAX_NAME_LENGTH = 100
+
+
+class Names:
+    """Hands out distinct names, also on a file system that ignores case."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = {name.casefold() for name in taken}
+
+    def claim(self, *choices: str) -> str:
+        """Take the first free choice, or else the last with a number added."""
+        numbered = (f"{choices[-1]}-{number}" for number in count(2))
+        name = next(n for n in chain(choices, numbered) if n.casefold() not in self._taken)
+        self._taken.add(name.casefold())
+        return name
+
+
+def file_safe(name: str) -> str:
+    """Reduce a name to what XProf accepts as a file's stem."""
+    return re.sub(r"[^A-Za-z0-9._-]|^[.-]", "_", name)[:_MAX_NAME_LENGTH] or "_"
+
+
+def printable(text: str) -> str:
+    """Make text from a host or a file safe for one line of a terminal."""
+    return "".join(character if character.isprintable() else " " for character in text).strip()
+
+
+def natural_key(name: str) -> list[tuple[int, str]]:
+    """Sort so that w10 comes after w9."""
+    runs = re.split(r"(\d{1,18})", name)
+    return [(int(run), "") if run.isdecimal() else (-1, run) for run in runs]
+
+
+def distinct(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(texts))
+
+
+def plural(number: int, noun: str) -> str:
+    ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
+    return f"{number:,} {noun}{ending}"
+
+
+def format_bytes(size: int) -> str:
+    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if size >= scale:
+            return f"{size / scale:,.1f} {unit}"
+    return f"{size} B"
+
+
+def format_instant(unix_ns: int) -> str:
+    return f"{datetime.fromtimestamp(unix_ns // 10**9, UTC):%F %T}.{unix_ns // 10**6 % 1000:03} UTC"
+
+
+def format_ns(duration_ns: int) -> str:
+    """Write a duration to about three digits."""
+    units = (
+        ("days", 86_400e9, 2),
+        ("h", 3600e9, 2),
+        ("min", 60e9, 2),
+        ("s", 1e9, 1),
+        ("ms", 1e6, 1),
+    )
+    for unit, scale, least in units:
+        if abs(duration_ns) >= least * scale:
+            return f"{float(f'{duration_ns / scale:.3g}'):g} {unit}"
+    return f"{round(duration_ns / 1e3)} µs"
