@@ -1,0 +1,153 @@
+"""An agent's state: its sources, the capture that is recording, and the results it holds."""
+
+import asyncio
+import time
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+
+import structlog
+
+from xbaton_agent._address import Address
+from xbaton_agent._capture import Capture, Recorder
+from xbaton_agent._probing import Prober
+from xbaton_agent._spool import Spool
+from xbaton_agent._status import CaptureError, Status
+from xbaton_agent._target import Target
+from xbaton_agent._tasks import in_thread
+from xbaton_protos.agent_pb2 import ArmRequest, CaptureReport, SourceReport
+
+log = structlog.get_logger()
+
+
+class Agent:
+    def __init__(
+        self,
+        name: str,
+        targets: Sequence[Address],
+        spool: Spool,
+        keep_s: float,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self.name = name
+        self.instance = uuid.uuid4().hex
+        self.captures: dict[str, Capture] = {}
+        self._targets = _name_targets(targets)
+        self._spool = spool
+        self._keep_s = keep_s
+        self._tasks = tasks
+        self._lifetimes: dict[str, asyncio.Task[None]] = {}
+        self._checking = asyncio.Lock()
+        self._draining = False
+        for session_id, report, saved_at in spool.recover():
+            capture = Capture(session_id, report, spool)
+            capture.close_unfinished()
+            self._hold(capture, keep_s - max(0, time.time() - saved_at))
+            log.info("Holding a result from before the restart.", session=session_id)
+
+    async def check_sources(self, timeout_s: float) -> list[SourceReport]:
+        async with self._checking:
+            self._require_idle()
+            return await asyncio.gather(*(_check(target, timeout_s) for target in self._targets))
+
+    def arm(self, request: ArmRequest) -> Capture:
+        if known := self.captures.get(request.session_id):
+            return known
+        self._require_idle()
+        capture = Capture(request.session_id, CaptureReport(), self._spool)
+        capture.recorder = Recorder(capture, request, self._targets)
+        if capture.recorder.window.is_closed:
+            message = (
+                "the order to record arrived after the window; check the host's load and network"
+            )
+            raise CaptureError(Status.TIMED_OUT, message)
+        self._hold(capture, self._keep_s)
+        return capture
+
+    async def acknowledge(self, session_id: str, keys: Sequence[str]) -> None:
+        if not (capture := self.captures.get(session_id)):
+            return
+        for source in capture.report.sources:
+            if source.key in keys and source.size_bytes:
+                source.size_bytes = 0
+                await in_thread(self._spool.trace_path(session_id, source.key).unlink, True)
+        await capture.publish()
+        if capture.report.finished and not any(s.size_bytes for s in capture.report.sources):
+            capture.handed_over.set()
+
+    async def drain(self, grace_s: float) -> None:
+        """End any recording, and give its coordinator a while to fetch it."""
+        self._draining = True
+        live = [capture for capture in self.captures.values() if capture.is_wanted]
+        for capture in live:
+            if capture.recorder:
+                capture.recorder.stop("the agent was told to exit")
+        if live:
+            await asyncio.wait([self._lifetimes[each.session_id] for each in live], timeout=grace_s)
+
+    def close(self) -> None:
+        """Cancel what is left. Spooled results stay for the next agent."""
+        for lifetime in self._lifetimes.values():
+            lifetime.cancel()
+
+    def _require_idle(self) -> None:
+        if self._draining:
+            raise CaptureError(Status.UNREACHABLE, "the agent is shutting down")
+        for capture in self.captures.values():
+            if not capture.report.finished:
+                message = f"the agent is capturing session {capture.session_id}; wait for it to end"
+                raise CaptureError(Status.BUSY, message)
+
+    def _hold(self, capture: Capture, keep_s: float) -> None:
+        session_id = capture.session_id
+        self.captures[session_id] = capture
+        lifetime = self._live(capture, keep_s)
+        self._lifetimes[session_id] = self._tasks.create_task(lifetime, name=session_id)
+
+    async def _live(self, capture: Capture, keep_s: float) -> None:
+        session_id = capture.session_id
+        structlog.contextvars.bind_contextvars(session=session_id)
+        if capture.recorder:
+            await _record(capture, capture.recorder)
+        try:
+            async with asyncio.timeout(keep_s):
+                await capture.handed_over.wait()
+            log.info("The coordinator has the result.")
+        except TimeoutError:
+            log.warning("Nobody fetched the result in time, so it is dropped.")
+        del self.captures[session_id]
+        await in_thread(self._spool.remove_session, session_id)
+        self._lifetimes.pop(session_id, None)
+
+
+async def _record(capture: Capture, recorder: Recorder) -> None:
+    log.info("Armed.", duration_ms=(recorder.window.end_ns - recorder.window.start_ns) // 10**6)
+    try:
+        await recorder.run()
+    except Exception as error:  # A fault in one capture must not end the agent.
+        log.exception("The capture failed.")
+        capture.close_unfinished(f"the agent failed ({error!r}); see its log", Status.FAILED)
+        await capture.publish()
+
+
+async def _check(target: Target, timeout_s: float) -> SourceReport:
+    report = target.blank_report()
+    try:
+        await target.check(timeout_s)
+    except CaptureError as error:
+        report.status = error.status
+        report.errors.append(f"{target.address}: {error}")
+    return report
+
+
+def _name_targets(addresses: Sequence[Address]) -> list[Target]:
+    """Tell targets apart by as little as will do."""
+    prober = Prober(time.time_ns)
+    ports = Counter(address.port for address in addresses)
+
+    def suffix(address: Address) -> str:
+        if len(addresses) == 1:
+            return ""
+        return str(address.port) if ports[address.port] == 1 else f"{address.host}-{address.port}"
+
+    return [Target(address, suffix(address), prober) for address in addresses]

@@ -1,0 +1,55 @@
+"""Clock offsets as intervals that are sure to hold the truth.
+
+The usual estimate, the remote time minus the middle of a round trip, is wrong by however lopsided
+the trip was, and does not say by how much. But the remote clock was certainly read after we sent
+and before we received. That bounds the offset from both sides whatever the network does, and many
+round trips intersect to the fastest way out and the fastest way back.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+# The fastest that ntpd will steer a clock. One left alone drifts by 5 to 30.
+MAX_DRIFT_PPM = 500
+
+
+def max_drift_ns(elapsed_ns: int) -> int:
+    return -(-abs(elapsed_ns) * MAX_DRIFT_PPM // 10**6)
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """At `taken_ns` on our clock, the other clock minus ours lay from `low_ns` to `high_ns`."""
+
+    low_ns: int
+    high_ns: int
+    taken_ns: int
+
+    @classmethod
+    def from_round_trip(cls, sent_ns: int, first_ns: int, last_ns: int, received_ns: int) -> Self:
+        """`first_ns` and `last_ns` are stamps that the other side took meanwhile."""
+        low_ns, high_ns = sorted((last_ns - received_ns, first_ns - sent_ns))
+        drift_ns = max_drift_ns(received_ns - sent_ns)
+        return cls(low_ns - drift_ns, high_ns + drift_ns, received_ns)
+
+    @property
+    def middle_ns(self) -> int:
+        return (self.low_ns + self.high_ns) // 2
+
+    def distance_ns(self, offset_ns: int) -> int:
+        """The farthest that the truth can be from `offset_ns`."""
+        return max(offset_ns - self.low_ns, self.high_ns - offset_ns)
+
+    def admits(self, offset_ns: int) -> bool:
+        return self.low_ns <= offset_ns <= self.high_ns
+
+    def at(self, instant_ns: int) -> "Reading":
+        """What this reading still tells about another instant."""
+        drift_ns = max_drift_ns(instant_ns - self.taken_ns)
+        return Reading(self.low_ns - drift_ns, self.high_ns + drift_ns, instant_ns)
+
+    def combined(self, other: "Reading", instant_ns: int) -> "Reading | None":
+        """What both readings tell about an instant, or None if the clock stepped between them."""
+        ours, theirs = self.at(instant_ns), other.at(instant_ns)
+        low_ns, high_ns = max(ours.low_ns, theirs.low_ns), min(ours.high_ns, theirs.high_ns)
+        return Reading(low_ns, high_ns, instant_ns) if low_ns <= high_ns else None

@@ -1,0 +1,60 @@
+"""Measuring other machines' clocks."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from xbaton_agent._offsets import Reading
+
+Probe = Callable[[], Awaitable[tuple[int, int]]]
+"""One round trip, which returns the first and the last stamp that the other side took."""
+
+_TURN_S = 0.003
+# Over a slow path more probes gain little, and keep everybody waiting.
+_ENOUGH_NS = 250_000_000
+_LEAST_PROBES = 3
+
+
+class Prober:
+    """Runs probes one at a time.
+
+    Probes that overlap queue behind each other in the event loop, and that delay becomes clock
+    error. A probe that is merely waiting for a far or a hung host costs the others nothing, so each
+    has the loop to itself for only a short turn.
+    """
+
+    def __init__(self, now_ns: Callable[[], int]) -> None:
+        self._now_ns = now_ns
+        self._turn = asyncio.Lock()
+
+    async def measure(self, probe: Probe, count: int) -> Reading:
+        reading, spent_ns = await self._take_turn(probe)
+        for done in range(1, count):
+            if done >= _LEAST_PROBES and spent_ns > _ENOUGH_NS:
+                break
+            latest, round_trip_ns = await self._take_turn(probe)
+            # After a step, only what came since is true.
+            reading = reading.combined(latest, latest.taken_ns) or latest
+            spent_ns += round_trip_ns
+        return reading
+
+    async def _take_turn(self, probe: Probe) -> tuple[Reading, int]:
+        await self._turn.acquire()
+        held = True
+
+        def end_turn() -> None:
+            nonlocal held
+            if held:
+                held = False
+                self._turn.release()
+
+        timer = asyncio.get_running_loop().call_later(_TURN_S, end_turn)
+        try:
+            sent_ns = self._now_ns()
+            first_ns, last_ns = await probe()
+            received_ns = self._now_ns()
+        finally:
+            timer.cancel()
+            end_turn()
+        return Reading.from_round_trip(
+            sent_ns, first_ns, last_ns, received_ns
+        ), received_ns - sent_ns

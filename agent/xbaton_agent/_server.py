@@ -1,0 +1,103 @@
+"""Running an agent: its listener, its spool, and an orderly exit."""
+
+import asyncio
+import os
+import socket
+import stat
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import grpc
+import structlog
+
+from xbaton_agent._address import Address
+from xbaton_agent._agent import Agent
+from xbaton_agent._health import Health
+from xbaton_agent._security import Security
+from xbaton_agent._service import AgentService
+from xbaton_agent._spool import Spool
+from xbaton_agent._status import SetupError
+from xbaton_xspace._text import file_safe
+
+log = structlog.get_logger()
+
+_SERVER_OPTIONS = (
+    # Otherwise a second agent on the same port would silently take half of the calls.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", 1 << 20),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class AgentSettings:
+    listen: Address
+    name: str = field(default_factory=socket.gethostname)
+    targets: tuple[Address, ...] = ()
+    spool: Path | None = None
+    quota_bytes: int = 8 * 10**9
+    keep_s: float = 3600
+    grace_s: float = 10
+    security: Security = field(default_factory=Security)
+    insecure: bool = False
+
+
+@asynccontextmanager
+async def serving(settings: AgentSettings) -> AsyncIterator[Address]:
+    """Run an agent, yielding the address that it listens on. On leaving, it hands over its data."""
+    server = grpc.aio.server(options=_SERVER_OPTIONS)
+    address = _bind(server, settings)
+    folder = settings.spool or _default_spool(address)
+    with closing(Spool(folder, settings.quota_bytes)) as spool:
+        async with asyncio.TaskGroup() as tasks:
+            agent = Agent(settings.name, settings.targets, spool, settings.keep_s, tasks)
+            health = Health()
+            service = AgentService(agent, settings.security.authorization)
+            server.add_generic_rpc_handlers([health.handler(), service.handler()])
+            await server.start()
+            targets = [str(target) for target in settings.targets]
+            log.info("Listening.", address=str(address), targets=targets, spool=str(folder))
+            try:
+                yield address
+                health.stopping.set()
+                await agent.drain(settings.grace_s)
+            finally:
+                await server.stop(grace=0.5)
+                agent.close()
+    if not settings.spool:
+        with suppress(OSError):  # It still holds a result.
+            folder.rmdir()
+
+
+def _bind(server: grpc.aio.Server, settings: AgentSettings) -> Address:
+    listen, security = settings.listen, settings.security
+    credentials = security.server_credentials()
+    if not settings.insecure:
+        security.require_closed(listen)
+    try:
+        if credentials:
+            port = server.add_secure_port(str(listen), credentials)
+        else:
+            port = server.add_insecure_port(str(listen))
+    except RuntimeError:
+        raise SetupError(
+            f"cannot listen on {listen}; check that the port is free and the address is this host's"
+        ) from None
+    if not listen.is_loopback and not credentials:
+        log.warning("Without TLS, the token and the traces cross the network in plain text.")
+    return replace(listen, port=port)
+
+
+def _default_spool(address: Address) -> Path:
+    """A folder that the next agent on this address will find again."""
+    parent = Path(tempfile.gettempdir()) / f"xbaton-{os.getuid()}"
+    try:
+        parent.mkdir(mode=0o700, exist_ok=True)
+        status = parent.lstat()
+    except OSError as error:
+        raise SetupError(f"cannot create {parent} ({error.strerror}); give --spool") from None
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
+        raise SetupError(f"{parent} is not a folder of this user's; give --spool")
+    return parent / file_safe(f"{socket.gethostname()[:40]}-{address}")

@@ -1,0 +1,115 @@
+"""The folder where an agent keeps traces until a coordinator has them."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from xbaton_agent._status import CaptureError, SetupError, Status
+from xbaton_protos.agent_pb2 import CaptureReport
+from xbaton_xspace._files import PendingFile, remove_unfinished, write_whole
+from xbaton_xspace._text import format_bytes
+
+SESSION_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+
+# The job probably writes to the same disk.
+_LEAVE_FREE_BYTES = 256 * 10**6
+_PREFIX = "session-"
+_REPORT = "report.pb"
+
+
+class Spool:
+    """One folder for each session, holding its report and a file for each source."""
+
+    def __init__(self, folder: Path, quota_bytes: int) -> None:
+        self.folder = folder
+        self._quota_bytes = quota_bytes
+        self._writing = threading.Lock()
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not os.access(folder, os.W_OK):
+                raise SetupError(f"cannot write to the spool folder {folder}; choose another")
+            self._lock = os.open(folder, os.O_RDONLY)
+        except OSError as error:
+            raise SetupError(f"cannot use the spool folder {folder}: {error.strerror}") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._lock)
+            raise SetupError(f"another agent uses the spool folder {folder}") from None
+        except OSError:
+            pass  # This file system has no locks.
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def trace_path(self, session_id: str, key: str) -> Path:
+        return self._folder(session_id) / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.trace"
+
+    def save_trace(self, session_id: str, key: str, parts: Sequence[bytes | memoryview]) -> int:
+        """Write a trace and return its size, or raise CaptureError. Nothing is ever evicted."""
+        size = sum(map(len, parts))
+        with self._writing:
+            try:
+                self._check_room(size)
+                self._folder(session_id).mkdir(mode=0o700, parents=True, exist_ok=True)
+                with PendingFile(self.trace_path(session_id, key)) as pending:
+                    pending.file.writelines(parts)
+                    pending.publish(durable=False)
+            except OSError as error:
+                message = (
+                    f"cannot write to {self.folder} ({error.strerror}); choose another --spool"
+                )
+                raise CaptureError(Status.FAILED, message) from None
+        return size
+
+    def save_report(self, session_id: str, report: CaptureReport) -> None:
+        self._folder(session_id).mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_whole(self._folder(session_id) / _REPORT, report.SerializeToString(), durable=False)
+
+    def recover(self) -> Iterator[tuple[str, CaptureReport, float]]:
+        """Yield what an earlier agent left: each session's id, its report, and its time."""
+        for folder in self.folder.glob(f"{_PREFIX}*/"):
+            path = folder / _REPORT
+            remove_unfinished(folder)
+            try:
+                report = CaptureReport.FromString(path.read_bytes())
+            except (OSError, DecodeError):
+                for trace in folder.glob("*.trace"):
+                    trace.unlink()
+            else:
+                yield folder.name.removeprefix(_PREFIX), report, path.stat().st_mtime
+
+    def remove_session(self, session_id: str) -> None:
+        shutil.rmtree(self._folder(session_id), ignore_errors=True)
+
+    def _folder(self, session_id: str) -> Path:
+        return self.folder / f"{_PREFIX}{session_id}"
+
+    def _check_room(self, size: int) -> None:
+        used = 0
+        for path in self.folder.glob(f"{_PREFIX}*/*.trace"):
+            with suppress(FileNotFoundError):
+                used += path.stat().st_size
+        what = f"its trace of {format_bytes(size)} does not fit"
+        if used + size > self._quota_bytes:
+            raise CaptureError(
+                Status.FAILED,
+                f"{what} the agent's spool quota ({format_bytes(used)} of "
+                f"{format_bytes(self._quota_bytes)} in use); raise --quota, or capture less",
+            )
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Temporary files get tidied.
+        free = shutil.disk_usage(self.folder).free
+        if size + _LEAVE_FREE_BYTES > free:
+            raise CaptureError(
+                Status.FAILED,
+                f"{what} in {self.folder}, which has {format_bytes(free)} free and leaves "
+                f"{format_bytes(_LEAVE_FREE_BYTES)} to the job; make room, or move --spool",
+            )

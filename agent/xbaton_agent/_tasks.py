@@ -1,0 +1,33 @@
+"""Running a coroutine with helpers that live no longer than it does."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+async def attended(main: Coroutine[Any, Any, T], *helpers: Coroutine[Any, Any, object]) -> T:
+    """Return the result of `main`. The first error, in it or in a helper, is raised as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(helper) for helper in helpers]
+            result = await main
+            for task in tasks:
+                task.cancel()
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return result
+
+
+async def in_thread(function: Callable[..., T], *arguments: object) -> T:
+    """Like `asyncio.to_thread`, but a cancelled caller first waits for the thread to finish.
+
+    The caller can then close the files that the thread was using.
+    """
+    future = asyncio.get_running_loop().run_in_executor(None, function, *arguments)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        await asyncio.gather(future, return_exceptions=True)
+        raise
