@@ -1,0 +1,3 @@
+from xbaton._cli import main
+
+main()

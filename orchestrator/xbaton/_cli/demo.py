@@ -1,0 +1,54 @@
+"""`xbaton demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xbaton._cli import flags
+from xbaton._cli.exits import Exit, fail, refusing
+
+
+def demo(
+    hosts: Annotated[
+        int, typer.Option(metavar="N", min=1, max=16, help="How many processes the job has.")
+    ] = 3,
+    out: Annotated[str, typer.Option(metavar="DIR", help="Where to save.")] = "xbaton-demo",
+    as_json: flags.Json = False,
+) -> None:
+    """Start a small JAX job with one slow rank, capture it, and clean up."""
+    from importlib.util import find_spec
+
+    from xbaton._cli.running import run_session
+    from xbaton._coordinator import Coordinator
+    from xbaton._demo.cluster import DemoError, running_cluster
+    from xbaton._layout import destination_fault
+    from xbaton._links.link import Reach
+    from xbaton._manifest import Policy
+    from xbaton._options.loading import read_options
+    from xbaton_agent._status import SetupError
+
+    if cause := destination_fault(out):
+        fail(f"--out: {cause}")
+    if not (find_spec("jax") and find_spec("jaxlib")):
+        fail("the demo needs JAX; install the `demo` extra, xbaton[demo]: pip install '.[demo]'")
+    slow_rank = min(1, hosts - 1)
+    typer.echo(
+        f"Starting a JAX job of {hosts} ranks, each with an agent. Rank {slow_rank} is slow.",
+        err=True,
+    )
+    try:
+        with refusing(SetupError), running_cluster(hosts, slow_rank) as addresses:
+            given = {"service_addresses": addresses, "duration_ms": 1000, "repository_path": out}
+            options, policy = read_options(None, given).options, Policy(expected_sources=hosts)
+            coordinator = Coordinator.begin(options, Path(out).expanduser(), policy, Reach())
+            status = run_session(coordinator, as_json=as_json)
+    except DemoError as error:
+        fail(error, Exit.FAILED)
+    if status is Exit.COMPLETE and hosts > 1:
+        typer.echo(
+            f'\nOpen the run that ends in "-merged", in the Trace Viewer. Rank {slow_rank} '
+            "spends longer in load_batch,\nand the other ranks wait for it in all-reduce.",
+            err=True,
+        )
+    raise typer.Exit(status)

@@ -1,0 +1,37 @@
+"""Exit statuses, and refusing bad input."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import NoReturn
+
+import typer
+
+from xbaton_xspace._text import printable
+
+
+class Exit(IntEnum):
+    COMPLETE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    PARTIAL = 3
+
+
+def say(label: str, message: object) -> None:
+    """Write an error, a warning or a note to standard error."""
+    for line in str(message).splitlines():
+        typer.echo(f"{label}: {printable(line)}", err=True)
+
+
+def fail(message: object, status: Exit = Exit.BAD_INPUT) -> NoReturn:
+    say("error", message)
+    raise typer.Exit(status)
+
+
+@contextmanager
+def refusing(*kinds: type[Exception]) -> Iterator[None]:
+    """Treat these errors, whose messages say all, as bad input."""
+    try:
+        yield
+    except kinds as error:
+        fail(error)

@@ -1,0 +1,71 @@
+"""`xbaton merge`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xbaton._cli import flags
+from xbaton._cli.exits import Exit, fail, refusing, say
+
+
+def merge(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="PATH...", help="XSpace files, gzipped or not, runs or log folders."
+        ),
+    ],
+    output: Annotated[
+        str, typer.Option("-o", "--output", metavar="FILE", help="The merged file, *.xplane.pb.")
+    ],
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Merge only such hosts or sources, as in 'w[0-3]'."),
+    ] = None,
+    verify: flags.Verify = False,
+    skip_bad: Annotated[
+        bool, typer.Option("--skip-bad", help="Leave out unreadable files instead of refusing.")
+    ] = False,
+) -> None:
+    """Merge traces into one timeline.
+
+    Files that xbaton did not capture are aligned by their recorded start times, which are only as
+    good as their hosts' clocks. Past a limit of the format or of XProf, further parts are numbered.
+    """
+    from xbaton._cli.messages import grouped, view_command
+    from xbaton._inputs import find_inputs
+    from xbaton._layout import RUNS, destination_fault
+    from xbaton_agent._status import SetupError
+    from xbaton_xspace import _merge
+    from xbaton_xspace._errors import MergeError
+    from xbaton_xspace._formats import SUFFIX
+    from xbaton_xspace._text import format_bytes, plural
+
+    path = Path(output)
+    if cause := destination_fault(output):
+        fail(f"-o: {cause}")
+    if output.endswith("/") or path.is_dir():
+        fail(f"-o: {output} is a folder; name a file, such as {path / f'merged{SUFFIX}'}")
+    try:
+        with refusing(MergeError, SetupError):
+            inputs = find_inputs(paths, path, flags.split_commas(only))
+            for note in inputs.notes:
+                say("note", note)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            settings = _merge.Settings(verify=verify, skip_bad=skip_bad)
+            merged = _merge.merge(inputs.sources, path, inputs.messages, settings)
+    except OSError as error:
+        fail(f"{path} was not written ({error.strerror}: {error.filename or path})", Exit.FAILED)
+    say("error", "\n".join(grouped(merged.messages.errors)))
+    say("warning", "\n".join(grouped(merged.messages.warnings) + merged.split_notes))
+    for part, names in merged.parts.items():
+        typer.echo(f"{part}: {plural(len(names), 'source')}, {format_bytes(part.stat().st_size)}")
+    run = path.resolve().parent
+    if not path.name.endswith(SUFFIX):
+        say("note", f"XProf opens only files whose names end in {SUFFIX}")
+    elif Path(*run.parts[-3:-1]) == RUNS:
+        typer.echo(f"View it: {view_command(run.parents[2])}")
+    else:
+        typer.echo(f"View it: {view_command(path.parent)}")
+    raise typer.Exit(Exit.PARTIAL if merged.skipped or inputs.is_partial else Exit.COMPLETE)

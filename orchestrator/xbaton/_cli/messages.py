@@ -1,0 +1,40 @@
+"""Wording that several commands share."""
+
+import shlex
+import shutil
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from xbaton_xspace._text import printable
+
+_MOST_NAMES = 4
+
+
+def grouped(messages: Iterable[str]) -> list[str]:
+    """Say once what many hosts say. A host's message starts with its name and a colon."""
+    owners: dict[str, list[str]] = defaultdict(list)
+    for message in map(printable, messages):
+        owner, colon, text = message.partition(": ")
+        if colon and " " not in owner:
+            owners[text].append(owner)
+        else:
+            owners.setdefault(message, [])
+    lines = []
+    for text, names in owners.items():
+        more = f" and {len(names) - _MOST_NAMES:,} more" if names[_MOST_NAMES:] else ""
+        lines.append(f"{', '.join(names[:_MOST_NAMES])}{more}: {text}" if names else text)
+    return lines
+
+
+def view_command(logdir: Path) -> str:
+    """A command that works as typed, also when our virtual environment is not activated."""
+    arguments = f"--logdir {shlex.quote(str(logdir))}"
+    if shutil.which("xprof"):
+        return f"xprof {arguments}"
+    if not (beside := Path(sys.executable).with_name("xprof")).exists():
+        return f"xprof {arguments}   (after: pip install xprof)"
+    if beside.is_relative_to(Path.cwd()):
+        beside = beside.relative_to(Path.cwd())
+    return f"{shlex.quote(str(beside))} {arguments}"

@@ -1,0 +1,83 @@
+"""A session's result as people read it."""
+
+import shlex
+from pathlib import Path
+
+from rich.table import Table
+from rich.text import Text
+
+from xbaton._cli.messages import view_command
+from xbaton._cli.terminal import console, plain_table, print_messages, print_table
+from xbaton._layout import RUNS
+from xbaton._manifest import HostRecord, Manifest, SourceRecord, State
+from xbaton._session.clocks import format_offset
+from xbaton_agent._status import Status
+from xbaton_xspace._text import format_bytes, format_ns, plural, printable
+
+_STYLES = {
+    Status.OK: "green",
+    Status.EMPTY: "yellow",
+    Status.BUSY: "yellow",
+    State.COMPLETE: "green",
+    State.PARTIAL: "yellow",
+    State.CANCELLED: "yellow",
+}
+_MOST_HEALTHY_ROWS = 32
+
+
+def status_text(status: Status | State | None) -> Text:
+    return Text(status, _STYLES.get(status, "red")) if status else Text("unfinished", "yellow")
+
+
+def print_session(manifest: Manifest, root: Path) -> None:
+    out = console()
+    print_table(out, _table(manifest.hosts))
+    errors = [f"{host.name}: {text}" for host in manifest.hosts for text in host.errors]
+    warnings = [f"{host.name}: {text}" for host in manifest.hosts for text in host.warnings]
+    print_messages(out, errors + manifest.errors, warnings + manifest.warnings)
+    out.print()
+    out.print(
+        Text.assemble(f"Session {manifest.id} is ", status_text(manifest.state), _facts(manifest))
+    )
+    if manifest.state is State.RUNNING:
+        run = shlex.quote(str(root / RUNS / manifest.id))
+        out.print(f"If its coordinator is gone, finish it with: xbaton gather {run}")
+    for path in manifest.merged:
+        out.print(f"Timeline: {root / path}")
+    if manifest.stored_sources:
+        out.print(Text.assemble("View it:  ", (view_command(root), "bold")))
+
+
+def _table(hosts: list[HostRecord]) -> Table:
+    table = plain_table("Host", "Address", "Source", "Status", "Size>", "Planes>", "Clock offset>")
+    healthy = [host for host in hosts if host.status is Status.OK]
+    hidden = {host.address for host in healthy[_MOST_HEALTHY_ROWS:]}
+    for host in hosts:
+        if host.address in hidden:
+            continue
+        clock = ""
+        if host.clock_offset_ns is not None and host.clock_bound_ns is not None:
+            clock = format_offset(host.clock_offset_ns, host.clock_bound_ns)
+        name, address = host.name if host.name != host.address else "", host.address
+        for source in host.sources or [SourceRecord(name="", status=host.status)]:
+            size, planes = (
+                (format_bytes(source.size_bytes), str(source.planes)) if source.file else ("", "")
+            )
+            cells = (name, address, source.name, status_text(source.status), size, planes, clock)
+            table.add_row(*(Text(printable(c)) if isinstance(c, str) else c for c in cells))
+            name = address = clock = ""
+    if hidden:
+        table.add_row(f"{len(hidden):,} more", "", "", status_text(Status.OK))
+    return table
+
+
+def _facts(manifest: Manifest) -> str:
+    stored = manifest.stored_sources
+    if not (stored and manifest.start_ns and manifest.stop_ns):
+        return "."
+    healthy = sum(host.status is Status.OK for host in manifest.hosts)
+    return (
+        f": {healthy:,} of {plural(len(manifest.hosts), 'host')} ok, "
+        f"{plural(len(stored), 'source')}, {format_ns(manifest.stop_ns - manifest.start_ns)}, "
+        f"{format_bytes(sum(source.size_bytes for source in stored))}."
+    )

@@ -1,0 +1,1 @@
+"""A small, real JAX job with its agents, all on this machine."""

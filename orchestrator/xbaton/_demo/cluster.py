@@ -1,0 +1,106 @@
+"""Starting the demo's processes, and making sure that they end."""
+
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from xbaton_agent._security import TOKEN_VARIABLE
+
+_LOAD_MS, _SLOW_LOAD_MS = 20, 50
+_START_TIMEOUT_S = 180
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "grpc_proxy", "all_proxy")
+
+
+class DemoError(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class _Child:
+    name: str
+    process: subprocess.Popen[bytes]
+    log: Path
+
+
+@contextmanager
+def running_cluster(hosts: int, slow_rank: int) -> Iterator[list[str]]:
+    """Yield the agents' addresses once the job is training."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    rendezvous_port, *ports = _free_ports(1 + 2 * hosts)
+    addresses = [f"127.0.0.1:{port}" for port in ports[hosts:]]
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="xbaton-demo-")))
+        awaited = {}
+        for rank, (port, address) in enumerate(zip(ports, addresses, strict=False)):
+            load_ms = _SLOW_LOAD_MS if rank == slow_rank else _LOAD_MS
+            job = f"xbaton._demo.job {rank} {hosts} 127.0.0.1:{rendezvous_port} {port} {load_ms}"
+            agent = f"xbaton agent --listen {address} --name rank{rank} --target 127.0.0.1:{port}"
+            spool = ["--spool", str(folder / f"spool{rank}")]
+            awaited[stack.enter_context(_child(f"rank {rank}", job.split(), folder))] = b"ready"
+            awaited[stack.enter_context(_child(f"agent {rank}", agent.split() + spool, folder))] = (
+                b"listening"
+            )
+        _wait_for_words(awaited)
+        yield addresses
+
+
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        listeners = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [listener.getsockname()[1] for listener in listeners]
+
+
+@contextmanager
+def _child(name: str, module_and_arguments: list[str], folder: Path) -> Iterator[_Child]:
+    unwanted = (TOKEN_VARIABLE.lower(), *_PROXY_VARIABLES)
+    environment = {key: value for key, value in os.environ.items() if key.lower() not in unwanted}
+    log = folder / f"{name}.log"
+    with (
+        log.open("wb") as errors,
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", *module_and_arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            env=environment,
+            start_new_session=True,  # Ctrl-C is for the capture, which still needs them.
+        ) as process,
+    ):
+        try:
+            yield _Child(name, process, log)
+        finally:
+            process.kill()
+
+
+def _wait_for_words(awaited: dict[_Child, bytes]) -> None:
+    """Wait until each child has written its word to standard output."""
+    deadline = time.monotonic() + _START_TIMEOUT_S
+    heard = dict.fromkeys(awaited, b"")
+    with selectors.DefaultSelector() as selector:
+        for child in awaited:
+            selector.register(child.process.stdout or -1, selectors.EVENT_READ, child)
+        while waiting := selector.get_map():
+            if not (ready := selector.select(deadline - time.monotonic())):
+                raise _failure(next(iter(waiting.values())).data, "was not ready in time")
+            for key, _ in ready:
+                if not (output := os.read(key.fd, 4096)):
+                    raise _failure(key.data, "exited")
+                heard[key.data] += output
+                if awaited[key.data] in heard[key.data]:
+                    selector.unregister(key.fd)
+
+
+def _failure(child: _Child, what: str) -> DemoError:
+    last_lines = child.log.read_text(errors="replace").splitlines()[-12:]
+    return DemoError("\n".join([f"the demo's {child.name} {what}; its last words:", *last_lines]))

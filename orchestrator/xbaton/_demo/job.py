@@ -1,0 +1,72 @@
+"""One rank of the demo's job: data-parallel training, with an all-reduce in every step.
+
+Run as `python -m xbaton._demo.job RANK WORLD_SIZE RENDEZVOUS PROFILER_PORT LOAD_MS`. It says
+"ready" once it is training, and exits when its standard input closes.
+"""
+
+import itertools
+import os
+import sys
+import threading
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from xbaton._demo.loopback import confine_to_loopback
+
+_WIDTH = 256
+_BATCH = 128
+
+
+@jax.jit
+def train_step(weights: jax.Array, batch: jax.Array) -> jax.Array:
+    def loss(weights: jax.Array) -> jax.Array:
+        return jnp.mean((jnp.tanh(batch @ weights) - batch) ** 2)
+
+    updated: jax.Array = weights - 0.1 * jax.grad(loss)(weights)
+    return updated
+
+
+def train(rank: int, load_s: float) -> None:
+    mesh = Mesh(np.array(jax.devices()), ("data",))
+    samples = np.random.default_rng(rank).standard_normal((_BATCH, _WIDTH), np.float32)
+    batch = jax.make_array_from_process_local_data(
+        NamedSharding(mesh, PartitionSpec("data")), samples
+    )
+    weights = jax.device_put(np.eye(_WIDTH, dtype=np.float32), NamedSharding(mesh, PartitionSpec()))
+    for step in itertools.count():
+        with jax.profiler.StepTraceAnnotation("train", step_num=step):
+            with jax.profiler.TraceAnnotation("load_batch"):
+                time.sleep(load_s)
+            weights = train_step(weights, batch).block_until_ready()
+        if step == 2:
+            sys.stdout.write("ready\n")
+            sys.stdout.flush()
+
+
+def _exit_with_parent() -> None:
+    sys.stdin.read()
+    os._exit(0)
+
+
+def main(rank: str, world_size: str, rendezvous: str, profiler_port: str, load_ms: str) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_cpu_collectives_implementation", "gloo")
+    jax.distributed.initialize(
+        rendezvous,
+        int(world_size),
+        int(rank),
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=rendezvous,
+    )
+    jax.profiler.start_server(int(profiler_port))
+    confine_to_loopback(int(profiler_port))
+    train(int(rank), int(load_ms) / 1000)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

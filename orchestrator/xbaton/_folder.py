@@ -1,0 +1,121 @@
+"""Where a session's files live: the layout that `xprof --logdir` opens."""
+
+import fcntl
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError
+
+from xbaton._layout import MANIFEST, MERGED_RUN_SUFFIX, RUNS
+from xbaton._manifest import FORMAT, Manifest
+from xbaton_agent._status import SetupError
+from xbaton_xspace._files import remove_unfinished, sync_folder, write_whole
+from xbaton_xspace._formats import SUFFIX
+from xbaton_xspace._text import format_bytes
+
+# Left free, so that the manifest can still be written.
+_SPARE_BYTES = 8 * 10**6
+
+
+class NoRoomError(Exception):
+    pass
+
+
+def new_session_id(now_ns: int) -> str:
+    """Sorts by time, and reads as UTC."""
+    moment = datetime.fromtimestamp(now_ns // 10**9, UTC)
+    return f"{moment:%Y%m%d-%H%M%S}-{now_ns // 10**6 % 1000:03}-{secrets.token_hex(3)}"
+
+
+class SessionFolder:
+    def __init__(self, root: Path, session_id: str) -> None:
+        self.root = root
+        self.path = root / RUNS / session_id
+        self.merged_path = root / RUNS / f"{session_id}{MERGED_RUN_SUFFIX}" / f"merged{SUFFIX}"
+        self._promised_bytes = 0
+
+    @classmethod
+    def holding(cls, manifest_path: Path) -> Self:
+        run = manifest_path.resolve().parent
+        if Path(*run.parts[-3:-1]) != RUNS:
+            raise SetupError(f"{run}: a session must lie in DIR/{RUNS}; move it back there")
+        return cls(run.parents[2], run.name)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Create the folder if need be, and be its only writer."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            sync_folder(self.path.parent)
+            descriptor = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            cause = f"{error.strerror}: {error.filename}"
+            raise SetupError(
+                f"cannot save to {self.root} ({cause}); choose another folder"
+            ) from None
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise SetupError(f"{self.path}: another xbaton is still working on it") from None
+            except OSError:
+                pass  # This file system has no locks.
+            for folder in (self.path, self.merged_path.parent):
+                remove_unfinished(folder)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def trace_path(self, source_name: str) -> Path:
+        return self.path / f"{source_name}{SUFFIX}"
+
+    def relative(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def save(self, manifest: Manifest) -> None:
+        write_whole(self.path / MANIFEST, f"{manifest.to_json()}\n".encode(), durable=True)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.path).free
+
+    @contextmanager
+    def room_for(self, size_bytes: int, free_bytes: int) -> Iterator[None]:
+        """Set space aside for a file, or raise NoRoomError."""
+        left_bytes = max(0, free_bytes - self._promised_bytes - _SPARE_BYTES)
+        if size_bytes > left_bytes:
+            needed, left = format_bytes(size_bytes), format_bytes(left_bytes)
+            raise NoRoomError(f"it needs {needed}, and {self.root} has only {left} to spare")
+        self._promised_bytes += size_bytes
+        try:
+            yield
+        finally:
+            self._promised_bytes -= size_bytes
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        data = json.loads(path.read_bytes())
+        if (
+            isinstance(data, dict)
+            and isinstance(found := data.get("format"), int)
+            and found > FORMAT
+        ):
+            raise SetupError(
+                f"{path}: it has format {found}, from a newer xbaton; upgrade this one"
+            )
+        return Manifest.model_validate(data)
+    except OSError as error:
+        raise SetupError(f"{path}: it cannot be read ({error.strerror})") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "top level"
+        raise SetupError(f"{path}: not a session's manifest ({where}: {first['msg']})") from None
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"{path}: not a session's manifest ({error})") from None

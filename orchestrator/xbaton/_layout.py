@@ -1,0 +1,32 @@
+"""The names in a log folder, and finding a session among them."""
+
+import re
+from pathlib import Path
+
+RUNS = Path("plugins/profile")
+MANIFEST = "session.json"
+MERGED_RUN_SUFFIX = "-merged"
+
+
+def destination_fault(destination: str) -> str | None:
+    if "\0" in destination:
+        return "a path cannot hold a NUL character"
+    if match := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/", destination):
+        return f"cannot save to {match[1]}:// URLs; give a local path"
+    return None
+
+
+def runs_under(folder: Path) -> list[Path]:
+    """The runs of a log folder or of its plugins/profile, oldest name first; none for a run."""
+    parent = folder if Path(*folder.resolve().parts[-2:]) == RUNS else folder / RUNS
+    return sorted(run for run in parent.glob("*") if run.is_dir())
+
+
+def manifests_at(path: Path) -> list[Path]:
+    """The manifests that a file, a run or a log folder stands for, oldest first."""
+    if not path.is_dir():
+        return [path] if path.suffix == ".json" else []
+    run = path.resolve()
+    unmerged = run.with_name(run.name.removesuffix(MERGED_RUN_SUFFIX)) if run.name else run
+    runs = runs_under(path) or [path if unmerged == run else unmerged]
+    return [each / MANIFEST for each in runs if (each / MANIFEST).is_file()]

@@ -1,0 +1,1 @@
+"""The coordinator's connections to its hosts: agents and bare profiler servers."""

@@ -1,0 +1,263 @@
+"""An agent as a host. Every call may be repeated, so a broken connection is only a pause."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, BinaryIO, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from xbaton._links.download import Download
+from xbaton._links.link import Order, Shared
+from xbaton._manifest import HostKind
+from xbaton._session.events import Fetch, HostEvent, Prepared, Reported, SourceNews, WindowClosed
+from xbaton._session.machine import STILL_ON_AGENT
+from xbaton_agent._address import Address
+from xbaton_agent._channels import GONE, connection_fault
+from xbaton_agent._offsets import Reading
+from xbaton_agent._protocol import (
+    OLDEST_PROTOCOL,
+    PROTOCOL,
+    SERVICE,
+    STATUS_KEY,
+    DamagedChunkError,
+    message_types,
+)
+from xbaton_agent._status import CaptureError, SourceKind, Status
+from xbaton_agent._tasks import attended
+from xbaton_protos import agent_pb2 as pb
+from xbaton_xspace._text import printable
+
+E = TypeVar("E", Status, SourceKind)
+
+_PROBES = 24
+_WATCH_MS = 1000
+_SHORTEST_LEASE_MS = 3 * _WATCH_MS
+_RETRY_S = 0.2
+_DAMAGED_CHUNK_TRIES = 3
+_MOST_SOURCES = 4096
+
+
+class AgentLink:
+    def __init__(self, address: Address, channel: grpc.aio.Channel, shared: Shared) -> None:
+        self._address = str(address)
+        self._channel = channel
+        self._shared = shared
+        self._session_id = shared.session_id
+        self._timeout_s = shared.reach.timeout_s
+        authorization = shared.reach.security.authorization
+        self._metadata = (("authorization", authorization),) if authorization else ()
+        self._protocol = PROTOCOL
+
+    async def prepare(self) -> Prepared:
+        try:
+            reply: pb.PrepareReply = await self._call("Prepare", pb.PrepareRequest())
+            self._protocol = _agree_on_protocol(reply)
+            clock = await self._read_clock()
+        except grpc.aio.AioRpcError as error:
+            raise self._translate(error, Status.UNREACHABLE) from None
+        name, sources = printable(reply.name), _news(reply.sources)
+        return Prepared(self._address, name, HostKind.AGENT, reply.instance, clock, sources)
+
+    async def record(self, order: Order, post: Callable[[HostEvent], None]) -> None:
+        if order.resumed and time.monotonic_ns() >= order.window.start_ns:
+            report = await self._persist("Watch", pb.WatchRequest(session_id=self._session_id))
+        else:
+            lease_ms = max(_SHORTEST_LEASE_MS, round(self._timeout_s * 1000))
+            request = pb.ArmRequest(
+                protocol=self._protocol,
+                session_id=self._session_id,
+                start_ns=order.host_start_ns,
+                duration_ms=(order.window.end_ns - order.window.start_ns) // 10**6,
+                lease_ms=lease_ms if order.leased else 0,
+                options=order.options,
+            )
+            report = await self._persist("Arm", request)
+        await attended(self._follow(report, post), self._pass_on_stop(order))
+
+    async def fetch(self, order: Fetch, output: BinaryIO, progress: Callable[[int], None]) -> None:
+        download = Download(order, output, progress)
+        damaged = 0
+        while not download.is_complete:
+            position = download.position
+            try:
+                await self._stream(download)
+            except DamagedChunkError as error:
+                damaged = 1 if download.position > position else damaged + 1
+                if damaged == _DAMAGED_CHUNK_TRIES:
+                    message = f"its trace keeps arriving damaged ({error}); {STILL_ON_AGENT}"
+                    raise CaptureError(Status.FAILED, message) from None
+            except grpc.aio.AioRpcError as error:
+                await self._pause_or_raise(error, download.heard_at)
+
+    async def acknowledge(self, keys: Sequence[str]) -> None:
+        with suppress(grpc.aio.AioRpcError):  # The traces then simply expire.
+            request = pb.AcknowledgeRequest(session_id=self._session_id, sources=keys)
+            await self._call("Acknowledge", request, timeout_s=min(2, self._timeout_s))
+
+    async def aclose(self) -> None:
+        await self._channel.close()
+
+    async def _follow(self, report: pb.CaptureReport, post: Callable[[HostEvent], None]) -> None:
+        measured = False
+        while True:
+            if report.window_closed and not measured:
+                measured, clock = True, None
+                with suppress(grpc.aio.AioRpcError):  # Without this reading the bound is wider.
+                    clock = await self._read_clock()
+                post(WindowClosed(self._address, clock))
+            warnings = tuple(map(printable, report.warnings))
+            post(Reported(self._address, _news(report.sources), report.finished, warnings))
+            if report.finished and measured:
+                return
+            revision = report.revision
+            while report.revision == revision:
+                watch = pb.WatchRequest(session_id=self._session_id, revision=revision)
+                watch.wait_ms = min(_WATCH_MS, round(self._timeout_s * 1000 / 4))
+                report = await self._persist("Watch", watch)
+
+    async def _pass_on_stop(self, order: Order) -> None:
+        await order.window.wait_closed()
+        if order.window.was_stopped:
+            await self._persist("Stop", pb.StopRequest(session_id=self._session_id))
+
+    async def _read_clock(self) -> Reading:
+        call = self._method("ReadClock", self._channel.stream_stream)(metadata=self._metadata)
+
+        async def probe() -> tuple[int, int]:
+            with suppress(asyncio.InvalidStateError):  # The call has ended; reading tells why.
+                await call.write(pb.ClockRequest())
+            reply = await _read(call, self._timeout_s)
+            if not isinstance(reply, pb.ClockReply):
+                raise CaptureError(Status.FAILED, "the agent does not tell the time; see its log")
+            return reply.now_ns, reply.now_ns
+
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                await probe()  # The first round trip also opens the stream.
+            return await self._shared.prober.measure(probe, _PROBES)
+        except TimeoutError:
+            raise _silence() from None
+        finally:
+            call.cancel()
+
+    async def _stream(self, download: Download) -> None:
+        order = download.order
+        request = pb.FetchRequest(
+            session_id=self._session_id,
+            source=order.key,
+            clock_offset_ns=order.offset_ns,
+            clock_bound_ns=order.bound_ns,
+            origin_ns=order.origin_ns,
+            position=download.position,
+        )
+        call = self._method("Fetch", self._channel.unary_stream)(request, metadata=self._metadata)
+        try:
+            while not download.is_complete:
+                chunk = await _read(call, self._timeout_s)
+                if not isinstance(chunk, pb.Chunk):
+                    raise DamagedChunkError("it ends early")
+                await download.take(chunk)
+        finally:
+            call.cancel()
+
+    async def _persist(self, name: str, request: Message) -> pb.CaptureReport:
+        """Call until the agent answers, or has been silent for too long."""
+        heard_at = time.monotonic()
+        while True:
+            try:
+                left_s = max(_RETRY_S, heard_at + self._timeout_s - time.monotonic())
+                report: pb.CaptureReport = await self._call(name, request, timeout_s=left_s)
+            except grpc.aio.AioRpcError as error:
+                await self._pause_or_raise(error, heard_at)
+            else:
+                return report
+
+    async def _pause_or_raise(self, error: grpc.aio.AioRpcError, heard_at: float) -> None:
+        if error.code() not in GONE or time.monotonic() + _RETRY_S >= heard_at + self._timeout_s:
+            raise self._translate(error, Status.LOST) from None
+        await asyncio.sleep(_RETRY_S)
+
+    async def _call(self, name: str, request: Message, timeout_s: float | None = None) -> Any:  # noqa: ANN401
+        method = self._method(name, self._channel.unary_unary)
+        reply = await method(request, timeout=timeout_s or self._timeout_s, metadata=self._metadata)
+        if reply is None:  # gRPC's way of saying that it did not parse.
+            raise CaptureError(Status.FAILED, "the agent's answer makes no sense; see its log")
+        return reply
+
+    @staticmethod
+    def _method(name: str, kind: Callable[..., Any]) -> Callable[..., Any]:
+        request_type, reply_type = message_types(name)
+        method: Callable[..., Any] = kind(
+            f"/{SERVICE}/{name}", request_type.SerializeToString, reply_type.FromString
+        )
+        return method
+
+    def _translate(self, error: grpc.aio.AioRpcError, if_gone: Status) -> CaptureError:
+        details = printable(error.details() or error.code().name)
+        if status := dict(tuple(error.trailing_metadata() or ())).get(STATUS_KEY):
+            known = _member(Status, str(status), Status.FAILED)
+            return CaptureError(Status.FAILED if known is Status.OK else known, details)
+        if error.code() is grpc.StatusCode.UNAUTHENTICATED:
+            fault = "refused our token" if self._metadata else "wants a token"
+            message = f"the agent {fault}; give its own with --token-file or XBATON_TOKEN"
+            return CaptureError(Status.DENIED, message)
+        if error.code() not in GONE:
+            return CaptureError(Status.FAILED, f"the agent failed ({details}); see its log")
+        message = f"the agent stopped answering ({connection_fault(error)}); check its host and log"
+        if if_gone is Status.LOST:
+            message += "; once it is back, `xbaton gather` fetches what it spooled"
+        return CaptureError(if_gone, message)
+
+
+async def _read(call: grpc.aio.UnaryStreamCall[Any, Any], timeout_s: float) -> object:
+    try:
+        async with asyncio.timeout(timeout_s):
+            return await call.read()
+    except TimeoutError:
+        raise _silence() from None
+
+
+def _silence() -> grpc.aio.AioRpcError:
+    nothing = grpc.aio.Metadata()
+    return grpc.aio.AioRpcError(grpc.StatusCode.DEADLINE_EXCEEDED, nothing, nothing)
+
+
+def _agree_on_protocol(reply: pb.PrepareReply) -> int:
+    protocol = min(PROTOCOL, reply.protocol)
+    if protocol < max(OLDEST_PROTOCOL, reply.oldest_protocol):
+        older = "the agent" if reply.protocol < PROTOCOL else "this coordinator"
+        raise CaptureError(
+            Status.FAILED,
+            f"the agent speaks protocol {reply.protocol} and this coordinator {PROTOCOL}; "
+            f"upgrade {older}",
+        )
+    return protocol
+
+
+def _news(reports: Sequence[pb.SourceReport]) -> tuple[SourceNews, ...]:
+    if len(reports) > _MOST_SOURCES:
+        raise CaptureError(Status.FAILED, f"the agent reports more than {_MOST_SOURCES} sources")
+    return tuple(
+        SourceNews(
+            key=report.key,
+            suffix=report.suffix,
+            kind=_member(SourceKind, report.kind, SourceKind.PROFILER),
+            status=_member(Status, report.status, Status.FAILED) if report.status else None,
+            errors=tuple(map(printable, report.errors)),
+            warnings=tuple(map(printable, report.warnings)),
+            size_bytes=report.size_bytes,
+            start_ns=report.start_ns,
+            stop_ns=report.stop_ns,
+            own_clock_offset_ns=report.clock_offset_ns,
+            own_clock_bound_ns=report.clock_bound_ns,
+        )
+        for report in reports
+    )
+
+
+def _member(kind: type[E], value: str, otherwise: E) -> E:
+    """A newer agent may know values that we do not."""
+    return next((member for member in kind if member.value == value), otherwise)

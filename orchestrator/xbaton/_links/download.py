@@ -1,0 +1,44 @@
+"""Receiving one trace from an agent, chunk by chunk."""
+
+import time
+from collections.abc import Callable
+from typing import BinaryIO
+
+from xbaton._session.events import Fetch
+from xbaton_agent._protocol import DamagedChunkError, unpack_chunk
+from xbaton_agent._tasks import in_thread
+from xbaton_protos import agent_pb2 as pb
+from xbaton_xspace._wire import MAX_MESSAGE_BYTES
+
+
+class Download:
+    """Writes only what it has checked, so `position` is always a safe place to resume from."""
+
+    def __init__(self, order: Fetch, output: BinaryIO, progress: Callable[[int], None]) -> None:
+        self.order = order
+        self.position = 0
+        self.heard_at = time.monotonic()
+        self._output = output
+        self._progress = progress
+        self._total_bytes: int | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        return self.position == self._total_bytes
+
+    async def take(self, chunk: pb.Chunk) -> None:
+        # Correcting a trace adds a few bytes to each line, and no line is that small.
+        most_bytes = min(MAX_MESSAGE_BYTES, 4 * self.order.size_bytes + 4096)
+        if chunk.total_bytes > most_bytes or self._total_bytes not in (None, chunk.total_bytes):
+            raise DamagedChunkError("it is not the size that was announced")
+        if chunk.position != self.position:
+            raise DamagedChunkError("a chunk is out of place")
+        self.position += await in_thread(self._write, chunk)
+        self._total_bytes, self.heard_at = chunk.total_bytes, time.monotonic()
+        self._progress(min(self.position, self.order.size_bytes))
+
+    def _write(self, chunk: pb.Chunk) -> int:
+        block = unpack_chunk(chunk)
+        if chunk.position + len(block) > chunk.total_bytes:
+            raise DamagedChunkError("it runs past its announced size")
+        return self._output.write(block)

@@ -1,0 +1,94 @@
+"""A session's record, as stored in session.json. docs/output.md describes each field.
+
+Every later release must read what this one wrote: add fields with defaults, and change none.
+"""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from xbaton_agent._offsets import Reading
+from xbaton_agent._status import SourceKind, Status
+
+FORMAT = 1
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    COMPLETE = "complete"
+    PARTIAL = "partial"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class HostKind(StrEnum):
+    AGENT = "agent"
+    SERVER = "server"
+
+
+class Policy(BaseModel, frozen=True):
+    """What a user can ask of a session beyond TensorFlow's options."""
+
+    wait_ms: int = 0
+    min_hosts: int = 0
+    expected_sources: int = 0
+    trust_clocks: bool = False
+    cap_ms: int = 600_000
+    merge: bool = True
+    merge_only: tuple[str, ...] = ()
+    verify: bool = False
+
+
+class SourceRecord(BaseModel):
+    name: str
+    rank: int | None = None
+    status: Status | None = None
+    errors: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    file: str | None = None
+    kind: SourceKind = SourceKind.PROFILER
+    key: str = ""
+    size_bytes: int = 0
+    planes: int = 0
+    devices: int = 0
+    start_ns: int | None = None
+    stop_ns: int | None = None
+    own_clock_bound_ns: int = 0
+
+
+class HostRecord(BaseModel):
+    address: str
+    name: str
+    status: Status | None = None
+    errors: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    clock_offset_ns: int | None = None
+    clock_bound_ns: int | None = None
+    sources: list[SourceRecord] = Field(default_factory=list)
+    kind: HostKind | None = None
+    clock_before: Reading | None = None
+    clock_after: Reading | None = None
+
+
+class Manifest(BaseModel):
+    format: Literal[1] = 1
+    id: str
+    state: State = State.PENDING
+    options: dict[str, Any] = Field(default_factory=dict)
+    merged: list[str] = Field(default_factory=list)
+    errors: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    start_ns: int | None = None
+    stop_ns: int | None = None
+    origin_ns: int | None = None
+    policy: Policy = Field(default_factory=Policy)
+    hosts: list[HostRecord] = Field(default_factory=list)
+
+    @property
+    def stored_sources(self) -> list[SourceRecord]:
+        return [source for host in self.hosts for source in host.sources if source.file]
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2)

@@ -1,0 +1,1 @@
+"""A session's options: the models, the files they come from, and their errors."""

@@ -1,0 +1,119 @@
+"""Field types that accept what people write, and refuse what could be misread."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from enum import StrEnum
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from xbaton._units import parse_duration_ms
+
+
+class DeviceType(StrEnum):
+    """In the order of their numbers on the wire."""
+
+    UNSPECIFIED = "UNSPECIFIED"
+    CPU = "CPU"
+    GPU = "GPU"
+    TPU = "TPU"
+    PLUGGABLE_DEVICE = "PLUGGABLE_DEVICE"
+
+
+def squash(key: object) -> str:
+    """The spelling that snake, camel and kebab case share."""
+    return re.sub(r"[\s_-]", "", str(key)).lower()
+
+
+def with_field_names(data: Mapping[Any, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Respell known keys in snake case, and drop their nulls as protobuf's JSON does."""
+    known = {squash(name): name for name in names}
+    result: dict[str, Any] = {}
+    for key, value in data.items():
+        name = known.get(squash(key))
+        if name in result:
+            raise ValueError(f"{name} is given twice, in two spellings; keep one")
+        if name is None or value is not None:
+            result[name or str(key)] = value
+    return result
+
+
+def describe(value: object) -> str:
+    if isinstance(value, Mapping | list):
+        return "a list" if isinstance(value, list) else "a mapping"
+    return str(value).lower() if isinstance(value, bool) else repr(value)[:60]
+
+
+def _integer(value: object) -> int:
+    if isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]{1,30}(\.0*)?", value.strip()):
+        return int(value.strip().partition(".")[0])
+    # Past 2**53 a float has already lost digits.
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+        return int(value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return value
+    raise ValueError(f"must be a whole number, not {describe(value)}")
+
+
+def _ranged(low: int, high: int, meaning: str = "") -> Callable[[object], int]:
+    def check(value: object) -> int:
+        if not low <= (number := _integer(value)) <= high:
+            limit = "0 or more" if number < low == 0 else f"from {low} to {high}"
+            raise ValueError(f"must be {limit}{meaning}, not {number}")
+        return number
+
+    return check
+
+
+_uint64 = _ranged(0, 2**64 - 1)
+
+
+def _milliseconds(value: object) -> int:
+    if isinstance(value, str) and not re.fullmatch(r"[\s0-9.+-]+", value):
+        value = parse_duration_ms(value)
+    return _uint64(value)
+
+
+def _device_type(value: object) -> DeviceType:
+    for number, kind in enumerate(DeviceType):
+        if squash(value) == squash(kind) or str(value) == str(number):
+            return kind
+    raise ValueError(f"must be one of {', '.join(DeviceType)}, not {describe(value)}")
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise ValueError(f"must be text, not {describe(value)}")
+    try:
+        return str(value).encode().decode()
+    except UnicodeError:
+        raise ValueError("must be valid Unicode") from None
+
+
+def _advanced_value(value: object) -> bool | int | str:
+    """Take a plain value, or one wrapped as in protobuf's JSON: `{"int64Value": "5"}`."""
+    int64 = _ranged(-(2**63), 2**63 - 1)
+    if isinstance(value, Mapping):
+        match list(with_field_names(value, ("string_value", "bool_value", "int64_value")).items()):
+            case [("string_value", text)]:
+                return _text(text)
+            case [("bool_value", bool(flag))]:
+                return flag
+            case [("int64_value", number)]:
+                return int64(number)
+    elif isinstance(value, bool):
+        return value
+    elif isinstance(value, int | str):
+        return int64(value) if isinstance(value, int) else _text(value)
+    raise ValueError(f"must be text, true, false or a whole number, not {describe(value)}")
+
+
+_HOST_LEVELS = " (0 off, 1 annotations, 2 plus expensive ops, 3 plus cheap ops)"
+
+Uint32 = Annotated[int, BeforeValidator(_ranged(0, 2**32 - 1))]
+Uint64 = Annotated[int, BeforeValidator(_uint64)]
+HostLevel = Annotated[int, BeforeValidator(_ranged(0, 3, _HOST_LEVELS))]
+Milliseconds = Annotated[int, BeforeValidator(_milliseconds)]
+Device = Annotated[DeviceType, BeforeValidator(_device_type)]
+Text = Annotated[str, BeforeValidator(_text)]
+AdvancedValue = Annotated[bool | int | str, BeforeValidator(_advanced_value)]

@@ -1,0 +1,51 @@
+"""Turning validation errors into sentences that name the field and the fix."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+from pydantic import BaseModel, ValidationError
+
+from xbaton._options.fields import describe, squash
+
+Path = tuple[str, ...]
+
+_EXPECTED = {
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "dict_type": "a mapping of names to values",
+    "model_type": "a mapping of option names to values",
+}
+
+
+def explain(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[Path, str]]:
+    """Yield each faulty field's path and what is wrong with it."""
+    for item in error.errors(include_url=False):
+        path, kind = tuple(map(str, item["loc"])), item["type"]
+        if kind == "extra_forbidden":
+            yield path, unknown_option(path, model)
+        elif kind in _EXPECTED:
+            yield path, f"must be {_EXPECTED[kind]}, not {describe(item['input'])}"
+        elif kind != "default_factory_not_called":  # That only follows from another fault.
+            yield path, item["msg"].removeprefix("Value error, ")
+
+
+def unknown_option(path: Path, model: type[BaseModel]) -> str:
+    *parent, key = path
+    known = list(_field_paths(model))
+    siblings = [each for each in known if list(each[:-1]) == parent]
+    for candidates, cutoff in ((known, 1.0), (siblings, 0.7), (known, 0.7)):
+        by_spelling = {squash(each[-1]): each for each in candidates}
+        for spelling in get_close_matches(squash(key), by_spelling, n=1, cutoff=cutoff):
+            best = by_spelling[spelling]
+            if best in siblings:
+                return f"no such option; did you mean {best[-1]}?"
+            home = f"under {'.'.join(best[:-1])}" if best[:-1] else "at the top level"
+            return f"no such option here; did you mean {best[-1]}, which goes {home}?"
+    return f"no such option; the options here are {', '.join(each[-1] for each in siblings)}"
+
+
+def _field_paths(model: type[BaseModel]) -> Iterator[Path]:
+    for name, field in model.model_fields.items():
+        yield (name,)
+        if isinstance(inner := field.annotation, type) and issubclass(inner, BaseModel):
+            yield from ((name, *path) for path in _field_paths(inner))

@@ -1,0 +1,19 @@
+"""Choosing some hosts or sources by pattern."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+
+def matches(patterns: Sequence[str], *names: str) -> bool:
+    """Whether a shell pattern fits one of the names, or an address without its port.
+
+    No patterns choose everything.
+    """
+    hosts = (re.sub(r":\d+$", "", name) for name in names)
+    spellings = {spelling.lower() for spelling in (*names, *hosts)}
+    return not patterns or any(
+        pattern.lower() == spelling or fnmatchcase(spelling, pattern.lower())
+        for pattern in patterns
+        for spelling in spellings
+    )

@@ -1,0 +1,1 @@
+"""One capture across many hosts: its logic, which does no I/O, and the driver that does."""

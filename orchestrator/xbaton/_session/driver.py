@@ -1,0 +1,208 @@
+"""Carrying out the state machine's instructions, and telling it what came of them."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any, assert_never
+
+from xbaton._folder import NoRoomError, SessionFolder
+from xbaton._links.connecting import connect, link_to_agent
+from xbaton._links.link import Link, Order, Shared
+from xbaton._manifest import HostKind
+from xbaton._session import events as ev
+from xbaton._session.machine import STILL_ON_AGENT, Session
+from xbaton_agent._address import Address
+from xbaton_agent._status import CaptureError, Status
+from xbaton_agent._tasks import in_thread
+from xbaton_agent._window import Window
+from xbaton_protos.profiler_pb2 import ProfileOptions
+from xbaton_xspace._errors import TraceError
+from xbaton_xspace._files import PendingFile
+from xbaton_xspace._outline import Outline, read_outline
+from xbaton_xspace._verify import verify
+from xbaton_xspace._wire import open_data
+
+_FETCHES_AT_ONCE = 16
+
+
+class Driver:
+    def __init__(
+        self, session: Session, options: ProfileOptions, folder: SessionFolder, shared: Shared
+    ) -> None:
+        self.received_bytes: dict[str, dict[str, int]] = defaultdict(dict)
+        """By address and source key."""
+        self._session = session
+        self._options = options
+        self._folder = folder
+        self._shared = shared
+        self._events: asyncio.Queue[ev.Event] = asyncio.Queue()
+        self._links: dict[str, Link] = {}
+        self._tasks: dict[str, set[asyncio.Task[None]]] = defaultdict(set)
+        self._window: Window | None = None
+        self._fetch_slots = asyncio.Semaphore(_FETCHES_AT_ONCE)
+        self._saving = asyncio.Lock()
+
+    def post(self, event: ev.Event) -> None:
+        self._events.put_nowait(event)
+
+    async def run(self) -> None:
+        """Return once every host has ended."""
+        async with asyncio.TaskGroup() as group:
+            event: ev.Event = ev.Tick()
+            while True:
+                for instruction in self._session.handle(event, self._shared.clock.now_ns()):
+                    self._carry_out(instruction, group)
+                if self._session.is_finished:
+                    break
+                event = await self._next_event()
+            for address in self._tasks:
+                self._cancel(address)
+
+    async def acknowledge(self) -> None:
+        """Let agents free what is stored. Call this only once the manifest says so on disk."""
+        async with asyncio.TaskGroup() as group:
+            for address, link in self._links.items():
+                host = self._session.hosts.get(address)
+                if host and (host.reported_all or host.job_traces):
+                    keys = [key for key, source in host.sources.items() if source.record.file]
+                    group.create_task(link.acknowledge(keys))
+
+    async def aclose(self) -> None:
+        for link in self._links.values():
+            await link.aclose()
+
+    async def _next_event(self) -> ev.Event:
+        tick_ns = self._session.next_tick_ns()
+        wait_s = None if tick_ns is None else (tick_ns - self._shared.clock.now_ns()) / 1e9
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait_s):
+                return await self._events.get()
+        return ev.Tick()
+
+    def _carry_out(self, instruction: ev.Instruction, group: asyncio.TaskGroup) -> None:
+        match instruction:
+            case ev.Prepare(address):
+                self._spawn(group, address, self._prepare(address))
+            case ev.Record(address):
+                self._spawn(group, address, self._record(instruction, self._open_window()))
+            case ev.Fetch(address):
+                self._spawn(group, address, self._fetch(instruction))
+            case ev.StopRecording():
+                self._open_window().stop()
+            case ev.Drop(address):
+                self._cancel(address)
+                group.create_task(self._release_server(address), name=f"release {address}")
+            case ev.Save():
+                group.create_task(self._save(), name="save")
+            case _:
+                assert_never(instruction)
+
+    def _spawn(
+        self, group: asyncio.TaskGroup, address: str, work: Coroutine[Any, Any, None]
+    ) -> None:
+        task = group.create_task(self._contain(address, work), name=address)
+        self._tasks[address].add(task)
+        task.add_done_callback(self._tasks[address].discard)
+        task.add_done_callback(lambda _: work.close())  # In case it was cancelled before it began.
+
+    def _cancel(self, address: str) -> None:
+        for task in self._tasks[address]:
+            task.cancel()
+
+    async def _contain(self, address: str, work: Coroutine[Any, Any, None]) -> None:
+        """Whatever one host does, the others' data is kept."""
+        try:
+            await work
+        except CaptureError as error:
+            self.post(ev.HostFailed(address, error.status, str(error)))
+        except Exception as error:  # noqa: BLE001
+            message = f"xbaton could not handle this host ({error!r}); please report that"
+            self.post(ev.HostFailed(address, Status.FAILED, message))
+
+    def _open_window(self) -> Window:
+        if self._window is None:
+            start_ns, stop_ns = self._session.window
+            monotonic_start_ns = self._shared.clock.to_monotonic_ns(start_ns)
+            self._window = Window(monotonic_start_ns, (stop_ns - start_ns) // 10**6)
+        return self._window
+
+    async def _prepare(self, address: str) -> None:
+        if earlier := self._links.pop(address, None):
+            await earlier.aclose()
+        link = self._links[address] = await connect(Address.parse(address), self._shared)
+        self.post(await link.prepare())
+
+    async def _record(self, instruction: ev.Record, window: Window) -> None:
+        address = instruction.address
+        if resumed := address not in self._links:
+            self._links[address] = link_to_agent(Address.parse(address), self._shared)
+        order = Order(
+            self._options,
+            window,
+            host_start_ns=self._session.window[0] + instruction.offset_ns,
+            offset_ns=instruction.offset_ns,
+            round_trip_ns=instruction.round_trip_ns,
+            leased=self._session.timing.is_open_ended,
+            resumed=resumed,
+        )
+        await self._links[address].record(order, self.post)
+
+    async def _fetch(self, order: ev.Fetch) -> None:
+        try:
+            async with self._fetch_slots:
+                self.post(await self._store(order))
+        except CaptureError as error:
+            self.post(ev.FetchFailed(order.address, order.key, error.status, str(error)))
+        except TraceError as error:
+            message = f"its trace is unusable ({error}); capture again"
+            self.post(ev.FetchFailed(order.address, order.key, Status.FAILED, message))
+        except (NoRoomError, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            message = f"its trace cannot be stored ({cause}); make room"
+            if self._session.hosts[order.address].kind is HostKind.AGENT:
+                message += f"; {STILL_ON_AGENT}"
+            self.post(ev.FetchFailed(order.address, order.key, Status.FAILED, message))
+        await self._release_server(order.address)
+
+    async def _store(self, order: ev.Fetch) -> ev.Stored:
+        path = self._folder.trace_path(order.name)
+        progress = partial(self.received_bytes[order.address].__setitem__, order.key)
+        free_bytes = await in_thread(self._folder.free_bytes)
+        with self._folder.room_for(order.size_bytes, free_bytes), PendingFile(path) as pending:
+            await self._links[order.address].fetch(order, pending.file, progress)
+            outline, size_bytes = await in_thread(self._check_and_publish, pending)
+        return ev.Stored(
+            order.address,
+            order.key,
+            self._folder.relative(path),
+            size_bytes,
+            planes=sum(plane.has_events for plane in outline.planes),
+            devices=outline.active_devices,
+            errors=tuple(outline.header.errors),
+            warnings=tuple(outline.header.warnings),
+        )
+
+    def _check_and_publish(self, pending: PendingFile) -> tuple[Outline, int]:
+        pending.file.flush()
+        with open_data(pending.hidden_path) as data:
+            outline = read_outline(data)
+            if self._session.policy.verify:
+                verify(data, outline)
+        pending.publish(durable=True)
+        return outline, data.size
+
+    async def _release_server(self, address: str) -> None:
+        """Free the memory that a bare server's reply holds, for the next one."""
+        host = self._session.hosts.get(address)
+        if host and host.kind is HostKind.SERVER and (link := self._links.pop(address, None)):
+            await link.aclose()
+
+    async def _save(self) -> None:
+        async with self._saving:
+            manifest = self._session.manifest()
+            if not self._session.is_finished:
+                # The last save reports a disk that stays broken; until then the capture goes on.
+                with suppress(OSError):
+                    await in_thread(self._folder.save, manifest)

@@ -1,0 +1,144 @@
+"""What the state machine is told, and what it orders. Instants are on the coordinator's clock."""
+
+from dataclasses import dataclass
+
+from xbaton._manifest import HostKind
+from xbaton_agent._offsets import Reading
+from xbaton_agent._status import SourceKind, Status
+
+
+@dataclass(frozen=True, slots=True)
+class SourceNews:
+    """What a host says of one of its sources. Its instants are on the host's clock."""
+
+    key: str
+    suffix: str = ""
+    kind: SourceKind = SourceKind.PROFILER
+    status: Status | None = None
+    """None while it is ready, recording or exporting. OK once its trace can be fetched."""
+    errors: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    size_bytes: int = 0
+    start_ns: int = 0
+    stop_ns: int = 0
+    own_clock_offset_ns: int = 0
+    own_clock_bound_ns: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    address: str
+    name: str
+    kind: HostKind
+    instance: str
+    clock: Reading
+    sources: tuple[SourceNews, ...]
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class HostFailed:
+    address: str
+    status: Status
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class WindowClosed:
+    """The host has stopped recording, and its clock was measured again if that was possible."""
+
+    address: str
+    clock: Reading | None
+
+
+@dataclass(frozen=True, slots=True)
+class Reported:
+    address: str
+    sources: tuple[SourceNews, ...]
+    finished: bool
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    address: str
+    key: str
+    file: str
+    size_bytes: int
+    planes: int
+    devices: int
+    errors: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class FetchFailed:
+    address: str
+    key: str
+    status: Status
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class StopRequested:
+    """End the window now, and gather as usual."""
+
+
+@dataclass(frozen=True, slots=True)
+class AbandonRequested:
+    """Wait for no more hosts, and finish with what has arrived."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """Time has passed."""
+
+
+HostEvent = Prepared | HostFailed | WindowClosed | Reported | Stored | FetchFailed
+Event = HostEvent | StopRequested | AbandonRequested | Tick
+
+
+@dataclass(frozen=True, slots=True)
+class Prepare:
+    address: str
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """Have the host record the session's window, and follow it until its sources are ready."""
+
+    address: str
+    offset_ns: int
+    """How far the host's clock is taken to be ahead."""
+    round_trip_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class StopRecording:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Fetch:
+    address: str
+    key: str
+    name: str
+    size_bytes: int
+    offset_ns: int
+    bound_ns: int
+    origin_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class Drop:
+    """Cancel whatever is still under way for the host."""
+
+    address: str
+
+
+@dataclass(frozen=True, slots=True)
+class Save:
+    """The manifest now holds something that a new coordinator would need."""
+
+
+Instruction = Prepare | Record | StopRecording | Fetch | Drop | Save

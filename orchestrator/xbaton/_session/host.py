@@ -1,0 +1,187 @@
+"""One host within a session: its phase, its sources, and how it ends."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Self
+
+from xbaton._manifest import HostKind, HostRecord, SourceRecord
+from xbaton._session.clocks import Correction, format_offset
+from xbaton._session.events import SourceNews, Stored
+from xbaton._session.timing import MS
+from xbaton_agent._offsets import Reading
+from xbaton_agent._status import SourceKind, Status
+from xbaton_xspace._text import distinct, format_ns
+
+# A start or a stop that misses its instant by more than this is worth a warning.
+_LATE_START_NS = 20 * MS
+_EARLY_STOP_NS = 100 * MS
+
+
+class Phase(StrEnum):
+    WAITING = "waiting"
+    CONNECTING = "connecting"
+    READY = "ready"
+    RECORDING = "recording"
+    GATHERING = "gathering"
+    DONE = "done"
+
+
+_NEXT_PHASES = {
+    Phase.WAITING: {Phase.CONNECTING, Phase.READY, Phase.DONE},
+    Phase.CONNECTING: {Phase.WAITING, Phase.READY, Phase.DONE},
+    Phase.READY: {Phase.CONNECTING, Phase.RECORDING, Phase.DONE},
+    Phase.RECORDING: {Phase.GATHERING, Phase.DONE},
+    Phase.GATHERING: {Phase.DONE},
+    Phase.DONE: set(),
+}
+
+
+@dataclass(slots=True)
+class Source:
+    record: SourceRecord
+    offer: SourceNews | None = None
+    """The host's word that the trace can be fetched."""
+    fetching: bool = False
+
+    @property
+    def has_ended(self) -> bool:
+        return self.record.status is not None
+
+    def take_news(self, news: SourceNews) -> None:
+        if self.has_ended or self.offer or news.status is None:
+            return
+        self.record.errors += news.errors
+        self.record.warnings += news.warnings
+        if news.status is Status.OK:
+            self.offer = news
+        else:
+            self.record.status = news.status
+
+    def fail(self, status: Status, message: str | None) -> None:
+        self.record.status = status
+        self.record.errors += [message] if message else []
+
+    def store(self, stored: Stored, offset_ns: int, start_ns: int, stop_ns: int | None) -> None:
+        """Record the file, and any way in which it falls short of the window."""
+        record, offer = self.record, self.offer or SourceNews(stored.key)
+        record.status, record.file, record.size_bytes = Status.OK, stored.file, stored.size_bytes
+        record.planes, record.devices = stored.planes, stored.devices
+        record.errors += stored.errors
+        record.warnings += stored.warnings
+        record.own_clock_bound_ns = offer.own_clock_bound_ns
+        if abs(offer.own_clock_offset_ns) > offer.own_clock_bound_ns:
+            offset = format_offset(offer.own_clock_offset_ns, offer.own_clock_bound_ns)
+            record.warnings.append(f"its clock is {offset} from its agent's; that is corrected too")
+        if not (offer.start_ns and offer.stop_ns):
+            return
+        record.start_ns, record.stop_ns = offer.start_ns - offset_ns, offer.stop_ns - offset_ns
+        if (late_ns := record.start_ns - start_ns) > _LATE_START_NS:
+            record.warnings.append(f"it started {format_ns(late_ns)} late, and lacks that stretch")
+        if stop_ns and (early_ns := stop_ns - record.stop_ns) > _EARLY_STOP_NS:
+            record.warnings.append(
+                f"it stopped {format_ns(early_ns)} early, and lacks that stretch"
+            )
+
+
+@dataclass(slots=True)
+class Host:
+    address: str
+    name: str
+    phase: Phase = Phase.WAITING
+    due_ns: int = 0
+    """When a waiting host is tried next."""
+    kind: HostKind | None = None
+    instance: str = ""
+    expected: tuple[SourceNews, ...] = ()
+    """Its sources as they were when it was prepared."""
+    sources: dict[str, Source] = field(default_factory=dict)
+    reported_all: bool = False
+    before: Reading | None = None
+    after: Reading | None = None
+    correction: Correction | None = None
+    failure: tuple[Status, str] | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def restored(cls, record: HostRecord, *, retry: bool) -> Self:
+        """Rebuild a host from the manifest. To `retry` it, forget all but the stored traces."""
+        errors, warnings = _passed_up(record.name, record.sources)
+        host = cls(record.address, record.name, Phase.RECORDING if retry else Phase.DONE)
+        host.kind, host.before, host.after = record.kind, record.clock_before, record.clock_after
+        host.warnings = [text for text in record.warnings if text not in warnings]
+        for source in record.sources:
+            blank = SourceRecord(name=source.name, key=source.key, kind=source.kind)
+            kept = blank if retry and not source.file else source.model_copy(deep=True)
+            host.sources[source.key] = Source(kept)
+        own_errors = [text for text in record.errors if text not in errors]
+        if own_errors and record.status and not retry:
+            host.failure = (record.status, own_errors[0])
+        return host
+
+    @property
+    def round_trip_ns(self) -> int:
+        return self.before.high_ns - self.before.low_ns if self.before else 0
+
+    @property
+    def can_record(self) -> bool:
+        return not self.expected or any(news.status is None for news in self.expected)
+
+    @property
+    def status(self) -> Status | None:
+        if self.phase is not Phase.DONE:
+            return None
+        statuses = [source.record.status or Status.FAILED for source in self.sources.values()]
+        statuses += [self.failure[0]] if self.failure else []
+        return max(statuses, key=list(Status).index, default=Status.EMPTY)
+
+    @property
+    def job_traces(self) -> list[SourceRecord]:
+        records = (source.record for source in self.sources.values())
+        return [
+            record for record in records if record.file and record.kind is not SourceKind.COUNTERS
+        ]
+
+    def move_to(self, phase: Phase) -> None:
+        if phase not in _NEXT_PHASES[self.phase]:
+            raise AssertionError(f"{self.address} cannot go from {self.phase} to {phase}")
+        self.phase = phase
+
+    def fail(self, status: Status, message: str) -> None:
+        self.failure = (status, message)
+        for source in self.sources.values():
+            if not source.has_ended:
+                source.fail(status, None)
+        self.move_to(Phase.DONE)
+
+    def record(self) -> HostRecord:
+        sources = [source.record.model_copy(deep=True) for source in self.sources.values()]
+        errors, warnings = _passed_up(self.name, sources)
+        failure = [self.failure[1]] if self.failure and self.phase is Phase.DONE else []
+        record = HostRecord(
+            address=self.address,
+            name=self.name,
+            status=self.status,
+            errors=distinct(failure + errors),
+            sources=sources,
+            kind=self.kind,
+            clock_before=self.before,
+            clock_after=self.after,
+        )
+        clock_warnings: tuple[str, ...] = ()
+        if self.correction:
+            own_bound_ns = max((source.own_clock_bound_ns for source in sources), default=0)
+            record.clock_offset_ns = self.correction.offset_ns
+            record.clock_bound_ns = self.correction.bound_ns + own_bound_ns
+            clock_warnings = self.correction.warnings
+        record.warnings = distinct([*self.warnings, *clock_warnings, *warnings])
+        return record
+
+
+def _passed_up(host_name: str, sources: list[SourceRecord]) -> tuple[list[str], list[str]]:
+    """A host's errors and warnings include its sources', so that one list tells all."""
+    errors, warnings = [], []
+    for source in sources:
+        prefix = "" if source.name == host_name else f"{source.name}: "
+        errors += [prefix + text for text in source.errors]
+        warnings += [prefix + text for text in source.warnings]
+    return errors, warnings

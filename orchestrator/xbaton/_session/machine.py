@@ -1,0 +1,357 @@
+"""A session's logic: events and the time go in, and instructions come out.
+
+    waiting -> connecting -> ready -> recording -> gathering -> done
+
+Every host is prepared before a start is chosen, and every clock is measured again before any trace
+moves, since bulk transfers would spoil the measurement. A host can drop to `done` from any phase,
+and none can hold the others up past a deadline.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Self, assert_never
+
+from xbaton._manifest import HostKind, Manifest, SourceRecord, State
+from xbaton._session import events as ev
+from xbaton._session.clocks import Correction, correct
+from xbaton._session.host import Host, Phase, Source
+from xbaton._session.outcome import compare_peers, judge, too_few_hosts
+from xbaton._session.timing import FRESH_NS, MS, RETRY_NS, S, Timing, lead_ns
+from xbaton_agent._status import Status
+from xbaton_xspace._text import Names, distinct, file_safe, format_ns
+
+_PREPARING = (Phase.WAITING, Phase.CONNECTING)
+_UNDER_WAY = (Phase.RECORDING, Phase.GATHERING)
+# How long transfers wait for the last agent's clock.
+_QUIET_NS = 1 * S
+
+STILL_ON_AGENT = "its agent keeps what it recorded, so `xbaton gather` can still fetch it"
+_CANCELLED = "not captured, as the session was stopped before its start"
+_NOT_IN_TIME = "it was not ready in time for start_timestamp_ns; ask for a later start"
+_SOURCE_VANISHED = "it no longer knows a source that it had at the start; see the agent's log"
+_HALF_THE_LIMIT = "half of max_session_duration_ms, to leave time for gathering"
+_NO_SPOOL = (
+    "its trace was lost with the coordinator, since a bare server keeps nothing; "
+    "put an agent beside it to survive that"
+)
+
+
+class Session:
+    def __init__(self, manifest: Manifest, timing: Timing) -> None:
+        """Begin the session that a pending manifest describes."""
+        self.id = manifest.id
+        self.timing = timing
+        self.hosts = {
+            host.address: Host(host.address, host.name, due_ns=timing.prepare_ns)
+            for host in manifest.hosts
+        }
+        self._manifest = manifest.model_copy(deep=True, update={"hosts": []})
+        self.policy = manifest.policy
+        self._source_names = Names(s.name for host in manifest.hosts for s in host.sources)
+        self._deadline_ns: int | None = None
+        self._stop_asked = False
+        self._refreshed = False
+        self._transfers_open = False
+        self._orders: list[ev.Instruction] = []
+        self.is_finished = False
+
+    @classmethod
+    def resumed(cls, manifest: Manifest, timing: Timing, now_ns: int) -> Self:
+        """Take over a session that was armed, to fetch whatever its agents still hold."""
+        session = cls(manifest, timing)
+        session._manifest.state, session._manifest.errors = State.RUNNING, []
+        session._deadline_ns = timing.deadline_ns(max(now_ns, manifest.start_ns or 0))
+        for record in manifest.hosts:
+            retry = record.kind is HostKind.AGENT and record.status is not Status.OK
+            host = Host.restored(record, retry=retry and record.clock_before is not None)
+            session.hosts[host.address] = host
+            if record.status is None and host.phase is Phase.DONE:
+                host.phase = Phase.RECORDING
+                host.fail(Status.LOST, _NO_SPOOL)
+            elif host.phase is Phase.RECORDING:
+                session._order_to_record(host)
+            if host.phase is Phase.DONE or host.job_traces:
+                session._settle_clock(host, now_ns)
+        return session
+
+    @property
+    def start_ns(self) -> int | None:
+        return self._manifest.start_ns
+
+    @property
+    def stop_ns(self) -> int | None:
+        return self._manifest.stop_ns
+
+    @property
+    def window(self) -> tuple[int, int]:
+        if self.start_ns is None or self.stop_ns is None:
+            raise AssertionError("the session has no window before it is armed")
+        return self.start_ns, self.stop_ns
+
+    def manifest(self) -> Manifest:
+        hosts = [host.record() for host in self.hosts.values()]
+        return self._manifest.model_copy(deep=True).model_copy(update={"hosts": hosts})
+
+    def handle(self, event: ev.Event, now_ns: int) -> list[ev.Instruction]:
+        if self.is_finished:
+            return []
+        match event:
+            case ev.Tick():
+                pass
+            case ev.StopRequested():
+                self._stop(now_ns)
+            case ev.AbandonRequested():
+                self._stop(now_ns)
+                self._give_up(Status.LOST, "the user did not wait for it", now_ns)
+            case _:
+                # News from a host that has ended, or was dropped as a repeat, comes too late.
+                if (host := self.hosts.get(event.address)) and host.phase is not Phase.DONE:
+                    self._hear(host, event, now_ns)
+        if self.start_ns is None:
+            self._advance_preparing(now_ns)
+        else:
+            self._advance_gathering(now_ns)
+        if all(host.phase is Phase.DONE for host in self.hosts.values()):
+            self._finish(now_ns)
+        orders, self._orders = self._orders, []
+        return orders
+
+    def next_tick_ns(self) -> int | None:
+        """When to send a Tick, if nothing else has happened by then."""
+        if self.start_ns is None:
+            instants = [host.due_ns for host in self._in(Phase.WAITING)] + [self._last_call_ns()]
+        else:
+            instants = [self._deadline_ns, None if self._transfers_open else self._quiet_until_ns()]
+        return min((instant for instant in instants if instant is not None), default=None)
+
+    def _hear(self, host: Host, event: ev.HostEvent, now_ns: int) -> None:
+        match event:
+            case ev.Prepared():
+                self._prepared(host, event, now_ns)
+            case ev.HostFailed(status=Status.UNREACHABLE) if self._may_retry(host, now_ns):
+                host.failure, host.before = (event.status, event.message), None
+                self._retry(host, now_ns)
+            case ev.HostFailed():
+                self._fail(host, event.status, event.message, now_ns)
+            case ev.WindowClosed():
+                host.move_to(Phase.GATHERING)
+                if host.correction is None:  # Otherwise files exist that were corrected by it.
+                    host.after = event.clock
+                    self._settle_clock(host, now_ns)
+            case ev.Reported():
+                for news in event.sources:
+                    self._source(host, news).take_news(news)
+                host.warnings = distinct([*host.warnings, *event.warnings])
+                host.reported_all = event.finished
+            case ev.Stored():
+                start_ns, stop_ns = self.window
+                offset_ns = self._settle_clock(host, now_ns).offset_ns
+                fixed_stop_ns = None if self.timing.is_open_ended else stop_ns
+                host.sources[event.key].store(event, offset_ns, start_ns, fixed_stop_ns)
+            case ev.FetchFailed():
+                host.sources[event.key].fail(event.status, event.message)
+            case _:
+                assert_never(event)
+
+    def _prepared(self, host: Host, event: ev.Prepared, now_ns: int) -> None:
+        host.name, host.kind, host.instance = event.name or host.address, event.kind, event.instance
+        host.before, host.expected, host.failure = event.clock, event.sources, None
+        host.warnings = list(event.warnings)
+        job_is_down = any(news.status is Status.UNREACHABLE for news in event.sources)
+        if job_is_down and self._may_retry(host, now_ns):
+            self._retry(host, now_ns)
+        else:
+            host.move_to(Phase.READY)
+
+    def _may_retry(self, host: Host, now_ns: int) -> bool:
+        return host.phase is Phase.CONNECTING and now_ns < self.timing.wait_until_ns
+
+    def _retry(self, host: Host, now_ns: int) -> None:
+        host.move_to(Phase.WAITING)
+        host.due_ns = now_ns + RETRY_NS
+
+    def _advance_preparing(self, now_ns: int) -> None:
+        last_call_ns = self._last_call_ns()
+        if last_call_ns is not None and now_ns >= last_call_ns:
+            for host in self._in(*_PREPARING):
+                if host.before and host.phase is Phase.WAITING:
+                    host.move_to(Phase.READY)
+                else:
+                    self._fail(host, *(host.failure or (Status.TIMED_OUT, _NOT_IN_TIME)), now_ns)
+        for host in self._in(Phase.WAITING):
+            if now_ns >= host.due_ns:
+                self._prepare(host)
+        if any(self._in(*_PREPARING)):
+            return
+        # Hosts that answered early in a long wait have drifted since, and their jobs may have gone.
+        ready = self._in(Phase.READY)
+        stale = [host for host in ready if host.before and now_ns - host.before.taken_ns > FRESH_NS]
+        if stale and not self._refreshed and (last_call_ns is None or now_ns + S < last_call_ns):
+            self._refreshed = True
+            for host in stale:
+                self._prepare(host)
+        else:
+            self._arm(now_ns)
+
+    def _prepare(self, host: Host) -> None:
+        host.move_to(Phase.CONNECTING)
+        self._orders.append(ev.Prepare(host.address))
+
+    def _last_call_ns(self) -> int | None:
+        ready = self._in(Phase.READY)
+        return self.timing.last_call_ns(self._lead_ns(ready)) if ready else None
+
+    def _lead_ns(self, ready: list[Host]) -> int:
+        return lead_ns(len(ready), max(host.round_trip_ns for host in ready))
+
+    def _arm(self, now_ns: int) -> None:
+        self._drop_repeats()
+        self._name_hosts()
+        if not (ready := self._in(Phase.READY)):
+            return
+        able = sum(host.can_record for host in ready)
+        if able < self.policy.min_hosts:
+            error = too_few_hosts(able, len(self.hosts), self.policy.min_hosts, "could record")
+            self._manifest.errors.append(error)
+            for host in ready:
+                for news in host.expected:
+                    self._source(host, news).take_news(news)
+                self._fail(host, Status.EMPTY, "not captured, as too few hosts were ready", now_ns)
+            return
+        start_ns = self.timing.start_ns(now_ns, self._lead_ns(ready))
+        if (late_ns := start_ns - (self.timing.start_timestamp_ns or start_ns)) > 10 * MS:
+            text = (
+                f"the start was {format_ns(late_ns)} after start_timestamp_ns, to reach the hosts"
+            )
+            self._manifest.warnings.append(text)
+        self._manifest.state, self._manifest.start_ns = State.RUNNING, start_ns
+        self._manifest.stop_ns = start_ns + self.timing.window_ms * MS
+        self._deadline_ns = self.timing.deadline_ns(start_ns)
+        for host in ready:
+            host.move_to(Phase.RECORDING)
+            for news in host.expected:
+                self._source(host, news)
+            self._order_to_record(host)
+        self._orders.append(ev.Save())
+
+    def _order_to_record(self, host: Host) -> None:
+        offset_ns = host.before.middle_ns if host.before and not self.policy.trust_clocks else 0
+        self._orders.append(ev.Record(host.address, offset_ns, host.round_trip_ns))
+
+    def _drop_repeats(self) -> None:
+        first: dict[str, Host] = {}
+        for host in self._in(Phase.READY):
+            if host.instance and (same := first.setdefault(host.instance, host)) is not host:
+                same.warnings.append(f"{host.address} leads to this agent too; it is captured once")
+                self._orders.append(ev.Drop(self.hosts.pop(host.address).address))
+
+    def _name_hosts(self) -> None:
+        """Give hosts that report one name, as processes on one machine do, a name each."""
+        names, uses = Names(), Counter(host.name.casefold() for host in self.hosts.values())
+        for host in self.hosts.values():
+            with_port = f"{host.name}-{host.address.rpartition(':')[2]}"
+            host.name = names.claim(host.name if uses[host.name.casefold()] == 1 else with_port)
+
+    def _source(self, host: Host, news: ev.SourceNews) -> Source:
+        if news.key not in host.sources:
+            wanted = file_safe(f"{host.name}-{news.suffix}" if news.suffix else host.name)
+            record = SourceRecord(
+                name=self._source_names.claim(wanted), key=news.key, kind=news.kind
+            )
+            host.sources[news.key] = Source(record)
+        return host.sources[news.key]
+
+    def _advance_gathering(self, now_ns: int) -> None:
+        if self._deadline_ns is not None and now_ns >= self._deadline_ns:
+            limit = format_ns(self.timing.limit_ms * MS)
+            cause = f"it had not delivered within max_session_duration_ms ({limit}); raise that"
+            self._give_up(Status.TIMED_OUT, cause, now_ns)
+        if not self._transfers_open:
+            measuring = any(host.kind is HostKind.AGENT for host in self._in(Phase.RECORDING))
+            self._transfers_open = not measuring or now_ns >= self._quiet_until_ns()
+        for host in self._in(Phase.GATHERING):
+            if self._transfers_open:
+                self._orders += self._fetches(host, now_ns)
+            if host.reported_all and all(source.has_ended for source in host.sources.values()):
+                host.move_to(Phase.DONE)
+            elif host.reported_all and not any(
+                s.offer for s in host.sources.values() if not s.has_ended
+            ):
+                self._fail(host, Status.LOST, _SOURCE_VANISHED, now_ns)
+
+    def _quiet_until_ns(self) -> int:
+        stop_ns = self.window[1]
+        if self._deadline_ns is None:
+            return stop_ns + _QUIET_NS
+        return stop_ns + min(_QUIET_NS, (self._deadline_ns - stop_ns) // 4)
+
+    def _fetches(self, host: Host, now_ns: int) -> Iterator[ev.Fetch]:
+        for key, source in host.sources.items():
+            if source.offer and not source.fetching and not source.has_ended:
+                source.fetching = True
+                clock = self._settle_clock(host, now_ns)
+                yield ev.Fetch(
+                    host.address,
+                    key,
+                    source.record.name,
+                    source.offer.size_bytes,
+                    offset_ns=clock.offset_ns,
+                    bound_ns=clock.bound_ns,
+                    origin_ns=self._origin_ns(),
+                )
+
+    def _origin_ns(self) -> int:
+        """A little before the start, since XProf cannot show an event before zero."""
+        if self._manifest.origin_ns is None:
+            start_ns, stop_ns = self.window
+            readings = [host.before.at(stop_ns) for host in self.hosts.values() if host.before]
+            slack_ns = max(reading.distance_ns(reading.middle_ns) for reading in readings)
+            self._manifest.origin_ns = start_ns - (slack_ns // MS + 2) * MS
+        return self._manifest.origin_ns
+
+    def _settle_clock(self, host: Host, now_ns: int) -> Correction:
+        if host.correction is None and host.before:
+            start_ns, stop_ns = self.window if self.start_ns else (now_ns, now_ns)
+            # A host that has closed its window or is lost records nothing after now.
+            stop_ns = max(start_ns, min(stop_ns, now_ns))
+            trust = self.policy.trust_clocks
+            host.correction = correct(host.before, host.after, start_ns, stop_ns, trust=trust)
+        return host.correction or Correction(0, 0)
+
+    def _stop(self, now_ns: int) -> None:
+        if self.stop_ns is None:
+            self._stop_asked = True
+            self._name_hosts()
+            for host in self._in(*_PREPARING, Phase.READY):
+                self._fail(host, *(host.failure or (Status.EMPTY, _CANCELLED)), now_ns)
+        elif now_ns < self.stop_ns and not self._stop_asked:
+            self._stop_asked = True
+            self._manifest.stop_ns = max(now_ns, self.window[0])
+            self._orders += [ev.StopRecording(), ev.Save()]
+
+    def _give_up(self, status: Status, cause: str, now_ns: int) -> None:
+        for host in self._in(*_UNDER_WAY):
+            message = f"{cause}; {STILL_ON_AGENT}" if host.kind is HostKind.AGENT else cause
+            self._fail(host, status, message, now_ns)
+
+    def _fail(self, host: Host, status: Status, message: str, now_ns: int) -> None:
+        self._settle_clock(host, now_ns)
+        host.fail(status, message)
+        self._orders.append(ev.Drop(host.address))
+
+    def _finish(self, now_ns: int) -> None:
+        manifest, hosts = self._manifest, self.hosts.values()
+        compare_peers(hosts)
+        cancelled = self._stop_asked and self.stop_ns == self.start_ns
+        manifest.state, errors = judge(hosts, self.policy, cancelled=cancelled)
+        manifest.errors = manifest.errors or errors
+        ran_out = self.stop_ns and not self._stop_asked and now_ns >= self.stop_ns
+        if self.timing.is_open_ended and ran_out and manifest.state is not State.FAILED:
+            limit = "--cap" if self.timing.window_ms == self.timing.cap_ms else _HALF_THE_LIMIT
+            length = format_ns(self.timing.window_ms * MS)
+            text = f"recording stopped by itself after {length}, which is {limit}"
+            manifest.warnings = distinct([*manifest.warnings, text])
+        self.is_finished = True
+
+    def _in(self, *phases: Phase) -> list[Host]:
+        return [host for host in self.hosts.values() if host.phase in phases]

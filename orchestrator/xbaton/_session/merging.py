@@ -1,0 +1,85 @@
+"""Merging a session's stored traces, with every host's errors and warnings."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from xbaton._folder import NoRoomError, SessionFolder
+from xbaton._manifest import Manifest, State
+from xbaton._selection import matches
+from xbaton_agent._status import SourceKind
+from xbaton_xspace._errors import MergeError
+from xbaton_xspace._merge import LEFT_OUT, Input, Messages, merge, message_label
+from xbaton_xspace._text import distinct
+
+_OVERVIEW_IS_BLANK = (
+    "XProf's overview page will find no steps in this run, since for a job without accelerators "
+    "it shows only the steps that every file has, and some files hold only counters"
+)
+
+
+def session_inputs(manifest: Manifest, run: Path, only: Sequence[str] = ()) -> list[Input]:
+    return [
+        Input(
+            run / Path(source.file).name,
+            source.name,
+            host.name,
+            source.kind is not SourceKind.COUNTERS,
+        )
+        for host in manifest.hosts
+        for source in host.sources
+        if source.file and matches(only, source.name, host.name, host.address)
+    ]
+
+
+def session_messages(manifest: Manifest, inputs: list[Input]) -> Messages:
+    """What the merged file says of each host, those that are not in it too."""
+    messages = Messages([f"coordinator: {text}" for text in manifest.errors])
+    merged = {source.name for source in inputs}
+    for host in manifest.hosts:
+        messages.errors += (f"{host.name}: {text}" for text in host.errors)
+        messages.warnings += (f"{host.name}: {text}" for text in host.warnings)
+        if host.status is None:
+            messages.errors.append(f"{host.name}: it was not gathered; run `xbaton gather`")
+        messages.warnings += (
+            f"{message_label(host.name, source.name)}: {LEFT_OUT}"
+            for source in host.sources
+            if source.file and source.name not in merged
+        )
+    return messages
+
+
+def merge_session(manifest: Manifest, folder: SessionFolder) -> None:
+    """Write the merged run if the policy asks for one, and note the result in `manifest`."""
+    stored = manifest.stored_sources
+    kinds = {source.kind is SourceKind.COUNTERS for source in stored}
+    if len(kinds) == 2 and not any(source.devices for source in stored):
+        manifest.warnings = distinct([*manifest.warnings, _OVERVIEW_IS_BLANK])
+    if not (stored and manifest.policy.merge):
+        return
+    try:
+        _merge(manifest, folder)
+    except (MergeError, NoRoomError, OSError) as error:
+        with suppress(OSError):
+            folder.merged_path.parent.rmdir()
+        manifest.errors.append(
+            f"the traces were not merged ({error}); each is stored, so "
+            f"`xbaton merge {folder.path} -o FILE` can do it later"
+        )
+        if manifest.state is State.COMPLETE:
+            manifest.state = State.PARTIAL
+
+
+def _merge(manifest: Manifest, folder: SessionFolder) -> None:
+    inputs = session_inputs(manifest, folder.path, manifest.policy.merge_only)
+    if not inputs:
+        raise MergeError("--merge-only matches no source that gave data")
+    messages = session_messages(manifest, inputs)
+    size_bytes = sum(source.path.stat().st_size for source in inputs)
+    with folder.room_for(size_bytes, folder.free_bytes()):
+        folder.merged_path.parent.mkdir(exist_ok=True)
+        merged = merge(inputs, folder.merged_path, messages)
+    manifest.merged = [folder.relative(path) for path in merged.parts]
+    known = set(messages.warnings)
+    found = [text for text in merged.messages.warnings if text not in known]
+    manifest.warnings = distinct([*manifest.warnings, *found, *merged.split_notes])

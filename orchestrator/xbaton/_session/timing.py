@@ -1,0 +1,63 @@
+"""When a session prepares, starts, stops and gives up."""
+
+from dataclasses import dataclass
+
+MS = 10**6
+S = 10**9
+
+# A clock is measured no longer than this before the start, since it drifts.
+FRESH_NS = 10 * S
+RETRY_NS = 250 * MS
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """The session's options that concern time. 0 stands for one that is not set."""
+
+    created_ns: int
+    duration_ms: int = 0
+    limit_ms: int = 0
+    delay_ms: int = 0
+    start_timestamp_ns: int = 0
+    wait_ms: int = 0
+    cap_ms: int = 0
+
+    @property
+    def is_open_ended(self) -> bool:
+        return self.duration_ms == 0
+
+    @property
+    def window_ms(self) -> int:
+        if not self.is_open_ended:
+            return self.duration_ms
+        # Nobody knows how long the export will take, so half of a limit is kept for it.
+        return min(self.cap_ms, max(1, self.limit_ms // 2)) if self.limit_ms else self.cap_ms
+
+    @property
+    def prepare_ns(self) -> int:
+        """When to contact the hosts."""
+        if self.start_timestamp_ns:
+            return max(self.created_ns, self.start_timestamp_ns - FRESH_NS - self.wait_ms * MS)
+        return self.created_ns + max(0, self.delay_ms * MS - FRESH_NS)
+
+    @property
+    def wait_until_ns(self) -> int:
+        """Until when a host that is not up yet is tried again."""
+        return self.prepare_ns + self.wait_ms * MS
+
+    def last_call_ns(self, lead_ns: int) -> int | None:
+        """When a start that the user fixed forces us to go on without the hosts that are left."""
+        return self.start_timestamp_ns - lead_ns if self.start_timestamp_ns else None
+
+    def start_ns(self, now_ns: int, lead_ns: int) -> int:
+        if self.start_timestamp_ns:
+            return max(self.start_timestamp_ns, now_ns + lead_ns)
+        return now_ns + lead_ns + min(self.delay_ms * MS, FRESH_NS)
+
+    def deadline_ns(self, start_ns: int) -> int | None:
+        return start_ns + self.limit_ms * MS if self.limit_ms else None
+
+
+def lead_ns(hosts: int, slowest_round_trip_ns: int) -> int:
+    """How soon all hosts can start: the orders go out, and each host calls its profilers."""
+    return 100 * MS + hosts * MS + 3 * slowest_round_trip_ns
