@@ -101,4 +101,10 @@ def _mangling(head: bytes) -> str | None:
         return "it starts with a byte-order mark"
     if head.count(b"\xef\xbf\xbd") > 1:
         return "bytes became U+FFFD"
+    if len(re.findall(rb"[\xc2\xc3][\x80-\xbf]", head)) * 2 >= max(16, _high_bytes(head) - 1):
+        return "it was recoded as UTF-8"
     return None
+
+
+def _high_bytes(head: bytes) -> int:
+    return sum(byte > 0x7F for byte in head)

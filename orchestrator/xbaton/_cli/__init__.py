@@ -1,55 +1,39 @@
 """The `xbaton` command.
 
 Commands import what they need when they run, so that `--help` is quick and the agent stays small.
+For the same reason this is Click and not Typer, which loads pydantic to parse any flag.
 """
 
 import os
-from typing import Annotated
 
-import typer
+import click
 
 from xbaton._cli import agent, capture, check, demo, inspect, merge
 
-app = typer.Typer(
-    help="Profile every host of a distributed ML job at one instant, onto one true timeline.",
+
+@click.group(
+    commands=[
+        agent.agent,
+        capture.capture,
+        capture.gather,
+        check.check,
+        demo.demo,
+        inspect.inspect,
+        merge.merge,
+    ],
     epilog="Exit status: 0 complete, 1 failed, 2 bad usage or input, 3 partial.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "show_default": True,
+    },
 )
-
-for command in (
-    demo.demo,
-    agent.agent,
-    capture.capture,
-    capture.gather,
-    merge.merge,
-    inspect.inspect,
-    check.check,
-):
-    app.command()(command)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        typer.echo(f"xbaton {version('xbaton')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    _version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    pass
+@click.version_option(package_name="xbaton", message="%(prog)s %(version)s")
+def xbaton() -> None:
+    """Profile every host of a distributed ML job at one instant, onto one true timeline."""
 
 
 def main() -> None:
     # gRPC's own log lines repeat, less clearly, what we report.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    app(prog_name="xbaton")
+    xbaton(prog_name="xbaton")

@@ -2,53 +2,74 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from xbaton._cli import flags
 from xbaton._cli.exits import fail, refusing
 
 if TYPE_CHECKING:
     from xbaton_agent._address import Address
+    from xbaton_agent._security import Security
     from xbaton_agent._server import AgentSettings
 
 
+@click.command(short_help="Run beside a job, and record it when asked.")
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    default="127.0.0.1:8471",
+    help="Where coordinators reach it. Port 0 picks one.",
+)
+@click.option(
+    "--name", metavar="NAME", help="What results call this host.  [default: its own name]"
+)
+@flags.repeatable(
+    "--target", "targets", "HOST:PORT", "A JAX or TensorFlow profiler server. Repeatable."
+)
+@click.option(
+    "--spool",
+    type=flags.PATH,
+    metavar="DIR",
+    help="Where traces wait.  [default: in the temporary folder]",
+)
+@click.option(
+    "--quota",
+    "quota_bytes",
+    type=flags.SIZE,
+    default="8GB",
+    help="The most that the spool may hold.",
+)
+@click.option(
+    "--keep",
+    "keep_ms",
+    type=flags.POSITIVE_TIME,
+    default="1h",
+    help="How long to keep a result that nobody fetched.",
+)
+@click.option(
+    "--grace",
+    "grace_ms",
+    type=flags.TIME,
+    default="10s",
+    help="When told to exit, how long to wait for a handover.",
+)
+@flags.security
+@click.option(
+    "--insecure", is_flag=True, help="Listen beyond loopback with no token or mutual TLS."
+)
 def agent(
-    listen: Annotated[
-        str,
-        typer.Option(metavar="HOST:PORT", help="Where coordinators reach it. Port 0 picks one."),
-    ] = "127.0.0.1:8471",
-    name: Annotated[
-        str | None,
-        typer.Option(
-            "--name", metavar="NAME", help="The host's name in results.  [default: its own]"
-        ),
-    ] = None,
-    target: Annotated[
-        list[str] | None,
-        typer.Option(metavar="HOST:PORT", help="A JAX or TensorFlow profiler server. Repeatable."),
-    ] = None,
-    spool: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Where traces wait.  [default: in the temporary folder]"),
-    ] = None,
-    quota_bytes: Annotated[
-        int, flags.size("--quota", "The most that the spool may hold.")
-    ] = flags.default("8GB"),
-    keep_ms: Annotated[
-        int, flags.duration("--keep", "How long to keep a result that nobody fetched.", least_ms=1)
-    ] = flags.default("1h"),
-    grace_ms: Annotated[
-        int, flags.duration("--grace", "When told to exit, how long to wait for a handover.")
-    ] = flags.default("10s"),
-    token_file: flags.TokenFile = None,
-    tls_cert: flags.TlsCert = None,
-    tls_key: flags.TlsKey = None,
-    tls_ca: flags.TlsCa = None,
-    insecure: Annotated[
-        bool, typer.Option("--insecure", help="Listen beyond loopback with no token or mutual TLS.")
-    ] = False,
+    *,
+    listen: str,
+    name: str | None,
+    targets: tuple[str, ...],
+    spool: Path | None,
+    quota_bytes: int,
+    keep_ms: int,
+    grace_ms: int,
+    security: "Security",
+    insecure: bool,
 ) -> None:
     """Run beside a job, and record it on a coordinator's order.
 
@@ -57,21 +78,19 @@ def agent(
     import asyncio
     import socket
 
-    from xbaton_agent._security import Security, read_token
     from xbaton_agent._server import AgentSettings
     from xbaton_agent._status import SetupError
 
-    texts = flags.split_commas(target)
     with refusing(SetupError):
         settings = AgentSettings(
             listen=_address("--listen", listen),
             name=name or socket.gethostname(),
-            targets=tuple(dict.fromkeys(_address("--target", text) for text in texts)),
+            targets=tuple(dict.fromkeys(_address("--target", text) for text in targets)),
             spool=spool,
             quota_bytes=quota_bytes,
             keep_s=keep_ms / 1000,
             grace_s=grace_ms / 1000,
-            security=Security(read_token(token_file), tls_cert, tls_key, tls_ca),
+            security=security,
             insecure=insecure,
         )
         _configure_logging()
@@ -98,7 +117,7 @@ async def _serve_until_signalled(settings: "AgentSettings") -> None:
     for number in signals:
         loop.add_signal_handler(number, told_to_exit.set)
     async with serving(settings) as address:
-        typer.echo(f"xbaton agent {settings.name} is listening on {address}")
+        click.echo(f"xbaton agent {settings.name} is listening on {address}")
         await told_to_exit.wait()
         for number in signals:  # A second signal does not wait for the handover.
             loop.remove_signal_handler(number)

@@ -1,19 +1,21 @@
 """`xbaton check`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from xbaton._cli import flags
 from xbaton._cli.exits import refusing, say
 
 
-def check(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="YAML, JSON, TOML or proto.")],
-    as_json: flags.Json = False,
-) -> None:
-    """Check a session's options, and show what they come to. No host is contacted."""
+@click.command(short_help="Check a session's options, without contacting a host.")
+@click.argument("file", type=flags.PATH)
+@flags.as_json
+def check(*, file: Path, as_json: bool) -> None:
+    """Check a session's options, and show what they come to.
+
+    FILE is YAML, JSON, TOML, a text proto or a binary proto. No host is contacted.
+    """
     import yaml
 
     from xbaton._options.loading import OptionsError, read_options
@@ -23,9 +25,9 @@ def check(
     for text in loaded.warnings:
         say("warning", f"{file}: {text}")
     if as_json:
-        typer.echo(loaded.options.model_dump_json(indent=2))
+        click.echo(loaded.options.model_dump_json(indent=2))
     else:
-        typer.echo("# The options are valid. With every default filled in:")
-        typer.echo(
+        click.echo("# The options are valid. With every default filled in:")
+        click.echo(
             yaml.safe_dump(loaded.options.model_dump(mode="json"), sort_keys=False), nl=False
         )

@@ -1,21 +1,24 @@
 """`xbaton demo`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from xbaton._cli import flags
 from xbaton._cli.exits import Exit, fail, refusing
 
 
-def demo(
-    hosts: Annotated[
-        int, typer.Option(metavar="N", min=1, max=16, help="How many processes the job has.")
-    ] = 3,
-    out: Annotated[str, typer.Option(metavar="DIR", help="Where to save.")] = "xbaton-demo",
-    as_json: flags.Json = False,
-) -> None:
+@click.command(short_help="Capture a small JAX job with one slow rank.")
+@click.option(
+    "--hosts",
+    type=click.IntRange(1, 16),
+    default=3,
+    metavar="N",
+    help="How many processes the job has.",
+)
+@click.option("--out", metavar="DIR", default="xbaton-demo", help="Where to save.")
+@flags.as_json
+def demo(*, hosts: int, out: str, as_json: bool) -> None:
     """Start a small JAX job with one slow rank, capture it, and clean up."""
     from importlib.util import find_spec
 
@@ -33,7 +36,7 @@ def demo(
     if not (find_spec("jax") and find_spec("jaxlib")):
         fail("the demo needs JAX; install the `demo` extra, xbaton[demo]: pip install '.[demo]'")
     slow_rank = min(1, hosts - 1)
-    typer.echo(
+    click.echo(
         f"Starting a JAX job of {hosts} ranks, each with an agent. Rank {slow_rank} is slow.",
         err=True,
     )
@@ -46,9 +49,9 @@ def demo(
     except DemoError as error:
         fail(error, Exit.FAILED)
     if status is Exit.COMPLETE and hosts > 1:
-        typer.echo(
+        click.echo(
             f'\nOpen the run that ends in "-merged", in the Trace Viewer. Rank {slow_rank} '
             "spends longer in load_batch,\nand the other ranks wait for it in all-reduce.",
             err=True,
         )
-    raise typer.Exit(status)
+    raise SystemExit(status)

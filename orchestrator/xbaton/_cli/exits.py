@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import NoReturn
 
-import typer
+import click
 
 from xbaton_xspace._text import printable
 
@@ -20,12 +20,12 @@ class Exit(IntEnum):
 def say(label: str, message: object) -> None:
     """Write an error, a warning or a note to standard error."""
     for line in str(message).splitlines():
-        typer.echo(f"{label}: {printable(line)}", err=True)
+        click.echo(f"{label}: {printable(line)}", err=True)
 
 
 def fail(message: object, status: Exit = Exit.BAD_INPUT) -> NoReturn:
     say("error", message)
-    raise typer.Exit(status)
+    raise SystemExit(status)
 
 
 @contextmanager

@@ -1,62 +1,129 @@
-"""Flags that several commands share."""
+"""Kinds of flag, and flags that several commands share."""
 
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
+from xbaton._cli.exits import refusing
 from xbaton._units import parse_duration_ms, parse_size_bytes
 
+if TYPE_CHECKING:
+    from xbaton_agent._security import Security
 
-def _parser(parse: Callable[[str], int], least: int) -> Callable[[str], int]:
-    def checked(text: str) -> int:
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+
+PATH = click.Path(path_type=Path)
+
+
+class _Quantity(click.ParamType):  # type: ignore[type-arg]  # Generic only in the newest Click.
+    def __init__(self, name: str, parse: Callable[[str], int], least: int) -> None:
+        self.name = name
+        self._parse = parse
+        self._least = least
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> int:
         try:
-            value = parse(text)
+            number = self._parse(value)
         except ValueError as error:
-            raise typer.BadParameter(str(error)) from None
-        if value < least:
-            raise typer.BadParameter(f"{text!r} must be more than 0")
-        return value
-
-    return checked
+            self.fail(str(error), param, ctx)
+        if number < self._least:
+            self.fail(f"{value!r} must be more than 0", param, ctx)
+        return number
 
 
-def duration(name: str, help_text: str, *, least_ms: int = 0) -> Any:  # noqa: ANN401
-    """A flag written like `2s`, whose value is milliseconds."""
-    parser = _parser(parse_duration_ms, least_ms)
-    return typer.Option(name, parser=parser, metavar="TIME", help=help_text)
+# Written like `2s`, and passed as milliseconds.
+TIME = _Quantity("time", parse_duration_ms, 0)
+POSITIVE_TIME = _Quantity("time", parse_duration_ms, 1)
+# Written like `500MB`, and passed as bytes.
+SIZE = _Quantity("size", parse_size_bytes, 1)
 
 
-def size(name: str, help_text: str) -> Any:  # noqa: ANN401
-    """A flag written like `500MB`, whose value is bytes."""
-    return typer.Option(name, parser=_parser(parse_size_bytes, 1), metavar="SIZE", help=help_text)
+def repeatable(name: str, parameter: str, metavar: str, help_text: str) -> Decorator:
+    """A flag that takes many values, one at a time or separated by commas."""
 
+    def split(_: object, __: object, values: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(part.strip() for value in values for part in value.split(",") if part.strip())
 
-def default(text: str) -> int:
-    """A default for one of the above. It is parsed too, and `--help` shows it as written."""
-    return cast("int", text)
-
-
-def split_commas(values: list[str] | None) -> tuple[str, ...]:
-    return tuple(
-        part.strip() for value in values or () for part in value.split(",") if part.strip()
+    return click.option(
+        name, parameter, metavar=metavar, multiple=True, callback=split, help=help_text
     )
 
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
-Verify = Annotated[
-    bool, typer.Option("--verify", help="Parse every event, not only the framing. Much slower.")
-]
-TokenFile = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="The agents' shared token.  [default: $XBATON_TOKEN]"),
-]
-TlsCert = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="This side's certificate (PEM).")
-]
-TlsKey = Annotated[Path | None, typer.Option(metavar="FILE", help="That certificate's key (PEM).")]
-TlsCa = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Accept only peers with a certificate from this authority."),
-]
+as_json: Decorator = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, and nothing else."
+)
+verify: Decorator = click.option(
+    "--verify", is_flag=True, help="Parse every event, not only the framing."
+)
+
+
+def security(command: Command) -> Command:
+    """Add the token and TLS flags, and pass them on as `security`."""
+
+    @click.option(
+        "--token-file",
+        type=PATH,
+        metavar="FILE",
+        help="The agents' token.  [default: $XBATON_TOKEN]",
+    )
+    @click.option("--tls-cert", type=PATH, metavar="FILE", help="This side's certificate (PEM).")
+    @click.option("--tls-key", type=PATH, metavar="FILE", help="That certificate's key (PEM).")
+    @click.option(
+        "--tls-ca", type=PATH, metavar="FILE", help="Accept only peers that this authority signed."
+    )
+    @wraps(command)
+    def with_security(
+        token_file: Path | None,
+        tls_cert: Path | None,
+        tls_key: Path | None,
+        tls_ca: Path | None,
+        **rest: object,
+    ) -> None:
+        from xbaton_agent._security import Security, read_token
+        from xbaton_agent._status import SetupError
+
+        with refusing(SetupError):
+            loaded = Security(read_token(token_file), tls_cert, tls_key, tls_ca)
+        command(security=loaded, **rest)
+
+    return with_security
+
+
+def reach(command: Command) -> Command:
+    """Add the flags that say how to reach hosts, and pass them on as `reach`."""
+
+    @click.option(
+        "--host-timeout",
+        type=POSITIVE_TIME,
+        default="10s",
+        help="Give up on a host that is silent this long.",
+    )
+    @click.option(
+        "--use-proxy", is_flag=True, help="Honour proxy variables, which are else ignored."
+    )
+    @security
+    @click.option(
+        "--tls-server-name",
+        metavar="NAME",
+        help="The name in the agents' certificates, if not their address.",
+    )
+    @wraps(command)
+    def with_reach(
+        host_timeout: int,
+        use_proxy: bool,
+        security: "Security",
+        tls_server_name: str | None,
+        **rest: object,
+    ) -> None:
+        from xbaton._links.link import Reach
+        from xbaton_agent._status import SetupError
+
+        with refusing(SetupError):
+            built = Reach(security, tls_server_name, use_proxy, timeout_s=host_timeout / 1000)
+        command(reach=built, **rest)
+
+    return with_reach

@@ -2,9 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from xbaton._cli import flags
 from xbaton._cli.exits import fail, refusing, say
@@ -13,14 +13,15 @@ if TYPE_CHECKING:
     from xbaton_xspace._summary import Summary
 
 
-def inspect(
-    path: Annotated[
-        Path, typer.Argument(metavar="PATH", help="A trace, a session's folder or a log folder.")
-    ],
-    as_json: flags.Json = False,
-    verify: flags.Verify = False,
-) -> None:
-    """Summarise a trace or a session."""
+@click.command()
+@click.argument("path", type=flags.PATH)
+@flags.as_json
+@flags.verify
+def inspect(*, path: Path, as_json: bool, verify: bool) -> None:
+    """Summarise a trace or a session.
+
+    PATH is an XSpace file, a run, or a log folder for its newest session.
+    """
     from xbaton._layout import manifests_at
 
     if manifests := manifests_at(path):
@@ -47,7 +48,7 @@ def _inspect_session(path: Path, *, as_json: bool, verify: bool) -> None:
         elif verify:
             _summarise(trace, verify=True)
     if as_json:
-        typer.echo(manifest.to_json())
+        click.echo(manifest.to_json())
     else:
         print_session(manifest, root)
 
@@ -63,10 +64,10 @@ def _inspect_traces(path: Path, *, as_json: bool, verify: bool) -> None:
     summaries = {trace: _summarise(trace, verify=verify) for trace in traces}
     if as_json:
         files = [{"path": str(trace), **asdict(summary)} for trace, summary in summaries.items()]
-        typer.echo(json.dumps({"files": files} if path.is_dir() else files[0], indent=2))
+        click.echo(json.dumps({"files": files} if path.is_dir() else files[0], indent=2))
         return
     for number, (trace, summary) in enumerate(summaries.items()):
-        typer.echo("\n" if number else "", nl=False)
+        click.echo("\n" if number else "", nl=False)
         _print_summary(trace, summary)
 
 

@@ -1,34 +1,25 @@
 """`xbaton merge`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from xbaton._cli import flags
 from xbaton._cli.exits import Exit, fail, refusing, say
 
 
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=flags.PATH, metavar="PATH...")
+@click.option("-o", "--output", required=True, metavar="FILE", help="The merged file, *.xplane.pb.")
+@flags.repeatable("--only", "only", "PATTERN", "Merge only such hosts or sources, as in 'w[0-3]'.")
+@flags.verify
+@click.option("--skip-bad", is_flag=True, help="Leave out unreadable files instead of refusing.")
 def merge(
-    paths: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="PATH...", help="XSpace files, gzipped or not, runs or log folders."
-        ),
-    ],
-    output: Annotated[
-        str, typer.Option("-o", "--output", metavar="FILE", help="The merged file, *.xplane.pb.")
-    ],
-    only: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PATTERN", help="Merge only such hosts or sources, as in 'w[0-3]'."),
-    ] = None,
-    verify: flags.Verify = False,
-    skip_bad: Annotated[
-        bool, typer.Option("--skip-bad", help="Leave out unreadable files instead of refusing.")
-    ] = False,
+    *, paths: tuple[Path, ...], output: str, only: tuple[str, ...], verify: bool, skip_bad: bool
 ) -> None:
     """Merge traces into one timeline.
+
+    Each PATH is an XSpace file, gzipped or not, a run, or a log folder for its newest capture.
 
     Files that xbaton did not capture are aligned by their recorded start times, which are only as
     good as their hosts' clocks. Past a limit of the format or of XProf, further parts are numbered.
@@ -49,7 +40,7 @@ def merge(
         fail(f"-o: {output} is a folder; name a file, such as {path / f'merged{SUFFIX}'}")
     try:
         with refusing(MergeError, SetupError):
-            inputs = find_inputs(paths, path, flags.split_commas(only))
+            inputs = find_inputs(paths, path, only)
             for note in inputs.notes:
                 say("note", note)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -60,12 +51,12 @@ def merge(
     say("error", "\n".join(grouped(merged.messages.errors)))
     say("warning", "\n".join(grouped(merged.messages.warnings) + merged.split_notes))
     for part, names in merged.parts.items():
-        typer.echo(f"{part}: {plural(len(names), 'source')}, {format_bytes(part.stat().st_size)}")
+        click.echo(f"{part}: {plural(len(names), 'source')}, {format_bytes(part.stat().st_size)}")
     run = path.resolve().parent
     if not path.name.endswith(SUFFIX):
         say("note", f"XProf opens only files whose names end in {SUFFIX}")
     elif Path(*run.parts[-3:-1]) == RUNS:
-        typer.echo(f"View it: {view_command(run.parents[2])}")
+        click.echo(f"View it: {view_command(run.parents[2])}")
     else:
-        typer.echo(f"View it: {view_command(path.parent)}")
-    raise typer.Exit(Exit.PARTIAL if merged.skipped or inputs.is_partial else Exit.COMPLETE)
+        click.echo(f"View it: {view_command(path.parent)}")
+    raise SystemExit(Exit.PARTIAL if merged.skipped or inputs.is_partial else Exit.COMPLETE)

@@ -5,7 +5,7 @@ import resource
 import signal
 from contextlib import suppress
 
-import typer
+import click
 
 from xbaton._cli.exits import Exit
 from xbaton._cli.live import show_progress
@@ -22,7 +22,7 @@ def run_session(coordinator: Coordinator, *, as_json: bool) -> Exit:
     _allow_many_connections()
     manifest = asyncio.run(_run(coordinator))
     if as_json:
-        typer.echo(manifest.to_json())
+        click.echo(manifest.to_json())
     else:
         print_session(manifest, coordinator.folder.root)
     return _EXITS.get(manifest.state, Exit.FAILED)

@@ -1,0 +1,63 @@
+import os
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.faults import FakeProfiler
+from tests.support.processes import Cluster, build_skewclock
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Find a system program. Without it the test is skipped, or in CI fails."""
+
+    def find(name):
+        if not (path := shutil.which(name)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        return path
+
+    return find
+
+
+@pytest.fixture
+def gpu_sample():
+    if not (folder := os.environ.get("XBATON_SAMPLES")):
+        pytest.skip("XBATON_SAMPLES is not set")
+    return Path(folder) / "jax-8-gpus.xplane.pb"
+
+
+@pytest.fixture(scope="session")
+def skewclock(program, tmp_path_factory):
+    program("cc")
+    return build_skewclock(tmp_path_factory.mktemp("skewclock"))
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def _jax_processes(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("jobs")) as cluster:
+        yield [cluster.job() for _ in range(3)]
+
+
+@pytest.fixture
+def jobs(_jax_processes):
+    """Three working JAX processes. Whatever a test did, they must be alive and not recording."""
+    yield _jax_processes
+    for job in _jax_processes:
+        assert not job.is_recording()
+
+
+@pytest.fixture
+def fake(cluster):
+    return lambda kind=FakeProfiler, **faults: cluster.enter_context(closing(kind(**faults)))

@@ -1,0 +1,297 @@
+"""Captures in which something goes wrong."""
+
+import asyncio
+import json
+import random
+import signal
+import socket
+import threading
+
+import grpc
+import pytest
+
+from tests.support.faults import FakeProfiler, FaultyPath
+from tests.support.processes import free_address, wait_for, xbaton
+from tests.support.traces import events_named, load, stats_of
+from xbaton import RemoteProfilerSessionManagerOptions
+from xbaton._coordinator import Coordinator
+from xbaton._folder import SessionFolder
+from xbaton._links.link import Reach
+from xbaton._manifest import Policy
+
+
+def enlarge(space, events=80):
+    """Add 100 kB events that do not compress."""
+    generator = random.Random(2)
+    for n in range(events):
+        event = space.planes[0].lines[0].events.add(metadata_id=1, offset_ps=n)
+        event.stats.add(metadata_id=1, bytes_value=generator.randbytes(100_000))
+
+
+def event_count(path):
+    planes = (plane for plane in load(path).planes if "counters" not in plane.name)
+    return sum(len(line.events) for plane in planes for line in plane.lines)
+
+
+def test_a_late_server_is_captured_only_if_the_user_waits(cluster, fake):
+    bare, behind = free_address(), free_address()
+    agent = cluster.agent(behind)
+    assert cluster.capture(bare, agent).statuses == ["unreachable", "unreachable"]
+    capture = cluster.start_capture(bare, agent, "--wait", "2m")
+    capture.wait_until_it_says(f"{bare}: waiting")
+    fake(listen=bare)
+    capture.wait_until_it_says(f"{bare}: ready")
+    fake(listen=behind)
+    assert capture.result().statuses == ["ok", "ok"]
+
+
+def test_one_host_dies_another_is_late_and_three_are_merged(cluster, jobs, fake):
+    doomed, late = cluster.job(), fake(hold=True)
+    hosts = [cluster.agent(target, name=f"w{n}") for n, target in enumerate([jobs[0], late])]
+    capture = cluster.start_capture(*hosts, jobs[1], doomed, duration="2s")
+    capture.wait_until_it_says(f"{doomed.address}: recording")
+    doomed.process.kill()
+    capture.wait_until_it_says(f"{hosts[1].address}: exporting, 5")
+    late.release.set()
+    result = capture.result()
+    assert (result.status, result.statuses) == (3, ["ok", "ok", "ok", "lost"])
+    merged = load(result.merged)
+    assert merged.hostnames == [host["name"] for host in result.hosts[:3]]
+    assert [text.split(": ")[0] for text in merged.errors] == [result.hosts[3]["name"]]
+
+
+def test_a_killed_agent_is_lost_and_its_job_stops_recording(cluster, jobs):
+    agent = cluster.agent(jobs[0])
+    capture = cluster.start_capture(agent, "--host-timeout", "3s", duration="10m")
+    capture.wait_until_it_says("recording")
+    agent.process.kill()
+    assert capture.result().statuses == ["lost"]
+
+
+def test_a_frozen_host_is_given_up(cluster, jobs):
+    frozen = [cluster.agent(), cluster.job()]
+    capture = cluster.start_capture(*frozen, jobs[0], "--host-timeout", "3s", duration="2s")
+    capture.wait_until_it_says("recording")
+    for host in frozen:
+        host.process.send_signal(signal.SIGSTOP)
+    assert capture.result().statuses == ["lost", "lost", "ok"]
+    assert cluster.capture(*frozen, "--host-timeout", "1s").statuses == ["unreachable"] * 2
+    for host in frozen:
+        host.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: cluster.capture(*frozen).statuses == ["ok", "ok"])
+
+
+def test_a_long_export_is_waited_for_with_progress_while_the_host_shows_life(cluster, fake):
+    servers = [fake(hold=True), fake(hold=True)]
+    hosts = [servers[0], cluster.agent(servers[1])]
+    capture = cluster.start_capture(*hosts, "--host-timeout", "3s")
+    for host in hosts:
+        capture.wait_until_it_says(f"{host.address}: exporting, 5")
+    for server in servers:
+        server.release.set()
+    assert capture.result().statuses == ["ok", "ok"]
+
+
+def test_past_the_limit_only_the_slow_hosts_time_out_and_an_agents_data_is_kept(
+    cluster, jobs, fake
+):
+    slow = fake(hold=True)
+    agent = cluster.agent(slow, jobs[0], name="w0")
+    (cluster.folder / "o.yaml").write_text("max_session_duration_ms: 4s")
+    result = cluster.capture(agent, fake(hold=True), jobs[1], "--options", "o.yaml")
+    assert (result.status, result.statuses) == (3, ["timed_out", "timed_out", "ok"])
+    assert [source["status"] for source in result.hosts[0]["sources"]] == ["timed_out", "ok"]
+    kept = {path: path.read_bytes() for path in result.files}
+
+    slow.release.set()
+    again = cluster.gather()
+    assert again.statuses == ["ok", "timed_out", "ok"]
+    assert again.hosts[0]["errors"] == []
+    assert again.hosts[1:] == result.hosts[1:]
+    assert again.hosts[0]["clock_offset_ns"] == result.hosts[0]["clock_offset_ns"]
+    assert {path: path.read_bytes() for path in kept} == kept
+    assert event_count(again.merged) == sum(map(event_count, again.files))
+    assert (len(again.files), agent.spooled()) == (3, [])
+
+
+def test_a_second_interrupt_keeps_what_has_arrived(cluster, fake):
+    quick, slow = fake(), fake(hold=True)
+    capture = cluster.start_capture(quick, slow)
+    capture.wait_until_it_says(f"{quick.address}: ok")
+    capture.process.send_signal(signal.SIGINT)
+    capture.wait_until_it_says("Ctrl-C again")
+    capture.process.send_signal(signal.SIGINT)
+    result = capture.result()
+    assert (result.status, result.statuses, len(result.files)) == (3, ["ok", "lost"], 1)
+
+
+@pytest.mark.parametrize("duration", ["2s", "0"])
+def test_when_the_coordinator_dies_jobs_stop_by_themselves_and_agents_keep_the_data(
+    cluster, jobs, duration
+):
+    agent = cluster.agent(jobs[0], name="w0")
+    capture = cluster.start_capture(agent, jobs[1], "--host-timeout", "3s", duration=duration)
+    capture.wait_until_it_says("recording")
+    wait_for(
+        lambda: json.loads(xbaton("inspect", cluster.out, "--json").stdout)["state"] == "running"
+    )
+    capture.process.kill()
+    wait_for(agent.spooled)
+    assert not any(job.is_recording() for job in jobs)
+    assert "xbaton gather" in xbaton("inspect", cluster.out).stdout
+
+    result = cluster.gather()
+    assert (result.status, result.statuses) == (3, ["ok", "lost"])
+    assert list(events_named(load(result.merged), "mark")) == ["w0"]
+    assert abs(result.hosts[0]["clock_offset_ns"]) <= result.hosts[0]["clock_bound_ns"]
+    assert cluster.capture(agent, jobs[1]).status == 0
+
+
+def test_a_running_session_cannot_be_gathered_twice_and_its_agent_is_busy(cluster, jobs):
+    agent = cluster.agent(jobs[0])
+    capture = cluster.start_capture(agent, duration="0")
+    capture.wait_until_it_says("recording")
+    done = xbaton("gather", cluster.out)
+    assert (done.returncode, "still working on it" in done.stderr) == (2, True)
+    assert cluster.capture(agent).statuses == ["busy"]
+    capture.process.send_signal(signal.SIGINT)
+    assert capture.result().statuses == ["ok"]
+
+
+def test_an_agent_told_to_exit_hands_over_what_it_has(cluster, fake):
+    server = fake()
+    agent = cluster.agent(server, flags=["--grace", "1m"])
+    capture = cluster.start_capture(agent, duration="10m")
+    server.recording.wait()
+    agent.process.terminate()
+    result = capture.result()
+    assert (result.statuses, agent.process.wait()) == (["ok"], 0)
+    assert "the agent was told to exit" in result.hosts[0]["warnings"][0]
+
+
+@pytest.mark.parametrize("fault", ["cut", "flip"])
+def test_a_transfer_resumes_where_it_broke(cluster, fault, fake):
+    path = FaultyPath(cluster.agent(fake(alter=enlarge)).address, fault, after_bytes=6_000_000)
+    cluster.callback(path.close)
+    result = cluster.capture(path, "--verify")
+    assert (result.statuses, path.has_struck) == (["ok"], True)
+    assert path.reply_bytes < 13_000_000, "it began again"
+    generator, plane = random.Random(2), load(result.files[0]).planes[0]
+    values = [stats_of(plane, event)["correlation_id"] for event in plane.lines[0].events[3:]]
+    assert values == [generator.randbytes(100_000) for _ in range(80)]
+
+
+def test_without_room_nothing_is_fetched_and_the_agent_keeps_the_trace(cluster, fake, monkeypatch):
+    agent = cluster.agent(fake(alter=enlarge))
+    options = RemoteProfilerSessionManagerOptions(
+        service_addresses=agent.address, profiler_options={"duration_ms": 200}
+    )
+    monkeypatch.setattr(SessionFolder, "free_bytes", lambda _: 9_000_000)
+    manifest = asyncio.run(Coordinator.begin(options, cluster.out, Policy(), Reach()).run())
+    assert manifest.state == "failed"
+    assert "it needs 8.0 MB" in manifest.hosts[0].errors[0]
+    assert [path.name for path in cluster.out.rglob("*") if path.is_file()] == ["session.json"]
+    result = cluster.gather()
+    assert (result.status, event_count(result.merged), result.manifest["errors"]) == (0, 83, [])
+
+
+def test_a_trace_over_the_quota_fails_only_its_source(cluster, fake):
+    result = cluster.capture(cluster.agent(fake(alter=enlarge), fake(), flags=["--quota", "1MB"]))
+    assert [source["status"] for source in result.hosts[0]["sources"]] == ["failed", "ok"]
+    assert "raise --quota" in result.hosts[0]["errors"][0]
+
+
+def test_a_bare_trace_over_the_memory_budget_is_refused_with_use_agents(cluster, fake):
+    result = cluster.capture(
+        fake(alter=enlarge), *(fake() for _ in range(6)), "--memory-budget", "8MB"
+    )
+    assert result.statuses == ["failed"] + ["ok"] * 6
+    assert "use agents" in result.hosts[0]["errors"][0]
+
+
+@pytest.mark.parametrize("behind_agent", [False, True])
+def test_dropped_events_and_missing_devices_are_shown_with_the_host(cluster, fake, behind_agent):
+    dropped = fake(
+        host="w0", planes=["/device:GPU:0"], alter=lambda s: s.warnings.append("9 events dropped")
+    )
+    hosts = [dropped, fake(host="w1")]
+    if behind_agent:
+        hosts = [cluster.agent(host, name=f"w{n}") for n, host in enumerate(hosts)]
+    result = cluster.capture(*hosts)
+    for shown in xbaton("inspect", cluster.out).stdout, "\n".join(load(result.merged).warnings):
+        assert shown.count("w0: 9 events dropped") == 1
+        assert shown.count("w1: has no device events") == 1
+
+
+@pytest.mark.parametrize("step_ns", [3 * 10**9, -3 * 10**9])
+def test_a_clock_that_steps_is_a_warning_and_the_bound_covers_it(cluster, fake, step_ns):
+    server = fake(hold=True)
+    capture = cluster.start_capture(server)
+    server.recording.wait()
+    server.offset_ns = step_ns
+    server.release.set()
+    (host,) = capture.result().hosts
+    assert any("its clock stepped by about" in text for text in host["warnings"])
+    assert all(
+        abs(host["clock_offset_ns"] - truth) <= host["clock_bound_ns"] for truth in (0, step_ns)
+    )
+
+
+def test_a_trusted_clock_is_left_alone_and_a_wrong_one_is_flagged(cluster, fake):
+    right, wrong = fake(), fake()
+    wrong.offset_ns = 200_000_000
+    result = cluster.capture(right, wrong, "--trust-clocks")
+    assert [host["clock_offset_ns"] for host in result.hosts] == [0, 0]
+    assert [any("is trusted" in text for text in host["warnings"]) for host in result.hosts] == [
+        False,
+        True,
+    ]
+    assert result.hosts[1]["clock_bound_ns"] >= wrong.offset_ns
+
+
+class TooOld(FakeProfiler):
+    def profile(self, request, context):
+        return b""
+
+
+class Failing(FakeProfiler):
+    def profile(self, request, context):
+        if request.opts.duration_ms:
+            context.abort(grpc.StatusCode.INTERNAL, "CUPTI would not start")
+        return super().profile(request, context)
+
+
+class OtherService(FakeProfiler):
+    def profile(self, request, context):
+        context.abort(grpc.StatusCode.UNIMPLEMENTED, "")
+
+
+def test_servers_that_cannot_deliver_are_named_and_the_rest_kept(cluster, fake):
+    web = cluster.enter_context(socket.create_server(("127.0.0.1", 0)))
+
+    def answer_like_a_web_server():
+        for _ in range(2):
+            with web.accept()[0] as client:
+                client.recv(4096)
+                client.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    threading.Thread(target=answer_like_a_web_server, daemon=True).start()
+    damaged = fake(alter=lambda space: space.SerializeToString()[:40])
+    hosts = [
+        fake(TooOld),
+        fake(Failing),
+        fake(OtherService),
+        damaged,
+        f"127.0.0.1:{web.getsockname()[1]}",
+    ]
+    result = cluster.capture(*hosts, fake())
+    assert result.statuses == ["failed"] * 4 + ["unreachable", "ok"]
+    causes = [
+        "too old",
+        "CUPTI would not start",
+        "neither a profiler",
+        "damaged trace",
+        "not speak gRPC",
+    ]
+    for host, cause in zip(result.hosts, causes, strict=False):
+        assert cause in host["errors"][0]

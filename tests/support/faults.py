@@ -1,0 +1,121 @@
+"""Stand-ins that misbehave on request."""
+
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import grpc
+
+from tests.support.traces import add_environment, make_trace
+from xbaton_protos.profiler_pb2 import ProfileRequest, ProfileResponse, TerminateRequest
+from xbaton_protos.xplane_pb2 import XSpace
+
+
+class FakeProfiler:
+    """A stock profiler server whose export can be held back and whose trace can be altered."""
+
+    def __init__(self, *, host="fake", listen="127.0.0.1:0", hold=False, alter=None, **trace):
+        self.offset_ns = 0
+        self.requests = []
+        self.recording = threading.Event()
+        self.release = threading.Event()
+        if not hold:
+            self.release.set()
+        self._host, self._alter, self._trace = host, alter, trace
+        self._terminated = set()
+        self._closed = False
+        methods = {
+            "Profile": grpc.unary_unary_rpc_method_handler(self.profile, ProfileRequest.FromString),
+            "Terminate": grpc.unary_unary_rpc_method_handler(
+                self._terminate, TerminateRequest.FromString
+            ),
+        }
+        handler = grpc.method_handlers_generic_handler("tensorflow.ProfilerService", methods)
+        self._server = grpc.server(ThreadPoolExecutor(8), [handler])
+        self.address = f"{listen.rpartition(':')[0]}:{self._server.add_insecure_port(listen)}"
+        self._server.start()
+
+    def close(self):
+        self._closed = True
+        self.release.set()
+        self._server.stop(0).wait()
+
+    def now_ns(self):
+        return time.time_ns() + self.offset_ns
+
+    def profile(self, request, context):
+        if not request.opts.duration_ms:
+            space = XSpace(hostnames=[self._host])
+            add_environment(space, self.now_ns(), self.now_ns())
+            return ProfileResponse(
+                empty_trace=True, xspace=space.SerializeToString()
+            ).SerializeToString()
+        self.requests.append(request)
+        time.sleep(max(0, request.opts.start_timestamp_ns - self.now_ns()) / 1e9)
+        start_ns, ends_at = self.now_ns(), time.monotonic() + request.opts.duration_ms / 1000
+        self.recording.set()
+        while time.monotonic() < ends_at and context.is_active() and not self._closed:
+            if request.session_id in self._terminated:
+                break
+            time.sleep(0.002)
+        length_ns = self.now_ns() - start_ns
+        space = make_trace(start_ns, host=self._host, length_ns=length_ns, **self._trace)
+        content = (self._alter and self._alter(space)) or space.SerializeToString()
+        self.release.wait()
+        return ProfileResponse(xspace=content).SerializeToString()
+
+    def _terminate(self, request, context):
+        self._terminated.add(request.session_id)
+        return b""
+
+
+class FaultyPath:
+    """A TCP relay that once, `after_bytes` into the replies, hangs up or flips a bit."""
+
+    def __init__(self, target, fault, after_bytes):
+        host, _, port = target.rpartition(":")
+        self._target, self._fault, self._after_bytes = (host, int(port)), fault, after_bytes
+        self.reply_bytes = 0
+        self.has_struck = False
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                threading.Thread(
+                    target=self._relay, args=self._listener.accept()[:1], daemon=True
+                ).start()
+
+    def _relay(self, near):
+        with suppress(OSError), near, socket.create_connection(self._target) as far:
+            for end in near, far:
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            requests = threading.Thread(
+                target=self._pump, args=(near, far, lambda data: data), daemon=True
+            )
+            requests.start()
+            self._pump(far, near, self._tamper)
+            requests.join()
+
+    def _pump(self, source, sink, change):
+        with suppress(OSError):
+            while data := change(source.recv(1 << 16)):
+                sink.sendall(data)
+        for end in source, sink:
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+    def _tamper(self, data):
+        self.reply_bytes += len(data)
+        if self.has_struck or self.reply_bytes < self._after_bytes or len(data) < 4096:
+            return data
+        self.has_struck = True
+        return b"" if self._fault == "cut" else data[:2000] + bytes([data[2000] ^ 1]) + data[2001:]

@@ -1,0 +1,203 @@
+"""Real processes: the installed command, agents and jobs."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import grpc
+
+from xbaton_protos.profiler_pb2 import ProfileOptions, ProfileRequest
+
+XBATON = str(Path(sys.executable).with_name("xbaton"))
+HERE = Path(__file__).parent
+
+
+def environment(extra=None):
+    clean = {key: value for key, value in os.environ.items() if key != "XBATON_TOKEN"}
+    return {**clean, "JAX_PLATFORMS": "cpu", **(extra or {})}
+
+
+def xbaton(*arguments, env=None, cwd=None):
+    done = subprocess.run(
+        [XBATON, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=environment(env),
+        cwd=cwd,
+        check=False,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def wait_for(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return f"127.0.0.1:{spare.getsockname()[1]}"
+
+
+def build_skewclock(folder):
+    library = folder / "skewclock.so"
+    source = HERE / "skewclock.c"
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    return library
+
+
+def skewed(library, offset_ns, ppm=0):
+    """The environment of one host whose clock is wrong."""
+    values = {"SKEW_NS": offset_ns, "SKEW_PPM": ppm, "SKEW_EPOCH_NS": time.time_ns()}
+    return {"LD_PRELOAD": str(library), **{key: str(value) for key, value in values.items()}}
+
+
+@dataclass
+class Result:
+    status: int
+    manifest: dict
+    root: Path
+    stderr: str
+
+    @property
+    def hosts(self):
+        return self.manifest["hosts"]
+
+    @property
+    def statuses(self):
+        return [host["status"] for host in self.hosts]
+
+    @property
+    def merged(self):
+        (path,) = self.manifest["merged"]
+        return self.root / path
+
+    @property
+    def files(self):
+        sources = [source for host in self.hosts for source in host["sources"]]
+        return [self.root / source["file"] for source in sources if source["file"]]
+
+
+class Child:
+    def __init__(self, process, log):
+        self.process = process
+        self.log = log
+
+    def next_line(self):
+        line = self.process.stdout.readline()
+        assert line, f"the process exited:\n{self.log.read_text()}"
+        return line.strip()
+
+
+class Job(Child):
+    _address = None
+
+    @property
+    def address(self):
+        self._address = self._address or f"127.0.0.1:{self.next_line().split()[-1]}"
+        return self._address
+
+    def tell(self, command):
+        assert self.address
+        print(command, file=self.process.stdin, flush=True)
+        return self.next_line()
+
+    def is_recording(self):
+        """Takes the profiler's lock for a moment if it is free, so ask only after a start."""
+        request = ProfileRequest(opts=ProfileOptions(version=1), emit_xspace=True)
+        with grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0)]) as channel:
+            try:
+                channel.unary_unary("/tensorflow.ProfilerService/Profile")(
+                    request.SerializeToString()
+                )
+            except grpc.RpcError as error:
+                if "session active" in error.details():
+                    return True
+                raise
+        return False
+
+
+class Agent(Child):
+    address: str
+    spool: Path
+
+    def spooled(self):
+        return list(self.spool.glob("*/*.trace"))
+
+
+class Capture(Child):
+    root: Path
+
+    def wait_until_it_says(self, text):
+        wait_for(lambda: text in self.log.read_text())
+
+    def result(self):
+        output = self.process.communicate()[0]
+        errors = self.log.read_text()
+        assert "Traceback" not in errors, errors
+        assert output, errors
+        return Result(self.process.returncode, json.loads(output), self.root, errors)
+
+
+class Cluster(ExitStack):
+    """Starts processes, and kills them on exit."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self.out = folder / "out"
+        self._numbers = count()
+
+    def job(self, *flags, framework="jax", env=None):
+        return self._start(Job, [sys.executable, "-P", HERE / "job.py", framework, *flags], env)
+
+    def agent(self, *targets, name="host", flags=(), listen="127.0.0.1:0", spool=None, env=None):
+        spool = spool or self.folder / f"spool-{next(self._numbers)}"
+        command = [XBATON, "agent", "--listen", listen, "--name", name, "--spool", spool, *flags]
+        command += [f"--target={getattr(target, 'address', target)}" for target in targets]
+        agent = self._start(Agent, command, env)
+        agent.address, agent.spool = agent.next_line().split()[-1], spool
+        return agent
+
+    def start_capture(self, *arguments, duration="400ms", env=None):
+        words = [getattr(argument, "address", argument) for argument in arguments]
+        words += ["--duration", duration] if duration else []
+        return self._start_session(["capture", *words, "--out", self.out], env)
+
+    def capture(self, *arguments, **settings):
+        return self.start_capture(*arguments, **settings).result()
+
+    def gather(self, *flags):
+        return self._start_session(["gather", self.out, *flags], None).result()
+
+    def _start_session(self, words, env):
+        capture = self._start(Capture, [XBATON, *words, "--json"], env)
+        capture.root = self.out
+        return capture
+
+    def _start(self, kind, command, env):
+        log = self.folder / f"{kind.__name__.lower()}-{next(self._numbers)}.log"
+        with log.open("w") as errors:
+            process = subprocess.Popen(
+                list(map(str, command)),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+                env=environment(env),
+                cwd=self.folder,
+            )
+        self.enter_context(process)
+        self.callback(process.kill)
+        return kind(process, log)
