@@ -28,7 +28,7 @@ _QUIET_NS = 1 * S
 STILL_ON_AGENT = "its agent keeps what it recorded, so `xbaton gather` can still fetch it"
 _CANCELLED = "not captured, as the session was stopped before its start"
 _NOT_IN_TIME = "it was not ready in time for start_timestamp_ns; ask for a later start"
-_SOURCE_VANISHED = "it no longer knows a source that it had at the start; see the agent's log"
+_SOURCES_MISSING = "it finished without accounting for its sources; see the agent's log"
 _HALF_THE_LIMIT = "half of max_session_duration_ms, to leave time for gathering"
 _NO_SPOOL = (
     "its trace was lost with the coordinator, since a bare server keeps nothing; "
@@ -272,12 +272,13 @@ class Session:
         for host in self._in(Phase.GATHERING):
             if self._transfers_open:
                 self._orders += self._fetches(host, now_ns)
-            if host.reported_all and all(source.has_ended for source in host.sources.values()):
+            if not host.reported_all:
+                continue
+            left = [source for source in host.sources.values() if not source.has_ended]
+            if host.sources and not left:
                 host.move_to(Phase.DONE)
-            elif host.reported_all and not any(
-                s.offer for s in host.sources.values() if not s.has_ended
-            ):
-                self._fail(host, Status.LOST, _SOURCE_VANISHED, now_ns)
+            elif not any(source.offer for source in left):
+                self._fail(host, Status.LOST, _SOURCES_MISSING, now_ns)
 
     def _quiet_until_ns(self) -> int:
         stop_ns = self.window[1]
