@@ -22,6 +22,7 @@ from xbaton_xspace._text import format_bytes
 
 # Left free, so that the manifest can still be written.
 _SPARE_BYTES = 8 * 10**6
+_BASE_32 = "0123456789abcdefghjknpqrstuvwxyz"
 
 
 class NoRoomError(Exception):
@@ -29,9 +30,10 @@ class NoRoomError(Exception):
 
 
 def new_session_id(now_ns: int) -> str:
-    """Sorts by time, and reads as UTC."""
+    """Sorts by time, reads as UTC, and is short enough for XProf's menu to show its "-merged"."""
     moment = datetime.fromtimestamp(now_ns // 10**9, UTC)
-    return f"{moment:%Y%m%d-%H%M%S}-{now_ns // 10**6 % 1000:03}-{secrets.token_hex(3)}"
+    digits = [*divmod(now_ns // 10**6 % 1000, 32), *(secrets.randbelow(32) for _ in range(3))]
+    return f"{moment:%Y%m%d-%H%M%S}-{''.join(_BASE_32[digit] for digit in digits)}"
 
 
 class SessionFolder:

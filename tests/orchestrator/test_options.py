@@ -32,7 +32,7 @@ profiler_options:
 """,
     "o.json": """{"serviceAddresses": "W0:8471, grpc://[0::1]:9012",
  "maxSessionDurationMs": "60000",
- "profilerOptions": {"durationMs": 500.0, "deviceType": 2, "hostTracerLevel": 0, "sessionId": null}}
+ "profilerOptions": {"durationMs": 500.0, "deviceType": 2.0, "hostTracerLevel": 0, "sessionId": null}}
 """,
     "o.toml": """service_addresses = ["w0:8471", "[::1]:9012"]
 max_session_duration_ms = 60_000
@@ -203,7 +203,9 @@ def test_a_refusal_names_the_file_the_field_and_the_cause(read, tmp_path, text, 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("o.json", '{"delay_ms": 1,\n}', "not valid JSON at line"),
+        ("o.json", '{"delay_ms": 1,\n}', "JSON at line .*no comma before"),
+        ("o.json", "// options\n{}", "JSON has no comments"),
+        ("o.yaml", "profiler_options:\n\tversion: 1", "line 2.*spaces, not tabs"),
         ("o.toml", "delay_ms = ", "not valid TOML"),
         (
             "o.pbtxt",

@@ -77,3 +77,12 @@ def test_a_manifest_that_cannot_be_read_is_refused_with_the_cause(tmp_path, cont
     for command in ["inspect"], ["gather"], ["merge", "-o", tmp_path / "m.xplane.pb"]:
         done = run(*command, tmp_path)
         assert (done.returncode, cause in done.stderr) == (2, True)
+
+
+def test_the_python_example_in_the_manual_runs(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/options.md").read_text(), re.DOTALL
+    )
+    exec(example, {})
+    assert capsys.readouterr().out == ""

@@ -50,6 +50,12 @@ def free_address():
         return f"127.0.0.1:{spare.getsockname()[1]}"
 
 
+def is_listening(address):
+    host, _, port = address.rpartition(":")
+    with socket.socket() as probe:
+        return probe.connect_ex((host, int(port))) == 0
+
+
 def build_skewclock(folder):
     library = folder / "skewclock.so"
     source = HERE / "skewclock.c"
@@ -170,6 +176,16 @@ class Cluster(ExitStack):
         agent.address, agent.spool = agent.next_line().split()[-1], spool
         return agent
 
+    def xprof(self, logdir):
+        """Start XProf's server, and return its URL."""
+        web, worker = free_address(), free_address()
+        ports = [f"--port={web.split(':')[1]}", f"--grpc_port={worker.split(':')[1]}"]
+        server = self._start(
+            Child, [Path(XBATON).with_name("xprof"), "--logdir", logdir, *ports], None
+        )
+        wait_for(lambda: is_listening(web) or server.process.poll() is not None)
+        return f"http://{web}"
+
     def start_capture(self, *arguments, duration="400ms", env=None):
         words = [getattr(argument, "address", argument) for argument in arguments]
         words += ["--duration", duration] if duration else []
@@ -192,7 +208,7 @@ class Cluster(ExitStack):
             process = subprocess.Popen(
                 list(map(str, command)),
                 stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stdout=errors if kind is Child else subprocess.PIPE,
                 stderr=errors,
                 text=True,
                 env=environment(env),

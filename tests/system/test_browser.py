@@ -1,5 +1,52 @@
-"""The demo's result in XProf's real interface."""
+"""Results in XProf's real interface, in Chromium."""
+
+import json
 
 import pytest
 
+from tests.support.processes import xbaton
+from tests.support.traces import make_trace, save
+
 pytestmark = pytest.mark.heavy
+
+TRACE_VIEWER = "tag=trace_viewer@&host=merged"
+
+
+@pytest.fixture
+def page(program):
+    from playwright.sync_api import sync_playwright
+
+    # XProf's pages ask Google for fonts and charts. No name resolves, so nothing leaves loopback.
+    flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+        page = browser.new_page()
+        page.set_default_timeout(90_000)
+        yield page
+        browser.close()
+
+
+def wait_for_rows(page, *rows):
+    for row in rows:
+        page.frame_locator("iframe").get_by_text(row).first.wait_for(state="attached")
+
+
+def test_the_demo_opens_as_its_summary_says(cluster, page):
+    manifest = json.loads(xbaton("demo", "--hosts", "2", "--out", cluster.out, "--json").stdout)
+    url = cluster.xprof(cluster.out)
+    page.goto(f"{url}/?run={manifest['id']}-merged&{TRACE_VIEWER}")
+    wait_for_rows(page, "/host:CPU [rank0]", "/host:CPU [rank1]", "counters [rank1]", "CPU busy")
+    page.goto(f"{url}/?run={manifest['id']}&tag=overview_page")
+    page.get_by_text("Average Step Time").first.wait_for()
+    assert page.get_by_text("No step marker").count() == 0
+
+
+def test_a_merged_file_opens_at_the_printed_url_and_a_new_merge_replaces_the_view(cluster, page):
+    cluster.out.mkdir()
+    url = cluster.xprof(cluster.out)
+    for name in "first", "second":
+        trace = save(make_trace(), cluster.folder / f"{name}.xplane.pb")
+        printed = xbaton("merge", trace, "-o", cluster.out / "merged.xplane.pb").stdout.split()[-1]
+        page.goto(f"{printed.replace('http://localhost:8791', url)}&{TRACE_VIEWER}")
+        wait_for_rows(page, f"/host:CPU [{name}]")
+        assert list(cluster.out.glob("*.SSTABLE")), "XProf no longer caches under this name"

@@ -27,6 +27,7 @@ from xbaton_xspace._rewrite import MAX_SPAN_NS, Shift
 from xbaton_xspace._text import distinct, format_ns
 from xbaton_xspace._verify import verify
 from xbaton_xspace._wire import MAX_MESSAGE_BYTES, open_data
+from xbaton_xspace._xprof_cache import clear_xprof_cache
 
 LEFT_OUT = "it was left out of the merged file, as asked"
 _UNMEASURED = "its clock is unmeasured: it is placed by its own start time, which may be off"
@@ -307,6 +308,7 @@ class _Merge:
             output.pending.file.flush()
         for output in self._outputs:
             output.pending.publish(durable=False)
+            clear_xprof_cache(output.pending.path)
         self._remove_stale_parts()
 
     def _remove_stale_parts(self) -> None:

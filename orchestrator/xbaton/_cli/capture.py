@@ -69,7 +69,7 @@ DEFAULT_OUT = "xbaton-traces"
     "budget_bytes",
     type=flags.SIZE,
     default="4GiB",
-    help="For the traces of bare servers, which arrive in memory.",
+    help="How much of bare servers' traces to hold at once.",
 )
 @flags.reach
 def capture(

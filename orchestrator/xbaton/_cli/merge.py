@@ -1,6 +1,7 @@
 """`xbaton merge`."""
 
 from pathlib import Path
+from urllib.parse import quote
 
 import click
 
@@ -58,5 +59,7 @@ def merge(
     elif Path(*run.parts[-3:-1]) == RUNS:
         click.echo(f"View it: {view_command(run.parents[2])}")
     else:
+        # XProf lists only what lies under plugins/profile, but opens any folder that a URL names.
         click.echo(f"View it: {view_command(path.parent)}")
+        click.echo(f"    and open http://localhost:8791/?session_path={quote(str(run))}")
     raise SystemExit(Exit.PARTIAL if merged.skipped or inputs.is_partial else Exit.COMPLETE)

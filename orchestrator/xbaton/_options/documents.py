@@ -42,7 +42,15 @@ def parse_json(text: str) -> object:
         return json.loads(text, object_pairs_hook=_unique_keys)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise DocumentError(f"not valid JSON at {where}: {error.msg}") from None
+        raise DocumentError(f"not valid JSON at {where}: {_json_fault(error)}") from None
+
+
+def _json_fault(error: json.JSONDecodeError) -> str:
+    if error.doc.startswith(("//", "/*", "#"), error.pos):
+        return "JSON has no comments; remove it, or use YAML"
+    if re.match(r",\s*[]}]", error.doc[error.doc.rfind(",", 0, error.pos + 1) :]):
+        return "JSON allows no comma before a closing bracket"
+    return error.msg
 
 
 def parse_toml(text: str) -> object:
@@ -59,6 +67,8 @@ def parse_yaml(text: str) -> object:
         mark = error.problem_mark
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         hint = '; put an IPv6 address in quotes: "[::1]:8471"' if re.search(r"\]:\d", text) else ""
+        if "'\\t'" in str(error.problem):
+            hint = "; indent with spaces, not tabs"
         raise DocumentError(f"not valid YAML{where}: {error.problem}{hint}") from None
     except yaml.YAMLError as error:
         raise DocumentError(f"not valid YAML: {' '.join(str(error).split())}") from None

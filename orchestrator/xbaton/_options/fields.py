@@ -76,7 +76,7 @@ def _milliseconds(value: object) -> int:
 
 def _device_type(value: object) -> DeviceType:
     for number, kind in enumerate(DeviceType):
-        if squash(value) == squash(kind) or str(value) == str(number):
+        if squash(value) == squash(kind) or str(value) in (f"{number}", f"{number}.0"):
             return kind
     raise ValueError(f"must be one of {', '.join(DeviceType)}, not {describe(value)}")
 

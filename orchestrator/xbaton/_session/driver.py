@@ -23,6 +23,7 @@ from xbaton_xspace._files import PendingFile
 from xbaton_xspace._outline import Outline, read_outline
 from xbaton_xspace._verify import verify
 from xbaton_xspace._wire import open_data
+from xbaton_xspace._xprof_cache import clear_xprof_cache
 
 _FETCHES_AT_ONCE = 16
 
@@ -191,6 +192,7 @@ class Driver:
             if self._session.policy.verify:
                 verify(data, outline)
         pending.publish(durable=True)
+        clear_xprof_cache(pending.path)
         return outline, data.size
 
     async def _release_server(self, address: str) -> None:
