@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PROTOC := .tools/protoc/bin/python -m grpc_tools.protoc --proto_path=protos
 PROTOS := $(wildcard protos/xbaton_protos/*.proto)
 
-.PHONY: help demo test test-all lint bench protos check-protos constraints clean
+.PHONY: help demo test test-all lint bench protos check-protos schema constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
@@ -29,6 +29,7 @@ bench: .venv/test.done ## Measure the figures in docs/performance.md (needs a C 
 	$(BIN)/python -m benchmarks.capture
 	$(BIN)/python -m benchmarks.merge
 	$(BIN)/python -m benchmarks.idle
+	$(BIN)/python -m benchmarks.daemon
 
 protos: .tools/protoc.done ## Regenerate the code for the .proto files
 	$(PROTOC) --python_out=protos --pyi_out=protos $(PROTOS)
@@ -37,6 +38,10 @@ check-protos: .tools/protoc.done ## Fail if that code is out of date
 	rm -rf .tools/fresh && mkdir .tools/fresh
 	$(PROTOC) --python_out=.tools/fresh --pyi_out=.tools/fresh $(PROTOS)
 	diff -r -x '*.proto' -x '__*' -x py.typed .tools/fresh/xbaton_protos protos/xbaton_protos
+
+schema: .venv/demo.done ## Regenerate the configuration's JSON Schema
+	$(BIN)/python -c 'from xbaton._daemon.config import json_schema; print(json_schema())' \
+	  > config/daemon.schema.json
 
 constraints: .venv/heavy.done .venv/lint.done ## Pin what is installed in .venv
 	{ echo '# What the tests last passed with. Written by `make constraints`.'; \
@@ -51,7 +56,7 @@ clean: ## Remove the environments and the demo's traces
 	touch $@
 
 .venv/demo.done: .venv/pip.done pyproject.toml constraints.txt
-	$(INSTALL) --editable '.[demo]'
+	$(INSTALL) --editable '.[demo,s3]'
 	touch $@
 
 .venv/test.done .venv/lint.done: .venv/%.done: .venv/demo.done

@@ -9,6 +9,8 @@ from hypothesis import settings
 from tests.support.faults import FakeProfiler
 from tests.support.processes import Cluster, build_skewclock
 
+TOOLS = Path(__file__).parents[1] / ".tools"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -18,7 +20,7 @@ def program():
     """Find a system program. Without it the test is skipped, or in CI fails."""
 
     def find(name):
-        if not (path := shutil.which(name)):
+        if not (path := shutil.which(name) or shutil.which(name, path=TOOLS / name / "bin")):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
         return path
 

@@ -45,6 +45,9 @@ class Agent:
             self._hold(capture, keep_s - max(0, time.time() - saved_at))
             log.info("Holding a result from before the restart.", session=session_id)
 
+    def list_sources(self) -> list[SourceReport]:
+        return [target.blank_report() for target in self._targets]
+
     async def check_sources(self, timeout_s: float) -> list[SourceReport]:
         async with self._checking:
             self._require_idle()

@@ -48,6 +48,10 @@ class Reading:
         drift_ns = max_drift_ns(instant_ns - self.taken_ns)
         return Reading(self.low_ns - drift_ns, self.high_ns + drift_ns, instant_ns)
 
+    def rebased(self, ahead_ns: int) -> "Reading":
+        """The same reading, against a clock that is this far ahead of ours."""
+        return Reading(self.low_ns - ahead_ns, self.high_ns - ahead_ns, self.taken_ns + ahead_ns)
+
     def combined(self, other: "Reading", instant_ns: int) -> "Reading | None":
         """What both readings tell about an instant, or None if the clock stepped between them."""
         ours, theirs = self.at(instant_ns), other.at(instant_ns)

@@ -1,7 +1,5 @@
-"""Tokens and TLS files, read and checked before anything listens or connects."""
+"""Credentials, checked before anything listens or connects."""
 
-import os
-import re
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +8,7 @@ import grpc
 
 from xbaton_agent._address import Address
 from xbaton_agent._status import SetupError
-
-TOKEN_VARIABLE = "XBATON_TOKEN"
+from xbaton_agent._tokens import TOKEN_VARIABLE
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,24 +72,6 @@ class Security:
                 f"(--token-file or {TOKEN_VARIABLE}), use mutual TLS (--tls-cert, --tls-key and "
                 "--tls-ca), or pass --insecure"
             )
-
-
-def read_token(path: Path | None) -> str | None:
-    """Read the token from a file, or else from the environment."""
-    if path is None:
-        token, origin = os.environ.get(TOKEN_VARIABLE, "").strip(), TOKEN_VARIABLE
-        if not token:
-            return None
-    else:
-        try:
-            content = path.read_bytes()
-        except OSError as error:
-            raise SetupError(f"{path}: cannot read the token ({error.strerror})") from None
-        encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-        token, origin = content.decode(encoding, "replace").strip(), str(path)
-    if not re.fullmatch(r"[!-~]{1,4096}", token):
-        raise SetupError(f"{origin}: a token is one word of printable ASCII, and this is not")
-    return token
 
 
 def _read(path: Path | None) -> bytes | None:

@@ -6,7 +6,7 @@ import socket
 import stat
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ import structlog
 from xbaton_agent._address import Address
 from xbaton_agent._agent import Agent
 from xbaton_agent._health import Health
+from xbaton_agent._locks import sole_user
 from xbaton_agent._security import Security
 from xbaton_agent._service import AgentService
 from xbaton_agent._spool import Spool
@@ -50,7 +51,8 @@ async def serving(settings: AgentSettings) -> AsyncIterator[Address]:
     server = grpc.aio.server(options=_SERVER_OPTIONS)
     address = _bind(server, settings)
     folder = settings.spool or _default_spool(address)
-    with closing(Spool(folder, settings.quota_bytes)) as spool:
+    spool = Spool(folder, settings.quota_bytes)
+    with sole_user(folder, "the spool folder", "another agent", mode=0o700):
         async with asyncio.TaskGroup() as tasks:
             agent = Agent(settings.name, settings.targets, spool, settings.keep_s, tasks)
             health = Health()

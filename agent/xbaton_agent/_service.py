@@ -91,15 +91,19 @@ class AgentService:
         offered = dict(context.invocation_metadata() or ()).get("authorization", "")
         return hmac.compare_digest(str(offered).encode(), self._authorization.encode())
 
-    async def _prepare(self, _: pb.PrepareRequest, context: Context) -> pb.PrepareReply:
+    async def _prepare(self, request: pb.PrepareRequest, context: Context) -> pb.PrepareReply:
         # A hung target must not make the whole agent look silent.
         timeout_s = min(CHECK_TIMEOUT_S, (context.time_remaining() or 2 * CHECK_TIMEOUT_S) / 2)
+        agent = self._agent
+        sources = (
+            agent.list_sources() if request.identify_only else await agent.check_sources(timeout_s)
+        )
         return pb.PrepareReply(
             protocol=PROTOCOL,
             oldest_protocol=OLDEST_PROTOCOL,
-            name=self._agent.name,
-            instance=self._agent.instance,
-            sources=await self._agent.check_sources(timeout_s),
+            name=agent.name,
+            instance=agent.instance,
+            sources=sources,
         )
 
     async def _read_clock(self, _: object, context: Context) -> None:

@@ -1,8 +1,6 @@
 """The folder where an agent keeps traces until a coordinator has them."""
 
-import fcntl
 import hashlib
-import os
 import re
 import shutil
 import threading
@@ -12,7 +10,7 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from xbaton_agent._status import CaptureError, SetupError, Status
+from xbaton_agent._status import CaptureError, Status
 from xbaton_protos.agent_pb2 import CaptureReport
 from xbaton_xspace._files import PendingFile, remove_unfinished, write_whole
 from xbaton_xspace._text import format_bytes
@@ -32,23 +30,6 @@ class Spool:
         self.folder = folder
         self._quota_bytes = quota_bytes
         self._writing = threading.Lock()
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not os.access(folder, os.W_OK):
-                raise SetupError(f"cannot write to the spool folder {folder}; choose another")
-            self._lock = os.open(folder, os.O_RDONLY)
-        except OSError as error:
-            raise SetupError(f"cannot use the spool folder {folder}: {error.strerror}") from None
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(self._lock)
-            raise SetupError(f"another agent uses the spool folder {folder}") from None
-        except OSError:
-            pass  # This file system has no locks.
-
-    def close(self) -> None:
-        os.close(self._lock)
 
     def trace_path(self, session_id: str, key: str) -> Path:
         return self._folder(session_id) / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.trace"

@@ -35,7 +35,9 @@ SERVICE = "tensorflow.ProfilerService"
 # How long before the start we call, on top of the round trip.
 CALL_AHEAD_NS = 50_000_000
 _OVERRUN_NS = 1_000_000_000
-_HEARTBEAT_S = 1.0
+_HEARTBEAT_S = 0.5
+# A process that wants to exit is kept waiting for no more of the window than this.
+_LONGEST_HOLD_NS = 2_000_000_000
 _BUSY_RETRY_S = (0.01, 0.04)
 
 # A server too old for `emit_xspace` writes files instead. Nothing can be created under this path.
@@ -58,6 +60,10 @@ _UNREACHABLE = (
     "jax.profiler.start_server or tf.profiler.experimental.server.start"
 )
 _LOST = "the process was lost during the capture ({}); check whether the job died or is frozen"
+_EXITING = (
+    "the process closed its profiler server during the capture, as it does when it exits; the "
+    "trace was given up so as not to hold it back"
+)
 _NOT_A_PROFILER = (
     "a gRPC server answers, but it is neither a profiler server nor an agent; check the port"
 )
@@ -147,7 +153,7 @@ class StockProfiler:
         reply = await attended(
             self._profile(request, turn_to_read),
             self._terminate_when_due(request.session_id, window),
-            self._expect_heartbeat(),
+            self._expect_heartbeat(window),
         )
         trace = await in_thread(_read_trace, reply)
         if not trace.outline.has_events:
@@ -183,8 +189,12 @@ class StockProfiler:
                 return
             await asyncio.sleep(_HEARTBEAT_S)
 
-    async def _expect_heartbeat(self) -> None:
-        # gRPC's own keepalive would make the server hang up on us, for pinging too often.
+    async def _expect_heartbeat(self, window: Window) -> None:
+        """Raise if the server is frozen, or is waiting for our call to end so that it can close.
+
+        gRPC's own keepalive would make the server hang up on us, for pinging too often.
+        """
+        heard_at = time.monotonic()
         while True:
             await asyncio.sleep(_HEARTBEAT_S)
             try:
@@ -192,6 +202,13 @@ class StockProfiler:
             except grpc.aio.AioRpcError as error:
                 if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
                     raise self._translate(error, Status.LOST) from None
+                if error.code() in GONE:
+                    # It takes no more calls, not even Terminate. Only hanging up releases it.
+                    is_long_hold = window.end_ns - time.monotonic_ns() > _LONGEST_HOLD_NS
+                    if is_long_hold or time.monotonic() - heard_at > self._terms.silence_s:
+                        raise CaptureError(Status.LOST, _EXITING) from None
+                    continue
+            heard_at = time.monotonic()
 
     async def _call(self, name: str, request: bytes) -> bytes:
         return await call_bytes(self._channel, f"/{SERVICE}/{name}", request, self._terms.silence_s)

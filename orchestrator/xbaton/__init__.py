@@ -4,17 +4,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from xbaton._client.asynchronous import AsyncClient, AsyncSession
+    from xbaton._client.blocking import Client, Session
+    from xbaton._client.http import CoordinatorError
     from xbaton._options.loading import OptionsError, load_options
     from xbaton._options.models import ProfileOptions, RemoteProfilerSessionManagerOptions
 
-__all__ = ["OptionsError", "ProfileOptions", "RemoteProfilerSessionManagerOptions", "load_options"]
+__all__ = [
+    "AsyncClient",
+    "AsyncSession",
+    "Client",
+    "CoordinatorError",
+    "OptionsError",
+    "ProfileOptions",
+    "RemoteProfilerSessionManagerOptions",
+    "Session",
+    "load_options",
+]
 
-# Loaded on first use: the agent starts through this package too, and must not pay for pydantic.
+# Loaded on first use: agents and jobs import this package too, and must not pay for pydantic.
 _HOMES = {
-    "OptionsError": "xbaton._options.loading",
-    "ProfileOptions": "xbaton._options.models",
-    "RemoteProfilerSessionManagerOptions": "xbaton._options.models",
-    "load_options": "xbaton._options.loading",
+    "AsyncClient": "_client.asynchronous",
+    "AsyncSession": "_client.asynchronous",
+    "Client": "_client.blocking",
+    "CoordinatorError": "_client.http",
+    "OptionsError": "_options.loading",
+    "ProfileOptions": "_options.models",
+    "RemoteProfilerSessionManagerOptions": "_options.models",
+    "Session": "_client.blocking",
+    "load_options": "_options.loading",
 }
 
 if not TYPE_CHECKING:
@@ -22,4 +40,4 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name]), name)
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -15,6 +15,9 @@ class SteadyClock:
     def to_monotonic_ns(self, instant_ns: int) -> int:
         return instant_ns - self._anchor_ns
 
+    def ahead_of_ns(self, other: "SteadyClock") -> int:
+        return other.to_monotonic_ns(0) - self.to_monotonic_ns(0)
+
     def wall_step_ns(self) -> int:
         """How far the wall clock has jumped since."""
         return _wall_minus_monotonic_ns() - self._anchor_ns

@@ -1,20 +1,18 @@
 """Where a session's files live: the layout that `xprof --logdir` opens."""
 
-import fcntl
 import json
-import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
 
 from pydantic import ValidationError
 
 from xbaton._layout import MANIFEST, MERGED_RUN_SUFFIX, RUNS
 from xbaton._manifest import FORMAT, Manifest
+from xbaton_agent._locks import sole_user
 from xbaton_agent._status import SetupError
 from xbaton_xspace._files import remove_unfinished, sync_folder, write_whole
 from xbaton_xspace._formats import SUFFIX
@@ -41,39 +39,26 @@ class SessionFolder:
         self.root = root
         self.path = root / RUNS / session_id
         self.merged_path = root / RUNS / f"{session_id}{MERGED_RUN_SUFFIX}" / f"merged{SUFFIX}"
+        self.manifest_path = self.path / MANIFEST
         self._promised_bytes = 0
 
-    @classmethod
-    def holding(cls, manifest_path: Path) -> Self:
+    @staticmethod
+    def root_of(manifest_path: Path, session_id: str) -> Path:
         run = manifest_path.resolve().parent
-        if Path(*run.parts[-3:-1]) != RUNS:
-            raise SetupError(f"{run}: a session must lie in DIR/{RUNS}; move it back there")
-        return cls(run.parents[2], run.name)
+        if Path(*run.parts[-3:]) != RUNS / session_id:
+            raise SetupError(
+                f"{run}: the session must lie in DIR/{RUNS / session_id}; move it there"
+            )
+        return run.parents[2]
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Create the folder if need be, and be its only writer."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
+        with sole_user(self.path, "the session's folder", "another xbaton"):
             sync_folder(self.path.parent)
-            descriptor = os.open(self.path, os.O_RDONLY)
-        except OSError as error:
-            cause = f"{error.strerror}: {error.filename}"
-            raise SetupError(
-                f"cannot save to {self.root} ({cause}); choose another folder"
-            ) from None
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise SetupError(f"{self.path}: another xbaton is still working on it") from None
-            except OSError:
-                pass  # This file system has no locks.
-            for folder in (self.path, self.merged_path.parent):
+            for folder in self.path, self.merged_path.parent:
                 remove_unfinished(folder)
             yield
-        finally:
-            os.close(descriptor)
 
     def trace_path(self, source_name: str) -> Path:
         return self.path / f"{source_name}{SUFFIX}"
@@ -81,8 +66,13 @@ class SessionFolder:
     def relative(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
 
-    def save(self, manifest: Manifest) -> None:
-        write_whole(self.path / MANIFEST, f"{manifest.to_json()}\n".encode(), durable=True)
+    def save(self, manifest: Manifest, durable: bool = True) -> None:
+        write_whole(self.manifest_path, f"{manifest.to_json()}\n".encode(), durable=durable)
+
+    def remove(self) -> None:
+        for run in self.merged_path.parent, self.path:
+            with suppress(FileNotFoundError):
+                shutil.rmtree(run)
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.path).free

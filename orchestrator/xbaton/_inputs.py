@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 
 from xbaton._layout import MANIFEST, runs_under
@@ -14,6 +16,7 @@ from xbaton_xspace._merge import LEFT_OUT, Input, Messages, part_path, peek
 from xbaton_xspace._text import Names, natural_key, plural, printable
 
 _TRACE_NAME = re.compile(r"[^.].*\.xplane\.(pb|riegeli)(\.gz)?")
+_SAME_CAPTURE_NS = 120 * 10**9
 
 
 @dataclass(slots=True)
@@ -23,6 +26,8 @@ class Inputs:
     """What the manifests of sessions say."""
     notes: list[str] = field(default_factory=list)
     """What was passed over, and why."""
+    addresses: dict[str | None, str] = field(default_factory=dict)
+    """By host name."""
     is_partial: bool = False
     """A session among them lacks data."""
 
@@ -39,8 +44,16 @@ def find_inputs(paths: Sequence[Path], output: Path, only: Sequence[str]) -> Inp
             inputs.notes.append(f"{path} is this merge's earlier output, and is not read")
         else:
             _add_files([path], only, inputs)
+    for pattern in only:
+        if not any(
+            matches(
+                [pattern], source.name, source.host or "", inputs.addresses.get(source.host, "")
+            )
+            for source in inputs.sources
+        ):
+            raise MergeError(f"--only: {pattern!r} matches no source")
     if not inputs.sources:
-        raise MergeError("--only matches no source" if only else "there are no traces to merge")
+        raise MergeError("there are no traces to merge")
     inputs.sources = _with_distinct_names(inputs)
     return inputs
 
@@ -64,15 +77,17 @@ def _choose_runs(folder: Path, notes: list[str]) -> list[Path]:
         )
     if len(runs) == 1:
         return runs
-    spans = {run: _span(run) for run in runs}
-    newest = max(runs, key=lambda run: (spans[run][0], run.name))
-    start_ns, stop_ns = spans[newest]
-    chosen = [
-        run
-        for run in runs
-        if run == newest
-        or (start_ns < spans[run][1] and spans[run][0] < stop_ns and not _is_session(run))
-    ]
+    spans = _spans(runs)
+    newest, *older = sorted(runs, key=lambda run: (spans[run], run.name), reverse=True)
+    chosen, (start_ns, stop_ns) = [newest], spans[newest]
+    for run in older:
+        overlaps = start_ns < spans[run][1] and spans[run][0] < stop_ns
+        # Wrong clocks can hide an overlap, but no host is in one capture twice.
+        hosts = {stem(path) for each in chosen for path in _traces_in(each)}
+        adds_hosts = hosts.isdisjoint(map(stem, _traces_in(run)))
+        is_near = start_ns - spans[run][1] < _SAME_CAPTURE_NS
+        if (overlaps or (is_near and adds_hosts)) and not any(map(_is_session, (run, *chosen))):
+            chosen.insert(0, run)
     if others := len(runs) - len(chosen):
         names = ", ".join(run.name for run in chosen)
         notes.append(
@@ -82,13 +97,24 @@ def _choose_runs(folder: Path, notes: list[str]) -> list[Path]:
     return chosen
 
 
-def _span(run: Path) -> tuple[int, int]:
-    """When a run was recorded, or failing that, written."""
+def _spans(runs: list[Path]) -> dict[Path, tuple[int, int]]:
+    """Date all runs in one way: by their traces if they all tell, else by name, else by mtime."""
+    for date in _as_recorded, _as_named:
+        with suppress(ValueError):
+            return {run: date(run) for run in runs}
+    return {run: (run.stat().st_mtime_ns,) * 2 for run in runs}
+
+
+def _as_recorded(run: Path) -> tuple[int, int]:
     environments = [peek(path) or Environment() for path in _traces_in(run)]
-    starts = [each.start_ns for each in environments if each.start_ns]
-    stops = [each.stop_ns for each in environments if each.stop_ns]
-    written_ns = run.stat().st_mtime_ns
-    return min(starts, default=written_ns), max(stops, default=written_ns)
+    starts = (each.start_ns for each in environments if each.start_ns)
+    return min(starts), max(each.stop_ns for each in environments if each.stop_ns)
+
+
+def _as_named(run: Path) -> tuple[int, int]:
+    digits = re.sub(r"[-_]", "", run.name)[:14]
+    named_ns = int(datetime.strptime(f"{digits}Z", "%Y%m%d%H%M%S%z").timestamp()) * 10**9
+    return named_ns, named_ns
 
 
 def _is_session(run: Path) -> bool:
@@ -117,11 +143,12 @@ def _add_run(run: Path, only: Sequence[str], inputs: Inputs) -> None:
     sources = session_inputs(manifest, run, only)
     messages = session_messages(manifest, sources)
     inputs.sources += sources
+    inputs.addresses |= {host.name: host.address for host in manifest.hosts}
     inputs.messages.errors += messages.errors
     inputs.messages.warnings += messages.warnings
     listed = {source.path for source in session_inputs(manifest, run)}
     _add_files([path for path in _traces_in(run) if path not in listed], only, inputs)
-    inputs.is_partial |= any(host.status != "ok" for host in manifest.hosts)
+    inputs.is_partial |= manifest.state != "complete"
 
 
 def _add_files(paths: Sequence[Path], only: Sequence[str], inputs: Inputs) -> None:

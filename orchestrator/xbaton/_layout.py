@@ -1,19 +1,11 @@
 """The names in a log folder, and finding a session among them."""
 
-import re
 from pathlib import Path
 
+DEFAULT_OUT = "xbaton-traces"
 RUNS = Path("plugins/profile")
 MANIFEST = "session.json"
 MERGED_RUN_SUFFIX = "-merged"
-
-
-def destination_fault(destination: str) -> str | None:
-    if "\0" in destination:
-        return "a path cannot hold a NUL character"
-    if match := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/", destination):
-        return f"cannot save to {match[1]}:// URLs; give a local path"
-    return None
 
 
 def runs_under(folder: Path) -> list[Path]:

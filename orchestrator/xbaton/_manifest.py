@@ -70,6 +70,7 @@ class HostRecord(BaseModel):
     kind: HostKind | None = None
     clock_before: Reading | None = None
     clock_after: Reading | None = None
+    holds_more: bool = False
 
 
 class Manifest(BaseModel):
@@ -80,15 +81,55 @@ class Manifest(BaseModel):
     merged: list[str] = Field(default_factory=list)
     errors: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
     start_ns: int | None = None
     stop_ns: int | None = None
     origin_ns: int | None = None
+    created_ns: int | None = None
+    group: str | None = None
+    schedule: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    requested_by: str | None = None
+    pinned: bool = False
+    location: str | None = None
     policy: Policy = Field(default_factory=Policy)
     hosts: list[HostRecord] = Field(default_factory=list)
 
     @property
     def stored_sources(self) -> list[SourceRecord]:
         return [source for host in self.hosts for source in host.sources if source.file]
+
+    @property
+    def files(self) -> list[str]:
+        return [source.file for source in self.stored_sources if source.file] + self.merged
+
+    @property
+    def recorded_ns(self) -> int:
+        """How long the stored sources really recorded, from the first start to the last stop."""
+        spans = [(s.start_ns, s.stop_ns) for s in self.stored_sources if s.start_ns and s.stop_ns]
+        starts, stops = zip(*spans or [(self.start_ns or 0, self.stop_ns or 0)], strict=True)
+        return int(max(stops) - min(starts))
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in (State.PENDING, State.RUNNING)
+
+    def add_error(self, text: str) -> None:
+        """Note that something asked for was not done, although the traces exist."""
+        self.errors += [] if text in self.errors else [text]
+        if self.state is State.COMPLETE:
+            self.state = State.PARTIAL
+
+    def end_unrun(self, state: State, reason: str) -> None:
+        """Close a session that the engine will not finish."""
+        self.state = state
+        self.errors.append(reason)
+        for host in self.hosts:
+            if host.status is None:
+                host.status = Status.EMPTY if self.start_ns is None else Status.LOST
+                host.errors.append(f"not captured: {reason}")
+            for source in host.sources:
+                source.status = source.status or host.status
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2)

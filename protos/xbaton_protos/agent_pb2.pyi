@@ -7,8 +7,10 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class PrepareRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("identify_only",)
+    IDENTIFY_ONLY_FIELD_NUMBER: _ClassVar[int]
+    identify_only: bool
+    def __init__(self, identify_only: bool = ...) -> None: ...
 
 class PrepareReply(_message.Message):
     __slots__ = ("protocol", "oldest_protocol", "name", "instance", "sources")

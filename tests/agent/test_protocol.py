@@ -166,7 +166,7 @@ def test_a_port_or_a_spool_in_use_is_refused(cluster):
     agent = cluster.agent()
     for flags, cause in (
         (["--listen", agent.address], "cannot listen on"),
-        (["--listen", "127.0.0.1:0", "--spool", agent.spool], "another agent uses"),
+        (["--listen", "127.0.0.1:0", "--spool", agent.spool], "another agent is using"),
         (["--target", "9012"], "--target: '9012' has no port"),
     ):
         done = xbaton("agent", *flags)

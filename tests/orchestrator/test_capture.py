@@ -160,7 +160,7 @@ def test_ipv6_works_and_proxy_variables_are_ignored_unless_asked_for(cluster, jo
     assert cluster.capture(agent, "--use-proxy", env=proxy).statuses == ["unreachable"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_open_ended_capture_stops_on_a_signal_and_keeps_its_data(cluster, jobs, number):
     capture = cluster.start_capture(cluster.agent(jobs[0]), jobs[1], duration="0")
     capture.wait_until_it_says("Ctrl-C to stop")
@@ -176,6 +176,7 @@ def test_an_open_ended_capture_ends_by_itself_at_its_cap_or_before_its_limit(clu
     capped = cluster.capture(jobs[0], "--cap", "500ms", duration="0")
     assert capped.status == 0
     assert "after 500 ms, which is --cap" in capped.manifest["warnings"][0]
+    assert f"coordinator: {capped.manifest['warnings'][0]}" in load(capped.merged).warnings
     (cluster.folder / "o.yaml").write_text("max_session_duration_ms: 5s")
     limited = cluster.capture(cluster.agent(jobs[0]), "--options", "o.yaml", duration="0")
     assert limited.status == 0
@@ -243,6 +244,7 @@ def test_fewer_sources_than_expected_is_partial_and_counters_do_not_count(cluste
     result = cluster.capture(jobs[0], cluster.agent(), "--expect-sources", "2")
     assert (result.status, result.statuses) == (3, ["ok", "ok"])
     assert "2 traced processes expected, but only 1" in load(result.merged).errors[0]
+    assert xbaton("merge", cluster.out, "-o", cluster.folder / "m.xplane.pb").returncode == 3
 
 
 def test_repository_path_says_where_to_save(cluster, jobs):

@@ -2,30 +2,24 @@
 
 import asyncio
 import json
+import os
 import random
 import signal
 import socket
+import subprocess
 import threading
 
 import grpc
 import pytest
 
-from tests.support.faults import FakeProfiler, FaultyPath
-from tests.support.processes import free_address, wait_for, xbaton
+from tests.support.faults import FakeProfiler, FaultyPath, enlarge
+from tests.support.processes import XBATON, environment, free_address, wait_for, xbaton
 from tests.support.traces import events_named, load, stats_of
 from xbaton import RemoteProfilerSessionManagerOptions
-from xbaton._coordinator import Coordinator
+from xbaton._coordinator import Coordinator, pending_manifest
 from xbaton._folder import SessionFolder
 from xbaton._links.link import Reach
 from xbaton._manifest import Policy
-
-
-def enlarge(space, events=80):
-    """Add 100 kB events that do not compress."""
-    generator = random.Random(2)
-    for n in range(events):
-        event = space.planes[0].lines[0].events.add(metadata_id=1, offset_ps=n)
-        event.stats.add(metadata_id=1, bytes_value=generator.randbytes(100_000))
 
 
 def event_count(path):
@@ -152,7 +146,7 @@ def test_a_running_session_cannot_be_gathered_twice_and_its_agent_is_busy(cluste
     capture = cluster.start_capture(agent, duration="0")
     capture.wait_until_it_says("recording")
     done = xbaton("gather", cluster.out)
-    assert (done.returncode, "still working on it" in done.stderr) == (2, True)
+    assert (done.returncode, "another xbaton is using" in done.stderr) == (2, True)
     assert cluster.capture(agent).statuses == ["busy"]
     capture.process.send_signal(signal.SIGINT)
     assert capture.result().statuses == ["ok"]
@@ -187,7 +181,9 @@ def test_without_room_nothing_is_fetched_and_the_agent_keeps_the_trace(cluster, 
         service_addresses=agent.address, profiler_options={"duration_ms": 200}
     )
     monkeypatch.setattr(SessionFolder, "free_bytes", lambda _: 9_000_000)
-    manifest = asyncio.run(Coordinator.begin(options, cluster.out, Policy(), Reach()).run())
+    manifest = asyncio.run(
+        Coordinator(pending_manifest(options, Policy()), cluster.out, Reach()).run()
+    )
     assert manifest.state == "failed"
     assert "it needs 8.0 MB" in manifest.hosts[0].errors[0]
     assert [path.name for path in cluster.out.rglob("*") if path.is_file()] == ["session.json"]
@@ -295,3 +291,66 @@ def test_servers_that_cannot_deliver_are_named_and_the_rest_kept(cluster, fake):
     ]
     for host, cause in zip(result.hosts, causes, strict=False):
         assert cause in host["errors"][0]
+
+
+@pytest.mark.parametrize("behind_agent", [False, True])
+def test_a_job_that_finishes_is_not_kept_from_exiting(cluster, behind_agent):
+    job = cluster.job()
+    capture = cluster.start_capture(cluster.agent(job) if behind_agent else job, duration="10m")
+    capture.wait_until_it_says("recording")
+    print("exit", file=job.process.stdin, flush=True)
+    job.process.wait(60)
+    result = capture.result()
+    assert result.statuses == ["lost"]
+
+
+def test_two_interrupts_at_once_still_stop_the_agent(cluster, jobs):
+    agent = cluster.agent(jobs[0])
+    capture = cluster.start_capture(agent, duration="10m")
+    capture.wait_until_it_says("recording")
+    for number in signal.SIGSTOP, signal.SIGINT, signal.SIGHUP, signal.SIGCONT:
+        capture.process.send_signal(number)
+    capture.result()
+    wait_for(agent.spooled)
+
+
+def test_gathering_keeps_a_stored_bare_trace_and_the_true_causes(cluster, fake):
+    slow, dead = fake(hold=True), cluster.agent(free_address())
+    capture = cluster.start_capture(fake(), cluster.agent(slow), dead)
+
+    def saved_statuses():
+        manifests = cluster.out.rglob("session.json")
+        return [
+            host["status"] for path in manifests for host in json.loads(path.read_text())["hosts"]
+        ]
+
+    wait_for(lambda: saved_statuses()[:1] == ["ok"])
+    capture.process.kill()
+    slow.release.set()
+    first = cluster.gather()
+    assert first.statuses == ["ok", "ok", "unreachable"]
+    assert cluster.gather().manifest == first.manifest
+
+
+def test_closed_pipes_end_neither_an_agent_nor_a_capture(cluster):
+    reader, writer = os.pipe()
+    os.close(reader)
+    address = free_address()
+    closed = {"stderr": writer, "env": environment(), "cwd": cluster.folder}
+    command = [XBATON, "agent", "--listen", address, "--spool", "spool"]
+    agent = cluster.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL, **closed))
+    cluster.callback(agent.kill)
+    for flags in [], ["--json"]:
+        command = [XBATON, "capture", address, "--wait", "1m", "--duration", "200ms", *flags]
+        assert subprocess.run(command, stdout=writer, check=False, **closed).returncode == 0
+    os.close(writer)
+
+
+def test_inspect_fails_on_a_session_whose_file_is_damaged(cluster, fake):
+    (path,) = cluster.capture(fake()).files
+    path.write_bytes(path.read_bytes()[:50])
+    done = xbaton("inspect", cluster.out)
+    assert (done.returncode, f"{path}: it is missing, or is not the size" in done.stderr) == (
+        2,
+        True,
+    )

@@ -55,9 +55,9 @@ def test_nobody_is_armed_until_everybody_has_answered_and_each_gets_its_own_offs
     assert story.tick() == [ev.Prepare("a:1"), ev.Prepare("b:1")]
     assert story.tell(story.prepared("a:1", 2 * S)) == []
     assert story.tell(story.prepared("b:1", -S)) == [
+        ev.Save(),
         ev.Record("a:1", 2 * S, 200_000),
         ev.Record("b:1", -S, 200_000),
-        ev.Save(),
     ]
     assert story.session.start_ns - T0 < 110 * MS
 

@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 
 import pytest
 
@@ -91,14 +92,33 @@ def test_merging_again_in_one_folder_does_not_read_the_earlier_output(tmp_path):
     assert (done.returncode, "already a merged file" in done.stderr) == (2, True)
 
 
-def test_a_log_folder_gives_its_newest_capture_even_when_hosts_saved_seconds_apart(tmp_path):
-    runs = tmp_path / "plugins/profile"
-    save(make_trace(EPOCH_NS - 3600 * 10**9), runs / "2026_01_01_09_00_00/old.xplane.pb")
-    save(make_trace(EPOCH_NS), runs / "2026_01_01_10_00_01/w0.xplane.pb")
-    save(make_trace(EPOCH_NS + 10**6), runs / "2026_01_01_10_00_07/w1.xplane.pb")
+@pytest.mark.parametrize(
+    ("skew_ns", "pack"), [(10**6, bytes), (2_500_000_000, bytes), (0, gzip.compress)]
+)
+def test_a_log_folder_gives_its_newest_capture_even_when_hosts_saved_seconds_apart(
+    tmp_path, skew_ns, pack
+):
+    for name, start_ns in {
+        "2026_01_01_10_00_07/w1": EPOCH_NS + skew_ns,
+        "2026_01_01_10_00_01/w0": EPOCH_NS,
+        "2026_01_01_09_59_30/w0": EPOCH_NS - 31 * 10**9,
+        "2026_01_01_09_00_00/old": EPOCH_NS - 3600 * 10**9,
+    }.items():
+        path = save(make_trace(start_ns), tmp_path / f"plugins/profile/{name}.xplane.pb")
+        path.write_bytes(pack(path.read_bytes()))
     done = xbaton("merge", tmp_path, "-o", tmp_path / "merged.xplane.pb")
     assert sources_in(tmp_path / "merged.xplane.pb") == ["w0", "w1"]
-    assert "1 older run" in done.stderr
+    assert "2 older runs" in done.stderr
+
+
+def test_only_an_earlier_merge_or_a_file_of_no_interest_is_replaced(tmp_path):
+    trace = save(make_trace(), tmp_path / "a.xplane.pb")
+    (tmp_path / "packed.xplane.pb").write_bytes(gzip.compress(GOOD))
+    (tmp_path / "session.json").write_text("{}")
+    os.mkfifo(tmp_path / "pipe")
+    for name in "packed.xplane.pb", "session.json", "pipe", "new.xplane.pb.gz":
+        assert xbaton("merge", trace, "-o", tmp_path / name).returncode == 2
+    assert (tmp_path / "pipe").is_fifo()
 
 
 def test_files_of_one_name_get_a_track_each_and_a_repeat_is_dropped(tmp_path):
@@ -127,15 +147,15 @@ def test_only_some_sources_can_be_merged(tmp_path):
         save(make_trace(), tmp_path / f"w{n}.xplane.pb")
     xbaton("merge", tmp_path, "--only", "w[02]", "-o", tmp_path / "merged.xplane.pb")
     assert sources_in(tmp_path / "merged.xplane.pb") == ["w0", "w2"]
-    done = xbaton("merge", tmp_path, "--only", "x*", "-o", tmp_path / "merged.xplane.pb")
-    assert (done.returncode, done.stderr) == (2, "error: --only matches no source\n")
+    done = xbaton("merge", tmp_path, "--only", "w0,x*", "-o", tmp_path / "merged.xplane.pb")
+    assert (done.returncode, done.stderr) == (2, "error: --only: 'x*' matches no source\n")
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("a.xplane.pb b.xplane.pb -o a.xplane.pb", "would replace this trace"),
-        ("a.xplane.pb -o b.xplane.pb", "would replace this trace"),
+        ("a.xplane.pb b.xplane.pb -o a.xplane.pb", "would replace this"),
+        ("a.xplane.pb -o b.xplane.pb", "would replace this"),
         ("a.xplane.pb -o .", "is a folder"),
         ("a.xplane.pb -o s3://bucket/m.xplane.pb", "cannot save to s3://"),
         ("a.xplane.pb c.xplane.pb -o m.xplane.pb", "c.xplane.pb: it cannot be read (No such file"),

@@ -31,8 +31,8 @@ profiler_options:
   host_tracer_level: 0
 """,
     "o.json": """{"serviceAddresses": "W0:8471, grpc://[0::1]:9012",
- "maxSessionDurationMs": "60000",
- "profilerOptions": {"durationMs": 500.0, "deviceType": 2.0, "hostTracerLevel": 0, "sessionId": null}}
+ "maxSessionDurationMs": "60000", "profilerOptions":
+ {"durationMs": 500.0, "deviceType": 2.0, "hostTracerLevel": 0, "sessionId": null}}
 """,
     "o.toml": """service_addresses = ["w0:8471", "[::1]:9012"]
 max_session_duration_ms = 60_000
@@ -170,7 +170,7 @@ def test_the_models_refuse_too():
             ADDRESS + "delay_ms: 5\nprofiler_options: {start_timestamp_ns: 5}",
             "delay_ms: cannot be used with",
         ),
-        (ADDRESS + "profiler_options: {repository_path: 'gs://b'}", "cannot save to gs://"),
+        (ADDRESS + "profiler_options: {repository_path: 'ftp://b'}", "cannot save to ftp://"),
         (
             ADDRESS + "profiler_options: {advanced_configuration: {a: 1.5}}",
             "advanced_configuration.a: must be text",
@@ -329,8 +329,9 @@ def test_check_shows_what_the_options_come_to(tmp_path):
     [
         ("--duration 1m", "o.yaml: max_session_duration_ms: must be greater"),
         ("--duration 2", "'2' is not a duration"),
-        ("--out s3://bucket/x", "cannot save to s3://"),
-        ("--out o.yaml/x", "cannot save to o.yaml/x"),
+        ("--out hdfs://name/x", "cannot save to hdfs://"),
+        ("--out s3:/bucket", "names no bucket"),
+        ("--out o.yaml/x", "cannot use the session's folder o.yaml/x"),
         ("--min-hosts 2", "--min-hosts is 2"),
         ("--only w9", "'w9' matches none"),
         ("--tls-ca o.yaml", "o.yaml: not a usable PEM certificate"),

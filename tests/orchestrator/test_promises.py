@@ -2,6 +2,9 @@
 
 import json
 import re
+import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,6 +13,7 @@ import xbaton
 import xbaton_agent
 import xbaton_protos
 import xbaton_xspace
+from tests.support.processes import group_of
 from tests.support.processes import xbaton as run
 from tests.support.traces import load
 from xbaton._cli import xbaton as command_line
@@ -19,38 +23,79 @@ STORED = Path(__file__).with_name("format-1")
 
 SECURITY = "--token-file --tls-cert --tls-key --tls-ca"
 REACH = f"--host-timeout --use-proxy {SECURITY} --tls-server-name"
+REMOTE = "--coordinator --api-token-file --tls-ca"
 FLAGS = {
     "agent": f"--listen --name --target --spool --quota --keep --grace {SECURITY} --insecure",
     "capture": "--duration --options --out --json --delay --wait --min-hosts --expect-sources "
-    f"--only --merge-only --no-merge --verify --trust-clocks --cap --memory-budget {REACH}",
+    "--only --merge-only --no-merge --verify --trust-clocks --cap --memory-budget "
+    f"--label --coordinator --group --api-token-file {REACH}",
     "check": "--json",
     "demo": "--hosts --out --json",
-    "gather": f"--json {REACH}",
+    "gather": f"--out --json {REACH}",
+    "hosts": f"--group --json {REMOTE}",
     "inspect": "--json --verify",
     "merge": "-o --output --only --verify --skip-bad",
+    "schedules": f"--json {REMOTE}",
+    "serve": "--config",
+    "sessions": "",
+    "list": f"--state --group --schedule --label --limit --json {REMOTE}",
+    "download": f"--out {REMOTE}",
+    "show": f"--json {REMOTE}",
+    **dict.fromkeys(["stop", "pin", "unpin", "delete"], REMOTE),
 }
+NAMES = [
+    "AsyncClient",
+    "AsyncSession",
+    "Client",
+    "CoordinatorError",
+    "OptionsError",
+    "ProfileOptions",
+    "RemoteProfilerSessionManagerOptions",
+    "Session",
+    "load_options",
+]
 
 
 def test_the_public_names():
-    names = [
-        "OptionsError",
-        "ProfileOptions",
-        "RemoteProfilerSessionManagerOptions",
-        "load_options",
-    ]
-    assert xbaton.__all__ == names
-    assert [getattr(xbaton, name).__name__ for name in names] == names
+    assert xbaton.__all__ == NAMES
+    assert [getattr(xbaton, name).__name__ for name in NAMES] == NAMES
     assert xbaton_agent.__all__ == xbaton_xspace.__all__ == xbaton_protos.__all__ == []
 
 
 def test_the_flags_are_the_promised_ones_and_all_are_documented():
-    offered = {
-        name: [flag for parameter in command.params for flag in parameter.opts if flag[0] == "-"]
-        for name, command in command_line.commands.items()
-    }
+    def flags_of(command):
+        return [flag for parameter in command.params for flag in parameter.opts if flag[0] == "-"]
+
+    of_sessions = command_line.commands["sessions"].commands
+    assert flags_of(of_sessions["gather"]) == f"--json {REMOTE}".split()
+    offered = {name: flags_of(each) for name, each in (of_sessions | command_line.commands).items()}
     assert offered == {name: flags.split() for name, flags in FLAGS.items()}
     manual = " ".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert set(" ".join(FLAGS.values()).split()) <= set(re.findall(r"-[-a-z]+", manual))
+
+
+def test_the_manual_lists_every_route_and_its_client_example_runs(cluster, fake, monkeypatch):
+    daemon, page = cluster.daemon(group_of(fake())), (ROOT / "docs/api.md").read_text()
+    paths = daemon.get("/openapi.json")["paths"]
+    routes = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
+    assert routes == set(re.findall(r"(?m)^\| `([A-Z]+ /\S*)`", page))
+    monkeypatch.chdir(cluster.folder)
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(example.replace("http://127.0.0.1:8470", daemon.url), {})
+    assert list(cluster.folder.glob("traces/plugins/profile/*/merged.xplane.pb"))
+
+
+def test_a_database_of_version_1_opens_whole(cluster):
+    shutil.copytree(STORED, cluster.folder / "data")
+    with closing(sqlite3.connect(cluster.folder / "data/xbaton.sqlite")) as database:
+        database.executescript((STORED / "xbaton.sql").read_text())
+    daemon = cluster.daemon({})
+    (manifest,) = daemon.get("sessions?group=train&label=run=7&state=partial")["sessions"]
+    assert (manifest["pinned"], len(manifest["hosts"])) == (True, 3)
+    assert (
+        daemon.http("GET", f"sessions/{manifest['id']}/merged").content
+        == (STORED / manifest["merged"][0]).read_bytes()
+    )
 
 
 def test_a_session_stored_in_format_1_opens_whole(tmp_path):
@@ -59,7 +104,7 @@ def test_a_session_stored_in_format_1_opens_whole(tmp_path):
         json.loads(path.read_text()),
         json.loads(run("inspect", STORED, "--json").stdout),
     )
-    assert shown == stored
+    assert {key: shown[key] for key in stored} == stored
     assert run("merge", STORED, "-o", tmp_path / "m.xplane.pb", "--verify").returncode == 3
     assert load(tmp_path / "m.xplane.pb").hostnames == ["w0", "w1"]
 

@@ -1,10 +1,13 @@
 """Stand-ins that misbehave on request."""
 
+import json
+import random
 import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import grpc
 
@@ -119,3 +122,49 @@ class FaultyPath:
             return data
         self.has_struck = True
         return b"" if self._fault == "cut" else data[:2000] + bytes([data[2000] ^ 1]) + data[2001:]
+
+
+class Receiver:
+    """A webhook's other end, which first answers with each of `statuses`."""
+
+    def __init__(self, statuses=()):
+        self.deliveries = deliveries = []
+        statuses = list(statuses)
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                deliveries.append((dict(self.headers), body))
+                self.send_response(statuses.pop(0) if statuses else 204)
+                self.end_headers()
+
+            def log_message(self, *_):
+                pass
+
+        self._server = HTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}/hook-secret"
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+def dying_at(folder, place):
+    """The environment of a process that is killed on entering `module:attribute.path`."""
+    owner, _, name = place.replace(":", ":.").rpartition(".")
+    (folder / "fault").mkdir(exist_ok=True)
+    (folder / "fault/sitecustomize.py").write_text(
+        "import os, pkgutil, signal\n"
+        f"owner = pkgutil.resolve_name({owner.replace(':.', ':')!r})\n"
+        f"setattr(owner, {name!r}, lambda *_: os.kill(os.getpid(), signal.SIGKILL))\n"
+    )
+    return {"PYTHONPATH": str(folder / "fault"), "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+def enlarge(space, events=80):
+    """Add 100 kB events that do not compress."""
+    generator = random.Random(2)
+    for n in range(events):
+        event = space.planes[0].lines[0].events.add(metadata_id=1, offset_ps=n)
+        event.stats.add(metadata_id=1, bytes_value=generator.randbytes(100_000))

@@ -2,7 +2,7 @@
 
 It records a `mark` whose `true_ns` stat is CLOCK_MONOTONIC, which all processes share whatever
 their wall clocks say. Each `tick` begins on a multiple of 100 ms of that clock, plus `--late-ms`.
-It obeys "start-own DIR" and "stop-own" on standard input, and exits when that closes.
+It obeys "start-own DIR", "stop-own" and "exit" on standard input, and dies when that closes.
 """
 
 import argparse
@@ -45,7 +45,9 @@ def obey(framework):
     for line in sys.stdin:
         command, *arguments = line.split()
         try:
-            {"start-own": framework.start_own, "stop-own": framework.stop_own}[command](*arguments)
+            {"start-own": framework.start_own, "stop-own": framework.stop_own, "exit": sys.exit}[
+                command
+            ](*arguments)
             print("done", flush=True)
         except Exception as error:  # noqa: BLE001
             print("refused", repr(error), flush=True)

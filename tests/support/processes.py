@@ -6,12 +6,14 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from itertools import count
 from pathlib import Path
 
 import grpc
+import yaml
 
 from xbaton_protos.profiler_pb2 import ProfileOptions, ProfileRequest
 
@@ -20,7 +22,7 @@ HERE = Path(__file__).parent
 
 
 def environment(extra=None):
-    clean = {key: value for key, value in os.environ.items() if key != "XBATON_TOKEN"}
+    clean = {key: value for key, value in os.environ.items() if not key.startswith("XBATON_")}
     return {**clean, "JAX_PLATFORMS": "cpu", **(extra or {})}
 
 
@@ -142,6 +144,70 @@ class Agent(Child):
         return list(self.spool.glob("*/*.trace"))
 
 
+@dataclass
+class Reply:
+    status: int
+    headers: dict
+    content: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.content)
+
+
+class Daemon(Child):
+    url: str
+    config: Path
+    data: Path
+
+    def http(self, method, path, body=None, headers=None):
+        path = path if path.startswith("/") else f"/api/v1/{path}"
+        content = json.dumps(body).encode() if isinstance(body, dict | list) else body
+        with closing(HTTPConnection(self.url.partition("//")[2], timeout=60)) as connection:
+            connection.request(
+                method, path, content, {"Content-Type": "application/json", **(headers or {})}
+            )
+            response = connection.getresponse()
+            return Reply(response.status, dict(response.headers), response.read())
+
+    def get(self, path):
+        reply = self.http("GET", path)
+        assert reply.status == 200, reply.content
+        return reply.json
+
+    def start(self, duration_ms=300, **body):
+        options = {"duration_ms": duration_ms, **body.pop("profiler_options", {})}
+        hosts = {} if "service_addresses" in body else {"group": "train"}
+        reply = self.http("POST", "sessions", {**hosts, "profiler_options": options, **body})
+        assert reply.status == 202, reply.content
+        return reply.json["id"]
+
+    def wait(self, session_id):
+        events = self.http("GET", f"sessions/{session_id}/events").content
+        return json.loads(events.rpartition(b"event: end\ndata: ")[2])
+
+    def capture(self, *arguments, **body):
+        return self.wait(self.start(*arguments, **body))
+
+    def metric(self, name):
+        lines = self.http("GET", "/metrics").content.decode().splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(name))
+
+    def logged(self, event):
+        lines = self.log.read_text().rpartition("\n")[0].splitlines()
+        return [entry for entry in map(json.loads, lines) if event in entry["event"]]
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def group_of(*hosts):
+    """The part of a configuration that makes these hosts the group `train`."""
+    addresses = [getattr(host, "address", host) for host in hosts]
+    return {"groups": {"train": {"service_addresses": addresses}}}
+
+
 class Capture(Child):
     root: Path
 
@@ -175,6 +241,19 @@ class Cluster(ExitStack):
         agent = self._start(Agent, command, env)
         agent.address, agent.spool = agent.next_line().split()[-1], spool
         return agent
+
+    def daemon(self, config=None, env=None):
+        """Start `xbaton serve` with this configuration, or with the file as it is."""
+        path = self.folder / "xbaton.yaml"
+        if config is not None:
+            path.write_text(yaml.safe_dump({"listen": "127.0.0.1:0", **config}))
+        daemon = self._start(Daemon, [XBATON, "serve", "--config", path], env)
+        daemon.url, daemon.config, daemon.data = (
+            daemon.next_line().split()[-1],
+            path,
+            self.folder / "data",
+        )
+        return daemon
 
     def xprof(self, logdir):
         """Start XProf's server, and return its URL."""

@@ -26,6 +26,11 @@ def stem(path: Path) -> str:
     return _ENDINGS.sub("", path.name, count=1) or path.name
 
 
+def is_gzipped(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_GZIP)) == _GZIP
+
+
 @contextmanager
 def readable(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     """Yield a path that holds the plain XSpace: `path` itself, or a copy unpacked in `scratch`."""

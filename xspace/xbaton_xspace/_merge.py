@@ -17,7 +17,7 @@ from xbaton_xspace import _environment
 from xbaton_xspace._environment import Environment, environment_plane
 from xbaton_xspace._errors import MergeError, TraceError
 from xbaton_xspace._files import PendingFile
-from xbaton_xspace._formats import SUFFIX, explaining_damage, readable
+from xbaton_xspace._formats import SUFFIX, explaining_damage, is_gzipped, readable
 from xbaton_xspace._outline import Outline, peek_environment, read_outline
 from xbaton_xspace._part import Layout, Limits, Part, Source
 from xbaton_xspace._peers import NO_DEVICE_EVENTS, lacking_device_events
@@ -230,9 +230,8 @@ class _Merge:
         part = Part(self._settings.limits)
         layout = part.lay_out(source)
         path = part_path(self._output, len(self._outputs) + 1)
-        existing = peek(path) or Environment()
-        if path.resolve() in self._input_paths or (existing.start_ns and not existing.merged_part):
-            raise MergeError(f"{path}: the merge would replace this trace; choose another name")
+        if path.resolve() in self._input_paths or _is_precious(path):
+            raise MergeError(f"{path}: the merge would replace this, which is no earlier merge")
         self._outputs.append(_Output(self._cleanup.enter_context(PendingFile(path)), part))
         return self._outputs[-1], layout
 
@@ -318,6 +317,17 @@ class _Merge:
             if not (existing := peek(path)) or existing.merged_part != number:
                 return
             path.unlink()
+
+
+def _is_precious(path: Path) -> bool:
+    """Whether something lies there that could be a trace or its record, or is not a file."""
+    if not path.is_file():
+        return path.exists()
+    if not path.stat().st_size:
+        return False
+    if environment := peek(path):
+        return not environment.merged_part
+    return path.suffix in (".json", ".riegeli") or is_gzipped(path)
 
 
 def _copy(opened: _Opened, layout: Layout, pending: PendingFile) -> None:

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from xbaton_xspace._formats import stem
-
 _FOR_THE_TRACE = (".SSTABLE", ".metadata.SSTABLE", ".trie.SSTABLE", ".op_stats_v2.pb")
 _FOR_THE_RUN = ("ALL_HOSTS.op_stats_v2.pb", "cache_version.txt")
 
 
 def clear_xprof_cache(trace: Path) -> None:
     """Call this when `trace` is new or replaced, or XProf goes on showing what was there before."""
-    for name in (*(stem(trace) + ending for ending in _FOR_THE_TRACE), *_FOR_THE_RUN):
+    stem = trace.name.removesuffix(".xplane.pb")
+    for name in (*(stem + ending for ending in _FOR_THE_TRACE), *_FOR_THE_RUN):
         trace.with_name(name).unlink(missing_ok=True)

@@ -8,7 +8,7 @@ import os
 
 import click
 
-from xbaton._cli import agent, capture, check, demo, inspect, merge
+from xbaton._cli import agent, capture, check, demo, hosts, inspect, merge, serve, sessions
 
 
 @click.group(
@@ -18,8 +18,12 @@ from xbaton._cli import agent, capture, check, demo, inspect, merge
         capture.gather,
         check.check,
         demo.demo,
+        hosts.hosts,
+        hosts.schedules,
         inspect.inspect,
         merge.merge,
+        serve.serve,
+        sessions.sessions,
     ],
     epilog="Exit status: 0 complete, 1 failed, 2 bad usage or input, 3 partial.",
     context_settings={

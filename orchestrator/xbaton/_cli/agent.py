@@ -1,6 +1,5 @@
 """`xbaton agent`."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -78,6 +77,7 @@ def agent(
     import asyncio
     import socket
 
+    from xbaton._cli.logs import configure_logging
     from xbaton_agent._server import AgentSettings
     from xbaton_agent._status import SetupError
 
@@ -93,7 +93,7 @@ def agent(
             security=security,
             insecure=insecure,
         )
-        _configure_logging()
+        configure_logging()
         asyncio.run(_serve_until_signalled(settings))
 
 
@@ -122,19 +122,3 @@ async def _serve_until_signalled(settings: "AgentSettings") -> None:
         for number in signals:  # A second signal does not wait for the handover.
             loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_DFL)
-
-
-def _configure_logging() -> None:
-    """Sentences for a terminal, JSON for a log collector."""
-    import structlog
-
-    processors: list[structlog.typing.Processor] = [
-        structlog.contextvars.merge_contextvars,
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso"),
-    ]
-    if sys.stderr.isatty():
-        processors.append(structlog.dev.ConsoleRenderer())
-    else:
-        processors += [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
-    structlog.configure(processors, logger_factory=structlog.WriteLoggerFactory(sys.stderr))

@@ -8,12 +8,10 @@ import click
 
 from xbaton._cli import flags
 from xbaton._cli.exits import fail, refusing, say
+from xbaton._layout import DEFAULT_OUT
 
 if TYPE_CHECKING:
     from xbaton._links.link import Reach
-    from xbaton._options.models import RemoteProfilerSessionManagerOptions
-
-DEFAULT_OUT = "xbaton-traces"
 
 
 @click.command(short_help="Capture hosts at one instant, onto one timeline.")
@@ -32,7 +30,9 @@ DEFAULT_OUT = "xbaton-traces"
     help="YAML, JSON, TOML or proto. Flags win over it.",
 )
 @click.option(
-    "--out", metavar="DIR", help=f"Where to save.  [default: repository_path, or {DEFAULT_OUT}]"
+    "--out",
+    metavar="DIR",
+    help=f"A folder, or s3:// or gs:// URL.  [default: repository_path, or {DEFAULT_OUT}]",
 )
 @flags.as_json
 @click.option("--delay", "delay_ms", type=flags.TIME, help="Start this much later.")
@@ -61,8 +61,7 @@ DEFAULT_OUT = "xbaton-traces"
     "--cap",
     "cap_ms",
     type=flags.POSITIVE_TIME,
-    default="10m",
-    help="The longest that an open-ended capture records.",
+    help="The longest that an open-ended capture records.  [default: 10m]",
 )
 @click.option(
     "--memory-budget",
@@ -71,6 +70,12 @@ DEFAULT_OUT = "xbaton-traces"
     default="4GiB",
     help="How much of bare servers' traces to hold at once.",
 )
+@flags.labels
+@click.option(
+    "--coordinator", metavar="URL", help="Have this daemon capture. --out then downloads."
+)
+@click.option("--group", metavar="NAME", help="One of the daemon's groups, instead of addresses.")
+@flags.api_token_file
 @flags.reach
 def capture(
     *,
@@ -88,8 +93,12 @@ def capture(
     no_merge: bool,
     verify: bool,
     trust_clocks: bool,
-    cap_ms: int,
+    cap_ms: int | None,
     budget_bytes: int,
+    labels: dict[str, str],
+    coordinator: str | None,
+    group: str | None,
+    api_token_file: Path | None,
     reach: "Reach",
 ) -> None:
     """Capture hosts at one instant, and merge them into one timeline.
@@ -98,79 +107,59 @@ def capture(
 
     Ctrl-C ends the recording and keeps its data. A second Ctrl-C stops waiting for hosts.
     """
-    from xbaton._cli.running import run_session
-    from xbaton._coordinator import Coordinator
+    from xbaton._cli.capturing import capture_here, capture_through_daemon, read_capture_options
     from xbaton._manifest import Policy
-    from xbaton._options.loading import OptionsError, read_options
-    from xbaton_agent._status import SetupError
 
+    if no_merge and merge_only:
+        fail("--no-merge and --merge-only contradict each other; keep one")
+    if group and (addresses or only):
+        fail("--group names the hosts already; give no addresses and no --only")
+    policy = Policy(
+        wait_ms=wait_ms or 0,
+        min_hosts=min_hosts or 0,
+        expected_sources=expect_sources or 0,
+        trust_clocks=trust_clocks,
+        cap_ms=cap_ms or Policy().cap_ms,
+        merge=not no_merge,
+        merge_only=merge_only,
+        verify=verify,
+    )
     given = {
         "service_addresses": addresses or None,
         "duration_ms": duration_ms,
         "delay_ms": delay_ms,
-        "repository_path": out,
     }
-    with refusing(OptionsError, SetupError):
-        loaded = read_options(options_file, {k: v for k, v in given.items() if v is not None})
-        options = _choose_hosts(loaded.options, only, loaded.warnings)
-        if min_hosts and min_hosts > (asked := len(options.service_addresses)):
-            fail(f"--min-hosts is {min_hosts}, more than the {asked} to be captured")
-        if no_merge and merge_only:
-            fail("--no-merge and --merge-only contradict each other; keep one")
-        policy = Policy(
-            wait_ms=wait_ms or 0,
-            min_hosts=min_hosts or 0,
-            expected_sources=expect_sources or 0,
-            trust_clocks=trust_clocks,
-            cap_ms=cap_ms,
-            merge=not no_merge,
-            merge_only=merge_only,
-            verify=verify,
-        )
+    if not (coordinator or group):
+        loaded = read_capture_options(options_file, {**given, "repository_path": out}, only)
         reach = replace(reach, memory_budget_bytes=budget_bytes)
-        root = Path(options.profiler_options.repository_path or DEFAULT_OUT).expanduser()
-        coordinator = Coordinator.begin(options, root, policy, reach, loaded.warnings)
-        raise SystemExit(run_session(coordinator, as_json=as_json))
+        raise SystemExit(capture_here(loaded, policy, labels, reach, as_json=as_json))
+
+    from xbaton._cli.remote import talking_to
+
+    loaded = read_capture_options(options_file, given, only, group=group)
+    extras = {**policy.model_dump(), "cap_ms": cap_ms or 0, "labels": labels, "group": group}
+    with talking_to(coordinator, api_token_file, reach.security.ca) as remote:
+        raise SystemExit(capture_through_daemon(remote, loaded, extras, out, as_json=as_json))
 
 
 @click.command(short_help="Finish a session from what its agents still hold.")
 @click.argument("path", type=flags.PATH)
+@click.option("--out", metavar="URL", help="Then move it to s3://... or gs://...")
 @flags.as_json
 @flags.reach
-def gather(*, path: Path, as_json: bool, reach: "Reach") -> None:
+def gather(*, path: Path, out: str | None, as_json: bool, reach: "Reach") -> None:
     """Finish a session from what its agents still hold.
 
     Use it after the coordinator was killed, the disk filled up, or a host timed out.
     PATH is a session's folder, or a log folder for its newest session.
     """
-    from xbaton._cli.running import run_session
-    from xbaton._coordinator import Coordinator
+    from xbaton._cli.capturing import gather_here
     from xbaton._layout import manifests_at
-    from xbaton_agent._status import SetupError
 
-    if not (manifests := manifests_at(path)):
+    with refusing(OSError):
+        manifests = manifests_at(path)
+    if not manifests:
         fail(f"{path}: there is no session here; give the folder that holds its session.json")
     if manifests[1:]:
         say("note", f"{path} holds {len(manifests)} sessions; gathering the newest")
-    with refusing(SetupError):
-        coordinator = Coordinator.resume(manifests[-1], reach)
-        if coordinator.session.timing.is_open_ended:
-            coordinator.stop()
-        raise SystemExit(run_session(coordinator, as_json=as_json))
-
-
-def _choose_hosts(
-    options: "RemoteProfilerSessionManagerOptions", patterns: tuple[str, ...], warnings: list[str]
-) -> "RemoteProfilerSessionManagerOptions":
-    from xbaton._selection import matches
-
-    listed = options.service_addresses
-    for pattern in patterns:
-        if not any(matches([pattern], address) for address in listed):
-            fail(f"--only: {pattern!r} matches none of the addresses, such as {listed[0]}")
-    chosen = tuple(address for address in listed if matches(patterns, address))
-    if len(chosen) < len(listed):
-        warnings.append(
-            f"only {len(chosen)} of the {len(listed)} listed hosts were asked, by --only"
-        )
-    return options.model_copy(update={"service_addresses": chosen})
+    raise SystemExit(gather_here(manifests[-1], reach, out, as_json=as_json))

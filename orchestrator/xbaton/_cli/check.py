@@ -5,17 +5,50 @@ from pathlib import Path
 import click
 
 from xbaton._cli import flags
-from xbaton._cli.exits import refusing, say
+from xbaton._cli.exits import fail, refusing, say
+
+_FIRINGS_SHOWN = 5
 
 
-@click.command(short_help="Check a session's options, without contacting a host.")
+@click.command(short_help="Check options or a configuration, without contacting a host.")
 @click.argument("file", type=flags.PATH)
 @flags.as_json
 def check(*, file: Path, as_json: bool) -> None:
-    """Check a session's options, and show what they come to.
+    """Check a session's options or a daemon's configuration, and show what it comes to.
 
-    FILE is YAML, JSON, TOML, a text proto or a binary proto. No host is contacted.
+    FILE is YAML, JSON or TOML; options may also be a text or binary proto. No host is contacted.
     """
+    if file.name.endswith((".xplane.pb", ".xplane.pb.gz")):
+        fail(f"{file}: that is a trace; check it with `xbaton inspect --verify`")
+    (_check_config if _is_config(file) else _check_options)(file, as_json=as_json)
+
+
+def _is_config(file: Path) -> bool:
+    """Tell by which of the two kinds its keys are closer to, even if they are misspelt."""
+    from collections.abc import Mapping
+    from difflib import get_close_matches
+
+    from xbaton._daemon.config import Config
+    from xbaton._options.documents import DocumentError
+    from xbaton._options.fields import squash
+    from xbaton._options.loading import read_document
+    from xbaton._options.models import RemoteProfilerSessionManagerOptions
+
+    try:
+        document = read_document(file) if file.is_file() else None  # A pipe can be read only once.
+    except (DocumentError, ValueError, RecursionError, OSError):
+        return False
+    keys = [squash(key) for key in document] if isinstance(document, Mapping) else []
+
+    def known_to(fields: Mapping[str, object]) -> int:
+        return sum(bool(get_close_matches(key, map(squash, fields), cutoff=0.8)) for key in keys)
+
+    return known_to(Config.model_fields) > known_to(
+        RemoteProfilerSessionManagerOptions.model_fields
+    )
+
+
+def _check_options(file: Path, *, as_json: bool) -> None:
     import yaml
 
     from xbaton._options.loading import OptionsError, read_options
@@ -31,3 +64,43 @@ def check(*, file: Path, as_json: bool) -> None:
         click.echo(
             yaml.safe_dump(loaded.options.model_dump(mode="json"), sort_keys=False), nl=False
         )
+
+
+def _check_config(file: Path, *, as_json: bool) -> None:
+    import json
+    import time
+    from datetime import datetime
+    from itertools import islice
+    from zoneinfo import ZoneInfo
+
+    from xbaton._daemon.firings import firings_after
+    from xbaton._daemon.settings import absent_secrets, load_settings, read_config
+    from xbaton_agent._status import SetupError
+    from xbaton_xspace._text import plural
+
+    with refusing(SetupError):
+        config = read_config(file)
+        if absent := absent_secrets(config, file):
+            say("warning", f"{file}: not here, so no secret was checked: {', '.join(absent)}")
+        else:
+            load_settings(file)
+    upcoming = {
+        schedule.name: [
+            datetime.fromtimestamp(firing.due_ns // 10**9, ZoneInfo(schedule.timezone)).isoformat(
+                " "
+            )
+            for firing in islice(firings_after(schedule, time.time_ns()), _FIRINGS_SHOWN)
+        ]
+        for schedule in config.schedules
+    }
+    if as_json:
+        click.echo(json.dumps({"groups": config.members, "next_firings": upcoming}, indent=2))
+        return
+    click.echo(f"The configuration is valid. It listens on {config.listen}.")
+    for name, addresses in config.members.items():
+        click.echo(f"Group {name} has {plural(len(addresses), 'host')}.")
+    for schedule in config.schedules:
+        times = upcoming[schedule.name]
+        when = "next at:" if times else "no more."
+        click.echo(f"Schedule {schedule.name} captures {schedule.group} {when}")
+        click.echo("".join(f"  {moment}\n" for moment in times), nl=False)

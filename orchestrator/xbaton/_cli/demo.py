@@ -23,15 +23,15 @@ def demo(*, hosts: int, out: str, as_json: bool) -> None:
     from importlib.util import find_spec
 
     from xbaton._cli.running import run_session
-    from xbaton._coordinator import Coordinator
+    from xbaton._coordinator import Coordinator, pending_manifest
     from xbaton._demo.cluster import DemoError, running_cluster
-    from xbaton._layout import destination_fault
+    from xbaton._destinations import local_path_fault
     from xbaton._links.link import Reach
     from xbaton._manifest import Policy
     from xbaton._options.loading import read_options
     from xbaton_agent._status import SetupError
 
-    if cause := destination_fault(out):
+    if cause := local_path_fault(out):
         fail(f"--out: {cause}")
     if not (find_spec("jax") and find_spec("jaxlib")):
         fail("the demo needs JAX; install the `demo` extra, xbaton[demo]: pip install '.[demo]'")
@@ -44,7 +44,9 @@ def demo(*, hosts: int, out: str, as_json: bool) -> None:
         with refusing(SetupError), running_cluster(hosts, slow_rank) as addresses:
             given = {"service_addresses": addresses, "duration_ms": 1000, "repository_path": out}
             options, policy = read_options(None, given).options, Policy(expected_sources=hosts)
-            coordinator = Coordinator.begin(options, Path(out).expanduser(), policy, Reach())
+            coordinator = Coordinator(
+                pending_manifest(options, policy), Path(out).expanduser(), Reach()
+            )
             status = run_session(coordinator, as_json=as_json)
     except DemoError as error:
         fail(error, Exit.FAILED)

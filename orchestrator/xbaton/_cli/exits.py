@@ -1,5 +1,7 @@
 """Exit statuses, and refusing bad input."""
 
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -15,6 +17,18 @@ class Exit(IntEnum):
     FAILED = 1
     BAD_INPUT = 2
     PARTIAL = 3
+
+
+def exit_for(state: str) -> Exit:
+    return {"complete": Exit.COMPLETE, "partial": Exit.PARTIAL}.get(state, Exit.FAILED)
+
+
+def print_result(text: str) -> None:
+    """A reader that has gone must not change the exit status."""
+    try:
+        click.echo(text)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit.
 
 
 def say(label: str, message: object) -> None:

@@ -83,8 +83,9 @@ def security(command: Command) -> Command:
         tls_ca: Path | None,
         **rest: object,
     ) -> None:
-        from xbaton_agent._security import Security, read_token
+        from xbaton_agent._security import Security
         from xbaton_agent._status import SetupError
+        from xbaton_agent._tokens import read_token
 
         with refusing(SetupError):
             loaded = Security(read_token(token_file), tls_cert, tls_key, tls_ca)
@@ -127,3 +128,49 @@ def reach(command: Command) -> Command:
         command(reach=built, **rest)
 
     return with_reach
+
+
+def _parse_labels(_: object, __: object, values: tuple[str, ...]) -> dict[str, str]:
+    if bad := next((value for value in values if "=" not in value), None):
+        raise click.BadParameter(f"{bad!r} is not NAME=VALUE")
+    return dict(value.partition("=")[::2] for value in values)
+
+
+labels: Decorator = click.option(
+    "--label",
+    "labels",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_parse_labels,
+    help="Repeatable.",
+)
+api_token_file: Decorator = click.option(
+    "--api-token-file",
+    type=PATH,
+    metavar="FILE",
+    help="The daemon's token.  [default: $XBATON_API_TOKEN]",
+)
+
+
+def remote(command: Command) -> Command:
+    """Add the flags that say how to reach a daemon, and pass them on as `remote`."""
+
+    @click.option(
+        "--coordinator",
+        metavar="URL",
+        help="[default: $XBATON_COORDINATOR, or http://127.0.0.1:8470]",
+    )
+    @api_token_file
+    @click.option(
+        "--tls-ca", type=PATH, metavar="FILE", help="The authority that signed its certificate."
+    )
+    @wraps(command)
+    def with_remote(
+        coordinator: str | None, api_token_file: Path | None, tls_ca: Path | None, **rest: object
+    ) -> None:
+        from xbaton._cli.remote import talking_to
+
+        with talking_to(coordinator, api_token_file, tls_ca) as daemon:
+            command(remote=daemon, **rest)
+
+    return with_remote

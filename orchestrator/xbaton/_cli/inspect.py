@@ -24,7 +24,9 @@ def inspect(*, path: Path, as_json: bool, verify: bool) -> None:
     """
     from xbaton._layout import manifests_at
 
-    if manifests := manifests_at(path):
+    with refusing(OSError):
+        manifests = manifests_at(path)
+    if manifests:
         if manifests[1:]:
             say("note", f"{path} holds {len(manifests)} sessions; this is the newest")
         _inspect_session(manifests[-1], as_json=as_json, verify=verify)
@@ -41,16 +43,19 @@ def _inspect_session(path: Path, *, as_json: bool, verify: bool) -> None:
         manifest = read_manifest(path)
     run = path.resolve().parent
     root = Path(os.path.relpath(run / "../../.."))
+    faults = []
     for source in manifest.stored_sources:
         trace = run / Path(source.file or "").name
         if not trace.is_file() or trace.stat().st_size != source.size_bytes:
-            say("warning", f"{trace} is missing, or is not the size that the manifest states")
+            faults.append(f"{trace}: it is missing, or is not the size that the manifest states")
         elif verify:
             _summarise(trace, verify=True)
     if as_json:
         click.echo(manifest.to_json())
     else:
         print_session(manifest, root)
+    if faults:
+        fail("\n".join(faults))
 
 
 def _inspect_traces(path: Path, *, as_json: bool, verify: bool) -> None:
@@ -59,7 +64,9 @@ def _inspect_traces(path: Path, *, as_json: bool, verify: bool) -> None:
 
     from xbaton._inputs import traces_at
 
-    if not (traces := traces_at(path) if path.is_dir() else [path]):
+    with refusing(OSError):
+        traces = traces_at(path) if path.is_dir() else [path]
+    if not traces:
         fail(f"{path}: it holds no session and no *.xplane.pb, directly or in plugins/profile")
     summaries = {trace: _summarise(trace, verify=verify) for trace in traces}
     if as_json:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -12,8 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from xbaton._cli.report import status_text
-from xbaton._coordinator import Coordinator
-from xbaton._session.progress import Activity, HostProgress
+from xbaton._session.progress import Activity, HostProgress, Progress
 from xbaton_agent._status import Status
 from xbaton_xspace._text import format_bytes, plural
 
@@ -22,22 +21,21 @@ _REMIND_S = 5.0
 _MOST_ROWS = 16
 
 
-async def show_progress(coordinator: Coordinator, console: Console) -> None:
-    """Show progress until cancelled. A closed pipe ends the showing, not the capture."""
-    with suppress(OSError):
-        await (_draw if console.is_terminal else _log)(coordinator, console)
+async def show_progress(watch: Callable[[], Progress], console: Console) -> None:
+    """Show progress until cancelled."""
+    await (_draw if console.is_terminal else _log)(watch, console)
 
 
-async def _draw(coordinator: Coordinator, console: Console) -> None:
+async def _draw(watch: Callable[[], Progress], console: Console) -> None:
     # Drawn from the event loop: Rich's own thread would take turns with the clock probes.
     with Live(console=console, auto_refresh=False, transient=True) as live:
         while True:
-            live.update(_table(coordinator), refresh=True)
+            live.update(_table(watch()), refresh=True)
             await asyncio.sleep(_REFRESH_S)
 
 
-def _table(coordinator: Coordinator) -> RenderableType:
-    hosts = coordinator.progress()
+def _table(progress: Progress) -> RenderableType:
+    hosts = progress.hosts
     table = Table.grid(padding=(0, 2))
     # In a large session the hosts that hold it up, or failed, come first.
     shown = hosts if len(hosts) <= _MOST_ROWS else sorted(hosts, key=_urgency)[:_MOST_ROWS]
@@ -45,15 +43,16 @@ def _table(coordinator: Coordinator) -> RenderableType:
         bar = ProgressBar(host.total, host.done, width=24) if host.total else Text()
         activity = status_text(host.status) if host.status else Text(host.activity)
         table.add_row(Text(host.name), activity, bar, Text(_detail(host), "dim"))
-    return Group(Text(_headline(coordinator, hosts), "bold"), table)
+    return Group(Text(_headline(progress), "bold"), table)
 
 
-async def _log(coordinator: Coordinator, console: Console) -> None:
+async def _log(watch: Callable[[], Progress], console: Console) -> None:
     said: dict[str, tuple[str, float]] = {}
     while True:
-        hosts = coordinator.progress()
-        lines = {"": (_headline(coordinator, hosts),) * 2}
-        if len(hosts) <= _MOST_ROWS and not coordinator.session.is_finished:
+        progress = watch()
+        hosts = progress.hosts
+        lines = {"": (_headline(progress),) * 2}
+        if len(hosts) <= _MOST_ROWS and progress.stage == "capturing":
             lines = {host.address: _line(host) for host in hosts}
         for key, (gist, line) in lines.items():
             last_gist, said_at = said.get(key, ("", 0.0))
@@ -69,10 +68,10 @@ def _line(host: HostProgress) -> tuple[str, str]:
     return gist, f"{gist}, {detail}" if (detail := _detail(host)) else gist
 
 
-def _headline(coordinator: Coordinator, hosts: list[HostProgress]) -> str:
-    session = coordinator.session
-    if session.is_finished:
-        return "Merging" if session.policy.merge else "Saving"
+def _headline(progress: Progress) -> str:
+    if progress.stage != "capturing":
+        return progress.stage.capitalize()
+    hosts = progress.hosts
     counts = Counter(host.status or host.activity for host in hosts)
     tally = ", ".join(f"{count:,} {what}" for what, count in counts.items())
     return f"Capturing {plural(len(hosts), 'host')}: {tally}"

@@ -26,8 +26,9 @@ def merge(
     good as their hosts' clocks. Past a limit of the format or of XProf, further parts are numbered.
     """
     from xbaton._cli.messages import grouped, view_command
+    from xbaton._destinations import local_path_fault
     from xbaton._inputs import find_inputs
-    from xbaton._layout import RUNS, destination_fault
+    from xbaton._layout import RUNS
     from xbaton_agent._status import SetupError
     from xbaton_xspace import _merge
     from xbaton_xspace._errors import MergeError
@@ -35,10 +36,12 @@ def merge(
     from xbaton_xspace._text import format_bytes, plural
 
     path = Path(output)
-    if cause := destination_fault(output):
+    if cause := local_path_fault(output):
         fail(f"-o: {cause}")
     if output.endswith("/") or path.is_dir():
         fail(f"-o: {output} is a folder; name a file, such as {path / f'merged{SUFFIX}'}")
+    if path.suffix == ".gz":
+        fail(f"-o: the merged file is not compressed; end its name in {SUFFIX}")
     try:
         with refusing(MergeError, SetupError):
             inputs = find_inputs(paths, path, only)

@@ -24,7 +24,8 @@ def grouped(messages: Iterable[str]) -> list[str]:
     lines = []
     for text, names in owners.items():
         more = f" and {len(names) - _MOST_NAMES:,} more" if names[_MOST_NAMES:] else ""
-        lines.append(f"{', '.join(names[:_MOST_NAMES])}{more}: {text}" if names else text)
+        each = "each of " if names[1:] else ""
+        lines.append(f"{each}{', '.join(names[:_MOST_NAMES])}{more}: {text}" if names else text)
     return lines
 
 

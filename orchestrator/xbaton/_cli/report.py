@@ -7,12 +7,12 @@ from rich.table import Table
 from rich.text import Text
 
 from xbaton._cli.messages import view_command
-from xbaton._cli.terminal import console, plain_table, print_messages, print_table
+from xbaton._cli.terminal import add_row, console, plain_table, print_messages, print_table
 from xbaton._layout import RUNS
 from xbaton._manifest import HostRecord, Manifest, SourceRecord, State
 from xbaton._session.clocks import format_offset
 from xbaton_agent._status import Status
-from xbaton_xspace._text import format_bytes, format_ns, plural, printable
+from xbaton_xspace._text import format_bytes, format_ns, plural
 
 _STYLES = {
     Status.OK: "green",
@@ -29,19 +29,26 @@ def status_text(status: Status | State | None) -> Text:
     return Text(status, _STYLES.get(status, "red")) if status else Text("unfinished", "yellow")
 
 
-def print_session(manifest: Manifest, root: Path) -> None:
+def print_session(manifest: Manifest, root: Path | None) -> None:
+    """`root` is the log folder, if the files are on this machine."""
     out = console()
     print_table(out, _table(manifest.hosts))
     errors = [f"{host.name}: {text}" for host in manifest.hosts for text in host.errors]
     warnings = [f"{host.name}: {text}" for host in manifest.hosts for text in host.warnings]
-    print_messages(out, errors + manifest.errors, warnings + manifest.warnings)
+    print_messages(out, errors + manifest.errors, warnings + manifest.warnings, manifest.notes)
     out.print()
     out.print(
         Text.assemble(f"Session {manifest.id} is ", status_text(manifest.state), _facts(manifest))
     )
+    if manifest.location:
+        out.print(f"Stored in: {manifest.location}/{RUNS / manifest.id}")
+    if root is None:
+        return
     if manifest.state is State.RUNNING:
         run = shlex.quote(str(root / RUNS / manifest.id))
-        out.print(f"If its coordinator is gone, finish it with: xbaton gather {run}")
+        out.print(
+            f"If its coordinator is gone, close it and save what is left: xbaton gather {run}"
+        )
     for path in manifest.merged:
         out.print(f"Timeline: {root / path}")
     if manifest.stored_sources:
@@ -63,8 +70,9 @@ def _table(hosts: list[HostRecord]) -> Table:
             size, planes = (
                 (format_bytes(source.size_bytes), str(source.planes)) if source.file else ("", "")
             )
-            cells = (name, address, source.name, status_text(source.status), size, planes, clock)
-            table.add_row(*(Text(printable(c)) if isinstance(c, str) else c for c in cells))
+            add_row(
+                table, name, address, source.name, status_text(source.status), size, planes, clock
+            )
             name = address = clock = ""
     if hidden:
         table.add_row(f"{len(hidden):,} more", "", "", status_text(Status.OK))
@@ -73,11 +81,11 @@ def _table(hosts: list[HostRecord]) -> Table:
 
 def _facts(manifest: Manifest) -> str:
     stored = manifest.stored_sources
-    if not (stored and manifest.start_ns and manifest.stop_ns):
+    if not stored:
         return "."
     healthy = sum(host.status is Status.OK for host in manifest.hosts)
     return (
         f": {healthy:,} of {plural(len(manifest.hosts), 'host')} ok, "
-        f"{plural(len(stored), 'source')}, {format_ns(manifest.stop_ns - manifest.start_ns)}, "
+        f"{plural(len(stored), 'source')}, {format_ns(manifest.recorded_ns)}, "
         f"{format_bytes(sum(source.size_bytes for source in stored))}."
     )

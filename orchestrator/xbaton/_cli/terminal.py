@@ -1,5 +1,6 @@
 """Tables and coloured messages. Text from traces and hosts is never taken for markup."""
 
+import os
 from collections.abc import Iterable
 
 from rich.console import Console
@@ -8,12 +9,21 @@ from rich.table import Table
 from rich.text import Text
 
 from xbaton._cli.messages import grouped
+from xbaton_xspace._text import printable
 
 
 class _Console(Console):
+    """Falls silent when its pipe or terminal has gone, rather than end a capture."""
+
     def on_broken_pipe(self) -> None:
-        """Rich would exit here, in the middle of a capture."""
         self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())  # Python flushes it at exit.
+
+    def _write_buffer(self) -> None:
+        try:
+            super()._write_buffer()
+        except OSError:
+            self.on_broken_pipe()
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -30,6 +40,10 @@ def plain_table(*headings: str) -> Table:
     return table
 
 
+def add_row(table: Table, *cells: str | Text) -> None:
+    table.add_row(*(Text(printable(cell)) if isinstance(cell, str) else cell for cell in cells))
+
+
 def print_table(out: Console, table: Table) -> None:
     """Print every cell whole, however narrow the terminal."""
     width = out.width
@@ -38,9 +52,12 @@ def print_table(out: Console, table: Table) -> None:
     out.width = width
 
 
-def print_messages(out: Console, errors: Iterable[str], warnings: Iterable[str]) -> None:
+def print_messages(
+    out: Console, errors: Iterable[str], warnings: Iterable[str], notes: Iterable[str] = ()
+) -> None:
     lines = [Text.assemble(("error: ", "red"), text) for text in grouped(errors)]
     lines += [Text.assemble(("warning: ", "yellow"), text) for text in grouped(warnings)]
+    lines += [Text.assemble(("note: ", "dim"), text) for text in grouped(notes)]
     if lines:
         out.print()
     for line in lines:

@@ -2,18 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, BinaryIO, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
 from xbaton._links.download import Download
-from xbaton._links.link import Order, Shared
+from xbaton._links.link import Order, Shared, WarmAgent
 from xbaton._manifest import HostKind
 from xbaton._session.events import Fetch, HostEvent, Prepared, Reported, SourceNews, WindowClosed
 from xbaton._session.machine import STILL_ON_AGENT
+from xbaton._session.timing import FRESH_NS
 from xbaton_agent._address import Address
 from xbaton_agent._channels import GONE, connection_fault
 from xbaton_agent._offsets import Reading
@@ -27,12 +29,15 @@ from xbaton_agent._protocol import (
 )
 from xbaton_agent._status import CaptureError, SourceKind, Status
 from xbaton_agent._tasks import attended
+from xbaton_agent._window import Window
 from xbaton_protos import agent_pb2 as pb
 from xbaton_xspace._text import printable
 
 E = TypeVar("E", Status, SourceKind)
 
 _PROBES = 24
+_GENTLE_PROBES = 8
+_MOST_HOSTS_TO_PROBE_ANEW = 8
 _WATCH_MS = 1000
 _SHORTEST_LEASE_MS = 3 * _WATCH_MS
 _RETRY_S = 0.2
@@ -41,27 +46,35 @@ _MOST_SOURCES = 4096
 
 
 class AgentLink:
-    def __init__(self, address: Address, channel: grpc.aio.Channel, shared: Shared) -> None:
+    def __init__(
+        self,
+        address: Address,
+        channel: grpc.aio.Channel,
+        shared: Shared,
+        warm: WarmAgent | None = None,
+    ) -> None:
+        self.channel = channel
+        self._warm = warm
         self._address = str(address)
-        self._channel = channel
         self._shared = shared
         self._session_id = shared.session_id
         self._timeout_s = shared.reach.timeout_s
         authorization = shared.reach.security.authorization
         self._metadata = (("authorization", authorization),) if authorization else ()
         self._protocol = PROTOCOL
+        self._unstopped: Window | None = None
+        """A window that the agent records, as far as we know."""
 
     async def prepare(self) -> Prepared:
-        try:
-            reply: pb.PrepareReply = await self._call("Prepare", pb.PrepareRequest())
-            self._protocol = _agree_on_protocol(reply)
-            clock = await self._read_clock()
-        except grpc.aio.AioRpcError as error:
-            raise self._translate(error, Status.UNREACHABLE) from None
-        name, sources = printable(reply.name), _news(reply.sources)
-        return Prepared(self._address, name, HostKind.AGENT, reply.instance, clock, sources)
+        return await self._ask(pb.PrepareRequest(), self._clock_before)
+
+    async def identify(self) -> Prepared:
+        """Like `prepare`, but with few probes and without touching the job."""
+        request = pb.PrepareRequest(identify_only=True)
+        return await self._ask(request, partial(self._read_clock, _GENTLE_PROBES))
 
     async def record(self, order: Order, post: Callable[[HostEvent], None]) -> None:
+        self._unstopped = order.window
         if order.resumed and time.monotonic_ns() >= order.window.start_ns:
             report = await self._persist("Watch", pb.WatchRequest(session_id=self._session_id))
         else:
@@ -98,13 +111,38 @@ class AgentLink:
             await self._call("Acknowledge", request, timeout_s=min(2, self._timeout_s))
 
     async def aclose(self) -> None:
-        await self._channel.close()
+        if self._unstopped and self._unstopped.was_stopped:
+            with suppress(grpc.aio.AioRpcError, CaptureError):  # We left before the order went out.
+                await self._call("Stop", pb.StopRequest(session_id=self._session_id), timeout_s=1)
+        if not self._warm:
+            await self.channel.close()
+
+    async def _clock_before(self) -> Reading:
+        """Probes take turns, so a large session starts on tracked readings while they are fresh."""
+        if self._warm and self._shared.hosts > _MOST_HOSTS_TO_PROBE_ANEW:
+            clock = self._shared.clock
+            tracked = self._warm.reading.rebased(clock.ahead_of_ns(self._warm.clock))
+            if clock.now_ns() - tracked.taken_ns < FRESH_NS:
+                return tracked
+        return await self._read_clock()
+
+    async def _ask(
+        self, request: pb.PrepareRequest, read_clock: Callable[[], Awaitable[Reading]]
+    ) -> Prepared:
+        try:
+            reply: pb.PrepareReply = await self._call("Prepare", request)
+            self._protocol = _agree_on_protocol(reply)
+            clock = await read_clock()
+        except grpc.aio.AioRpcError as error:
+            raise self._translate(error, Status.UNREACHABLE) from None
+        name, sources = printable(reply.name), _news(reply.sources)
+        return Prepared(self._address, name, HostKind.AGENT, reply.instance, clock, sources)
 
     async def _follow(self, report: pb.CaptureReport, post: Callable[[HostEvent], None]) -> None:
         measured = False
         while True:
             if report.window_closed and not measured:
-                measured, clock = True, None
+                measured, clock, self._unstopped = True, None, None
                 with suppress(grpc.aio.AioRpcError):  # Without this reading the bound is wider.
                     clock = await self._read_clock()
                 post(WindowClosed(self._address, clock))
@@ -120,11 +158,12 @@ class AgentLink:
 
     async def _pass_on_stop(self, order: Order) -> None:
         await order.window.wait_closed()
-        if order.window.was_stopped:
+        # An earlier coordinator may have cut the window short, and died before it told the agent.
+        if order.window.was_stopped or (order.resumed and order.leased):
             await self._persist("Stop", pb.StopRequest(session_id=self._session_id))
 
-    async def _read_clock(self) -> Reading:
-        call = self._method("ReadClock", self._channel.stream_stream)(metadata=self._metadata)
+    async def _read_clock(self, probes: int = _PROBES) -> Reading:
+        call = self._method("ReadClock", self.channel.stream_stream)(metadata=self._metadata)
 
         async def probe() -> tuple[int, int]:
             with suppress(asyncio.InvalidStateError):  # The call has ended; reading tells why.
@@ -137,7 +176,7 @@ class AgentLink:
         try:
             async with asyncio.timeout(self._timeout_s):
                 await probe()  # The first round trip also opens the stream.
-            return await self._shared.prober.measure(probe, _PROBES)
+            return await self._shared.prober.measure(probe, probes)
         except TimeoutError:
             raise _silence() from None
         finally:
@@ -153,7 +192,7 @@ class AgentLink:
             origin_ns=order.origin_ns,
             position=download.position,
         )
-        call = self._method("Fetch", self._channel.unary_stream)(request, metadata=self._metadata)
+        call = self._method("Fetch", self.channel.unary_stream)(request, metadata=self._metadata)
         try:
             while not download.is_complete:
                 chunk = await _read(call, self._timeout_s)
@@ -181,7 +220,7 @@ class AgentLink:
         await asyncio.sleep(_RETRY_S)
 
     async def _call(self, name: str, request: Message, timeout_s: float | None = None) -> Any:  # noqa: ANN401
-        method = self._method(name, self._channel.unary_unary)
+        method = self._method(name, self.channel.unary_unary)
         reply = await method(request, timeout=timeout_s or self._timeout_s, metadata=self._metadata)
         if reply is None:  # gRPC's way of saying that it did not parse.
             raise CaptureError(Status.FAILED, "the agent's answer makes no sense; see its log")

@@ -38,6 +38,9 @@ def link_to_agent(address: Address, shared: Shared) -> Link:
 
 
 async def connect(address: Address, shared: Shared) -> Link:
+    warm = shared.warm.get(str(address))
+    if warm and warm.channel.get_state() is grpc.ChannelConnectivity.READY:
+        return AgentLink(address, warm.channel, shared, warm)
     reach = shared.reach
     credentials = reach.security.channel_credentials()
     try:

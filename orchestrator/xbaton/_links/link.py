@@ -1,12 +1,15 @@
 """What the driver asks of a host, whichever kind it is."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import BinaryIO, Protocol
 
+import grpc
+
 from xbaton._clock import SteadyClock
 from xbaton._session.events import Fetch, HostEvent, Prepared
+from xbaton_agent._offsets import Reading
 from xbaton_agent._probing import Prober
 from xbaton_agent._security import Security
 from xbaton_agent._window import Window
@@ -39,10 +42,29 @@ class Reach:
         return options
 
 
+@dataclass(frozen=True, slots=True)
+class WarmAgent:
+    """A connection that outlives sessions, and the last reading of the agent's clock over it."""
+
+    channel: grpc.aio.Channel
+    reading: Reading
+    clock: SteadyClock
+    """What the reading was taken against."""
+
+
 class Shared:
     """What the links of one session have in common."""
 
-    def __init__(self, session_id: str, reach: Reach, clock: SteadyClock, hosts: int) -> None:
+    def __init__(
+        self,
+        session_id: str,
+        reach: Reach,
+        clock: SteadyClock,
+        hosts: int,
+        warm: Mapping[str, WarmAgent] | None = None,
+    ) -> None:
+        self.hosts = hosts
+        self.warm = warm or {}
         self.session_id = session_id
         self.reach = reach
         self.clock = clock

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, ValidationInfo, WithJsonSchema
 
 from xbaton._units import parse_duration_ms
+from xbaton_agent._address import Address
 
 
 class DeviceType(StrEnum):
@@ -90,6 +91,21 @@ def _text(value: object) -> str:
         raise ValueError("must be valid Unicode") from None
 
 
+def _addresses(value: object, info: ValidationInfo) -> tuple[str, ...]:
+    addresses: dict[str, None] = {}
+    for entry in value if isinstance(value, list | tuple) else [value]:
+        if not isinstance(entry, str):
+            raise ValueError(f"must be addresses such as w0:8471, not {describe(entry)}")
+        for text in filter(None, re.split(r"[\s,;]+", entry)):
+            address = str(Address.parse(text))
+            if address in addresses and info.context is not None:
+                info.context["warnings"].append(f"{address} is listed twice; it is captured once")
+            addresses[address] = None
+    if not addresses:
+        raise ValueError("needs at least one address, such as w0:8471")
+    return tuple(addresses)
+
+
 def _advanced_value(value: object) -> bool | int | str:
     """Take a plain value, or one wrapped as in protobuf's JSON: `{"int64Value": "5"}`."""
     int64 = _ranged(-(2**63), 2**63 - 1)
@@ -110,10 +126,23 @@ def _advanced_value(value: object) -> bool | int | str:
 
 _HOST_LEVELS = " (0 off, 1 annotations, 2 plus expensive ops, 3 plus cheap ops)"
 
-Uint32 = Annotated[int, BeforeValidator(_ranged(0, 2**32 - 1))]
-Uint64 = Annotated[int, BeforeValidator(_uint64)]
-HostLevel = Annotated[int, BeforeValidator(_ranged(0, 3, _HOST_LEVELS))]
-Milliseconds = Annotated[int, BeforeValidator(_milliseconds)]
-Device = Annotated[DeviceType, BeforeValidator(_device_type)]
-Text = Annotated[str, BeforeValidator(_text)]
-AdvancedValue = Annotated[bool | int | str, BeforeValidator(_advanced_value)]
+
+def _written_as(*types: str) -> WithJsonSchema:
+    """Tell editors and OpenAPI which JSON types may be written; they are read back as one."""
+    return WithJsonSchema({"type": list(types)}, mode="validation")
+
+
+_NUMBER_OR_TEXT = _written_as("integer", "string")
+
+Addresses = Annotated[tuple[str, ...], BeforeValidator(_addresses), _written_as("array", "string")]
+Uint32 = Annotated[int, BeforeValidator(_ranged(0, 2**32 - 1)), _NUMBER_OR_TEXT]
+Uint64 = Annotated[int, BeforeValidator(_uint64), _NUMBER_OR_TEXT]
+HostLevel = Annotated[int, BeforeValidator(_ranged(0, 3, _HOST_LEVELS)), _NUMBER_OR_TEXT]
+Milliseconds = Annotated[int, BeforeValidator(_milliseconds), _NUMBER_OR_TEXT]
+Device = Annotated[DeviceType, BeforeValidator(_device_type), _NUMBER_OR_TEXT]
+Text = Annotated[str, BeforeValidator(_text), _NUMBER_OR_TEXT]
+AdvancedValue = Annotated[
+    bool | int | str,
+    BeforeValidator(_advanced_value),
+    _written_as("boolean", "integer", "string", "object"),
+]

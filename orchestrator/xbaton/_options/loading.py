@@ -12,7 +12,7 @@ from typing import Any
 from google.protobuf.unknown_fields import UnknownFieldSet
 from pydantic import ValidationError
 
-from xbaton._layout import destination_fault
+from xbaton._destinations import destination_fault
 from xbaton._options.documents import DocumentError, decode_text, parse_json, parse_toml, parse_yaml
 from xbaton._options.fields import DeviceType, describe, with_field_names
 from xbaton._options.models import (
@@ -62,7 +62,7 @@ def load_options(path: str | os.PathLike[str]) -> RemoteProfilerSessionManagerOp
 def read_options(path: Path | None, flags: Mapping[str, object]) -> Loaded:
     """Read the file, if any, and lay `flags` over it. They are named as the fields are."""
     try:
-        document = _read_document(path) if path else {}
+        document = read_document(path) if path else {}
         data = _overlay(
             mapping_of_proto(document) if isinstance(document, Wire) else document, flags
         )
@@ -75,7 +75,7 @@ def read_options(path: Path | None, flags: Mapping[str, object]) -> Loaded:
         options = RemoteProfilerSessionManagerOptions.model_validate(
             data, context={"warnings": notes}
         )
-        faults = list(_unstartable(options, time.time_ns()))
+        faults = list(unstartable(options, time.time_ns()))
     except ValidationError as error:
         faults = list(explain(error, RemoteProfilerSessionManagerOptions))
     if faults:
@@ -83,12 +83,10 @@ def read_options(path: Path | None, flags: Mapping[str, object]) -> Loaded:
     if isinstance(document, Wire):
         with_unknown_fields(options, document)
         notes += _unknown_field_notes(document)
-    if _traces_nothing(options.profiler_options):
-        notes.append(_TRACES_NOTHING)
-    return Loaded(options, notes)
+    return Loaded(options, notes + doubts(options.profiler_options))
 
 
-def _read_document(path: Path) -> Mapping[Any, Any] | Wire:
+def read_document(path: Path) -> Mapping[Any, Any] | Wire:
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)
@@ -135,7 +133,7 @@ def _overlay(document: Mapping[Any, Any], flags: Mapping[str, object]) -> dict[s
     return outer
 
 
-def _unstartable(
+def unstartable(
     options: RemoteProfilerSessionManagerOptions, now_ns: int
 ) -> Iterator[tuple[tuple[str, ...], str]]:
     """Faults of options that are valid as a record, but not as an order to capture now."""
@@ -171,6 +169,7 @@ def _unknown_field_notes(message: Wire) -> Iterator[str]:
             yield f"field {prefix}{number} is unknown to xbaton; it is kept as it is"
 
 
-def _traces_nothing(options: ProfileOptions) -> bool:
+def doubts(options: ProfileOptions) -> list[str]:
     devices = options.device_tracer_level and options.device_type is not DeviceType.CPU
-    return not (options.host_tracer_level or options.python_tracer_level or devices)
+    traces = options.host_tracer_level or options.python_tracer_level or devices
+    return [] if traces else [_TRACES_NOTHING]

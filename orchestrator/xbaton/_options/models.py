@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from xbaton._options.fields import (
+    Addresses,
     AdvancedValue,
     Device,
     DeviceType,
@@ -24,10 +25,8 @@ from xbaton._options.fields import (
     Text,
     Uint32,
     Uint64,
-    describe,
     with_field_names,
 )
-from xbaton_agent._address import Address
 from xbaton_protos import profiler_pb2 as pb
 
 _GATHERING_MS = 10 * 60_000
@@ -39,10 +38,12 @@ _ZEROS_OF_A_PROTO = {
 }
 _VALUE_FIELDS = {bool: "bool_value", int: "int64_value", str: "string_value"}
 
-_Options = TypeVar("_Options", bound="_Model")
+_Options = TypeVar("_Options", bound="Model")
 
 
-class _Model(BaseModel):
+class Model(BaseModel):
+    """Frozen, strict about unknown keys, and lenient about how known ones are spelt."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     _unknown_fields: bytes = PrivateAttr(b"")
@@ -63,7 +64,7 @@ class _Model(BaseModel):
     def _keep_unknown_fields(self, message: Message) -> None:
         rest = type(message).FromString(message.SerializeToString())
         for field, value in rest.ListFields():
-            if isinstance(inner := getattr(self, field.name), _Model):
+            if isinstance(inner := getattr(self, field.name), Model):
                 inner._keep_unknown_fields(value)  # noqa: SLF001
             rest.ClearField(field.name)
         self._unknown_fields = rest.SerializeToString()
@@ -72,7 +73,7 @@ class _Model(BaseModel):
         """Leave zeros out, as TensorFlow does."""
         message.MergeFromString(self._unknown_fields)
         for name, value in self:
-            if isinstance(value, _Model):
+            if isinstance(value, Model):
                 if value != type(value)() or isinstance(value, ProfileOptions):
                     value._fill(getattr(message, name))  # noqa: SLF001
             elif isinstance(value, dict):
@@ -82,11 +83,11 @@ class _Model(BaseModel):
                 message.MergeFrom(type(message)(**{name: value}))
 
 
-class TraceOptions(_Model):
+class TraceOptions(Model):
     host_traceme_filter_mask: Uint64 = 0
 
 
-class ProfileOptions(_Model):
+class ProfileOptions(Model):
     """What to trace, and for how long.
 
     With `version` absent or 0, a field left out takes its default. With 1 or more the input is a
@@ -137,11 +138,11 @@ def _default_limit_ms(valid: dict[str, Any]) -> int:
     return duration_ms + _GATHERING_MS if 0 < duration_ms < 2**64 - _GATHERING_MS else 0
 
 
-class RemoteProfilerSessionManagerOptions(_Model):
+class RemoteProfilerSessionManagerOptions(Model):
     """Which hosts to capture, with what options, and how long the whole session may take."""
 
     profiler_options: ProfileOptions = Field(default_factory=ProfileOptions)
-    service_addresses: tuple[str, ...] = Field(default=(), validate_default=True)
+    service_addresses: Addresses = Field(default=(), validate_default=True)
     session_creation_timestamp_ns: Uint64 = 0
     max_session_duration_ms: Milliseconds = Field(default_factory=_default_limit_ms)
     delay_ms: Milliseconds = 0
@@ -161,24 +162,6 @@ class RemoteProfilerSessionManagerOptions(_Model):
         inner = data.get("profiler_options")
         complete = isinstance(inner, Mapping) and _is_complete(with_field_names(inner, ["version"]))
         return {"max_session_duration_ms": 0} if complete else {}
-
-    @field_validator("service_addresses", mode="before")
-    @classmethod
-    def _distinct_addresses(cls, value: object, info: ValidationInfo) -> tuple[str, ...]:
-        addresses: dict[str, None] = {}
-        for entry in value if isinstance(value, list | tuple) else [value]:
-            if not isinstance(entry, str):
-                raise ValueError(f"must be addresses such as w0:8471, not {describe(entry)}")
-            for text in filter(None, re.split(r"[\s,;]+", entry)):
-                address = str(Address.parse(text))
-                if address in addresses and info.context is not None:
-                    info.context["warnings"].append(
-                        f"{address} is listed twice; it is captured once"
-                    )
-                addresses[address] = None
-        if not addresses:
-            raise ValueError("needs at least one address, such as w0:8471")
-        return tuple(addresses)
 
     @field_validator("max_session_duration_ms")
     @classmethod

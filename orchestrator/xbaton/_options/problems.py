@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from difflib import get_close_matches
+from typing import get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,6 +14,7 @@ _EXPECTED = {
     "bool_parsing": "true or false",
     "bool_type": "true or false",
     "dict_type": "a mapping of names to values",
+    "tuple_type": "a list",
     "model_type": "a mapping of option names to values",
 }
 
@@ -23,6 +25,8 @@ def explain(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[Pa
         path, kind = tuple(map(str, item["loc"])), item["type"]
         if kind == "extra_forbidden":
             yield path, unknown_option(path, model)
+        elif kind == "missing":
+            yield path, "is required"
         elif kind in _EXPECTED:
             yield path, f"must be {_EXPECTED[kind]}, not {describe(item['input'])}"
         elif kind != "default_factory_not_called":  # That only follows from another fault.
@@ -32,8 +36,8 @@ def explain(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[Pa
 def unknown_option(path: Path, model: type[BaseModel]) -> str:
     *parent, key = path
     known = list(_field_paths(model))
-    siblings = [each for each in known if list(each[:-1]) == parent]
-    for candidates, cutoff in ((known, 1.0), (siblings, 0.7), (known, 0.7)):
+    siblings = [each for each in known if _fits(each[:-1], parent)]
+    for candidates, cutoff in ((siblings, 0.85), (known, 1.0), (siblings, 0.7), (known, 0.7)):
         by_spelling = {squash(each[-1]): each for each in candidates}
         for spelling in get_close_matches(squash(key), by_spelling, n=1, cutoff=cutoff):
             best = by_spelling[spelling]
@@ -44,8 +48,18 @@ def unknown_option(path: Path, model: type[BaseModel]) -> str:
     return f"no such option; the options here are {', '.join(each[-1] for each in siblings)}"
 
 
-def _field_paths(model: type[BaseModel]) -> Iterator[Path]:
-    for name, field in model.model_fields.items():
-        yield (name,)
-        if isinstance(inner := field.annotation, type) and issubclass(inner, BaseModel):
-            yield from ((name, *path) for path in _field_paths(inner))
+def _fits(pattern: Path, path: list[str]) -> bool:
+    return len(pattern) == len(path) and all(
+        a in (b, "*") for a, b in zip(pattern, path, strict=True)
+    )
+
+
+def _field_paths(kind: object) -> Iterator[Path]:
+    """Every field within a type. `*` stands for any key or index."""
+    if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel):
+        for name, field in kind.model_fields.items():
+            yield (name,)
+            yield from ((name, *path) for path in _field_paths(field.annotation))
+    step = ("*",) if get_origin(kind) in (dict, tuple) else ()
+    for inner in get_args(kind):
+        yield from ((*step, *path) for path in _field_paths(inner))

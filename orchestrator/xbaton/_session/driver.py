@@ -44,6 +44,11 @@ class Driver:
         self._window: Window | None = None
         self._fetch_slots = asyncio.Semaphore(_FETCHES_AT_ONCE)
         self._saving = asyncio.Lock()
+        self._is_saved = True
+        self.armed = asyncio.Event()
+        """The start is chosen, and the manifest on disk tells it."""
+        if session.start_ns is not None:
+            self.armed.set()
 
     def post(self, event: ev.Event) -> None:
         self._events.put_nowait(event)
@@ -71,8 +76,7 @@ class Driver:
                     group.create_task(link.acknowledge(keys))
 
     async def aclose(self) -> None:
-        for link in self._links.values():
-            await link.aclose()
+        await asyncio.gather(*(link.aclose() for link in self._links.values()))
 
     async def _next_event(self) -> ev.Event:
         tick_ns = self._session.next_tick_ns()
@@ -96,6 +100,7 @@ class Driver:
                 self._cancel(address)
                 group.create_task(self._release_server(address), name=f"release {address}")
             case ev.Save():
+                self._is_saved = False
                 group.create_task(self._save(), name="save")
             case _:
                 assert_never(instruction)
@@ -136,6 +141,8 @@ class Driver:
         self.post(await link.prepare())
 
     async def _record(self, instruction: ev.Record, window: Window) -> None:
+        # Should we die, whoever comes next must know of every order that went out.
+        await self.armed.wait()
         address = instruction.address
         if resumed := address not in self._links:
             self._links[address] = link_to_agent(Address.parse(address), self._shared)
@@ -203,8 +210,14 @@ class Driver:
 
     async def _save(self) -> None:
         async with self._saving:
-            manifest = self._session.manifest()
-            if not self._session.is_finished:
+            if self._is_saved:
+                return
+            manifest, self._is_saved = self._session.manifest(), True
+            if manifest.has_ended:  # It has, once it is merged; the coordinator saves that.
+                return
+            # Hosts wait only for the quick save, which survives our death if not the machine's.
+            for durable in False, True:
                 # The last save reports a disk that stays broken; until then the capture goes on.
                 with suppress(OSError):
-                    await in_thread(self._folder.save, manifest)
+                    await in_thread(self._folder.save, manifest, durable)
+                self.armed.set()

@@ -95,6 +95,7 @@ class Host:
     expected: tuple[SourceNews, ...] = ()
     """Its sources as they were when it was prepared."""
     sources: dict[str, Source] = field(default_factory=dict)
+    was_armed: bool = False
     reported_all: bool = False
     before: Reading | None = None
     after: Reading | None = None
@@ -103,11 +104,13 @@ class Host:
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def restored(cls, record: HostRecord, *, retry: bool) -> Self:
-        """Rebuild a host from the manifest. To `retry` it, forget all but the stored traces."""
+    def restored(cls, record: HostRecord) -> Self:
+        """Rebuild a host from the manifest. If it may hold more, keep only its stored traces."""
+        retry = record.holds_more or record.status is None
         errors, warnings = _passed_up(record.name, record.sources)
         host = cls(record.address, record.name, Phase.RECORDING if retry else Phase.DONE)
         host.kind, host.before, host.after = record.kind, record.clock_before, record.clock_after
+        host.was_armed = retry
         host.warnings = [text for text in record.warnings if text not in warnings]
         for source in record.sources:
             blank = SourceRecord(name=source.name, key=source.key, kind=source.kind)
@@ -133,6 +136,15 @@ class Host:
         statuses = [source.record.status or Status.FAILED for source in self.sources.values()]
         statuses += [self.failure[0]] if self.failure else []
         return max(statuses, key=list(Status).index, default=Status.EMPTY)
+
+    @property
+    def holds_more(self) -> bool:
+        """Whether its agent may have a trace that we do not."""
+        was_refused = self.failure is not None and self.failure[0] is Status.BUSY
+        if self.kind is not HostKind.AGENT or not self.was_armed or was_refused:
+            return False
+        unfetched = any(source.offer and not source.record.file for source in self.sources.values())
+        return unfetched or not self.reported_all
 
     @property
     def job_traces(self) -> list[SourceRecord]:
@@ -166,6 +178,7 @@ class Host:
             kind=self.kind,
             clock_before=self.before,
             clock_after=self.after,
+            holds_more=self.holds_more,
         )
         clock_warnings: tuple[str, ...] = ()
         if self.correction:

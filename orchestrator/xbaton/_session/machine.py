@@ -30,6 +30,7 @@ _CANCELLED = "not captured, as the session was stopped before its start"
 _NOT_IN_TIME = "it was not ready in time for start_timestamp_ns; ask for a later start"
 _SOURCES_MISSING = "it finished without accounting for its sources; see the agent's log"
 _HALF_THE_LIMIT = "half of max_session_duration_ms, to leave time for gathering"
+_STOP_UNCONFIRMED = "it did not confirm the stop, and may record until its window or lease ends"
 _NO_SPOOL = (
     "its trace was lost with the coordinator, since a bare server keeps nothing; "
     "put an agent beside it to survive that"
@@ -59,14 +60,18 @@ class Session:
     def resumed(cls, manifest: Manifest, timing: Timing, now_ns: int) -> Self:
         """Take over a session that was armed, to fetch whatever its agents still hold."""
         session = cls(manifest, timing)
-        session._manifest.state, session._manifest.errors = State.RUNNING, []
-        session._deadline_ns = timing.deadline_ns(max(now_ns, manifest.start_ns or 0))
+        session._manifest.state, session._manifest.errors, session._manifest.notes = (
+            State.RUNNING,
+            [],
+            [],
+        )
+        start_ns, stop_ns = session.window
+        session._deadline_ns = timing.deadline_ns(max(now_ns, start_ns))
+        session._stop_asked = stop_ns < start_ns + timing.window_ms * MS
         for record in manifest.hosts:
-            retry = record.kind is HostKind.AGENT and record.status is not Status.OK
-            host = Host.restored(record, retry=retry and record.clock_before is not None)
+            host = Host.restored(record)
             session.hosts[host.address] = host
-            if record.status is None and host.phase is Phase.DONE:
-                host.phase = Phase.RECORDING
+            if host.phase is Phase.RECORDING and host.kind is HostKind.SERVER:
                 host.fail(Status.LOST, _NO_SPOOL)
             elif host.phase is Phase.RECORDING:
                 session._order_to_record(host)
@@ -144,10 +149,7 @@ class Session:
                 host.warnings = distinct([*host.warnings, *event.warnings])
                 host.reported_all = event.finished
             case ev.Stored():
-                start_ns, stop_ns = self.window
-                offset_ns = self._settle_clock(host, now_ns).offset_ns
-                fixed_stop_ns = None if self.timing.is_open_ended else stop_ns
-                host.sources[event.key].store(event, offset_ns, start_ns, fixed_stop_ns)
+                self._stored(host, event, now_ns)
             case ev.FetchFailed():
                 host.sources[event.key].fail(event.status, event.message)
             case _:
@@ -162,6 +164,14 @@ class Session:
             self._retry(host, now_ns)
         else:
             host.move_to(Phase.READY)
+
+    def _stored(self, host: Host, event: ev.Stored, now_ns: int) -> None:
+        start_ns, stop_ns = self.window
+        offset_ns = self._settle_clock(host, now_ns).offset_ns
+        fixed_stop_ns = None if self.timing.is_open_ended else stop_ns
+        host.sources[event.key].store(event, offset_ns, start_ns, fixed_stop_ns)
+        if host.kind is HostKind.SERVER:  # Unlike an agent's, it cannot be fetched again.
+            self._orders.append(ev.Save())
 
     def _may_retry(self, host: Host, now_ns: int) -> bool:
         return host.phase is Phase.CONNECTING and now_ns < self.timing.wait_until_ns
@@ -227,12 +237,13 @@ class Session:
         self._manifest.state, self._manifest.start_ns = State.RUNNING, start_ns
         self._manifest.stop_ns = start_ns + self.timing.window_ms * MS
         self._deadline_ns = self.timing.deadline_ns(start_ns)
+        self._orders.append(ev.Save())
         for host in ready:
             host.move_to(Phase.RECORDING)
+            host.was_armed = True
             for news in host.expected:
                 self._source(host, news)
             self._order_to_record(host)
-        self._orders.append(ev.Save())
 
     def _order_to_record(self, host: Host) -> None:
         offset_ns = host.before.middle_ns if host.before and not self.policy.trust_clocks else 0
@@ -333,6 +344,8 @@ class Session:
     def _give_up(self, status: Status, cause: str, now_ns: int) -> None:
         for host in self._in(*_UNDER_WAY):
             message = f"{cause}; {STILL_ON_AGENT}" if host.kind is HostKind.AGENT else cause
+            if self._stop_asked and host.phase is Phase.RECORDING and host.kind is HostKind.AGENT:
+                host.warnings.append(_STOP_UNCONFIRMED)
             self._fail(host, status, message, now_ns)
 
     def _fail(self, host: Host, status: Status, message: str, now_ns: int) -> None:

@@ -5,12 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from xbaton._folder import NoRoomError, SessionFolder
-from xbaton._manifest import Manifest, State
+from xbaton._manifest import Manifest
 from xbaton._selection import matches
 from xbaton_agent._status import SourceKind
 from xbaton_xspace._errors import MergeError
 from xbaton_xspace._merge import LEFT_OUT, Input, Messages, merge, message_label
-from xbaton_xspace._text import distinct
 
 _OVERVIEW_IS_BLANK = (
     "XProf's overview page will find no steps in this run, since for a job without accelerators "
@@ -34,7 +33,10 @@ def session_inputs(manifest: Manifest, run: Path, only: Sequence[str] = ()) -> l
 
 def session_messages(manifest: Manifest, inputs: list[Input]) -> Messages:
     """What the merged file says of each host, those that are not in it too."""
-    messages = Messages([f"coordinator: {text}" for text in manifest.errors])
+    messages = Messages(
+        [f"coordinator: {text}" for text in manifest.errors],
+        [f"coordinator: {text}" for text in manifest.warnings],
+    )
     merged = {source.name for source in inputs}
     for host in manifest.hosts:
         messages.errors += (f"{host.name}: {text}" for text in host.errors)
@@ -54,7 +56,7 @@ def merge_session(manifest: Manifest, folder: SessionFolder) -> None:
     stored = manifest.stored_sources
     kinds = {source.kind is SourceKind.COUNTERS for source in stored}
     if len(kinds) == 2 and not any(source.devices for source in stored):
-        manifest.warnings = distinct([*manifest.warnings, _OVERVIEW_IS_BLANK])
+        manifest.notes.append(_OVERVIEW_IS_BLANK)
     if not (stored and manifest.policy.merge):
         return
     try:
@@ -62,12 +64,10 @@ def merge_session(manifest: Manifest, folder: SessionFolder) -> None:
     except (MergeError, NoRoomError, OSError) as error:
         with suppress(OSError):
             folder.merged_path.parent.rmdir()
-        manifest.errors.append(
+        manifest.add_error(
             f"the traces were not merged ({error}); each is stored, so "
             f"`xbaton merge {folder.path} -o FILE` can do it later"
         )
-        if manifest.state is State.COMPLETE:
-            manifest.state = State.PARTIAL
 
 
 def _merge(manifest: Manifest, folder: SessionFolder) -> None:
@@ -82,4 +82,4 @@ def _merge(manifest: Manifest, folder: SessionFolder) -> None:
     manifest.merged = [folder.relative(path) for path in merged.parts]
     known = set(messages.warnings)
     found = [text for text in merged.messages.warnings if text not in known]
-    manifest.warnings = distinct([*manifest.warnings, *found, *merged.split_notes])
+    manifest.notes += found + merged.split_notes

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal
 
 from xbaton._session.host import Host, Phase
 from xbaton._session.machine import Session
@@ -28,6 +29,12 @@ class HostProgress:
     done: int = 0
     """Bytes while fetching, else nanoseconds."""
     total: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    stage: Literal["queued", "capturing", "merging", "storing"]
+    hosts: list[HostProgress]
 
 
 def host_progress(

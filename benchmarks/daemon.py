@@ -1,0 +1,36 @@
+"""How long after its duration a capture through a warm daemon is finished."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks.measuring import report
+from tests.support.processes import Cluster, group_of, wait_for
+
+REPEATS = 20
+DURATION_MS = 1000
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name, Cluster(Path(name)) as cluster:
+        jobs = [cluster.job() for _ in range(3)]
+        daemon = cluster.daemon(
+            group_of(*(cluster.agent(job, name=f"w{n}") for n, job in enumerate(jobs)))
+        )
+        wait_for(lambda: daemon.metric("xbaton_host_up") == len(jobs))
+        beyond_s = []
+        for _ in range(REPEATS):
+            began = time.perf_counter()
+            if (manifest := daemon.capture(DURATION_MS))["state"] != "complete":
+                raise SystemExit(manifest)
+            beyond_s.append(time.perf_counter() - began - DURATION_MS / 1000)
+        report("daemon: from request to merged file, beyond the duration", beyond_s, "s")
+        print(
+            f"The daemon takes {psutil.Process(daemon.process.pid).memory_info().rss / 1e6:.0f} MB."
+        )
+
+
+if __name__ == "__main__":
+    main()

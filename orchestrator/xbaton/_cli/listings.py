@@ -1,0 +1,80 @@
+"""Tables of what a daemon holds."""
+
+from typing import Any
+
+from xbaton._cli.report import status_text
+from xbaton._cli.terminal import add_row, console, plain_table, print_messages, print_table
+from xbaton._manifest import Manifest
+from xbaton._session.clocks import format_offset
+from xbaton_agent._status import Status
+from xbaton_xspace._text import format_bytes, format_instant, format_ns
+
+Json = dict[str, Any]
+
+_SKIPS_SHOWN = 3
+
+
+def print_sessions(found: list[Json]) -> None:
+    if not found:
+        console().print("There are no such sessions.")
+        return
+    table = plain_table(
+        "Session", "State", "Hosts ok>", "Length>", "Size>", "Group", "Asked by", ""
+    )
+    for manifest in map(Manifest.model_validate, found):
+        healthy = sum(host.status is Status.OK for host in manifest.hosts)
+        size_bytes = sum(source.size_bytes for source in manifest.stored_sources)
+        notes = ["pinned"] * manifest.pinned + [f"{k}={v}" for k, v in manifest.labels.items()]
+        add_row(
+            table,
+            manifest.id,
+            status_text(manifest.state),
+            f"{healthy} of {len(manifest.hosts)}",
+            format_ns(manifest.recorded_ns) if size_bytes else "",
+            format_bytes(size_bytes) if size_bytes else "",
+            manifest.group or "",
+            manifest.requested_by or "",
+            " ".join(notes),
+        )
+    print_table(console(), table)
+
+
+def print_hosts(groups: list[Json]) -> None:
+    out, errors = console(), {}
+    table = plain_table("Group", "Host", "Address", "Kind", "Status", "Sources>", "Clock offset>")
+    for group in groups:
+        for host in group["hosts"]:
+            offset_ns, bound_ns = host["clock_offset_ns"], host["clock_bound_ns"]
+            add_row(
+                table,
+                group["name"],
+                host["name"] or "",
+                host["address"],
+                host["kind"] or "",
+                status_text(host["status"]) if host["status"] else "not checked yet",
+                "" if host["sources"] is None else str(host["sources"]),
+                "" if offset_ns is None else format_offset(offset_ns, bound_ns),
+            )
+            if host["error"]:
+                errors[host["address"]] = f"{host['address']}: {host['error']}"
+    print_table(out, table)
+    print_messages(out, errors.values(), [])
+
+
+def print_schedules(schedules: list[Json]) -> None:
+    out, skips = console(), []
+    table = plain_table("Schedule", "Group", "Next", "Fired>", "Skipped>", "Latest session")
+    for schedule in schedules:
+        fired = [each["session_id"] for each in schedule["firings"] if each["session_id"]]
+        skipped = [each for each in schedule["firings"] if each["skipped"]]
+        upcoming = format_instant(schedule["next_ns"]) if schedule["next_ns"] else "never again"
+        counts = (str(len(fired)), str(len(skipped)))
+        add_row(
+            table, schedule["name"], schedule["group"], upcoming, *counts, next(iter(fired), "")
+        )
+        skips += [
+            f"{schedule['name']}: skipped {format_instant(each['slot_ns'])}: {each['skipped']}"
+            for each in skipped[:_SKIPS_SHOWN]
+        ]
+    print_table(out, table)
+    print_messages(out, [], skips)

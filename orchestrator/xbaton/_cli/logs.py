@@ -1,0 +1,38 @@
+"""Logging, for the commands that keep running."""
+
+import logging
+import os
+import sys
+from contextlib import suppress
+
+import structlog
+
+
+class _Lines:
+    """Writes to standard error. A log pipe that has closed, or a full disk, must not end us."""
+
+    def msg(self, line: str) -> None:
+        with suppress(OSError):
+            os.write(sys.stderr.fileno(), f"{line}\n".encode(errors="replace"))
+
+    debug = info = warning = error = critical = msg
+
+
+def configure_logging() -> None:
+    """Sentences for a terminal, JSON for a log collector. Libraries' warnings go the same way."""
+    common: list[structlog.typing.Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        # As plain text: Rich's tracebacks would show local variables, tokens among them.
+        structlog.processors.format_exc_info,
+    ]
+    renderer: structlog.typing.Processor = structlog.processors.JSONRenderer()
+    if sys.stderr.isatty():
+        renderer = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+    structlog.configure([*common, renderer], logger_factory=_Lines)
+    handler = logging.StreamHandler()
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=common))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    # It quotes the bytes of a malformed request, which may include a token.
+    logging.getLogger("aiohttp.server").disabled = True

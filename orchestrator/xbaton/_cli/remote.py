@@ -1,0 +1,121 @@
+"""Driving a daemon from the command line."""
+
+import asyncio
+import os
+import shlex
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from xbaton._cli.exits import Exit, exit_for, fail, print_result
+from xbaton._cli.live import show_progress
+from xbaton._cli.report import print_session
+from xbaton._cli.terminal import console
+from xbaton._client.blocking import Client, Json, Session, Waiting, session_path
+from xbaton._client.http import COORDINATOR_VARIABLE, DEFAULT_URL, Connection, CoordinatorError
+from xbaton._manifest import Manifest
+from xbaton._session.progress import Progress
+from xbaton_agent._status import SetupError
+from xbaton_agent._tasks import attended
+from xbaton_agent._tokens import API_TOKEN_VARIABLE, read_token
+
+_TIMEOUT_S = 15
+_RETRY_S = 0.5
+_OUR_MISTAKES = (400, 404, 409, 413, 422)
+_PROGRESS = TypeAdapter(Progress)
+
+
+class Remote:
+    def __init__(self, url: str | None, token: str | None, ca_file: Path | None) -> None:
+        self.client = Client(url, token=token, ca_file=ca_file)
+        self.connection = Connection(url, token, ca_file, _TIMEOUT_S)
+        self._progress = Progress("queued", [])
+
+    def session(self, session_id: str) -> Session:
+        if session_id != "latest":
+            return self.client.session(session_id)
+        if not (newest := self.client.sessions(limit=1)):
+            fail("the coordinator has no sessions")
+        return self.client.session(newest[0]["id"])
+
+    def act(self, method: str, session: Session, route: str = "", body: object = None) -> None:
+        self.connection.call(method, session_path(session.id) + route, body)
+
+    def follow(self, session: Session, out: Path | None, *, as_json: bool) -> Exit:
+        """Show a session's progress and result, and save it in `out` if that is given."""
+        manifest = asyncio.run(self._watch(session))
+        if out:
+            try:
+                session.download(out)
+            except (CoordinatorError, OSError) as error:
+                fail(
+                    f"session {session.id} is on the coordinator, but was not saved: {error}",
+                    Exit.FAILED,
+                )
+        self.show(manifest, out, as_json=as_json)
+        return exit_for(manifest["state"])
+
+    def show(self, data: Json, out: Path | None, *, as_json: bool) -> None:
+        manifest = Manifest.model_validate(data)
+        if as_json:
+            print_result(manifest.to_json())
+            return
+        print_session(manifest, out)
+        if manifest.has_ended and manifest.files and not out:
+            is_implied = self.connection.url == os.environ.get(COORDINATOR_VARIABLE, DEFAULT_URL)
+            flag = "" if is_implied else f" --coordinator {shlex.quote(self.connection.url)}"
+            print_result(f"Fetch it: xbaton sessions download {manifest.id}{flag}")
+
+    async def _watch(self, session: Session) -> Json:
+        loop, errors = asyncio.get_running_loop(), console(stderr=True)
+
+        def stop() -> None:
+            with suppress(CoordinatorError):  # Following it will report a daemon that is gone.
+                session.stop()
+
+        def interrupt() -> None:
+            for number in signal.SIGINT, signal.SIGTERM:
+                loop.remove_signal_handler(number)
+                signal.signal(number, signal.SIG_DFL)
+            errors.print(f"Stopping {session.id}. Ctrl-C again to leave it to the coordinator.")
+            threading.Thread(target=stop, daemon=True).start()
+
+        for number in signal.SIGINT, signal.SIGTERM:
+            loop.add_signal_handler(number, interrupt)
+        progress = show_progress(lambda: self._progress, errors)
+        return await attended(asyncio.to_thread(self._listen, session), progress)
+
+    def _listen(self, session: Session) -> Json:
+        """Return the final manifest, reconnecting if the daemon restarts."""
+        waiting = Waiting(session, None)
+        while True:
+            with suppress(CoordinatorError):
+                for name, data in self.connection.events(f"{session_path(session.id)}/events"):
+                    if name == "end":
+                        return dict(data)
+                    self._progress = _PROGRESS.validate_python(data)
+                    waiting = Waiting(session, None)
+            if manifest := waiting.poll():
+                return manifest
+            time.sleep(_RETRY_S)
+
+
+@contextmanager
+def talking_to(url: str | None, token_file: Path | None, ca_file: Path | None) -> Iterator[Remote]:
+    try:
+        remote = Remote(url, read_token(token_file, API_TOKEN_VARIABLE), ca_file)
+    except (SetupError, ValueError) as error:
+        fail(error)
+    except OSError as error:
+        fail(f"{ca_file}: not a usable PEM certificate ({error.strerror})")
+    try:
+        yield remote
+    except CoordinatorError as error:
+        fail(error, Exit.BAD_INPUT if error.status in _OUR_MISTAKES else Exit.FAILED)
+    except OSError as error:
+        fail(error, Exit.FAILED)

@@ -1,0 +1,86 @@
+"""The same client for asyncio. Each request runs in a thread, so no event loop is tied to it."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from xbaton._client.blocking import POLL_S, Client, Json, Session, Waiting
+
+
+class AsyncClient:
+    """Like `Client`, with coroutines."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        timeout_s: float = 15,
+    ) -> None:
+        self._client = Client(url, token=token, ca_file=ca_file, timeout_s=timeout_s)
+
+    async def start(
+        self,
+        group: str | None = None,
+        *,
+        duration: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        options: Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
+    ) -> "AsyncSession":
+        session = await asyncio.to_thread(
+            self._client.start,
+            group,
+            duration=duration,
+            labels=labels,
+            options=options,
+            idempotency_key=idempotency_key,
+        )
+        return AsyncSession(session)
+
+    def session(self, session_id: str) -> "AsyncSession":
+        return AsyncSession(self._client.session(session_id))
+
+    async def sessions(
+        self,
+        *,
+        state: str | None = None,
+        group: str | None = None,
+        schedule: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        limit: int = 50,
+    ) -> list[Json]:
+        return await asyncio.to_thread(
+            self._client.sessions,
+            state=state,
+            group=group,
+            schedule=schedule,
+            labels=labels,
+            limit=limit,
+        )
+
+
+class AsyncSession:
+    """Like `Session`, with coroutines."""
+
+    def __init__(self, session: Session) -> None:
+        self.id = session.id
+        self._session = session
+
+    async def manifest(self) -> Json:
+        return await asyncio.to_thread(self._session.manifest)
+
+    async def stop(self) -> None:
+        await asyncio.to_thread(self._session.stop)
+
+    async def wait(self, timeout_s: float | None = None) -> Json:
+        waiting = Waiting(self._session, timeout_s)
+        while not (manifest := await asyncio.to_thread(waiting.poll)):  # noqa: ASYNC110
+            await asyncio.sleep(POLL_S)
+        return manifest
+
+    async def download(self, folder: str | os.PathLike[str]) -> Path:
+        return await asyncio.to_thread(self._session.download, folder)

@@ -1,0 +1,191 @@
+"""The blocking client."""
+
+import json
+import os
+import re
+import shutil
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from xbaton._client.http import Connection, CoordinatorError
+from xbaton._layout import MANIFEST, RUNS
+from xbaton_xspace._files import PendingFile, write_whole
+from xbaton_xspace._xprof_cache import clear_xprof_cache
+
+Json = dict[str, Any]
+
+POLL_S = 0.1
+_PATIENCE_S = 60
+_DOWNLOAD_TRIES = 3
+_FILE_IN_A_RUN = re.compile(rf"{RUNS}/\w[\w.-]*/\w[\w.-]*")
+
+
+class Client:
+    """A client of `xbaton serve`. Every method raises CoordinatorError if it is refused.
+
+    The URL defaults to $XBATON_COORDINATOR or else loopback, and the token to $XBATON_API_TOKEN.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        timeout_s: float = 15,
+    ) -> None:
+        self._connection = Connection(url, token, ca_file, timeout_s)
+
+    def start(
+        self,
+        group: str | None = None,
+        *,
+        duration: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        options: Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
+    ) -> "Session":
+        """Ask for a session, and return without waiting for it.
+
+        `options` is the rest of the request's body, such as `service_addresses`. Calls with one
+        `idempotency_key` share one session, so every rank of a job can make the same call.
+        """
+        body = dict(options or {})
+        if group is not None:
+            body["group"] = group
+        if labels:
+            body["labels"] = dict(labels)
+        if duration is not None:
+            body["profiler_options"] = {**body.get("profiler_options", {}), "duration_ms": duration}
+        key = {"Idempotency-Key": quote(idempotency_key or uuid.uuid4().hex)}
+        return self.session(self._connection.call("POST", "/sessions", body, key)["id"])
+
+    def session(self, session_id: str) -> "Session":
+        return Session(self._connection, session_id)
+
+    def sessions(
+        self,
+        *,
+        state: str | None = None,
+        group: str | None = None,
+        schedule: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        limit: int = 50,
+    ) -> list[Json]:
+        """Return the manifests of the newest sessions that match."""
+        label = [f"{name}={value}" for name, value in (labels or {}).items()]
+        query: Json = {"state": state, "group": group, "schedule": schedule, "label": label}
+        found: list[Json] = []
+        while len(found) < limit:
+            query["limit"] = min(500, limit - len(found))
+            given = {name: value for name, value in query.items() if value is not None}
+            page = self._connection.call("GET", f"/sessions?{urlencode(given, doseq=True)}")
+            found += page["sessions"]
+            if not (cursor := page["next"]):
+                break
+            query["cursor"] = cursor
+        return found
+
+
+class Session:
+    """A handle on one session, from `Client.start` or `Client.session`."""
+
+    def __init__(self, connection: Connection, session_id: str) -> None:
+        self.id = session_id
+        self._connection = connection
+        self._path = session_path(session_id)
+
+    def manifest(self) -> Json:
+        return dict(self._connection.call("GET", self._path))
+
+    def stop(self) -> None:
+        """End the recording and keep its data, or cancel the session if it has not started."""
+        self._connection.call("POST", f"{self._path}/stop")
+
+    def wait(self, timeout_s: float | None = None) -> Json:
+        """Return the final manifest, or raise TimeoutError. It waits through a daemon's restart."""
+        waiting = Waiting(self, timeout_s)
+        while not (manifest := waiting.poll()):
+            time.sleep(POLL_S)
+        return manifest
+
+    def download(self, folder: str | os.PathLike[str]) -> Path:
+        """Save an ended session in a log folder for XProf, and return its manifest's path."""
+        manifest = self.manifest()
+        if not has_ended(manifest):
+            raise CoordinatorError("the session has not ended; wait for it", 409)
+        run = RUNS / self.id
+        for route, name in [*_files(manifest), ("", f"{run}/{MANIFEST}")]:
+            if not _FILE_IN_A_RUN.fullmatch(name):
+                raise CoordinatorError(f"the manifest names a file outside its folder: {name!r}")
+            path = Path(folder, PurePosixPath(name))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if route:
+                self._fetch(self._path + route, path)
+        write_whole(
+            path, json.dumps({**manifest, "location": None}, indent=2).encode(), durable=False
+        )
+        return path
+
+    def _fetch(self, route: str, path: Path) -> None:
+        with PendingFile(path) as pending:
+            headers: dict[str, str] = {}
+            for tries_left in reversed(range(_DOWNLOAD_TRIES)):
+                try:
+                    with self._connection.open("GET", route, headers=headers) as response:
+                        if response.status != 206:
+                            pending.file.truncate(pending.file.seek(0))
+                        headers["If-Range"] = response.headers.get("ETag", "")
+                        shutil.copyfileobj(response, pending.file, 1 << 20)
+                        if response.length:
+                            raise ConnectionError("the download was cut off")
+                    break
+                except CoordinatorError as error:
+                    if error.status or not tries_left:
+                        raise
+                    headers["Range"] = f"bytes={pending.file.tell()}-"
+            pending.publish(durable=False)
+        clear_xprof_cache(path)
+
+
+class Waiting:
+    """Polls a session, and bears with a daemon that is away for up to a minute."""
+
+    def __init__(self, session: Session, timeout_s: float | None) -> None:
+        self._session = session
+        self._heard_at = time.monotonic()
+        self._deadline = None if timeout_s is None else self._heard_at + timeout_s
+
+    def poll(self) -> Json | None:
+        try:
+            if has_ended(manifest := self._session.manifest()):
+                return manifest
+            self._heard_at = time.monotonic()
+        except CoordinatorError as error:
+            if (error.status or 500) < 500 or time.monotonic() - self._heard_at > _PATIENCE_S:
+                raise
+        if self._deadline is not None and time.monotonic() >= self._deadline:
+            raise TimeoutError(f"session {self._session.id} has not ended yet")
+        return None
+
+
+def session_path(session_id: str) -> str:
+    return f"/sessions/{quote(session_id, safe='')}"
+
+
+def has_ended(manifest: Json) -> bool:
+    return manifest["state"] not in ("pending", "running")
+
+
+def _files(manifest: Json) -> Iterator[tuple[str, str]]:
+    """Each file's route and name."""
+    for host in manifest["hosts"]:
+        for source in host["sources"]:
+            if source["file"]:
+                yield f"/sources/{quote(source['name'], safe='')}", source["file"]
+    for number, name in enumerate(manifest["merged"], start=1):
+        yield f"/merged?part={number}", name

@@ -1,0 +1,89 @@
+"""Sending a trace, or a range of it, from the data folder or from a bucket."""
+
+import os
+import re
+from collections.abc import AsyncGenerator
+from contextlib import ExitStack, aclosing
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from aiohttp import web
+
+from xbaton._bucket import Bucket, StorageError
+from xbaton._daemon.api.errors import RefusalError
+from xbaton._manifest import Manifest
+from xbaton_agent._tasks import in_thread
+
+_BLOCK_BYTES = 1 << 20
+
+
+async def send_file(
+    request: web.Request, manifest: Manifest, name: str, root: Path
+) -> web.StreamResponse:
+    with ExitStack() as stack:
+        if manifest.location:
+            bucket = Bucket(manifest.location)
+            size = await bucket.size(name)
+        else:
+            try:
+                file = stack.enter_context(await in_thread(_open, root / name))
+            except FileNotFoundError:
+                raise RefusalError(404, f"{name} is gone from the daemon's data folder") from None
+            size = os.fstat(file.fileno()).st_size
+        response = web.StreamResponse(
+            headers={
+                "Content-Type": "application/octet-stream",
+                "Content-Disposition": f'attachment; filename="{PurePosixPath(name).name}"',
+                "Accept-Ranges": "bytes",
+                # Gathering again only ever makes a merged file longer.
+                "ETag": (tag := f'"{manifest.id}-{size}"'),
+            }
+        )
+        wanted = _range(request, size) if request.headers.get("If-Range", tag) == tag else None
+        start, end = wanted or (0, size)
+        if wanted:
+            response.set_status(206)
+            response.headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
+        response.content_length = end - start
+        await response.prepare(request)
+        if request.method == "GET":
+            blocks = bucket.read(name, start, end) if manifest.location else _read(file, start, end)
+            await _pour(blocks, request, response)
+        return response
+
+
+def _open(path: Path) -> BinaryIO:
+    return path.open("rb")
+
+
+def _range(request: web.Request, size: int) -> tuple[int, int] | None:
+    """HTTP lets a server ignore a Range that it does not understand, such as one of many parts."""
+    match = re.fullmatch(r"bytes=([0-9]{0,20})-([0-9]{0,20})", request.headers.get("Range", ""))
+    if not match or not any(match.groups()):
+        return None
+    first, last = match.groups()
+    if first:
+        start, end = int(first), min(size, int(last or size) + 1)
+    else:
+        start, end = max(0, size - int(last)), size
+    if start >= end:
+        raise RefusalError(416, f"the file has {size} bytes", {"Content-Range": f"bytes */{size}"})
+    return start, end
+
+
+async def _read(file: BinaryIO, start: int, end: int) -> AsyncGenerator[bytes, None]:
+    for position in range(start, end, _BLOCK_BYTES):
+        yield await in_thread(os.pread, file.fileno(), min(_BLOCK_BYTES, end - position), position)
+
+
+async def _pour(
+    blocks: AsyncGenerator[bytes, None], request: web.Request, response: web.StreamResponse
+) -> None:
+    try:
+        async with aclosing(blocks):
+            async for block in blocks:
+                await response.write(block)
+    except (StorageError, OSError):
+        # The status has gone out. Hanging up short of the stated length is the error.
+        if request.transport:
+            request.transport.close()

@@ -1,0 +1,76 @@
+"""One shape for every error."""
+
+from http import HTTPStatus
+
+import structlog
+from aiohttp import web
+
+from xbaton._bucket import StorageError
+from xbaton._daemon.api.shapes import ErrorBody, ErrorDetail, FieldFault
+from xbaton._daemon.database import DatabaseError
+from xbaton._daemon.requests import InvalidError
+from xbaton._daemon.sessions import ConflictError, DrainingError, NotFoundError, QueueFullError
+
+log = structlog.get_logger()
+
+CODES = {
+    400: "malformed",
+    401: "unauthenticated",
+    403: "forbidden",
+    404: "not_found",
+    405: "method_not_allowed",
+    408: "timeout",
+    409: "conflict",
+    413: "too_large",
+    415: "unsupported_media_type",
+    416: "range_not_satisfiable",
+    422: "invalid",
+    429: "queue_full",
+    503: "unavailable",
+}
+_STATUSES: dict[type[Exception], int] = {
+    NotFoundError: 404,
+    ConflictError: 409,
+    InvalidError: 422,
+    QueueFullError: 429,
+    DrainingError: 503,
+    DatabaseError: 503,
+    StorageError: 503,
+    OSError: 503,
+}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}}
+_MOST_FIELDS = 20
+
+
+class RefusalError(Exception):
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.headers = headers or {}
+
+
+def error_response(error: Exception) -> web.Response:
+    message, headers = str(error), {}
+    if isinstance(error, RefusalError):
+        status, headers = error.status, error.headers
+    elif isinstance(error, web.HTTPException):
+        status, message = error.status, f"{HTTPStatus(error.status).phrase}; see /openapi.json"
+        headers = {name: value for name, value in error.headers.items() if name == "Allow"}
+    else:
+        status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
+    if status == 500:
+        log.error("A request broke off.", exc_info=error)
+        message = "the daemon could not handle this; see its log"
+    faults = error.faults[:_MOST_FIELDS] if isinstance(error, InvalidError) else []
+    fields = [FieldFault(field=_brief(field), message=_brief(cause)) for field, cause in faults]
+    detail = ErrorDetail(code=CODES.get(status, "internal"), message=_brief(message), fields=fields)
+    return web.json_response(
+        text=ErrorBody(error=detail).model_dump_json(),
+        status=status,
+        headers={**_HEADERS.get(status, {}), **headers},
+    )
+
+
+def _brief(text: str) -> str:
+    """Errors quote their input, which may be long, or not valid Unicode."""
+    return text[:2000].encode(errors="replace").decode()

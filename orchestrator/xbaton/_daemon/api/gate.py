@@ -1,0 +1,153 @@
+"""What every request passes before its handler: who is asking, from where, and with what."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, get_origin
+from urllib.parse import urlsplit
+
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import BaseModel, ValidationError
+
+from xbaton._daemon.api.errors import RefusalError, error_response
+from xbaton._daemon.api.routes import Call, Route
+from xbaton._daemon.context import Context
+from xbaton._daemon.requests import InvalidError
+from xbaton._daemon.settings import Settings
+from xbaton._options.documents import DocumentError, decode_text, parse_json
+from xbaton._options.problems import explain
+from xbaton_agent._address import Address
+from xbaton_xspace._text import format_bytes
+
+log = structlog.get_logger()
+
+_BODY_TIMEOUT_S = 30
+# The last two are what curl and urllib send unasked. A browser's forms are stopped by their origin.
+_JSON_TYPES = ("application/json", "application/octet-stream", "application/x-www-form-urlencoded")
+
+
+def build_app(routes: Sequence[Route], context: Context) -> web.Application:
+    @web.middleware
+    async def answer(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            response = await handler(request)
+        except Exception as error:  # noqa: BLE001
+            response = error_response(error)
+        resource = request.match_info.route.resource
+        context.metrics.requests.labels(
+            resource.canonical if resource else "", response.status
+        ).inc()
+        if request.method not in ("GET", "HEAD") or response.status in (401, 403):
+            facts = {"method": request.method, "path": request.path, "status": response.status}
+            log.info(
+                "Answered a request.",
+                **{"by": request.remote, **structlog.contextvars.get_contextvars(), **facts},
+            )
+        return response
+
+    app = web.Application(middlewares=[answer])
+    for route in routes:
+        app.router.add_route(route.method, route.path, _guarded(route, context))
+        if "Range" in route.headers:
+            app.router.add_route("HEAD", route.path, _guarded(route, context))
+    return app
+
+
+def _guarded(
+    route: Route, context: Context
+) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+    async def handle(request: web.Request) -> web.StreamResponse:
+        settings, caller, query = context.settings, "", None
+        if route.access != "open":
+            _refuse_other_origins(request, settings)
+            caller = _authenticate(request, route, settings)
+            query = validated(route.query, _query_of(request, route))
+        body = await _read_body(request, settings.config.limits.max_body) if route.body else {}
+        reply = await route.handler(Call(request, caller, query, body))
+        if isinstance(reply, BaseModel):
+            return web.json_response(text=reply.model_dump_json(), status=route.status)
+        return web.Response(status=route.status) if reply is None else reply
+
+    return handle
+
+
+def validated(model: type[BaseModel], data: object) -> Any:  # noqa: ANN401
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise InvalidError(explain(error, model)) from None
+
+
+def _refuse_other_origins(request: web.Request, settings: Settings) -> None:
+    """A page in the user's browser can reach loopback too. It cannot know a token, though."""
+    if settings.callers:
+        return
+    host = request.headers.get("Host", "").lower()
+    origin = request.headers.get("Origin")
+    is_foreign = origin is not None and origin.lower().partition("://")[2] != host
+    is_sent_by_other_site = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+    if is_foreign or is_sent_by_other_site:
+        raise RefusalError(403, "a web page from another origin may not use this daemon")
+    # A page can also point its own name at 127.0.0.1, and so become the same origin.
+    if Address.parse(settings.config.listen, any_port=True).is_loopback and not _is_loopback(host):
+        raise RefusalError(
+            403, "without tokens, this daemon answers only to localhost; add `tokens`"
+        )
+
+
+def _is_loopback(host_header: str) -> bool:
+    try:
+        return Address(urlsplit(f"//{host_header}").hostname or "", 0).is_loopback
+    except ValueError:
+        return False
+
+
+def _authenticate(request: web.Request, route: Route, settings: Settings) -> str:
+    name, access = "anonymous", "full"
+    if settings.callers:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not (caller := settings.caller_with(token.strip())):
+            raise RefusalError(
+                401, "the token is wrong or missing; send `Authorization: Bearer TOKEN`"
+            )
+        name, access = caller.name, caller.access
+    who = f"{name} at {request.remote}"
+    structlog.contextvars.bind_contextvars(by=who)
+    if route.access == "full" and access != "full":
+        raise RefusalError(403, f"the token {name} may only read")
+    return who
+
+
+def _query_of(request: web.Request, route: Route) -> dict[str, object]:
+    """A repeated name is a list, which only the fields that are lists accept."""
+    lists = {
+        name
+        for name, field in route.query.model_fields.items()
+        if get_origin(field.annotation) is list
+    }
+    values = {name: request.query.getall(name) for name in request.query}
+    return {name: each if name in lists or each[1:] else each[0] for name, each in values.items()}
+
+
+async def _read_body(request: web.Request, most_bytes: int) -> dict[str, Any]:
+    if request.content_type not in _JSON_TYPES:
+        raise RefusalError(415, "send the body as application/json")
+    too_large = RefusalError(413, f"the body is over limits.max_body, {format_bytes(most_bytes)}")
+    if (request.content_length or 0) > most_bytes:
+        raise too_large
+    content = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_TIMEOUT_S):
+            while block := await request.content.readany():
+                content += block
+                if len(content) > most_bytes:
+                    raise too_large
+        body = parse_json(decode_text(bytes(content)))
+    except TimeoutError:
+        raise RefusalError(408, f"the body did not arrive within {_BODY_TIMEOUT_S} s") from None
+    except (DocumentError, ValueError, RecursionError, web.RequestPayloadError) as error:
+        raise RefusalError(400, f"the body cannot be read: {error}") from None
+    if not isinstance(body, dict):
+        raise InvalidError([((), "the body must be a JSON object")])
+    return body

@@ -1,0 +1,147 @@
+"""The routes that tell about the daemon itself."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.metadata import version
+
+from aiohttp import web
+from prometheus_client import generate_latest
+
+from xbaton._daemon import store
+from xbaton._daemon.api.openapi import openapi_document
+from xbaton._daemon.api.routes import Call, Route
+from xbaton._daemon.api.shapes import (
+    DaemonStatus,
+    GroupList,
+    GroupView,
+    Health,
+    ScheduleList,
+    ScheduleView,
+)
+from xbaton._daemon.context import Context
+from xbaton._daemon.database import DatabaseError
+from xbaton._daemon.hosts import HostHealth, Hosts
+from xbaton._daemon.reloading import Reloader
+from xbaton._daemon.scheduler import Scheduler
+from xbaton._daemon.sessions import DrainingError, Sessions
+from xbaton_agent._status import Status
+
+_HOME = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">
+<title>xbaton</title>
+<h1>xbaton</h1>
+<ul>
+<li><a href="api/v1/sessions">Sessions</a>
+<li><a href="api/v1/groups">Groups and their hosts</a>
+<li><a href="api/v1/schedules">Schedules</a>
+<li><a href="metrics">Metrics</a>
+<li><a href="openapi.json">The API's description</a>
+</ul>
+"""
+
+
+class OverviewRoutes:
+    def __init__(
+        self,
+        context: Context,
+        sessions: Sessions,
+        hosts: Hosts,
+        scheduler: Scheduler,
+        reloader: Reloader,
+    ) -> None:
+        self._context = context
+        self._sessions = sessions
+        self._hosts = hosts
+        self._scheduler = scheduler
+        self._reloader = reloader
+        self._version = version("xbaton")
+        self._routes: list[Route] = []
+
+    def routes_with(self, others: Sequence[Route]) -> list[Route]:
+        self._routes = [
+            *others,
+            Route("GET", "/api/v1/groups", self.list_groups, "read", GroupList),
+            Route("GET", "/api/v1/schedules", self.list_schedules, "read", ScheduleList),
+            Route("GET", "/api/v1/status", self.get_status, "read", DaemonStatus),
+            Route("GET", "/metrics", self.get_metrics, "read", "text/plain"),
+            Route("GET", "/healthz", self.get_health, "open", Health),
+            Route("GET", "/readyz", self.get_readiness, "open", Health, errors=(503,)),
+            Route("GET", "/openapi.json", self.get_openapi, "open", "application/json"),
+            Route("GET", "/", self.get_home, "open", "text/html"),
+        ]
+        return self._routes
+
+    async def list_groups(self, _: Call) -> GroupList:
+        """List the groups, with each host's health and clock as last checked."""
+        health = self._hosts.health
+        return GroupList(
+            groups=[
+                GroupView(
+                    name=name, hosts=[health.get(a) or HostHealth(address=a) for a in addresses]
+                )
+                for name, addresses in self._context.settings.config.members.items()
+            ]
+        )
+
+    async def list_schedules(self, _: Call) -> ScheduleList:
+        """List the schedules, with their next firing and what came of the latest."""
+        views = []
+        for schedule in self._context.settings.config.schedules:
+            firings = await self._context.database.run(store.recent_firings, schedule.name)
+            upcoming = self._scheduler.next_firing(schedule)
+            next_ns = upcoming.due_ns if upcoming else None
+            views.append(
+                ScheduleView(
+                    name=schedule.name, group=schedule.group, next_ns=next_ns, firings=firings
+                )
+            )
+        return ScheduleList(schedules=views)
+
+    async def get_status(self, _: Call) -> DaemonStatus:
+        """Get the daemon's version and load, and whether its configuration file is in force."""
+        return DaemonStatus(
+            version=self._version,
+            queued=len(self._sessions.queued),
+            running=len(self._sessions.capturing),
+            config_loaded_ns=self._reloader.loaded_ns,
+            config_error=self._reloader.error,
+        )
+
+    async def get_metrics(self, _: Call) -> web.Response:
+        """Get metrics in Prometheus's text format."""
+        metrics = self._context.metrics
+        with suppress(DatabaseError):  # Metrics are needed most when something is broken.
+            metrics.stored.set(await self._context.database.run(store.stored_bytes))
+        metrics.queued.set(len(self._sessions.queued))
+        metrics.running.set(len(self._sessions.capturing))
+        metrics.tasks.set(len(asyncio.all_tasks()))
+        metrics.config_ok.set(self._reloader.error is None)
+        metrics.host_up.clear()
+        metrics.clock_offset.clear()
+        for host in self._hosts.health.values():
+            if host.status:
+                metrics.host_up.labels(host.address).set(host.status is Status.OK)
+            if host.clock_offset_ns is not None:
+                metrics.clock_offset.labels(host.address).set(host.clock_offset_ns / 1e9)
+        media_type = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        return web.Response(body=generate_latest(metrics.registry), headers=media_type)
+
+    async def get_health(self, _: Call) -> Health:
+        """Succeed while the daemon is alive."""
+        return Health(status="ok")
+
+    async def get_readiness(self, _: Call) -> Health:
+        """Succeed while the daemon takes sessions."""
+        if self._sessions.is_draining:
+            raise DrainingError("the daemon is shutting down")
+        await self._context.database.run(store.get_session, "")
+        return Health(status="ok")
+
+    async def get_openapi(self, _: Call) -> web.Response:
+        """Get this document."""
+        return web.json_response(openapi_document(self._routes, self._version))
+
+    async def get_home(self, _: Call) -> web.Response:
+        """Get a page of links."""
+        return web.Response(text=_HOME, content_type="text/html")

@@ -1,0 +1,87 @@
+"""The bodies and queries of the API, beyond a request and a manifest."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StringConstraints
+
+from xbaton._daemon.hosts import HostHealth
+from xbaton._daemon.store import FiringRecord
+from xbaton._manifest import Manifest, State
+
+Word = Annotated[str, StringConstraints(max_length=100, pattern=r"^[A-Za-z0-9._-]+$")]
+Label = Annotated[str, StringConstraints(max_length=400, pattern=r"^[A-Za-z0-9._-]+=")]
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class SessionQuery(Query):
+    state: list[State] = Field([], description="Any of these.")
+    group: Word | None = None
+    schedule: Word | None = None
+    label: list[Label] = Field([], max_length=32, description="NAME=VALUE. All must match.")
+    limit: int = Field(50, ge=1, le=500)
+    cursor: Word | None = Field(None, description="The `next` of the page before.")
+
+
+class PartQuery(Query):
+    part: int = Field(1, ge=1)
+
+
+class SessionChange(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    pinned: StrictBool
+
+
+class SessionPage(BaseModel):
+    sessions: list[Manifest]
+    next: str | None
+
+
+class GroupView(BaseModel):
+    name: str
+    hosts: list[HostHealth]
+
+
+class GroupList(BaseModel):
+    groups: list[GroupView]
+
+
+class ScheduleView(BaseModel):
+    name: str
+    group: str
+    next_ns: int | None
+    firings: list[FiringRecord] = Field(description="The latest, newest first.")
+
+
+class ScheduleList(BaseModel):
+    schedules: list[ScheduleView]
+
+
+class DaemonStatus(BaseModel):
+    version: str
+    queued: int
+    running: int
+    config_loaded_ns: int
+    config_error: str | None = Field(description="Why the file on disk is being refused.")
+
+
+class Health(BaseModel):
+    status: str
+
+
+class FieldFault(BaseModel):
+    field: str
+    message: str
+
+
+class ErrorDetail(BaseModel):
+    code: str
+    message: str
+    fields: list[FieldFault]
+
+
+class ErrorBody(BaseModel):
+    error: ErrorDetail

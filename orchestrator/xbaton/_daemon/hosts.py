@@ -1,0 +1,147 @@
+"""Keeping a connection to each group's agents, and a recent reading of their clocks.
+
+Bare servers are only connected to: reading their clocks would take the job's profiler lock.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import structlog
+from pydantic import BaseModel, Field
+
+from xbaton._clock import SteadyClock
+from xbaton._daemon.context import Alarm, Context
+from xbaton._links.agent import AgentLink
+from xbaton._links.connecting import connect
+from xbaton._links.link import Link, Reach, Shared, WarmAgent
+from xbaton._manifest import HostKind
+from xbaton_agent._address import Address
+from xbaton_agent._status import CaptureError, Status
+
+log = structlog.get_logger()
+
+# Between the first calls to one host and the next, so that their probes do not meet.
+_STAGGER_S = 0.003
+_IDLE_S = 1.0
+
+
+class HostHealth(BaseModel):
+    address: str
+    name: str | None = None
+    kind: HostKind | None = None
+    status: Status | None = Field(None, description="Null until it has been checked.")
+    error: str | None = None
+    sources: int | None = None
+    clock_offset_ns: int | None = None
+    clock_bound_ns: int | None = None
+    checked_ns: int | None = None
+
+
+class Hosts:
+    def __init__(self, context: Context, is_capturing: Callable[[], bool]) -> None:
+        self.health: dict[str, HostHealth] = {}
+        self.warm: dict[str, WarmAgent] = {}
+        self.alarm = Alarm()
+        self._context = context
+        self._is_capturing = is_capturing
+        self._clock = SteadyClock()
+        self._retired: list[Link] = []
+
+    async def run(self) -> None:
+        trackers: dict[str, asyncio.Task[None]] = {}
+        reach: Reach | None = None
+        try:
+            async with asyncio.TaskGroup() as group:
+                while True:
+                    settings = self._context.settings
+                    wanted = {
+                        each for members in settings.config.members.values() for each in members
+                    }
+                    # Each reload makes a new Reach, whose files may hold new credentials.
+                    ended = [
+                        trackers.pop(a)
+                        for a in list(trackers)
+                        if a not in wanted or settings.reach is not reach
+                    ]
+                    for task in ended:
+                        task.cancel()
+                    await asyncio.gather(*ended, return_exceptions=True)
+                    self.health = {a: self.health.get(a) or HostHealth(address=a) for a in wanted}
+                    reach = settings.reach
+                    shared = Shared("", reach, self._clock, hosts=1)
+                    for turn, address in enumerate(wanted - trackers.keys()):
+                        trackers[address] = group.create_task(
+                            self._track(address, shared, turn), name=address
+                        )
+                    await self.alarm.sleep(3600)
+        finally:
+            await self._close_retired()
+
+    async def _track(self, address: str, shared: Shared, turn: int) -> None:
+        structlog.contextvars.bind_contextvars(host=address)
+        link: AgentLink | None = None
+        await asyncio.sleep(turn * _STAGGER_S)
+        try:
+            while True:
+                # Probes and a session's own probes and transfers would spoil each other.
+                if self._is_capturing() and self.health[address].status:
+                    await asyncio.sleep(_IDLE_S)
+                    continue
+                if not self._is_capturing():
+                    await self._close_retired()
+                link = await self._check(address, link, shared)
+                await asyncio.sleep(self._context.settings.config.agents.track_every / 1000)
+        finally:
+            self._retire(address, link)
+
+    async def _check(
+        self, address: str, link: AgentLink | None, shared: Shared
+    ) -> AgentLink | None:
+        """Return the link to use next time."""
+        health = HostHealth(address=address, name=self.health[address].name, status=Status.OK)
+        found: Link | None = link
+        try:
+            found = found or await connect(Address.parse(address), shared)
+            health.kind = HostKind.AGENT if isinstance(found, AgentLink) else HostKind.SERVER
+            if isinstance(found, AgentLink):
+                await self._identify(found, health)
+        except CaptureError as error:
+            health.status, health.error = error.status, str(error)
+        except asyncio.CancelledError:
+            self._retire(address, found)
+            raise
+        self._note(health)
+        if isinstance(found, AgentLink) and health.status is Status.OK:
+            return found
+        if link:
+            self._retire(address, link)
+        elif found:
+            await found.aclose()
+        return None
+
+    async def _identify(self, link: AgentLink, health: HostHealth) -> None:
+        agent = await link.identify()
+        self.warm[health.address] = WarmAgent(link.channel, agent.clock, self._clock)
+        reading = agent.clock.rebased(self._clock.wall_step_ns())
+        health.name, health.sources = agent.name, len(agent.sources)
+        health.clock_offset_ns = reading.middle_ns
+        health.clock_bound_ns = reading.distance_ns(reading.middle_ns)
+
+    def _note(self, health: HostHealth) -> None:
+        health.checked_ns = time.time_ns()
+        if health.status is not self.health[health.address].status:
+            if health.error:
+                log.warning("A host cannot be captured.", status=health.status, cause=health.error)
+            else:
+                log.info("A host is up.", kind=health.kind)
+        self.health[health.address] = health
+
+    def _retire(self, address: str, link: Link | None) -> None:
+        """A session may still be using the link's channel, so it is closed later."""
+        self.warm.pop(address, None)
+        self._retired += [link] if link else []
+
+    async def _close_retired(self) -> None:
+        while self._retired:
+            await self._retired.pop().aclose()

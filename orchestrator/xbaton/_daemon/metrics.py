@@ -1,0 +1,43 @@
+"""What Prometheus can scrape. docs/daemon.md lists each."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from xbaton._manifest import Manifest
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"xbaton_{name}", text, labels, registry=self.registry)
+
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(f"xbaton_{name}", text, labels, registry=self.registry)
+
+        self.sessions = counter("sessions", "Sessions that ended.", "state")
+        self.hosts = counter("host_captures", "Hosts of the sessions that ended.", "status")
+        self.firings = counter("firings", "Slots of schedules.", "schedule", "outcome")
+        self.failures = counter("failures", "Things that the daemon could not do.", "what")
+        self.requests = counter("http_requests", "Answers of the API.", "route", "code")
+        self.queued = gauge("sessions_queued", "Sessions that wait for their hosts or their time.")
+        self.running = gauge("sessions_running", "Sessions under way.")
+        self.stored = gauge("stored_bytes", "The size of all stored sessions.")
+        self.tasks = gauge("asyncio_tasks", "Tasks in the event loop.")
+        self.config_ok = gauge("config_ok", "0 while the file on disk is being refused.")
+        self.host_up = gauge("host_up", "Whether a group's host answers.", "address")
+        self.clock_offset = gauge("clock_offset_seconds", "An agent's clock minus ours.", "address")
+        self.overhead = Histogram(
+            "xbaton_session_overhead_seconds",
+            "From the end of a session's window until its files were ready.",
+            buckets=(0.1, 0.25, 0.5, 1, 2.5, 10, 30, 120, 600),
+            registry=self.registry,
+        )
+
+    def count_session(self, manifest: Manifest, now_ns: int) -> None:
+        self.sessions.labels(manifest.state).inc()
+        for host in manifest.hosts:
+            self.hosts.labels(host.status).inc()
+        if manifest.stop_ns and manifest.stored_sources:
+            self.overhead.observe(max(0, now_ns - manifest.stop_ns) / 1e9)

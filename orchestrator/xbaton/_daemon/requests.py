@@ -1,0 +1,116 @@
+"""What can be asked of the daemon, through its API or by a schedule."""
+
+import random
+import re
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, ValidationError, WithJsonSchema
+
+from xbaton._coordinator import pending_manifest
+from xbaton._manifest import Manifest, Policy
+from xbaton._options.fields import Milliseconds, Text, Uint32, with_field_names
+from xbaton._options.loading import doubts, unstartable
+from xbaton._options.models import RemoteProfilerSessionManagerOptions
+from xbaton._options.problems import explain
+from xbaton_xspace._text import plural
+
+Fault = tuple[tuple[str, ...], str]
+"""A field's path, and what is wrong with it."""
+
+_MOST_LABELS = 32
+
+
+class InvalidError(Exception):
+    def __init__(self, faults: Iterable[Fault]) -> None:
+        self.faults = [(".".join(path), cause) for path, cause in faults]
+        super().__init__("\n".join(": ".join(filter(None, fault)) for fault in self.faults))
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", text):
+        raise ValueError(f"{text[:70]!r} is not a name; use up to 63 letters, digits and ._-")
+    return text
+
+
+def _labels(labels: dict[str, str]) -> dict[str, str]:
+    if len(labels) > _MOST_LABELS:
+        raise ValueError(f"at most {_MOST_LABELS} labels are allowed")
+    if any(len(value) > 256 or not value.isprintable() for value in labels.values()):
+        raise ValueError("a label's value is at most 256 printable characters")
+    return labels
+
+
+Name = Annotated[Text, AfterValidator(_name)]
+Labels = Annotated[
+    dict[Name, Text],
+    AfterValidator(_labels),
+    WithJsonSchema({"type": "object", "additionalProperties": {"type": ["string", "integer"]}}),
+]
+
+
+class SessionRequest(RemoteProfilerSessionManagerOptions):
+    """A session's options, with `service_addresses` or `group`, and what flags would add."""
+
+    group: Name | None = Field(None, description="A configured group, instead of addresses.")
+    sample: Uint32 = Field(0, description="Capture only this many hosts, chosen at random.")
+    labels: Labels = Field(default_factory=dict)
+    wait_ms: Milliseconds = 0
+    min_hosts: Uint32 = 0
+    expected_sources: Uint32 = 0
+    trust_clocks: bool = False
+    cap_ms: Milliseconds = Field(0, description="0: the daemon's limits.max_duration.")
+    merge: bool = True
+    merge_only: tuple[Text, ...] = Field((), max_length=256)
+    verify: bool = False
+
+
+def read_request(
+    body: Mapping[Any, Any], groups: Mapping[str, Sequence[str]]
+) -> tuple[SessionRequest, list[str]]:
+    """Return a request with its group's addresses, and any warnings; or raise InvalidError."""
+    try:
+        data = with_field_names(body, SessionRequest.model_fields)
+    except ValueError as error:
+        raise InvalidError([((), str(error))]) from None
+    if "group" in data:
+        if data.get("service_addresses"):
+            raise InvalidError([(("group",), "cannot be used with service_addresses; keep one")])
+        if not isinstance(data["group"], str | int) or str(data["group"]) not in groups:
+            known = f"the groups are {', '.join(groups)}" if groups else "none is configured"
+            raise InvalidError([(("group",), f"there is no such group; {known}")])
+        data["service_addresses"] = groups[str(data["group"])]
+    warnings: list[str] = []
+    try:
+        request = SessionRequest.model_validate(data, context={"warnings": warnings})
+    except ValidationError as error:
+        raise InvalidError(explain(error, SessionRequest)) from None
+    faults = list(unstartable(request, time.time_ns()))
+    if request.min_hosts > (count := host_count(request)):
+        faults.append((("min_hosts",), f"is more than the {plural(count, 'host')} to be captured"))
+    if faults:
+        raise InvalidError(faults)
+    return request, warnings + doubts(request.profiler_options)
+
+
+def host_count(request: SessionRequest) -> int:
+    return min(request.sample or len(request.service_addresses), len(request.service_addresses))
+
+
+def manifest_for(request: SessionRequest, warnings: Sequence[str], longest_ms: int) -> Manifest:
+    """Fix a request's hosts, and describe it as a pending session."""
+    listed = request.service_addresses
+    chosen = set(random.sample(listed, host_count(request)))
+    if len(chosen) < len(listed):
+        warnings = [*warnings, f"a sample of {len(chosen)} of the {len(listed)} hosts was asked"]
+    fields = {
+        name: getattr(request, name) for name in RemoteProfilerSessionManagerOptions.model_fields
+    }
+    fields["service_addresses"] = [address for address in listed if address in chosen]
+    policy = {name: getattr(request, name) for name in Policy.model_fields}
+    policy["cap_ms"] = request.cap_ms or longest_ms
+    options = RemoteProfilerSessionManagerOptions(**fields)
+    manifest = pending_manifest(options, Policy(**policy), warnings)
+    manifest.group, manifest.labels = request.group, dict(request.labels)
+    return manifest

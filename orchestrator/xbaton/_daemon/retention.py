@@ -1,0 +1,59 @@
+"""Removing old sessions."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+import structlog
+
+from xbaton._bucket import StorageError
+from xbaton._daemon import store
+from xbaton._daemon.config import Retention
+from xbaton._daemon.context import Context
+from xbaton._daemon.database import DatabaseError
+from xbaton._daemon.sessions import ConflictError, NotFoundError, Sessions
+from xbaton._session.timing import MS
+
+log = structlog.get_logger()
+
+_SWEEP_S = 60
+
+
+def expired(
+    holdings: Sequence[store.Holding], rules: Retention, now_ns: int
+) -> Iterator[tuple[str, str]]:
+    """Given sessions newest first, yield each one to remove and the rule that says so."""
+    total_bytes = 0
+    for place, holding in enumerate(holdings):
+        total_bytes += holding.size_bytes
+        if rules.max_age and now_ns - holding.created_ns > rules.max_age * MS:
+            yield holding.id, "max_age"
+        elif rules.max_count and place >= rules.max_count:
+            yield holding.id, "max_count"
+        # The newest stays whatever its size, or nobody could ever fetch it.
+        elif rules.max_bytes and total_bytes > rules.max_bytes and place:
+            yield holding.id, "max_bytes"
+
+
+async def enforce_retention(context: Context, sessions: Sessions) -> None:
+    while True:
+        rules = context.settings.config.retention
+        if rules != Retention():
+            await _sweep(context, sessions, rules)
+        await sessions.on_closed.sleep(min(_SWEEP_S, (rules.max_age or 10**9) / 4000))
+
+
+async def _sweep(context: Context, sessions: Sessions, rules: Retention) -> None:
+    try:
+        holdings = await context.database.run(store.holdings)
+    except DatabaseError as error:
+        log.error("Retention cannot list the sessions.", cause=str(error))
+        return
+    for session_id, rule in reversed(list(expired(holdings, rules, time.time_ns()))):
+        try:
+            await sessions.delete(session_id)
+            log.info("Retention removed a session.", session=session_id, rule=rule)
+        except (ConflictError, NotFoundError):
+            pass  # It was pinned, gathered again or deleted meanwhile.
+        except (DatabaseError, StorageError, OSError) as error:
+            context.metrics.failures.labels("retention").inc()
+            log.error("Retention cannot remove a session.", session=session_id, cause=str(error))

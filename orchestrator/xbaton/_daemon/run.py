@@ -1,0 +1,143 @@
+"""One session in the daemon, from its turn in the queue until nothing is left to do for it.
+
+Each step is safe to repeat, and the database says whether the last one was reached. That is all
+that recovery from a crash consists of.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+import structlog
+
+from xbaton._coordinator import Coordinator, timing_of
+from xbaton._daemon import store
+from xbaton._daemon.archive import Archive
+from xbaton._daemon.context import Context
+from xbaton._daemon.database import DatabaseError
+from xbaton._daemon.webhook import announce
+from xbaton._links.link import WarmAgent
+from xbaton._manifest import Manifest, State
+from xbaton._session.progress import Progress
+from xbaton_agent._status import SetupError
+from xbaton_agent._tasks import attended
+
+log = structlog.get_logger()
+
+_RETRY_S = 5
+
+
+class Run:
+    def __init__(self, manifest: Manifest, context: Context, archive: Archive) -> None:
+        self.id = manifest.id
+        self.addresses = frozenset(host.address for host in manifest.hosts)
+        self.coordinator: Coordinator | None = None
+        self.ended = asyncio.Event()
+        """Its files are in their place, and its manifest is final."""
+        self._manifest = manifest
+        self._context = context
+        self._archive = archive
+        self._stop_asked = False
+
+    @property
+    def needs_hosts(self) -> bool:
+        return not self._manifest.has_ended
+
+    @property
+    def is_armed(self) -> bool:
+        return (
+            self.coordinator.session if self.coordinator else self._manifest
+        ).start_ns is not None
+
+    def due_ns(self, now_ns: int) -> int:
+        """When it needs its hosts. Until then, others can have them."""
+        return now_ns if self.is_armed else timing_of(self._manifest, now_ns).prepare_ns
+
+    def manifest(self) -> Manifest:
+        if self.coordinator:
+            return self.coordinator.manifest()
+        if self._manifest.has_ended and not self.ended.is_set():
+            state = State.RUNNING if self._manifest.start_ns else State.PENDING
+            return self._manifest.model_copy(update={"state": state})
+        return self._manifest.model_copy()
+
+    def progress(self) -> Progress:
+        if self.coordinator:
+            return self.coordinator.progress()
+        return Progress("queued" if self.needs_hosts else "storing", [])
+
+    def stop(self) -> None:
+        self._stop_asked = True
+        if self.coordinator:
+            self.coordinator.stop()
+        elif self.needs_hosts and not self.is_armed:
+            self._manifest.end_unrun(State.CANCELLED, "it was stopped while it was queued")
+
+    async def carry_out(
+        self, warm: Mapping[str, WarmAgent], on_hosts_free: Callable[[], None]
+    ) -> None:
+        structlog.contextvars.bind_contextvars(session=self.id)
+        if self.needs_hosts:
+            await self._capture(warm)
+            self._report()
+        on_hosts_free()
+        manifest, database = self._manifest, self._context.database
+        size_bytes = None
+        if not manifest.location:
+            size_bytes = await self._archive.size_bytes(manifest)
+            await self._archive.put_away(manifest)
+        while True:
+            try:
+                await database.run(store.save_session, manifest, size_bytes)
+                await self._archive.tidy(manifest)
+                self.ended.set()
+                await announce(manifest, self._context)
+                await database.run(store.close_session, self.id)
+            except DatabaseError as error:
+                self.ended.set()  # Callers are answered from memory meanwhile.
+                self._context.metrics.failures.labels("database").inc()
+                log.error("The session is not recorded yet; trying again.", cause=str(error))
+                await asyncio.sleep(_RETRY_S)
+            else:
+                return
+
+    async def _capture(self, warm: Mapping[str, WarmAgent]) -> None:
+        manifest = self._manifest
+        start_ns = timing_of(manifest, time.time_ns()).start_timestamp_ns
+        if not self.is_armed and 0 < start_ns < time.time_ns():
+            manifest.end_unrun(State.FAILED, "its start_timestamp_ns passed before its turn came")
+            return
+        log.info(
+            "Resuming a session." if self.is_armed else "Starting a session.",
+            hosts=len(self.addresses),
+        )
+        coordinator = Coordinator(
+            manifest, self._archive.root, self._context.settings.reach, warm=warm
+        )
+        self.coordinator = coordinator
+        if self._stop_asked:
+            coordinator.stop()
+        try:
+            self._manifest = await attended(coordinator.run(), self._record_arming(coordinator))
+        except Exception as error:  # One session's fault must not end the daemon.
+            if not isinstance(error, SetupError):
+                log.exception("The session broke off.")
+            self._manifest = coordinator.manifest()
+            self._manifest.end_unrun(State.FAILED, str(error) or repr(error))
+        finally:
+            self.coordinator = None
+
+    async def _record_arming(self, coordinator: Coordinator) -> None:
+        await coordinator.armed.wait()
+        with suppress(DatabaseError):  # Only listings depend on it; recovery reads session.json.
+            await self._context.database.run(store.save_session, coordinator.manifest())
+
+    def _report(self) -> None:
+        manifest = self._manifest
+        for host in manifest.hosts:
+            if host.errors or host.warnings:
+                facts = {"status": host.status, "errors": host.errors, "warnings": host.warnings}
+                log.warning("A host has something to report.", host=host.address, **facts)
+        log.info("A session has ended.", state=manifest.state, errors=manifest.errors)
+        self._context.metrics.count_session(manifest, time.time_ns())

@@ -1,0 +1,129 @@
+"""Firing schedules: each slot starts one session, or is skipped with a recorded reason."""
+
+import time
+from itertools import islice, takewhile
+
+import structlog
+
+from xbaton._daemon import store
+from xbaton._daemon.config import Schedule
+from xbaton._daemon.context import Alarm, Context
+from xbaton._daemon.database import DatabaseError
+from xbaton._daemon.firings import Firing, fingerprint, firings_after
+from xbaton._daemon.requests import InvalidError
+from xbaton._daemon.sessions import Sessions
+from xbaton._manifest import Manifest
+from xbaton._session.timing import MS, S
+from xbaton_xspace._text import format_instant
+
+log = structlog.get_logger()
+
+# A capture later than this is no longer the one that was scheduled.
+_LATEST_NS = 5 * S
+# Short, so that a step of the wall clock is noticed.
+_LONGEST_SLEEP_S = 1.0
+_MISSED_ONE_BY_ONE = 50
+
+_MISSED = "missed, as the daemon was not running"
+
+
+class Scheduler:
+    def __init__(self, context: Context, sessions: Sessions) -> None:
+        self.alarm = Alarm()
+        self._context = context
+        self._sessions = sessions
+        self._tracked: tuple[Schedule, ...] | None = None
+        self._settled_ns: dict[str, int] = {}
+        self._running_since_ns = time.time_ns()
+
+    def next_firing(self, schedule: Schedule) -> Firing | None:
+        after_ns = self._settled_ns.get(schedule.name, time.time_ns())
+        return next(firings_after(schedule, after_ns), None)
+
+    async def run(self) -> None:
+        while not self._sessions.is_draining:
+            sleep_s = _LONGEST_SLEEP_S
+            try:
+                for schedule in await self._track():
+                    await self._settle_due(schedule)
+                    if firing := self.next_firing(schedule):
+                        sleep_s = min(sleep_s, (firing.due_ns - time.time_ns()) / 1e9)
+            except DatabaseError as error:
+                self._context.metrics.failures.labels("database").inc()
+                log.error("Schedules cannot fire.", cause=str(error))
+                sleep_s = _LATEST_NS / 1e9
+            await self.alarm.sleep(sleep_s)
+
+    async def _track(self) -> tuple[Schedule, ...]:
+        schedules = self._context.settings.config.schedules
+        if schedules is not self._tracked:
+            prints = {schedule.name: fingerprint(schedule) for schedule in schedules}
+            self._settled_ns = await self._context.database.run(
+                store.track_schedules, prints, time.time_ns()
+            )
+            self._tracked = schedules
+        return schedules
+
+    async def _settle_due(self, schedule: Schedule) -> None:
+        now_ns = time.time_ns()
+        pending = firings_after(schedule, self._settled_ns[schedule.name])
+        due = list(
+            islice(takewhile(lambda firing: firing.due_ns <= now_ns, pending), _MISSED_ONE_BY_ONE)
+        )
+        if len(due) == _MISSED_ONE_BY_ONE:
+            last = _last_before(schedule, due[-1], now_ns)
+            reason = f"{_MISSED}; so were all since {format_instant(due[0].slot_ns)}"
+            await self._record(schedule, last, reason)
+            return
+        for firing in due:
+            if (
+                self._sessions.is_draining
+                or schedule not in self._context.settings.config.schedules
+            ):
+                return
+            await self._record(schedule, firing, self._decide(schedule, firing))
+
+    def _decide(self, schedule: Schedule, firing: Firing) -> Manifest | str:
+        """Return the session to start, or the reason not to."""
+        if firing.due_ns < self._running_since_ns:
+            return _MISSED
+        if time.time_ns() - firing.due_ns > _LATEST_NS:
+            return "missed, as the daemon was stalled or its clock stepped"
+        try:
+            manifest = self._context.settings.admit(
+                schedule.request_body, f"schedule {schedule.name}"
+            )
+        except InvalidError as error:
+            return str(error)
+        manifest.schedule = schedule.name
+        if holder := self._sessions.holder_of(frozenset(host.address for host in manifest.hosts)):
+            return f"it would overlap session {holder.id} on the same host"
+        return manifest
+
+    async def _record(self, schedule: Schedule, firing: Firing, outcome: Manifest | str) -> None:
+        manifest = outcome if isinstance(outcome, Manifest) else None
+        record = store.FiringRecord(
+            firing.slot_ns, manifest.id if manifest else None, None if manifest else str(outcome)
+        )
+        await self._context.database.run(store.record_firing, schedule.name, record, manifest)
+        self._settled_ns[schedule.name] = firing.slot_ns
+        self._context.metrics.firings.labels(
+            schedule.name, "fired" if manifest else "skipped"
+        ).inc()
+        facts = {"schedule": schedule.name, "slot": format_instant(firing.slot_ns)}
+        if manifest:
+            self._sessions.enqueue(manifest)
+            log.info("A schedule fired.", session=manifest.id, **facts)
+        else:
+            log.warning("A scheduled capture was skipped.", reason=outcome, **facts)
+
+
+def _last_before(schedule: Schedule, known: Firing, now_ns: int) -> Firing:
+    """The last slot that is surely missed, found without walking through a long outage."""
+    limit_ns, reach_ns = now_ns - _LATEST_NS - schedule.jitter * MS, S
+    while limit_ns - reach_ns > known.slot_ns:
+        later = firings_after(schedule, limit_ns - reach_ns)
+        if found := list(takewhile(lambda firing: firing.slot_ns <= limit_ns, later)):
+            return found[-1]
+        reach_ns *= 2
+    return known

@@ -1,0 +1,126 @@
+"""Putting the daemon together, and taking it down in order."""
+
+import asyncio
+import signal
+import ssl
+from collections.abc import Callable
+from contextlib import AsyncExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+import structlog
+from aiohttp import web
+
+from xbaton._daemon.api.gate import build_app
+from xbaton._daemon.api.overview import OverviewRoutes
+from xbaton._daemon.api.sessions import SessionRoutes
+from xbaton._daemon.archive import Archive
+from xbaton._daemon.context import Context
+from xbaton._daemon.database import FILE_NAME, Database
+from xbaton._daemon.hosts import Hosts
+from xbaton._daemon.metrics import Metrics
+from xbaton._daemon.reloading import Reloader
+from xbaton._daemon.retention import enforce_retention
+from xbaton._daemon.scheduler import Scheduler
+from xbaton._daemon.sessions import Sessions
+from xbaton._daemon.settings import Settings, load_settings
+from xbaton._daemon.stock import StockService
+from xbaton_agent._address import Address
+from xbaton_agent._locks import sole_user
+from xbaton_agent._status import SetupError
+from xbaton_agent._tasks import attended
+
+log = structlog.get_logger()
+
+
+def serve(path: Path, announce: Callable[[str], None]) -> None:
+    """Run until SIGTERM or SIGINT. Raise SetupError if the daemon cannot start."""
+    settings = load_settings(path)
+    with (
+        sole_user(settings.data_dir, "the data folder", "another daemon"),
+        closing(Database(settings.data_dir / FILE_NAME)) as database,
+    ):
+        asyncio.run(_Daemon(path, Context(settings, database, Metrics())).run(announce))
+
+
+class _Daemon:
+    def __init__(self, path: Path, context: Context) -> None:
+        self._context = context
+        self._archive = Archive(context)
+        self._sessions = Sessions(context, self._archive)
+        self._hosts = Hosts(context, lambda: bool(self._sessions.capturing))
+        self._scheduler = Scheduler(context, self._sessions)
+        self._reloader = Reloader(path, context)
+        self._tls = _tls_context(context.settings)
+
+    async def run(self, announce: Callable[[str], None]) -> None:
+        loop, told_to_exit = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_signal_handler(signal.SIGHUP, self._reloader.ask)
+        for number in signal.SIGINT, signal.SIGTERM:
+            loop.add_signal_handler(number, told_to_exit.set)
+        await self._sessions.recover()
+        async with AsyncExitStack() as listeners:
+            url = await self._listen(listeners)
+            announce(url)
+            # Should one of these fail, the daemon exits rather than limp on without it.
+            await attended(
+                self._drain_when(told_to_exit),
+                self._sessions.run(self._hosts.warm),
+                self._scheduler.run(),
+                self._hosts.run(),
+                self._reloader.run(self._apply_reload),
+                enforce_retention(self._context, self._sessions),
+            )
+        log.info("Stopped.", left_for_the_next_start=list(self._sessions.runs))
+
+    async def _listen(self, listeners: AsyncExitStack) -> str:
+        context, config = self._context, self._context.settings.config
+        overview = OverviewRoutes(
+            context, self._sessions, self._hosts, self._scheduler, self._reloader
+        )
+        routes = overview.routes_with(
+            SessionRoutes(context, self._sessions, self._archive.root).routes()
+        )
+        runner = web.AppRunner(build_app(routes, context), access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        listeners.push_async_callback(runner.cleanup)
+        listen = Address.parse(config.listen, any_port=True)
+        try:
+            await web.TCPSite(runner, listen.host, listen.port, ssl_context=self._tls).start()
+        except OSError as error:
+            raise SetupError(f"listen: cannot listen on {listen} ({error.strerror})") from None
+        url = f"{'https' if self._tls else 'http'}://{replace(listen, port=runner.addresses[0][1])}"
+        stock = None
+        if config.profiler_listen:
+            service = StockService(context, self._sessions, self._archive)
+            serving = service.serving(Address.parse(config.profiler_listen, any_port=True))
+            stock = str(await listeners.enter_async_context(serving))
+        if not (listen.is_loopback or self._tls):
+            log.warning("Without TLS, tokens and traces cross the network in plain text.")
+        log.info("Listening.", url=url, profiler=stock, data_dir=str(self._archive.root))
+        return url
+
+    async def _drain_when(self, told_to_exit: asyncio.Event) -> None:
+        await told_to_exit.wait()
+        for number in signal.SIGINT, signal.SIGTERM:  # A second signal does not wait.
+            asyncio.get_running_loop().remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)
+        log.info("Draining.", running=len(self._sessions.capturing))
+        await self._sessions.drain(self._context.settings.config.drain_timeout / 1000)
+
+    def _apply_reload(self) -> None:
+        if self._tls:
+            try:
+                self._context.settings.load_certificate(self._tls)
+            except SetupError as error:  # It changed again since it was checked.
+                log.error("The new certificate is refused.", cause=str(error))
+        for alarm in self._scheduler.alarm, self._hosts.alarm, self._sessions.on_closed:
+            alarm.ring()
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if not settings.config.tls:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    settings.load_certificate(context)
+    return context

@@ -1,0 +1,141 @@
+"""The stock profiler protocol, so that XProf's Capture button can capture a whole group.
+
+The stock client saves each `tool_data` entry of the reply in its own log folder. That is how the
+trace gets there: the paths that a request names are ignored.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+import grpc
+import structlog
+from pydantic import ValidationError
+
+from xbaton._bucket import Bucket, StorageError
+from xbaton._daemon.archive import Archive
+from xbaton._daemon.context import Context
+from xbaton._daemon.database import DatabaseError
+from xbaton._daemon.requests import InvalidError
+from xbaton._daemon.sessions import DrainingError, QueueFullError, Sessions
+from xbaton._manifest import Manifest
+from xbaton._options.models import ProfileOptions
+from xbaton_agent._address import Address
+from xbaton_agent._status import SetupError
+from xbaton_agent._stock import SERVICE
+from xbaton_agent._tasks import in_thread
+from xbaton_protos.profiler_pb2 import ProfileRequest, ProfileResponse, TerminateRequest
+from xbaton_xspace._wire import MAX_MESSAGE_BYTES
+
+log = structlog.get_logger()
+
+Call = grpc.aio.ServicerContext[Any, Any]
+
+# Of the time that the client will wait, this much is kept for merging and sending.
+_REPLY_SHARE = 0.2
+
+
+class StockService:
+    def __init__(self, context: Context, sessions: Sessions, archive: Archive) -> None:
+        self._context = context
+        self._sessions = sessions
+        self._archive = archive
+        self._ours: dict[str, str] = {}
+        """Our session for each id that a client chose."""
+
+    @asynccontextmanager
+    async def serving(self, listen: Address) -> AsyncIterator[Address]:
+        unary = grpc.unary_unary_rpc_method_handler
+        methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            "Profile": unary(
+                self._profile, ProfileRequest.FromString, ProfileResponse.SerializeToString
+            ),
+            "Terminate": unary(self._terminate, TerminateRequest.FromString),
+        }
+        handler = grpc.method_handlers_generic_handler(SERVICE, methods)
+        server = grpc.aio.server(handlers=[handler], options=[("grpc.so_reuseport", 0)])
+        try:
+            port = server.add_insecure_port(str(listen))
+        except RuntimeError:
+            raise SetupError(f"profiler_listen: cannot listen on {listen}; is it in use?") from None
+        await server.start()
+        try:
+            yield replace(listen, port=port)
+        finally:
+            await server.stop(grace=1)
+
+    async def _profile(self, request: ProfileRequest, call: Call) -> ProfileResponse:
+        try:
+            manifest = await self._sessions.submit(self._admit(request, call))
+            log.info(
+                "A stock client asked for a session.", session=manifest.id, by=manifest.requested_by
+            )
+            manifest = await self._wait(manifest.id, request.session_id)
+            if not manifest.merged:
+                causes = [
+                    *manifest.errors,
+                    *(f"{h.name}: {e}" for h in manifest.hosts for e in h.errors),
+                ]
+                message = f"session {manifest.id} is {manifest.state}: {'; '.join(causes)}"
+                await call.abort(grpc.StatusCode.FAILED_PRECONDITION, message[:2000])
+            return await self._reply(manifest, as_xspace=request.emit_xspace)
+        except (InvalidError, ValidationError) as error:
+            await call.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except (DrainingError, QueueFullError, DatabaseError, StorageError, OSError) as error:
+            await call.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+
+    async def _terminate(self, request: TerminateRequest, _: Call) -> bytes:
+        if session_id := self._ours.get(request.session_id):
+            self._sessions.stop(session_id)
+        return b""
+
+    def _admit(self, request: ProfileRequest, call: Call) -> Manifest:
+        options = ProfileOptions.from_proto(request.opts).model_dump(mode="json")
+        duration_ms = request.opts.duration_ms or request.duration_ms
+        if not duration_ms:
+            raise InvalidError([(("duration_ms",), "must be more than 0")])
+        # The client's start time is on its own clock, and we start as soon as we can anyway.
+        options |= {"duration_ms": duration_ms, "start_timestamp_ns": 0, "repository_path": ""}
+        # A slow host must cost only its own trace, so the session ends before the client gives up.
+        spare_ms = min((call.time_remaining() or 3600) * 1000, 3600_000) - duration_ms
+        body = {
+            "group": self._context.settings.config.profiler_group,
+            "profiler_options": options,
+            "max_session_duration_ms": duration_ms + max(1, round(spare_ms * (1 - _REPLY_SHARE))),
+        }
+        return self._context.settings.admit(body, f"stock client at {call.peer()}")
+
+    async def _wait(self, session_id: str, their_id: str) -> Manifest:
+        run = self._sessions.runs[session_id]
+        self._ours[their_id] = session_id
+        try:
+            await run.ended.wait()
+        except asyncio.CancelledError:
+            self._sessions.stop(session_id)
+            raise
+        finally:
+            self._ours.pop(their_id, None)
+        return run.manifest()
+
+    async def _reply(self, manifest: Manifest, *, as_xspace: bool) -> ProfileResponse:
+        reply, total_bytes = ProfileResponse(), 0
+        for number, name in enumerate(manifest.merged, start=1):
+            content = await self._read(manifest, name)
+            total_bytes += len(content)
+            if total_bytes > MAX_MESSAGE_BYTES - 4096 or (as_xspace and number > 1):
+                raise StorageError(f"session {manifest.id} is too large for one reply; download it")
+            if as_xspace:
+                reply.xspace = content
+            else:
+                reply.tool_data.add(
+                    name="xplane.pb" if number == 1 else f"{number}.xplane.pb", data=content
+                )
+        return reply
+
+    async def _read(self, manifest: Manifest, name: str) -> bytes:
+        if not manifest.location:
+            return await in_thread((self._archive.root / name).read_bytes)
+        bucket = Bucket(manifest.location)
+        return b"".join([block async for block in bucket.read(name, 0, await bucket.size(name))])

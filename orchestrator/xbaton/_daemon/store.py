@@ -1,0 +1,183 @@
+"""Every query. Each function is one transaction, for `Database.run`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+import sqlalchemy as sa
+
+from xbaton._daemon.tables import firings, labels, schedules, sessions
+from xbaton._manifest import Manifest, State
+
+_FIRINGS_KEPT = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Idempotency:
+    key: str
+    request_digest: str
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    states: Sequence[State] = ()
+    group: str | None = None
+    schedule: str | None = None
+    labels: Sequence[tuple[str, str]] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """A closed session that is not pinned."""
+
+    id: str
+    created_ns: int
+    size_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class FiringRecord:
+    slot_ns: int
+    session_id: str | None = None
+    skipped: str | None = None
+    """Why no session was started."""
+
+
+def add_session(db: sa.Connection, manifest: Manifest, idempotency: Idempotency | None) -> None:
+    db.execute(
+        sessions.insert().values(
+            id=manifest.id,
+            state=manifest.state,
+            created_ns=manifest.created_ns,
+            group_name=manifest.group,
+            schedule=manifest.schedule,
+            pinned=False,
+            size_bytes=0,
+            closed=False,
+            idempotency_key=idempotency and idempotency.key,
+            request_digest=idempotency and idempotency.request_digest,
+            manifest=manifest.model_dump_json(),
+        )
+    )
+    for name, value in manifest.labels.items():
+        db.execute(labels.insert().values(session_id=manifest.id, name=name, value=value))
+
+
+def save_session(db: sa.Connection, manifest: Manifest, size_bytes: int | None = None) -> None:
+    """Store a session's latest manifest. There is more to do for it until it is closed."""
+    values = {"state": manifest.state, "manifest": manifest.model_dump_json(), "closed": False}
+    _update(db, manifest.id, values if size_bytes is None else {**values, "size_bytes": size_bytes})
+
+
+def close_session(db: sa.Connection, session_id: str) -> None:
+    _update(db, session_id, {"closed": True})
+
+
+def pin_session(db: sa.Connection, session_id: str, pinned: bool) -> None:
+    _update(db, session_id, {"pinned": pinned})
+
+
+def delete_session(db: sa.Connection, session_id: str) -> None:
+    db.execute(sessions.delete().where(sessions.c.id == session_id))
+
+
+def get_session(db: sa.Connection, session_id: str) -> Manifest | None:
+    return next(iter(_manifests(db, sessions.c.id == session_id)), None)
+
+
+def find_by_key(db: sa.Connection, key: str) -> tuple[str, str] | None:
+    """Return the id and the request's digest of the session that an idempotency key began."""
+    columns = sa.select(sessions.c.id, sessions.c.request_digest)
+    row = db.execute(columns.where(sessions.c.idempotency_key == key)).first()
+    return (row.id, row.request_digest) if row else None
+
+
+def list_sessions(
+    db: sa.Connection, wanted: Filter, before_id: str | None, limit: int
+) -> list[Manifest]:
+    conditions: list[sa.ColumnElement[bool]] = [
+        sessions.c.id.in_(
+            sa.select(labels.c.session_id).where(labels.c.name == name, labels.c.value == value)
+        )
+        for name, value in wanted.labels
+    ]
+    if wanted.states:
+        conditions.append(sessions.c.state.in_(wanted.states))
+    if wanted.group is not None:
+        conditions.append(sessions.c.group_name == wanted.group)
+    if wanted.schedule is not None:
+        conditions.append(sessions.c.schedule == wanted.schedule)
+    if before_id:
+        conditions.append(sessions.c.id < before_id)
+    return _manifests(db, *conditions, limit=limit)
+
+
+def open_sessions(db: sa.Connection) -> list[Manifest]:
+    """Oldest first."""
+    return _manifests(db, ~sessions.c.closed)[::-1]
+
+
+def holdings(db: sa.Connection) -> list[Holding]:
+    """Newest first."""
+    columns = sa.select(sessions.c.id, sessions.c.created_ns, sessions.c.size_bytes)
+    query = columns.where(sessions.c.closed, ~sessions.c.pinned).order_by(sessions.c.id.desc())
+    return [Holding(*row) for row in db.execute(query)]
+
+
+def stored_bytes(db: sa.Connection) -> int:
+    return int(db.scalar(sa.select(sa.func.sum(sessions.c.size_bytes))) or 0)
+
+
+def track_schedules(
+    db: sa.Connection, fingerprints: Mapping[str, str], now_ns: int
+) -> dict[str, int]:
+    """Return how far each schedule is settled. A new or retimed one owes nothing before now."""
+    settled = {}
+    for row in db.execute(schedules.select()).all():
+        if fingerprints.get(row.name) == row.fingerprint:
+            settled[row.name] = row.settled_ns
+        else:
+            db.execute(schedules.delete().where(schedules.c.name == row.name))
+    db.execute(firings.delete().where(firings.c.schedule.not_in(fingerprints)))
+    for name in fingerprints.keys() - settled.keys():
+        last_ns = db.scalar(
+            sa.select(sa.func.max(firings.c.slot_ns)).where(firings.c.schedule == name)
+        )
+        settled[name] = max(now_ns, last_ns or 0)
+        values = {"name": name, "fingerprint": fingerprints[name], "settled_ns": settled[name]}
+        db.execute(schedules.insert().values(values))
+    return settled
+
+
+def record_firing(
+    db: sa.Connection, name: str, firing: FiringRecord, manifest: Manifest | None
+) -> None:
+    """Settle a slot together with the session that it began, so that it cannot fire twice."""
+    if manifest:
+        add_session(db, manifest, None)
+    db.execute(firings.insert().values(schedule=name, **asdict(firing)))
+    db.execute(schedules.update().where(schedules.c.name == name).values(settled_ns=firing.slot_ns))
+    of_schedule = firings.c.schedule == name
+    newest = sa.select(firings.c.slot_ns).where(of_schedule).order_by(firings.c.slot_ns.desc())
+    if (cutoff_ns := db.scalar(newest.offset(_FIRINGS_KEPT).limit(1))) is not None:
+        db.execute(firings.delete().where(of_schedule, firings.c.slot_ns <= cutoff_ns))
+
+
+def recent_firings(db: sa.Connection, name: str) -> list[FiringRecord]:
+    columns = sa.select(firings.c.slot_ns, firings.c.session_id, firings.c.skipped)
+    query = columns.where(firings.c.schedule == name).order_by(firings.c.slot_ns.desc())
+    return [FiringRecord(*row) for row in db.execute(query)]
+
+
+def _update(db: sa.Connection, session_id: str, values: Mapping[str, object]) -> None:
+    db.execute(sessions.update().where(sessions.c.id == session_id).values(**values))
+
+
+def _manifests(
+    db: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int | None = None
+) -> list[Manifest]:
+    query = sa.select(sessions.c.manifest, sessions.c.pinned).where(*conditions)
+    rows = db.execute(query.order_by(sessions.c.id.desc()).limit(limit))
+    return [
+        Manifest.model_validate_json(row.manifest).model_copy(update={"pinned": row.pinned})
+        for row in rows
+    ]

@@ -1,0 +1,49 @@
+"""The database's tables as they are today. Each change to them needs a migration."""
+
+from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, MetaData, String, Table, Text
+
+metadata = MetaData()
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("id", String(100), primary_key=True),
+    Column("state", String(20), nullable=False, index=True),
+    Column("created_ns", BigInteger, nullable=False),
+    Column("group_name", String(63), index=True),
+    Column("schedule", String(63), index=True),
+    Column("pinned", Boolean, nullable=False),
+    Column("size_bytes", BigInteger, nullable=False),
+    # Nothing is left to do for it, not even the webhook.
+    Column("closed", Boolean, nullable=False, index=True),
+    Column("idempotency_key", String(64), index=True, unique=True),
+    Column("request_digest", String(64)),
+    Column("manifest", Text, nullable=False),
+)
+
+labels = Table(
+    "labels",
+    metadata,
+    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), primary_key=True),
+    Column("name", String(63), primary_key=True),
+    Column("value", String(256), nullable=False),
+    Index("ix_labels_name_value", "name", "value"),
+)
+
+schedules = Table(
+    "schedules",
+    metadata,
+    Column("name", String(63), primary_key=True),
+    Column("fingerprint", Text, nullable=False),
+    # Every slot up to here has fired or was skipped.
+    Column("settled_ns", BigInteger, nullable=False),
+)
+
+firings = Table(
+    "firings",
+    metadata,
+    Column("schedule", String(63), primary_key=True),
+    Column("slot_ns", BigInteger, primary_key=True),
+    Column("session_id", String(100)),
+    Column("skipped", Text),
+)

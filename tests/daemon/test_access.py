@@ -1,0 +1,121 @@
+import json
+
+import pytest
+import trustme
+
+from tests.support.faults import Receiver
+from tests.support.processes import group_of, wait_for, xbaton
+from xbaton import Client, CoordinatorError
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+def test_tokens_give_their_access_the_log_says_who_and_no_secret_is_written(cluster, fake):
+    secrets = {"alice": "alice-secret", "agents": "agents-secret"}
+    for name, token in secrets.items():
+        (cluster.folder / name).write_text(f"{token}\n")
+    receiver = fake(Receiver, statuses=[400])
+    config = {
+        **group_of(cluster.agent(flags=["--token-file", "agents"])),
+        "tokens": [{"name": "alice", "file": "alice"}],
+        "agents": {"token_file": "agents"},
+        "webhook": {"url": receiver.url},
+    }
+    daemon = cluster.daemon(config, env={"XBATON_API_READ_TOKEN": "reader-secret"})
+    for method, path in (
+        ("GET", "sessions"),
+        ("POST", "sessions"),
+        ("GET", "/metrics"),
+        ("GET", "groups"),
+    ):
+        for headers in (
+            {},
+            bearer("wrong-secret"),
+            bearer("agents-secret"),
+            {"Authorization": "alice-secret"},
+        ):
+            assert daemon.http(method, path, headers=headers).status == 401
+    assert [daemon.http("GET", path).status for path in ("/healthz", "/readyz")] == [200, 200]
+
+    session = Client(daemon.url, token="alice-secret").start("train", duration="200ms")
+    reader = Client(daemon.url, token="reader-secret")
+    assert reader.session(session.id).wait()["state"] == "complete"
+    path = f"sessions/{session.id}"
+    for method, route in (
+        ("POST", "sessions"),
+        ("DELETE", path),
+        ("PATCH", path),
+        ("POST", f"{path}/stop"),
+        ("POST", f"{path}/gather"),
+    ):
+        assert daemon.http(method, route, {}, bearer("reader-secret")).status == 403
+
+    (asked,) = daemon.logged("was asked for")
+    assert (asked["by"], asked["group"], asked["session"]) == (
+        "alice at 127.0.0.1",
+        "train",
+        session.id,
+    )
+    assert session.manifest()["requested_by"] == "alice at 127.0.0.1"
+    daemon.http("GET", "sessions", headers=bearer("alice-secret\x01"))
+    wait_for(lambda: daemon.logged("webhook was not delivered"))
+    written = [daemon.log, *(path for path in daemon.data.rglob("*") if path.is_file())]
+    assert not any(b"-secret" in path.read_bytes() for path in written)
+
+    (cluster.folder / "alice").write_text("rotated")
+    wait_for(lambda: daemon.http("GET", "sessions", headers=bearer("rotated")).status == 200)
+    assert daemon.http("GET", "sessions", headers=bearer("alice-secret")).status == 401
+
+
+def test_tls_to_clients_and_mutual_tls_to_agents(cluster):
+    authority = trustme.CA()
+    leaf = authority.issue_cert("127.0.0.1")
+    authority.cert_pem.write_to_path(cluster.folder / "ca.pem")
+    leaf.cert_chain_pems[0].write_to_path(cluster.folder / "cert.pem")
+    leaf.private_key_pem.write_to_path(cluster.folder / "key.pem")
+    agent = cluster.agent(
+        flags=["--tls-cert", "cert.pem", "--tls-key", "key.pem", "--tls-ca", "ca.pem"]
+    )
+    pair = {"cert_file": "cert.pem", "key_file": "key.pem"}
+    daemon = cluster.daemon(
+        {**group_of(agent), "tls": pair, "agents": {**pair, "ca_file": "ca.pem"}}
+    )
+    assert daemon.url.startswith("https://")
+    with pytest.raises(CoordinatorError, match="certificate verify failed"):
+        Client(daemon.url).sessions()
+    flags = ["--coordinator", daemon.url, "--tls-ca", "ca.pem", "--json"]
+    done = xbaton("capture", "--group", "train", "--duration", "200ms", *flags, cwd=cluster.folder)
+    assert json.loads(done.stdout)["state"] == "complete"
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ("listen: 0.0.0.0:8470", "add `tokens`"),
+        (
+            "profiler_listen: 0.0.0.0:8472\nprofiler_group: a\ngroups: {a: {service_addresses: w:1}}",
+            "cannot authenticate",
+        ),
+        ("tokens: [{name: a, env: NOT_SET_ANYWHERE}]", "NOT_SET_ANYWHERE is not set"),
+        ("tokens: [{name: a, file: nowhere}]", "cannot read the token"),
+        ("tls: {cert_file: nowhere, key_file: nowhere}", "not a PEM certificate"),
+    ],
+)
+def test_it_does_not_start_open_or_without_its_secrets(tmp_path, config, cause):
+    (tmp_path / "c.yaml").write_text(config)
+    done = xbaton("serve", "--config", tmp_path / "c.yaml")
+    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+    assert not (tmp_path / "data").exists()
+
+
+def test_a_port_or_a_data_folder_in_use_is_refused(cluster):
+    daemon = cluster.daemon({})
+    for config, cause in (
+        ("listen: 127.0.0.1:0", "another daemon is using"),
+        (f"listen: {daemon.url.removeprefix('http://')}\ndata_dir: other", "cannot listen on"),
+    ):
+        (cluster.folder / "second.yaml").write_text(config)
+        done = xbaton("serve", "--config", cluster.folder / "second.yaml")
+        assert (done.returncode, cause in done.stderr) == (2, True), done.stderr

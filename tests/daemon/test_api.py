@@ -1,0 +1,332 @@
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.faults import FakeProfiler, Receiver
+from tests.support.processes import Cluster, free_address, group_of, wait_for, xbaton
+from tests.support.traces import events_named, load
+
+
+def error_of(reply, status):
+    assert reply.status == status, reply.content
+    assert set(reply.json["error"]) == {"code", "message", "fields"}
+    return reply.json["error"]
+
+
+def test_a_session_from_its_request_to_its_deletion(cluster, jobs):
+    daemon = cluster.daemon(group_of(cluster.agent(jobs[0], name="w0"), jobs[1]))
+    body = {"group": "train", "profilerOptions": {"durationMs": "800"}, "labels": {"run": "7"}}
+    created = daemon.http("POST", "sessions", body)
+    assert (created.status, created.json["state"], len(created.json["hosts"])) == (
+        202,
+        "pending",
+        2,
+    )
+    path = f"sessions/{created.json['id']}"
+
+    events = [
+        each.split("\ndata: ")
+        for each in daemon.http("GET", f"{path}/events").content.decode().strip().split("\n\n")
+    ]
+    activities = {host["activity"] for _, data in events[:-1] for host in json.loads(data)["hosts"]}
+    manifest = json.loads(events[-1][1])
+    assert ("recording" in activities, events[-1][0], manifest["state"]) == (
+        True,
+        "event: end",
+        "complete",
+    )
+    assert (manifest["group"], manifest["labels"]) == ("train", {"run": "7"})
+    run = daemon.data / "plugins/profile" / manifest["id"]
+    assert daemon.get(path) == manifest == json.loads((run / "session.json").read_text())
+
+    merged = daemon.data / manifest["merged"][0]
+    assert len(events_named(load(merged), "mark")) == 2
+    assert daemon.http("GET", f"{path}/merged").content == merged.read_bytes()
+    assert daemon.http("GET", f"{path}/sources/w0").content == (run / "w0.xplane.pb").read_bytes()
+    error_of(daemon.http("GET", f"{path}/merged?part=2"), 404)
+    error_of(daemon.http("GET", f"{path}/sources/..%2F..%2Fxbaton.sqlite"), 404)
+
+    assert daemon.http("PATCH", path, {"pinned": True}).json["pinned"]
+    assert "pinned" in error_of(daemon.http("DELETE", path), 409)["message"]
+    daemon.http("PATCH", path, {"pinned": False})
+    assert daemon.http("DELETE", path).status == 204
+    error_of(daemon.http("GET", path), 404)
+    assert not list(run.parent.iterdir())
+
+
+def test_downloads_honour_range(cluster, fake):
+    daemon = cluster.daemon(group_of(fake(events=100_000)))
+    path = f"sessions/{daemon.capture()['id']}/merged"
+    whole = daemon.http("GET", path)
+    size = len(whole.content)
+    for header, (start, end) in {
+        "bytes=0-0": (0, 1),
+        "bytes=5-1500000": (5, 1_500_001),
+        "bytes=100-": (100, size),
+        "bytes=-7": (size - 7, size),
+        f"bytes=9-{size * 2}": (9, size),
+    }.items():
+        reply = daemon.http(
+            "GET", path, headers={"Range": header, "If-Range": whole.headers["ETag"]}
+        )
+        assert (reply.status, reply.content) == (206, whole.content[start:end])
+        assert reply.headers["Content-Range"] == f"bytes {start}-{end - 1}/{size}"
+    error_of(daemon.http("GET", path, headers={"Range": f"bytes={size}-"}), 416)
+    assert (
+        daemon.http("GET", path, headers={"Range": "bytes=1-", "If-Range": '"old"'}).status == 200
+    )
+    assert daemon.http("HEAD", path).headers["Content-Length"] == str(size)
+
+
+def test_sessions_are_listed_newest_first_by_page_and_filter(cluster, fake):
+    daemon = cluster.daemon(group_of(fake()))
+    ids = [
+        daemon.capture(20, labels={"even": str(n % 2 == 0), "all": "a=b"})["id"] for n in range(5)
+    ]
+    failed = daemon.capture(service_addresses=free_address())["id"]
+
+    def listed(query):
+        page, found = {"next": ""}, []
+        while page["next"] is not None:
+            page = daemon.get(
+                f"sessions?limit=2&{query}" + (page["next"] and f"&cursor={page['next']}")
+            )
+            found += [each["id"] for each in page["sessions"]]
+        return found[::-1]
+
+    assert listed("state=failed&state=complete") == [*ids, failed]
+    assert listed("state=failed") == [failed]
+    assert listed("group=train") == ids
+    assert listed("label=even=True&label=all=a=b") == ids[::2]
+    assert listed("schedule=hourly") == []
+    for query, field in ("state=done", "state.0"), ("limit=0", "limit"), ("gruop=x", "gruop"):
+        assert error_of(daemon.http("GET", f"sessions?{query}"), 422)["fields"][0]["field"] == field
+
+
+def test_one_idempotency_key_begins_one_session_even_across_a_restart(cluster, fake):
+    server = fake()
+    daemon = cluster.daemon(group_of(server))
+    body, key = (
+        {"group": "train", "profiler_options": {"duration_ms": 50}},
+        {"Idempotency-Key": "step-100"},
+    )
+    with ThreadPoolExecutor(8) as ranks:
+        (session_id,) = set(
+            ranks.map(lambda _: daemon.http("POST", "sessions", body, key).json["id"], range(8))
+        )
+    daemon.wait(session_id)
+    daemon.kill()
+    daemon = cluster.daemon()
+    assert daemon.http("POST", "sessions", body, key).json["id"] == session_id
+    assert (
+        session_id
+        in error_of(daemon.http("POST", "sessions", {"group": "train"}, key), 409)["message"]
+    )
+    assert len(server.requests) == 1
+
+
+def test_sessions_queue_for_a_host_and_others_go_ahead(cluster, fake):
+    shared, other = fake(), fake()
+    daemon = cluster.daemon({**group_of(shared), "limits": {"max_queued": 3}})
+    first = daemon.start(0)
+    shared.recording.wait()
+    second, third = daemon.start(), daemon.start()
+    assert daemon.capture(service_addresses=other.address)["state"] == "complete"
+    assert [daemon.get(f"sessions/{each}")["state"] for each in (first, second)] == [
+        "running",
+        "pending",
+    ]
+    error_of(daemon.http("DELETE", f"sessions/{first}"), 409)
+    error_of(daemon.http("GET", f"sessions/{first}/merged"), 409)
+    fourth = daemon.start()
+    error_of(daemon.http("POST", "sessions", {"group": "train"}), 429)
+    for each in third, first:
+        assert daemon.http("POST", f"sessions/{each}/stop").status == 202
+    ended = [daemon.wait(each) for each in (first, second, third, fourth)]
+    assert [each["state"] for each in ended] == ["complete", "complete", "cancelled", "complete"]
+    assert ended[0]["stop_ns"] < ended[1]["start_ns"] < ended[1]["stop_ns"] < ended[3]["start_ns"]
+
+
+def test_a_session_with_a_long_delay_does_not_hold_its_hosts(cluster, fake):
+    daemon = cluster.daemon(group_of(fake()))
+    later = daemon.start(delay_ms="1h")
+    assert daemon.capture()["state"] == "complete"
+    assert daemon.get(f"sessions/{later}")["state"] == "pending"
+
+
+@pytest.fixture(scope="module")
+def strict(tmp_path_factory):
+    limits = {"max_hosts": 2, "max_duration": "1m", "max_body": "10kB"}
+    with Cluster(tmp_path_factory.mktemp("strict")) as cluster:
+        (cluster.folder / "shared").mkdir()
+        (cluster.folder / "shared/way-out").symlink_to(cluster.folder)
+        config = {
+            "limits": limits,
+            "repository_roots": ["shared", "s3://bucket/ours"],
+            "allowed_addresses": ["127.0.0.0/30"],
+        }
+        daemon = cluster.daemon({**group_of(free_address()), **config})
+        yield daemon
+        assert daemon.get("sessions")["sessions"] == []
+
+
+def train(**options):
+    return {"group": "train", "profiler_options": options}
+
+
+@pytest.mark.parametrize(
+    ("body", "field", "cause"),
+    [
+        (
+            {**train(), "max_session_duration_ms": 2000},
+            "max_session_duration_ms",
+            "must be greater",
+        ),
+        (train(duraton_ms=1), "profiler_options.duraton_ms", "did you mean duration_ms"),
+        (train(duration_ms="2m"), "profiler_options.duration_ms", "limits.max_duration"),
+        (train(start_timestamp_ns=1), "profiler_options.start_timestamp_ns", "in the past"),
+        (train(repository_path="/tmp"), "profiler_options.repository_path", "repository_roots"),
+        (
+            train(repository_path="shared/../x"),
+            "profiler_options.repository_path",
+            "repository_roots",
+        ),
+        (
+            train(repository_path="shared/way-out"),
+            "profiler_options.repository_path",
+            "repository_roots",
+        ),
+        (
+            train(repository_path="s3://bucket/ours2"),
+            "profiler_options.repository_path",
+            "repository_roots",
+        ),
+        (
+            train(repository_path="s3://bucket/ours/../x"),
+            "profiler_options.repository_path",
+            "odd part",
+        ),
+        (
+            train(repository_path="ftp://x/y"),
+            "profiler_options.repository_path",
+            "cannot save to ftp",
+        ),
+        ({**train(), "min_hosts": 2}, "min_hosts", "more than the 1 host"),
+        ({**train(), "labels": {"a b": "c"}}, "labels.a b.[key]", "is not a name"),
+        ({"group": "trian"}, "group", "the groups are train"),
+        ({"group": "train", "service_addresses": ["127.0.0.1:1"]}, "group", "keep one"),
+        ({}, "service_addresses", "at least one"),
+        (
+            {"service_addresses": "127.0.0.1:1,127.0.0.1:2,127.0.0.1:3"},
+            "service_addresses",
+            "max_hosts",
+        ),
+        ({"service_addresses": "127.0.0.9:1"}, "service_addresses", "allowed_addresses"),
+        ({"service_addresses": "localhost:1"}, "service_addresses", "allowed_addresses"),
+    ],
+)
+def test_a_refused_request_names_the_field(strict, body, field, cause):
+    (fault,) = error_of(strict.http("POST", "sessions", body), 422)["fields"]
+    assert (fault["field"], cause in fault["message"]) == (field, True), fault
+
+
+def test_every_other_error_has_the_same_shape(strict):
+    error_of(strict.http("POST", "sessions", b'{"group": '), 400)
+    error_of(strict.http("POST", "sessions", b"[" * 9000), 400)
+    error_of(strict.http("POST", "sessions", [1]), 422)
+    error_of(strict.http("POST", "sessions", b'{"\\ud800": 1}'), 422)
+    error_of(strict.http("POST", "sessions", b" " * 10_001), 413)
+    error_of(strict.http("POST", "sessions", iter([b" " * 6000] * 2)), 413)
+    error_of(strict.http("POST", "sessions", b"", {"Content-Length": str(10**12)}), 413)
+    error_of(strict.http("POST", "sessions", train(), {"Content-Type": "text/plain"}), 415)
+    error_of(strict.http("PUT", "sessions"), 405)
+    error_of(strict.http("GET", "/nowhere"), 404)
+
+
+def test_a_web_page_on_another_origin_cannot_drive_it(strict):
+    for headers in (
+        {"Origin": "https://evil.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Host": "rebound.example", "Origin": "http://rebound.example"},
+    ):
+        error_of(strict.http("POST", "sessions", train(), headers), 403)
+        error_of(strict.http("GET", "sessions", headers=headers), 403)
+    assert strict.http("GET", "sessions", headers={"Origin": strict.url}).status == 200
+
+
+def test_repository_path_gets_a_copy_under_its_root(cluster, fake):
+    daemon = cluster.daemon({**group_of(fake()), "repository_roots": ["shared"]})
+    manifest = daemon.capture(profiler_options={"repository_path": "shared/mine"})
+    assert xbaton("inspect", cluster.folder / "shared/mine", "--verify").returncode == 0
+    (name,) = manifest["merged"]
+    assert (cluster.folder / "shared/mine" / name).read_bytes() == (daemon.data / name).read_bytes()
+
+
+def test_groups_show_health_and_clocks_without_touching_a_job(cluster, fake):
+    class Untouchable(FakeProfiler):
+        def profile(self, request, context):
+            self.requests.append(request)
+
+    job, closed = fake(Untouchable), free_address()
+    agent = cluster.agent(job, name="w0")
+    daemon = cluster.daemon({**group_of(agent, job, closed), "agents": {"track_every": "100ms"}})
+
+    def hosts():
+        return daemon.get("groups")["groups"][0]["hosts"]
+
+    wait_for(lambda: [host["status"] for host in hosts()] == ["ok", "ok", "unreachable"])
+    tracked, bare, _ = hosts()
+    assert (tracked["name"], tracked["kind"], tracked["sources"], bare["kind"]) == (
+        "w0",
+        "agent",
+        1,
+        "server",
+    )
+    assert abs(tracked["clock_offset_ns"]) <= tracked["clock_bound_ns"]
+    agent.process.send_signal(signal.SIGKILL)
+    wait_for(lambda: hosts()[0]["status"] == "unreachable")
+    cluster.agent(job, name="w0", listen=agent.address)
+    wait_for(lambda: daemon.metric("xbaton_host_up") == 2)
+    assert job.requests == []
+
+
+def test_a_large_group_starts_on_its_tracked_clocks(cluster):
+    daemon = cluster.daemon(
+        {**group_of(*(cluster.agent() for _ in range(9))), "agents": {"track_every": "1h"}}
+    )
+    wait_for(lambda: daemon.metric("xbaton_host_up") == 9)
+    manifest = daemon.capture()
+    assert manifest["state"] == "complete"
+    for host in manifest["hosts"]:
+        assert host["clock_before"]["taken_ns"] < manifest["created_ns"]
+        assert abs(host["clock_offset_ns"]) <= host["clock_bound_ns"]
+
+
+def test_the_webhook_is_retried_and_metrics_count(cluster, fake):
+    receiver = fake(Receiver, statuses=[503])
+    (cluster.folder / "token").write_text("hook-token")
+    daemon = cluster.daemon(
+        {
+            **group_of(fake(), free_address()),
+            "webhook": {"url": receiver.url, "token_file": "token"},
+        }
+    )
+    manifest = daemon.capture()
+    wait_for(lambda: len(receiver.deliveries) == 2)
+    headers, body = receiver.deliveries[1]
+    assert (headers["Authorization"], body) == (
+        "Bearer hook-token",
+        {"event": "session.ended", "session": manifest},
+    )
+    assert daemon.metric('xbaton_sessions_total{state="partial"}') == 1
+    assert daemon.metric('xbaton_host_captures_total{status="unreachable"}') == 1
+    assert daemon.metric("xbaton_stored_bytes") == sum(
+        p.stat().st_size for p in daemon.data.rglob("*.pb")
+    )
+    (report,) = daemon.logged("A host has something to report")
+    assert (report["session"], report["host"]) == (manifest["id"], manifest["hosts"][1]["address"])
+    assert [daemon.http("GET", path).status for path in ("/healthz", "/readyz", "/")] == [200] * 3

@@ -1,0 +1,73 @@
+"""The daemon under a fuzzer, and over many sessions."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.processes import XBATON, group_of, wait_for
+
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
+
+
+def test_schemathesis_finds_no_server_error_and_no_departure_from_the_document(cluster, fake):
+    # With no address allowed, whatever the fuzzer invents is refused before anything connects.
+    config = {**group_of(fake()), "allowed_addresses": [], "limits": {"max_duration": "2s"}}
+    daemon = cluster.daemon(config)
+    known = daemon.capture(20)["id"]
+    daemon.http("PATCH", f"sessions/{known}", {"pinned": True})
+    daemon.kill()
+    daemon = cluster.daemon(env={"XBATON_API_TOKEN": "token"})
+    command = [Path(XBATON).with_name("schemathesis"), "run", f"{daemon.url}/openapi.json"]
+    command += ["--header", "Authorization: Bearer token", "--seed", "1", "--max-examples", "40"]
+    # Rules that span fields, such as a limit above the duration, are beyond JSON Schema.
+    command += ["--checks", "all", "--exclude-checks", "positive_data_acceptance"]
+    done = subprocess.run(
+        command,
+        capture_output=True,
+        text=True,
+        cwd=cluster.folder,
+        check=False,
+        env={**os.environ, "NO_PROXY": "*"},
+    )
+    assert done.returncode == 0, done.stdout[-8000:]
+    assert daemon.logged("broke off") == []
+
+
+def test_500_sessions_leave_no_tasks_descriptors_threads_files_or_memory_behind(cluster, fake):
+    agents = [cluster.agent(fake()) for _ in range(2)]
+    groups = {
+        name: {"service_addresses": [agent.address, fake().address]}
+        for name, agent in zip("ab", agents, strict=True)
+    }
+    daemon = cluster.daemon(
+        {"groups": groups, "retention": {"max_count": 5}, "agents": {"track_every": "1h"}}
+    )
+    processes = [psutil.Process(child.process.pid) for child in (daemon, *agents)]
+
+    def run(pairs):
+        for _ in range(pairs):
+            for session_id in [daemon.start(10, group=name) for name in groups]:
+                assert daemon.wait(session_id)["state"] == "complete"
+        wait_for(lambda: len(list((daemon.data / "plugins/profile").iterdir())) == 10)
+        return [process.memory_info().rss for process in processes]
+
+    def held():
+        return [
+            daemon.metric("xbaton_asyncio_tasks"),
+            *(process.num_fds() for process in processes),
+        ]
+
+    warm_bytes, warm = run(50), held()
+    threads = [process.num_threads() for process in processes]
+    final_bytes = run(250)
+    wait_for(lambda: all(now <= before for now, before in zip(held(), warm, strict=True)))
+    wait_for(lambda: not any(list(agent.spool.iterdir()) for agent in agents))
+    print("memory", warm_bytes, final_bytes)
+    for process, count, before, after in zip(
+        processes, threads, warm_bytes, final_bytes, strict=True
+    ):
+        assert process.num_threads() <= count + 16  # Pools grow to their size, and no further.
+        assert after - before < 10_000_000

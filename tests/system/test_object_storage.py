@@ -1,0 +1,172 @@
+"""Against a real MinIO on loopback."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.support.faults import enlarge
+from tests.support.processes import (
+    environment,
+    free_address,
+    group_of,
+    is_listening,
+    wait_for,
+    xbaton,
+)
+from xbaton_protos.xplane_pb2 import XSpace
+
+pytestmark = pytest.mark.heavy
+
+KEY, SECRET = "test-key", "test-secret"
+
+
+@pytest.fixture(scope="module")
+def endpoint(program, tmp_path_factory):
+    folder, address = tmp_path_factory.mktemp("minio"), free_address()
+    (folder / "disk/traces").mkdir(parents=True)
+    settings = {
+        "MINIO_ROOT_USER": KEY,
+        "MINIO_ROOT_PASSWORD": SECRET,
+        "MINIO_BROWSER": "off",
+        "MINIO_UPDATE": "off",
+    }
+    command = [
+        program("minio"),
+        "server",
+        "--quiet",
+        "--address",
+        address,
+        "--certs-dir",
+        folder,
+        folder / "disk",
+    ]
+    with subprocess.Popen(command, env=environment(settings), stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_for(lambda: is_listening(address))
+            yield f"http://{address}"
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def aws(endpoint):
+    """With keys given no metadata service is asked, and it is a closed loopback port anyway."""
+    return {
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_METADATA_ENDPOINT": f"http://{free_address()}",
+    }
+
+
+@pytest.fixture
+def objects(endpoint):
+    from obstore.store import S3Store
+
+    def read(prefix):
+        keys = {"access_key_id": KEY, "secret_access_key": SECRET, "region": "us-east-1"}
+        store = S3Store(
+            "traces", prefix=prefix, endpoint=endpoint, client_options={"allow_http": True}, **keys
+        )
+        return {
+            each["path"]: bytes(store.get(each["path"]).bytes()) for each in store.list().collect()
+        }
+
+    return read
+
+
+def files_of(manifest):
+    sources = [source["file"] for host in manifest["hosts"] for source in host["sources"]]
+    return {*sources, *manifest["merged"], f"plugins/profile/{manifest['id']}/session.json"}
+
+
+def capture(folder, server, url, env):
+    folder.mkdir()
+    return xbaton(
+        "capture",
+        server.address,
+        "--duration",
+        "100ms",
+        "--out",
+        url,
+        "--json",
+        env=env,
+        cwd=folder,
+    )
+
+
+def test_out_stores_the_session_there_and_leaves_nothing_here(tmp_path, fake, aws, objects):
+    done = capture(tmp_path / "cwd", fake(alter=enlarge), "s3://traces/cli/", aws)
+    manifest, stored = json.loads(done.stdout), objects("cli")
+    assert (done.returncode, manifest["location"], set(stored)) == (
+        0,
+        "s3://traces/cli",
+        files_of(manifest),
+    )
+    assert json.loads(stored[f"plugins/profile/{manifest['id']}/session.json"]) == manifest
+    assert len(XSpace.FromString(stored[manifest["merged"][0]]).planes[0].lines[0].events) == 83
+    assert not list((tmp_path / "cwd").iterdir())
+
+
+@pytest.mark.parametrize("fault", ["bucket", "secret", "endpoint"])
+def test_a_failing_upload_keeps_the_local_copy_and_says_how_to_retry(
+    tmp_path, fake, aws, objects, fault
+):
+    broken, cause = {
+        "bucket": (aws, "bucket does not exist"),
+        "secret": ({**aws, "AWS_SECRET_ACCESS_KEY": "wrong"}, "signature"),
+        "endpoint": ({**aws, "AWS_ENDPOINT_URL": f"http://{free_address()}"}, "refused"),
+    }[fault]
+    url = f"s3://traces/{fault}"
+    done = capture(tmp_path / "cwd", fake(), "s3://missing" if fault == "bucket" else url, broken)
+    manifest = json.loads(done.stdout)
+    assert (done.returncode, cause in manifest["errors"][0]) == (3, True), manifest["errors"]
+    assert [path.name for path in (tmp_path / "cwd").iterdir()] == ["xbaton-traces"]
+    assert all((tmp_path / "cwd/xbaton-traces" / name).is_file() for name in files_of(manifest))
+    retry = manifest["errors"][0].split("`")[1].split()[1:-1]
+    assert xbaton(*retry, url, env=aws, cwd=tmp_path / "cwd").returncode == 0
+    assert set(objects(fault)) == files_of(manifest)
+
+
+def test_a_daemon_keeps_its_sessions_in_the_bucket(cluster, fake, aws, objects):
+    slow = fake(hold=True)
+    config = {
+        "storage": "s3://traces/daemon",
+        "repository_roots": ["s3://traces/teams"],
+        "retention": {"max_count": 1},
+    }
+    daemon = cluster.daemon(
+        {**group_of(fake(alter=enlarge), cluster.agent(slow)), **config}, env=aws
+    )
+    first = daemon.capture(max_session_duration_ms=3000)
+    assert (first["state"], first["location"]) == ("partial", "s3://traces/daemon")
+    slow.release.set()
+    wait_for(lambda: daemon.http("POST", f"sessions/{first['id']}/gather").status == 202)
+    first = daemon.wait(first["id"])
+    assert (first["state"], set(objects("daemon"))) == ("complete", files_of(first))
+
+    merged, path = objects("daemon")[first["merged"][0]], f"sessions/{first['id']}/merged"
+    assert daemon.http("GET", path).content == merged
+    assert (
+        daemon.http("GET", path, headers={"Range": "bytes=7-5000000"}).content
+        == merged[7:5_000_001]
+    )
+
+    second = daemon.capture(profiler_options={"repository_path": "s3://traces/teams/a"})
+    assert set(objects("teams/a")) == files_of(second)
+    wait_for(lambda: set(objects("daemon")) == files_of(second))
+    assert not list((daemon.data / "plugins/profile").iterdir())
+
+
+def test_a_daemon_whose_upload_fails_serves_its_local_copy(cluster, fake, aws):
+    daemon = cluster.daemon({**group_of(fake()), "storage": "s3://missing"}, env=aws)
+    manifest = daemon.capture()
+    assert (manifest["location"], "stays in the data folder" in manifest["warnings"][0]) == (
+        None,
+        True,
+    )
+    assert daemon.http("GET", f"sessions/{manifest['id']}/merged").status == 200
+    assert daemon.metric('xbaton_failures_total{what="upload"}') == 1
