@@ -55,9 +55,12 @@ class Agent:
 
     def arm(self, request: ArmRequest) -> Capture:
         if known := self.captures.get(request.session_id):
+            if known.report.start_ns != request.start_ns:
+                message = "the agent has recorded this session at another time; capture again"
+                raise CaptureError(Status.BUSY, message)
             return known
         self._require_idle()
-        capture = Capture(request.session_id, CaptureReport(), self._spool)
+        capture = Capture(request.session_id, CaptureReport(start_ns=request.start_ns), self._spool)
         capture.recorder = Recorder(capture, request, self._targets)
         if capture.recorder.window.is_closed:
             message = (

@@ -1,7 +1,8 @@
 """Running a coroutine with helpers that live no longer than it does."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -31,3 +32,13 @@ async def in_thread(function: Callable[..., T], *arguments: object) -> T:
     except asyncio.CancelledError:
         await asyncio.gather(future, return_exceptions=True)
         raise
+
+
+@asynccontextmanager
+async def entered_in_thread(make: Callable[[], AbstractContextManager[T]]) -> AsyncIterator[T]:
+    """Enter and leave a context that touches the disk, without blocking the event loop."""
+    stack = ExitStack()
+    try:
+        yield await in_thread(lambda: stack.enter_context(make()))
+    finally:
+        await in_thread(stack.close)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from xbaton._folder import SessionFolder
 from xbaton._manifest import Manifest
-from xbaton_agent._tasks import in_thread
+from xbaton_agent._tasks import entered_in_thread, in_thread
 from xbaton_xspace._files import PendingFile
 
 _UPLOADS_AT_ONCE = 4
@@ -59,7 +59,7 @@ class Bucket:
 
     async def download(self, name: str, path: Path) -> None:
         await in_thread(lambda: path.parent.mkdir(parents=True, exist_ok=True))
-        with PendingFile(path) as pending:
+        async with entered_in_thread(lambda: PendingFile(path)) as pending:
             async for block in self.read(name, 0, await self.size(name)):
                 await in_thread(pending.file.write, block)
             await in_thread(lambda: pending.publish(durable=True))

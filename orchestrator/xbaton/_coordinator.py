@@ -21,7 +21,7 @@ from xbaton._session.merging import merge_session
 from xbaton._session.progress import Progress, host_progress
 from xbaton._session.timing import MS, Timing
 from xbaton_agent._status import SetupError
-from xbaton_agent._tasks import in_thread
+from xbaton_agent._tasks import entered_in_thread, in_thread
 from xbaton_xspace._text import format_ns
 
 _NOTABLE_STEP_NS = 50 * MS
@@ -114,12 +114,11 @@ class Coordinator:
 
     async def run(self) -> Manifest:
         """Return the final manifest. Only a folder that cannot be written raises: SetupError."""
-        with self.folder.claimed():
-            async with aclosing(self._driver):
-                if error := await self._save(self.manifest()):
-                    raise SetupError(f"{error}; make room, or choose another folder")
-                await self._driver.run()
-                return await self._conclude(self.session.manifest())
+        async with entered_in_thread(self.folder.claimed), aclosing(self._driver):
+            if error := await self._save(self.manifest()):
+                raise SetupError(f"{error}; make room, or choose another folder")
+            await self._driver.run()
+            return await self._conclude(self.session.manifest())
 
     async def _conclude(self, manifest: Manifest) -> Manifest:
         if abs(step_ns := self._clock.wall_step_ns()) > _NOTABLE_STEP_NS:

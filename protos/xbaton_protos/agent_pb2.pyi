@@ -69,18 +69,20 @@ class StopRequest(_message.Message):
     def __init__(self, session_id: _Optional[str] = ...) -> None: ...
 
 class CaptureReport(_message.Message):
-    __slots__ = ("revision", "window_closed", "finished", "sources", "warnings")
+    __slots__ = ("revision", "window_closed", "finished", "sources", "warnings", "start_ns")
     REVISION_FIELD_NUMBER: _ClassVar[int]
     WINDOW_CLOSED_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    START_NS_FIELD_NUMBER: _ClassVar[int]
     revision: int
     window_closed: bool
     finished: bool
     sources: _containers.RepeatedCompositeFieldContainer[SourceReport]
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, revision: _Optional[int] = ..., window_closed: bool = ..., finished: bool = ..., sources: _Optional[_Iterable[_Union[SourceReport, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    start_ns: int
+    def __init__(self, revision: _Optional[int] = ..., window_closed: bool = ..., finished: bool = ..., sources: _Optional[_Iterable[_Union[SourceReport, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., start_ns: _Optional[int] = ...) -> None: ...
 
 class SourceReport(_message.Message):
     __slots__ = ("key", "suffix", "kind", "status", "errors", "warnings", "size_bytes", "start_ns", "stop_ns", "clock_offset_ns", "clock_bound_ns")

@@ -72,11 +72,12 @@ def test_every_method_needs_the_token(cluster):
 def test_arming_twice_records_once_and_another_session_must_wait(cluster, fake):
     server = fake(hold=True)
     client = Client(cluster, cluster.agent(server))
-    client.arm(options=ProfileOptions(host_tracer_level=3))
-    client.arm()
+    start_ns = client.arm(options=ProfileOptions(host_tracer_level=3)).start_ns
+    client.arm(start_ns=start_ns)
+    assert "at another time" in client.refusal(client.arm, start_ns=start_ns + 1)[1]
     assert client.refusal(client.arm, "other")[0] == "busy"
     server.release.set()
-    assert client.finished() == client.arm()
+    assert client.finished() == client.arm(start_ns=start_ns)
     (request,) = server.requests
     assert (request.opts.version, request.opts.host_tracer_level) == (1, 3)
 

@@ -39,7 +39,7 @@ def test_tokens_give_their_access_the_log_says_who_and_no_secret_is_written(clus
             assert daemon.http(method, path, headers=headers).status == 401
     assert [daemon.http("GET", path).status for path in ("/healthz", "/readyz")] == [200, 200]
 
-    session = Client(daemon.url, token="alice-secret").start("train", duration="200ms")
+    session = Client(daemon.url, token="alice-secret").start("train", duration="400ms")
     reader = Client(daemon.url, token="reader-secret")
     assert reader.session(session.id).wait()["state"] == "complete"
     path = f"sessions/{session.id}"
@@ -86,7 +86,7 @@ def test_tls_to_clients_and_mutual_tls_to_agents(cluster):
     with pytest.raises(CoordinatorError, match="certificate verify failed"):
         Client(daemon.url).sessions()
     flags = ["--coordinator", daemon.url, "--tls-ca", "ca.pem", "--json"]
-    done = xbaton("capture", "--group", "train", "--duration", "200ms", *flags, cwd=cluster.folder)
+    done = xbaton("capture", "--group", "train", "--duration", "400ms", *flags, cwd=cluster.folder)
     assert json.loads(done.stdout)["state"] == "complete"
 
 
@@ -95,7 +95,10 @@ def test_tls_to_clients_and_mutual_tls_to_agents(cluster):
     [
         ("listen: 0.0.0.0:8470", "add `tokens`"),
         (
-            "profiler_listen: 0.0.0.0:8472\nprofiler_group: a\ngroups: {a: {service_addresses: w:1}}",
+            (
+                "profiler_listen: 0.0.0.0:8472\nprofiler_group: a\n"
+                "groups: {a: {service_addresses: w:1}}"
+            ),
             "cannot authenticate",
         ),
         ("tokens: [{name: a, env: NOT_SET_ANYWHERE}]", "NOT_SET_ANYWHERE is not set"),

@@ -82,9 +82,7 @@ def test_downloads_honour_range(cluster, fake):
 
 def test_sessions_are_listed_newest_first_by_page_and_filter(cluster, fake):
     daemon = cluster.daemon(group_of(fake()))
-    ids = [
-        daemon.capture(20, labels={"even": str(n % 2 == 0), "all": "a=b"})["id"] for n in range(5)
-    ]
+    ids = [daemon.capture(labels={"even": str(n % 2 == 0), "all": "a=b"})["id"] for n in range(5)]
     failed = daemon.capture(service_addresses=free_address())["id"]
 
     def listed(query):
@@ -109,7 +107,7 @@ def test_one_idempotency_key_begins_one_session_even_across_a_restart(cluster, f
     server = fake()
     daemon = cluster.daemon(group_of(server))
     body, key = (
-        {"group": "train", "profiler_options": {"duration_ms": 50}},
+        {"group": "train", "profiler_options": {"duration_ms": 300}},
         {"Idempotency-Key": "step-100"},
     )
     with ThreadPoolExecutor(8) as ranks:
@@ -241,6 +239,7 @@ def test_every_other_error_has_the_same_shape(strict):
     error_of(strict.http("POST", "sessions", iter([b" " * 6000] * 2)), 413)
     error_of(strict.http("POST", "sessions", b"", {"Content-Length": str(10**12)}), 413)
     error_of(strict.http("POST", "sessions", train(), {"Content-Type": "text/plain"}), 415)
+    error_of(strict.http("GET", "sessions?group=" + "x" * 20_000), 400)
     error_of(strict.http("PUT", "sessions"), 405)
     error_of(strict.http("GET", "/nowhere"), 404)
 

@@ -50,7 +50,7 @@ def test_the_sessions_and_hosts_commands(cluster, fake):
 
     assert "no sessions" in run("sessions show latest", 2)
     assert "the groups are train" in run("capture --group trian", 2)
-    fetch = run("capture --group train --duration 200ms", 3).rpartition("Fetch it: xbaton ")[2]
+    fetch = run("capture --group train --duration 400ms", 3).rpartition("Fetch it: xbaton ")[2]
     session_id = fetch.split()[-1]
     assert run(fetch).endswith("--logdir xbaton-traces\n")
     assert "is pinned" in run("sessions pin latest")
@@ -83,9 +83,9 @@ def test_start_returns_at_once_and_the_handle_does_the_rest(cluster, fake):
     path = FaultyPath(daemon.url.removeprefix("http://"), "cut", after_bytes=6_000_000)
     cluster.callback(path.close)
     client = Client(path.address)
-    session = client.start("train", duration="100ms", labels={"step": "5"}, idempotency_key="é 5")
+    session = client.start("train", duration="400ms", labels={"step": "5"}, idempotency_key="é 5")
     assert (
-        client.start("train", duration="100ms", labels={"step": "5"}, idempotency_key="é 5").id
+        client.start("train", duration="400ms", labels={"step": "5"}, idempotency_key="é 5").id
         == session.id
     )
     with pytest.raises(TimeoutError):

@@ -8,7 +8,7 @@ from xbaton._daemon.retention import expired
 from xbaton._daemon.store import Holding
 
 
-def every(interval, duration_ms=100, **fields):
+def every(interval, duration_ms=300, **fields):
     options = {"profiler_options": {"duration_ms": duration_ms}}
     return {
         "schedules": [
@@ -88,9 +88,9 @@ def test_each_retention_rule():
 
 def test_retention_removes_old_sessions_with_their_files_and_keeps_a_pinned_one(cluster, fake):
     daemon = cluster.daemon({**group_of(fake()), "retention": {"max_count": 2}})
-    pinned = daemon.start(20)
+    pinned = daemon.start()
     daemon.http("PATCH", f"sessions/{pinned}", {"pinned": True})
-    kept = [pinned, *[daemon.capture(20)["id"] for _ in range(4)][2:]]
+    kept = [pinned, *[daemon.capture()["id"] for _ in range(4)][2:]]
     wait_for(lambda: [each["id"] for each in daemon.get("sessions")["sessions"]] == kept[::-1])
     runs = {
         path.name.removesuffix("-merged") for path in (daemon.data / "plugins/profile").iterdir()

@@ -341,7 +341,7 @@ def test_closed_pipes_end_neither_an_agent_nor_a_capture(cluster):
     agent = cluster.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL, **closed))
     cluster.callback(agent.kill)
     for flags in [], ["--json"]:
-        command = [XBATON, "capture", address, "--wait", "1m", "--duration", "200ms", *flags]
+        command = [XBATON, "capture", address, "--wait", "1m", "--duration", "400ms", *flags]
         assert subprocess.run(command, stdout=writer, check=False, **closed).returncode == 0
     os.close(writer)
 

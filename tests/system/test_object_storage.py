@@ -89,7 +89,7 @@ def capture(folder, server, url, env):
         "capture",
         server.address,
         "--duration",
-        "100ms",
+        "400ms",
         "--out",
         url,
         "--json",

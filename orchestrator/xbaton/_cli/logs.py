@@ -34,5 +34,3 @@ def configure_logging() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=common))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
-    # It quotes the bytes of a malformed request, which may include a token.
-    logging.getLogger("aiohttp.server").disabled = True

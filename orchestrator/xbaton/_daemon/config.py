@@ -249,6 +249,7 @@ def json_schema() -> str:
     """For editors. A schedule's options are a request, less what the schedule itself sets."""
     schema, request = Config.model_json_schema(), SessionRequest.model_json_schema()
     schema["$defs"] |= request.pop("$defs")
+    del request["examples"]
     for name in SET_BY_THE_SCHEDULE:
         del request["properties"][name]
     schema["$defs"]["Schedule"]["properties"]["options"] = {

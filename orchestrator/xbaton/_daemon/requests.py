@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, ValidationError, WithJsonSchema
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, WithJsonSchema
 
 from xbaton._coordinator import pending_manifest
 from xbaton._manifest import Manifest, Policy
@@ -52,6 +52,12 @@ Labels = Annotated[
 
 class SessionRequest(RemoteProfilerSessionManagerOptions):
     """A session's options, with `service_addresses` or `group`, and what flags would add."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"group": "train", "profiler_options": {"duration_ms": "1s"}}]
+        }
+    )
 
     group: Name | None = Field(None, description="A configured group, instead of addresses.")
     sample: Uint32 = Field(0, description="Capture only this many hosts, chosen at random.")

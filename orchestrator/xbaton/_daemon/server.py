@@ -5,13 +5,12 @@ import signal
 import ssl
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
-from dataclasses import replace
 from pathlib import Path
 
 import structlog
-from aiohttp import web
 
 from xbaton._daemon.api.gate import build_app
+from xbaton._daemon.api.listener import listening
 from xbaton._daemon.api.overview import OverviewRoutes
 from xbaton._daemon.api.sessions import SessionRoutes
 from xbaton._daemon.archive import Archive
@@ -81,15 +80,11 @@ class _Daemon:
         routes = overview.routes_with(
             SessionRoutes(context, self._sessions, self._archive.root).routes()
         )
-        runner = web.AppRunner(build_app(routes, context), access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        listeners.push_async_callback(runner.cleanup)
-        listen = Address.parse(config.listen, any_port=True)
-        try:
-            await web.TCPSite(runner, listen.host, listen.port, ssl_context=self._tls).start()
-        except OSError as error:
-            raise SetupError(f"listen: cannot listen on {listen} ({error.strerror})") from None
-        url = f"{'https' if self._tls else 'http'}://{replace(listen, port=runner.addresses[0][1])}"
+        asked = Address.parse(config.listen, any_port=True)
+        listen = await listeners.enter_async_context(
+            listening(build_app(routes, context), asked, self._tls)
+        )
+        url = f"{'https' if self._tls else 'http'}://{listen}"
         stock = None
         if config.profiler_listen:
             service = StockService(context, self._sessions, self._archive)

@@ -15,7 +15,7 @@ from xbaton._session import events as ev
 from xbaton._session.machine import STILL_ON_AGENT, Session
 from xbaton_agent._address import Address
 from xbaton_agent._status import CaptureError, Status
-from xbaton_agent._tasks import in_thread
+from xbaton_agent._tasks import entered_in_thread, in_thread
 from xbaton_agent._window import Window
 from xbaton_protos.profiler_pb2 import ProfileOptions
 from xbaton_xspace._errors import TraceError
@@ -26,6 +26,7 @@ from xbaton_xspace._wire import open_data
 from xbaton_xspace._xprof_cache import clear_xprof_cache
 
 _FETCHES_AT_ONCE = 16
+_SAVE_WAIT_S = 0.03
 
 
 class Driver:
@@ -141,8 +142,10 @@ class Driver:
         self.post(await link.prepare())
 
     async def _record(self, instruction: ev.Record, window: Window) -> None:
-        # Should we die, whoever comes next must know of every order that went out.
-        await self.armed.wait()
+        # Should we die, whoever comes next should know of every order that went out. But a slow
+        # disk must not make the hosts late.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.armed.wait(), _SAVE_WAIT_S)
         address = instruction.address
         if resumed := address not in self._links:
             self._links[address] = link_to_agent(Address.parse(address), self._shared)
@@ -178,9 +181,10 @@ class Driver:
         path = self._folder.trace_path(order.name)
         progress = partial(self.received_bytes[order.address].__setitem__, order.key)
         free_bytes = await in_thread(self._folder.free_bytes)
-        with self._folder.room_for(order.size_bytes, free_bytes), PendingFile(path) as pending:
-            await self._links[order.address].fetch(order, pending.file, progress)
-            outline, size_bytes = await in_thread(self._check_and_publish, pending)
+        with self._folder.room_for(order.size_bytes, free_bytes):
+            async with entered_in_thread(partial(PendingFile, path)) as pending:
+                await self._links[order.address].fetch(order, pending.file, progress)
+                outline, size_bytes = await in_thread(self._check_and_publish, pending)
         return ev.Stored(
             order.address,
             order.key,

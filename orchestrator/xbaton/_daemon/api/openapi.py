@@ -67,13 +67,13 @@ def _operation(route: Route) -> Json:
 
 
 def _errors(route: Route) -> set[int]:
-    statuses = set(route.errors)
+    statuses = {400, *route.errors}
     if route.access != "open":
         statuses |= {401, 403, 422, 503}
     if "{" in route.path:
         statuses.add(404)
     if route.body:
-        statuses |= {400, 408, 413, 415}
+        statuses |= {408, 413, 415}
     return statuses
 
 
