@@ -3,6 +3,7 @@
 from pathlib import Path
 
 DEFAULT_OUT = "xbaton-traces"
+DATABASE = "xbaton.sqlite"
 RUNS = Path("plugins/profile")
 MANIFEST = "session.json"
 MERGED_RUN_SUFFIX = "-merged"

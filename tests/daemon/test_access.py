@@ -83,6 +83,8 @@ def test_tls_to_clients_and_mutual_tls_to_agents(cluster):
         {**group_of(agent), "tls": pair, "agents": {**pair, "ca_file": "ca.pem"}}
     )
     assert daemon.url.startswith("https://")
+    (cluster.folder / "key.pem").unlink()  # What is in force does not depend on the files.
+    wait_for(lambda: daemon.logged("configuration is refused"))
     with pytest.raises(CoordinatorError, match="certificate verify failed"):
         Client(daemon.url).sessions()
     flags = ["--coordinator", daemon.url, "--tls-ca", "ca.pem", "--json"]

@@ -1,5 +1,6 @@
 import json
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -329,3 +330,50 @@ def test_the_webhook_is_retried_and_metrics_count(cluster, fake):
     (report,) = daemon.logged("A host has something to report")
     assert (report["session"], report["host"]) == (manifest["id"], manifest["hosts"][1]["address"])
     assert [daemon.http("GET", path).status for path in ("/healthz", "/readyz", "/")] == [200] * 3
+
+
+def test_a_hung_export_holds_only_its_own_host_and_can_be_abandoned(cluster, fake):
+    healthy, hung = fake(), fake(hold=True)
+    daemon = cluster.daemon(group_of(healthy, cluster.agent(hung)))
+    stuck = daemon.start(max_session_duration_ms=0)
+    assert daemon.capture(service_addresses=healthy.address)["state"] == "complete"
+    done = xbaton("sessions", "stop", stuck, "--abandon", "--coordinator", daemon.url)
+    assert done.stdout == f"Session {stuck} is partial.\n"
+    assert (
+        "`xbaton sessions gather` can still fetch it" in daemon.wait(stuck)["hosts"][1]["errors"][0]
+    )
+    done = xbaton("gather", daemon.data / "plugins/profile" / stuck)
+    assert (done.returncode, f"xbaton sessions gather {stuck}" in done.stderr) == (2, True)
+
+
+def test_a_fixed_start_is_not_run_over_by_a_later_request(cluster, fake):
+    daemon = cluster.daemon(group_of(fake()))
+    fixed = daemon.start(profiler_options={"start_timestamp_ns": time.time_ns() + 300 * 10**9})
+    assert daemon.capture()["state"] == "complete"
+    crossing = daemon.start("6m")
+    assert daemon.capture(service_addresses=fake().address)["state"] == "complete"
+    assert daemon.get(f"sessions/{crossing}")["state"] == "pending"
+    daemon.http("POST", f"sessions/{fixed}/stop")
+    wait_for(lambda: daemon.get(f"sessions/{crossing}")["state"] == "running")
+
+
+def test_hosts_outside_a_capture_are_still_checked(cluster, fake):
+    server, other = fake(), cluster.agent()
+    daemon = cluster.daemon({**group_of(server, other), "agents": {"track_every": "100ms"}})
+    wait_for(lambda: daemon.metric("xbaton_host_up") == 2)
+    daemon.start(0, service_addresses=server.address)
+    server.recording.wait()
+    other.process.kill()
+    wait_for(lambda: daemon.metric("xbaton_host_up") == 1)
+
+
+def test_a_queued_session_is_not_run_on_a_host_that_is_no_longer_allowed(cluster, fake):
+    server = fake()
+    daemon = cluster.daemon({**group_of(server), "allowed_addresses": []})
+    first, second = daemon.start(0), daemon.start()
+    server.recording.wait()
+    daemon.config.write_text("{listen: '127.0.0.1:0', allowed_addresses: []}")
+    wait_for(lambda: daemon.logged("is reloaded"))
+    daemon.http("POST", f"sessions/{first}/stop")
+    assert "no longer allows" in daemon.wait(second)["errors"][0]
+    assert len(server.requests) == 1

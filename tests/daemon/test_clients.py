@@ -3,12 +3,15 @@ import signal
 import subprocess
 import sys
 
+import grpc
 import pytest
 
 from tests.support.faults import FaultyPath, enlarge
 from tests.support.processes import free_address, group_of, wait_for, xbaton
 from tests.support.traces import events_named, load, xprof_rows
 from xbaton import AsyncClient, Client, CoordinatorError
+from xbaton_protos.profiler_pb2 import ProfileRequest, ProfileResponse
+from xbaton_protos.xplane_pb2 import XSpace
 
 
 def test_capture_through_a_daemon_looks_and_saves_like_a_local_one(cluster, jobs):
@@ -100,6 +103,8 @@ def test_start_returns_at_once_and_the_handle_does_the_rest(cluster, fake):
     with pytest.raises(CoordinatorError, match="no such group") as refusal:
         client.start("nobody")
     assert refusal.value.status == 422
+    with pytest.raises(ValueError, match="not a duration"):
+        client.start("train", duration=2)
 
 
 async def test_the_async_client(cluster, fake):
@@ -150,3 +155,19 @@ def test_jaxs_own_client_captures_the_whole_group_into_its_own_folder(cluster, j
         1,
         "",
     )
+
+
+def test_a_stock_client_gets_what_has_arrived_before_its_deadline(cluster, fake):
+    listen = free_address()
+    hosts = [fake(host="quick"), fake(host="slow", hold=True)]
+    cluster.daemon({**group_of(*hosts), "profiler_listen": listen, "profiler_group": "train"})
+    with grpc.insecure_channel(listen, [("grpc.enable_http_proxy", 0)]) as channel:
+        profile = channel.unary_unary(
+            "/tensorflow.ProfilerService/Profile", None, ProfileResponse.FromString
+        )
+        reply = profile(
+            ProfileRequest(duration_ms=400, emit_xspace=True).SerializeToString(), timeout=8
+        )
+        with pytest.raises(grpc.RpcError, match="duration_ms: must be more than 0"):
+            profile(b"")
+    assert XSpace.FromString(reply.xspace).hostnames == ["quick"]

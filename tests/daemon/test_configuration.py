@@ -69,6 +69,7 @@ def test_the_schema_is_current_catches_a_typo_and_every_field_is_documented():
         (scheduled("jitter: 1s"), "needs either `every` or `cron`"),
         (scheduled("evry: 1h"), "schedules.0.evry: no such option; did you mean every?"),
         (scheduled("every: 1m, jitter: 1m"), "jitter must be shorter"),
+        (scheduled("cron: '*/10 * * * *', jitter: 30m"), "jitter must be shorter"),
         (scheduled("cron: '61 * * * *'"), "is no valid cron line"),
         (scheduled("cron: '0 0 30 2 *'"), "is no valid cron line"),
         (scheduled("cron: '0 * * * *', timezone: Paris"), "'Paris' is no time zone"),
@@ -170,6 +171,11 @@ def test_a_changed_file_reloads_and_a_bad_one_leaves_the_old_running(cluster, fa
     for text, cause in (
         ("groups: [", "not valid YAML"),
         ("", "it is empty"),
+        (
+            with_group("a", tokens=[{"name": "a", "file": "~nobody-here/t"}]),
+            "cannot read the token",
+        ),
+        (with_group("a", agents={"key_file": "k"}), "agents.cert_file and agents.key_file"),
         (with_group("a", data_dir="b"), "needs a restart"),
     ):
         daemon.config.write_text(text)

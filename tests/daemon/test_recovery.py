@@ -14,7 +14,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from tests.support.faults import Receiver, dying_at, enlarge
-from tests.support.processes import group_of, wait_for, xbaton
+from tests.support.processes import free_address, group_of, wait_for, xbaton
 from tests.support.traces import events_named, load, xprof_rows
 from xbaton._daemon.database import Database
 from xbaton._daemon.tables import metadata
@@ -52,13 +52,17 @@ def test_a_schedule_over_real_jobs_survives_a_kill_in_every_phase(cluster, jobs,
     config = {**group_of(agent), "schedules": [schedule], "webhook": {"url": receiver.url}}
     victims = {}
     for phase, place in {**BEFORE_ARMING, **AFTER_ARMING}.items():
-        dying = cluster.daemon(config, env=dying_at(cluster.folder, place))
-        assert dying.process.wait(60) == -signal.SIGKILL
-        victims[phase] = dying.logged("A schedule fired")[-1]["session"]
-        daemon = cluster.daemon()
-        daemon.wait(victims[phase])
-        daemon.process.terminate()
-        assert daemon.process.wait() == 0
+        while phase not in victims:
+            dying = cluster.daemon(config, env=dying_at(cluster.folder, place))
+            assert dying.process.wait(60) == -signal.SIGKILL
+            daemon = cluster.daemon()
+            (victim, *_) = (entry["session"] for entry in daemon.logged("Taking up"))
+            daemon.wait(victim)
+            daemon.process.terminate()
+            assert daemon.process.wait() == 0
+            # It may have died on a session that the daemon before it had only just begun.
+            if not dying.logged("Taking up"):
+                victims[phase] = victim
 
     daemon = cluster.daemon()
     firings = daemon.get("schedules")["schedules"][0]["firings"]
@@ -128,13 +132,20 @@ def test_sigterm_finishes_what_is_running_and_leaves_the_queue_for_the_next_star
     running = daemon.start(0)
     server.recording.wait()
     queued = daemon.start()
+    preparing = daemon.start(service_addresses=free_address(), wait_ms="5m")
+    wait_for(lambda: len(daemon.logged("Starting a session")) == 2)
     daemon.process.terminate()
     wait_for(lambda: daemon.http("GET", "/readyz").status == 503)
     assert daemon.http("POST", "sessions", {"group": "train"}).status == 503
+    daemon.http("POST", f"sessions/{preparing}/stop")
     server.release.set()
     assert (daemon.process.wait(), len(server.requests)) == (0, 1)
     daemon = cluster.daemon()
-    assert [daemon.wait(each)["state"] for each in (running, queued)] == ["complete", "complete"]
+    assert [daemon.wait(each)["state"] for each in (running, queued, preparing)] == [
+        "complete",
+        "complete",
+        "cancelled",
+    ]
 
 
 def test_what_outlasts_the_drain_is_finished_by_the_next_daemon(cluster, fake):
@@ -163,7 +174,9 @@ def test_a_full_disk_fails_the_session_clearly_and_the_agent_keeps_the_data(
     assert (manifest["state"], manifest["hosts"][0]["holds_more"]) == ("failed", True)
     assert "cannot be stored" in manifest["hosts"][0]["errors"][0]
     assert daemon.get(f"sessions/{session_id}")["state"] == "failed"
+    assert daemon.http("GET", "/readyz").status == (200 if room_bytes else 503)
     process.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
+    assert daemon.http("GET", "/readyz").status == 200
     wait_for(lambda: daemon.http("POST", f"sessions/{session_id}/gather").status == 202)
     assert daemon.wait(session_id)["state"] == "complete"
     assert len(daemon.http("GET", f"sessions/{session_id}/merged").content) > 8_000_000

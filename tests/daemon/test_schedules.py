@@ -84,6 +84,9 @@ def test_each_retention_rule():
         removed(max_age="2500ms") == removed(max_count=3) == removed(max_bytes=39) == ["s3", "s4"]
     )
     assert removed(max_bytes=1) == ["s1", "s2", "s3", "s4"]
+    holdings[:0] = [Holding(f"failed{n}", 100 * 10**9, 0) for n in range(3)]
+    assert removed(max_count=2) == ["failed2", "s2", "s3", "s4"]
+    assert removed(max_bytes=1) == ["s1", "s2", "s3", "s4"]
 
 
 def test_retention_removes_old_sessions_with_their_files_and_keeps_a_pinned_one(cluster, fake):
@@ -96,3 +99,34 @@ def test_retention_removes_old_sessions_with_their_files_and_keeps_a_pinned_one(
         path.name.removesuffix("-merged") for path in (daemon.data / "plugins/profile").iterdir()
     }
     assert runs == set(kept)
+
+
+def test_a_session_that_ends_last_is_the_newest_to_retention(cluster, fake):
+    server = fake()
+    daemon = cluster.daemon({**group_of(server), "retention": {"max_count": 1}})
+    long = daemon.start(0)
+    server.recording.wait()
+    daemon.capture(service_addresses=fake().address)
+    daemon.http("POST", f"sessions/{long}/stop")
+    wait_for(lambda: [each["id"] for each in daemon.get("sessions")["sessions"]] == [long])
+
+
+def test_where_slots_coincide_every_schedule_gets_its_turns(cluster, fake):
+    names = {"often": "1s", "rare": "2s", "twin": "2s"}
+    schedules = [
+        {**every(interval)["schedules"][0], "name": name} for name, interval in names.items()
+    ]
+    daemon = cluster.daemon({**group_of(fake()), "schedules": schedules})
+    wait_for(
+        lambda: {each["schedule"] for each in daemon.get("sessions")["sessions"]} == set(names)
+    )
+
+
+def test_a_clock_that_was_once_far_ahead_does_not_stop_a_schedule(cluster, fake):
+    daemon = cluster.daemon({**group_of(fake()), **every("1s")})
+    wait_for(lambda: firings(daemon))
+    daemon.kill()
+    with closing(sqlite3.connect(daemon.data / "xbaton.sqlite")) as database, database:
+        database.execute("UPDATE schedules SET settled_ns = settled_ns + 365 * 86400 * 1000000000")
+    daemon = cluster.daemon()
+    wait_for(lambda: daemon.logged("clock went far back") and daemon.logged("A schedule fired"))

@@ -137,6 +137,7 @@ def test_when_the_coordinator_dies_jobs_stop_by_themselves_and_agents_keep_the_d
     result = cluster.gather()
     assert (result.status, result.statuses) == (3, ["ok", "lost"])
     assert list(events_named(load(result.merged), "mark")) == ["w0"]
+    assert result.manifest["stop_ns"] < result.hosts[0]["sources"][0]["stop_ns"] + 10**9
     assert abs(result.hosts[0]["clock_offset_ns"]) <= result.hosts[0]["clock_bound_ns"]
     assert cluster.capture(agent, jobs[1]).status == 0
 
@@ -300,6 +301,7 @@ def test_a_job_that_finishes_is_not_kept_from_exiting(cluster, behind_agent):
     capture.wait_until_it_says("recording")
     print("exit", file=job.process.stdin, flush=True)
     job.process.wait(60)
+    capture.process.send_signal(signal.SIGINT)  # An agent goes on sampling its host.
     result = capture.result()
     assert result.statuses == ["lost"]
 

@@ -40,8 +40,9 @@ FLAGS = {
     "sessions": "",
     "list": f"--state --group --schedule --label --limit --json {REMOTE}",
     "download": f"--out {REMOTE}",
+    "stop": f"--abandon {REMOTE}",
     "show": f"--json {REMOTE}",
-    **dict.fromkeys(["stop", "pin", "unpin", "delete"], REMOTE),
+    **dict.fromkeys(["pin", "unpin", "delete"], REMOTE),
 }
 NAMES = [
     "AsyncClient",

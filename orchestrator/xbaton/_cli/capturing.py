@@ -12,7 +12,7 @@ from xbaton._cli.running import run_session
 from xbaton._coordinator import Coordinator, pending_manifest
 from xbaton._destinations import destination_fault, local_path_fault, scheme_of
 from xbaton._folder import SessionFolder, read_manifest
-from xbaton._layout import DEFAULT_OUT
+from xbaton._layout import DATABASE, DEFAULT_OUT
 from xbaton._links.link import Reach
 from xbaton._manifest import Policy
 from xbaton._options.loading import Loaded, OptionsError, read_options
@@ -84,9 +84,10 @@ def gather_here(manifest_path: Path, reach: Reach, url: str | None, *, as_json: 
         manifest = read_manifest(manifest_path)
         if manifest.start_ns is None:
             fail(f"session {manifest.id} never started, so there is nothing to gather")
-        coordinator = Coordinator(
-            manifest, SessionFolder.root_of(manifest_path, manifest.id), reach
-        )
+        root = SessionFolder.root_of(manifest_path, manifest.id)
+        if manifest.requested_by and (root / DATABASE).exists():
+            fail(f"a daemon keeps this session; use `xbaton sessions gather {manifest.id}`")
+        coordinator = Coordinator(manifest, root, reach)
         if coordinator.session.timing.is_open_ended:
             coordinator.stop()
         return run_session(coordinator, as_json=as_json, upload_to=url)

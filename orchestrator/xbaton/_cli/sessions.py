@@ -80,11 +80,14 @@ def download(*, session_id: str, out: str, remote: "Remote") -> None:
 
 @sessions.command()
 @session_id
+@click.option(
+    "--abandon", is_flag=True, help="Also stop waiting for hosts that have not delivered."
+)
 @flags.remote
-def stop(*, session_id: str, remote: "Remote") -> None:
+def stop(*, session_id: str, abandon: bool, remote: "Remote") -> None:
     """End a recording and keep its data, or cancel a queued session."""
     session = remote.session(session_id)
-    session.stop()
+    remote.act("POST", session, f"/stop?abandon={abandon}")
     click.echo(f"Session {session.id} is {session.wait()['state']}.")
 
 

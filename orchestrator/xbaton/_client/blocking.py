@@ -13,6 +13,7 @@ from urllib.parse import quote, urlencode
 
 from xbaton._client.http import Connection, CoordinatorError
 from xbaton._layout import MANIFEST, RUNS
+from xbaton._units import parse_duration_ms
 from xbaton_xspace._files import PendingFile, write_whole
 from xbaton_xspace._xprof_cache import clear_xprof_cache
 
@@ -60,7 +61,11 @@ class Client:
         if labels:
             body["labels"] = dict(labels)
         if duration is not None:
-            body["profiler_options"] = {**body.get("profiler_options", {}), "duration_ms": duration}
+            duration_ms = parse_duration_ms(str(duration))  # A bare 2 could mean 2 s or 2 ms.
+            body["profiler_options"] = {
+                **body.get("profiler_options", {}),
+                "duration_ms": duration_ms,
+            }
         key = {"Idempotency-Key": quote(idempotency_key or uuid.uuid4().hex)}
         return self.session(self._connection.call("POST", "/sessions", body, key)["id"])
 

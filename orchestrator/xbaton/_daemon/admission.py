@@ -1,11 +1,11 @@
 """Whether the configuration lets a request through."""
 
 import ipaddress
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from xbaton._daemon.config import Config
+from xbaton._daemon.config import Config, local_path
 from xbaton._daemon.requests import Fault, SessionRequest, host_count
 from xbaton._destinations import scheme_of
 from xbaton_agent._address import Address
@@ -20,7 +20,7 @@ def refusals(request: SessionRequest, config: Config, base: Path) -> Iterator[Fa
     hosts_field = ("group",) if request.group else ("service_addresses",)
     if (count := host_count(request)) > limits.max_hosts:
         yield hosts_field, f"names {count:,} hosts, and limits.max_hosts is {limits.max_hosts:,}"
-    elif not request.group and (address := _first_forbidden(request, config)):
+    elif not request.group and (address := first_forbidden(request.service_addresses, config)):
         yield hosts_field, f"{address} is in no group, and allowed_addresses does not admit it"
     for field, milliseconds in (
         (("profiler_options", "duration_ms"), request.profiler_options.duration_ms),
@@ -43,16 +43,18 @@ def permitted_destination(destination: str, config: Config, base: Path) -> str |
         urls = (root.rstrip("/") for root in config.repository_roots if scheme_of(root))
         return destination if any(f"{destination}/".startswith(f"{url}/") for url in urls) else None
     try:
-        path = (base / destination).resolve()
+        path = local_path(base, destination).resolve()
     except (OSError, RuntimeError):
         return None
-    roots = ((base / root).resolve() for root in config.repository_roots if not scheme_of(root))
+    roots = (
+        local_path(base, root).resolve() for root in config.repository_roots if not scheme_of(root)
+    )
     return str(path) if any(path.is_relative_to(root) for root in roots) else None
 
 
-def _first_forbidden(request: SessionRequest, config: Config) -> str | None:
+def first_forbidden(addresses: Iterable[str], config: Config) -> str | None:
     members = {address for addresses in config.members.values() for address in addresses}
-    for text in request.service_addresses:
+    for text in addresses:
         address = Address.parse(text)
         if text not in members and not any(
             _admits(rule, address) for rule in config.allowed_addresses

@@ -77,13 +77,23 @@ class Archive:
                 await bucket.download(source.file or "", self.root / (source.file or ""))
             manifest.location = None
 
-    async def delete(self, manifest: Manifest) -> None:
-        folder = self.folder(manifest.id)
-        if manifest.location:
-            await Bucket(manifest.location).delete(
-                [folder.relative(folder.manifest_path), *manifest.files]
+    async def forget_remote(self, manifest: Manifest, url: str) -> None:
+        """Remove the copy of a session that was brought back, which nothing refers to any more."""
+        try:
+            await Bucket(url).delete(self._objects(manifest))
+        except StorageError as error:
+            log.warning(
+                "An outdated copy stays in the bucket.", session=manifest.id, cause=str(error)
             )
-        await in_thread(folder.remove)
+
+    def _objects(self, manifest: Manifest) -> list[str]:
+        folder = self.folder(manifest.id)
+        return [folder.relative(folder.manifest_path), *manifest.files]
+
+    async def delete(self, manifest: Manifest) -> None:
+        if manifest.location:
+            await Bucket(manifest.location).delete(self._objects(manifest))
+        await in_thread(self.folder(manifest.id).remove)
 
     async def _copy(self, manifest: Manifest, folder: SessionFolder, asked: str) -> None:
         settings = self._context.settings

@@ -2,10 +2,14 @@
 
 import ipaddress
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time
+from functools import cached_property
+from itertools import islice, pairwise
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -21,6 +25,11 @@ from xbaton._units import parse_duration_ms, parse_size_bytes
 from xbaton_agent._address import Address
 
 SET_BY_THE_SCHEDULE = ("group", "sample", "labels", "service_addresses")
+
+
+def local_path(base: Path, name: str) -> Path:
+    # Path.expanduser would raise for an unknown user.
+    return base / os.path.expanduser(name)  # noqa: PTH111
 
 
 def _duration_ms(value: object) -> int:
@@ -137,6 +146,14 @@ class Schedule(Model):
     def request_body(self) -> dict[str, Any]:
         return {**self.options, "group": self.group, "sample": self.sample, "labels": self.labels}
 
+    @cached_property
+    def period_ms(self) -> int:
+        """The shortest time between two firings."""
+        if self.every:
+            return self.every
+        slots = islice(CronSim(self.cron or "", datetime.now(UTC)), 100)
+        return round(min((b - a).total_seconds() for a, b in pairwise(slots)) * 1000)
+
     @property
     def validity_ns(self) -> tuple[int, int]:
         def unix_ns(moment: datetime) -> int:
@@ -152,8 +169,8 @@ class Schedule(Model):
     def _is_coherent(self) -> Self:
         if (self.every is None) == (self.cron is None):
             raise ValueError("needs either `every` or `cron`, and not both")
-        if self.every and self.jitter >= self.every:
-            raise ValueError("jitter must be shorter than `every`")
+        if self.jitter >= self.period_ms:
+            raise ValueError("jitter must be shorter than the time between two firings")
         if self.validity_ns[0] >= self.validity_ns[1]:
             raise ValueError("not_after must be later than not_before")
         return self

@@ -17,8 +17,6 @@ from xbaton_agent._status import SetupError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-FILE_NAME = "xbaton.sqlite"
-
 
 class DatabaseError(Exception):
     pass
@@ -28,6 +26,8 @@ class Database:
     """Runs transactions one at a time, in the order that they were asked for."""
 
     def __init__(self, path: Path) -> None:
+        self.is_suspect = False
+        """A transaction has failed, and nobody has since made sure that writing works."""
         self._thread = ThreadPoolExecutor(1, "database")
         self._engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)))
         sa.event.listen(self._engine, "connect", _configure)
@@ -59,6 +59,7 @@ class Database:
             with self._engine.begin() as connection:
                 return work(connection)
         except sa.exc.DBAPIError as error:
+            self.is_suspect = True
             raise DatabaseError(f"the database failed ({error.orig})") from error
 
 

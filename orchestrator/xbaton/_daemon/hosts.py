@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from xbaton._clock import SteadyClock
 from xbaton._daemon.context import Alarm, Context
+from xbaton._daemon.wording import in_daemon_terms
 from xbaton._links.agent import AgentLink
 from xbaton._links.connecting import connect
 from xbaton._links.link import Link, Reach, Shared, WarmAgent
@@ -39,14 +40,14 @@ class HostHealth(BaseModel):
 
 
 class Hosts:
-    def __init__(self, context: Context, is_capturing: Callable[[], bool]) -> None:
+    def __init__(self, context: Context, is_capturing: Callable[[str], bool]) -> None:
         self.health: dict[str, HostHealth] = {}
         self.warm: dict[str, WarmAgent] = {}
         self.alarm = Alarm()
         self._context = context
         self._is_capturing = is_capturing
         self._clock = SteadyClock()
-        self._retired: list[Link] = []
+        self._retired: list[tuple[str, Link]] = []
 
     async def run(self) -> None:
         trackers: dict[str, asyncio.Task[None]] = {}
@@ -76,7 +77,7 @@ class Hosts:
                         )
                     await self.alarm.sleep(3600)
         finally:
-            await self._close_retired()
+            await self._close_retired(unless=lambda _: False)
 
     async def _track(self, address: str, shared: Shared, turn: int) -> None:
         structlog.contextvars.bind_contextvars(host=address)
@@ -85,11 +86,10 @@ class Hosts:
         try:
             while True:
                 # Probes and a session's own probes and transfers would spoil each other.
-                if self._is_capturing() and self.health[address].status:
+                if self._is_capturing(address) and self.health[address].status:
                     await asyncio.sleep(_IDLE_S)
                     continue
-                if not self._is_capturing():
-                    await self._close_retired()
+                await self._close_retired(unless=self._is_capturing)
                 link = await self._check(address, link, shared)
                 await asyncio.sleep(self._context.settings.config.agents.track_every / 1000)
         finally:
@@ -107,7 +107,9 @@ class Hosts:
             if isinstance(found, AgentLink):
                 await self._identify(found, health)
         except CaptureError as error:
-            health.status, health.error = error.status, str(error)
+            health.status, health.error = error.status, in_daemon_terms(str(error))
+        except Exception as error:  # noqa: BLE001  No host may end the daemon.
+            health.status, health.error = Status.FAILED, f"it could not be checked ({error!r})"
         except asyncio.CancelledError:
             self._retire(address, found)
             raise
@@ -140,8 +142,9 @@ class Hosts:
     def _retire(self, address: str, link: Link | None) -> None:
         """A session may still be using the link's channel, so it is closed later."""
         self.warm.pop(address, None)
-        self._retired += [link] if link else []
+        self._retired += [(address, link)] if link else []
 
-    async def _close_retired(self) -> None:
-        while self._retired:
-            await self._retired.pop().aclose()
+    async def _close_retired(self, unless: Callable[[str], bool]) -> None:
+        unused = [link for address, link in self._retired if not unless(address)]
+        self._retired = [each for each in self._retired if each[1] not in unused]
+        await asyncio.gather(*(link.aclose() for link in unused))

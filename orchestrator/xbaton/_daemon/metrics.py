@@ -35,9 +35,10 @@ class Metrics:
             registry=self.registry,
         )
 
-    def count_session(self, manifest: Manifest, now_ns: int) -> None:
+    def count_session(self, manifest: Manifest, now_ns: int | None) -> None:
+        """`now_ns` is None for a session that was taken up again later."""
         self.sessions.labels(manifest.state).inc()
         for host in manifest.hosts:
             self.hosts.labels(host.status).inc()
-        if manifest.stop_ns and manifest.stored_sources:
+        if now_ns and manifest.stop_ns and manifest.stored_sources:
             self.overhead.observe(max(0, now_ns - manifest.stop_ns) / 1e9)

@@ -57,8 +57,8 @@ class Reloader:
                 self._tried = self._digest()
             settings = load_settings(self._path)
             _require_same_footing(self._context.settings, settings, self._path)
-        except SetupError as error:
-            self.error = str(error)
+        except Exception as error:  # noqa: BLE001  No file may end a running daemon.
+            self.error = str(error) if isinstance(error, SetupError) else f"{self._path}: {error!r}"
             log.error("The new configuration is refused; the old one stays.", cause=self.error)
             return None
         self.error, self.loaded_ns = None, time.time_ns()

@@ -1,6 +1,7 @@
 """Removing old sessions."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import structlog
@@ -21,16 +22,20 @@ _SWEEP_S = 60
 def expired(
     holdings: Sequence[store.Holding], rules: Retention, now_ns: int
 ) -> Iterator[tuple[str, str]]:
-    """Given sessions newest first, yield each one to remove and the rule that says so."""
+    """Given sessions with the last to end first, yield each to remove and the rule that says so."""
     total_bytes = 0
-    for place, holding in enumerate(holdings):
+    # Sessions without files are counted apart, or an outage would push out the traces before it.
+    places: Counter[bool] = Counter()
+    for holding in holdings:
+        has_files = holding.size_bytes > 0
+        places[has_files] += 1
         total_bytes += holding.size_bytes
-        if rules.max_age and now_ns - holding.created_ns > rules.max_age * MS:
+        if rules.max_age and now_ns - holding.closed_ns > rules.max_age * MS:
             yield holding.id, "max_age"
-        elif rules.max_count and place >= rules.max_count:
+        elif rules.max_count and places[has_files] > rules.max_count:
             yield holding.id, "max_count"
-        # The newest stays whatever its size, or nobody could ever fetch it.
-        elif rules.max_bytes and total_bytes > rules.max_bytes and place:
+        # The latest traces stay whatever their size, or nobody could ever fetch them.
+        elif rules.max_bytes and total_bytes > rules.max_bytes and has_files and places[True] > 1:
             yield holding.id, "max_bytes"
 
 
@@ -39,7 +44,7 @@ async def enforce_retention(context: Context, sessions: Sessions) -> None:
         rules = context.settings.config.retention
         if rules != Retention():
             await _sweep(context, sessions, rules)
-        await sessions.on_closed.sleep(min(_SWEEP_S, (rules.max_age or 10**9) / 4000))
+        await sessions.queue.on_closed.sleep(min(_SWEEP_S, (rules.max_age or 10**9) / 4000))
 
 
 async def _sweep(context: Context, sessions: Sessions, rules: Retention) -> None:

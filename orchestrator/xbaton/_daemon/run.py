@@ -13,13 +13,16 @@ import structlog
 
 from xbaton._coordinator import Coordinator, timing_of
 from xbaton._daemon import store
+from xbaton._daemon.admission import first_forbidden
 from xbaton._daemon.archive import Archive
 from xbaton._daemon.context import Context
 from xbaton._daemon.database import DatabaseError
 from xbaton._daemon.webhook import announce
+from xbaton._daemon.wording import reword
 from xbaton._links.link import WarmAgent
 from xbaton._manifest import Manifest, State
 from xbaton._session.progress import Progress
+from xbaton._session.timing import FRESH_NS, MS
 from xbaton_agent._status import SetupError
 from xbaton_agent._tasks import attended
 
@@ -32,6 +35,8 @@ class Run:
     def __init__(self, manifest: Manifest, context: Context, archive: Archive) -> None:
         self.id = manifest.id
         self.addresses = frozenset(host.address for host in manifest.hosts)
+        self.timing = timing_of(manifest, manifest.created_ns or time.time_ns())
+        """As it was asked for."""
         self.coordinator: Coordinator | None = None
         self.ended = asyncio.Event()
         """Its files are in their place, and its manifest is final."""
@@ -46,13 +51,24 @@ class Run:
 
     @property
     def is_armed(self) -> bool:
-        return (
-            self.coordinator.session if self.coordinator else self._manifest
-        ).start_ns is not None
+        latest = self.coordinator.session if self.coordinator else self._manifest
+        return latest.start_ns is not None
 
-    def due_ns(self, now_ns: int) -> int:
-        """When it needs its hosts. Until then, others can have them."""
-        return now_ns if self.is_armed else timing_of(self._manifest, now_ns).prepare_ns
+    @property
+    def unfinished_addresses(self) -> set[str]:
+        hosts = self.coordinator.session.hosts.values() if self.coordinator else None
+        return (
+            set(self.addresses) if hosts is None else {h.address for h in hosts if h.status is None}
+        )
+
+    def precedes(self, later: "Run", now_ns: int) -> bool:
+        """Whether this waiting session needs its hosts before a later one is done with them."""
+        if fixed_ns := self.timing.start_timestamp_ns:
+            return (
+                fixed_ns
+                < max(now_ns, later.timing.prepare_ns) + later.timing.window_ms * MS + FRESH_NS
+            )
+        return self.timing.prepare_ns <= now_ns
 
     def manifest(self) -> Manifest:
         if self.coordinator:
@@ -67,10 +83,10 @@ class Run:
             return self.coordinator.progress()
         return Progress("queued" if self.needs_hosts else "storing", [])
 
-    def stop(self) -> None:
+    def stop(self, *, abandon: bool = False) -> None:
         self._stop_asked = True
         if self.coordinator:
-            self.coordinator.stop()
+            (self.coordinator.abandon if abandon else self.coordinator.stop)()
         elif self.needs_hosts and not self.is_armed:
             self._manifest.end_unrun(State.CANCELLED, "it was stopped while it was queued")
 
@@ -78,13 +94,15 @@ class Run:
         self, warm: Mapping[str, WarmAgent], on_hosts_free: Callable[[], None]
     ) -> None:
         structlog.contextvars.bind_contextvars(session=self.id)
+        is_on_time = not self.is_armed
         if self.needs_hosts:
             await self._capture(warm)
-            self._report()
         on_hosts_free()
         manifest, database = self._manifest, self._context.database
         size_bytes = None
-        if not manifest.location:
+        if not self.ended.is_set():
+            reword(manifest)
+            self._report(is_on_time=is_on_time)
             size_bytes = await self._archive.size_bytes(manifest)
             await self._archive.put_away(manifest)
         while True:
@@ -93,7 +111,7 @@ class Run:
                 await self._archive.tidy(manifest)
                 self.ended.set()
                 await announce(manifest, self._context)
-                await database.run(store.close_session, self.id)
+                await database.run(store.close_session, self.id, time.time_ns())
             except DatabaseError as error:
                 self.ended.set()  # Callers are answered from memory meanwhile.
                 self._context.metrics.failures.labels("database").inc()
@@ -103,18 +121,15 @@ class Run:
                 return
 
     async def _capture(self, warm: Mapping[str, WarmAgent]) -> None:
-        manifest = self._manifest
-        start_ns = timing_of(manifest, time.time_ns()).start_timestamp_ns
-        if not self.is_armed and 0 < start_ns < time.time_ns():
-            manifest.end_unrun(State.FAILED, "its start_timestamp_ns passed before its turn came")
+        manifest, settings = self._manifest, self._context.settings
+        if not self.is_armed and (reason := self._lapsed()):
+            manifest.end_unrun(State.FAILED, reason)
             return
         log.info(
             "Resuming a session." if self.is_armed else "Starting a session.",
             hosts=len(self.addresses),
         )
-        coordinator = Coordinator(
-            manifest, self._archive.root, self._context.settings.reach, warm=warm
-        )
+        coordinator = Coordinator(manifest, self._archive.root, settings.reach, warm=warm)
         self.coordinator = coordinator
         if self._stop_asked:
             coordinator.stop()
@@ -128,16 +143,24 @@ class Run:
         finally:
             self.coordinator = None
 
+    def _lapsed(self) -> str | None:
+        """Why a session that was admitted can no longer begin, if it cannot."""
+        if 0 < self.timing.start_timestamp_ns < time.time_ns():
+            return "its start_timestamp_ns passed while its hosts were taken or the daemon was down"
+        if address := first_forbidden(sorted(self.addresses), self._context.settings.config):
+            return f"the configuration has changed, and no longer allows {address}"
+        return None
+
     async def _record_arming(self, coordinator: Coordinator) -> None:
         await coordinator.armed.wait()
         with suppress(DatabaseError):  # Only listings depend on it; recovery reads session.json.
             await self._context.database.run(store.save_session, coordinator.manifest())
 
-    def _report(self) -> None:
+    def _report(self, *, is_on_time: bool) -> None:
         manifest = self._manifest
         for host in manifest.hosts:
             if host.errors or host.warnings:
                 facts = {"status": host.status, "errors": host.errors, "warnings": host.warnings}
                 log.warning("A host has something to report.", host=host.address, **facts)
         log.info("A session has ended.", state=manifest.state, errors=manifest.errors)
-        self._context.metrics.count_session(manifest, time.time_ns())
+        self._context.metrics.count_session(manifest, time.time_ns() if is_on_time else None)

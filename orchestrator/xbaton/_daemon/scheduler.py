@@ -10,8 +10,8 @@ from xbaton._daemon.config import Schedule
 from xbaton._daemon.context import Alarm, Context
 from xbaton._daemon.database import DatabaseError
 from xbaton._daemon.firings import Firing, fingerprint, firings_after
+from xbaton._daemon.queue import Queue
 from xbaton._daemon.requests import InvalidError
-from xbaton._daemon.sessions import Sessions
 from xbaton._manifest import Manifest
 from xbaton._session.timing import MS, S
 from xbaton_xspace._text import format_instant
@@ -23,17 +23,20 @@ _LATEST_NS = 5 * S
 # Short, so that a step of the wall clock is noticed.
 _LONGEST_SLEEP_S = 1.0
 _MISSED_ONE_BY_ONE = 50
+# After a smaller step back, a schedule waits for the time to catch up, so as not to fire twice.
+_CLOCK_WAS_WRONG_NS = 3600 * S
 
 _MISSED = "missed, as the daemon was not running"
 
 
 class Scheduler:
-    def __init__(self, context: Context, sessions: Sessions) -> None:
+    def __init__(self, context: Context, queue: Queue) -> None:
         self.alarm = Alarm()
         self._context = context
-        self._sessions = sessions
+        self._queue = queue
         self._tracked: tuple[Schedule, ...] | None = None
         self._settled_ns: dict[str, int] = {}
+        self._fired_ns: dict[str, int] = {}
         self._running_since_ns = time.time_ns()
 
     def next_firing(self, schedule: Schedule) -> Firing | None:
@@ -41,11 +44,12 @@ class Scheduler:
         return next(firings_after(schedule, after_ns), None)
 
     async def run(self) -> None:
-        while not self._sessions.is_draining:
+        while not self._queue.is_draining:
             sleep_s = _LONGEST_SLEEP_S
             try:
-                for schedule in await self._track():
-                    await self._settle_due(schedule)
+                schedules, now_ns = await self._track(), time.time_ns()
+                for schedule in sorted(schedules, key=self._precedence):
+                    await self._settle_due(schedule, now_ns)
                     if firing := self.next_firing(schedule):
                         sleep_s = min(sleep_s, (firing.due_ns - time.time_ns()) / 1e9)
             except DatabaseError as error:
@@ -64,8 +68,17 @@ class Scheduler:
             self._tracked = schedules
         return schedules
 
-    async def _settle_due(self, schedule: Schedule) -> None:
-        now_ns = time.time_ns()
+    def _precedence(self, schedule: Schedule) -> tuple[int, int]:
+        """Where slots coincide the rarer schedule goes first, and equals take turns."""
+        return -schedule.period_ms, self._fired_ns.get(schedule.name, 0)
+
+    async def _settle_due(self, schedule: Schedule, now_ns: int) -> None:
+        if self._settled_ns[schedule.name] > now_ns + _CLOCK_WAS_WRONG_NS:
+            log.warning(
+                "The clock went far back; the schedule starts anew.", schedule=schedule.name
+            )
+            await self._context.database.run(store.rewind_schedule, schedule.name, now_ns)
+            self._settled_ns[schedule.name] = now_ns
         pending = firings_after(schedule, self._settled_ns[schedule.name])
         due = list(
             islice(takewhile(lambda firing: firing.due_ns <= now_ns, pending), _MISSED_ONE_BY_ONE)
@@ -76,10 +89,7 @@ class Scheduler:
             await self._record(schedule, last, reason)
             return
         for firing in due:
-            if (
-                self._sessions.is_draining
-                or schedule not in self._context.settings.config.schedules
-            ):
+            if self._queue.is_draining or schedule not in self._context.settings.config.schedules:
                 return
             await self._record(schedule, firing, self._decide(schedule, firing))
 
@@ -88,7 +98,7 @@ class Scheduler:
         if firing.due_ns < self._running_since_ns:
             return _MISSED
         if time.time_ns() - firing.due_ns > _LATEST_NS:
-            return "missed, as the daemon was stalled or its clock stepped"
+            return "missed, as the daemon was stalled, its database failed or its clock stepped"
         try:
             manifest = self._context.settings.admit(
                 schedule.request_body, f"schedule {schedule.name}"
@@ -96,7 +106,7 @@ class Scheduler:
         except InvalidError as error:
             return str(error)
         manifest.schedule = schedule.name
-        if holder := self._sessions.holder_of(frozenset(host.address for host in manifest.hosts)):
+        if holder := self._queue.in_the_way_of(self._queue.new_run(manifest), self._queue.waiting):
             return f"it would overlap session {holder.id} on the same host"
         return manifest
 
@@ -112,7 +122,8 @@ class Scheduler:
         ).inc()
         facts = {"schedule": schedule.name, "slot": format_instant(firing.slot_ns)}
         if manifest:
-            self._sessions.enqueue(manifest)
+            self._queue.add(manifest)
+            self._fired_ns[schedule.name] = firing.slot_ns
             log.info("A schedule fired.", session=manifest.id, **facts)
         else:
             log.warning("A scheduled capture was skipped.", reason=outcome, **facts)

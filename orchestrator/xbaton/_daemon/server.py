@@ -15,15 +15,17 @@ from xbaton._daemon.api.overview import OverviewRoutes
 from xbaton._daemon.api.sessions import SessionRoutes
 from xbaton._daemon.archive import Archive
 from xbaton._daemon.context import Context
-from xbaton._daemon.database import FILE_NAME, Database
+from xbaton._daemon.database import Database
 from xbaton._daemon.hosts import Hosts
 from xbaton._daemon.metrics import Metrics
+from xbaton._daemon.queue import Queue
 from xbaton._daemon.reloading import Reloader
 from xbaton._daemon.retention import enforce_retention
 from xbaton._daemon.scheduler import Scheduler
 from xbaton._daemon.sessions import Sessions
 from xbaton._daemon.settings import Settings, load_settings
 from xbaton._daemon.stock import StockService
+from xbaton._layout import DATABASE
 from xbaton_agent._address import Address
 from xbaton_agent._locks import sole_user
 from xbaton_agent._status import SetupError
@@ -37,7 +39,7 @@ def serve(path: Path, announce: Callable[[str], None]) -> None:
     settings = load_settings(path)
     with (
         sole_user(settings.data_dir, "the data folder", "another daemon"),
-        closing(Database(settings.data_dir / FILE_NAME)) as database,
+        closing(Database(settings.data_dir / DATABASE)) as database,
     ):
         asyncio.run(_Daemon(path, Context(settings, database, Metrics())).run(announce))
 
@@ -46,9 +48,10 @@ class _Daemon:
     def __init__(self, path: Path, context: Context) -> None:
         self._context = context
         self._archive = Archive(context)
-        self._sessions = Sessions(context, self._archive)
-        self._hosts = Hosts(context, lambda: bool(self._sessions.capturing))
-        self._scheduler = Scheduler(context, self._sessions)
+        self._queue = Queue(context, self._archive)
+        self._sessions = Sessions(context, self._archive, self._queue)
+        self._hosts = Hosts(context, self._queue.is_capturing)
+        self._scheduler = Scheduler(context, self._queue)
         self._reloader = Reloader(path, context)
         self._tls = _tls_context(context.settings)
 
@@ -64,18 +67,18 @@ class _Daemon:
             # Should one of these fail, the daemon exits rather than limp on without it.
             await attended(
                 self._drain_when(told_to_exit),
-                self._sessions.run(self._hosts.warm),
+                self._queue.run(self._hosts.warm),
                 self._scheduler.run(),
                 self._hosts.run(),
                 self._reloader.run(self._apply_reload),
                 enforce_retention(self._context, self._sessions),
             )
-        log.info("Stopped.", left_for_the_next_start=list(self._sessions.runs))
+        log.info("Stopped.", left_for_the_next_start=list(self._queue.runs))
 
     async def _listen(self, listeners: AsyncExitStack) -> str:
         context, config = self._context, self._context.settings.config
         overview = OverviewRoutes(
-            context, self._sessions, self._hosts, self._scheduler, self._reloader
+            context, self._queue, self._hosts, self._scheduler, self._reloader
         )
         routes = overview.routes_with(
             SessionRoutes(context, self._sessions, self._archive.root).routes()
@@ -100,8 +103,8 @@ class _Daemon:
         for number in signal.SIGINT, signal.SIGTERM:  # A second signal does not wait.
             asyncio.get_running_loop().remove_signal_handler(number)
             signal.signal(number, signal.SIG_DFL)
-        log.info("Draining.", running=len(self._sessions.capturing))
-        await self._sessions.drain(self._context.settings.config.drain_timeout / 1000)
+        log.info("Draining.", running=len(self._queue.capturing))
+        await self._queue.drain(self._context.settings.config.drain_timeout / 1000)
 
     def _apply_reload(self) -> None:
         if self._tls:
@@ -109,7 +112,7 @@ class _Daemon:
                 self._context.settings.load_certificate(self._tls)
             except SetupError as error:  # It changed again since it was checked.
                 log.error("The new certificate is refused.", cause=str(error))
-        for alarm in self._scheduler.alarm, self._hosts.alarm, self._sessions.on_closed:
+        for alarm in self._scheduler.alarm, self._hosts.alarm, self._queue.on_closed:
             alarm.ring()
 
 

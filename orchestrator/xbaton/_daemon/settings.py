@@ -11,8 +11,9 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from xbaton._daemon.admission import refusals
-from xbaton._daemon.config import SET_BY_THE_SCHEDULE, Config, Schedule
+from xbaton._daemon.config import SET_BY_THE_SCHEDULE, Config, Schedule, local_path
 from xbaton._daemon.requests import Fault, InvalidError, manifest_for, read_request
+from xbaton._daemon.wording import in_daemon_terms
 from xbaton._links.link import Reach
 from xbaton._manifest import Manifest
 from xbaton._options.documents import DocumentError
@@ -45,7 +46,7 @@ class Settings:
 
     @property
     def data_dir(self) -> Path:
-        return _path(self.base, self.config.data_dir)
+        return local_path(self.base, self.config.data_dir)
 
     def admit(self, body: Mapping[Any, Any], requested_by: str) -> Manifest:
         """Turn a request into a pending session, or raise InvalidError."""
@@ -67,7 +68,10 @@ class Settings:
 
     def load_certificate(self, context: ssl.SSLContext) -> None:
         if tls := self.config.tls:
-            certificate, key = _path(self.base, tls.cert_file), _path(self.base, tls.key_file)
+            certificate, key = (
+                local_path(self.base, tls.cert_file),
+                local_path(self.base, tls.key_file),
+            )
             try:
                 context.load_cert_chain(certificate, key, password=b"")
             except OSError as error:
@@ -103,7 +107,7 @@ def load_settings(path: Path) -> Settings:
     config, base = read_config(path), _base(path)
     agents = config.agents
     token_file, ca, certificate, key = (
-        _path(base, name) if name else None
+        local_path(base, name) if name else None
         for name in (agents.token_file, agents.ca_file, agents.cert_file, agents.key_file)
     )
     try:
@@ -115,11 +119,11 @@ def load_settings(path: Path) -> Settings:
             agents.memory_budget,
         )
         hook_file = config.webhook and config.webhook.token_file
-        hook_token = read_token(_path(base, hook_file)) if hook_file else None
+        hook_token = read_token(local_path(base, hook_file)) if hook_file else None
         settings = Settings(config, base, reach, _callers(config, base), hook_token)
         settings.load_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
     except SetupError as error:
-        raise SetupError(f"{path}: {error}") from None
+        raise SetupError(f"{path}: {in_daemon_terms(str(error))}") from None
     return settings
 
 
@@ -129,7 +133,7 @@ def secret_files(config: Config, path: Path) -> list[Path]:
     names += [token.file for token in config.tokens]
     names += [tls.cert_file, tls.key_file] if tls else []
     names += [config.webhook.token_file] if config.webhook else []
-    return [_path(_base(path), name) for name in names if name]
+    return [local_path(_base(path), name) for name in names if name]
 
 
 def absent_secrets(config: Config, path: Path) -> list[str]:
@@ -143,10 +147,6 @@ def absent_secrets(config: Config, path: Path) -> list[str]:
 def _base(path: Path) -> Path:
     # Not resolved: a ConfigMap's file is a link into a folder that each update replaces.
     return path.absolute().parent
-
-
-def _path(base: Path, name: str) -> Path:
-    return base / Path(name).expanduser()
 
 
 def _schedule_faults(schedule: Schedule, config: Config, path: Path) -> Iterator[Fault]:
@@ -203,7 +203,7 @@ def _callers(config: Config, base: Path) -> dict[str, Caller]:
     if token := read_token(None, READ_TOKEN_VARIABLE):
         callers[token] = Caller(READ_TOKEN_VARIABLE, "read")
     for entry in config.tokens:
-        token = read_token(_path(base, entry.file) if entry.file else None, entry.env or "")
+        token = read_token(local_path(base, entry.file) if entry.file else None, entry.env or "")
         if token is None:
             raise SetupError(f"tokens.{entry.name}: the variable {entry.env} is not set")
         if token in callers and callers[token].access != entry.access:

@@ -6,7 +6,7 @@ trace gets there: the paths that a request names are ignored.
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -33,7 +33,7 @@ log = structlog.get_logger()
 
 Call = grpc.aio.ServicerContext[Any, Any]
 
-# Of the time that the client will wait, this much is kept for merging and sending.
+# Of the time that the client will wait beyond the window, this is kept for merging and sending.
 _REPLY_SHARE = 0.2
 
 
@@ -72,7 +72,7 @@ class StockService:
             log.info(
                 "A stock client asked for a session.", session=manifest.id, by=manifest.requested_by
             )
-            manifest = await self._wait(manifest.id, request.session_id)
+            manifest = await self._wait(manifest.id, request.session_id, call)
             if not manifest.merged:
                 causes = [
                     *manifest.errors,
@@ -88,7 +88,7 @@ class StockService:
 
     async def _terminate(self, request: TerminateRequest, _: Call) -> bytes:
         if session_id := self._ours.get(request.session_id):
-            self._sessions.stop(session_id)
+            self._sessions.queue.stop(session_id)
         return b""
 
     def _admit(self, request: ProfileRequest, call: Call) -> Manifest:
@@ -98,22 +98,24 @@ class StockService:
             raise InvalidError([(("duration_ms",), "must be more than 0")])
         # The client's start time is on its own clock, and we start as soon as we can anyway.
         options |= {"duration_ms": duration_ms, "start_timestamp_ns": 0, "repository_path": ""}
-        # A slow host must cost only its own trace, so the session ends before the client gives up.
-        spare_ms = min((call.time_remaining() or 3600) * 1000, 3600_000) - duration_ms
-        body = {
-            "group": self._context.settings.config.profiler_group,
-            "profiler_options": options,
-            "max_session_duration_ms": duration_ms + max(1, round(spare_ms * (1 - _REPLY_SHARE))),
-        }
+        body = {"group": self._context.settings.config.profiler_group, "profiler_options": options}
         return self._context.settings.admit(body, f"stock client at {call.peer()}")
 
-    async def _wait(self, session_id: str, their_id: str) -> Manifest:
-        run = self._sessions.runs[session_id]
+    async def _wait(self, session_id: str, their_id: str, call: Call) -> Manifest:
+        queue = self._sessions.queue
+        run = queue.runs[session_id]
         self._ours[their_id] = session_id
+        # A slow host must cost only its own trace, so we finish before the client gives up.
+        patience_s, window_s = call.time_remaining(), run.timing.window_ms / 1000
+        if patience_s is not None:
+            patience_s -= max(0, patience_s - window_s) * _REPLY_SHARE
         try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(run.ended.wait(), patience_s)
+            queue.stop(session_id, abandon=True)
             await run.ended.wait()
         except asyncio.CancelledError:
-            self._sessions.stop(session_id)
+            queue.stop(session_id)
             raise
         finally:
             self._ours.pop(their_id, None)

@@ -30,7 +30,7 @@ class Holding:
     """A closed session that is not pinned."""
 
     id: str
-    created_ns: int
+    closed_ns: int
     size_bytes: int
 
 
@@ -47,12 +47,10 @@ def add_session(db: sa.Connection, manifest: Manifest, idempotency: Idempotency 
         sessions.insert().values(
             id=manifest.id,
             state=manifest.state,
-            created_ns=manifest.created_ns,
             group_name=manifest.group,
             schedule=manifest.schedule,
             pinned=False,
             size_bytes=0,
-            closed=False,
             idempotency_key=idempotency and idempotency.key,
             request_digest=idempotency and idempotency.request_digest,
             manifest=manifest.model_dump_json(),
@@ -64,12 +62,12 @@ def add_session(db: sa.Connection, manifest: Manifest, idempotency: Idempotency 
 
 def save_session(db: sa.Connection, manifest: Manifest, size_bytes: int | None = None) -> None:
     """Store a session's latest manifest. There is more to do for it until it is closed."""
-    values = {"state": manifest.state, "manifest": manifest.model_dump_json(), "closed": False}
+    values = {"state": manifest.state, "manifest": manifest.model_dump_json(), "closed_ns": None}
     _update(db, manifest.id, values if size_bytes is None else {**values, "size_bytes": size_bytes})
 
 
-def close_session(db: sa.Connection, session_id: str) -> None:
-    _update(db, session_id, {"closed": True})
+def close_session(db: sa.Connection, session_id: str, now_ns: int) -> None:
+    _update(db, session_id, {"closed_ns": now_ns})
 
 
 def pin_session(db: sa.Connection, session_id: str, pinned: bool) -> None:
@@ -113,13 +111,14 @@ def list_sessions(
 
 def open_sessions(db: sa.Connection) -> list[Manifest]:
     """Oldest first."""
-    return _manifests(db, ~sessions.c.closed)[::-1]
+    return _manifests(db, sessions.c.closed_ns.is_(None))[::-1]
 
 
 def holdings(db: sa.Connection) -> list[Holding]:
-    """Newest first."""
-    columns = sa.select(sessions.c.id, sessions.c.created_ns, sessions.c.size_bytes)
-    query = columns.where(sessions.c.closed, ~sessions.c.pinned).order_by(sessions.c.id.desc())
+    """The last to end comes first."""
+    closed_ns = sessions.c.closed_ns
+    columns = sa.select(sessions.c.id, closed_ns, sessions.c.size_bytes)
+    query = columns.where(closed_ns.is_not(None), ~sessions.c.pinned).order_by(closed_ns.desc())
     return [Holding(*row) for row in db.execute(query)]
 
 
@@ -160,6 +159,17 @@ def record_firing(
     newest = sa.select(firings.c.slot_ns).where(of_schedule).order_by(firings.c.slot_ns.desc())
     if (cutoff_ns := db.scalar(newest.offset(_FIRINGS_KEPT).limit(1))) is not None:
         db.execute(firings.delete().where(of_schedule, firings.c.slot_ns <= cutoff_ns))
+
+
+def rewind_schedule(db: sa.Connection, name: str, now_ns: int) -> None:
+    db.execute(firings.delete().where(firings.c.schedule == name, firings.c.slot_ns > now_ns))
+    db.execute(schedules.update().where(schedules.c.name == name).values(settled_ns=now_ns))
+
+
+def try_writing(db: sa.Connection) -> None:
+    """Change nothing, in a way that needs a working disk."""
+    db.execute(schedules.insert().values(name="", fingerprint="", settled_ns=0))
+    db.execute(schedules.delete().where(schedules.c.name == ""))
 
 
 def recent_firings(db: sa.Connection, name: str) -> list[FiringRecord]:

@@ -9,13 +9,12 @@ sessions = Table(
     metadata,
     Column("id", String(100), primary_key=True),
     Column("state", String(20), nullable=False, index=True),
-    Column("created_ns", BigInteger, nullable=False),
     Column("group_name", String(63), index=True),
     Column("schedule", String(63), index=True),
     Column("pinned", Boolean, nullable=False),
     Column("size_bytes", BigInteger, nullable=False),
-    # Nothing is left to do for it, not even the webhook.
-    Column("closed", Boolean, nullable=False, index=True),
+    # Null while anything is left to do for it, even the webhook.
+    Column("closed_ns", BigInteger, index=True),
     Column("idempotency_key", String(64), index=True, unique=True),
     Column("request_digest", String(64)),
     Column("manifest", Text, nullable=False),

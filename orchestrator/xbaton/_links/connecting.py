@@ -80,7 +80,7 @@ async def _agent_channel(
 async def _explain_handshake(address: Address, reach: Reach) -> CaptureError:
     """Try TLS with Python's own client, which unlike gRPC says what went wrong."""
     has_ca = reach.security.ca is not None
-    context = reach.security.tls_context()
+    context = reach.security.tls_context
     context.set_alpn_protocols(["h2"])
     name = reach.tls_server_name or address.host
     try:

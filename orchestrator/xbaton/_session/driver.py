@@ -70,11 +70,10 @@ class Driver:
     async def acknowledge(self) -> None:
         """Let agents free what is stored. Call this only once the manifest says so on disk."""
         async with asyncio.TaskGroup() as group:
-            for address, link in self._links.items():
-                host = self._session.hosts.get(address)
-                if host and (host.reported_all or host.job_traces):
-                    keys = [key for key, source in host.sources.items() if source.record.file]
-                    group.create_task(link.acknowledge(keys))
+            for address, host in self._session.hosts.items():
+                keys = [key for key, source in host.sources.items() if source.record.file]
+                if host.kind is HostKind.AGENT and (keys or host.reported_all):
+                    group.create_task(self._link_to(address).acknowledge(keys))
 
     async def aclose(self) -> None:
         await asyncio.gather(*(link.aclose() for link in self._links.values()))
@@ -135,6 +134,12 @@ class Driver:
             self._window = Window(monotonic_start_ns, (stop_ns - start_ns) // 10**6)
         return self._window
 
+    def _link_to(self, address: str) -> Link:
+        """A host without a link is an agent that an earlier coordinator prepared."""
+        if address not in self._links:
+            self._links[address] = link_to_agent(Address.parse(address), self._shared)
+        return self._links[address]
+
     async def _prepare(self, address: str) -> None:
         if earlier := self._links.pop(address, None):
             await earlier.aclose()
@@ -147,8 +152,6 @@ class Driver:
         with suppress(TimeoutError):
             await asyncio.wait_for(self.armed.wait(), _SAVE_WAIT_S)
         address = instruction.address
-        if resumed := address not in self._links:
-            self._links[address] = link_to_agent(Address.parse(address), self._shared)
         order = Order(
             self._options,
             window,
@@ -156,9 +159,9 @@ class Driver:
             offset_ns=instruction.offset_ns,
             round_trip_ns=instruction.round_trip_ns,
             leased=self._session.timing.is_open_ended,
-            resumed=resumed,
+            resumed=address not in self._links,
         )
-        await self._links[address].record(order, self.post)
+        await self._link_to(address).record(order, self.post)
 
     async def _fetch(self, order: ev.Fetch) -> None:
         try:

@@ -117,7 +117,7 @@ class Session:
         else:
             self._advance_gathering(now_ns)
         if all(host.phase is Phase.DONE for host in self.hosts.values()):
-            self._finish(now_ns)
+            self._finish()
         orders, self._orders = self._orders, []
         return orders
 
@@ -353,19 +353,30 @@ class Session:
         host.fail(status, message)
         self._orders.append(ev.Drop(host.address))
 
-    def _finish(self, now_ns: int) -> None:
+    def _finish(self) -> None:
         manifest, hosts = self._manifest, self.hosts.values()
         compare_peers(hosts)
         cancelled = self._stop_asked and self.stop_ns == self.start_ns
         manifest.state, errors = judge(hosts, self.policy, cancelled=cancelled)
         manifest.errors = manifest.errors or errors
-        ran_out = self.stop_ns and not self._stop_asked and now_ns >= self.stop_ns
-        if self.timing.is_open_ended and ran_out and manifest.state is not State.FAILED:
+        if self.timing.is_open_ended and manifest.state in (State.COMPLETE, State.PARTIAL):
+            self._close_open_window()
+        self.is_finished = True
+
+    def _close_open_window(self) -> None:
+        """Nobody may have been there to see it end, so ask the sources when it did."""
+        manifest, (start_ns, stop_ns) = self._manifest, self.window
+        sources = (
+            source.record for host in self.hosts.values() for source in host.sources.values()
+        )
+        last_ns = max((record.stop_ns for record in sources if record.stop_ns), default=stop_ns)
+        if last_ns < stop_ns - S:
+            manifest.stop_ns = max(start_ns, last_ns)
+        elif not self._stop_asked:
             limit = "--cap" if self.timing.window_ms == self.timing.cap_ms else _HALF_THE_LIMIT
             length = format_ns(self.timing.window_ms * MS)
             text = f"recording stopped by itself after {length}, which is {limit}"
             manifest.warnings = distinct([*manifest.warnings, text])
-        self.is_finished = True
 
     def _in(self, *phases: Phase) -> list[Host]:
         return [host for host in self.hosts.values() if host.phase in phases]

@@ -22,9 +22,10 @@ from xbaton._daemon.api.shapes import (
 from xbaton._daemon.context import Context
 from xbaton._daemon.database import DatabaseError
 from xbaton._daemon.hosts import HostHealth, Hosts
+from xbaton._daemon.queue import Queue
 from xbaton._daemon.reloading import Reloader
 from xbaton._daemon.scheduler import Scheduler
-from xbaton._daemon.sessions import DrainingError, Sessions
+from xbaton._daemon.sessions import DrainingError
 from xbaton_agent._status import Status
 
 _HOME = """<!doctype html>
@@ -45,13 +46,13 @@ class OverviewRoutes:
     def __init__(
         self,
         context: Context,
-        sessions: Sessions,
+        queue: Queue,
         hosts: Hosts,
         scheduler: Scheduler,
         reloader: Reloader,
     ) -> None:
         self._context = context
-        self._sessions = sessions
+        self._queue = queue
         self._hosts = hosts
         self._scheduler = scheduler
         self._reloader = reloader
@@ -102,8 +103,8 @@ class OverviewRoutes:
         """Get the daemon's version and load, and whether its configuration file is in force."""
         return DaemonStatus(
             version=self._version,
-            queued=len(self._sessions.queued),
-            running=len(self._sessions.capturing),
+            queued=len(self._queue.waiting),
+            running=len(self._queue.capturing),
             config_loaded_ns=self._reloader.loaded_ns,
             config_error=self._reloader.error,
         )
@@ -113,8 +114,8 @@ class OverviewRoutes:
         metrics = self._context.metrics
         with suppress(DatabaseError):  # Metrics are needed most when something is broken.
             metrics.stored.set(await self._context.database.run(store.stored_bytes))
-        metrics.queued.set(len(self._sessions.queued))
-        metrics.running.set(len(self._sessions.capturing))
+        metrics.queued.set(len(self._queue.waiting))
+        metrics.running.set(len(self._queue.capturing))
         metrics.tasks.set(len(asyncio.all_tasks()))
         metrics.config_ok.set(self._reloader.error is None)
         metrics.host_up.clear()
@@ -133,9 +134,11 @@ class OverviewRoutes:
 
     async def get_readiness(self, _: Call) -> Health:
         """Succeed while the daemon takes sessions."""
-        if self._sessions.is_draining:
+        if self._queue.is_draining:
             raise DrainingError("the daemon is shutting down")
-        await self._context.database.run(store.get_session, "")
+        if (database := self._context.database).is_suspect:
+            await database.run(store.try_writing)
+            database.is_suspect = False
         return Health(status="ok")
 
     async def get_openapi(self, _: Call) -> web.Response:

@@ -14,7 +14,7 @@ from xbaton._daemon import store
 from xbaton._daemon.api.downloads import send_file
 from xbaton._daemon.api.gate import validated
 from xbaton._daemon.api.routes import Call, Route
-from xbaton._daemon.api.shapes import PartQuery, SessionChange, SessionPage, SessionQuery
+from xbaton._daemon.api.shapes import PartQuery, SessionChange, SessionPage, SessionQuery, StopQuery
 from xbaton._daemon.context import Context
 from xbaton._daemon.requests import SessionRequest
 from xbaton._daemon.sessions import ConflictError, NotFoundError, Sessions
@@ -55,7 +55,9 @@ class SessionRoutes:
             Route("GET", _ONE, self.get_session, "read", Manifest),
             Route("PATCH", _ONE, self.pin_session, "full", Manifest, body=SessionChange),
             Route("DELETE", _ONE, self.delete_session, "full", None, 204, errors=(409,)),
-            Route("POST", f"{_ONE}/stop", self.stop_session, "full", Manifest, 202),
+            Route(
+                "POST", f"{_ONE}/stop", self.stop_session, "full", Manifest, 202, query=StopQuery
+            ),
             Route(
                 "POST", f"{_ONE}/gather", self.gather_session, "full", Manifest, 202, errors=(409,)
             ),
@@ -122,7 +124,7 @@ class SessionRoutes:
 
     async def stop_session(self, call: Call) -> Manifest:
         """End the recording and keep its data, or cancel a session that has not started."""
-        self._sessions.stop(call.session_id)
+        self._sessions.queue.stop(call.session_id, abandon=call.query.abandon)
         return await self._sessions.get(call.session_id)
 
     async def gather_session(self, call: Call) -> Manifest:
@@ -135,7 +137,7 @@ class SessionRoutes:
         Each `progress` event has the `stage` and what each of the `hosts` is doing. The last event
         is `end`, with the manifest.
         """
-        run = self._sessions.runs.get(call.session_id)
+        run = self._sessions.queue.runs.get(call.session_id)
         manifest = await self._sessions.get(call.session_id)
         response = web.StreamResponse(
             headers={"Content-Type": _EVENTS, "Cache-Control": "no-store"}

@@ -29,6 +29,10 @@ class PartQuery(Query):
     part: int = Field(1, ge=1)
 
 
+class StopQuery(Query):
+    abandon: bool = Field(False, description="Also stop waiting for hosts that have not delivered.")
+
+
 class SessionChange(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
