@@ -27,7 +27,7 @@ from xbaton_xspace._outline import read_outline
 from xbaton_xspace._part import Limits
 from xbaton_xspace._pieces import read_blocks
 from xbaton_xspace._rewrite import Alignment, aligned
-from xbaton_xspace._wire import MemoryData, delimited_header
+from xbaton_xspace._wire import MemoryData, Span, delimited_header
 
 PLANES = ["/host:CPU", "/device:GPU:0", "/device:GPU:1", "/device:CUSTOM:x", "other"]
 # Stat values that look like the start of an event lead the search for a boundary astray.
@@ -264,3 +264,13 @@ def test_no_line_is_ever_read_whole(tmp_path, pack):
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak_bytes < (tmp_path / "merged.xplane.pb").stat().st_size / 4
+
+
+@pytest.mark.parametrize("event", [{"metadata_id": 7, "offset_ps": 0}, {"offset_ps": 10**12}])
+def test_events_of_every_usual_shape_are_not_walked_in_python(monkeypatch, event):
+    line = XLine(
+        events=[{**event, "duration_ps": 5, "stats": [{"metadata_id": 1, "uint64_value": 2}]}]
+    )
+    data = MemoryData(line.SerializeToString() * 100_000)
+    monkeypatch.setattr(_lines, "_find_boundary", None)
+    assert _lines.count_events(data, _lines.scan_line(data, Span(0, data.size))) == 100_000

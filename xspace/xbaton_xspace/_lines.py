@@ -21,9 +21,10 @@ from xbaton_xspace._wire import Data, M, Span, fields, parse
 WINDOW_BYTES = 256 * 1024
 _SEARCH_BYTES = 2048
 
-# An event's tag and length, its metadata_id, and the tag of its offset_ps. A stat inside an event
-# starts the same way but never has the last of these.
-_EVENT_START = re.compile(rb"\x22[\x80-\xff]{0,2}[\x00-\x7f]\x08[\x80-\xff]{0,9}[\x00-\x7f]\x10")
+# An event's tag and length, its metadata_id unless that is 0, and the tag of its offset_ps. A stat
+# inside an event starts the same way, but never has the last of these.
+_VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
+_EVENT_START = re.compile(rb"\x22%s(?:\x08%s)?\x10" % (_VARINT, _VARINT))
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,12 +59,8 @@ class Session:
     @classmethod
     def resumed(cls, manifest: Manifest, timing: Timing, now_ns: int) -> Self:
         """Take over a session that was armed, to fetch whatever its agents still hold."""
-        session = cls(manifest, timing)
-        session._manifest.state, session._manifest.errors, session._manifest.notes = (
-            State.RUNNING,
-            [],
-            [],
-        )
+        reopened = {"state": State.RUNNING, "errors": [], "notes": []}
+        session = cls(manifest.model_copy(update=reopened), timing)
         start_ns, stop_ns = session.window
         session._deadline_ns = timing.deadline_ns(max(now_ns, start_ns))
         session._stop_asked = stop_ns < start_ns + timing.window_ms * MS
@@ -75,7 +71,7 @@ class Session:
                 host.fail(Status.LOST, _NO_SPOOL)
             elif host.phase is Phase.RECORDING:
                 session._order_to_record(host)
-            if host.phase is Phase.DONE or host.job_traces:
+            if host.phase is Phase.DONE or any(source.file for source in record.sources):
                 session._settle_clock(host, now_ns)
         return session
 
