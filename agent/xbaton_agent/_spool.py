@@ -1,5 +1,6 @@
 """The folder where an agent keeps traces until a coordinator has them."""
 
+import glob
 import hashlib
 import re
 import shutil
@@ -76,9 +77,10 @@ class Spool:
 
     def _check_room(self, size: int) -> None:
         used = 0
-        for path in self.folder.glob(f"{_PREFIX}*/*.trace"):
+        # Unlike Path.glob, this does not raise when an acknowledged session vanishes under it.
+        for name in glob.iglob(f"{_PREFIX}*/*.trace", root_dir=self.folder):  # noqa: PTH207
             with suppress(FileNotFoundError):
-                used += path.stat().st_size
+                used += (self.folder / name).stat().st_size
         what = f"its trace of {format_bytes(size)} does not fit"
         if used + size > self._quota_bytes:
             raise CaptureError(

@@ -207,3 +207,11 @@ def test_over_two_gibibytes_is_split_into_parts_that_protobuf_parses(tmp_path):
     assert events == [15_000, 7500]
     for path in tmp_path.iterdir():
         path.unlink()
+
+
+def test_a_flood_of_warnings_is_cut_short_on_the_terminal_only(tmp_path):
+    space = make_trace()
+    space.warnings.extend(f"problem {n}" for n in range(50))
+    path = save(space, tmp_path / "w0.xplane.pb")
+    assert "problem 19\nwarning: and 30 more" in xbaton("inspect", path).stdout
+    assert len(json.loads(xbaton("inspect", path, "--json").stdout)["warnings"]) == 50

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 import trustme
 
-from tests.support.processes import xbaton
+from tests.support.processes import wait_for, xbaton
 
 
 @pytest.fixture
@@ -39,6 +39,7 @@ def test_only_the_right_token_is_admitted_and_it_is_never_written_down(cluster):
     assert "wants a token" in denial(cluster.capture(agent))
     assert "refused our token" in denial(cluster.capture(agent, env={"XBATON_TOKEN": "wrong"}))
     assert cluster.capture(agent, env={"XBATON_TOKEN": "s3cret-value"}).statuses == ["ok"]
+    wait_for(lambda: not list(agent.spool.iterdir()))
     written = [path for path in cluster.folder.rglob("*") if path.is_file()]
     assert not any(b"s3cret-value" in path.read_bytes() for path in written)
 

@@ -1,5 +1,6 @@
 """Real processes: the installed command, agents and jobs."""
 
+import glob
 import json
 import os
 import socket
@@ -141,7 +142,7 @@ class Agent(Child):
     spool: Path
 
     def spooled(self):
-        return list(self.spool.glob("*/*.trace"))
+        return glob.glob("*/*.trace", root_dir=self.spool)  # noqa: PTH207  Path.glob raises on a race.
 
 
 @dataclass

@@ -60,7 +60,8 @@ def test_500_sessions_leave_no_tasks_descriptors_threads_files_or_memory_behind(
         for _ in range(pairs):
             for session_id in [daemon.start(10, group=name) for name in groups]:
                 states[daemon.wait(session_id)["state"]] += 1
-        wait_for(lambda: len(list(daemon.data.rglob("session.json"))) == 5)
+        # Five sessions of two runs each, and as many without data.
+        wait_for(lambda: len(list((daemon.data / "plugins/profile").iterdir())) <= 15)
         return [process.memory_info().rss for process in processes]
 
     def held():

@@ -10,6 +10,7 @@ from pathlib import Path
 from xbaton_xspace._text import printable
 
 _MOST_NAMES = 4
+_MOST_LINES = 20
 
 
 def grouped(messages: Iterable[str]) -> list[str]:
@@ -26,6 +27,10 @@ def grouped(messages: Iterable[str]) -> list[str]:
         more = f" and {len(names) - _MOST_NAMES:,} more" if names[_MOST_NAMES:] else ""
         each = "each of " if names[1:] else ""
         lines.append(f"{each}{', '.join(names[:_MOST_NAMES])}{more}: {text}" if names else text)
+    if lines[_MOST_LINES + 1 :]:
+        lines[_MOST_LINES:] = [
+            f"and {len(lines) - _MOST_LINES:,} more; `xbaton inspect --json` has all"
+        ]
     return lines
 
 
