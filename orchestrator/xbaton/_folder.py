@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from xbaton._layout import MANIFEST, MERGED_RUN_SUFFIX, RUNS
+from xbaton._layout import MANIFEST, MERGED_RUN_SUFFIX, RUNS, log_folder_of
 from xbaton._manifest import FORMAT, Manifest
 from xbaton_agent._locks import sole_user
 from xbaton_agent._status import SetupError
@@ -45,11 +45,11 @@ class SessionFolder:
     @staticmethod
     def root_of(manifest_path: Path, session_id: str) -> Path:
         run = manifest_path.resolve().parent
-        if Path(*run.parts[-3:]) != RUNS / session_id:
+        if not (root := log_folder_of(run)) or run.name != session_id:
             raise SetupError(
                 f"{run}: the session must lie in DIR/{RUNS / session_id}; move it there"
             )
-        return run.parents[2]
+        return root
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

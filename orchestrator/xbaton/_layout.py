@@ -15,6 +15,11 @@ def runs_under(folder: Path) -> list[Path]:
     return sorted(run for run in parent.glob("*") if run.is_dir())
 
 
+def log_folder_of(run: Path) -> Path | None:
+    """The log folder that holds a run, given as an absolute path, if it lies in one."""
+    return run.parents[2] if Path(*run.parts[-3:-1]) == RUNS else None
+
+
 def manifests_at(path: Path) -> list[Path]:
     """The manifests that a file, a run or a log folder stands for, oldest first."""
     if not path.is_dir():

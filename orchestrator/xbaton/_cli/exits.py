@@ -28,7 +28,12 @@ def print_result(text: str) -> None:
     try:
         click.echo(text)
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit.
+        discard_output(sys.stdout.fileno())
+
+
+def discard_output(descriptor: int) -> None:
+    """Python flushes its streams at exit, and would fail again on one whose reader has gone."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
 def say(label: str, message: object) -> None:

@@ -91,7 +91,7 @@ def _summarise(path: Path, *, verify: bool) -> "Summary":
 def _print_summary(path: Path, summary: "Summary") -> None:
     from rich.text import Text
 
-    from xbaton._cli.terminal import console, plain_table, print_messages, print_table
+    from xbaton._cli.terminal import add_row, console, plain_table, print_messages, print_table
     from xbaton_xspace._text import format_bytes, format_instant, format_ns, plural, printable
 
     out = console()
@@ -109,7 +109,7 @@ def _print_summary(path: Path, summary: "Summary") -> None:
         out.print(f"{name + ':':<8}{printable(value)}")
     table = plain_table("Plane", "Lines>", "Events>")
     for plane in summary.planes:
-        table.add_row(Text(printable(plane.name)), f"{plane.lines:,}", f"{plane.events:,}")
+        add_row(table, plane.name, f"{plane.lines:,}", f"{plane.events:,}")
     out.print()
     print_table(out, table)
     print_messages(out, summary.errors, summary.warnings)

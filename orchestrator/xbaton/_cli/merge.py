@@ -28,7 +28,7 @@ def merge(
     from xbaton._cli.messages import grouped, view_command
     from xbaton._destinations import local_path_fault
     from xbaton._inputs import find_inputs
-    from xbaton._layout import RUNS
+    from xbaton._layout import log_folder_of
     from xbaton_agent._status import SetupError
     from xbaton_xspace import _merge
     from xbaton_xspace._errors import MergeError
@@ -59,8 +59,8 @@ def merge(
     run = path.resolve().parent
     if not path.name.endswith(SUFFIX):
         say("note", f"XProf opens only files whose names end in {SUFFIX}")
-    elif Path(*run.parts[-3:-1]) == RUNS:
-        click.echo(f"View it: {view_command(run.parents[2])}")
+    elif root := log_folder_of(run):
+        click.echo(f"View it: {view_command(root)}")
     else:
         # XProf lists only what lies under plugins/profile, but opens any folder that a URL names.
         click.echo(f"View it: {view_command(path.parent)}")

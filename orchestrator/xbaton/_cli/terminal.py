@@ -1,6 +1,5 @@
 """Tables and coloured messages. Text from traces and hosts is never taken for markup."""
 
-import os
 from collections.abc import Iterable
 
 from rich.console import Console
@@ -8,6 +7,7 @@ from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
+from xbaton._cli.exits import discard_output
 from xbaton._cli.messages import grouped
 from xbaton_xspace._text import printable
 
@@ -17,7 +17,7 @@ class _Console(Console):
 
     def on_broken_pipe(self) -> None:
         self.quiet = True
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())  # Python flushes it at exit.
+        discard_output(self.file.fileno())
 
     def _write_buffer(self) -> None:
         try:
