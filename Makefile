@@ -47,7 +47,7 @@ check-protos: .tools/protoc.done ## Fail if that code is out of date
 	diff -r -x '*.proto' -x '__*' -x py.typed .tools/fresh/xbaton_protos protos/xbaton_protos
 
 schema: .venv/demo.done ## Regenerate the configuration's JSON Schema
-	$(BIN)/python -c 'from xbaton._daemon.config import json_schema; print(json_schema())' \
+	$(BIN)/python -c 'from xbaton._daemon.config.schema import json_schema; print(json_schema())' \
 	  > config/daemon.schema.json
 
 constraints: .venv/heavy.done .venv/lint.done ## Pin what is installed in .venv

@@ -9,7 +9,7 @@ from benchmarks.measuring import report, run_timed, sized
 from tests.support.processes import XBATON
 from tests.support.simulation import simulate
 from tests.support.traces import EPOCH_NS
-from xbaton_xspace._builder import TraceBuilder, step_stats
+from xbaton_xspace._format.builder import TraceBuilder, step_stats
 
 SOURCES, STEPS, LAYERS = sized((8, 100, 3000), tiny=(2, 10, 10))
 SMALL_SOURCES = sized(1000, tiny=4)

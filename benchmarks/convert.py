@@ -19,7 +19,7 @@ KERNEL = (
 )
 CORRECT = """
 import pathlib, sys
-from xbaton_xspace._importing.kineto_clock import write_corrected
+from xbaton_xspace._importing.kineto.clock import write_corrected
 write_corrected(pathlib.Path(sys.argv[1]), sys.stdout.buffer, 2_500_012_001)
 """
 

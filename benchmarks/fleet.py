@@ -16,16 +16,17 @@ from pathlib import Path
 
 import structlog
 
-from xbaton_agent import _counters, _server
-from xbaton_agent._address import Address
-from xbaton_agent._roster import Roster
-from xbaton_agent._source import Order, Recorded
-from xbaton_agent._status import SourceKind
+from xbaton_agent._serving import server as _server
+from xbaton_agent._sources import counters as _counters
+from xbaton_agent._sources.registry import SourceRegistry
+from xbaton_agent._sources.source import Order, Recorded
+from xbaton_core.address import Address
+from xbaton_core.status import SourceKind
 from xbaton_protos.agent_pb2 import SourceReport
 from xbaton_protos.xplane_pb2 import XSpace
-from xbaton_xspace import _environment
-from xbaton_xspace._outline import Outline, read_outline
-from xbaton_xspace._wire import FileData
+from xbaton_xspace._format import environment as _environment
+from xbaton_xspace._format.outline import Outline, read_outline
+from xbaton_xspace._format.wire import FileData
 
 
 class Replay:
@@ -57,14 +58,14 @@ def share_the_host(trace: FileData) -> None:
     """Each would have a machine of its own to sample, so they sample this one rarely and once."""
     outline = read_outline(trace)
 
-    class Replaying(Roster):
+    class Replaying(SourceRegistry):
         def sources(self) -> list[Replay]:
             return [Replay(trace, outline)]
 
     sample = functools.lru_cache(1)(lambda _, real=_counters._sample: real())
     _counters._sample = lambda: replace(sample(int(time.time())), monotonic_ns=time.monotonic_ns())
     _counters._INTERVAL_NS = 60 * 10**9
-    _server.Roster = Replaying
+    _server.SourceRegistry = Replaying
     structlog.configure(
         wrapper_class=structlog.make_filtering_bound_logger("warning"),
         logger_factory=structlog.PrintLoggerFactory(sys.stderr),

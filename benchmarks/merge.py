@@ -12,13 +12,13 @@ from benchmarks.measuring import report, run_timed, sized
 from tests.support.processes import XBATON
 from tests.support.traces import EPOCH_NS, make_trace, save
 from xbaton_protos.xplane_pb2 import XLine, XPlane, XSpace
-from xbaton_xspace._wire import delimited_header
+from xbaton_xspace._format.wire import delimited_header
 
 MEGABYTES = sized((500, 5000), tiny=(1,))
 REPEATS = sized(7, tiny=1)
 SLOW_REPEATS = sized(3, tiny=1)
 # The slower merge's speed does not depend on size, so it is taken on no more than this.
-MOST_EDITED_MEGABYTES = 50
+MAX_EDITED_MEGABYTES = 50
 FILES = sized(8, tiny=2)
 PLANES = ["/host:CPU", *(f"/device:GPU:{n}" for n in range(4))]
 BLOCK_EVENTS = sized(5000, tiny=500)
@@ -112,8 +112,8 @@ def measure(megabytes: int) -> None:
         # A lone source is edited in the command's own process, whose memory we can watch.
         alone = run([XBATON, "convert", inputs[0], "--from", "0"], output)
         report("the slower merge, peak memory of each process", [alone.peak_mb], "MB", 0)
-        if megabytes > MOST_EDITED_MEGABYTES:
-            inputs, events = write_inputs(Path(name, "small"), MOST_EDITED_MEGABYTES)
+        if megabytes > MAX_EDITED_MEGABYTES:
+            inputs, events = write_inputs(Path(name, "small"), MAX_EDITED_MEGABYTES)
         measure_slow(inputs, events, output)
 
 

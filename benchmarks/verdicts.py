@@ -12,7 +12,7 @@ from benchmarks.measuring import report, sized
 from tests.support.lockstep import LOAD_S
 from tests.support.lockstep_cluster import LockstepJob
 from tests.support.processes import Cluster, build_skewclock
-from xbaton._analysing import analyse_paths
+from xbaton._traces.analysing import analyse_paths
 
 FRAMEWORKS = sized(("jax", "pytorch"), tiny=("jax",))
 RANKS = sized((2, 3, 4), tiny=(2,))

@@ -10,7 +10,9 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY orchestrator orchestrator
 COPY agent agent
+COPY stock stock
 COPY xspace xspace
+COPY core core
 COPY protos protos
 RUN python -m venv /opt/xbaton \
  && /opt/xbaton/bin/pip install --no-cache-dir -c constraints.txt '.[gcs,kubernetes,postgres,s3]'

@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from xbaton._client.asynchronous import AsyncClient, AsyncSession
     from xbaton._client.blocking import Client, Session
     from xbaton._client.http import CoordinatorError
-    from xbaton._options.loading import OptionsError, load_options
-    from xbaton._options.models import ProfileOptions, RemoteProfilerSessionManagerOptions
+    from xbaton._model.options.loading import OptionsError, load_options
+    from xbaton._model.options.models import ProfileOptions, RemoteProfilerSessionManagerOptions
 
 __all__ = [
     "AsyncClient",
@@ -28,11 +28,11 @@ _HOMES = {
     "AsyncSession": "_client.asynchronous",
     "Client": "_client.blocking",
     "CoordinatorError": "_client.http",
-    "OptionsError": "_options.loading",
-    "ProfileOptions": "_options.models",
-    "RemoteProfilerSessionManagerOptions": "_options.models",
+    "OptionsError": "_model.options.loading",
+    "ProfileOptions": "_model.options.models",
+    "RemoteProfilerSessionManagerOptions": "_model.options.models",
     "Session": "_client.blocking",
-    "load_options": "_options.loading",
+    "load_options": "_model.options.loading",
 }
 
 if not TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import time
 
-from xbaton_agent._offsets import Reading
+from xbaton_core.clock.offsets import Reading
 
 # The database's clock, against our monotonic one. A process has only one notion of the time.
 _followed: Reading | None = None

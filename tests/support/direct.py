@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from itertools import count
 
 from xbaton import ProfileOptions
-from xbaton_agent._hooked import plain_options
+from xbaton_agent._sources.hooked import plain_options
 
 
 class DirectAgent(ExitStack):

@@ -29,7 +29,7 @@ class Disk:
     def staying_full_from(self, place):
         """From there on, somebody takes every free byte before each try to write a manifest."""
         greedy = f"lambda *a, write=folder.write_whole, **k: [{self._filling()}, write(*a, **k)]"
-        action = f"import xbaton._folder as folder; folder.write_whole = {greedy}"
+        action = f"import xbaton._storage.folder as folder; folder.write_whole = {greedy}"
         return doing_at(self._folder, place, action)
 
     def _filling(self):

@@ -4,7 +4,7 @@ import struct
 
 from tests.support.traces import EPOCH_NS
 from xbaton_protos.debug_event_pb2 import DebugEvent
-from xbaton_xspace._importing.tfrecord import checksum
+from xbaton_xspace._importing.debugger.tfrecord import checksum
 
 DEVICE = "/job:worker/replica:0/task:0/device:CPU:0"
 SOURCE = "def step(x):", "    y = x * x", "    return log(y)"

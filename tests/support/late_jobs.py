@@ -8,7 +8,7 @@ import string
 from dataclasses import dataclass
 
 from tests.support.traces import EPOCH_NS, built, save
-from xbaton_xspace._builder import TraceBuilder, step_stats
+from xbaton_xspace._format.builder import TraceBuilder, step_stats
 
 MS = 10**6
 UNTRACED = None

@@ -117,7 +117,7 @@ class LoopChecks:
 
     def test_a_profiler_that_pytorch_drops_fails_only_the_capture(self, loops):
         """It starts within a backward pass, as it would within a callback that we cannot see."""
-        blind = "sys.modules['xbaton_agent._hook.optimizers']"
+        blind = "sys.modules['xbaton_agent._hook.frameworks.optimizers']"
         loops.tell(f"use(in_backward) or run({WARM_UP})")
         loops.order()
         loops.tell(f"(real := {blind}.is_in_backward) and None")

@@ -19,7 +19,7 @@ import yaml
 from click.testing import CliRunner
 
 from tests.support.processes import Worker, environment, is_listening, wait_for
-from xbaton._cli.inject import inject
+from xbaton._cli.commands.inject import inject
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

@@ -3,8 +3,8 @@
 import random
 
 from tests.support.traces import EPOCH_NS, built, save
-from xbaton_xspace._builder import TraceBuilder, step_stats
-from xbaton_xspace._environment import CLOCK_BOUND, environment_plane
+from xbaton_xspace._format.builder import TraceBuilder, step_stats
+from xbaton_xspace._format.environment import CLOCK_BOUND, environment_plane
 
 MS = 10**6
 

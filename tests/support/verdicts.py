@@ -45,11 +45,11 @@ class Hindrance:
         self._folder = folder / "hindrance"
         self._folder.mkdir()
         self.set("")
-        word = "capture" if in_the_command else "xbaton._daemon.analyst"
+        word = "capture" if in_the_command else "xbaton._daemon.sessions.analyst"
         (self._folder / "sitecustomize.py").write_text(
             "import os, pathlib, sys\n"
             f"if {word!r} in sys.orig_argv:\n"
-            "    from xbaton import _analysing\n"
+            "    from xbaton._traces import analysing as _analysing\n"
             "    here, real = pathlib.Path(__file__).parent, _analysing.analyse_session\n"
             "    def hindered(*arguments):\n"
             "        statement = (here / 'statement').read_text()\n"

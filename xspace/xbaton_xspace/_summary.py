@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from xbaton_xspace._formats import explaining_damage
+from xbaton_xspace._format.file_types import explaining_damage
+from xbaton_xspace._format.lines import count_events
+from xbaton_xspace._format.numerics import Watched, has_debugger_plane, read_watched
+from xbaton_xspace._format.outline import read_outline
+from xbaton_xspace._format.verify import verify
+from xbaton_xspace._format.wire import open_data
 from xbaton_xspace._importing.recognition import as_xspaces
-from xbaton_xspace._lines import count_events
-from xbaton_xspace._numerics import Watched, has_debugger_plane, read_watched
-from xbaton_xspace._outline import read_outline
-from xbaton_xspace._verify import verify
-from xbaton_xspace._wire import open_data
 
 
 @dataclass(frozen=True, slots=True)

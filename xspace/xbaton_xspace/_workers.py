@@ -8,7 +8,7 @@ from typing import TypeVar, TypeVarTuple
 
 from xbaton_xspace._errors import MergeError
 
-_MOST_WORKERS = 8
+_MAX_WORKERS = 8
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
@@ -22,7 +22,7 @@ def in_processes(
     if_killed: str,
 ) -> list[Result]:
     """Do the jobs in at most `most` processes, or in this one if there would be no second."""
-    workers = min(most, len(jobs), os.cpu_count() or 1, _MOST_WORKERS)
+    workers = min(most, len(jobs), os.cpu_count() or 1, _MAX_WORKERS)
     if workers < 2:
         return list(starmap(work, jobs))
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor

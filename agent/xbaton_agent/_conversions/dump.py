@@ -4,8 +4,8 @@ import socket
 from pathlib import Path
 from typing import BinaryIO
 
-from xbaton_xspace._builder import TraceBuilder
-from xbaton_xspace._importing import debugger
+from xbaton_xspace._format.builder import TraceBuilder
+from xbaton_xspace._importing.debugger import reader as debugger
 
 
 def convert(output: BinaryIO, *, folder: str, window_ns: tuple[int, int]) -> None:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from xbaton_agent._hook.wire import KINETO_STEPS
-from xbaton_xspace._importing.kineto_clock import write_corrected
-from xbaton_xspace._text import format_microseconds
+from xbaton_core.text import format_microseconds
+from xbaton_xspace._importing.kineto.clock import write_corrected
 
 _BASE = re.compile(rb'"baseTimeNanoseconds": *(\d+)')
 _STEPS = re.compile(rb'"%s": *(\{[^}]*\})' % KINETO_STEPS.encode())

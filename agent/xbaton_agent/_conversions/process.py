@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 from xbaton_agent._conversions.steps import Step, add_steps
 from xbaton_protos.xplane_pb2 import XSpace
-from xbaton_xspace._builder import HOST_PLANE, PlaneBuilder, TraceBuilder
 from xbaton_xspace._errors import TraceError
+from xbaton_xspace._format.builder import HOST_PLANE, PlaneBuilder, TraceBuilder
 
 
 def convert(  # noqa: PLR0913
@@ -25,7 +25,7 @@ def convert(  # noqa: PLR0913
     """With `joins_ns`, write what is to be appended to the framework's trace that began then."""
     trace = TraceBuilder()
     if kineto:
-        from xbaton_xspace._importing import chrome
+        from xbaton_xspace._importing.chrome import reader as chrome
 
         trace = chrome.read(kineto)
     plane = trace.plane(f"{HOST_PLANE} spans" if joins_ns else HOST_PLANE)
@@ -59,7 +59,7 @@ def _add_journal(plane: PlaneBuilder, journal: Path, window_start_ns: int) -> No
 
 
 def _add_run_metadata(trace: TraceBuilder, path: Path) -> None:
-    from xbaton_xspace._importing import step_stats as importer
+    from xbaton_xspace._importing.step_stats import reader as importer
 
     with path.open("rb") as file:
         while header := file.read(8):

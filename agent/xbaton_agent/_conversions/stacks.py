@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from xbaton_xspace._builder import HOST_PLANE, LineBuilder, TraceBuilder
+from xbaton_core.text import format_ns
 from xbaton_xspace._errors import TraceError
-from xbaton_xspace._text import format_ns
+from xbaton_xspace._format.builder import HOST_PLANE, LineBuilder, TraceBuilder
 
 Event = dict[str, Any]
 
 # Standing still for less says little.
-_LEAST_STILL_US = 200_000
+_MIN_STILL_US = 200_000
 _FRAMES_TO_NAME = 3
 
 
@@ -57,7 +57,7 @@ def _add_frames(line: LineBuilder, events: Sequence[Event], zero_ns: int) -> Non
 
 def _standstill(events: Sequence[Event]) -> list[str]:
     first_us, last_us = events[0]["ts"], events[-1]["ts"]
-    if last_us - first_us < _LEAST_STILL_US or any(first_us < e["ts"] < last_us for e in events):
+    if last_us - first_us < _MIN_STILL_US or any(first_us < e["ts"] < last_us for e in events):
         return []
     frames = [f"{each['name']} ({_source(each)})" for each in events if each["ph"] == "B"]
     return [

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, TypeGuard
 
-from xbaton_xspace._builder import LineBuilder, PlaneBuilder, step_stats
+from xbaton_xspace._format.builder import LineBuilder, PlaneBuilder, step_stats
 
 # How far a step's end may move, as a share of the step, to take in the scopes that it ended in.
 _SLACK = 0.05

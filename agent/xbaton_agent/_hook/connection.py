@@ -15,7 +15,7 @@ from _socket import (
 from json import dumps, loads
 from sys import byteorder
 
-from xbaton_agent._hook.wire import MOST_PACKET_BYTES, default_socket
+from xbaton_agent._hook.wire import MAX_PACKET_BYTES, default_socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Connection:
     def receive(self) -> dict[str, Any] | None:
         """Return None if nothing came for a second."""
         try:
-            packet = self._ours().recv(MOST_PACKET_BYTES)
+            packet = self._ours().recv(MAX_PACKET_BYTES)
         except OSError as error:
             if error.errno is None:  # Python 3.9 has no TimeoutError for sockets.
                 return None

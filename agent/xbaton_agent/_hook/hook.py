@@ -8,10 +8,10 @@ import sys
 from time import monotonic_ns, sleep, time_ns
 
 from xbaton_agent._hook import ranks, wire
-from xbaton_agent._hook.capture import Capture
 from xbaton_agent._hook.connection import Connection
-from xbaton_agent._hook.frameworks import Frameworks
+from xbaton_agent._hook.frameworks.detection import Frameworks
 from xbaton_agent._hook.journal import Journal
+from xbaton_agent._hook.recording.capture import Capture
 from xbaton_agent._hook.refusal import RefusalError
 from xbaton_agent._hook.scratch import Scratch
 from xbaton_agent._hook.steps import Steps

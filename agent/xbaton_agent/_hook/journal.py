@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     OpenSpan = tuple[str, Mapping[str, object], int, int]
     """Its name, arguments, thread and start."""
 
-_MOST_EVENTS = 1_000_000
-_MOST_RUN_METADATA_BYTES = 256 * 10**6
-_LONGEST_TEXT = 1000
+_MAX_EVENTS = 1_000_000
+_MAX_RUN_METADATA_BYTES = 256 * 10**6
+_MAX_TEXT = 1000
 # Encoding holds the interpreter's lock, so the job gets it back after each batch.
 _BATCH = 500
 # As measured, for a span with a short name and one argument.
@@ -66,14 +66,14 @@ class Journal:
     def size_bytes(self) -> int:
         """About how much memory its entries take."""
         spans, steps = len(self._entries.spans), len(self._entries.steps)
-        run_metadata_bytes = min(self._run_metadata_bytes, _MOST_RUN_METADATA_BYTES)
+        run_metadata_bytes = min(self._run_metadata_bytes, _MAX_RUN_METADATA_BYTES)
         return spans * _SPAN_BYTES + steps * _STEP_BYTES + run_metadata_bytes
 
     def add_span(self, opened: OpenSpan, end_ns: int) -> None:
         name, arguments, thread, start_ns = opened
         entries = self._entries
-        if len(entries.spans) >= _MOST_EVENTS:
-            self.warn(f"only its first {_MOST_EVENTS:,} spans were kept; capture for less time")
+        if len(entries.spans) >= _MAX_EVENTS:
+            self.warn(f"only its first {_MAX_EVENTS:,} spans were kept; capture for less time")
             return
         if thread not in entries.threads:
             names = (each.name for each in known_threads() if each.ident == thread)
@@ -82,17 +82,17 @@ class Journal:
         entries.spans.append((str(_plain(name)), plain, thread, start_ns, end_ns))
 
     def add_step(self, number: int, start_ns: int, end_ns: int) -> None:
-        if len(self._entries.steps) < _MOST_EVENTS:
+        if len(self._entries.steps) < _MAX_EVENTS:
             self._entries.steps.append((number, start_ns, end_ns, get_native_id()))
         else:
-            self.warn(f"only its first {_MOST_EVENTS:,} steps are marked; capture for less time")
+            self.warn(f"only its first {_MAX_EVENTS:,} steps are marked; capture for less time")
 
     def add_run_metadata(self, content: bytes) -> None:
         self._run_metadata_bytes += len(content)
-        if self._run_metadata_bytes <= _MOST_RUN_METADATA_BYTES:
+        if self._run_metadata_bytes <= _MAX_RUN_METADATA_BYTES:
             self._entries.run_metadata.append(content)
         else:
-            megabytes = _MOST_RUN_METADATA_BYTES // 10**6
+            megabytes = _MAX_RUN_METADATA_BYTES // 10**6
             self.warn(f"only its first {megabytes} MB of RunMetadata were kept")
 
     def warn(self, text: str) -> None:
@@ -103,7 +103,7 @@ class Journal:
 def _plain(value: object) -> object:
     """Printing a tensor would wait for its device, and keeping it would hold its memory."""
     if isinstance(value, str):
-        return value[:_LONGEST_TEXT]
+        return value[:_MAX_TEXT]
     if isinstance(value, float) or (isinstance(value, int) and value.bit_length() <= 64):
         return value
     return f"<{type(value).__name__}>"

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 # The job probably writes to the same disk.
-_LEAST_FREE_BYTES = 256 * 10**6
+_MIN_FREE_BYTES = 256 * 10**6
 
 
 class Scratch:
@@ -26,12 +26,12 @@ class Scratch:
         for folder in self._choices:
             if os.access(folder, os.W_OK):
                 status = os.statvfs(folder)
-                if status.f_bavail * status.f_frsize >= _LEAST_FREE_BYTES:
+                if status.f_bavail * status.f_frsize >= _MIN_FREE_BYTES:
                     return folder
         raise RefusalError(
             "failed",
             f"the process cannot write to {' or '.join(self._choices)}, or has less than "
-            f"{_LEAST_FREE_BYTES // 10**6} MB free there; make room, or set its TMPDIR",
+            f"{_MIN_FREE_BYTES // 10**6} MB free there; make room, or set its TMPDIR",
         )
 
     def __enter__(self) -> str:

@@ -24,7 +24,7 @@ import os
 
 # Adding a key does not change it.
 HOOK_PROTOCOL = 1
-MOST_PACKET_BYTES = 64 * 1024
+MAX_PACKET_BYTES = 64 * 1024
 SOCKET_VARIABLE = "XBATON_SOCKET"
 
 # The files that an answer can carry.

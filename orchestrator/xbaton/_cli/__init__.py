@@ -8,7 +8,7 @@ import os
 
 import click
 
-from xbaton._cli import (
+from xbaton._cli.commands import (
     agent,
     analyze,
     capture,

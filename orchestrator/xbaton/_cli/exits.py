@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import click
 
-from xbaton_xspace._text import printable
+from xbaton_core.text import printable
 
 
 class Exit(IntEnum):

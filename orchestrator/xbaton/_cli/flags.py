@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from xbaton._cli.exits import refusing
-from xbaton._units import parse_duration_ms, parse_size_bytes
+from xbaton_core.units import parse_duration_ms, parse_size_bytes
 
 if TYPE_CHECKING:
-    from xbaton_agent._security import Security
+    from xbaton_core.rpc.security import Security
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -113,9 +113,9 @@ def security(command: Command) -> Command:
         tls_ca: Path | None,
         **rest: object,
     ) -> None:
-        from xbaton_agent._security import Security
-        from xbaton_agent._status import SetupError
-        from xbaton_agent._tokens import read_token
+        from xbaton_core.rpc.security import Security
+        from xbaton_core.rpc.tokens import read_token
+        from xbaton_core.status import SetupError
 
         with refusing(SetupError):
             loaded = Security(read_token(token_file), tls_cert, tls_key, tls_ca)
@@ -150,11 +150,13 @@ def reach(command: Command) -> Command:
         tls_server_name: str | None,
         **rest: object,
     ) -> None:
-        from xbaton._links.link import Reach
-        from xbaton_agent._status import SetupError
+        from xbaton._engine.links.link import ConnectionSettings
+        from xbaton_core.status import SetupError
 
         with refusing(SetupError):
-            built = Reach(security, tls_server_name, use_proxy, timeout_s=host_timeout / 1000)
+            built = ConnectionSettings(
+                security, tls_server_name, use_proxy, timeout_s=host_timeout / 1000
+            )
         command(reach=built, **rest)
 
     return with_reach
@@ -198,7 +200,7 @@ def remote(command: Command) -> Command:
     def with_remote(
         coordinator: str | None, api_token_file: Path | None, tls_ca: Path | None, **rest: object
     ) -> None:
-        from xbaton._cli.remote import talking_to
+        from xbaton._cli.workflows.remote import talking_to
 
         with talking_to(coordinator, api_token_file, tls_ca) as daemon:
             command(remote=daemon, **rest)

@@ -12,10 +12,10 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from xbaton._client.http import Connection, CoordinatorError
-from xbaton._layout import MANIFEST, RUNS
-from xbaton._units import parse_duration_ms
-from xbaton_xspace._files import PendingFile, write_whole
-from xbaton_xspace._xprof_cache import clear_xprof_cache
+from xbaton._storage.layout import MANIFEST, RUNS
+from xbaton_core.files import PendingFile, write_whole
+from xbaton_core.units import parse_duration_ms
+from xbaton_xspace._merge.xprof_cache import clear_xprof_cache
 
 Json = dict[str, Any]
 

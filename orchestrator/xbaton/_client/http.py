@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from xbaton_agent._tokens import API_TOKEN_VARIABLE
+from xbaton_core.rpc.tokens import API_TOKEN_VARIABLE
 
 COORDINATOR_VARIABLE = "XBATON_COORDINATOR"
 DEFAULT_URL = "http://127.0.0.1:8470"

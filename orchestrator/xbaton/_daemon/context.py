@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from xbaton._daemon.damage import DamageLog
-from xbaton._daemon.database import Database, DatabaseError
-from xbaton._daemon.groups import Groups
+from xbaton._daemon.config.settings import Settings
+from xbaton._daemon.db.damage import DamageLog
+from xbaton._daemon.db.database import Database, DatabaseError
+from xbaton._daemon.db.postgres import SILENCE_MS
+from xbaton._daemon.fleet.groups import Groups
 from xbaton._daemon.metrics import Metrics
-from xbaton._daemon.postgres import SILENCE_MS
-from xbaton._daemon.settings import Settings
-from xbaton._manifest import Manifest
+from xbaton._model.manifest import Manifest
 
 _LATEST_MS = 5000
 

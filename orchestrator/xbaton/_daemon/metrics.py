@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from xbaton._manifest import Manifest, Summary
+from xbaton._model.manifest import Manifest, Summary
 
 
 def _remove(gauge: Gauge, labels: tuple[str, str]) -> None:

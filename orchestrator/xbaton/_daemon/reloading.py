@@ -8,10 +8,10 @@ from pathlib import Path
 
 import structlog
 
+from xbaton._daemon.config.settings import Settings, read_config, secret_files, with_secrets
 from xbaton._daemon.context import Alarm, Context
-from xbaton._daemon.settings import Settings, read_config, secret_files, with_secrets
-from xbaton_agent._status import SetupError
-from xbaton_agent._tasks import in_thread
+from xbaton_core.status import SetupError
+from xbaton_core.tasks import in_thread
 
 log = structlog.get_logger()
 

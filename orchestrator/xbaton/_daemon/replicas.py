@@ -13,15 +13,15 @@ from typing import Any
 import structlog
 
 from xbaton import _clock
-from xbaton._daemon import postgres, store
-from xbaton._daemon.archive import Archive
 from xbaton._daemon.context import Context
-from xbaton._daemon.damage import DamagedError
-from xbaton._daemon.database import DatabaseError
-from xbaton._daemon.sessions import Sessions
+from xbaton._daemon.db import postgres, store
+from xbaton._daemon.db.damage import DamagedError
+from xbaton._daemon.db.database import DatabaseError
+from xbaton._daemon.sessions.archive import Archive
+from xbaton._daemon.sessions.service import Sessions
 from xbaton._session.progress import Progress
-from xbaton_agent._status import SetupError
-from xbaton_agent._tasks import attended, in_thread
+from xbaton_core.status import SetupError
+from xbaton_core.tasks import in_thread, with_helpers
 
 log = structlog.get_logger()
 
@@ -57,7 +57,7 @@ class Replica:
     async def run(self, duties: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Do a leader's duties whenever we lead."""
         if self._database.is_shared:
-            await attended(self._take_turns(duties), self._keep_time(), self._sweep())
+            await with_helpers(self._take_turns(duties), self._keep_time(), self._sweep())
         else:
             await duties()
 
@@ -80,7 +80,7 @@ class Replica:
             try:
                 if self._queue.leads:
                     log.info("This replica leads.")
-                    await attended(self._relay(), duties())
+                    await with_helpers(self._relay(), duties())
                 elif not self._queue.is_draining:
                     await self._try_to_lead()
                 cause = None

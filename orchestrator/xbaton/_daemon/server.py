@@ -14,25 +14,25 @@ from xbaton._daemon.api.gate import build_app
 from xbaton._daemon.api.listener import listening
 from xbaton._daemon.api.overview import OverviewRoutes
 from xbaton._daemon.api.sessions import SessionRoutes
-from xbaton._daemon.archive import Archive
+from xbaton._daemon.api.stock import StockService
+from xbaton._daemon.config.settings import Settings, load_settings
 from xbaton._daemon.context import Context
-from xbaton._daemon.database import Database
-from xbaton._daemon.hosts import Hosts
+from xbaton._daemon.db.database import Database
+from xbaton._daemon.fleet.hosts import Hosts
 from xbaton._daemon.metrics import Metrics
-from xbaton._daemon.queue import Queue
 from xbaton._daemon.reloading import Reloader, log_warnings
 from xbaton._daemon.replicas import Replica
-from xbaton._daemon.retention import enforce_retention
-from xbaton._daemon.scheduler import Scheduler
-from xbaton._daemon.sessions import Sessions
-from xbaton._daemon.settings import Settings, load_settings
-from xbaton._daemon.stock import StockService
-from xbaton._daemon.unrecorded import check_for_unrecorded_traces, follow_unrecorded_traces
-from xbaton._layout import DAEMONS_MARK, DATABASE
-from xbaton_agent._address import Address
-from xbaton_agent._locks import sole_user
-from xbaton_agent._status import SetupError
-from xbaton_agent._tasks import attended
+from xbaton._daemon.schedules.scheduler import Scheduler
+from xbaton._daemon.sessions.archive import Archive
+from xbaton._daemon.sessions.queue import Queue
+from xbaton._daemon.sessions.retention import enforce_retention
+from xbaton._daemon.sessions.service import Sessions
+from xbaton._daemon.sessions.unrecorded import check_for_unrecorded_traces, follow_unrecorded_traces
+from xbaton._storage.layout import DAEMONS_MARK, DATABASE
+from xbaton_core.address import Address
+from xbaton_core.locks import sole_user
+from xbaton_core.status import SetupError
+from xbaton_core.tasks import with_helpers
 
 log = structlog.get_logger()
 
@@ -74,7 +74,7 @@ class _Daemon:
             _collect_garbage_less()
             announce(url)
             # Should one of these fail, the daemon exits rather than limp on without it.
-            await attended(
+            await with_helpers(
                 self._drain_when(told_to_exit),
                 self._replica.run(self._lead),
                 self._hosts.run(),
@@ -84,7 +84,7 @@ class _Daemon:
         log.info("Stopped.", left_for_the_next_start=list(self._queue.runs))
 
     async def _lead(self) -> None:
-        await attended(
+        await with_helpers(
             self._queue.run(self._hosts.warm),
             self._scheduler.run(),
             enforce_retention(self._context, self._sessions),

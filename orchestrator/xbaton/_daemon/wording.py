@@ -2,7 +2,7 @@
 
 import re
 
-from xbaton._manifest import HostRecord, Manifest, SourceRecord
+from xbaton._model.manifest import HostRecord, Manifest, SourceRecord
 
 _TERMS = {
     "`xbaton gather`": "`xbaton sessions gather`",

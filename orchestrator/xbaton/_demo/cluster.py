@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from xbaton_agent._launch import hooked_environment
-from xbaton_agent._tokens import TOKEN_VARIABLE
+from xbaton_agent._attach.launch import hooked_environment
+from xbaton_core.rpc.tokens import TOKEN_VARIABLE
 
 _LOAD_MS, _SLOW_LOAD_MS = 20, 50
 _START_TIMEOUT_S = 180

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from xbaton._discovery.members import DiscoveryError, Found, Member, NotYetError
 from xbaton._discovery.queries import with_port
-from xbaton._options.documents import DocumentError, decode_text
-from xbaton._options.ranges import MOST_HOSTS, expand
-from xbaton_agent._address import Address
+from xbaton._model.options.documents import DocumentError, decode_text
+from xbaton._model.options.ranges import MAX_HOSTS, expand
+from xbaton_core.address import Address
 
-_MOST_BYTES = 4 << 20
-_MOST_SLOTS = 256
-_MAX_WITH_REPEATS = 4 * MOST_HOSTS
+_MAX_BYTES = 4 << 20
+_MAX_SLOTS = 256
+_MAX_WITH_REPEATS = 4 * MAX_HOSTS
 _RANK_LINE = re.compile(
     r"\s*rank\s+(?P<rank>[0-9]{1,9})\s*=\s*(?P<host>\S+)(?P<rest>.*)", re.IGNORECASE
 )
@@ -40,8 +40,8 @@ def read_hosts(path: Path) -> Found:
         try:
             for address in _addresses_in(text):
                 places[address] = min(place, places.get(address, place))
-                if len(places) > MOST_HOSTS or next(entries) > _MAX_WITH_REPEATS:
-                    raise DiscoveryError(f"it lists more than {MOST_HOSTS:,} hosts")
+                if len(places) > MAX_HOSTS or next(entries) > _MAX_WITH_REPEATS:
+                    raise DiscoveryError(f"it lists more than {MAX_HOSTS:,} hosts")
         except ValueError as error:
             raise DiscoveryError(f"line {number}: {str(error)[:200]}") from None
     if not places:
@@ -82,8 +82,8 @@ def _require_ignorable(name: str, value: str, host: str | None) -> None:
 def _read(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            content = file.read(_MOST_BYTES + 1)
-        if len(content) > _MOST_BYTES:
+            content = file.read(_MAX_BYTES + 1)
+        if len(content) > _MAX_BYTES:
             raise DiscoveryError("it is too large to be a list of hosts")
         return decode_text(content)
     except OSError as error:
@@ -95,6 +95,6 @@ def _read(path: Path) -> str:
 
 def _address(entry: str) -> str:
     address = Address.parse(with_port(entry))
-    if address.port <= _MOST_SLOTS:
+    if address.port <= _MAX_SLOTS:
         raise ValueError(f"{entry} ends in what MPICH means as a count of processes; drop that")
     return str(address)

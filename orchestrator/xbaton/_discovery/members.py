@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from xbaton._manifest import HostRecord, Manifest
-from xbaton_agent._status import Status
-from xbaton_xspace._text import natural_key
+from xbaton._model.manifest import HostRecord, Manifest
+from xbaton_core.status import Status
+from xbaton_core.text import natural_key
 
 TIMEOUT_S = 20
 

@@ -8,7 +8,7 @@ import dns.resolver
 
 from xbaton._discovery.members import DiscoveryError, Found, Member, NotYetError
 from xbaton._discovery.queries import Dns, Srv
-from xbaton_agent._address import Address
+from xbaton_core.address import Address
 
 _TIMEOUT_S = 5
 _NO_SUCH = "there is no {} record of that name; check it, and that the job is running"

@@ -6,8 +6,8 @@ from dataclasses import replace
 from xbaton._discovery.kubernetes import Json, list_pods
 from xbaton._discovery.members import Found, Member, NotYetError
 from xbaton._discovery.queries import Kubernetes
-from xbaton_agent._address import Address
-from xbaton_xspace._text import plural
+from xbaton_core.address import Address
+from xbaton_core.text import plural
 
 # Labels or annotations, in which controllers number their pods.
 _INDEXES = (

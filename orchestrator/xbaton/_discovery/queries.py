@@ -8,10 +8,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ValidationError
 
-from xbaton._options.fields import Port, Text
-from xbaton._options.models import Model
-from xbaton._options.problems import explain
-from xbaton_agent._address import Address
+from xbaton._model.options.fields import Port, Text
+from xbaton._model.options.models import Model
+from xbaton._model.options.validation_errors import explain
+from xbaton_core.address import Address
 
 AGENT_PORT = 8471
 

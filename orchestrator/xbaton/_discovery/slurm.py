@@ -6,8 +6,8 @@ import subprocess
 
 from xbaton._discovery.members import TIMEOUT_S, DiscoveryError, Found, Member, NotYetError
 from xbaton._discovery.queries import Slurm
-from xbaton._options.ranges import expand
-from xbaton_agent._address import Address
+from xbaton._model.options.ranges import expand
+from xbaton_core.address import Address
 
 _NO_JOB = "Slurm knows no such job; `squeue --me` lists yours"
 _STARTING = ("PENDING", "CONFIGURING", "REQUEUED", "SUSPENDED")

@@ -23,7 +23,7 @@ VOLUMES = SHARED, _SPOOL, _TOKEN, _TLS
 _IMAGE_USER = 65532
 _MIB = 1 << 20
 _QUANTITY = re.compile(r"\+?((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)(?:([mkKMGTPE])(i?))?")
-_LONGEST_GRACE_S, _EXIT_S = 20, 3
+_MAX_GRACE_S, _EXIT_S = 20, 3
 
 _COPY = f"timeout -s KILL 20 xbaton hook {HOOK_FOLDER} || echo 'The job will run without the hook.'"
 _KEEP_ALIVE = """\
@@ -72,7 +72,7 @@ class Sidecar:
         return f"{self.quota_bytes * 5 // 4 // _MIB + 64}Mi"
 
     def _agent(self, pod: Pod) -> Json:
-        grace_s = max(0, min(_LONGEST_GRACE_S, pod.termination_grace_period_seconds - _EXIT_S))
+        grace_s = max(0, min(_MAX_GRACE_S, pod.termination_grace_period_seconds - _EXIT_S))
         megabytes, rest = divmod(self.quota_bytes, 10**6)
         flags = {
             "listen": f"0.0.0.0:{self.port}",  # gRPC takes this to mean IPv6 too.

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xbaton._manifest import Policy, SourceRecord
+from xbaton._model.manifest import Policy, SourceRecord
 from xbaton._session.timing import MS, Timing
-from xbaton_agent._hook.overruns import DEFAULT_BUDGET_BYTES
-from xbaton_agent._status import SourceKind
-from xbaton_xspace._text import format_bytes, format_ns
+from xbaton_core.budget import DEFAULT_BUDGET_BYTES
+from xbaton_core.status import SourceKind
+from xbaton_core.text import format_bytes, format_ns
 
 
 @dataclass(frozen=True, slots=True)

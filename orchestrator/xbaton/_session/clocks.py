@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from xbaton_agent._offsets import Reading
-from xbaton_xspace._text import format_ns
+from xbaton_core.clock.offsets import Reading
+from xbaton_core.text import format_ns
 
 _USUAL_DRIFT = 30e-6
 

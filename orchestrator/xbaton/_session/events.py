@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from xbaton._manifest import Cost, HostKind
-from xbaton_agent._offsets import Reading
-from xbaton_agent._status import SourceKind, Status
+from xbaton._model.manifest import Cost, HostKind
+from xbaton_core.clock.offsets import Reading
+from xbaton_core.status import SourceKind, Status
 
 
 @dataclass(frozen=True, slots=True)

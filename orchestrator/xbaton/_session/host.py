@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
 
-from xbaton._manifest import HostKind, HostRecord, SourceRecord
+from xbaton._model.manifest import HostKind, HostRecord, SourceRecord
 from xbaton._session.clocks import Correction, format_offset
 from xbaton._session.events import SourceNews, Stored
 from xbaton._session.timing import MS
-from xbaton_agent._offsets import Reading
-from xbaton_agent._status import SourceKind, Status
-from xbaton_xspace._text import distinct, format_ns
+from xbaton_core.clock.offsets import Reading
+from xbaton_core.status import SourceKind, Status
+from xbaton_core.text import distinct, format_ns
 
 # A start or a stop that misses its instant by more than this is worth a warning.
 _LATE_START_NS = 20 * MS

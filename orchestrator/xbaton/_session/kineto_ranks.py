@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from xbaton._manifest import SourceRecord
+from xbaton._model.manifest import SourceRecord
 
 
 def lacks_kineto_rank(record: SourceRecord) -> bool:

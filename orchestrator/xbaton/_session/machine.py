@@ -11,14 +11,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Self, assert_never
 
-from xbaton._manifest import HostKind, Manifest, SourceRecord, State
+from xbaton._model.manifest import HostKind, Manifest, SourceRecord, State
 from xbaton._session import events as ev
 from xbaton._session.budget import Overrun, early_end_warning
 from xbaton._session.clocks import Correction, correct
 from xbaton._session.host import Host, Phase, Source
+from xbaton._session.host_index import HostIndex
 from xbaton._session.kineto_ranks import give_kineto_ranks, lacks_kineto_rank
 from xbaton._session.outcome import compare_peers, judge, ranks_elsewhere, too_few_hosts
-from xbaton._session.roll import Roll
 from xbaton._session.steps import NO_STEPS, first_step
 from xbaton._session.timing import (
     FRESH_NS,
@@ -30,9 +30,9 @@ from xbaton._session.timing import (
     lead_ns,
     save_allowance_ns,
 )
-from xbaton_agent._hook.overruns import is_earlier_end
-from xbaton_agent._status import Status
-from xbaton_xspace._text import Names, distinct, file_safe, format_ns
+from xbaton_core.budget import is_earlier_end
+from xbaton_core.status import Status
+from xbaton_core.text import Names, distinct, file_safe, format_ns
 
 _PREPARING = (Phase.WAITING, Phase.CONNECTING)
 _UNDER_WAY = (Phase.RECORDING, Phase.GATHERING)
@@ -61,7 +61,7 @@ class Session:
         """Begin the session that a pending manifest describes."""
         self.id = manifest.id
         self.timing = timing
-        self.hosts = Roll(Host.awaited(host, timing.prepare_ns) for host in manifest.hosts)
+        self.hosts = HostIndex(Host.awaited(host, timing.prepare_ns) for host in manifest.hosts)
         self._manifest = manifest.model_copy(deep=True, update={"hosts": []})
         self.policy = manifest.policy
         self._source_names = Names(s.name for host in manifest.hosts for s in host.sources)
@@ -91,7 +91,7 @@ class Session:
         session._deadline_ns = timing.deadline_ns(max(now_ns, start_ns))
         session._last_progress_ns = now_ns
         session._stop_asked = stop_ns < start_ns + timing.window_ms * MS
-        session.hosts = Roll(map(Host.restored, manifest.hosts))
+        session.hosts = HostIndex(map(Host.restored, manifest.hosts))
         for record, host in zip(manifest.hosts, session.hosts.values(), strict=True):
             if host.phase is Phase.RECORDING and host.kind is HostKind.SERVER:
                 host.fail(Status.LOST, _NO_SPOOL)
@@ -465,7 +465,7 @@ class Session:
 
     def _finish(self) -> None:
         if self._manifest.found_by and all(host.rank is None for host in self.hosts.values()):
-            self.hosts = Roll(sorted(self.hosts.values(), key=lambda host: host.lowest_rank))
+            self.hosts = HostIndex(sorted(self.hosts.values(), key=lambda host: host.lowest_rank))
         manifest, hosts = self._manifest, self.hosts.values()
         compare_peers(hosts)
         cancelled = self._stop_asked and self.stop_ns == self.start_ns

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterator
 from itertools import groupby
 
-from xbaton._manifest import Policy, SourceRecord, State
+from xbaton._model.manifest import Policy, SourceRecord, State
 from xbaton._session.host import Host
-from xbaton_agent._status import SourceKind, Status
-from xbaton_xspace._peers import NO_DEVICE_EVENTS_UNLIKE_PEERS, lacking_device_events
-from xbaton_xspace._text import plural
+from xbaton_core.status import SourceKind, Status
+from xbaton_core.text import plural
+from xbaton_xspace._merge.peers import NO_DEVICE_EVENTS_UNLIKE_PEERS, lacking_device_events
 
-_MOST_RANKS = 1 << 20
+_MAX_RANKS = 1 << 20
 
 
 def judge(hosts: Collection[Host], policy: Policy, *, cancelled: bool) -> tuple[State, list[str]]:
@@ -59,7 +59,7 @@ def _missing_ranks(hosts: Collection[Host]) -> Iterator[str]:
 
 def _absent_ranks(hosts: Collection[Host]) -> list[int]:
     records = [record for host in hosts for record in _ranked(host)]
-    size = min(_MOST_RANKS, max((record.world_size or 0 for record in records), default=0))
+    size = min(_MAX_RANKS, max((record.world_size or 0 for record in records), default=0))
     return sorted(set(range(size)).difference(record.rank for record in records))
 
 

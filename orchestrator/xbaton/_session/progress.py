@@ -7,7 +7,7 @@ from typing import Literal
 
 from xbaton._session.host import Host, Phase
 from xbaton._session.machine import Session
-from xbaton_agent._status import Status
+from xbaton_core.status import Status
 
 
 class Activity(StrEnum):

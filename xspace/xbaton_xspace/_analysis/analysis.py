@@ -8,22 +8,22 @@ from statistics import median
 
 import numpy as np
 
-from xbaton_xspace import _first_bad
-from xbaton_xspace._analysis.captures import by_capture
-from xbaton_xspace._analysis.cohorts import by_pace, cohorts_of, tabulate
-from xbaton_xspace._analysis.collectives import match_collectives
-from xbaton_xspace._analysis.evidence import RULED_OUT
-from xbaton_xspace._analysis.hangs import describe_hang, describe_unexplained_end
+from xbaton_core.text import distinct, printable
+from xbaton_xspace._analysis import first_bad as _first_bad
+from xbaton_xspace._analysis.compare.captures import by_capture
+from xbaton_xspace._analysis.compare.cohorts import by_pace, cohorts_of, tabulate
+from xbaton_xspace._analysis.compare.collectives import match_collectives
+from xbaton_xspace._analysis.compare.evidence import RULED_OUT
+from xbaton_xspace._analysis.compare.hangs import describe_hang, describe_unexplained_end
+from xbaton_xspace._analysis.compare.verdict import Judgement, basis, headline, judge
+from xbaton_xspace._analysis.reduce.sources import Source, names_of
 from xbaton_xspace._analysis.report import Collective, Report, SourceReport, Step, Verdict
-from xbaton_xspace._analysis.sources import Source, names_of
 from xbaton_xspace._analysis.stretches import Floats
-from xbaton_xspace._analysis.verdict import Judgement, basis, headline, judge
-from xbaton_xspace._text import distinct, printable
 
 # A report stays a few megabytes, however many sources there are.
-_ALL_STEPS, _FEWEST_STEPS, _MOST_STEPS = 50_000, 30, 2000
-_ALL_COSTS, _FEWEST_COSTS = 10_000, 20
-_MOST_COLLECTIVES = 50
+_ALL_STEPS, _MIN_STEPS, _MAX_STEPS = 50_000, 30, 2000
+_ALL_COSTS, _MIN_COSTS = 10_000, 20
+_MAX_COLLECTIVES = 50
 
 _NO_STEPS = (
     "the traces mark no steps, and no collective recurs; capture for longer, or mark steps with "
@@ -87,7 +87,7 @@ def analyse(sources: Sequence[Source], missing: Sequence[str] = ()) -> Report:
         step_ms=round(median(step_times), 4) if step_times else None,
         origin_ns=origin_ns,
         sources=reports,
-        collectives=sorted(collectives, key=lambda c: -c.ms * c.matched)[:_MOST_COLLECTIVES],
+        collectives=sorted(collectives, key=lambda c: -c.ms * c.matched)[:_MAX_COLLECTIVES],
         inf_or_nan=numerics.as_json() if numerics else None,
     )
 
@@ -192,9 +192,7 @@ def _report(
     table = np.array(
         [zero_ms + profile.steps.starts_ns / 1e6, steps_ms, compute_ms, wait_ms, excess_ms]
     )
-    shown = (
-        table[:, : min(_MOST_STEPS, max(_FEWEST_STEPS, _ALL_STEPS // peers))].round(3).T.tolist()
-    )
+    shown = table[:, : min(_MAX_STEPS, max(_MIN_STEPS, _ALL_STEPS // peers))].round(3).T.tolist()
     activity = profile.activity
     return SourceReport(
         name=source.name,
@@ -215,7 +213,7 @@ def _report(
                 profile.steps.labels.tolist(), shown, strict=False
             )
         ],
-        costs=profile.costs[: max(_FEWEST_COSTS, _ALL_COSTS // peers)],
+        costs=profile.costs[: max(_MIN_COSTS, _ALL_COSTS // peers)],
         activity=activity and replace(activity, start_ms=round(zero_ms + activity.start_ms, 6)),
     )
 

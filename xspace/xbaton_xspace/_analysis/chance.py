@@ -7,7 +7,7 @@ import numpy as np
 from xbaton_xspace._analysis.stretches import Floats
 
 # Beyond this, Student's distribution is as good as normal.
-_MOST_DEGREES = 200
+_MAX_DEGREES = 200
 
 
 def of_mean_above(values: Floats, level: float) -> float:
@@ -19,7 +19,7 @@ def of_mean_above(values: Floats, level: float) -> float:
 
 
 def student_tail(difference: float, error: float, degrees: int) -> float:
-    degrees = min(degrees, _MOST_DEGREES)
+    degrees = min(degrees, _MAX_DEGREES)
     angle = math.atan2(difference, error * math.sqrt(degrees))
     # The finite series for whole degrees of freedom.
     term, total = math.cos(angle) if degrees % 2 else 1.0, 0.0

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from operator import attrgetter
 from statistics import fmean
 
-from xbaton_xspace._analysis.causes import in_ms, title
+from xbaton_core.text import plural
 from xbaton_xspace._analysis.chance import student_tail
+from xbaton_xspace._analysis.compare.causes import in_ms, title
 from xbaton_xspace._analysis.report import Report, SourceReport
-from xbaton_xspace._text import plural
 
 _CHANCE = 0.05
-_MOST_OPS = 100
-_FEWEST_LISTED = 20
+_MAX_OPS = 100
+_MIN_LISTED = 20
 # As a share of the step.
 _NOTABLE = 0.002
 
@@ -80,7 +80,7 @@ def compare(before: Report, after: Report, threshold: float) -> Diff:
     # What limits either analysis, such as a missing rank or a hang, limits this too.
     notes += _doubts(before, after)
     ops = sorted(_op_changes(pairs, before_ms), key=lambda op: -abs(op.after_ms - op.before_ms))
-    ops = sorted(ops[:_MOST_OPS], key=lambda op: op.before_ms - op.after_ms)
+    ops = sorted(ops[:_MAX_OPS], key=lambda op: op.before_ms - op.after_ms)
     return Diff(bool(clear), headline, round(before_ms, 4), round(after_ms, 4), changes, ops, notes)
 
 
@@ -138,7 +138,7 @@ def _op_changes(pairs: Sequence[Pair], step_ms: float) -> Iterator[OpChange]:
             hidden_ms = sum(
                 floor
                 for floor, cost in zip(floors_ms, costs, strict=True)
-                if not cost and len(old | new) > _FEWEST_LISTED
+                if not cost and len(old | new) > _MIN_LISTED
             )
             is_notable = abs(new_ms - old_ms) > max(_NOTABLE * step_ms, hidden_ms)
             is_clear = is_notable and _is_clear(new_ms - old_ms, deviations, pair)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from xbaton_xspace._columns import Ints
+from xbaton_xspace._format.columns import Ints
 
 Floats = NDArray[np.float64]
 

@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterator
 from itertools import count
 
+from xbaton_core.text import format_microseconds
 from xbaton_xspace._exporting.timeline import Event, Timeline, Track, Value, points_of
-from xbaton_xspace._importing.chrome_json import EVENTS, EXPORT_MARK
-from xbaton_xspace._links import Direction
-from xbaton_xspace._text import format_microseconds
+from xbaton_xspace._format.links import Direction
+from xbaton_xspace._importing.trace_json import EVENTS, EXPORT_MARK
 
 _FLOW_PHASES = {Direction.OUT: '"s"', Direction.THROUGH: '"t"', Direction.IN: '"f","bp":"e"'}
 _as_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
+from xbaton_core.files import PendingFile
 from xbaton_xspace._exporting import chrome, perfetto
 from xbaton_xspace._exporting.timeline import Timeline
-from xbaton_xspace._files import PendingFile
 
 PERFETTO = (".pftrace", ".perfetto-trace")
 CHROME = (".json.gz", ".json")

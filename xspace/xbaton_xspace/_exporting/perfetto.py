@@ -11,8 +11,8 @@ from functools import lru_cache
 from itertools import count
 
 from xbaton_xspace._exporting.timeline import Event, Timeline, Track, Value, points_of
-from xbaton_xspace._links import Direction
-from xbaton_xspace._wire import (
+from xbaton_xspace._format.links import Direction
+from xbaton_xspace._format.wire import (
     DELIMITED,
     FIXED64,
     VARINT,
@@ -61,7 +61,7 @@ _PACKET_TAG = encode_varint(_PACKET << 3 | DELIMITED)
 _TIMESTAMP_TAG = _NEEDS_INTERNED + encode_varint(_Packet.TIMESTAMP << 3 | VARINT)
 _EVENT_TAG = encode_varint(_Packet.TRACK_EVENT << 3 | DELIMITED)
 
-_MOST_REMEMBERED = 30_000
+_MAX_REMEMBERED = 30_000
 
 
 def encode(timeline: Timeline) -> Iterator[bytes]:
@@ -78,9 +78,9 @@ class _Writer:
         self._parents: dict[tuple[str, ...], int] = {}
         self._ids = count(1)
         self._newly_interned = b""
-        self._intern = lru_cache(_MOST_REMEMBERED)(self._send_text)
-        self._recent_title = lru_cache(_MOST_REMEMBERED)(self._title)
-        self._recent_annotation = lru_cache(_MOST_REMEMBERED, typed=True)(self._annotation)
+        self._intern = lru_cache(_MAX_REMEMBERED)(self._send_text)
+        self._recent_title = lru_cache(_MAX_REMEMBERED)(self._title)
+        self._recent_annotation = lru_cache(_MAX_REMEMBERED, typed=True)(self._annotation)
 
     def track(self, track: Track) -> Iterator[bytes]:
         if (process := self._parents.get((track.source,))) is None:

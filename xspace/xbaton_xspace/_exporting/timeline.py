@@ -9,16 +9,16 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from xbaton_core.text import plural
 from xbaton_protos.xplane_pb2 import XEvent, XLine, XPlane, XStat
-from xbaton_xspace import _links
-from xbaton_xspace._builder import CATEGORY, COUNTERS_LINE
-from xbaton_xspace._lanes import Lanes
-from xbaton_xspace._lines import Line, windows
-from xbaton_xspace._links import LOCAL_PREFIX, Direction
-from xbaton_xspace._merge import Messages
-from xbaton_xspace._outline import Plane, is_unix_time, read_outline
-from xbaton_xspace._text import plural
-from xbaton_xspace._wire import Data, open_data, parse
+from xbaton_xspace._format import links as _links
+from xbaton_xspace._format.builder import CATEGORY, COUNTERS_LINE
+from xbaton_xspace._format.lanes import Lanes
+from xbaton_xspace._format.lines import Line, windows
+from xbaton_xspace._format.links import LOCAL_PREFIX, Direction
+from xbaton_xspace._format.outline import Plane, is_unix_time, read_outline
+from xbaton_xspace._format.wire import Data, open_data, parse
+from xbaton_xspace._merge.merge import Messages
 
 Value = int | float | str
 

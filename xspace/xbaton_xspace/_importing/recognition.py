@@ -8,10 +8,12 @@ from contextlib import contextmanager, suppress
 from enum import Enum, auto
 from pathlib import Path
 
-from xbaton_xspace._builder import TraceBuilder
-from xbaton_xspace._files import scratch_folder
-from xbaton_xspace._formats import SUFFIX, is_gzipped, readable, stem
-from xbaton_xspace._importing import chrome_json, debugger, step_stats
+from xbaton_core.files import scratch_folder
+from xbaton_xspace._format.builder import TraceBuilder
+from xbaton_xspace._format.file_types import SUFFIX, is_gzipped, readable, stem
+from xbaton_xspace._importing import trace_json as chrome_json
+from xbaton_xspace._importing.debugger import reader as debugger
+from xbaton_xspace._importing.step_stats import reader as step_stats
 
 _HEAD_BYTES = 16384
 
@@ -64,7 +66,7 @@ def import_into(folder: Path, path: Path, kind: Format) -> dict[str, Path]:
 
 def _read(path: Path, kind: Format, scratch: Path) -> dict[str, TraceBuilder]:
     if kind is Format.JSON:
-        from xbaton_xspace._importing import chrome  # A merge of XSpaces should start quickly.
+        from xbaton_xspace._importing.chrome import reader as chrome
 
         return {stem(path): chrome.read(path, is_foreign=True)}
     if kind is Format.DUMP:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from xbaton_protos.tensor_pb2 import DataType, TensorProto, TensorShapeProto
-from xbaton_xspace._builder import StatValue
+from xbaton_xspace._format.builder import StatValue
 
 _SHOWN_VALUES = 8
 _FAMILIAR_NAMES = {"float": "float32", "double": "float64", "half": "float16"}

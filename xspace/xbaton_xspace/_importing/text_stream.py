@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 
 from xbaton_xspace._errors import TraceError
-from xbaton_xspace._formats import MAX_PACKING, PACKED_TOO_WELL
+from xbaton_xspace._format.file_types import MAX_PACKING, PACKED_TOO_WELL
 
 BLOCK_BYTES = 128 * 1024
 _HARMLESS_BYTES = 32 << 20

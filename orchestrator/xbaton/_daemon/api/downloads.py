@@ -10,10 +10,10 @@ from typing import BinaryIO
 
 from aiohttp import web
 
-from xbaton._bucket import Bucket, StorageError
 from xbaton._daemon.api.errors import RefusalError
-from xbaton._manifest import Manifest
-from xbaton_agent._tasks import in_thread
+from xbaton._model.manifest import Manifest
+from xbaton._storage.bucket import Bucket, StorageError
+from xbaton_core.tasks import in_thread
 
 _BLOCK_BYTES = 1 << 20
 

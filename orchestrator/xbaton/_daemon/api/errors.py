@@ -5,12 +5,17 @@ from http import HTTPStatus
 import structlog
 from aiohttp import web
 
-from xbaton._bucket import StorageError
 from xbaton._daemon.api.shapes import ErrorBody, ErrorDetail, FieldFault
-from xbaton._daemon.damage import DamagedError
-from xbaton._daemon.database import DatabaseError
-from xbaton._daemon.requests import InvalidError
-from xbaton._daemon.sessions import ConflictError, DrainingError, NotFoundError, QueueFullError
+from xbaton._daemon.config.requests import InvalidError
+from xbaton._daemon.db.damage import DamagedError
+from xbaton._daemon.db.database import DatabaseError
+from xbaton._daemon.sessions.service import (
+    ConflictError,
+    DrainingError,
+    NotFoundError,
+    QueueFullError,
+)
+from xbaton._storage.bucket import StorageError
 
 log = structlog.get_logger()
 
@@ -41,7 +46,7 @@ _STATUSES: dict[type[Exception], int] = {
     OSError: 503,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}}
-_MOST_FIELDS = 20
+_MAX_FIELDS = 20
 
 
 class RefusalError(Exception):
@@ -63,7 +68,7 @@ def error_response(error: Exception) -> web.Response:
     if status == 500:
         log.error("A request broke off.", exc_info=error)
         message = "the daemon could not handle this; see its log"
-    faults = error.faults[:_MOST_FIELDS] if isinstance(error, InvalidError) else []
+    faults = error.faults[:_MAX_FIELDS] if isinstance(error, InvalidError) else []
     fields = [FieldFault(field=_brief(field), message=_brief(cause)) for field, cause in faults]
     detail = ErrorDetail(code=CODES.get(status, "internal"), message=_brief(message), fields=fields)
     return web.json_response(

@@ -13,13 +13,13 @@ from pydantic import BaseModel, ValidationError
 from xbaton._daemon.api import tickets
 from xbaton._daemon.api.errors import RefusalError, error_response
 from xbaton._daemon.api.routes import Call, Route
+from xbaton._daemon.config.requests import InvalidError
+from xbaton._daemon.config.settings import Caller, Settings
 from xbaton._daemon.context import Context
-from xbaton._daemon.requests import InvalidError
-from xbaton._daemon.settings import Caller, Settings
-from xbaton._options.documents import DocumentError, decode_text, parse_json
-from xbaton._options.problems import explain
-from xbaton_agent._address import Address
-from xbaton_xspace._text import format_bytes
+from xbaton._model.options.documents import DocumentError, decode_text, parse_json
+from xbaton._model.options.validation_errors import explain
+from xbaton_core.address import Address
+from xbaton_core.text import format_bytes
 
 log = structlog.get_logger()
 

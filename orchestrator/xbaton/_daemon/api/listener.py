@@ -18,8 +18,8 @@ from aiohttp.typedefs import Handler
 
 from xbaton._daemon.api.connections import Connection, Connections, max_connections
 from xbaton._daemon.api.errors import RefusalError, error_response
-from xbaton_agent._address import Address
-from xbaton_agent._status import SetupError
+from xbaton_core.address import Address
+from xbaton_core.status import SetupError
 
 log = structlog.get_logger()
 

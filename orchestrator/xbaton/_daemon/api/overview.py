@@ -8,7 +8,6 @@ from importlib.metadata import version
 from aiohttp import web
 from prometheus_client import generate_latest
 
-from xbaton._daemon import store
 from xbaton._daemon.api.openapi import openapi_document
 from xbaton._daemon.api.routes import Call, Route
 from xbaton._daemon.api.shapes import (
@@ -20,13 +19,14 @@ from xbaton._daemon.api.shapes import (
     ScheduleView,
 )
 from xbaton._daemon.context import Context
-from xbaton._daemon.database import DatabaseError
-from xbaton._daemon.hosts import Hosts
+from xbaton._daemon.db import store
+from xbaton._daemon.db.database import DatabaseError
+from xbaton._daemon.fleet.hosts import Hosts
 from xbaton._daemon.reloading import Reloader
-from xbaton._daemon.scheduler import Scheduler
-from xbaton._daemon.sessions import DrainingError, Sessions
+from xbaton._daemon.schedules.scheduler import Scheduler
+from xbaton._daemon.sessions.service import DrainingError, Sessions
 from xbaton._web.pages import daemon_page
-from xbaton_agent._status import Status
+from xbaton_core.status import Status
 
 _MAX_DAMAGED_SHOWN = 20
 

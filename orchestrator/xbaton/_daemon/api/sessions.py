@@ -12,7 +12,6 @@ from pathlib import Path
 import structlog
 from aiohttp import web
 
-from xbaton._daemon import store
 from xbaton._daemon.api import tickets
 from xbaton._daemon.api.downloads import send_file
 from xbaton._daemon.api.gate import token_of, validated
@@ -27,14 +26,15 @@ from xbaton._daemon.api.shapes import (
     StopQuery,
     Ticket,
 )
+from xbaton._daemon.config.requests import SessionRequest
 from xbaton._daemon.context import Context
-from xbaton._daemon.damage import DamagedError
-from xbaton._daemon.database import DatabaseError
-from xbaton._daemon.requests import SessionRequest
-from xbaton._daemon.sessions import EXPIRED, ConflictError, NotFoundError, Sessions
-from xbaton._manifest import Manifest
-from xbaton_agent._tasks import in_thread
-from xbaton_xspace._text import plural
+from xbaton._daemon.db import store
+from xbaton._daemon.db.damage import DamagedError
+from xbaton._daemon.db.database import DatabaseError
+from xbaton._daemon.sessions.service import EXPIRED, ConflictError, NotFoundError, Sessions
+from xbaton._model.manifest import Manifest
+from xbaton_core.tasks import in_thread
+from xbaton_core.text import plural
 
 log = structlog.get_logger()
 

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StringConstraints
 
-from xbaton._daemon.hosts import HostHealth
-from xbaton._daemon.store import FiringRecord
-from xbaton._manifest import Manifest, State
+from xbaton._daemon.db.store import FiringRecord
+from xbaton._daemon.fleet.hosts import HostHealth
+from xbaton._model.manifest import Manifest, State
 
 Word = Annotated[str, StringConstraints(max_length=100, pattern=r"^[A-Za-z0-9._-]+$")]
 Pattern = Annotated[str, StringConstraints(min_length=1, max_length=256)]

@@ -8,7 +8,7 @@ import hmac
 import re
 
 from xbaton import _clock
-from xbaton._daemon.settings import Caller, Settings
+from xbaton._daemon.config.settings import Caller, Settings
 from xbaton._session.timing import S
 
 LIFE_S = 300

@@ -1,0 +1,1 @@
+"""Getting the hook into a job's processes, and talking to it there."""

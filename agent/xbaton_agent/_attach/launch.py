@@ -1,0 +1,39 @@
+"""Getting the hook into a job's processes, through the PYTHONPATH that they all inherit."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from xbaton_agent._hook.wire import SOCKET_VARIABLE
+
+_PACKAGE = Path(__file__).parents[1]
+_BOOT = _PACKAGE / "_hook" / "boot"
+
+
+def hooked_environment(base: Mapping[str, str], socket: Path | None) -> dict[str, str]:
+    # An empty entry would mean the current folder, so none is added.
+    entries = base["PYTHONPATH"].split(os.pathsep) if base.get("PYTHONPATH") else []
+    path = [str(_BOOT), *(entry for entry in entries if entry != str(_BOOT))]
+    environment = {**base, "PYTHONPATH": os.pathsep.join(path)}
+    if named := socket or base.get(SOCKET_VARIABLE):
+        environment[SOCKET_VARIABLE] = str(Path(named).absolute())  # The job may change folder.
+    return environment
+
+
+def copy_hook(folder: Path) -> None:
+    """Fill a folder that needs nothing else of xbaton, for any user's PYTHONPATH."""
+    library = folder / "lib" / _PACKAGE.name
+    modules = [path for path in _BOOT.parent.rglob("*.py") if path.parent != _BOOT]
+    modules.append(_PACKAGE / "__init__.py")
+    copies = {library / path.relative_to(_PACKAGE): path for path in modules}
+    # Last, and each file whole, since a job may be starting from the folder meanwhile.
+    copies |= {folder / name: _BOOT / name for name in ("run", "sitecustomize.py")}
+    for inner in sorted({library.parent, *(copy.parent for copy in copies)}):
+        if not inner.is_dir():
+            inner.mkdir(parents=True)
+            inner.chmod(0o755)
+    for copy, original in copies.items():
+        shutil.copyfile(original, hidden := copy.with_name(f".{copy.name}.part"))
+        hidden.chmod(0o644 if copy.suffix else 0o755)
+        hidden.replace(copy)

@@ -1,0 +1,198 @@
+"""The agent's end of one hook's socket. _hook/wire.py lists what can be asked."""
+
+import asyncio
+import json
+import os
+import socket
+import stat
+import struct
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, Self
+
+import psutil
+import structlog
+
+from xbaton_agent._hook import wire
+from xbaton_core.status import CaptureError, Status
+from xbaton_core.text import format_ns, printable
+from xbaton_xspace._format.wire import FileData
+
+log = structlog.get_logger()
+
+_MAX_FILES = 8
+_GONE = "the process ended; check the job's log"
+_NO_DESCRIPTORS = "the agent has no file descriptor left to take its trace; raise its `ulimit -n`"
+_SILENT = (
+    "the process has not answered for {}: it is frozen, or in a call that holds Python's lock; "
+    "an agent with --sample-stacks shows where"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    protocol: int
+    pid: int
+    """As the process sees it, which in another container is not as we do."""
+    parent: int
+    program: str
+    role: str
+    framework: str
+    rank: int | None
+    world_size: int | None
+    local_world_size: int | None
+    dumps: Mapping[str, int]
+    warnings: tuple[str, ...]
+    keeps_budget: bool = False
+    has_steps: bool = False
+
+    @classmethod
+    def of(cls, message: Mapping[str, Any]) -> Self:
+        def number(name: str) -> int | None:
+            value = message.get(name)
+            return value if isinstance(value, int) and 0 <= value < 2**31 else None
+
+        return cls(
+            protocol=number("protocol") or 0,
+            pid=number("pid") or 0,
+            parent=number("parent") or 0,
+            program=printable(message["program"]),
+            role=printable(message["role"]),
+            framework=printable(message["framework"]),
+            rank=number("rank"),
+            world_size=number("world_size"),
+            local_world_size=number("local_world_size"),
+            dumps={str(folder): int(kept) for folder, kept in message["dumps"].items()},
+            warnings=tuple(map(printable, message["warnings"])),
+            keeps_budget=bool(message.get("keeps_budget")),
+            has_steps=bool(message.get("has_steps")),
+        )
+
+
+@dataclass(slots=True)
+class Answer:
+    values: dict[str, Any]
+    files: dict[str, FileData] = field(default_factory=dict)
+
+    def raise_refusal(self) -> None:
+        if "error" in self.values:
+            known = (each for each in Status if each == self.values.get("status") != Status.OK)
+            raise CaptureError(next(known, Status.FAILED), printable(str(self.values["error"])))
+
+
+class Process:
+    def __init__(
+        self, peer: socket.socket, key: str, on_close: Callable[["Process"], None]
+    ) -> None:
+        self.key = key
+        self.description: Description | None = None
+        self.heard_at = time.monotonic()
+        self.on_news: Callable[[Mapping[str, Any]], None] | None = None
+        credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+        self.visible_pid: int = struct.unpack("3i", credentials)[0]
+        """0 if it is in a container whose processes we cannot see."""
+        self._peer = peer
+        self._on_close = on_close
+        self._ids = count(1)
+        self._waiting: dict[int, tuple[asyncio.Future[Answer | None], ExitStack | None]] = {}
+        peer.setblocking(False)
+        asyncio.get_running_loop().add_reader(peer, self._read)
+
+    @property
+    def is_suspended(self) -> bool:
+        """Whether a signal has stopped it, as far as we can see."""
+        try:
+            return psutil.Process(self.visible_pid).status() == psutil.STATUS_STOPPED
+        except psutil.Error:
+            return False
+
+    async def ask(self, request: Mapping[str, object], files: ExitStack | None = None) -> Answer:
+        """`files` will close the descriptors that come with the answer."""
+        number = next(self._ids)
+        future: asyncio.Future[Answer | None] = asyncio.get_running_loop().create_future()
+        self._waiting[number] = future, files
+        try:
+            self.tell({**request, "id": number})
+            if (answer := await future) is None:
+                raise CaptureError(Status.LOST, _GONE)
+        finally:
+            del self._waiting[number]
+        return answer
+
+    async def ask_within(self, what: str, timeout_s: float) -> Answer:
+        try:
+            async with asyncio.timeout(timeout_s):
+                return await self.ask({"do": what})
+        except TimeoutError:
+            raise silence(Status.UNREACHABLE, timeout_s) from None
+
+    def tell(self, request: Mapping[str, object]) -> None:
+        try:
+            self._peer.send(json.dumps({"id": 0, **request}).encode(), socket.MSG_NOSIGNAL)
+        except BlockingIOError:
+            raise silence(Status.UNREACHABLE, time.monotonic() - self.heard_at) from None
+        except OSError:
+            self._read()  # It may have answered before it went.
+            raise CaptureError(Status.LOST, _GONE) from None
+
+    def close(self) -> None:
+        if self._peer.fileno() < 0:
+            return
+        asyncio.get_running_loop().remove_reader(self._peer)
+        self._peer.close()
+        for future, _ in self._waiting.values():
+            if not future.done():
+                future.set_result(None)
+        self._on_close(self)
+
+    def _read(self) -> None:
+        while True:
+            try:
+                packet, descriptors, flags, _ = socket.recv_fds(
+                    self._peer, wire.MAX_PACKET_BYTES, _MAX_FILES
+                )
+            except BlockingIOError:
+                return
+            except ConnectionResetError:
+                continue  # It left our last packet unread. Its own are still to be read.
+            except OSError:
+                packet, descriptors = b"", []
+            if not packet:
+                self.close()
+                return
+            with ExitStack() as files:
+                for descriptor in descriptors:
+                    os.set_inheritable(descriptor, False)
+                    files.callback(os.close, descriptor)
+                try:
+                    message = json.loads(packet)
+                    if flags & socket.MSG_CTRUNC and len(descriptors) < _MAX_FILES:
+                        message, descriptors = {"id": message["id"], "error": _NO_DESCRIPTORS}, []
+                    self._take(message, descriptors, files)
+                except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+                    log.warning("A process sent nonsense.", pid=self.visible_pid, error=repr(error))
+                    self.close()
+
+    def _take(self, message: dict[str, Any], descriptors: list[int], files: ExitStack) -> None:
+        self.heard_at = time.monotonic()
+        if "role" in message:
+            self.description = Description.of(message)
+        if "news" in message and self.on_news:
+            self.on_news(message)
+        future, owner = self._waiting.get(message.get("id", 0), (None, None))
+        if future and not future.done():
+            answer = Answer(message)
+            if owner is not None:
+                for kind, descriptor in zip(message.get("files", ()), descriptors, strict=True):
+                    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                        raise ValueError("not a regular file")
+                    answer.files[kind] = FileData(descriptor)
+                owner.enter_context(files.pop_all())
+            future.set_result(answer)
+
+
+def silence(status: Status, for_s: float) -> CaptureError:
+    return CaptureError(status, _SILENT.format(format_ns(round(for_s * 1e9))))

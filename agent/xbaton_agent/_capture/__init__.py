@@ -1,0 +1,1 @@
+"""Recording one window from all of a host's sources, and keeping the traces on disk."""

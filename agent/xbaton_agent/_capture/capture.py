@@ -1,0 +1,89 @@
+"""One session as an agent sees it: the report on its sources."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import structlog
+
+from xbaton_agent._capture.spool import Spool
+from xbaton_core.clock.window import Window
+from xbaton_core.early_end import EarlyEnd
+from xbaton_core.status import SourceKind, Status
+from xbaton_core.tasks import in_thread
+from xbaton_protos.agent_pb2 import CaptureReport, SourceReport
+from xbaton_xspace._format.outline import Outline
+
+log = structlog.get_logger()
+
+_ATTENTION_NS = 5_000_000_000
+# More than the revisions that a killed agent can have announced without saving them.
+_REVISION_JUMP = 2**32
+_RESTARTED = "the agent was restarted during the capture; see its log, and capture again"
+
+
+class Capture:
+    """A report that others can wait on, kept in step with its copy in the spool."""
+
+    def __init__(self, session_id: str, report: CaptureReport, spool: Spool) -> None:
+        self.session_id = session_id
+        self.report = report
+        self.spool = spool
+        self.window: Window | None = None
+        """None if an earlier agent recorded it."""
+        self.early_end = EarlyEnd()
+        self.outlines: dict[str, tuple[Outline, int]] = {}
+        """For each source that this agent recorded, the outline of its trace's first bytes."""
+        self._changed = asyncio.Event()
+        self._saving = asyncio.Lock()
+        self.asked_at_ns: int | None = None
+        """When a coordinator last asked about it, on the monotonic clock."""
+        self.handed_over = asyncio.Event()
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether it is still recording, or a coordinator seems to be gathering it."""
+        asked = self.asked_at_ns and time.monotonic_ns() - self.asked_at_ns < _ATTENTION_NS
+        return not self.report.finished or bool(asked)
+
+    def source(self, key: str) -> SourceReport | None:
+        return next((source for source in self.report.sources if source.key == key), None)
+
+    def stop(self, reason: str | None = None) -> None:
+        if self.window and not self.window.is_closed:
+            if reason:
+                log.warning("Stopping early.", session=self.session_id, reason=reason)
+                self.report.warnings.append(f"it stopped recording early: {reason}")
+            self.window.stop()
+
+    async def publish(self) -> None:
+        """Save the report, and wake those who wait for a change."""
+        async with self._saving:
+            self.report.revision += 1
+            copy = CaptureReport()
+            copy.CopyFrom(self.report)
+            self._changed.set()
+            self._changed = asyncio.Event()
+            try:
+                await in_thread(self.spool.save_report, self.session_id, copy)
+            except OSError as error:
+                log.warning("The report would not survive a restart.", error=str(error))
+
+    async def wait_for_news(self, revision: int, timeout_s: float) -> None:
+        if revision == self.report.revision:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    await self._changed.wait()
+
+    def close_unfinished(self, message: str = _RESTARTED, status: Status = Status.LOST) -> None:
+        """End a capture whose recording broke off, under a revision that no watcher has seen."""
+        if self.report.finished:
+            return
+        if not self.report.sources:
+            self.report.sources.add(key="counters", suffix="counters", kind=SourceKind.COUNTERS)
+        for source in self.report.sources:
+            if not source.status:
+                source.status = status
+                source.errors.append(message)
+        self.report.window_closed = self.report.finished = True
+        self.report.revision += _REVISION_JUMP

@@ -1,0 +1,238 @@
+"""Recording one window from every source, into the spool. It needs no coordinator to finish."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import structlog
+
+from xbaton_agent._capture.capture import Capture
+from xbaton_agent._capture.spool import KINETO
+from xbaton_agent._hook.recording.overruns import DEFAULT_BUDGET_BYTES, ENDED_BY_DEFAULT_BUDGET
+from xbaton_agent._sources.counters import Counters, sample_counters
+from xbaton_agent._sources.source import (
+    Content,
+    Order,
+    Recorded,
+    Source,
+    as_source_fault,
+    size_of_content,
+)
+from xbaton_core.clock.window import STOPPED_BEFORE_START, Window
+from xbaton_core.status import CaptureError, SourceKind, Status, remedy
+from xbaton_core.tasks import in_thread, with_helpers
+from xbaton_core.text import format_ns
+from xbaton_protos.agent_pb2 import ArmRequest, SourceReport
+
+log = structlog.get_logger()
+
+# The agent is busy until every source has ended, so none may take for ever.
+_MAX_EXPORT_NS = 3600 * 10**9
+
+
+class Recorder:
+    def __init__(
+        self, capture: Capture, request: ArmRequest, sources: Sequence[Source], start_ns: int
+    ) -> None:
+        """`start_ns` is on the monotonic clock."""
+        self.window = capture.window = Window(start_ns, request.duration_ms)
+        self._capture = capture
+        self._request = request
+        self._armed_ns = time.monotonic_ns()
+        self._counters_taken = False
+        self._coordinator_knows_budgets = request.HasField("job_budget_bytes")
+        self._reports: list[tuple[Source, SourceReport]] = []
+        for source in sources:
+            if not (report := source.blank_report()).is_tentative:
+                capture.report.sources.append(report)
+                report = capture.report.sources[-1]
+            self._reports.append((source, report))
+        self._stopped = {report.key: asyncio.Event() for _, report in self._reports if report.step}
+        """For each source that counts steps."""
+
+    async def run(self) -> None:
+        await self._capture.publish()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._close_window())
+            counters = group.create_task(self._sample())
+            for source, report in self._reports:
+                group.create_task(self._record(source, report, counters))
+        self._account_for_the_tentative()
+        if not self._counters_taken:
+            await self._store_alone(counters.result())
+        self._capture.report.finished = True
+        await self._capture.publish()
+
+    async def _close_window(self) -> None:
+        await with_helpers(self._wait_for_steps(), self._keep_lease(), self._report_overruns())
+        self._capture.report.window_closed = True
+        await self._capture.publish()
+
+    async def _wait_for_steps(self) -> None:
+        """A source that stops between steps does so after the window's end, or else decides it."""
+        for stopped in self._stopped.values():
+            await stopped.wait()
+        if self._request.steps and self._stopped:
+            self.window.stop()
+        await with_helpers(self.window.wait_closed(), self._stop_at_early_end())
+
+    async def _stop_at_early_end(self) -> None:
+        """Without steps of our own, we record until the coordinator says that the others have."""
+        await self._capture.early_end.next_after(None)
+        if self._stopped or not self._coordinator_knows_budgets:
+            self.window.stop()
+
+    async def _report_overruns(self) -> None:
+        async for _ in self._capture.early_end.changes():
+            if self._capture.report.HasField("overrun"):
+                await self._capture.publish()
+
+    def _propose_end(self, key: str, end_step: int) -> None:
+        report = self._capture.report
+        if not self._capture.early_end.lower_to(end_step):
+            return
+        if not (self._coordinator_knows_budgets or report.HasField("overrun")):
+            report.warnings.append(ENDED_BY_DEFAULT_BUDGET)
+        if report.overrun.end_step or not report.overrun.source:  # Else it only names the step.
+            report.overrun.source = key
+        report.overrun.end_step = end_step
+
+    async def _keep_lease(self) -> None:
+        lease_ns = self._request.lease_ms * 10**6
+        while lease_ns and not self.window.is_closed:
+            lapses_ns = (self._capture.asked_at_ns or self._armed_ns) + lease_ns
+            if time.monotonic_ns() >= lapses_ns:
+                self._capture.stop(
+                    f"it heard nothing from the coordinator for {format_ns(lease_ns)}"
+                )
+            await self.window.wait_until(min(self.window.end_ns, lapses_ns))
+
+    async def _sample(self) -> Counters | CaptureError:
+        try:
+            counters = await sample_counters(self.window)
+        except Exception as error:  # noqa: BLE001  The job's traces do not need the counters.
+            advice = remedy(error, "check that /proc is mounted")
+            message = f"the agent cannot read the host's counters ({error}); {advice}"
+            self._capture.report.warnings.append(message)
+            return CaptureError(Status.FAILED, message)
+        return counters or CaptureError(Status.EMPTY, STOPPED_BEFORE_START)
+
+    async def _record(
+        self, source: Source, report: SourceReport, counters: asyncio.Task[Counters | CaptureError]
+    ) -> None:
+        request, stopped = self._request, self._stopped.get(report.key, asyncio.Event())
+        steps = range(request.first_step, request.first_step + request.steps)
+        try:
+            with as_source_fault(), ExitStack() as files:
+                order = Order(
+                    request.options,
+                    self.window,
+                    steps,
+                    files,
+                    stopped.set,
+                    request.job_budget_bytes
+                    if self._coordinator_knows_budgets
+                    else DEFAULT_BUDGET_BYTES,
+                    self._capture.early_end,
+                    partial(self._propose_end, report.key),
+                )
+                recorded = await with_helpers(source.record(order), self._limit_export())
+                _describe(recorded, report)
+                outlined_bytes = size_of_content(recorded.parts[0])
+                self._capture.outlines[report.key] = recorded.outline, outlined_bytes
+                await self._store_job(recorded, report, await counters)
+        except CaptureError as error:
+            _fail(report, error)
+        finally:
+            stopped.set()
+        if report.is_tentative and report.status != Status.EMPTY:
+            self._capture.report.sources.append(report)
+        await self._capture.publish()
+
+    async def _limit_export(self) -> None:
+        await self.window.wait_closed()
+        await asyncio.sleep(_MAX_EXPORT_NS / 1e9)
+        message = (
+            f"it gave no trace within {format_ns(_MAX_EXPORT_NS)} of the window's end; "
+            "check whether the job is hung"
+        )
+        raise CaptureError(Status.TIMED_OUT, message)
+
+    def _account_for_the_tentative(self) -> None:
+        """One that recorded nothing was no worker, unless there is no other."""
+        listed = self._capture.report.sources
+        if not any(report.kind == SourceKind.PROFILER for report in listed):
+            listed.extend(report for _, report in self._reports if report.is_tentative)
+
+    async def _store_job(
+        self, recorded: Recorded, report: SourceReport, counters: Counters | CaptureError
+    ) -> None:
+        """Spool a job's trace. The first one also carries the host's counters.
+
+        In a file of their own they would count as a host without steps, and XProf's overview of a
+        job without accelerators shows only the steps that all hosts have.
+        """
+        is_carrier = report.kind == SourceKind.PROFILER and report.start_ns
+        if self._counters_taken or not is_carrier or isinstance(counters, CaptureError):
+            await self._store(report, recorded.parts, recorded.kineto)
+            return
+        self._counters_taken = True
+        try:
+            addition = await in_thread(counters.as_addition, report.start_ns)
+            await self._store(report, [*recorded.parts, addition], recorded.kineto)
+        except Exception:
+            self._counters_taken = False
+            raise
+
+    async def _store_alone(self, counters: Counters | CaptureError) -> None:
+        sources = self._capture.report.sources
+        if sources and isinstance(counters, CaptureError):
+            return
+        report = sources.add(key="counters", suffix="counters", kind=SourceKind.COUNTERS)
+        try:
+            if isinstance(counters, CaptureError):
+                raise counters
+            report.start_ns, report.stop_ns = counters.start_ns, counters.stop_ns
+            with as_source_fault():
+                await self._store(report, [await in_thread(counters.as_trace)])
+        except CaptureError as error:
+            _fail(report, error)
+
+    async def _store(
+        self, report: SourceReport, parts: Sequence[Content], kineto: Content | None = None
+    ) -> None:
+        save, session_id = self._capture.spool.save_trace, self._capture.session_id
+        size = await in_thread(save, session_id, report.key, parts)
+        try:
+            if kineto:
+                report.kineto_bytes = await in_thread(
+                    save, session_id, report.key, [kineto], KINETO
+                )
+        except CaptureError as error:
+            report.warnings.append(f"PyTorch's own file was not kept: {error}")
+        report.size_bytes, report.status = size, Status.OK
+        log.info("Spooled a trace.", source=report.key, size_bytes=size)
+
+
+def _describe(recorded: Recorded, report: SourceReport) -> None:
+    environment = recorded.outline.environment
+    if recorded.own_clock:
+        clock = recorded.own_clock.at(time.time_ns())
+        report.clock_offset_ns = clock.middle_ns
+        report.clock_bound_ns = clock.distance_ns(clock.middle_ns)
+    report.clock_bound_ns += recorded.doubt_ns
+    if environment.start_ns and environment.stop_ns:
+        report.start_ns = environment.start_ns - report.clock_offset_ns
+        stop_ns = min(environment.stop_ns, recorded.stop_ns or environment.stop_ns)
+        report.stop_ns = stop_ns - report.clock_offset_ns
+    report.first_step, report.steps = recorded.steps.start, len(recorded.steps)
+    report.warnings.extend(recorded.warnings)
+    if recorded.cost:
+        report.cost.CopyFrom(recorded.cost)
+
+
+def _fail(report: SourceReport, error: CaptureError) -> None:
+    report.status, report.errors[:] = error.status, [str(error)]
+    log.warning("A source gave no data.", source=report.key, status=report.status, cause=str(error))

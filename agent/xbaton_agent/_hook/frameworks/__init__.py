@@ -1,0 +1,1 @@
+"""Driving the profilers of PyTorch, JAX and TensorFlow, and finding their steps."""

@@ -1,0 +1,179 @@
+"""Noticing the frameworks that the job imports, and choosing the one to record."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from xbaton_agent._hook.frameworks.base import Framework
+from xbaton_agent._hook.frameworks.imports import ImportWatcher
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+    from typing import Any
+
+    from xbaton_agent._hook.frameworks.optimizers import Optimizers
+
+_SESSIONS = "tensorflow.python.client.session"
+
+
+class Frameworks:
+    def __init__(
+        self,
+        make_way: Callable[[], None],
+        step_aside: Callable[[], None],
+        count_step: Callable[..., None],
+    ) -> None:
+        """`count_step` takes the arguments of Steps.count."""
+        self.plain = Framework(make_way)
+        self.faults: list[str] = []
+        """Why a framework cannot be recorded."""
+        self._stepping: str | None = None
+        """The framework that the job makes its steps with."""
+        self._optimizers: Optimizers | None = None
+        self._make_way, self._step_aside, self._count_step = make_way, step_aside, count_step
+        self._loaded: dict[str, Any] = {}
+        self._dump_writers: dict[str, Any] = {}
+
+    def watch(self) -> None:
+        actions = {
+            "torch.autograd.profiler": self._add_pytorch,
+            "torch.autograd.profiler_legacy": self._guard_legacy_profiler,
+            "torch.optim.optimizer": self._watch_optimizers,
+            "torch._dynamo.eval_frame": self._hide_from_dynamo,
+            "jax._src.profiler": self._add_jax,
+            "keras.src.callbacks": self._watch_keras,
+            "tf_keras.src.callbacks": self._watch_keras,
+            "tensorflow.python.profiler.profiler_v2": self._add_tensorflow,
+            _SESSIONS: self._guard_sessions,
+            "tensorflow.python.debug.lib.debug_events_writer": self._watch_dumps,
+        }
+        ImportWatcher({name: self._contained(act) for name, act in actions.items()}).install()
+
+    def choose(self) -> tuple[Framework, bool]:
+        """Return a framework, and whether it is surely in use.
+
+        Only one is recorded, since a GPU takes one tracer. JAX jobs often load their data with one
+        of the others.
+        """
+        loaded = self._loaded
+        if self._stepping in loaded:
+            return loaded[self._stepping], True
+        for name in "jax", "pytorch", "tensorflow":
+            if name in loaded and loaded[name].is_in_use():
+                return loaded[name], True
+        # JAX computes nothing before it is in use.
+        return loaded.get("pytorch") or loaded.get("tensorflow") or self.plain, False
+
+    def end_explicit_step(self) -> None:
+        if self._optimizers:
+            self._optimizers.end_step(None)
+        else:
+            self._count_step(None)
+
+    def dumps(self) -> dict[str, int]:
+        """The folder of each debugger dump, and how many traces it keeps between two flushes."""
+        return {folder: kept for folder, (_, kept) in self._dump_writers.copy().items()}
+
+    def flush_dumps(self) -> None:
+        for writer, _ in self._dump_writers.copy().values():
+            writer.FlushNonExecutionFiles()
+            writer.FlushExecutionFiles()
+
+    def forget_parent(self, *, was_recorded: bool) -> None:
+        """A runtime that was running at a fork has lost its threads, and must be left alone."""
+        self._dump_writers, self._stepping = {}, None
+        for name, framework in self._loaded.copy().items():
+            framework.forget_parent()
+            if was_recorded or framework.is_in_use():
+                del self._loaded[name]
+                self.faults.append(f"{name} is not recorded, as it was running before a fork")
+
+    def _contained(self, action: Callable[[ModuleType], None]) -> Callable[[ModuleType], None]:
+        def act(module: ModuleType) -> None:
+            try:
+                action(module)
+            except Exception as error:
+                self.faults.append(
+                    f"this version of {module.__name__} is not supported ({error!r})"
+                )
+
+        return act
+
+    def _add_pytorch(self, module: ModuleType) -> None:
+        from xbaton_agent._hook.frameworks.pytorch import PyTorch
+
+        self._loaded["pytorch"] = PyTorch(self._make_way, module)
+
+    def _guard_legacy_profiler(self, module: Any) -> None:
+        if pytorch := self._loaded.get("pytorch"):
+            module._enable_profiler_legacy = pytorch.making_way(module._enable_profiler_legacy)
+            module._disable_profiler_legacy = pytorch.noting_end(module._disable_profiler_legacy)
+
+    def _watch_optimizers(self, module: ModuleType) -> None:
+        from xbaton_agent._hook.frameworks.optimizers import Optimizers, tells_of_compiling
+
+        def count_step(reporter: object) -> None:
+            if reporter is not None:
+                self._stepping = "pytorch"
+            self._count_step(reporter)
+
+        if tells_of_compiling(sys.modules["torch"]):
+            self._optimizers = Optimizers(module, count_step)
+
+    def _hide_from_dynamo(self, module: ModuleType) -> None:
+        if self._optimizers:
+            self._optimizers.hide_from_dynamo(module)
+
+    def _watch_keras(self, module: ModuleType) -> None:
+        from xbaton_agent._hook.frameworks.step_marks import watch_keras
+
+        def count_step(framework: str) -> None:
+            self._stepping = self._stepping or framework
+            self._count_step("keras")
+
+        watch_keras(module, count_step)
+
+    def _add_jax(self, module: ModuleType) -> None:
+        from xbaton_agent._hook.frameworks.step_marks import watch_jax
+        from xbaton_agent._hook.frameworks.xla import Jax
+
+        def count_step(name: str, number: int | None) -> None:
+            self._stepping = self._stepping or "jax"
+            self._count_step(f"jax {name}", number=number, is_in_trace=True)
+
+        self._loaded["jax"] = Jax(self._make_way, module)
+        watch_jax(module, count_step)
+
+    def _add_tensorflow(self, module: ModuleType) -> None:
+        from xbaton_agent._hook.frameworks.xla import TensorFlow
+
+        self._loaded["tensorflow"] = TensorFlow(self._make_way, module)
+        self._guard_sessions(module)
+
+    def _guard_sessions(self, _: ModuleType) -> None:
+        """Called for each of the two modules that it needs, which may load in either order."""
+        sessions = sys.modules.get(_SESSIONS)
+        if "tensorflow" in self._loaded and hasattr(sessions, "BaseSession"):
+            self._loaded["tensorflow"].guard_sessions(sessions, self._step_aside)
+
+    def _watch_dumps(self, module: ModuleType) -> None:
+        """We never turn the debugger on or off: after that, the job's functions would raise."""
+        kind, usual = module.DebugEventsWriter, module.DEFAULT_CIRCULAR_BUFFER_SIZE
+        create, close = kind.__init__, kind.Close
+
+        def noting_creation(
+            writer: Any, dump_root: str, tfdbg_run_id: str, circular_buffer_size: int = usual
+        ) -> None:
+            create(writer, dump_root, tfdbg_run_id, circular_buffer_size)
+            self._dump_writers[os.path.abspath(dump_root)] = writer, max(0, circular_buffer_size)
+
+        def noting_close(writer: Any) -> None:
+            self._dump_writers.pop(os.path.abspath(writer.dump_root), None)
+            close(writer)
+
+        if create.__code__.co_varnames[1:4] != noting_creation.__code__.co_varnames[1:4]:
+            raise TypeError("DebugEventsWriter takes other arguments")
+        kind.__init__, kind.Close = noting_creation, noting_close

@@ -1,0 +1,1 @@
+"""Running one capture inside the job, within its memory budget."""

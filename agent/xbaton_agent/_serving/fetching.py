@@ -1,0 +1,98 @@
+"""Reading a spooled trace out, moved onto the session's time axis."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from xbaton_agent._capture.capture import Capture
+from xbaton_agent._capture.spool import KINETO
+from xbaton_agent._conversions.runner import convert
+from xbaton_core.rpc.agent_protocol import CHUNK_BYTES, pack_chunks
+from xbaton_core.status import CaptureError, Status, remedy
+from xbaton_core.tasks import entered_in_thread, in_thread
+from xbaton_protos.agent_pb2 import Chunk, FetchRequest, SourceReport
+from xbaton_xspace._errors import TraceError
+from xbaton_xspace._format.outline import Outline, extend_outline, read_outline
+from xbaton_xspace._format.pieces import Piece, read_blocks, size_of
+from xbaton_xspace._format.rewrite import Alignment, aligned
+from xbaton_xspace._format.wire import Data, MemoryData, Span, open_data
+
+_SIGN_OF_LIFE_S = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Corrected:
+    data: Data
+    pieces: list[Piece]
+    outline: Outline | None = None
+    """None for PyTorch's own trace."""
+
+
+@asynccontextmanager
+async def corrected(capture: Capture, request: FetchRequest) -> AsyncIterator[Corrected]:
+    """The trace is corrected as it is read, so that the spool never holds a second copy."""
+    source = capture.source(request.source)
+    size_bytes = source and (source.kineto_bytes if request.kineto else source.size_bytes)
+    if not (source and size_bytes):
+        raise CaptureError(Status.LOST, "the agent no longer holds this trace")
+    alignment = Alignment(
+        offset_ns=request.clock_offset_ns + source.clock_offset_ns,
+        bound_ns=request.clock_bound_ns + source.clock_bound_ns,
+        origin_ns=request.origin_ns,
+    )
+    path = capture.spool.trace_path(capture.session_id, source.key, KINETO * request.kineto)
+    try:
+        async with entered_in_thread(partial(open_data, path)) as file:
+            if file.size != size_bytes:
+                raise TraceError("its size has changed")
+            if request.kineto:
+                content = await convert(
+                    "kineto",
+                    {"kineto": file},
+                    offset_ns=alignment.offset_ns,
+                    rank=_kineto_rank(request, source),
+                    world_size=source.world_size,
+                )
+                yield Corrected(MemoryData(content), [Span(0, len(content))])
+            else:
+                outline = await in_thread(_outline, file, capture.outlines.get(source.key))
+                yield Corrected(file, await in_thread(aligned, outline, alignment), outline)
+    except (OSError, TraceError) as error:
+        advice = remedy(error, "capture again")
+        message = f"the agent cannot read its spooled trace ({error}); {advice}"
+        raise CaptureError(Status.FAILED, message) from None
+
+
+def _kineto_rank(request: FetchRequest, source: SourceReport) -> int | None:
+    if source.HasField("rank"):
+        return source.rank
+    return request.kineto_rank if request.HasField("kineto_rank") else None
+
+
+def _outline(file: Data, head: tuple[Outline, int] | None) -> Outline:
+    return extend_outline(head[0], file, head[1]) if head else read_outline(file)
+
+
+async def pulses(task: asyncio.Task[Any]) -> AsyncGenerator[None, None]:
+    """Yield now and then until the task is done, for a coordinator gives up on a silent agent."""
+    try:
+        while not (await asyncio.wait([task], timeout=_SIGN_OF_LIFE_S))[0]:
+            yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+async def chunks(capture: Capture, request: FetchRequest) -> AsyncGenerator[Chunk, None]:
+    async with AsyncExitStack() as stack:
+        opening = asyncio.create_task(stack.enter_async_context(corrected(capture, request)))
+        async for _ in await stack.enter_async_context(aclosing(pulses(opening))):
+            yield Chunk()
+        trace, position = opening.result(), request.position
+        blocks = read_blocks(trace.data, trace.pieces, skip=position, block_bytes=CHUNK_BYTES)
+        packed = pack_chunks(blocks, position, size_of(trace.pieces))
+        while chunk := await in_thread(next, packed, None):
+            yield chunk

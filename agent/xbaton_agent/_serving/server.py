@@ -1,0 +1,127 @@
+"""Running an agent: its listener, its spool, and an orderly exit."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from socket import gethostname
+
+import grpc
+import structlog
+
+from xbaton_agent._capture.agent import Agent
+from xbaton_agent._capture.spool import Spool
+from xbaton_agent._hook.wire import default_socket
+from xbaton_agent._serving.health import Health
+from xbaton_agent._serving.service import AgentService
+from xbaton_agent._sources.registry import SourceRegistry
+from xbaton_agent._sources.stacks import find_py_spy
+from xbaton_core.address import Address
+from xbaton_core.locks import own_folder, sole_user
+from xbaton_core.rpc.security import Security
+from xbaton_core.status import SetupError
+from xbaton_core.text import file_safe
+
+log = structlog.get_logger()
+
+_SERVER_OPTIONS = (
+    # Otherwise a second agent on the same port would silently take half of the calls.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", 1 << 20),
+    # Connections that say nothing would hold descriptors that the spool needs for two minutes.
+    ("grpc.server_handshake_timeout_ms", 10_000),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class AgentSettings:
+    listen: Address
+    name: str = field(default_factory=gethostname)
+    targets: tuple[Address, ...] = ()
+    socket: Path | None = None
+    """If None, the default one, unless another agent has it."""
+    socket_mode: int = 0o660
+    sample_stacks: bool = False
+    dumps: tuple[Path, ...] = ()
+    spool: Path | None = None
+    quota_bytes: int = 8 * 10**9
+    keep_s: float = 3600
+    grace_s: float = 10
+    security: Security = field(default_factory=Security)
+    insecure: bool = False
+
+
+@asynccontextmanager
+async def serving(settings: AgentSettings) -> AsyncIterator[Address]:
+    """Run an agent, yielding the address that it listens on. On leaving, it hands over its data."""
+    server = grpc.aio.server(options=_SERVER_OPTIONS)
+    address = _bind(server, settings)
+    folder = settings.spool or _default_spool(address)
+    spool = Spool(folder, settings.quota_bytes)
+    py_spy = find_py_spy() if settings.sample_stacks else None
+    registry = SourceRegistry(settings.targets, settings.dumps, py_spy)
+    with sole_user(folder, "the spool folder", "another agent", mode=0o700), ExitStack() as hooks:
+        _open_socket(registry, settings.socket, settings.socket_mode, hooks)
+        async with asyncio.TaskGroup() as tasks:
+            agent = Agent(settings.name, registry, spool, settings.keep_s, tasks)
+            health = Health()
+            service = AgentService(agent, settings.security.authorization)
+            server.add_generic_rpc_handlers([health.handler(), service.handler()])
+            await server.start()
+            targets = [str(target) for target in settings.targets]
+            log.info(
+                "Listening.",
+                address=str(address),
+                targets=targets,
+                socket=str(registry.socket_path),
+                spool=str(folder),
+            )
+            try:
+                yield address
+                health.stopping.set()
+                await agent.drain(settings.grace_s)
+            finally:
+                await server.stop(grace=0.5)
+                agent.close()
+    if not settings.spool:
+        with suppress(OSError):  # It still holds a result.
+            folder.rmdir()
+
+
+def _bind(server: grpc.aio.Server, settings: AgentSettings) -> Address:
+    listen, security = settings.listen, settings.security
+    credentials = security.server_credentials()
+    if not settings.insecure:
+        security.require_closed(listen)
+    try:
+        if credentials:
+            port = server.add_secure_port(str(listen), credentials)
+        else:
+            port = server.add_insecure_port(str(listen))
+    except RuntimeError:
+        raise SetupError(
+            f"cannot listen on {listen}; check that the port is free and the address is this host's"
+        ) from None
+    if not listen.is_loopback and not credentials:
+        log.warning("Without TLS, the token and the traces cross the network in plain text.")
+    return replace(listen, port=port)
+
+
+def _open_socket(registry: SourceRegistry, given: Path | None, mode: int, stack: ExitStack) -> None:
+    path = (given or Path(default_socket())).absolute()
+    try:
+        stack.enter_context(registry.hooks.listening(path, mode, is_private=not given))
+        registry.socket_path = path
+    except SetupError as error:
+        if given:
+            raise
+        log.warning("No process can attach without a --socket.", cause=str(error))
+
+
+def _default_spool(address: Address) -> Path:
+    """A folder that the next agent on this address will find again."""
+    parent = own_folder(Path(tempfile.gettempdir()) / f"xbaton-{os.getuid()}", "--spool")
+    return parent / file_safe(f"{gethostname()[:40]}-{address}")

@@ -1,0 +1,182 @@
+"""The agent's gRPC methods. agent.proto describes each."""
+
+import asyncio
+import hmac
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from importlib.metadata import version
+from typing import Any
+
+import grpc
+import structlog
+
+from xbaton_agent._capture.agent import Agent
+from xbaton_agent._capture.capture import Capture
+from xbaton_agent._capture.spool import SESSION_ID
+from xbaton_agent._serving.fetching import chunks
+from xbaton_agent._serving.uploading import upload
+from xbaton_agent._sources.source import CHECK_TIMEOUT_S
+from xbaton_core.address import Address
+from xbaton_core.rpc.agent_protocol import (
+    OLDEST_PROTOCOL,
+    PROTOCOL,
+    SERVICE,
+    STATUS_KEY,
+    message_types,
+)
+from xbaton_core.status import CaptureError, SourceKind, Status
+from xbaton_protos import agent_pb2 as pb
+
+log = structlog.get_logger()
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+_MAX_WAIT_MS = 30_000
+_GONE = (
+    "the agent holds nothing from this session: it was never armed, it was restarted without its "
+    "spool, or the result expired (see `xbaton agent --keep`)"
+)
+
+
+class AgentService:
+    def __init__(self, agent: Agent, authorization: str | None) -> None:
+        self._agent = agent
+        self._authorization = authorization
+        self._version = version("xbaton")
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        unary = grpc.unary_unary_rpc_method_handler
+        methods: dict[str, tuple[Any, Callable[[Any, Context], Awaitable[Any]]]] = {
+            "Prepare": (unary, self._prepare),
+            "ReadClock": (grpc.stream_stream_rpc_method_handler, self._read_clock),
+            "Arm": (unary, self._arm),
+            "Watch": (unary, self._watch),
+            "Stop": (unary, self._stop),
+            "Shorten": (unary, self._shorten),
+            "Fetch": (grpc.unary_stream_rpc_method_handler, self._fetch),
+            "Upload": (grpc.unary_stream_rpc_method_handler, self._upload),
+            "Acknowledge": (unary, self._acknowledge),
+        }
+        handlers = {}
+        for name, (make_handler, method) in methods.items():
+            request_type, reply_type = message_types(name)
+            guarded = self._guard(method)
+            handlers[name] = make_handler(
+                guarded, request_type.FromString, reply_type.SerializeToString
+            )
+        return grpc.method_handlers_generic_handler(SERVICE, handlers)
+
+    def _guard(
+        self, method: Callable[[Any, Context], Awaitable[Any]]
+    ) -> Callable[[object, Context], Awaitable[object]]:
+        """Check the token before a method, and turn its refusals into gRPC's."""
+
+        async def guarded(request: object, context: Context) -> object:
+            if not self._admits(context):
+                log.warning("Refused a caller without the right token.", peer=context.peer())
+                await context.abort(grpc.StatusCode.UNAUTHENTICATED, "wrong or missing token")
+            try:
+                return await method(request, context)
+            except CaptureError as error:
+                status = ((STATUS_KEY, error.status.value),)
+                await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error), status)
+
+        return guarded
+
+    def _admits(self, context: Context) -> bool:
+        if self._authorization is None:
+            return True
+        offered = dict(context.invocation_metadata() or ()).get("authorization", "")
+        return hmac.compare_digest(str(offered).encode(), self._authorization.encode())
+
+    async def _prepare(self, request: pb.PrepareRequest, context: Context) -> pb.PrepareReply:
+        # A hung target must not make the whole agent look silent.
+        timeout_s = min(CHECK_TIMEOUT_S, (context.time_remaining() or 2 * CHECK_TIMEOUT_S) / 2)
+        agent = self._agent
+        sources = (
+            agent.list_sources() if request.identify_only else await agent.check_sources(timeout_s)
+        )
+        if request.identify_only and request.try_targets:
+            # A hooked process always names its framework, and a target's key is its address.
+            jobs = (s for s in sources if s.kind == SourceKind.PROFILER and not s.status)
+            targets = (s for s in jobs if not s.framework)
+            await asyncio.gather(*(_try_port(target, timeout_s) for target in targets))
+        return pb.PrepareReply(
+            protocol=PROTOCOL,
+            oldest_protocol=OLDEST_PROTOCOL,
+            name=agent.name,
+            instance=agent.instance,
+            sources=sources,
+            version=self._version,
+        )
+
+    async def _read_clock(self, _: object, context: Context) -> None:
+        while await context.read() is not grpc.aio.EOF:
+            await context.write(pb.ClockReply(now_ns=self._agent.tell_time()))
+
+    async def _arm(self, request: pb.ArmRequest, _: Context) -> pb.CaptureReport:
+        if not OLDEST_PROTOCOL <= request.protocol <= PROTOCOL:
+            message = (
+                f"the agent does not speak protocol {request.protocol}; upgrade the older side"
+            )
+            raise CaptureError(Status.FAILED, message)
+        if not SESSION_ID.fullmatch(request.session_id):
+            raise CaptureError(Status.FAILED, "a session id may hold only letters, digits and ._-")
+        return self._agent.arm(request).report
+
+    async def _watch(self, request: pb.WatchRequest, _: Context) -> pb.CaptureReport:
+        capture = self._capture(request.session_id)
+        await capture.wait_for_news(request.revision, min(request.wait_ms, _MAX_WAIT_MS) / 1000)
+        return capture.report
+
+    async def _stop(self, request: pb.StopRequest, _: Context) -> pb.CaptureReport:
+        capture = self._capture(request.session_id)
+        capture.stop()
+        return capture.report
+
+    async def _shorten(self, request: pb.ShortenRequest, _: Context) -> pb.CaptureReport:
+        capture = self._capture(request.session_id)
+        capture.early_end.lower_to(request.end_step)
+        return capture.report
+
+    async def _fetch(self, request: pb.FetchRequest, context: Context) -> None:
+        capture = self._capture(request.session_id)
+        await _send_all(chunks(capture, request), capture, context)
+
+    async def _upload(self, request: pb.UploadRequest, context: Context) -> None:
+        capture = self._capture(request.trace.session_id)
+        await _send_all(upload(capture, request), capture, context)
+
+    async def _acknowledge(self, request: pb.AcknowledgeRequest, _: Context) -> pb.AcknowledgeReply:
+        await self._agent.acknowledge(request.session_id, request.sources)
+        return pb.AcknowledgeReply()
+
+    def _capture(self, session_id: str) -> Capture:
+        if not (capture := self._agent.captures.get(session_id)):
+            raise CaptureError(Status.LOST, _GONE)
+        capture.asked_at_ns = time.monotonic_ns()
+        return capture
+
+
+async def _send_all(
+    replies: AsyncGenerator[object, None], capture: Capture, context: Context
+) -> None:
+    async with aclosing(replies):
+        async for reply in replies:
+            capture.asked_at_ns = time.monotonic_ns()
+            await context.write(reply)
+
+
+async def _try_port(target: pb.SourceReport, timeout_s: float) -> None:
+    address = Address.parse(target.key)
+    try:
+        async with asyncio.timeout(timeout_s):
+            _, writer = await asyncio.open_connection(address.host, address.port)
+        writer.close()
+    except OSError:
+        target.status = Status.UNREACHABLE
+        target.errors.append(
+            f"its target {address} takes no connection; check that the job is up, and starts its "
+            "profiler server on that port"
+        )

@@ -1,0 +1,1 @@
+"""The kinds of source that an agent can record."""

@@ -1,0 +1,246 @@
+"""A process with the hook as one of an agent's sources."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from xbaton_agent._attach.process import Answer, Description, Process, silence
+from xbaton_agent._conversions.runner import convert, convert_whole, outline_of
+from xbaton_agent._hook import wire
+from xbaton_agent._sources.source import CHECK_TIMEOUT_S, Content, Order, Recorded
+from xbaton_core.clock.offsets import Reading
+from xbaton_core.clock.probing import Prober, Stamps
+from xbaton_core.status import CaptureError, SourceKind, Status
+from xbaton_core.tasks import with_helpers
+from xbaton_core.text import printable
+from xbaton_protos.agent_pb2 import Cost, SourceReport
+from xbaton_protos.profiler_pb2 import ProfileOptions
+from xbaton_protos.xplane_pb2 import XSpace
+from xbaton_xspace._format.devices import NO_DEVICE_EVENTS, has_device_events
+from xbaton_xspace._format.environment import START, STOP, environment_plane
+from xbaton_xspace._format.outline import Outline
+
+_PROBES = 24
+_HEARTBEAT_S = 1.0
+_SILENCE_S = 30
+# An export holds Python's lock, and can take minutes for a large device trace.
+_SILENCE_WHILE_EXPORTING_S = 900
+# How long a result may wait for the job to make a step after its stall.
+_MAX_WAIT_FOR_STEP_NS = 10 * 10**9
+_COST_POLL_S = 0.05
+_DEVICES = (ProfileOptions.GPU, ProfileOptions.TPU, ProfileOptions.PLUGGABLE_DEVICE)
+_NO_BUDGET = "its hook is too old to keep --job-budget; restart the job under a newer xbaton"
+_EMPTY = (
+    "the process recorded no events; check that it was working during the window, "
+    "or capture for longer"
+)
+
+
+class HookedProcess:
+    def __init__(
+        self, process: Process, description: Description, suffix: str, prober: Prober
+    ) -> None:
+        self.process = process
+        self.description = description
+        self.suffix = suffix
+        self.own_clock: Reading | None = None
+        self._prober = prober
+        self._checked = False
+        self._step = self._step_ns = 0
+
+    def blank_report(self) -> SourceReport:
+        return SourceReport(
+            key=self.process.key,
+            suffix=self.suffix,
+            kind=SourceKind.PROFILER,
+            is_tentative=self.description.role == wire.MAYBE,
+            framework=self.description.framework,
+            rank=self.description.rank,
+            world_size=self.description.world_size,
+            local_world_size=self.description.local_world_size,
+            step=self._step or int(self.description.has_steps),  # Unchecked, it has no number.
+            step_ns=self._step_ns,
+        )
+
+    def companion_report(self, name: str, kind: SourceKind) -> SourceReport:
+        """For another source that looks at this process."""
+        suffix = f"{self.suffix}-{name}".removeprefix("-")
+        key, rank = f"{self.process.key}/{name}", self.description.rank
+        return SourceReport(key=key, suffix=suffix, kind=kind, rank=rank)
+
+    async def flush_dumps(self) -> None:
+        (await self.process.ask_within("flush", CHECK_TIMEOUT_S)).raise_refusal()
+
+    async def check(self, timeout_s: float = CHECK_TIMEOUT_S) -> None:
+        if (theirs := self.description.protocol) != wire.HOOK_PROTOCOL:
+            older = "the job's xbaton" if theirs < wire.HOOK_PROTOCOL else "the agent"
+            raise CaptureError(Status.FAILED, f"its hook speaks protocol {theirs}; upgrade {older}")
+
+        async def probe() -> Stamps:
+            now_ns = (await self.process.ask_within("clock", timeout_s)).values["now_ns"]
+            return lambda: (now_ns, now_ns)
+
+        # Only a preloaded library gives a process on this kernel a clock of its own.
+        shares_ours = (await self._prober.measure(probe, 2)).admits(0)
+        self.own_clock = None if shares_ours else await self._prober.measure(probe, _PROBES)
+        answer = await self.process.ask_within("check", timeout_s)
+        answer.raise_refusal()
+        self._step = answer.values["step"]
+        self._step_ns = round(fmean(answer.values["step_lengths_ns"] or [0]))
+        self._checked = True
+
+    async def record(self, order: Order) -> Recorded:
+        if not self._checked:
+            await self.check()
+        window, steps = order.window, order.steps if self._step else range(0)
+        offset_ns = self.own_clock.middle_ns if self.own_clock else 0
+        request = {
+            "do": "record",
+            "options": plain_options(order.options),
+            "start_ns": window.start_ns - time.monotonic_ns() + time.time_ns() + offset_ns,
+            "duration_ms": (window.end_ns - window.start_ns) // 10**6,
+            "first_step": steps.start,
+            "steps": len(steps),
+            "budget_bytes": order.budget_bytes,
+        }
+        try:
+            asking = self.process.ask(request, order.files)
+            answer = await with_helpers(asking, self._attend(order), self._pass_on_early_end(order))
+        except BaseException:
+            with suppress(CaptureError):
+                self.process.tell({"do": "stop"})
+            raise
+        finally:
+            self.process.on_news = None
+        order.has_stopped()
+        answer.raise_refusal()
+        # An older hook does not tell, but it never starts its profiler before it was ordered to.
+        starting_ns = answer.values.get("starting_ns", request["start_ns"])
+        stopped_ns, recorded = time.monotonic_ns(), await self._assemble(answer, starting_ns)
+        first_step, parts = answer.values.get("first_step", 0), list(recorded.parts)
+        warnings = [*self.description.warnings, *map(printable, answer.values["warnings"])]
+        if order.budget_bytes and not self.description.keeps_budget:
+            warnings.append(_NO_BUDGET)
+        if _lacks_device_warning(order.options, answer, recorded.outline):
+            parts.append(XSpace(warnings=[NO_DEVICE_EVENTS]).SerializeToString())
+        return replace(
+            recorded,
+            parts=parts,
+            own_clock=self.own_clock,
+            steps=range(first_step, first_step + answer.values.get("steps", 0)),
+            warnings=warnings,
+            stop_ns=answer.values["stop_ns"],
+            cost=await self._settled_cost(answer, stopped_ns),
+        )
+
+    async def _settled_cost(self, answer: Answer, stopped_ns: int) -> Cost | None:
+        """Wait for the time of a step after the capture, unless steps are too long for that."""
+        if not (cost := _cost_in(answer)):
+            return None
+        wait_ns = min(4 * cost.step_before_ns + cost.stall_ns, _MAX_WAIT_FOR_STEP_NS)
+        deadline_ns = stopped_ns + wait_ns * (0 < 2 * cost.step_before_ns < wait_ns)
+        with suppress(CaptureError):  # The process may have ended, and its trace is good.
+            while True:
+                cost = _cost_in(await self.process.ask_within("cost", CHECK_TIMEOUT_S)) or cost
+                if cost.step_after_ns or time.monotonic_ns() >= deadline_ns:
+                    break
+                await asyncio.sleep(_COST_POLL_S)
+        return cost
+
+    async def _pass_on_early_end(self, order: Order) -> None:
+        async for end_step in order.early_end.changes():
+            verb = "shorten" if self.description.keeps_budget else "stop"
+            with suppress(CaptureError):  # The answer to the order tells how it ended.
+                self.process.tell({"do": verb, "end_step": end_step})
+
+    async def _attend(self, order: Order) -> None:
+        """Renew the hook's lease, pass an early stop on, and notice a process that has frozen."""
+        limit_s = _SILENCE_S
+
+        def hear(message: Mapping[str, Any]) -> None:
+            nonlocal limit_s
+            if message["news"] == "stopping":
+                limit_s = _SILENCE_WHILE_EXPORTING_S
+                order.has_stopped()
+            elif message["news"] == "budget":
+                order.propose_end(_unsigned(message["end_step"]))
+
+        self.process.on_news, self.process.heard_at = hear, time.monotonic()
+        while (silent_s := time.monotonic() - self.process.heard_at) < limit_s:
+            if order.window.is_closed and silent_s > CHECK_TIMEOUT_S and self.process.is_suspended:
+                break
+            if silent_s < _SILENCE_S:
+                with suppress(CaptureError):  # The answer to the order tells how it ended.
+                    self.process.tell({"do": "stop" if order.window.was_stopped else "clock"})
+            if order.window.was_stopped:
+                await asyncio.sleep(_HEARTBEAT_S)
+            else:
+                await order.window.wait_until(time.monotonic_ns() + round(_HEARTBEAT_S * 1e9))
+        raise silence(Status.LOST, silent_s)
+
+    async def _assemble(self, answer: Answer, starting_ns: int) -> Recorded:
+        """The profiler started between `starting_ns` and the answer's "start_ns"."""
+        files, description = answer.files, self.description
+        start_ns, stop_ns = answer.values["start_ns"], answer.values["stop_ns"]
+        facts = {
+            "window_ns": (start_ns, stop_ns),
+            "rank": description.rank,
+            "world_size": description.world_size,
+        }
+        parts: list[Content]
+        doubt_ns = 0
+        if native := files.pop(wire.XSPACE, None):
+            outline, parts = await outline_of(native), [native]
+            if outline.has_events and not outline.start_ns:
+                # TensorFlow 2.16 counts from the first moment of its start, and does not record it.
+                window = environment_plane(None, {START: starting_ns, STOP: stop_ns})
+                outline = replace(outline, environment_plane=window)
+                parts.append(XSpace(planes=[window]).SerializeToString())
+                doubt_ns = max(0, start_ns - starting_ns)
+            if any(file.size for file in files.values()) and outline.start_ns:
+                parts.append(await convert("process", files, **facts, joins_ns=outline.start_ns))
+        else:
+            content, outline = await convert_whole("process", files, **facts)
+            parts = [content]
+        if not (outline.has_events or parts[1:]):
+            header = outline.header
+            raise CaptureError(Status.EMPTY, "; ".join([*header.errors, *header.warnings, _EMPTY]))
+        return Recorded(parts, outline, doubt_ns=doubt_ns, kineto=files.get(wire.KINETO))
+
+
+def _lacks_device_warning(options: ProfileOptions, answer: Answer, outline: Outline) -> bool:
+    """Whether a device was to be traced, and the trace has neither its events nor says so."""
+    is_named = options.device_tracer_level > 0 and options.device_type in _DEVICES
+    is_expected = is_named or bool(answer.values.get("uses_device"))
+    return is_expected and not (
+        has_device_events(outline) or NO_DEVICE_EVENTS in outline.header.warnings
+    )
+
+
+def _cost_in(answer: Answer) -> Cost | None:
+    if not (told := answer.values.get("cost")):
+        return None
+    return Cost(**{field.name: _unsigned(told[field.name]) for field in Cost.DESCRIPTOR.fields})
+
+
+def _unsigned(number: int) -> int:
+    return min(max(0, int(number)), 2**63 - 1)
+
+
+def plain_options(options: ProfileOptions) -> dict[str, Any]:
+    values = {field.name: getattr(options, field.name) for field in options.DESCRIPTOR.fields}
+    return values | {
+        "device_type": {number: name for name, number in ProfileOptions.DeviceType.items()}.get(
+            options.device_type, "UNSPECIFIED"
+        ),
+        "trace_options": options.trace_options.host_traceme_filter_mask,
+        "advanced_configuration": {
+            key: value
+            for key, holder in options.advanced_configuration.items()
+            for _, value in holder.ListFields()
+        },
+    }

@@ -1,0 +1,31 @@
+"""A source that stands for a job which should be there, and is not.
+
+Without it an agent whose job has died would give its host's counters, and pass for healthy. As an
+ordinary failed source, it is understood by coordinators of every release.
+"""
+
+from xbaton_agent._sources.source import Order, Recorded
+from xbaton_core.status import CaptureError, SourceKind, Status
+from xbaton_protos.agent_pb2 import SourceReport
+
+
+class MissingJob:
+    """It is `unreachable`, like a target that is down, so that --wait waits for the job."""
+
+    def __init__(self, key: str, suffix: str, cause: str) -> None:
+        self._key, self._suffix, self._cause = key, suffix, cause
+
+    def blank_report(self) -> SourceReport:
+        return SourceReport(
+            key=self._key,
+            suffix=self._suffix,
+            kind=SourceKind.PROFILER,
+            status=Status.UNREACHABLE,
+            errors=[self._cause],
+        )
+
+    async def check(self, timeout_s: float) -> None:  # noqa: ARG002
+        raise CaptureError(Status.UNREACHABLE, self._cause)
+
+    async def record(self, order: Order) -> Recorded:  # noqa: ARG002
+        raise CaptureError(Status.UNREACHABLE, self._cause)

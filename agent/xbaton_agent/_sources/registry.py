@@ -1,0 +1,165 @@
+"""Which sources an agent has now, and what they are called."""
+
+import asyncio
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from xbaton_agent._attach.hook_socket import HookSocket
+from xbaton_agent._attach.process import Description, Process
+from xbaton_agent._hook import wire
+from xbaton_agent._sources.dumps import Dump
+from xbaton_agent._sources.hooked import HookedProcess
+from xbaton_agent._sources.missing import MissingJob
+from xbaton_agent._sources.source import Source
+from xbaton_agent._sources.stacks import Stacks
+from xbaton_agent._sources.target import Target
+from xbaton_core.address import Address
+from xbaton_core.clock.probing import Prober
+from xbaton_core.status import CaptureError, SourceKind
+from xbaton_core.text import plural
+from xbaton_protos.agent_pb2 import SourceReport
+
+_PLAIN = "python"
+_MAX_DUMPS = 8
+# A worker's helpers end soon after it, and it is the worker that people look for.
+_HELPERS_END_WITHIN_S = 30
+_ONLY_COUNTERS = "the agent has no job to profile, so it gave only the host's counters; "
+
+
+class SourceRegistry:
+    def __init__(
+        self, targets: Sequence[Address], dumps: Sequence[Path], py_spy: str | None
+    ) -> None:
+        self.hooks = HookSocket(self._note_detached)
+        self.socket_path: Path | None = None
+        self._prober = Prober(time.time_ns)
+        self._py_spy = py_spy
+        self._has_targets = bool(targets)
+        self._last_ended: tuple[Description, datetime] | None = None
+        """The last process that was a source and has gone, and when it went."""
+        self._fixed: list[Source] = [*_name_targets(targets, self._prober), *_name_dumps(dumps)]
+
+    async def refresh(self, timeout_s: float) -> None:
+        """Processes tell of changes by themselves, but only once a second."""
+        await self.hooks.repair_and_wait(timeout_s)
+        asked = (each.ask_within("describe", timeout_s) for each in self.hooks.processes)
+        for outcome in await asyncio.gather(*asked, return_exceptions=True):
+            if isinstance(outcome, BaseException) and not isinstance(outcome, CaptureError):
+                raise outcome
+
+    def sources(self) -> list[Source]:
+        chosen, sampled = self._choose()
+        sources = [*self._fixed, *self._missing(has_hooked_job=bool(chosen or sampled))]
+        for hooked in _name_processes(chosen | sampled, self._prober):
+            if hooked.process in chosen:
+                sources += [hooked, *_dumps_of(hooked)]
+            if self._py_spy and hooked.process in sampled:
+                sources.append(Stacks(hooked, self._py_spy))
+        return sources
+
+    def why_none(self) -> str:
+        if attached := len(self._described()):
+            return (
+                f"{_ONLY_COUNTERS}of {plural(attached, 'attached process')}, none has used "
+                "PyTorch, JAX, TensorFlow or xbaton_agent.span yet; --sample-stacks needs none"
+            )
+        flag = f" --socket {self.socket_path}" if self.socket_path else ""
+        if str(self.socket_path) == wire.default_socket():
+            flag = ""
+        first = "start the job with" if self.socket_path else "give it a --socket for"
+        return f"{_ONLY_COUNTERS}{first} `xbaton run{flag}`, or give the agent a --target"
+
+    def _choose(self) -> tuple[dict[Process, Description], dict[Process, Description]]:
+        """The processes to profile, and those whose stacks are worth sampling."""
+        described = self._described()
+        chosen = {process: it for process, it in described.items() if _is_source(it, described)}
+        sampled = {process: it for process, it in chosen.items() if it.role == wire.WORKER}
+        if self._py_spy and not sampled:  # Nothing tells which of them does the work.
+            sampled = {process: it for process, it in described.items() if it.role != wire.HELPER}
+        return chosen, sampled
+
+    def _note_detached(self, process: Process) -> None:
+        it = process.description
+        if not it or it.role == wire.HELPER or not any(process in each for each in self._choose()):
+            return
+        now = datetime.now(UTC)
+        if self._last_ended and it.role != wire.WORKER:
+            earlier, ended = self._last_ended
+            if earlier.role == wire.WORKER and (now - ended).seconds < _HELPERS_END_WITHIN_S:
+                return
+        self._last_ended = it, now
+
+    def _missing(self, *, has_hooked_job: bool) -> Iterator[MissingJob]:
+        if self._has_targets and not has_hooked_job:
+            return  # The targets are the job, and each reports for itself.
+        if self.hooks.fault:
+            cause = f"no job can attach, as the agent's socket was removed: {self.hooks.fault}"
+            yield MissingJob("socket", "socket", cause)
+        elif self._last_ended and not has_hooked_job:
+            it, ended = self._last_ended
+            rank = "" if it.rank is None else f", rank {it.rank}"
+            cause = (
+                f"its job is gone: {it.program or _PLAIN} (pid {it.pid}{rank}) ended at "
+                f"{ended:%Y-%m-%d %H:%M:%S} UTC, and no other has attached since; "
+                "check the job's log, or use --wait if it is restarting"
+            )
+            yield MissingJob("job", "", cause)
+
+    def _described(self) -> dict[Process, Description]:
+        processes = (each for each in self.hooks.processes if each.visible_pid != os.getpid())
+        return {process: process.description for process in processes if process.description}
+
+
+def _is_source(it: Description, described: dict[Process, Description]) -> bool:
+    """What a worker has started to help it, such as a compiler, imports its framework too."""
+    if it.role != wire.MAYBE or it.framework == _PLAIN:
+        return it.role == wire.WORKER
+    by_pid = {each.pid: each for each in described.values()}
+    above = it
+    while parent := by_pid.pop(above.parent, None):
+        if parent.role == wire.WORKER and parent.framework != _PLAIN:
+            return False
+        above = parent
+    return True
+
+
+def _name_processes(chosen: dict[Process, Description], prober: Prober) -> Iterator[HookedProcess]:
+    ranks = Counter(it.rank for it in chosen.values() if it.role == wire.WORKER)
+    for process, it in sorted(chosen.items(), key=lambda pair: (pair[1].rank or 0, pair[1].pid)):
+        words = [] if it.rank is None else [f"rank{it.rank}"]
+        is_clear = it.rank is not None and ranks[it.rank] == (it.role == wire.WORKER)
+        if not is_clear and len(chosen) > 1:
+            words += [it.program.removesuffix(".py").strip("-_") or _PLAIN, str(it.pid)]
+        yield HookedProcess(process, it, "-".join(words), prober)
+
+
+def _dumps_of(hooked: HookedProcess) -> Iterator[Dump]:
+    for number, (folder, kept) in enumerate(list(hooked.description.dumps.items())[:_MAX_DUMPS]):
+        report = hooked.companion_report(_dump_name(number), SourceKind.DEBUGGER)
+        yield Dump(folder, report, hooked.flush_dumps, kept)
+
+
+def _name_dumps(folders: Sequence[Path]) -> Iterator[Dump]:
+    for number, folder in enumerate(folders):
+        name = _dump_name(number)
+        yield Dump(str(folder), SourceReport(key=name, suffix=name, kind=SourceKind.DEBUGGER))
+
+
+def _dump_name(number: int) -> str:
+    return f"debugger-{number + 1}" if number else "debugger"
+
+
+def _name_targets(addresses: Sequence[Address], prober: Prober) -> list[Target]:
+    """Tell targets apart by as little as will do."""
+    ports = Counter(address.port for address in addresses)
+
+    def suffix(address: Address) -> str:
+        if len(addresses) == 1:
+            return ""
+        return str(address.port) if ports[address.port] == 1 else f"{address.host}-{address.port}"
+
+    return [Target(address, suffix(address), prober) for address in addresses]

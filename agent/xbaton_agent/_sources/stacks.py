@@ -1,0 +1,100 @@
+"""A process's Python stacks, sampled by py-spy from outside, which works on a hung one too."""
+
+import asyncio
+import math
+import shutil
+import signal
+import sysconfig
+import tempfile
+import time
+from contextlib import suppress
+
+from xbaton_agent._conversions.runner import convert_whole
+from xbaton_agent._sources.hooked import HookedProcess
+from xbaton_agent._sources.source import Order, Recorded
+from xbaton_core.clock.window import STOPPED_BEFORE_START, Window
+from xbaton_core.status import CaptureError, SetupError, SourceKind, Status, remedy
+from xbaton_core.tasks import child_process, in_thread, with_helpers
+from xbaton_core.text import printable
+from xbaton_protos.agent_pb2 import SourceReport
+from xbaton_xspace._format.wire import FileData
+
+# Without --nonblocking it would pause the job for each sample.
+_RECORD = "record --format chrometrace --nonblocking --idle --threads --full-filenames"
+_MAX_EXIT_S = 30
+_INVISIBLE = "the agent cannot see the process; in a pod, set shareProcessNamespace"
+_DENIED = (
+    "py-spy may not read the process; run the agent as root, or give it the capability SYS_PTRACE"
+)
+
+
+def find_py_spy() -> str:
+    if path := shutil.which("py-spy", path=sysconfig.get_path("scripts")) or shutil.which("py-spy"):
+        return path
+    raise SetupError("--sample-stacks needs py-spy; install the `pyspy` extra, xbaton[pyspy]")
+
+
+class Stacks:
+    def __init__(self, owner: HookedProcess, py_spy: str) -> None:
+        self._owner = owner
+        self._py_spy = py_spy
+
+    def blank_report(self) -> SourceReport:
+        return self._owner.companion_report("stacks", SourceKind.STACKS)
+
+    async def check(self, timeout_s: float) -> None:  # noqa: ARG002
+        if not self._owner.process.visible_pid:
+            raise CaptureError(Status.DENIED, _INVISIBLE)
+
+    async def record(self, order: Order) -> Recorded:
+        await self.check(0)
+        window = order.window
+        await window.wait_until(window.start_ns)
+        if window.was_stopped:
+            raise CaptureError(Status.EMPTY, STOPPED_BEFORE_START)
+        try:
+            return await self._sample(order)
+        except OSError as error:
+            advice = remedy(error, f"check that {self._py_spy} is still installed")
+            message = f"the agent cannot run py-spy ({error.strerror}); {advice}"
+            raise CaptureError(Status.FAILED, message) from None
+
+    async def _sample(self, order: Order) -> Recorded:
+        window = order.window
+        descriptor = order.files.enter_context(await in_thread(tempfile.TemporaryFile)).fileno()
+        # With a duration it ends even if the agent is killed.
+        duration_s = math.ceil((window.end_ns - window.start_ns) / 1e9) + 1
+        command = [self._py_spy, *_RECORD.split(), f"--pid={self._owner.process.visible_pid}"]
+        command += [f"--duration={duration_s}", f"--output=/proc/self/fd/{descriptor}"]
+        spawned_ns = time.time_ns()
+        async with child_process(command, [descriptor]) as spy:
+            assert spy.stdout
+            await spy.stdout.readline()
+            greeted_ns = time.time_ns()
+            _, errors = await with_helpers(spy.communicate(), _interrupt(spy, window))
+        if spy.returncode:
+            raise _failure(errors.decode(errors="replace"))
+        facts = {"greeted_ns": greeted_ns, "done_ns": time.time_ns()}
+        files = {"samples": FileData(descriptor)}
+        content, outline = await convert_whole(
+            "stacks", files, rank=self._owner.description.rank, **facts
+        )
+        if not outline.has_events:
+            raise CaptureError(Status.EMPTY, "py-spy took no samples; capture for longer")
+        doubt_ns = greeted_ns - spawned_ns
+        return Recorded([content], outline, doubt_ns=doubt_ns)
+
+
+async def _interrupt(spy: asyncio.subprocess.Process, window: Window) -> None:
+    await window.wait_closed()
+    with suppress(ProcessLookupError):
+        spy.send_signal(signal.SIGINT)
+    await asyncio.sleep(_MAX_EXIT_S)
+    raise CaptureError(Status.TIMED_OUT, "py-spy did not finish; capture again")
+
+
+def _failure(errors: str) -> CaptureError:
+    if "permission denied" in errors.lower() or "not permitted" in errors:
+        return CaptureError(Status.DENIED, _DENIED)
+    cause = printable(errors.partition("\n")[0].removeprefix("Error: ")) or "it was interrupted"
+    return CaptureError(Status.FAILED, f"py-spy failed: {cause}")

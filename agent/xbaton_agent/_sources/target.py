@@ -1,0 +1,70 @@
+"""A stock profiler server as one of an agent's sources."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
+from importlib import import_module
+
+from xbaton_agent._sources.source import CHECK_TIMEOUT_S, Order, Recorded
+from xbaton_core.address import Address
+from xbaton_core.clock.offsets import Reading
+from xbaton_core.clock.probing import Prober
+from xbaton_core.status import CaptureError, SourceKind
+from xbaton_protos.agent_pb2 import SourceReport
+from xbaton_stock.client import StockProfiler, Terms
+from xbaton_stock.deadlock import refuse_deadlock
+
+_RECORDING = Terms(silence_s=30)
+_PROBES = 16
+
+
+class Target:
+    def __init__(self, address: Address, suffix: str, prober: Prober) -> None:
+        import_module(
+            "xbaton_stock.large_reply"
+        )  # Only targets need it, and not at the last moment.
+        self.address = address
+        self._suffix = suffix
+        self._prober = prober
+        self._checked = False
+        self._may_deadlock = False
+        self._own_clock: Reading | None = None
+
+    def blank_report(self) -> SourceReport:
+        return SourceReport(key=str(self.address), suffix=self._suffix, kind=SourceKind.PROFILER)
+
+    async def check(self, timeout_s: float = CHECK_TIMEOUT_S) -> None:
+        """Make sure that the server could record, and learn whether it keeps the agent's time."""
+        self._checked = False
+        async with self._server(replace(_RECORDING, silence_s=timeout_s)) as server:
+            await server.check()
+            self._may_deadlock = await server.may_deadlock()
+            reading = await self._prober.measure(server.probe, 2)
+            if self.address.is_loopback and reading.admits(0):
+                self._own_clock = None
+            else:
+                self._own_clock = await self._prober.measure(server.probe, _PROBES)
+        self._checked = True
+
+    async def record(self, order: Order) -> Recorded:
+        if not self._checked:
+            await self.check()
+        self._checked = False  # Another job may listen there by the next capture.
+        own_clock = self._own_clock
+        offset_ns = own_clock.middle_ns if own_clock else 0
+        async with self._server(_RECORDING) as server:
+            if self._may_deadlock:
+                refuse_deadlock(order.options)
+            trace = await server.record(
+                order.options, order.window, lambda: time.time_ns() + offset_ns
+            )
+        return Recorded([trace.content], trace.outline, own_clock)
+
+    @asynccontextmanager
+    async def _server(self, terms: Terms) -> AsyncIterator[StockProfiler]:
+        try:
+            async with aclosing(StockProfiler(self.address, terms)) as server:
+                yield server
+        except CaptureError as error:
+            raise CaptureError(error.status, f"{self.address}: {error}") from None

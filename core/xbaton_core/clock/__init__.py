@@ -1,0 +1,1 @@
+"""Measuring clock offsets, and the window of time that a capture records."""

@@ -1,0 +1,85 @@
+"""Running a coroutine with helpers that live no longer than it does."""
+
+import asyncio
+import concurrent.futures.thread  # noqa: F401  Later, there may be no descriptor to import it with.
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+async def with_helpers(main: Coroutine[Any, Any, T], *helpers: Coroutine[Any, Any, object]) -> T:
+    """Return the result of `main`. The first error, in it or in a helper, is raised as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(helper) for helper in helpers]
+            result = await main
+            for task in tasks:
+                task.cancel()
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return result
+
+
+async def map_concurrently(
+    work: Callable[[T], Coroutine[Any, Any, object]], items: Iterable[T], at_once: int
+) -> None:
+    """Work on every item, a few at a time. The first error ends the rest, and is raised."""
+    left = iter(items)
+
+    async def worker() -> None:
+        for item in left:
+            await work(item)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(at_once):
+                group.create_task(worker())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+
+
+async def in_thread(function: Callable[..., T], *arguments: object) -> T:
+    """Like `asyncio.to_thread`, but a cancelled caller first waits for the thread to finish.
+
+    The caller can then close the files that the thread was using.
+    """
+    future = asyncio.get_running_loop().run_in_executor(None, function, *arguments)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        await asyncio.gather(future, return_exceptions=True)
+        raise
+
+
+@asynccontextmanager
+async def entered_in_thread(make: Callable[[], AbstractContextManager[T]]) -> AsyncIterator[T]:
+    """Enter and leave a context that touches the disk, without blocking the event loop."""
+    stack = ExitStack()
+    try:
+        yield await in_thread(lambda: stack.enter_context(make()))
+    finally:
+        await in_thread(stack.close)
+
+
+@asynccontextmanager
+async def child_process(
+    command: Sequence[str], descriptors: Sequence[int]
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    """Run a program that does not outlive the block, and that a Ctrl-C meant for us spares."""
+    child = await asyncio.create_subprocess_exec(
+        *command,
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+        pass_fds=descriptors,
+        start_new_session=True,
+    )
+    try:
+        yield child
+    finally:
+        if child.returncode is None:
+            with suppress(ProcessLookupError):
+                child.kill()
+            await child.communicate()

@@ -1,0 +1,84 @@
+"""`xbaton analyze` and `xbaton diff`."""
+
+import re
+from pathlib import Path
+
+import click
+
+from xbaton._cli import flags
+from xbaton._cli.exits import Exit, fail, print_result, refusing
+
+
+@click.command(short_help="Say which host holds the others up, and why.")
+@click.argument("paths", nargs=-1, required=True, type=flags.PATH, metavar="PATH...")
+@flags.as_json
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Also write the session's web page, as one file that needs no network.",
+)
+def analyze(*, paths: tuple[Path, ...], as_json: bool, html: Path | None) -> None:
+    """Say which source holds the others up, and why.
+
+    PATH is a session, a run, a log folder for its newest session, or any traces that merge reads.
+    """
+    from xbaton._cli.render.analysis import print_report
+    from xbaton._traces.analysing import analyse_paths, report_to_json
+    from xbaton._web.pages import session_file
+    from xbaton_core.files import write_whole
+    from xbaton_core.status import SetupError
+
+    if html and html.suffix.lower() not in (".html", ".htm"):
+        fail(f"--html: {html} must end in .html, for a browser to open it")
+    if html and not html.parent.is_dir():
+        fail(f"--html: there is no folder {html.parent}")
+    with refusing(SetupError):
+        report, manifest = analyse_paths(paths)
+    if html:
+        page = session_file(report_to_json(report), manifest)
+        try:
+            write_whole(html, page.html.encode(), durable=False)
+        except OSError as error:
+            fail(f"--html: {html} cannot be written ({error.strerror})", Exit.FAILED)
+    if as_json:
+        print_result(report_to_json(report, indent=2))
+    else:
+        print_report(report)
+        if html:
+            print_result(f"Page: {html}")
+
+
+@click.command(short_help="Say what became slower between two captures.")
+@click.argument("before", type=flags.PATH)
+@click.argument("after", type=flags.PATH)
+@click.option(
+    "--threshold",
+    default="5%",
+    metavar="PERCENT",
+    help="Exit with 1 if a step grew by more than this, beyond the noise.",
+)
+@flags.as_json
+def diff(*, before: Path, after: Path, threshold: str, as_json: bool) -> None:
+    """Say what became slower, for each source and op.
+
+    BEFORE and AFTER are each anything that analyze reads, or a report that it printed with --json.
+    """
+    import json
+    from dataclasses import asdict
+
+    from xbaton._cli.render.analysis import print_diff
+    from xbaton._traces.analysing import analyse_paths
+    from xbaton_core.status import SetupError
+    from xbaton_xspace._analysis.diff import IncomparableError, compare
+
+    if not (percent := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?%", threshold.strip())):
+        fail(f"--threshold: write {threshold!r} as a percentage, like 5%")
+    with refusing(SetupError, IncomparableError):
+        old, new = (analyse_paths([path])[0] for path in (before, after))
+        changes = compare(old, new, float(percent[1]) / 100)
+    if as_json:
+        print_result(json.dumps(asdict(changes), indent=2))
+    else:
+        print_diff(changes)
+    raise SystemExit(Exit.FAILED if changes.regressed else Exit.COMPLETE)

@@ -1,0 +1,50 @@
+"""`xbaton hosts` and `xbaton schedules`."""
+
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+from xbaton._cli import flags
+from xbaton._cli.exits import Exit, fail
+
+if TYPE_CHECKING:
+    from xbaton._cli.workflows.remote import Remote
+
+
+@click.command(short_help="Show the health and clock of a daemon's hosts.")
+@click.option("--group", metavar="NAME", help="Show only this group.")
+@flags.as_json
+@flags.remote
+def hosts(*, group: str | None, as_json: bool, remote: "Remote") -> None:
+    """Show the health and clock of each host in a daemon's groups.
+
+    The exit status is 3 if a host cannot be captured.
+    """
+    from xbaton._cli.render.listings import print_hosts
+
+    known = remote.connection.call("GET", "/groups")["groups"]
+    if not (groups := [each for each in known if group in (None, each["name"])]) and group:
+        fail(
+            f"--group: there is no such group; the groups are {', '.join(g['name'] for g in known)}"
+        )
+    if as_json:
+        click.echo(json.dumps({"groups": groups}, indent=2))
+    else:
+        print_hosts(groups)
+    if any(each.get("error") or any(host["error"] for host in each["hosts"]) for each in groups):
+        raise SystemExit(Exit.PARTIAL)
+
+
+@click.command(short_help="Show when a daemon's schedules fire, and what they skipped.")
+@flags.as_json
+@flags.remote
+def schedules(*, as_json: bool, remote: "Remote") -> None:
+    """Show when each of a daemon's schedules fires next, and why any capture was skipped."""
+    from xbaton._cli.render.listings import print_schedules
+
+    reply = remote.connection.call("GET", "/schedules")
+    if as_json:
+        click.echo(json.dumps(reply, indent=2))
+    else:
+        print_schedules(reply["schedules"])

@@ -1,0 +1,121 @@
+"""`xbaton inject`."""
+
+import re
+from typing import BinaryIO
+
+import click
+
+from xbaton._cli import flags
+from xbaton._cli.exits import Exit, fail, print_result, say
+
+_MIN_MEMORY_BYTES = 256 << 20
+
+
+def _secret_name(_: object, __: object, name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", name):
+        raise click.BadParameter(f"{name!r} is no Secret's name; use lower case, digits and -")
+    return name
+
+
+@click.command(short_help="Add the agent as a sidecar to a Kubernetes manifest.")
+@click.argument("file", type=click.File("rb"))
+@click.option(
+    "--image",
+    metavar="IMAGE",
+    envvar="XBATON_IMAGE",
+    help="As built from deploy/Dockerfile.  [default: $XBATON_IMAGE, or xbaton:VERSION]",
+)
+@flags.repeatable(
+    "--container",
+    "containers",
+    "NAME",
+    "The job's container. Repeatable.  [default: those with a GPU or TPU, or else the first]",
+)
+@click.option(
+    "--pythonpath",
+    metavar="VALUE",
+    help="The job image's own PYTHONPATH, or ''. Its command is then left as it is.",
+)
+@click.option(
+    "--port", type=click.IntRange(1024, 65535), metavar="PORT", default=8471, help="The agent's."
+)
+@flags.repeatable(
+    "--target", "targets", "HOST:PORT", "A JAX or TensorFlow profiler server. Repeatable."
+)
+@click.option(
+    "--token-secret",
+    metavar="NAME",
+    default="xbaton-agent",
+    callback=_secret_name,
+    help="The Secret with the agents' `token`.",
+)
+@click.option(
+    "--tls-secret",
+    metavar="NAME",
+    callback=_secret_name,
+    help="A Secret with tls.crt, tls.key and ca.crt, for mutual TLS.",
+)
+@click.option(
+    "--quota",
+    "quota_bytes",
+    type=flags.SIZE,
+    default="4GB",
+    help="The most that the spool may hold.",
+)
+@click.option(
+    "--memory", "memory_bytes", type=flags.SIZE, default="2GiB", help="The sidecar's memory limit."
+)
+def inject(
+    *,
+    file: BinaryIO,
+    image: str | None,
+    containers: tuple[str, ...],
+    pythonpath: str | None,
+    port: int,
+    targets: tuple[str, ...],
+    token_secret: str,
+    tls_secret: str | None,
+    quota_bytes: int,
+    memory_bytes: int,
+) -> None:
+    """Print the manifests in FILE with the agent and the hook added to each pod.
+
+    FILE is YAML or JSON, or - for standard input. It may hold a Pod, Job, CronJob, StatefulSet,
+    Deployment, DaemonSet or JobSet, among anything else. Injecting twice changes nothing.
+
+    \b
+    xbaton inject job.yaml --image IMAGE | kubectl apply -f -
+    """
+    from xbaton._inject.documents import ManifestError, ManifestFile
+    from xbaton._inject.sidecar import Sidecar
+    from xbaton._inject.workloads import Injection
+    from xbaton_core.address import Address
+
+    if image is not None and not re.fullmatch(r"[!-~]+", image):
+        fail(f"--image: {image!r} is no image's name")
+    if memory_bytes < _MIN_MEMORY_BYTES:
+        fail("--memory: the agent needs at least 256MiB")
+    try:
+        addresses = tuple(str(Address.parse(target)) for target in targets)
+    except ValueError as error:
+        fail(f"--target: {error}")
+    sidecar = Sidecar(image, port, addresses, token_secret, tls_secret, quota_bytes, memory_bytes)
+    injection = Injection(sidecar, containers, pythonpath)
+    origin = getattr(file, "name", "<stdin>")
+    try:
+        manifests = ManifestFile(file.read())
+        injection.apply(manifests.documents)
+        text = manifests.render()
+    except ManifestError as error:
+        fail(f"{origin}: {error}")
+    except RecursionError:
+        fail(f"{origin}: it is nested too deeply, or an anchor holds itself")
+    for warning in injection.warnings:
+        say("warning", warning)
+    if manifests.lost_layout:
+        say(
+            "note",
+            "an anchor was in the way, so that object has its anchors written out, and no comments",
+        )
+    print_result(text.removesuffix("\n"))
+    raise SystemExit(Exit.PARTIAL if injection.is_partial else Exit.COMPLETE)

@@ -1,0 +1,156 @@
+"""`xbaton sessions`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from xbaton._cli import flags
+from xbaton._cli.exits import fail, print_result, refusing, say
+from xbaton._storage.layout import DEFAULT_OUT
+
+if TYPE_CHECKING:
+    from xbaton._cli.workflows.remote import Remote
+
+_STATES = ("pending", "running", "complete", "partial", "failed", "cancelled")
+
+session_id: flags.Decorator = click.argument("session_id", metavar="ID")
+
+
+@click.group(short_help="List, fetch and manage a daemon's sessions.")
+def sessions() -> None:
+    """List, fetch and manage the sessions of `xbaton serve`. An ID may be `latest`."""
+
+
+@sessions.command("list")
+@click.option("--state", type=click.Choice(_STATES))
+@click.option("--group", metavar="NAME")
+@click.option("--schedule", metavar="NAME")
+@flags.labels
+@click.option("--limit", type=click.IntRange(1), default=20, metavar="N")
+@flags.as_json
+@flags.remote
+def list_sessions(
+    *,
+    state: str | None,
+    group: str | None,
+    schedule: str | None,
+    labels: dict[str, str],
+    limit: int,
+    as_json: bool,
+    remote: "Remote",
+) -> None:
+    """List the newest sessions."""
+    from xbaton._cli.render.listings import print_sessions
+
+    found = remote.client.sessions(
+        state=state, group=group, schedule=schedule, labels=labels, limit=limit
+    )
+    if as_json:
+        click.echo(json.dumps({"sessions": found}, indent=2))
+    else:
+        print_sessions(found)
+    say("warning", "\n".join(remote.connection.call("GET", "/status").get("warnings", ())))
+
+
+@sessions.command()
+@session_id
+@flags.as_json
+@flags.remote
+def show(*, session_id: str, as_json: bool, remote: "Remote") -> None:
+    """Show a session's hosts, errors, warnings and verdict."""
+    remote.show(remote.session(session_id), as_json=as_json)
+
+
+@sessions.command(short_help="Say which host held the others up, and why.")
+@session_id
+@flags.as_json
+@flags.remote
+def analyze(*, session_id: str, as_json: bool, remote: "Remote") -> None:
+    """Show the daemon's analysis of a session, once it is ready.
+
+    With --json it prints a report that `xbaton diff` reads.
+    """
+    session = remote.session(session_id)
+    if as_json:
+        print_result(json.dumps(session.analysis(), indent=2))
+        return
+    from xbaton._cli.render.analysis import print_report
+    from xbaton_core.status import SetupError
+
+    with refusing(SetupError):
+        print_report(remote.report(session))
+
+
+@sessions.command()
+@session_id
+@click.option("--out", metavar="DIR", default=DEFAULT_OUT, help="Where to save.")
+@flags.remote
+def download(*, session_id: str, out: str, remote: "Remote") -> None:
+    """Save a session in a folder that XProf opens."""
+    from xbaton._cli.render.messages import view_command
+    from xbaton._model.destinations import local_path_fault
+
+    if cause := local_path_fault(out):
+        fail(f"--out: {cause}")
+    root = Path(out).expanduser()
+    click.echo(f"Saved:   {remote.session(session_id).download(root).parent}")
+    click.echo(f"View it: {view_command(root)}")
+
+
+@sessions.command()
+@session_id
+@click.option(
+    "--abandon", is_flag=True, help="Also stop waiting for hosts that have not delivered."
+)
+@flags.remote
+def stop(*, session_id: str, abandon: bool, remote: "Remote") -> None:
+    """End a recording and keep its data, or cancel a queued session."""
+    session = remote.session(session_id)
+    remote.act("POST", session, f"/stop?abandon={abandon}")
+    click.echo(f"Session {session.id} is {session.wait()['state']}.")
+
+
+@sessions.command()
+@session_id
+@flags.merge_again
+@flags.as_json
+@flags.remote
+def gather(
+    *, session_id: str, merge: bool, merge_only: tuple[str, ...], as_json: bool, remote: "Remote"
+) -> None:
+    """Fetch what a session's agents still hold, and merge it anew."""
+    from urllib.parse import urlencode
+
+    query = urlencode({"merge": merge, "merge_only": merge_only}, doseq=True)
+    session = remote.session(session_id)
+    remote.act("POST", session, f"/gather?{query}")
+    raise SystemExit(remote.follow(session, None, as_json=as_json))
+
+
+@sessions.command()
+@session_id
+@flags.remote
+def pin(*, session_id: str, remote: "Remote") -> None:
+    """Keep a session from retention and deletion."""
+    remote.act("PATCH", session := remote.session(session_id), body={"pinned": True})
+    click.echo(f"Session {session.id} is pinned.")
+
+
+@sessions.command()
+@session_id
+@flags.remote
+def unpin(*, session_id: str, remote: "Remote") -> None:
+    """Let a pinned session be removed again."""
+    remote.act("PATCH", session := remote.session(session_id), body={"pinned": False})
+    click.echo(f"Session {session.id} is no longer pinned.")
+
+
+@sessions.command()
+@session_id
+@flags.remote
+def delete(*, session_id: str, remote: "Remote") -> None:
+    """Delete a session with its files and its analysis."""
+    remote.act("DELETE", session := remote.session(session_id))
+    click.echo(f"Session {session.id} is deleted.")

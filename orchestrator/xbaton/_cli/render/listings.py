@@ -1,0 +1,116 @@
+"""Tables of what a daemon holds."""
+
+from typing import Any
+
+from rich.text import Text
+
+from xbaton._cli.render.session import VERDICT_STYLES, status_text
+from xbaton._cli.render.terminal import add_row, console, plain_table, print_messages, print_table
+from xbaton._model.manifest import Manifest, Summary
+from xbaton._session.clocks import format_offset
+from xbaton_core.status import Status
+from xbaton_core.text import format_bytes, format_instant, format_ns, printable
+
+Json = dict[str, Any]
+
+_SKIPS_SHOWN = 3
+
+
+def print_sessions(found: list[Json]) -> None:
+    if not found:
+        console().print("There are no such sessions.")
+        return
+    table = plain_table(
+        "Session",
+        "State",
+        "Hosts ok>",
+        "Length>",
+        "Size>",
+        "Step>",
+        "Verdict",
+        "Group",
+        "Asked by",
+        "",
+    )
+    for manifest in map(Manifest.model_validate, found):
+        healthy = sum(host.status is Status.OK for host in manifest.hosts)
+        size_bytes = sum(source.size_bytes for source in manifest.stored_sources)
+        notes = ["pinned"] * manifest.pinned + ["expired"] * manifest.expired
+        notes += (f"{name}={value}" for name, value in manifest.labels.items())
+        add_row(
+            table,
+            manifest.id,
+            status_text(manifest.state),
+            f"{healthy} of {len(manifest.hosts)}",
+            format_ns(manifest.recorded_ns) if size_bytes else "",
+            format_bytes(size_bytes) if size_bytes else "",
+            *_summary_cells(manifest.summary),
+            manifest.group or "",
+            manifest.requested_by or "",
+            " ".join(notes),
+        )
+    print_table(console(), table)
+
+
+def _summary_cells(summary: Summary | None) -> tuple[str, str | Text]:
+    if not summary:
+        return "", ""
+    text = "no straggler" if summary.verdict == "healthy" else "cannot tell"
+    if summary.straggler and summary.excess_ms:
+        text = printable(f"{summary.straggler} +{format_ns(round(summary.excess_ms * 1e6))}")
+    step = format_ns(round(summary.step_ms * 1e6)) if summary.step_ms else ""
+    return step, Text(text, VERDICT_STYLES[summary.verdict])
+
+
+def print_hosts(groups: list[Json]) -> None:
+    out, errors = console(), {}
+    has_nodes = any(host.get("node") for group in groups for host in group["hosts"])
+    table = plain_table(
+        "Group",
+        "Host",
+        "Address",
+        *["Node"] * has_nodes,
+        "Kind",
+        "Status",
+        "Sources>",
+        "Clock offset>",
+    )
+    for group in groups:
+        if group.get("error"):
+            errors[group["name"]] = f"group {group['name']}: {group['error']}"
+        for host in group["hosts"]:
+            offset_ns, bound_ns = host["clock_offset_ns"], host["clock_bound_ns"]
+            add_row(
+                table,
+                group["name"],
+                host["name"] or "",
+                host["address"],
+                *[host.get("node") or ""] * has_nodes,
+                host["kind"] or "",
+                status_text(host["status"]) if host["status"] else "not checked yet",
+                "" if host["sources"] is None else str(host["sources"]),
+                "" if offset_ns is None else format_offset(offset_ns, bound_ns),
+            )
+            if host["error"]:
+                errors[host["address"]] = f"{host.get('pod') or host['address']}: {host['error']}"
+    print_table(out, table)
+    print_messages(out, errors.values(), [])
+
+
+def print_schedules(schedules: list[Json]) -> None:
+    out, skips = console(), []
+    table = plain_table("Schedule", "Group", "Next", "Fired>", "Skipped>", "Latest session")
+    for schedule in schedules:
+        fired = [each["session_id"] for each in schedule["firings"] if each["session_id"]]
+        skipped = [each for each in schedule["firings"] if each["skipped"]]
+        upcoming = format_instant(schedule["next_ns"]) if schedule["next_ns"] else "never again"
+        counts = (str(len(fired)), str(len(skipped)))
+        add_row(
+            table, schedule["name"], schedule["group"], upcoming, *counts, next(iter(fired), "")
+        )
+        skips += [
+            f"{schedule['name']}: skipped {format_instant(each['slot_ns'])}: {each['skipped']}"
+            for each in skipped[:_SKIPS_SHOWN]
+        ]
+    print_table(out, table)
+    print_messages(out, [], skips)

@@ -1,0 +1,94 @@
+"""Live progress: a table on a terminal, and a line for each change anywhere else."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from xbaton._cli.render.session import status_text
+from xbaton._session.progress import Activity, HostProgress, Progress
+from xbaton_core.status import Status
+from xbaton_core.text import format_bytes, plural
+
+_REFRESH_S = 0.1
+_REMIND_S = 5.0
+_MAX_ROWS = 16
+
+
+async def show_progress(watch: Callable[[], Progress], console: Console) -> None:
+    """Show progress until cancelled."""
+    await (_draw if console.is_terminal else _log)(watch, console)
+
+
+async def _draw(watch: Callable[[], Progress], console: Console) -> None:
+    # Drawn from the event loop: Rich's own thread would take turns with the clock probes.
+    with Live(console=console, auto_refresh=False, transient=True) as live:
+        while True:
+            live.update(_table(watch()), refresh=True)
+            await asyncio.sleep(_REFRESH_S)
+
+
+def _table(progress: Progress) -> RenderableType:
+    hosts = progress.hosts
+    table = Table.grid(padding=(0, 2))
+    # In a large session the hosts that hold it up, or failed, come first.
+    shown = hosts if len(hosts) <= _MAX_ROWS else sorted(hosts, key=_urgency)[:_MAX_ROWS]
+    for host in shown:
+        bar = ProgressBar(host.total, host.done, width=24) if host.total else Text()
+        activity = status_text(host.status) if host.status else Text(host.activity)
+        table.add_row(Text(host.name), activity, bar, Text(_detail(host), "dim"))
+    return Group(Text(_headline(progress), "bold"), table)
+
+
+async def _log(watch: Callable[[], Progress], console: Console) -> None:
+    said: dict[str, tuple[str, float]] = {}
+    while True:
+        progress = watch()
+        hosts = progress.hosts
+        lines = {"": (_headline(progress),) * 2}
+        if len(hosts) <= _MAX_ROWS and progress.stage == "capturing":
+            lines = {host.address: _line(host) for host in hosts}
+        for key, (gist, line) in lines.items():
+            last_gist, said_at = said.get(key, ("", 0.0))
+            is_due = gist != line and time.monotonic() - said_at > _REMIND_S
+            if gist != last_gist or is_due:
+                said[key] = (gist, time.monotonic())
+                console.print(line)
+        await asyncio.sleep(_REFRESH_S if len(hosts) <= _MAX_ROWS else 10 * _REFRESH_S)
+
+
+def _line(host: HostProgress) -> tuple[str, str]:
+    gist = f"{host.address}: {host.status or host.activity}"
+    return gist, f"{gist}, {detail}" if (detail := _detail(host)) else gist
+
+
+def _headline(progress: Progress) -> str:
+    if progress.stage != "capturing":
+        return progress.stage.capitalize()
+    hosts = progress.hosts
+    counts = Counter(host.status or host.activity for host in hosts)
+    tally = ", ".join(f"{count:,} {what}" for what, count in counts.items())
+    return f"Capturing {plural(len(hosts), 'host')}: {tally}"
+
+
+def _detail(host: HostProgress) -> str:
+    match host.activity:
+        case Activity.RECORDING if host.total:
+            return f"{host.done / 1e9:.1f} of {host.total / 1e9:g} s"
+        case Activity.RECORDING:
+            return f"{host.done / 1e9:.1f} s; Ctrl-C to stop"
+        case Activity.EXPORTING:
+            return f"{host.done / 1e9:.1f} s so far"
+        case Activity.FETCHING:
+            return f"{format_bytes(host.done)} of {format_bytes(host.total or 0)}"
+    return ""
+
+
+def _urgency(host: HostProgress) -> tuple[bool, int]:
+    return host.status in (None, Status.OK), list(Activity).index(host.activity)

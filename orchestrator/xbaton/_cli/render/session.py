@@ -1,0 +1,124 @@
+"""A session's result as people read it."""
+
+import shlex
+from pathlib import Path
+
+from rich.table import Table
+from rich.text import Text
+
+from xbaton._cli.render.messages import view_command
+from xbaton._cli.render.terminal import add_row, console, plain_table, print_messages, print_table
+from xbaton._model.manifest import HostRecord, Manifest, SourceRecord, State
+from xbaton._session.clocks import format_offset
+from xbaton._storage.layout import RUNS
+from xbaton_core.status import Status
+from xbaton_core.text import format_bytes, format_ns, plural, printable
+
+_STYLES = {
+    Status.OK: "green",
+    Status.EMPTY: "yellow",
+    Status.BUSY: "yellow",
+    State.COMPLETE: "green",
+    State.PARTIAL: "yellow",
+    State.CANCELLED: "yellow",
+}
+VERDICT_STYLES = {"straggler": "bold red", "healthy": "bold green", "unknown": "bold yellow"}
+_MAX_HEALTHY_ROWS = 32
+
+
+def status_text(status: Status | State | None) -> Text:
+    return Text(status, _STYLES.get(status, "red")) if status else Text("unfinished", "yellow")
+
+
+def print_session(manifest: Manifest, root: Path | None) -> None:
+    """`root` is the log folder, if the files are on this machine."""
+    out = console()
+    print_table(out, _table(manifest.hosts))
+    errors = [f"{host.name}: {text}" for host in manifest.hosts for text in host.errors]
+    warnings = [f"{host.name}: {text}" for host in manifest.hosts for text in host.warnings]
+    print_messages(out, errors + manifest.errors, warnings + manifest.warnings, manifest.notes)
+    out.print()
+    out.print(
+        Text.assemble(f"Session {manifest.id} is ", status_text(manifest.state), _facts(manifest))
+    )
+    if cost := _worst_cost(manifest):
+        out.print(Text(printable(cost)))
+    if summary := manifest.summary:
+        out.print(Text(printable(summary.headline), VERDICT_STYLES[summary.verdict]))
+    if manifest.expired:
+        out.print("Retention has removed its traces.")
+    if manifest.location:
+        out.print(f"Stored in: {manifest.location}/{RUNS / manifest.id}")
+    if root is None:
+        return
+    if manifest.state is State.RUNNING:
+        run = shlex.quote(str(root / RUNS / manifest.id))
+        out.print(
+            f"If its coordinator is gone, close it and save what is left: xbaton gather {run}"
+        )
+    for path in manifest.merged:
+        out.print(f"Timeline: {root / path}")
+    if manifest.stored_sources:
+        out.print(Text.assemble("View it:  ", (view_command(root), "bold")))
+
+
+def _table(hosts: list[HostRecord]) -> Table:
+    table = plain_table("Host", "Address", "Source", "Status", "Size>", "Planes>", "Clock offset>")
+    healthy = [host for host in hosts if host.status is Status.OK]
+    hidden = {host.address for host in healthy[_MAX_HEALTHY_ROWS:]}
+    for host in hosts:
+        if host.address in hidden:
+            continue
+        clock = ""
+        if host.clock_offset_ns is not None and host.clock_bound_ns is not None:
+            clock = format_offset(host.clock_offset_ns, host.clock_bound_ns)
+        name, address = host.name if host.name != host.address else "", host.address
+        for source in host.sources or [SourceRecord(name="", status=host.status)]:
+            size, planes = (
+                (format_bytes(source.size_bytes), str(source.planes)) if source.file else ("", "")
+            )
+            add_row(
+                table, name, address, source.name, status_text(source.status), size, planes, clock
+            )
+            name = address = clock = ""
+    if hidden:
+        table.add_row(f"{len(hidden):,} more", "", "", status_text(Status.OK))
+    return table
+
+
+def _worst_cost(manifest: Manifest) -> str | None:
+    """Each figure is the worst among the processes, since the others wait for that one."""
+    costs = [source.cost for source in manifest.stored_sources if source.cost]
+    if not costs:
+        return None
+    text = (
+        f"Cost to the job: a stall of {format_ns(max(cost.stall_ns for cost in costs))} and "
+        f"{format_bytes(max(cost.peak_bytes for cost in costs))} of memory, "
+        f"of which {format_bytes(max(cost.kept_bytes for cost in costs))} stayed."
+    )
+    steps = [
+        (c.step_before_ns, c.step_after_ns) for c in costs if c.step_before_ns and c.step_after_ns
+    ]
+    if steps:
+        before_ns, after_ns = max(steps, key=lambda pair: pair[1] / pair[0])
+        text += f" A step took {format_ns(before_ns)} before, and {format_ns(after_ns)} after."
+    return text
+
+
+def _facts(manifest: Manifest) -> str:
+    stored = manifest.stored_sources
+    if not stored:
+        return "."
+    healthy = sum(host.status is Status.OK for host in manifest.hosts)
+    length = format_ns(manifest.recorded_ns)
+    counts = [source.steps for source in stored if source.steps]
+    if (first := manifest.first_step) and counts:
+        last = first + max(counts) - 1
+        length = (
+            f"step {first} in {length}" if last == first else f"steps {first} to {last} in {length}"
+        )
+    return (
+        f": {healthy:,} of {plural(len(manifest.hosts), 'host')} ok, "
+        f"{plural(len(stored), 'source')}, {length}, "
+        f"{format_bytes(sum(source.size_bytes for source in stored))}."
+    )

@@ -1,0 +1,103 @@
+"""What `capture` does once its flags are read."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xbaton._cli.exits import Exit, fail, print_result, refusing, say
+from xbaton._cli.render.messages import grouped
+from xbaton._cli.workflows.addresses import Wanted, find_hosts, has_queries, read_arguments
+from xbaton._cli.workflows.foreground import run_session
+from xbaton._discovery.members import DiscoveryError, Found
+from xbaton._engine.coordinator import pending_manifest
+from xbaton._engine.links.link import ConnectionSettings
+from xbaton._model.destinations import local_path_fault, scheme_of
+from xbaton._model.manifest import Policy, State
+from xbaton._model.options.loading import Loaded, OptionsError, read_options
+from xbaton._storage.layout import DEFAULT_OUT
+from xbaton_core.status import SetupError
+
+if TYPE_CHECKING:
+    from xbaton._cli.workflows.remote import Remote
+
+
+def read_capture_options(
+    path: Path | None, flags: Mapping[str, object], addresses: Sequence[str], group: str | None
+) -> tuple[Loaded, list[Wanted]]:
+    """Return the options, and the hosts to find. Only its daemon knows those of a group."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    is_looked_up = bool(group) or has_queries(addresses)
+    if addresses or group:
+        given["service_addresses"] = () if is_looked_up else addresses
+    with refusing(OptionsError):
+        loaded = read_options(path, given, hosts_come_later=is_looked_up)
+    if is_looked_up:
+        return loaded, read_arguments(addresses)
+    return loaded, [Found.listed(loaded.options.service_addresses)]
+
+
+def find_or_fail(
+    wanted: Sequence[Wanted], only: Sequence[str], loaded: Loaded, policy: Policy, *, as_json: bool
+) -> Found:
+    try:
+        return find_hosts(wanted, only, policy.wait_ms)
+    except DiscoveryError as error:
+        if as_json:
+            manifest = pending_manifest(loaded.options, policy, loaded.warnings)
+            manifest.end_unrun(State.FAILED, str(error))
+            print_result(manifest.to_json())
+        fail(error, Exit.FAILED)
+
+
+def capture_here(
+    loaded: Loaded,
+    found: Found,
+    policy: Policy,
+    labels: dict[str, str],
+    reach: ConnectionSettings,
+    *,
+    as_json: bool,
+) -> Exit:
+    options = loaded.options
+    if policy.min_hosts > (asked := len(found.members)):
+        fail(f"--min-hosts is {policy.min_hosts}, more than the {asked} to be captured")
+    manifest = pending_manifest(options, policy, loaded.warnings)
+    manifest.labels = labels
+    found.enrol_in(manifest)
+    destination = options.profiler_options.repository_path or DEFAULT_OUT
+    url = destination if scheme_of(destination) else None
+    root = staging_folder() if url else Path(os.path.expanduser(destination))  # noqa: PTH111
+    with refusing(SetupError):
+        return run_session(
+            manifest, root, reach, as_json=as_json, upload_to=url, options=options.profiler_options
+        )
+
+
+def capture_through_daemon(
+    remote: "Remote",
+    loaded: Loaded,
+    found: Found,
+    extras: Mapping[str, object],
+    out: str | None,
+    *,
+    as_json: bool,
+) -> Exit:
+    if out and (cause := local_path_fault(out)):
+        fail(f"--out: {cause}; a daemon uploads to its own storage, or to repository_path")
+    if found.absent:  # The daemon is told only addresses, and would call the session complete.
+        say("error", "\n".join(grouped(f"{each.name}: {each.absence}" for each in found.absent)))
+        fail(
+            "to capture the others through a daemon, make them a group, or use --only", Exit.FAILED
+        )
+    say("warning", "\n".join([*loaded.warnings, *found.warnings]))
+    body = loaded.options.model_dump(mode="json", exclude={"service_addresses"})
+    body |= {} if extras["group"] else {"service_addresses": found.addresses}
+    session = remote.client.start(options={**body, **extras})
+    return remote.follow(session, Path(out).expanduser() if out else None, as_json=as_json)
+
+
+def staging_folder() -> Path:
+    """Where a session waits for its upload, and stays if that fails."""
+    return Path(DEFAULT_OUT if os.access(".", os.W_OK) else tempfile.mkdtemp(prefix="xbaton-"))

@@ -1,0 +1,81 @@
+"""What `doctor` does once its flags are read."""
+
+import asyncio
+import json
+from collections.abc import Callable, Sequence
+
+from rich.table import Table
+from rich.text import Text
+
+from xbaton._cli.exits import Exit, print_result
+from xbaton._cli.render.terminal import add_row, console, plain_table, print_messages, print_table
+from xbaton._cli.workflows.addresses import Wanted, answer
+from xbaton._cli.workflows.foreground import allow_many_connections
+from xbaton._discovery.members import DiscoveryError, Found
+from xbaton._engine.checkup import Checkup, Finding, Result, Step, examine
+from xbaton._engine.links.link import ConnectionSettings
+from xbaton_core.text import plural
+
+_STYLES = {Result.OK: "green", Result.WARNING: "yellow", Result.FAILED: "red"}
+_MAX_HEALTHY_ROWS = 32
+
+
+def check_up(
+    wanted: Sequence[Wanted],
+    reach: ConnectionSettings,
+    reword: Callable[[str], str],
+    *,
+    as_json: bool,
+) -> Exit:
+    answers, errors = [], []
+    for each in wanted:
+        try:
+            answers.append(answer(each))
+        except DiscoveryError as error:
+            errors.append(reword(str(error)))
+    found = Found.joined(answers)
+    allow_many_connections()
+    hosts = asyncio.run(examine(found.members, reach))
+    for finding in (finding for host in hosts for finding in host.checks.values()):
+        finding.fix = finding.fix and reword(finding.fix)
+    healthy = sum(host.ok for host in hosts)
+    if as_json:
+        records = [host.model_dump(mode="json") for host in hosts]
+        report = {"hosts": records, "errors": errors, "warnings": found.warnings}
+        print_result(json.dumps(report, indent=2))
+    else:
+        out = console()
+        if hosts:
+            print_table(out, _table(hosts))
+        warnings = [*found.warnings, *_messages(hosts, Result.WARNING)]
+        print_messages(out, errors + _messages(hosts, Result.FAILED), warnings)
+        if hosts:
+            out.print(f"\n{healthy:,} of {plural(len(hosts), 'host')} passed.")
+    if not healthy:
+        return Exit.FAILED
+    return Exit.PARTIAL if errors or healthy < len(hosts) else Exit.COMPLETE
+
+
+def _table(hosts: list[Checkup]) -> Table:
+    table = plain_table("Host", "Address", *(step.capitalize() for step in Step))
+    sound = [h.address for h in hosts if not any(each.fix for each in h.checks.values())]
+    hidden = set(sound[_MAX_HEALTHY_ROWS:])
+    for host in hosts:
+        if host.address not in hidden:
+            add_row(table, host.name or "", host.address, *map(_cell, host.checks.values()))
+    if hidden:
+        add_row(table, f"{len(hidden):,} more", "", Text("all well", "green"))
+    return table
+
+
+def _cell(finding: Finding) -> Text:
+    return Text(finding.summary or "-", _STYLES.get(finding.result, "dim"))
+
+
+def _messages(hosts: list[Checkup], result: Result) -> list[str]:
+    return [
+        f"{host.name or host.address}: {finding.fix}"
+        for host in hosts
+        for finding in host.checks.values()
+        if finding.result is result
+    ]

@@ -1,0 +1,87 @@
+"""Ending a command with the verdict. It is an extra: nothing here changes the exit status."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xbaton._cli.exits import discard_output
+from xbaton._cli.render.terminal import console, print_messages
+from xbaton._model.manifest import Manifest
+
+if TYPE_CHECKING:
+    from xbaton_xspace._analysis.report import Report
+
+_ENDINGS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+
+class Epilogue:
+    """Make one before showing a result. From then on, Ctrl-C only skips the verdict."""
+
+    def __init__(self) -> None:
+        self._is_skipped = self._is_waiting = False
+        for number in _ENDINGS:
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, self._skip)
+
+    def print_verdict(self, obtain: Callable[[], "Report"]) -> "Report | None":
+        out, errors = console(), console(stderr=True)
+        if errors.is_terminal:
+            errors.print("Analysing. Ctrl-C skips this.", style="dim")
+        try:
+            with _without_standard_error():
+                report = self._unless_skipped(obtain)
+        except (KeyboardInterrupt, Exception) as error:  # noqa: BLE001
+            # An interrupt can come out of an import or a worker as any error.
+            cause = "it was interrupted" if self._is_skipped else str(error) or repr(error)
+            print_messages(out, [], [], [f"there is no verdict: {cause}"])
+            return None
+        from xbaton._cli.render.analysis import print_verdict
+
+        out.print()
+        print_verdict(report)
+        return report
+
+    def _unless_skipped(self, obtain: Callable[[], "Report"]) -> "Report":
+        try:
+            self._is_waiting = True
+            if self._is_skipped:
+                raise KeyboardInterrupt
+            return obtain()
+        finally:
+            self._is_waiting = False
+            for number in _ENDINGS:  # Python would restore their defaults as it exits.
+                signal.signal(number, signal.SIG_IGN)
+
+    def _skip(self, *_: object) -> None:
+        self._is_skipped = True
+        if self._is_waiting:
+            self._is_waiting = False
+            for worker in multiprocessing.active_children():
+                worker.kill()
+            raise KeyboardInterrupt
+
+
+@contextmanager
+def _without_standard_error() -> Iterator[None]:
+    """On Ctrl-C, a pool's own thread and its workers that are still starting print tracebacks."""
+    saved = os.dup(2)
+    discard_output(2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def analysed_here(manifest: Manifest, run: Path) -> "Report":
+    if manifest.location and not any(
+        (run / Path(source.files[0]).name).exists() for source in manifest.stored_sources
+    ):
+        raise LookupError("the traces are in the bucket, and no merge brought them here")
+    from xbaton._traces.analysing import analyse_session
+
+    return analyse_session(manifest, run)

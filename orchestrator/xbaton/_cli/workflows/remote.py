@@ -1,0 +1,147 @@
+"""Driving a daemon from the command line."""
+
+import asyncio
+import json
+import os
+import shlex
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import TypeAdapter
+
+from xbaton._cli.exits import Exit, exit_for, fail, print_result
+from xbaton._cli.render.live import show_progress
+from xbaton._cli.render.session import print_session
+from xbaton._cli.render.terminal import console
+from xbaton._cli.workflows.closing_verdict import Epilogue
+from xbaton._client.blocking import Client, Json, Session, Waiting, session_path
+from xbaton._client.http import COORDINATOR_VARIABLE, DEFAULT_URL, Connection, CoordinatorError
+from xbaton._model.manifest import Manifest
+from xbaton._session.progress import Progress
+from xbaton_core.rpc.tokens import API_TOKEN_VARIABLE, read_token
+from xbaton_core.status import SetupError
+from xbaton_core.tasks import with_helpers
+
+if TYPE_CHECKING:
+    from xbaton_xspace._analysis.report import Report
+
+_TIMEOUT_S = 15
+_RETRY_S = 0.5
+_OUR_MISTAKES = (400, 404, 409, 413, 422)
+_PROGRESS = TypeAdapter(Progress)
+
+
+class Remote:
+    def __init__(self, url: str | None, token: str | None, ca_file: Path | None) -> None:
+        self.client = Client(url, token=token, ca_file=ca_file)
+        self.connection = Connection(url, token, ca_file, _TIMEOUT_S)
+        self._progress = Progress("queued", [])
+
+    def session(self, session_id: str) -> Session:
+        if session_id != "latest":
+            return self.client.session(session_id)
+        if not (newest := self.client.sessions(limit=1)):
+            fail("the coordinator has no sessions")
+        return self.client.session(newest[0]["id"])
+
+    def act(self, method: str, session: Session, route: str = "", body: object = None) -> None:
+        self.connection.call(method, session_path(session.id) + route, body)
+
+    def follow(self, session: Session, out: Path | None, *, as_json: bool) -> Exit:
+        """Show a session's progress, result and verdict, and save it in `out` if that is given."""
+        manifest = Manifest.model_validate(asyncio.run(self._watch(session)))
+        if out:
+            try:
+                session.download(out)
+            except (CoordinatorError, OSError) as error:
+                fail(
+                    f"session {session.id} is on the coordinator, but was not saved: {error}",
+                    Exit.FAILED,
+                )
+        if as_json:
+            print_result(manifest.to_json())
+        else:
+            epilogue = Epilogue()
+            self._print(manifest.model_copy(update={"summary": None}), out)  # It comes last.
+            if manifest.stored_sources or manifest.summary:
+                epilogue.print_verdict(lambda: self.report(session))
+        return exit_for(manifest.state)
+
+    def show(self, session: Session, *, as_json: bool) -> None:
+        manifest = Manifest.model_validate(session.manifest())
+        if as_json:
+            print_result(manifest.to_json())
+            return
+        self._print(manifest, None)
+        if manifest.summary:
+            print_result(f"Details:  {self._command('analyze', manifest)}")
+
+    def report(self, session: Session) -> "Report":
+        """Wait for the daemon's analysis."""
+        from xbaton._traces.analysing import report_from_json
+
+        return report_from_json(json.dumps(session.analysis()), self.connection.url)
+
+    def _print(self, manifest: Manifest, out: Path | None) -> None:
+        print_session(manifest, out)
+        if manifest.has_ended and manifest.files and not out:
+            print_result(f"Fetch it: {self._command('download', manifest)}")
+
+    def _command(self, name: str, manifest: Manifest) -> str:
+        is_implied = self.connection.url == os.environ.get(COORDINATOR_VARIABLE, DEFAULT_URL)
+        flag = "" if is_implied else f" --coordinator {shlex.quote(self.connection.url)}"
+        return f"xbaton sessions {name} {manifest.id}{flag}"
+
+    async def _watch(self, session: Session) -> Json:
+        loop, errors = asyncio.get_running_loop(), console(stderr=True)
+
+        def stop() -> None:
+            with suppress(CoordinatorError):  # Following it will report a daemon that is gone.
+                session.stop()
+
+        def interrupt() -> None:
+            for number in signal.SIGINT, signal.SIGTERM:
+                loop.remove_signal_handler(number)
+                signal.signal(number, signal.SIG_DFL)
+            errors.print(f"Stopping {session.id}. Ctrl-C again to leave it to the coordinator.")
+            threading.Thread(target=stop, daemon=True).start()
+
+        for number in signal.SIGINT, signal.SIGTERM:
+            loop.add_signal_handler(number, interrupt)
+        progress = show_progress(lambda: self._progress, errors)
+        return await with_helpers(asyncio.to_thread(self._listen, session), progress)
+
+    def _listen(self, session: Session) -> Json:
+        """Return the final manifest, reconnecting if the daemon restarts."""
+        waiting = Waiting(session, None)
+        while True:
+            with suppress(CoordinatorError):
+                for name, data in self.connection.events(f"{session_path(session.id)}/events"):
+                    if name == "end":
+                        return dict(data)
+                    self._progress = _PROGRESS.validate_python(data)
+                    waiting = Waiting(session, None)
+            if manifest := waiting.poll():
+                return manifest
+            time.sleep(_RETRY_S)
+
+
+@contextmanager
+def talking_to(url: str | None, token_file: Path | None, ca_file: Path | None) -> Iterator[Remote]:
+    try:
+        remote = Remote(url, read_token(token_file, API_TOKEN_VARIABLE), ca_file)
+    except (SetupError, ValueError) as error:
+        fail(error)
+    except OSError as error:
+        fail(f"{ca_file}: not a usable PEM certificate ({error.strerror})")
+    try:
+        yield remote
+    except CoordinatorError as error:
+        fail(error, Exit.BAD_INPUT if error.status in _OUR_MISTAKES else Exit.FAILED)
+    except OSError as error:
+        fail(error, Exit.FAILED)

@@ -1,0 +1,1 @@
+"""The daemon's configuration file, and the requests that it allows."""

@@ -1,0 +1,99 @@
+"""Whether the configuration lets a request through."""
+
+import ipaddress
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from xbaton._daemon.config.requests import Fault, SessionRequest, host_count
+from xbaton._daemon.config.schema import Config, local_path
+from xbaton._discovery.members import Found
+from xbaton._model.destinations import scheme_of
+from xbaton_core.address import Address
+from xbaton_core.text import format_ns
+
+_REPOSITORY = ("profiler_options", "repository_path")
+# A bare IPv6 address also ends in a colon and digits.
+_NAMES_A_PORT = re.compile(r"(^[^:]+|\]):\d+$")
+
+
+def refusals(
+    request: SessionRequest, config: Config, base: Path, groups: Mapping[str, Found]
+) -> Iterator[Fault]:
+    """`base` is the folder from which the configuration's own paths count."""
+    limits = config.limits
+    hosts_field = ("group",) if request.group else ("service_addresses",)
+    if (count := host_count(request)) > limits.max_hosts:
+        yield hosts_field, f"names {count:,} hosts, and limits.max_hosts is {limits.max_hosts:,}"
+    elif not request.group and (
+        address := first_forbidden(request.service_addresses, config, groups)
+    ):
+        yield hosts_field, f"{address} is in no group, and allowed_addresses does not admit it"
+    for field, milliseconds in (
+        (("profiler_options", "duration_ms"), request.profiler_options.duration_ms),
+        (("cap_ms",), request.cap_ms),
+        (("wait_ms",), request.wait_ms),
+    ):
+        if milliseconds > limits.max_duration:
+            yield (
+                field,
+                f"is longer than limits.max_duration, {format_ns(limits.max_duration * 10**6)}",
+            )
+    path = request.profiler_options.repository_path
+    if path and not permitted_destination(path, config, base):
+        yield _REPOSITORY, "is not under any of the daemon's repository_roots; leave it out"
+
+
+def permitted_destination(destination: str, config: Config, base: Path) -> str | None:
+    """Return the folder or URL that a request means, if it lies under a configured root."""
+    if scheme_of(destination):
+        urls = (root.rstrip("/") for root in config.repository_roots if scheme_of(root))
+        return destination if any(f"{destination}/".startswith(f"{url}/") for url in urls) else None
+    try:
+        path = local_path(base, destination).resolve()
+    except (OSError, RuntimeError):
+        return None
+    roots = (
+        local_path(base, root).resolve() for root in config.repository_roots if not scheme_of(root)
+    )
+    return str(path) if any(path.is_relative_to(root) for root in roots) else None
+
+
+def first_forbidden(
+    addresses: Iterable[str], config: Config, groups: Mapping[str, Found]
+) -> str | None:
+    return next(_outside(addresses, config.allowed_addresses, groups), None)
+
+
+def unconfigured(
+    addresses: Iterable[str], config: Config, groups: Mapping[str, Found]
+) -> frozenset[str]:
+    """The addresses that are in no group, and whose port no rule of allowed_addresses names.
+
+    Whoever asks for such an address may be the one who listens there.
+    """
+    rules = [rule for rule in config.allowed_addresses if _NAMES_A_PORT.search(rule)]
+    return frozenset(_outside(addresses, rules, groups))
+
+
+def _outside(
+    addresses: Iterable[str], rules: Sequence[str], groups: Mapping[str, Found]
+) -> Iterator[str]:
+    members = {address for found in groups.values() for address in found.addresses}
+    for text in addresses:
+        if text not in members and not any(_admits(rule, Address.parse(text)) for rule in rules):
+            yield text
+
+
+def _admits(rule: str, address: Address) -> bool:
+    if rule == "loopback":
+        return address.is_loopback
+    if "/" not in rule:
+        return rule == str(address) or any(
+            fnmatchcase(name, rule) for name in (str(address), address.host)
+        )
+    try:
+        return ipaddress.ip_address(address.host) in ipaddress.ip_network(rule, strict=False)
+    except ValueError:
+        return False  # A name is not resolved: it could lead elsewhere a moment later.

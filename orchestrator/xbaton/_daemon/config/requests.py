@@ -1,0 +1,149 @@
+"""What can be asked of the daemon, through its API or by a schedule."""
+
+import random
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, WithJsonSchema
+
+from xbaton import _clock
+from xbaton._discovery.members import Found
+from xbaton._engine.coordinator import pending_manifest
+from xbaton._model.manifest import Manifest, Policy
+from xbaton._model.options.fields import (
+    HOSTS_COME_LATER,
+    Bytes,
+    Milliseconds,
+    Text,
+    Uint32,
+    with_field_names,
+)
+from xbaton._model.options.loading import doubts, unstartable
+from xbaton._model.options.models import ProfileOptions, RemoteProfilerSessionManagerOptions
+from xbaton._model.options.validation_errors import explain
+from xbaton_core.text import plural
+
+Fault = tuple[tuple[str, ...], str]
+"""A field's path, and what is wrong with it."""
+
+_MAX_LABELS = 32
+
+
+class InvalidError(Exception):
+    def __init__(self, faults: Iterable[Fault]) -> None:
+        self.faults = [(".".join(path), cause) for path, cause in faults]
+        super().__init__("\n".join(": ".join(filter(None, fault)) for fault in self.faults))
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", text):
+        raise ValueError(f"{text[:70]!r} is not a name; use up to 63 letters, digits and ._-")
+    return text
+
+
+def _labels(labels: dict[str, str]) -> dict[str, str]:
+    if len(labels) > _MAX_LABELS:
+        raise ValueError(f"at most {_MAX_LABELS} labels are allowed")
+    if any(len(value) > 256 or not value.isprintable() for value in labels.values()):
+        raise ValueError("a label's value is at most 256 printable characters")
+    return labels
+
+
+Name = Annotated[Text, AfterValidator(_name)]
+Labels = Annotated[
+    dict[Name, Text],
+    AfterValidator(_labels),
+    WithJsonSchema({"type": "object", "additionalProperties": {"type": ["string", "integer"]}}),
+]
+
+
+class SessionRequest(RemoteProfilerSessionManagerOptions):
+    """A session's options, with `service_addresses` or `group`, and what flags would add."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"group": "train", "profiler_options": {"duration_ms": "1s"}}]
+        }
+    )
+
+    group: Name | None = Field(None, description="A configured group, instead of addresses.")
+    sample: Uint32 = Field(0, description="Capture only this many hosts, chosen at random.")
+    labels: Labels = Field(default_factory=dict)
+    wait_ms: Milliseconds = 0
+    min_hosts: Uint32 = 0
+    expected_sources: Uint32 = 0
+    trust_clocks: bool = False
+    cap_ms: Milliseconds = Field(0, description="0: the daemon's limits.max_duration.")
+    merge: bool = True
+    merge_only: tuple[Text, ...] = Field((), max_length=256)
+    verify: bool = False
+    steps: Uint32 = Field(0, description="Record this many steps, instead of a duration.")
+    job_budget_bytes: Bytes | None = Field(
+        None, description="The memory that recording may cost each process, like 500MB. 0: any."
+    )
+
+
+def read_request(
+    body: Mapping[Any, Any], groups: Mapping[str, Found]
+) -> tuple[SessionRequest, list[str]]:
+    """Return a request with its group's listed addresses, and warnings; or raise InvalidError."""
+    try:
+        data = with_field_names(body, SessionRequest.model_fields)
+        inner = data.get("profiler_options", {})
+        if data.get("steps") not in (None, 0, "0") and isinstance(inner, Mapping):
+            named = with_field_names(inner, ProfileOptions.model_fields)
+            data["profiler_options"] = {"duration_ms": 0, **named}
+    except ValueError as error:
+        raise InvalidError([((), str(error))]) from None
+    if "group" in data:
+        if data.get("service_addresses"):
+            raise InvalidError([(("group",), "cannot be used with service_addresses; keep one")])
+        if not isinstance(data["group"], str | int) or str(data["group"]) not in groups:
+            known = f"the groups are {', '.join(groups)}" if groups else "none is configured"
+            raise InvalidError([(("group",), f"there is no such group; {known}")])
+        data["service_addresses"] = groups[str(data["group"])].addresses
+    warnings: list[str] = []
+    try:
+        context = {"warnings": warnings, HOSTS_COME_LATER: "group" in data}
+        request = SessionRequest.model_validate(data, context=context)
+    except ValidationError as error:
+        raise InvalidError(explain(error, SessionRequest)) from None
+    faults = list(unstartable(request, _clock.now_ns()))
+    if request.steps and request.profiler_options.duration_ms:
+        faults.append((("steps",), "cannot be used with profiler_options.duration_ms; keep one"))
+    if 0 < (count := host_count(request)) < request.min_hosts:
+        faults.append((("min_hosts",), f"is more than the {plural(count, 'host')} to be captured"))
+    if faults:
+        raise InvalidError(faults)
+    return request, warnings + doubts(request.profiler_options)
+
+
+def host_count(request: SessionRequest) -> int:
+    return min(request.sample or len(request.service_addresses), len(request.service_addresses))
+
+
+def manifest_for(request: SessionRequest, warnings: Sequence[str], longest_ms: int) -> Manifest:
+    """Describe a request as a pending session, whose hosts are yet to be enrolled."""
+    fields = {
+        name: getattr(request, name) for name in RemoteProfilerSessionManagerOptions.model_fields
+    }
+    policy = {name: getattr(request, name) for name in Policy.model_fields}
+    policy["cap_ms"] = request.cap_ms or longest_ms
+    options = RemoteProfilerSessionManagerOptions.model_construct(**fields)
+    manifest = pending_manifest(options, Policy(**policy), warnings)
+    manifest.group, manifest.labels = request.group, dict(request.labels)
+    manifest.sample, manifest.hosts = request.sample, []
+    return manifest
+
+
+def enrol(found: Found, manifest: Manifest, *, is_final: bool = True) -> None:
+    """Make these hosts, or a sample of them, the session's. Those it has already are preferred."""
+    members, warnings = found.members, found.warnings
+    if 0 < manifest.sample < len(members):
+        known = {host.address for host in manifest.hosts}
+        shuffled = random.sample(members, len(members))
+        chosen = set(sorted(shuffled, key=lambda m: m.address not in known)[: manifest.sample])
+        warnings += (f"a sample of {len(chosen)} of the {len(members)} hosts was asked",)
+        members = tuple(member for member in members if member in chosen)
+    Found(members, warnings if is_final else (), found.queries).enrol_in(manifest)

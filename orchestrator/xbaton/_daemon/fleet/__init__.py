@@ -1,0 +1,1 @@
+"""The hosts of each group, and their health between sessions."""

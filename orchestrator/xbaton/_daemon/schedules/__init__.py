@@ -1,0 +1,1 @@
+"""Starting sessions on a schedule."""

@@ -1,0 +1,53 @@
+"""The process that analyses one session for the daemon, and gives way to everything else.
+
+Its argument is the session's folder, and it reads the manifest as one line. It writes the summary
+as one line, and then the gzipped report.
+"""
+
+import gzip
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+_NICENESS = 10
+# Each core gets a worker with a source in memory, and a container sees all cores of its node.
+_MAX_CORES = 8
+
+
+def main(run: Path) -> None:
+    _give_way()
+    line = sys.stdin.buffer.readline()
+    threading.Thread(target=_end_with_the_daemon, daemon=True).start()
+
+    from xbaton._model.manifest import Manifest
+    from xbaton._traces.analysing import analyse_session, report_to_json, summary_of
+    from xbaton_xspace._errors import TraceError
+
+    try:
+        report = analyse_session(Manifest.model_validate_json(line), run)
+    except TraceError as error:
+        sys.exit(str(error))
+    sys.stdout.buffer.write(f"{summary_of(report).model_dump_json()}\n".encode())
+    sys.stdout.buffer.write(gzip.compress(report_to_json(report).encode(), compresslevel=6))
+
+
+def _give_way() -> None:
+    """Leave the daemon a core for its clock probes, and be the first to go if memory is short."""
+    os.nice(_NICENESS)
+    cores = sorted(os.sched_getaffinity(0))
+    with suppress(OSError):
+        os.sched_setaffinity(0, cores[1:][-_MAX_CORES:] or cores)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _end_with_the_daemon() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

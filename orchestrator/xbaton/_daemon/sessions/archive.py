@@ -1,0 +1,160 @@
+"""Where the files of ended sessions are kept: in the data folder, or in a bucket."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from xbaton._daemon.config.admission import permitted_destination
+from xbaton._daemon.context import Context
+from xbaton._model.destinations import scheme_of
+from xbaton._model.manifest import Manifest
+from xbaton._storage.bucket import Bucket, StorageError
+from xbaton._storage.folder import NoRoomError, SessionFolder
+from xbaton._storage.layout import MERGED_RUN_SUFFIX, runs_under
+from xbaton._storage.session_storage import SessionStorage, Share
+from xbaton_core.files import PendingFile
+from xbaton_core.tasks import in_thread
+from xbaton_core.text import distinct, file_safe
+from xbaton_xspace._merge.xprof_cache import clear_xprof_cache
+
+log = structlog.get_logger()
+
+
+class Archive:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.root = context.settings.data_dir
+
+    def folder(self, session_id: str) -> SessionFolder:
+        return SessionFolder(self.root, session_id)
+
+    def storage(self, session_id: str, share: Share | None = None) -> SessionStorage:
+        bucket, url = None, self._context.settings.config.storage
+        with suppress(StorageError):  # `put_away` reports it.
+            bucket = Bucket(url) if url else None
+        return SessionStorage(self.folder(session_id), bucket, share)
+
+    async def size_bytes(self, manifest: Manifest) -> int:
+        def add_up() -> int:
+            remote = [source for source in manifest.stored_sources if source.location]
+            paths = (
+                self.root / name for name in {*manifest.files} - {each.file for each in remote}
+            )
+            here = sum(path.stat().st_size for path in paths if path.exists())
+            return here + sum(source.size_bytes for source in remote)
+
+        return await in_thread(add_up)
+
+    async def put_away(self, manifest: Manifest) -> None:
+        """Copy a session to wherever it should go, noting in `manifest` what came of that."""
+        settings, storage = self._context.settings, SessionStorage(self.folder(manifest.id))
+        if not manifest.files:
+            return
+        if asked := manifest.options["profiler_options"]["repository_path"]:
+            try:
+                await self._copy(manifest, storage, asked)
+            except (StorageError, NoRoomError, OSError) as error:
+                self._context.metrics.failures.labels("repository_path").inc()
+                manifest.add_error(
+                    f"it was not copied to repository_path: {error}; the daemon has it"
+                )
+        if settings.config.storage:
+            try:
+                bucket = Bucket(settings.config.storage)
+                await storage.upload(manifest, bucket)
+                manifest.settle_at(bucket.url)
+            except StorageError as error:
+                self._context.metrics.failures.labels("upload").inc()
+                manifest.warnings = distinct(
+                    [*manifest.warnings, f"{error}; it stays in the data folder"]
+                )
+
+    async def tidy(self, manifest: Manifest) -> None:
+        """Bring the data folder in line with a manifest that the database now holds."""
+        folder = self.folder(manifest.id)
+        try:
+            if manifest.location:
+                await in_thread(folder.remove)
+            elif await in_thread(folder.path.exists):
+                await in_thread(folder.save, manifest)
+        except OSError as error:
+            log.warning("The session's folder could not be updated.", error=str(error))
+
+    async def forget_absent(self, manifest: Manifest) -> None:
+        """Have the traces fetched again that only an earlier leader's folder held."""
+
+        def look() -> None:
+            for host in manifest.hosts:
+                for source in host.sources:
+                    if source.file and not (source.location or (self.root / source.file).exists()):
+                        source.file, source.kineto_file, host.holds_more = None, None, True
+
+        if manifest.stored_sources:
+            await in_thread(look)
+
+    async def local_ids(self) -> set[str]:
+        runs = await in_thread(runs_under, self.root)
+        return {run.name.removesuffix(MERGED_RUN_SUFFIX) for run in runs}
+
+    async def delete(self, manifest: Manifest) -> None:
+        folder = self.folder(manifest.id)
+        places = {manifest.location, *(source.location for source in manifest.stored_sources)}
+        # One that was reopened has an earlier merged file there, which it no longer lists.
+        others = map(folder.relative, (folder.merged_path, folder.manifest_path))
+        names = distinct([*manifest.files, *others])
+        for url in filter(None, places):
+            await Bucket(url).delete(names)
+        await self._delete_late_uploads(manifest)
+        await in_thread(folder.remove)
+
+    async def delete_by_id(self, session_id: str) -> None:
+        """Remove a session's folders here and in `storage`, whatever they hold."""
+        if file_safe(session_id) != session_id:  # It could name another folder, such as "..".
+            return
+        folder = self.folder(session_id)
+        if url := self._context.settings.config.storage:
+            bucket = Bucket(url)
+            for run in folder.merged_path.parent, folder.path:
+                await bucket.delete(await bucket.names(folder.relative(run)))
+        await in_thread(folder.remove)
+
+    async def _delete_late_uploads(self, manifest: Manifest) -> None:
+        """An agent's upload can land after its host was given up, and then nothing lists it."""
+        folder = self.folder(manifest.id)
+        names = [
+            folder.relative(path_of(source.name))
+            for host in manifest.hosts
+            for source in host.sources
+            if host.holds_more and not source.file
+            for path_of in (folder.trace_path, folder.kineto_path)
+        ]
+        if names and (url := manifest.location or self._context.settings.config.storage):
+            with suppress(StorageError):  # There may be none, so this must not keep the session.
+                await Bucket(url).delete(names)
+
+    async def _copy(self, manifest: Manifest, storage: SessionStorage, asked: str) -> None:
+        settings = self._context.settings
+        # Asked again, since the configuration and the folder's links may have changed.
+        if not (destination := permitted_destination(asked, settings.config, settings.base)):
+            raise StorageError("it is no longer under repository_roots")
+        if scheme_of(destination):
+            await storage.upload(manifest, Bucket(destination))
+        elif Path(destination) != self.root.resolve():
+            await storage.bring_down(manifest.stored_sources, with_kineto=True)
+            await in_thread(_copy_locally, manifest, storage.folder, Path(destination))
+
+
+def _copy_locally(manifest: Manifest, folder: SessionFolder, root: Path) -> None:
+    for name in manifest.files:
+        if not (path := root / name).resolve().is_relative_to(root):
+            raise StorageError(f"a link leads out of {root}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with (folder.root / name).open("rb") as source, PendingFile(path) as pending:
+            shutil.copyfileobj(source, pending.file, 1 << 20)
+            pending.publish(durable=False)
+        clear_xprof_cache(path)
+    copy = manifest.copied()
+    copy.settle_at(None)
+    SessionFolder(root, manifest.id).save(copy)

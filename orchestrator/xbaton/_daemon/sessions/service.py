@@ -1,0 +1,300 @@
+"""The daemon's sessions: admitting them, and what can be done with them afterwards.
+
+The leader answers from memory what it is running. Everything else is in the database.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import structlog
+
+from xbaton import _clock
+from xbaton._daemon.context import Context
+from xbaton._daemon.db import store
+from xbaton._daemon.db.damage import Damage, DamagedError
+from xbaton._daemon.db.database import DatabaseError, DiskFullError, DuplicateError
+from xbaton._daemon.sessions.archive import Archive
+from xbaton._daemon.sessions.queue import Queue
+from xbaton._daemon.sessions.removal import Remover
+from xbaton._daemon.sessions.run import Run
+from xbaton._model.manifest import Manifest, State
+from xbaton._session.progress import Progress
+from xbaton._storage.folder import read_manifest
+from xbaton._storage.session_storage import merge_choice_fault
+from xbaton_core.status import SetupError
+from xbaton_core.tasks import in_thread
+
+log = structlog.get_logger()
+
+_PROGRESS_S = 0.2
+_CLOSING_PAUSES_S = (0, 0.02, 0.08, 0.2, 0.3, 0.6, 1.8)
+
+EXPIRED = "retention has removed the session's traces; only its record and analysis are left"
+
+
+class NotFoundError(Exception):
+    pass
+
+
+class ConflictError(Exception):
+    """The session's state does not allow what was asked."""
+
+
+class QueueFullError(Exception):
+    pass
+
+
+class DrainingError(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    sessions: list[Manifest]
+    damaged_ids: list[str]
+    cursor: str | None
+
+
+class Sessions:
+    def __init__(self, context: Context, archive: Archive, queue: Queue) -> None:
+        self.queue = queue
+        self._context = context
+        self._database = context.database
+        self._archive = archive
+        self._remover = Remover(context.database, archive)
+        self._admitting = asyncio.Lock()
+
+    async def recover(self) -> None:
+        """Take up whatever the last leader left unfinished."""
+        unfinished, orders = await self._database.run(store.exchange, known=(), news={})
+        for recorded in self._context.damage.intact(unfinished):
+            manifest = await self._latest(recorded)
+            if manifest.schedule and manifest.state is State.PENDING and self._is_stale(manifest):
+                reason = "the daemon went down before this scheduled capture began"
+                manifest.end_unrun(State.CANCELLED, reason)
+            log.info("Taking up an unfinished session.", session=manifest.id, state=manifest.state)
+            run = self.take_up(manifest)
+            if run and recorded.has_ended:  # Its files are in place; only the announcement is owed.
+                run.ended.set()
+        self.queue.obey(orders)
+
+    def take_up(self, manifest: Manifest) -> Run | None:
+        """Queue an open session from the database, unless its options are damaged."""
+        try:
+            return self.queue.add(manifest)
+        except SetupError as error:
+            self._context.damage.note(Damage(manifest.id, str(error)))
+            self.queue.broken.add(manifest.id)
+            return None
+
+    async def submit(
+        self, manifest: Manifest, idempotency: store.Idempotency | None = None
+    ) -> Manifest:
+        """Queue a session durably, or return the one that its idempotency key already began."""
+        async with self._admitting:
+            if idempotency and (earlier := await self.begun_by(idempotency)):
+                return earlier
+            if self.queue.is_draining:
+                raise DrainingError("the daemon is shutting down; try again when it is back")
+            queued, _ = await self.load()
+            if queued >= (most := self._context.settings.config.limits.max_queued):
+                raise QueueFullError(f"limits.max_queued ({most}) is reached; try again later")
+            try:
+                await self._database.run(store.add_session, manifest, idempotency)
+            except DuplicateError:  # Another replica got the same key a moment sooner.
+                if idempotency and (earlier := await self.begun_by(idempotency)):
+                    return earlier
+                raise
+            if self.queue.leads:
+                self.queue.add(manifest)
+            return manifest
+
+    async def load(self) -> tuple[int, int]:
+        """How many sessions are queued, and how many running."""
+        if self.queue.leads:
+            return len(self.queue.waiting), len(self.queue.capturing)
+        return await self._database.run(store.load)
+
+    async def begun_by(self, idempotency: store.Idempotency) -> Manifest | None:
+        if not (found := await self._database.run(store.find_by_key, idempotency.key)):
+            return None
+        session_id, request_digest = found
+        if request_digest != idempotency.request_digest:
+            raise ConflictError(f"this Idempotency-Key began {session_id}, with another request")
+        return await self.get(session_id)
+
+    async def get(self, session_id: str) -> Manifest:
+        run = self.queue.runs.get(session_id)
+        try:
+            recorded = await self._database.run(store.get_session, session_id)
+        except DamagedError as error:
+            self._context.damage.note(error.damage)
+            raise
+        if session_id not in self.queue.broken:
+            self._context.damage.forget(session_id)
+        if not recorded:
+            raise NotFoundError("there is no such session; retention may have removed it")
+        return _live(recorded, run)
+
+    async def damaged(self, limit: int) -> list[Damage]:
+        """Some of the rows that were found damaged, and have not been mended or deleted since."""
+        known = self._context.damage.by_id
+        for session_id in list(known)[:limit]:
+            with suppress(DamagedError, DatabaseError, NotFoundError):
+                await self.get(session_id)
+        return list(known.values())[:limit]
+
+    async def follow(self, session_id: str) -> AsyncGenerator[Progress | Manifest, None]:
+        """Yield a session's progress several times a second, and last its manifest."""
+        run = self.queue.runs.get(session_id)
+        pinned = (await self.get(session_id)).pinned
+        while not (run and run.ended.is_set()):
+            if run := self.queue.runs.get(session_id):
+                yield run.progress()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(run.ended.wait(), _PROGRESS_S)
+            elif progress := await self._database.run(store.progress_of, session_id):
+                yield progress
+                await asyncio.sleep(_PROGRESS_S)
+            else:
+                yield await self.get(session_id)
+                return
+        final = run.manifest().model_copy(update={"pinned": pinned})
+        try:
+            await self._database.check_files()
+        except DatabaseError as error:  # Its record is gone, so it must not look like a success.
+            final = final.copied()
+            final.add_error(str(error))
+        yield final
+
+    async def wait(self, session_id: str) -> Manifest:
+        (final,) = [news async for news in self.follow(session_id) if isinstance(news, Manifest)]
+        return final
+
+    async def page(self, wanted: store.Filter, cursor: str | None, limit: int) -> Page:
+        runs = dict(self.queue.runs)
+        found = await self._database.run(store.list_sessions, wanted, cursor, limit + 1)
+        rows = found[:limit]
+        live = [_live(each, runs.get(each.id)) for each in self._context.damage.intact(rows)]
+        return Page(
+            [each for each in live if not wanted.states or each.state in wanted.states],
+            [row.id for row in rows if isinstance(row, Damage)],
+            rows[-1].id if found[limit:] else None,
+        )
+
+    async def stop(self, session_id: str, *, abandon: bool = False) -> None:
+        """End a session's window, or cancel it if it has not started. Otherwise do nothing."""
+        self.queue.stop(session_id, abandon=abandon)
+        try:  # For the leader, or for whoever comes after us.
+            await self._database.run(store.ask_to_stop, session_id, abandon=abandon)
+        except DatabaseError as error:
+            if self._database.is_shared:
+                raise
+            log.warning("A stop would not survive a restart.", session=session_id, cause=str(error))
+
+    async def pin(self, session_id: str, pinned: bool) -> Manifest:
+        is_going = self._remover.is_removing(session_id)
+        if is_going or not await self._database.run(store.pin_session, session_id, pinned):
+            raise NotFoundError("there is no such session; retention may have removed it")
+        return await self.get(session_id)
+
+    async def gather_again(
+        self, session_id: str, *, merge: bool, merge_only: Sequence[str]
+    ) -> Manifest:
+        """Fetch what an ended session's agents still hold, and merge it anew."""
+        before = await self._ended(session_id)
+        if before.start_ns is None:
+            raise ConflictError("the session never started, so there is nothing to gather")
+        if before.expired:
+            raise ConflictError(EXPIRED)
+        if cause := merge_choice_fault(before, merge_only):
+            raise ConflictError(f"merge_only: {cause}")
+        manifest = (await self._closed(session_id)).copied()
+        manifest.reopen(merge=merge, merge_only=merge_only)
+        is_going = self._remover.is_removing(session_id)
+        if is_going or not await self._database.run(store.reopen_session, manifest):
+            raise ConflictError("the session is being gathered or deleted already")
+        if self.queue.leads:
+            self.queue.add(manifest).stop()
+        return manifest
+
+    async def delete(self, session_id: str) -> None:
+        if await self._is_beyond_use(session_id):
+            is_removed = await self._remover.remove_damaged(session_id)
+        elif (await self._ended(session_id)).pinned:
+            raise ConflictError("the session is pinned; unpin it first")
+        else:
+            await self._closed(session_id)
+            is_removed = await self._remover.remove(session_id, keep_record=False)
+        if not is_removed:
+            raise ConflictError("the session is pinned, or being gathered; unpin it first")
+        self._context.damage.forget(session_id)
+
+    async def expire(self, session_id: str) -> bool:
+        """Remove a session's files and keep its record, unless it is pinned, open or gone."""
+        return await self._remover.remove(session_id, keep_record=True)
+
+    async def report(self, session_id: str) -> bytes:
+        """An ended session's analysis, as gzipped JSON."""
+        if not (await self.get(session_id)).has_ended:
+            raise ConflictError("the session has not ended; wait for it, or follow its /events")
+        if not (analysis := await self._database.run(store.analysis_of, session_id)):
+            raise ConflictError("the session is being analysed; try again shortly")
+        if not analysis.report:
+            raise NotFoundError(f"the session has no analysis: {analysis.absence}")
+        return analysis.report
+
+    async def _is_beyond_use(self, session_id: str) -> bool:
+        """Whether its row is damaged, and no run is about to write it anew."""
+        if session_id in self.queue.runs:
+            return False
+        try:
+            await self.get(session_id)
+        except DamagedError:
+            return True
+        return session_id in self.queue.broken and session_id in self._context.damage.by_id
+
+    async def _ended(self, session_id: str) -> Manifest:
+        if not (manifest := await self.get(session_id)).has_ended:
+            raise ConflictError("the session has not ended; stop it, or wait for it")
+        return manifest
+
+    async def _closed(self, session_id: str) -> Manifest:
+        """Return an ended session, once nothing more is being done for it. Its analysis yields."""
+        for pause_s in _CLOSING_PAUSES_S:
+            await asyncio.sleep(pause_s)
+            is_open = await self._database.run(store.is_open, session_id)
+            manifest = await self._ended(session_id)
+            if not (is_open or session_id in self.queue.runs):
+                return manifest
+            self.queue.skip_analysis(session_id)
+            if not self.queue.leads:
+                await self._database.run(store.ask_to_skip_analysis, session_id)
+        try:
+            await self._database.run(store.try_writing)
+        except DiskFullError as error:
+            raise DiskFullError(
+                f"{error}, so this session's end is not recorded; delete an earlier one first"
+            ) from None
+        raise ConflictError("the session's end is still being announced; try again shortly")
+
+    def _is_stale(self, scheduled: Manifest) -> bool:
+        """A replica takes over soon enough to make a scheduled capture that had not begun."""
+        waited_ns = _clock.now_ns() - (scheduled.created_ns or 0)
+        return not self._database.is_shared or waited_ns > self._context.latest_firing_ns
+
+    async def _latest(self, recorded: Manifest) -> Manifest:
+        """Without replicas, an armed session's own file is ahead of the database."""
+        if recorded.has_ended or self._database.is_shared:
+            return recorded
+        try:
+            saved = await in_thread(read_manifest, self._archive.folder(recorded.id).manifest_path)
+        except SetupError:
+            return recorded
+        return saved if saved.start_ns or saved.has_ended else recorded
+
+
+def _live(recorded: Manifest, run: Run | None) -> Manifest:
+    return run.manifest().model_copy(update={"pinned": recorded.pinned}) if run else recorded

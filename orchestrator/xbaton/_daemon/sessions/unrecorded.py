@@ -1,0 +1,69 @@
+"""Noticing that a daemon's traces lie beside a database that has no record of any session.
+
+The database was then lost, or is the wrong one. A daemon that went on would show an empty history
+as if nothing had happened, and its first new session would make the old database hard to put back.
+"""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from xbaton._daemon.context import Context
+from xbaton._daemon.db import store
+from xbaton._daemon.db.database import DatabaseError
+from xbaton._storage.folder import read_manifest
+from xbaton._storage.layout import DATABASE, manifests_at
+from xbaton_core.status import SetupError
+from xbaton_core.tasks import in_thread
+
+log = structlog.get_logger()
+
+_POLL_S = 1
+
+
+async def check_for_unrecorded_traces(context: Context) -> None:
+    """Hold new sessions back if there are any. Raise SetupError if the database cannot tell."""
+    try:
+        context.not_ready = await _cause(context)
+    except DatabaseError as error:
+        raise SetupError(f"database: {error}") from None
+    if context.not_ready:
+        log.error("The daemon is not ready.", cause=context.not_ready)
+
+
+async def follow_unrecorded_traces(context: Context) -> None:
+    """Take sessions again once the cause is gone."""
+    while context.not_ready:
+        await asyncio.sleep(_POLL_S)
+        with suppress(DatabaseError, OSError):
+            context.not_ready = await _cause(context)
+        if not context.not_ready:
+            log.info("The daemon is ready.")
+
+
+async def _cause(context: Context) -> str | None:
+    settings, database = context.settings, context.database
+    root = settings.data_dir
+    if settings.config.allow_unrecorded_traces or await database.run(store.has_sessions):
+        return None
+    # After a move from SQLite to PostgreSQL, the earlier records are in the file that is left.
+    if database.is_shared and await in_thread((root / DATABASE).exists):
+        return None
+    if not (session_id := await in_thread(_first_session_of_a_daemon, root)):
+        return None
+    return (
+        f"the database has no sessions, but {root} holds traces that a daemon stored, such as "
+        f"{session_id}; stop the daemon and put its database back, or go on without their records: "
+        "say `allow_unrecorded_traces: true`, or move them away"
+    )
+
+
+def _first_session_of_a_daemon(root: Path) -> str | None:
+    """What `xbaton capture` wrote names no requester, and never was in a database."""
+    for path in manifests_at(root):
+        with suppress(SetupError):
+            if (manifest := read_manifest(path)).requested_by:
+                return manifest.id
+    return None

@@ -1,0 +1,158 @@
+"""The engine: one session from its options to its files."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing, suppress
+from functools import partial
+
+from pydantic import ValidationError
+
+from xbaton import _clock
+from xbaton._engine.driver import Driver
+from xbaton._engine.links.link import ConnectionSettings, Shared, WarmAgent
+from xbaton._model.manifest import HostRecord, Manifest, Policy, State
+from xbaton._model.options.fields import HOSTS_COME_LATER
+from xbaton._model.options.models import ProfileOptions, RemoteProfilerSessionManagerOptions
+from xbaton._model.options.validation_errors import explain
+from xbaton._session.events import AbandonRequested, StopRequested
+from xbaton._session.machine import Session
+from xbaton._session.progress import Progress, host_progress
+from xbaton._session.timing import MS, Timing
+from xbaton._storage.folder import new_session_id
+from xbaton._storage.session_storage import SessionStorage
+from xbaton._traces.merging import merge_session
+from xbaton_core.status import SetupError
+from xbaton_core.tasks import entered_in_thread, in_thread
+from xbaton_core.text import format_ns
+
+_NOTABLE_STEP_NS = 50 * MS
+_MAX_HOSTS_TO_ASK = 64
+
+
+def pending_manifest(
+    options: RemoteProfilerSessionManagerOptions, policy: Policy, warnings: Sequence[str] = ()
+) -> Manifest:
+    now_ns = _clock.now_ns()
+    stamp = {"session_creation_timestamp_ns": options.session_creation_timestamp_ns or now_ns}
+    return Manifest(
+        id=new_session_id(now_ns),
+        options=options.model_copy(update=stamp).model_dump(mode="json"),
+        created_ns=now_ns,
+        policy=policy,
+        warnings=list(warnings),
+        hosts=[HostRecord(address=each, name=each) for each in options.service_addresses],
+    )
+
+
+def timing_of(manifest: Manifest, now_ns: int) -> Timing:
+    """Time that the session spent in a queue counts towards its delay."""
+    try:
+        options = RemoteProfilerSessionManagerOptions.model_validate(
+            manifest.options, context={HOSTS_COME_LATER: True}
+        )
+    except ValidationError as error:
+        field, cause = next(explain(error, RemoteProfilerSessionManagerOptions))
+        raise SetupError(f"session {manifest.id}: options.{'.'.join(field)}: {cause}") from None
+    waited_ms = max(0, now_ns - (manifest.created_ns or now_ns)) // MS
+    return Timing(
+        created_ns=now_ns,
+        duration_ms=options.profiler_options.duration_ms,
+        limit_ms=options.max_session_duration_ms,
+        delay_ms=max(0, options.delay_ms - waited_ms),
+        start_timestamp_ns=options.profiler_options.start_timestamp_ns,
+        wait_ms=manifest.policy.wait_ms,
+        cap_ms=manifest.policy.cap_ms,
+    )
+
+
+class Coordinator:
+    """Runs a pending session, or takes over one that was armed to fetch what its agents hold."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        storage: SessionStorage,
+        reach: ConnectionSettings,
+        *,
+        warm: Mapping[str, WarmAgent] | None = None,
+        options: ProfileOptions | None = None,
+    ) -> None:
+        """`options` may hold fields from a newer TensorFlow, which a manifest cannot."""
+        self.storage = storage
+        self._clock = _clock.SteadyClock()
+        now_ns = self._clock.now_ns()
+        timing = timing_of(manifest, now_ns)
+        if manifest.start_ns is None:
+            stamped = manifest.model_copy(update={"own_clock_bound_ns": _clock.bound_ns()})
+            self.session = Session(stamped, timing)
+        else:
+            self.session = Session.resumed(manifest, timing, now_ns, _clock.bound_ns())
+        options = options or ProfileOptions.model_validate(manifest.options["profiler_options"])
+        shared = Shared(manifest.id, reach, self._clock, len(manifest.hosts), warm)
+        policy = manifest.policy
+        needs_present_state = policy.steps or policy.wait_ms or policy.min_hosts
+        shared.may_skip_asking = len(manifest.hosts) > _MAX_HOSTS_TO_ASK and not needs_present_state
+        self._driver = Driver(self.session, options.to_proto(), storage, shared)
+        self.armed = self._driver.armed
+
+    def stop(self) -> None:
+        """End the window now, and gather as usual."""
+        self._driver.post(StopRequested())
+
+    def abandon(self) -> None:
+        """Finish with what has arrived."""
+        self._driver.post(AbandonRequested())
+
+    def manifest(self) -> Manifest:
+        """The session so far. It has not ended until `run` returns, with its files in place."""
+        manifest = self.session.manifest()
+        if manifest.has_ended:
+            manifest.state = State.RUNNING if manifest.start_ns else State.PENDING
+        return manifest
+
+    def progress(self) -> Progress:
+        # Nothing records before the start is saved, even if that takes until after it.
+        now_ns = self._clock.now_ns() if self.armed.is_set() else 0
+        received = self._driver.received_bytes
+        hosts = [
+            host_progress(self.session, host, received.get(address, {}), now_ns)
+            for address, host in self.session.hosts.items()
+        ]
+        if not self.session.is_finished:
+            return Progress("capturing", hosts)
+        return Progress("merging" if self.session.policy.merge else "storing", hosts)
+
+    async def run(self) -> Manifest:
+        """Return the final manifest. Only a folder that cannot be written raises: SetupError."""
+        claimed = partial(self.storage.folder.claimed, len(self.session.hosts))
+        async with entered_in_thread(claimed), aclosing(self._driver):
+            try:
+                await self.storage.save(self.manifest())
+            except OSError as error:
+                message = f"{self._unwritten(error)}; make room, or choose another folder"
+                raise SetupError(message) from None
+            await self._driver.run()
+            await self.storage.send_up(self.session.records)
+            return await self._conclude(self.session.manifest())
+
+    async def _conclude(self, manifest: Manifest) -> Manifest:
+        if abs(step_ns := self._clock.wall_step_ns()) > _NOTABLE_STEP_NS:
+            manifest.warnings.append(
+                f"the coordinator's clock stepped by {format_ns(step_ns)}; the alignment is "
+                "unaffected, and all times are on the clock as it ran before"
+            )
+        if manifest.start_ns is not None:
+            async with asyncio.TaskGroup() as group:
+                # Agents may forget their traces only once a crash could not orphan our copies.
+                with suppress(OSError):
+                    if await self.storage.save(self.manifest()):
+                        group.create_task(self._driver.acknowledge(), name="acknowledge")
+                await merge_session(manifest, self.storage)
+        try:
+            await in_thread(self.storage.folder.save, manifest)
+        except OSError as error:
+            manifest.add_error(self._unwritten(error))
+        return manifest
+
+    def _unwritten(self, error: OSError) -> str:
+        return f"cannot write the manifest in {self.storage.folder.path} ({error.strerror})"

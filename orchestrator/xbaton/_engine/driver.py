@@ -1,0 +1,249 @@
+"""Carrying out the state machine's instructions, and telling it what came of them."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any, assert_never
+
+from xbaton._engine.links.connecting import connect, link_to_agent
+from xbaton._engine.links.descriptors import Descriptors
+from xbaton._engine.links.link import Link, Order, Shared
+from xbaton._engine.storing import Storer
+from xbaton._model.manifest import HostKind
+from xbaton._session import events as ev
+from xbaton._session.budget import budget_bytes
+from xbaton._session.host import Host
+from xbaton._session.machine import STILL_ON_AGENT, Session
+from xbaton._storage.folder import NoRoomError
+from xbaton._storage.session_storage import SessionStorage
+from xbaton_core.address import Address
+from xbaton_core.clock.window import Window
+from xbaton_core.early_end import EarlyEnd
+from xbaton_core.status import CaptureError, Status, remedy
+from xbaton_core.tasks import in_thread, map_concurrently
+from xbaton_protos.profiler_pb2 import ProfileOptions
+from xbaton_xspace._errors import TraceError
+
+_ACKNOWLEDGEMENTS_AT_ONCE = 128
+_MAX_POSTPONEMENTS = 3
+
+
+class Driver:
+    def __init__(
+        self, session: Session, options: ProfileOptions, storage: SessionStorage, shared: Shared
+    ) -> None:
+        self.received_bytes: dict[str, dict[str, int]] = defaultdict(dict)
+        """By address and source key."""
+        self._session = session
+        self._options = options
+        self._storage = storage
+        self._shared = shared
+        self._events: asyncio.Queue[ev.Event] = asyncio.Queue()
+        self._links: dict[str, Link] = {}
+        self._tasks: dict[str, set[asyncio.Task[None]]] = defaultdict(set)
+        self._window: Window | None = None
+        self._early_end = EarlyEnd()
+        self._storer = Storer(storage, verifies=session.policy.verify)
+        self._descriptors = Descriptors(connected=shared.warm)
+        self._saving = asyncio.Lock()
+        self._is_saved = True
+        self.armed = asyncio.Event()
+        """The start is final and saved. No order to record goes out before that."""
+        if session.start_ns is not None:
+            self.armed.set()
+
+    def post(self, event: ev.Event) -> None:
+        self._events.put_nowait(event)
+
+    async def run(self) -> None:
+        """Return once every host has ended."""
+        async with asyncio.TaskGroup() as group:
+            watch = group.create_task(self._shared.pauses.watch(), name="pauses")
+            event: ev.Event = ev.Tick()
+            while True:
+                for instruction in self._session.handle(event, self._shared.clock.now_ns()):
+                    self._carry_out(instruction, group)
+                if self._session.is_finished:
+                    break
+                event = await self._next_event()
+            watch.cancel()
+            for address in self._tasks:
+                self._cancel(address)
+        await in_thread(self._storer.remove_unlisted, self._session.records)
+
+    async def acknowledge(self) -> None:
+        """Let agents free what is stored. Call this only once the manifest says so on disk."""
+
+        async def release(host: Host) -> None:
+            keys = [key for key, it in host.sources.items() if self._storage.is_safe(it.record)]
+            if host.kind is HostKind.AGENT and (keys or host.reported_all):
+                await self._link_to(host.address).acknowledge(keys)
+
+        await map_concurrently(release, self._session.hosts.values(), _ACKNOWLEDGEMENTS_AT_ONCE)
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(link.aclose() for link in self._links.values()))
+
+    async def _next_event(self) -> ev.Event:
+        tick_ns = self._session.next_tick_ns()
+        wait_s = None if tick_ns is None else (tick_ns - self._shared.clock.now_ns()) / 1e9
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait_s):
+                return await self._events.get()
+        return ev.Tick()
+
+    def _carry_out(self, instruction: ev.Instruction, group: asyncio.TaskGroup) -> None:
+        match instruction:
+            case ev.Prepare(address):
+                self._spawn(group, address, self._prepare(address))
+            case ev.Record(address):
+                self._open_window()  # Now, since a stop would shorten the session's own.
+                self._spawn(group, address, self._record(instruction))
+            case ev.Fetch(address):
+                self._spawn(group, address, self._fetch(instruction))
+            case ev.StopRecording():
+                self._open_window().stop()
+            case ev.EndAtStep(end_step):
+                self._early_end.lower_to(end_step)
+            case ev.Drop(address):
+                self._cancel(address)
+                group.create_task(self._release_server(address), name=f"release {address}")
+            case ev.Save():
+                self._is_saved = False
+                group.create_task(self._save(), name="save")
+            case _:
+                assert_never(instruction)
+
+    def _spawn(
+        self, group: asyncio.TaskGroup, address: str, work: Coroutine[Any, Any, None]
+    ) -> None:
+        task = group.create_task(self._contain(address, work), name=address)
+        self._tasks[address].add(task)
+        task.add_done_callback(self._tasks[address].discard)
+        task.add_done_callback(lambda _: work.close())  # In case it was cancelled before it began.
+
+    def _cancel(self, address: str) -> None:
+        for task in self._tasks[address]:
+            task.cancel()
+
+    async def _contain(self, address: str, work: Coroutine[Any, Any, None]) -> None:
+        """Whatever one host does, the others' data is kept."""
+        try:
+            await work
+        except CaptureError as error:
+            self.post(ev.HostFailed(address, error.status, str(error)))
+        except Exception as error:  # noqa: BLE001
+            message = f"xbaton could not handle this host ({error!r}); please report that"
+            self.post(ev.HostFailed(address, Status.FAILED, message))
+
+    def _open_window(self) -> Window:
+        if self._window is None:
+            start_ns, stop_ns = self._session.window
+            monotonic_start_ns = self._shared.clock.to_monotonic_ns(start_ns)
+            self._window = Window(monotonic_start_ns, (stop_ns - start_ns) // 10**6)
+        return self._window
+
+    def _link_to(self, address: str) -> Link:
+        """A host without a link is an agent that an earlier coordinator prepared."""
+        if address not in self._links:
+            self._links[address] = link_to_agent(Address.parse(address), self._shared)
+        return self._links[address]
+
+    async def _prepare(self, address: str) -> None:
+        self._descriptors.set_aside_for(address)
+        asked_at = time.monotonic()
+        try:
+            self.post(await self._reach(address))
+        except CaptureError as error:
+            was_frozen = self._shared.pauses.since_s(asked_at) > self._shared.reach.timeout_s / 2
+            if not (was_frozen and error.status is Status.UNREACHABLE):
+                raise
+            self.post(await self._reach(address))
+
+    async def _reach(self, address: str) -> ev.Prepared:
+        if earlier := self._links.pop(address, None):
+            await earlier.aclose()
+        link = self._links[address] = await connect(Address.parse(address), self._shared)
+        return await link.prepare()
+
+    async def _record(self, instruction: ev.Record) -> None:
+        await self.armed.wait()
+        address = instruction.address
+        self._descriptors.set_aside_for(address)
+        order = Order(
+            self._options,
+            self._open_window(),
+            host_start_ns=self._session.window[0] + instruction.offset_ns,
+            offset_ns=instruction.offset_ns,
+            round_trip_ns=instruction.round_trip_ns,
+            leased=self._session.timing.is_open_ended,
+            resumed=address not in self._links,
+            steps=self._session.steps,
+            budget_bytes=budget_bytes(self._session.policy),
+            early_end=self._early_end,
+        )
+        await self._link_to(address).record(order, self.post)
+
+    async def _fetch(self, order: ev.Fetch) -> None:
+        progress = partial(self.received_bytes[order.address].__setitem__, order.key)
+        try:
+            self.post(await self._storer.store(order, self._links[order.address], progress))
+        except CaptureError as error:
+            self.post(ev.FetchFailed(order.address, order.key, error.status, str(error)))
+        except TraceError as error:
+            message = f"its trace is unusable ({error}); capture again"
+            self.post(ev.FetchFailed(order.address, order.key, Status.FAILED, message))
+        except (NoRoomError, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            message = f"its trace cannot be stored ({cause}); {remedy(error, 'make room')}"
+            if self._session.hosts[order.address].kind is HostKind.AGENT:
+                message += f"; {STILL_ON_AGENT}"
+            self.post(ev.FetchFailed(order.address, order.key, Status.FAILED, message))
+        except Exception as error:  # noqa: BLE001  The host's other traces are still fetched.
+            message = f"xbaton could not handle its trace ({error!r}); please report that"
+            self.post(ev.FetchFailed(order.address, order.key, Status.FAILED, message))
+        await self._release_server(order.address)
+
+    async def _release_server(self, address: str) -> None:
+        """Free the memory that a bare server's reply holds, for the next one."""
+        host = self._session.hosts.get(address)
+        if host and host.kind is HostKind.SERVER and (link := self._links.pop(address, None)):
+            await link.aclose()
+
+    async def _save(self) -> None:
+        async with self._saving:
+            if self._is_saved:
+                return
+            self._is_saved = True
+            # Hosts wait only for the quick save, which survives our death if not the machine's.
+            await (self._write(durable=False) if self.armed.is_set() else self._save_start())
+            await self._write(durable=True)
+
+    async def _save_start(self) -> None:
+        """Save the start, and only then release the orders, so that a successor knows of them all.
+
+        Waiting for a slow disk or database would make the hosts late, and not waiting would lose
+        the session if we died. So a start that took too long to save is moved, and saved again.
+        """
+        clock = self._shared.clock
+        for postponements_left in reversed(range(_MAX_POSTPONEMENTS + 1)):
+            began_ns = clock.now_ns()
+            await self._write(durable=False)
+            now_ns = clock.now_ns()
+            save_ns = now_ns - began_ns
+            if not (postponements_left and self._session.postpone_if_late(now_ns, save_ns)):
+                break
+            self._window = None
+            self._open_window()
+        self.armed.set()
+
+    async def _write(self, *, durable: bool) -> None:
+        manifest = self._session.manifest()
+        if manifest.has_ended:  # It has, once it is merged; the coordinator saves that.
+            return
+        # The last save reports a disk that stays broken; until then the capture goes on.
+        with suppress(OSError):
+            await self._storage.save(manifest, durable=durable)

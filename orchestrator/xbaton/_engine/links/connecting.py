@@ -1,0 +1,116 @@
+"""Finding out what listens at an address, or why we cannot talk to it.
+
+The question is a health check, which needs no token: the token goes only to agents.
+"""
+
+import asyncio
+import ssl
+from contextlib import suppress
+
+import grpc
+
+from xbaton._engine.links.agent import AgentLink
+from xbaton._engine.links.link import ConnectionSettings, Link, Shared
+from xbaton._engine.links.server import ServerLink
+from xbaton_core.address import Address
+from xbaton_core.rpc.agent_protocol import HEALTH_SERVICE, SERVICE
+from xbaton_core.rpc.channels import (
+    GONE,
+    call_bytes,
+    connection_fault,
+    never_connected,
+    open_channel,
+)
+from xbaton_core.status import CaptureError, Status
+from xbaton_protos.health_pb2 import HealthCheckRequest
+
+_PLAIN_SERVER = "it is a bare profiler server, which has no TLS: its trace came in plain text"
+_PLAIN_AGENT = (
+    "the agent runs without TLS; start it with --tls-cert and --tls-key, or drop --tls-ca"
+)
+_WANTS_TLS = "it speaks TLS; give --tls-ca, and for mutual TLS also --tls-cert and --tls-key"
+_REFUSES_US = (
+    "the agent refused our side of the TLS handshake; give --tls-cert and --tls-key that its "
+    "--tls-ca has signed and that have not expired"
+)
+_HANDSHAKE_S = 2.0
+
+
+class UnreachableError(CaptureError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            Status.UNREACHABLE,
+            f"cannot connect ({cause}); check the address and that an agent or a profiler server "
+            "runs there, or give it time with --wait",
+        )
+        self.cause = cause
+
+
+def link_to_agent(address: Address, shared: Shared) -> Link:
+    credentials = shared.reach.security.channel_credentials()
+    return AgentLink(
+        address, open_channel(address, shared.reach.channel_options, credentials), shared
+    )
+
+
+async def connect(address: Address, shared: Shared) -> Link:
+    warm = shared.warm.get(str(address))
+    if warm and warm.channel.get_state() is grpc.ChannelConnectivity.READY:
+        return AgentLink(address, warm.channel, shared, warm)
+    reach = shared.reach
+    credentials = reach.security.channel_credentials()
+    try:
+        if channel := await _agent_channel(address, reach, credentials):
+            return AgentLink(address, channel, shared)
+    except grpc.aio.AioRpcError as error:
+        if never_connected(error):
+            raise UnreachableError(connection_fault(error)) from None
+    else:
+        return ServerLink(address, shared)
+    # Something listens, but does not speak as we did.
+    if credentials:
+        with suppress(grpc.aio.AioRpcError):
+            if not (channel := await _agent_channel(address, reach, None)):
+                return ServerLink(address, shared, (_PLAIN_SERVER,))
+            await channel.close()
+            raise CaptureError(Status.DENIED, _PLAIN_AGENT)
+    raise await _explain_handshake(address, reach)
+
+
+async def _agent_channel(
+    address: Address, reach: ConnectionSettings, credentials: grpc.ChannelCredentials | None
+) -> grpc.aio.Channel | None:
+    """Return an open channel if an agent answers, or None if another gRPC server does."""
+    channel = open_channel(address, reach.channel_options, credentials)
+    request = HealthCheckRequest(service=SERVICE).SerializeToString()
+    try:
+        await call_bytes(channel, f"/{HEALTH_SERVICE}/Check", request, reach.timeout_s)
+    except BaseException as error:
+        await channel.close()
+        if isinstance(error, grpc.aio.AioRpcError) and error.code() not in GONE:
+            return None
+        raise
+    return channel
+
+
+async def _explain_handshake(address: Address, reach: ConnectionSettings) -> CaptureError:
+    """Try TLS with Python's own client, which unlike gRPC says what went wrong."""
+    has_ca = reach.security.ca is not None
+    context = reach.security.tls_context
+    context.set_alpn_protocols(["h2"])
+    name = reach.tls_server_name or address.host
+    try:
+        async with asyncio.timeout(_HANDSHAKE_S):
+            _, writer = await asyncio.open_connection(
+                address.host, address.port, ssl=context, server_hostname=name
+            )
+    except ssl.SSLCertVerificationError as error:
+        message = (
+            f"its certificate is not accepted ({error.verify_message.rstrip('.')}); "
+            "check the certificate, --tls-ca and --tls-server-name"
+        )
+        return CaptureError(Status.DENIED, message if has_ca else _WANTS_TLS)
+    except OSError:
+        return UnreachableError("something listens there, but it does not speak gRPC")
+    writer.transport.abort()
+    return CaptureError(Status.DENIED, _REFUSES_US)

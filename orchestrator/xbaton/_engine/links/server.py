@@ -1,0 +1,92 @@
+"""A bare stock profiler server as a host: the coordinator does an agent's work for it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import BinaryIO
+
+from xbaton._engine.links.link import Order, Shared
+from xbaton._model.manifest import HostKind
+from xbaton._session.events import Fetch, HostEvent, Prepared, Reported, SourceNews, WindowClosed
+from xbaton_core.address import Address
+from xbaton_core.status import CaptureError, Status
+from xbaton_core.tasks import in_thread
+from xbaton_core.text import printable
+from xbaton_stock.client import StockProfiler, Terms, Trace
+from xbaton_stock.deadlock import refuse_deadlock
+from xbaton_xspace._format.pieces import write_pieces
+from xbaton_xspace._format.rewrite import Alignment, aligned
+from xbaton_xspace._format.wire import MemoryData
+
+_KEY = "server"
+_PROBES_BEFORE = 16
+_PROBES_AFTER = 6
+_USE_AGENTS = (
+    "its share of the memory budget for bare servers; use agents, which spool to disk, "
+    "or raise --memory-budget"
+)
+
+
+class ServerLink:
+    def __init__(self, address: Address, shared: Shared, warnings: tuple[str, ...] = ()) -> None:
+        self._address = str(address)
+        self._shared = shared
+        self._warnings = warnings
+        reach = shared.reach
+        terms = Terms(reach.timeout_s, shared.max_reply_bytes, _USE_AGENTS, reach.use_proxy)
+        self._server = StockProfiler(address, terms)
+        self._trace: Trace | None = None
+        self._holds_slot = False
+        self._may_deadlock = False
+
+    async def prepare(self) -> Prepared:
+        await self._server.check()
+        self._may_deadlock = await self._server.may_deadlock()
+        clock = await self._shared.prober.measure(self._server.probe, _PROBES_BEFORE)
+        name = printable(self._server.hostname)
+        sources = (SourceNews(_KEY),)
+        return Prepared(self._address, name, HostKind.SERVER, "", clock, sources, self._warnings)
+
+    async def record(self, order: Order, post: Callable[[HostEvent], None]) -> None:
+        if self._may_deadlock:
+            refuse_deadlock(order.options)
+        trace = self._trace = await self._server.record(
+            order.options,
+            order.window,
+            lambda: self._shared.clock.now_ns() + order.offset_ns,
+            round_trip_ns=order.round_trip_ns,
+            turn_to_read=self._take_slot,
+        )
+        clock = None
+        with suppress(CaptureError):  # The data is here; without this reading its bound is wider.
+            clock = await self._shared.prober.measure(self._server.probe, _PROBES_AFTER)
+        environment = trace.outline.environment
+        news = SourceNews(
+            _KEY,
+            status=Status.OK,
+            size_bytes=len(trace.content),
+            start_ns=environment.start_ns or 0,
+            stop_ns=environment.stop_ns or 0,
+        )
+        post(WindowClosed(self._address, clock))
+        post(Reported(self._address, (news,), finished=True))
+
+    async def fetch(self, order: Fetch, output: BinaryIO, progress: Callable[[int], None]) -> None:
+        if not (trace := self._trace):
+            raise AssertionError("a trace is fetched only after it was reported")
+        pieces = aligned(trace.outline, Alignment(order.offset_ns, order.bound_ns, order.origin_ns))
+        await in_thread(write_pieces, MemoryData(trace.content), pieces, output)
+        progress(order.size_bytes)
+
+    async def acknowledge(self, keys: Sequence[str]) -> None:
+        """A bare server keeps nothing."""
+
+    async def aclose(self) -> None:
+        self._trace = None
+        if self._holds_slot:
+            self._holds_slot = False
+            self._shared.reply_slots.release()
+        await self._server.aclose()
+
+    async def _take_slot(self) -> None:
+        await self._shared.reply_slots.acquire()
+        self._holds_slot = True

@@ -1,0 +1,136 @@
+"""Getting one source's trace from its host into the bucket, or else into the folder."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from xbaton._engine.links.agent import AgentLink, NoUploadError
+from xbaton._engine.links.link import Link
+from xbaton._model.manifest import SourceRecord
+from xbaton._session.events import Fetch, Stored
+from xbaton._storage.bucket import Bucket, StorageError
+from xbaton._storage.session_storage import SessionStorage
+from xbaton_core.files import PendingFile
+from xbaton_core.tasks import entered_in_thread, in_thread
+from xbaton_core.text import printable
+from xbaton_protos.agent_pb2 import UploadReport
+from xbaton_xspace._errors import TraceError
+from xbaton_xspace._format.outline import Outline, read_outline
+from xbaton_xspace._format.verify import verify
+from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, open_data
+from xbaton_xspace._merge.xprof_cache import clear_xprof_cache
+
+_FETCHES_AT_ONCE = 16
+_UPLOADS_AT_ONCE = 256
+
+Progress = Callable[[int], None]
+
+
+class Storer:
+    def __init__(self, storage: SessionStorage, *, verifies: bool) -> None:
+        self._folder, self._bucket = storage.folder, storage.bucket
+        self._verifies = verifies
+        self._fetch_slots = asyncio.Semaphore(_FETCHES_AT_ONCE)
+        self._upload_slots = asyncio.Semaphore(_UPLOADS_AT_ONCE)
+        self._published: set[Path] = set()
+
+    async def store(self, order: Fetch, link: Link, progress: Progress) -> Stored:
+        """Raise CaptureError, TraceError, NoRoomError or OSError."""
+        if order.size_bytes > MAX_MESSAGE_BYTES:
+            raise TraceError("it is larger than 2 GiB, the most that XProf can read")
+        detour: tuple[str, ...] = ()
+        if self._bucket and isinstance(link, AgentLink):
+            try:
+                async with self._upload_slots:
+                    return await self._have_uploaded(order, link, self._bucket, progress)
+            except (NoUploadError, StorageError) as error:
+                detour = (f"its agent could not upload it ({error}), so the coordinator took it",)
+        async with self._fetch_slots:
+            stored = await self._fetch(order, link, progress)
+        return replace(stored, warnings=stored.warnings + detour)
+
+    def remove_unlisted(self, records: Iterable[SourceRecord]) -> None:
+        """A file can land just as its source fails, and XProf would show what the manifest lacks.
+
+        What an earlier coordinator left stays, since it may be the only copy.
+        """
+        listed = {self._folder.root / name for record in records for name in record.files}
+        for path in self._published - listed:
+            with suppress(OSError):
+                path.unlink()
+
+    async def _have_uploaded(
+        self, order: Fetch, link: AgentLink, bucket: Bucket, progress: Progress
+    ) -> Stored:
+        async def upload(which: Fetch, name: str, progress: Progress) -> UploadReport:
+            url = await bucket.signed_for_upload(name)
+            report = await link.upload(which, url, progress, verify=self._verifies)
+            if await bucket.size(name) != report.position:
+                raise NoUploadError("the storage holds something of another size")
+            return report
+
+        file = self._folder.relative(self._folder.trace_path(order.name))
+        report = await upload(replace(order, kineto_bytes=0), file, progress)
+        kineto_file = None
+        if order.kineto_bytes:
+            kineto_file = self._folder.relative(self._folder.kineto_path(order.name))
+            await upload(order, kineto_file, lambda _: None)
+        return Stored(
+            order.address,
+            order.key,
+            file,
+            report.position,
+            planes=report.planes,
+            devices=report.devices,
+            errors=tuple(map(printable, report.errors)),
+            warnings=tuple(map(printable, report.warnings)),
+            kineto_file=kineto_file,
+            location=bucket.url,
+        )
+
+    async def _fetch(self, order: Fetch, link: Link, progress: Progress) -> Stored:
+        path = self._folder.trace_path(order.name)
+        free_bytes = await in_thread(self._folder.free_bytes)
+        with self._folder.room_for(order.size_bytes + order.kineto_bytes // 4, free_bytes):
+            async with entered_in_thread(partial(PendingFile, path)) as pending:
+                await link.fetch(replace(order, kineto_bytes=0), pending.file, progress)
+                kineto_file = await self._fetch_kineto(order, link) if order.kineto_bytes else None
+                outline, size_bytes = await in_thread(self._check_and_publish, pending, order)
+        return Stored(
+            order.address,
+            order.key,
+            self._folder.relative(path),
+            size_bytes,
+            planes=outline.active_planes,
+            devices=outline.active_devices,
+            errors=tuple(outline.header.errors),
+            warnings=tuple(outline.header.warnings),
+            kineto_file=kineto_file,
+        )
+
+    async def _fetch_kineto(self, order: Fetch, link: Link) -> str:
+        path = self._folder.kineto_path(order.name)
+        await in_thread(partial(path.parent.mkdir, exist_ok=True))
+        async with entered_in_thread(partial(PendingFile, path)) as pending:
+            await link.fetch(order, pending.file, lambda _: None)
+            await in_thread(self._publish, pending)
+        return self._folder.relative(path)
+
+    def _check_and_publish(self, pending: PendingFile, order: Fetch) -> tuple[Outline, int]:
+        pending.file.flush()
+        with open_data(pending.hidden_path) as data:
+            outline = read_outline(data)
+            if outline.environment.start_ns != order.origin_ns:
+                raise TraceError("it is not on the session's time axis")
+            if self._verifies:
+                verify(data, outline)
+        self._publish(pending)
+        clear_xprof_cache(pending.path)
+        return outline, data.size
+
+    def _publish(self, pending: PendingFile) -> None:
+        self._published.add(pending.path)
+        pending.publish(durable=True)

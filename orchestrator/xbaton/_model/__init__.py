@@ -1,0 +1,1 @@
+"""The data that all layers share: options, manifests and problems."""

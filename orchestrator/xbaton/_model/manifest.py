@@ -1,0 +1,223 @@
+"""A session's record, as stored in session.json. docs/output.md describes each field.
+
+Every later release must read what this one wrote: add fields with defaults, and change none.
+"""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from xbaton._model.selection import matches
+from xbaton_core.clock.offsets import Reading
+from xbaton_core.status import SourceKind, Status
+
+FORMAT = 1
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    COMPLETE = "complete"
+    PARTIAL = "partial"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class HostKind(StrEnum):
+    AGENT = "agent"
+    SERVER = "server"
+
+
+class Policy(BaseModel, frozen=True):
+    """What a user can ask of a session beyond TensorFlow's options."""
+
+    wait_ms: int = 0
+    min_hosts: int = 0
+    expected_sources: int = 0
+    trust_clocks: bool = False
+    cap_ms: int = 600_000
+    merge: bool = True
+    merge_only: tuple[str, ...] = ()
+    verify: bool = False
+    steps: int = 0
+    job_budget_bytes: int | None = None
+    """None for the default, and 0 for no limit."""
+
+
+class Cost(BaseModel, frozen=True):
+    """What a capture cost one process with the hook."""
+
+    stall_ns: int
+    peak_bytes: int
+    kept_bytes: int
+    step_before_ns: int | None = None
+    step_after_ns: int | None = None
+
+
+class SourceRecord(BaseModel):
+    name: str
+    rank: int | None = None
+    status: Status | None = None
+    errors: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    file: str | None = None
+    kind: SourceKind = SourceKind.PROFILER
+    key: str = ""
+    size_bytes: int = 0
+    planes: int = 0
+    devices: int = 0
+    start_ns: int | None = None
+    stop_ns: int | None = None
+    own_clock_bound_ns: int = 0
+    framework: str | None = None
+    world_size: int | None = None
+    local_world_size: int | None = None
+    first_step: int | None = None
+    steps: int | None = None
+    kineto_file: str | None = None
+    kineto_rank: int | None = None
+    location: str | None = None
+    cost: Cost | None = None
+
+    @property
+    def files(self) -> list[str]:
+        return [name for name in (self.file, self.kineto_file) if name]
+
+
+class HostRecord(BaseModel):
+    address: str
+    name: str
+    status: Status | None = None
+    errors: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    clock_offset_ns: int | None = None
+    clock_bound_ns: int | None = None
+    sources: list[SourceRecord] = Field(default_factory=list)
+    kind: HostKind | None = None
+    clock_before: Reading | None = None
+    clock_after: Reading | None = None
+    holds_more: bool = False
+    pod: str | None = None
+    node: str | None = None
+    rank: int | None = None
+
+
+class Summary(BaseModel, frozen=True):
+    """The gist of a daemon's analysis."""
+
+    verdict: Literal["straggler", "healthy", "unknown"]
+    headline: str
+    step_ms: float | None = None
+    straggler: str | None = None
+    excess_ms: float | None = None
+
+
+class Manifest(BaseModel):
+    format: Literal[1] = 1
+    id: str
+    state: State = State.PENDING
+    options: dict[str, Any] = Field(default_factory=dict)
+    merged: list[str] = Field(default_factory=list)
+    errors: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    start_ns: int | None = None
+    stop_ns: int | None = None
+    origin_ns: int | None = None
+    first_step: int | None = None
+    own_clock_bound_ns: int = 0
+    created_ns: int | None = None
+    group: str | None = None
+    found_by: list[str] = Field(default_factory=list)
+    sample: int = 0
+    schedule: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    requested_by: str | None = None
+    pinned: bool = False
+    expired: bool = False
+    summary: Summary | None = None
+    location: str | None = None
+    policy: Policy = Field(default_factory=Policy)
+    hosts: list[HostRecord] = Field(default_factory=list)
+
+    @property
+    def stored_sources(self) -> list[SourceRecord]:
+        return [source for host in self.hosts for source in host.sources if source.file]
+
+    @property
+    def files(self) -> list[str]:
+        return [name for source in self.stored_sources for name in source.files] + self.merged
+
+    @property
+    def recorded_ns(self) -> int:
+        """How long the stored sources really recorded, from the first start to the last stop."""
+        spans = [(s.start_ns, s.stop_ns) for s in self.stored_sources if s.start_ns and s.stop_ns]
+        starts, stops = zip(*spans or [(self.start_ns or 0, self.stop_ns or 0)], strict=True)
+        return int(max(stops) - min(starts))
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in (State.PENDING, State.RUNNING)
+
+    def stored_matching(self, patterns: Sequence[str]) -> list[tuple[HostRecord, SourceRecord]]:
+        return [
+            (host, source)
+            for host in self.hosts
+            for source in host.sources
+            if source.file and matches(patterns, source.name, host.name, host.address)
+        ]
+
+    def location_of(self, name: str) -> str | None:
+        """The bucket that holds one of its files, or None if the folder does."""
+        places = (source.location for source in self.stored_sources if name in source.files)
+        return self.location or next(places, None)
+
+    def settle_at(self, url: str | None) -> None:
+        """Note that all of its files are in this bucket, or else in the folder."""
+        self.location = url
+        for source in self.stored_sources:
+            source.location = None
+
+    def reopen(self, *, merge: bool, merge_only: Sequence[str]) -> None:
+        """Have an ended session gathered again. Its traces stay where they are."""
+        self.state, self.summary = State.RUNNING, None
+        if merge or merge_only:
+            changes = {"merge": True, "merge_only": tuple(merge_only)}
+            self.policy = self.policy.model_copy(update=changes)
+        if self.location:
+            for source in self.stored_sources:
+                source.location = self.location
+            self.location, self.merged = None, []
+
+    def expire(self) -> None:
+        """Note that its files are gone."""
+        self.settle_at(None)
+        self.expired, self.merged = True, []
+        for source in self.stored_sources:
+            source.file = source.kineto_file = None
+
+    def add_error(self, text: str) -> None:
+        """Note that something asked for was not done, although the traces exist."""
+        self.errors += [] if text in self.errors else [text]
+        if self.state is State.COMPLETE:
+            self.state = State.PARTIAL
+
+    def end_unrun(self, state: State, reason: str) -> None:
+        """Close a session that the engine will not finish."""
+        self.state = state
+        self.errors.append(reason)
+        for host in self.hosts:
+            if host.status is None:
+                host.status = Status.EMPTY if self.start_ns is None else Status.LOST
+                host.errors.append(f"not captured: {reason}")
+            for source in host.sources:
+                source.status = source.status or host.status
+
+    def copied(self) -> "Manifest":
+        """Several times as quick as a deep copy, which matters with a thousand hosts."""
+        return Manifest.model_validate_json(self.model_dump_json())
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2)

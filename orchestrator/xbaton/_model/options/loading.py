@@ -1,0 +1,194 @@
+"""Options from a file and from flags, checked before any host is contacted."""
+
+import os
+import re
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.unknown_fields import UnknownFieldSet
+from pydantic import ValidationError
+
+from xbaton._model.destinations import destination_fault, scheme_of
+from xbaton._model.options.documents import (
+    DocumentError,
+    decode_text,
+    parse_json,
+    parse_toml,
+    parse_yaml,
+)
+from xbaton._model.options.fields import HOSTS_COME_LATER, DeviceType, describe, with_field_names
+from xbaton._model.options.models import (
+    ProfileOptions,
+    RemoteProfilerSessionManagerOptions,
+    mapping_of_proto,
+    with_unknown_fields,
+)
+from xbaton._model.options.paths import typing_fault
+from xbaton._model.options.protos import Wire, parse_binary_proto, parse_text_proto
+from xbaton._model.options.validation_errors import explain
+from xbaton_core.text import format_ns
+
+_MAX_FILE_BYTES = 4 << 20
+_MAX_MS = 30 * 86_400_000
+_INNER = "profiler_options"
+
+_PARSERS: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys((".yaml", ".yml"), parse_yaml),
+    **dict.fromkeys((".pbtxt", ".txtpb", ".textproto", ".textpb", ".prototxt"), parse_text_proto),
+    ".json": parse_json,
+    ".toml": parse_toml,
+}
+_TRACES_NOTHING = (
+    "these options trace nothing, as every tracer level that applies is 0 "
+    "(where version is 1 or more, a level left out is 0)"
+)
+
+
+class OptionsError(ValueError):
+    """Options were refused. Each line of the message names a file, a field and the cause."""
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    options: RemoteProfilerSessionManagerOptions
+    warnings: list[str]
+
+
+def load_options(path: str | os.PathLike[str]) -> RemoteProfilerSessionManagerOptions:
+    """Read a YAML, JSON, TOML, text proto or binary proto file, or raise OptionsError."""
+    loaded = read_options(Path(path), {})
+    for text in loaded.warnings:
+        warnings.warn(f"{path}: {text}", stacklevel=2)
+    return loaded.options
+
+
+def read_options(
+    path: Path | None, flags: Mapping[str, object], *, hosts_come_later: bool = False
+) -> Loaded:
+    """Read the file, if any, and lay `flags` over it. They are named as the fields are."""
+    try:
+        document = read_document(path) if path else {}
+        data = _overlay(
+            mapping_of_proto(document) if isinstance(document, Wire) else document, flags
+        )
+    except (DocumentError, ValueError) as error:
+        raise OptionsError(f"{path}: {error}") from None
+    notes: list[str] = []
+    try:
+        options = RemoteProfilerSessionManagerOptions.model_validate(
+            data, context={"warnings": notes, HOSTS_COME_LATER: hosts_come_later}
+        )
+        faults = list(unstartable(options, time.time_ns()))
+        destination = options.profiler_options.repository_path
+        if "repository_path" not in flags and (fault := typing_fault(destination)):
+            # Traces may already lie under that very name.
+            if scheme_of(destination) or os.path.exists(destination):  # noqa: PTH110
+                notes.append(f"{_INNER}.repository_path: {fault}")
+            else:
+                faults.append(((_INNER, "repository_path"), fault))
+    except ValidationError as error:
+        faults = list(explain(error, RemoteProfilerSessionManagerOptions))
+    if faults:
+        raise OptionsError("\n".join(_locate(path, flags, *fault) for fault in faults))
+    if isinstance(document, Wire):
+        with_unknown_fields(options, document)
+        notes += _unknown_field_notes(document)
+    return Loaded(options, notes + doubts(options.profiler_options))
+
+
+def read_document(path: Path) -> Mapping[Any, Any] | Wire:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise DocumentError(f"cannot be read ({error.strerror})") from None
+    if len(content) > _MAX_FILE_BYTES:
+        raise DocumentError("it is over the limit of 4 MiB for options or a configuration")
+    parser = _PARSERS.get(path.suffix.lower())
+    if parser is None and _is_binary(content):
+        return parse_binary_proto(content)
+    text = decode_text(content)
+    if text.lstrip().startswith("```"):
+        raise DocumentError("it is wrapped in a Markdown fence; remove the lines with ```")
+    try:
+        document = (parser or _guess_parser(text))(text) if text.strip() else None
+    except RecursionError:
+        raise DocumentError("it is nested too deeply") from None
+    if document is None:
+        raise DocumentError("it is empty")
+    if not isinstance(document, Mapping | Wire):
+        raise DocumentError(f"it must map option names to values, but holds {describe(document)}")
+    return document
+
+
+def _is_binary(content: bytes) -> bool:
+    try:
+        return bool(re.search(r"[\x00-\x08\x0b\x0e-\x1f]", decode_text(content)))
+    except DocumentError:
+        return True
+
+
+def _guess_parser(text: str) -> Callable[[str], object]:
+    if text.lstrip().startswith("{"):
+        return parse_json
+    if re.search(r"(?m)^[ \t]*(\[[\w.]+\][ \t]*$|[\w.]+[ \t]*=)", text):
+        return parse_toml
+    if re.search(r"(?m)^[ \t]*\w+[ \t]*[{<]", text) or text.count("service_addresses:") > 1:
+        return parse_text_proto
+    return parse_yaml
+
+
+def _overlay(document: Mapping[Any, Any], flags: Mapping[str, object]) -> dict[str, Any]:
+    outer = with_field_names(document, RemoteProfilerSessionManagerOptions.model_fields)
+    for name, value in flags.items():
+        if name not in ProfileOptions.model_fields:
+            outer[name] = value
+        elif isinstance(inner := outer.get(_INNER, {}), Mapping):
+            outer[_INNER] = {**with_field_names(inner, ProfileOptions.model_fields), name: value}
+    return outer
+
+
+def unstartable(
+    options: RemoteProfilerSessionManagerOptions, now_ns: int
+) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Faults of options that are valid as a record, but not as an order to capture now."""
+    inner = options.profiler_options
+    ahead_ns = inner.start_timestamp_ns - now_ns
+    if inner.start_timestamp_ns and ahead_ns <= 0:
+        cause = f"is {format_ns(-ahead_ns)} in the past; give Unix nanoseconds, or use delay_ms"
+        yield (_INNER, "start_timestamp_ns"), cause
+    for path, milliseconds in (
+        ((_INNER, "start_timestamp_ns"), ahead_ns // 10**6),
+        ((_INNER, "duration_ms"), inner.duration_ms),
+        (("delay_ms",), options.delay_ms),
+    ):
+        if milliseconds > _MAX_MS:
+            yield path, f"reaches {format_ns(milliseconds * 10**6)} ahead; the limit is 30 days"
+    if fault := destination_fault(inner.repository_path):
+        yield (_INNER, "repository_path"), fault
+
+
+def _locate(
+    path: Path | None, flags: Mapping[str, object], field: tuple[str, ...], cause: str
+) -> str:
+    from_flag = path is None or (field and field[-1] in flags)
+    return ": ".join(
+        filter(None, ["command line" if from_flag else str(path), ".".join(field), cause])
+    )
+
+
+def _unknown_field_notes(message: Wire) -> Iterator[str]:
+    for prefix, part in (("", message), (f"{_INNER}.", message.profiler_options)):
+        unknown = UnknownFieldSet(part)
+        for number in sorted({unknown[index].field_number for index in range(len(unknown))}):
+            yield f"field {prefix}{number} is unknown to xbaton; it is kept as it is"
+
+
+def doubts(options: ProfileOptions) -> list[str]:
+    devices = options.device_tracer_level and options.device_type is not DeviceType.CPU
+    traces = options.host_tracer_level or options.python_tracer_level or devices
+    return [] if traces else [_TRACES_NOTHING]

@@ -1,0 +1,210 @@
+"""TensorFlow's profiler options as validated models."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+from google.protobuf.message import Message
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from xbaton._model.options.fields import (
+    Addresses,
+    AdvancedValue,
+    Device,
+    DeviceType,
+    HostLevel,
+    Milliseconds,
+    Text,
+    Uint32,
+    Uint64,
+    with_field_names,
+)
+from xbaton._model.options.scalars import parsed
+from xbaton_protos import profiler_pb2 as pb
+
+_GATHERING_MS = 10 * 60_000
+_ZEROS_OF_A_PROTO = {
+    "host_tracer_level": 0,
+    "device_tracer_level": 0,
+    "enable_hlo_proto": False,
+    "duration_ms": 0,
+}
+_VALUE_FIELDS = {bool: "bool_value", int: "int64_value", str: "string_value"}
+
+_Options = TypeVar("_Options", bound="Model")
+
+
+class Model(BaseModel):
+    """Frozen, strict about unknown keys, and lenient about how known ones are spelt."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    _unknown_fields: bytes = PrivateAttr(b"")
+    """What a newer TensorFlow put in the wire message; it is passed on."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_mapping(cls, data: object) -> object:
+        if not isinstance(data, Mapping):
+            return data
+        return {**cls._implied(named := with_field_names(data, cls.model_fields)), **named}
+
+    @classmethod
+    def _implied(cls, data: Mapping[str, Any]) -> Mapping[str, object]:  # noqa: ARG003
+        """Defaults that depend on the rest of the input."""
+        return {}
+
+    def _keep_unknown_fields(self, message: Message) -> None:
+        rest = type(message).FromString(message.SerializeToString())
+        for field, value in rest.ListFields():
+            if isinstance(inner := getattr(self, field.name), Model):
+                inner._keep_unknown_fields(value)  # noqa: SLF001
+            rest.ClearField(field.name)
+        self._unknown_fields = rest.SerializeToString()
+
+    def _fill(self, message: Message) -> None:
+        """Leave zeros out, as TensorFlow does."""
+        message.MergeFromString(self._unknown_fields)
+        for name, value in self:
+            if isinstance(value, Model):
+                if value != type(value)() or isinstance(value, ProfileOptions):
+                    value._fill(getattr(message, name))  # noqa: SLF001
+            elif isinstance(value, dict):
+                for key, item in value.items():
+                    setattr(getattr(message, name)[key], _VALUE_FIELDS[type(item)], item)
+            elif value and value is not DeviceType.UNSPECIFIED:
+                message.MergeFrom(type(message)(**{name: value}))
+
+
+class TraceOptions(Model):
+    host_traceme_filter_mask: Uint64 = 0
+
+
+class ProfileOptions(Model):
+    """What to trace, and for how long.
+
+    With `version` absent or 0, a field left out takes its default. With 1 or more the input is a
+    complete proto, and a field left out is zero. The model itself is complete, so its version is
+    always at least 1.
+    """
+
+    include_dataset_ops: bool = False
+    host_tracer_level: HostLevel = 2
+    device_tracer_level: Uint32 = 1
+    python_tracer_level: Uint32 = 0
+    version: Uint32 = 1
+    device_type: Device = DeviceType.UNSPECIFIED
+    enable_hlo_proto: bool = True
+    start_timestamp_ns: Uint64 = 0
+    duration_ms: Milliseconds = 2000
+    repository_path: Text = ""
+    trace_options: TraceOptions = Field(default_factory=TraceOptions)
+    advanced_configuration: dict[Text, AdvancedValue] = Field(default_factory=dict)
+    raise_error_on_start_failure: bool = False
+    session_id: Text = ""
+    override_hostname: Text = ""
+    enable_multipass: bool = False
+
+    @classmethod
+    def from_proto(cls, message: Message) -> Self:
+        """Read a ProfileOptions message, TensorFlow's or any that is wire-compatible."""
+        ours = pb.ProfileOptions.FromString(message.SerializeToString())
+        options = cls.model_validate({"duration_ms": 0, **_present_fields(ours)})
+        return with_unknown_fields(options, ours)
+
+    def to_proto(self) -> pb.ProfileOptions:
+        self._fill(message := pb.ProfileOptions())
+        return message
+
+    @classmethod
+    def _implied(cls, data: Mapping[str, Any]) -> Mapping[str, object]:
+        return _ZEROS_OF_A_PROTO if _is_complete(data) else {}
+
+    @field_validator("version")
+    @classmethod
+    def _at_least_one(cls, version: int) -> int:
+        return max(1, version)
+
+
+def _default_limit_ms(valid: dict[str, Any]) -> int:
+    duration_ms: int = valid.get("profiler_options", ProfileOptions()).duration_ms
+    return duration_ms + _GATHERING_MS if 0 < duration_ms < 2**64 - _GATHERING_MS else 0
+
+
+class RemoteProfilerSessionManagerOptions(Model):
+    """Which hosts to capture, with what options, and how long the whole session may take."""
+
+    profiler_options: ProfileOptions = Field(default_factory=ProfileOptions)
+    service_addresses: Addresses = Field(default=(), validate_default=True)
+    session_creation_timestamp_ns: Uint64 = 0
+    max_session_duration_ms: Milliseconds = Field(default_factory=_default_limit_ms)
+    delay_ms: Milliseconds = 0
+
+    @classmethod
+    def from_proto(cls, message: Message) -> Self:
+        """Read the wire message, TensorFlow's or any that is wire-compatible."""
+        ours = pb.RemoteProfilerSessionManagerOptions.FromString(message.SerializeToString())
+        return with_unknown_fields(cls.model_validate(mapping_of_proto(ours)), ours)
+
+    def to_proto(self) -> pb.RemoteProfilerSessionManagerOptions:
+        self._fill(message := pb.RemoteProfilerSessionManagerOptions())
+        return message
+
+    @classmethod
+    def _implied(cls, data: Mapping[str, Any]) -> Mapping[str, object]:
+        inner = data.get("profiler_options")
+        complete = isinstance(inner, Mapping) and _is_complete(with_field_names(inner, ["version"]))
+        return {"max_session_duration_ms": 0} if complete else {}
+
+    @field_validator("max_session_duration_ms")
+    @classmethod
+    def _outlasts_the_window(cls, limit_ms: int, info: ValidationInfo) -> int:
+        inner = info.data.get("profiler_options")
+        if inner and 0 < limit_ms <= inner.duration_ms:
+            raise ValueError(
+                f"must be greater than profiler_options.duration_ms ({inner.duration_ms}), to "
+                f"leave time for gathering, but it is {limit_ms}; raise it, or use 0 for no limit"
+            )
+        return limit_ms
+
+    @field_validator("delay_ms")
+    @classmethod
+    def _excludes_a_start_time(cls, delay_ms: int, info: ValidationInfo) -> int:
+        inner = info.data.get("profiler_options")
+        if delay_ms and inner and inner.start_timestamp_ns:
+            raise ValueError("cannot be used with profiler_options.start_timestamp_ns; keep one")
+        return delay_ms
+
+
+def mapping_of_proto(message: pb.RemoteProfilerSessionManagerOptions) -> dict[str, Any]:
+    """The model's input for a wire message, in which a duration or a limit left out is zero."""
+    inner = {"duration_ms": 0, **_present_fields(message.profiler_options)}
+    return {"max_session_duration_ms": 0, **_present_fields(message), "profiler_options": inner}
+
+
+def with_unknown_fields(options: _Options, message: Message) -> _Options:
+    options._keep_unknown_fields(message)  # noqa: SLF001
+    return options
+
+
+def _is_complete(data: Mapping[str, Any]) -> bool:
+    return not re.fullmatch(r"[\s0.+-]*", str(parsed(data.get("version", 0))))
+
+
+def _present_fields(message: Message) -> dict[str, Any]:
+    def plain(value: object) -> object:
+        if isinstance(value, Message):
+            return _present_fields(value)
+        if isinstance(value, Mapping):
+            return {key: plain(item) for key, item in value.items()}
+        return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else value
+
+    return {field.name: plain(value) for field, value in message.ListFields()}

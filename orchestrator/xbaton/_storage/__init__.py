@@ -1,0 +1,1 @@
+"""Where a session's files are kept: a folder, or a bucket."""

@@ -1,0 +1,110 @@
+"""Where a running session's results go: a folder, and perhaps a bucket and a shared database."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from xbaton._model.manifest import Manifest, SourceRecord
+from xbaton._storage.bucket import Bucket, StorageError
+from xbaton._storage.folder import NoRoomError, SessionFolder
+from xbaton_core.status import Status
+from xbaton_core.tasks import in_thread, map_concurrently
+
+_TRANSFERS_AT_ONCE = 8
+
+Share = Callable[[Manifest], Awaitable[bool]]
+"""Records a manifest for whichever replica may take over, and says whether that worked."""
+
+
+def merge_choice_fault(manifest: Manifest, patterns: Sequence[str]) -> str | None:
+    """Why merging these anew would only cost a whole session the merged file that it has."""
+    is_whole = manifest.has_ended and all(host.status is Status.OK for host in manifest.hosts)
+    if patterns and is_whole and not manifest.stored_matching(patterns):
+        return f"{', '.join(patterns)} matches no source, host or address of the session"
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class SessionStorage:
+    folder: SessionFolder
+    bucket: Bucket | None = None
+    share: Share | None = None
+
+    async def save(self, manifest: Manifest, *, durable: bool = True) -> bool:
+        """Say whether a successor would find it, or raise OSError."""
+        is_shared = not self.share or await self.share(manifest)
+        await in_thread(self.folder.save, manifest, durable)
+        return is_shared
+
+    def is_safe(self, source: SourceRecord) -> bool:
+        """Whether its agent may forget a source, as a successor would find our copy."""
+        return bool(source.location if self.share and self.bucket else source.file)
+
+    async def send_up(self, sources: Iterable[SourceRecord]) -> None:
+        """Move to the bucket what came through us. What fails stays, for the last upload to try."""
+        if not (bucket := self.bucket):
+            return
+
+        async def put(source: SourceRecord) -> None:
+            for name in source.files:
+                await bucket.put(name, self.folder.root / name)
+            source.location = bucket.url
+
+        with suppress(StorageError):
+            local = (source for source in sources if source.file and not source.location)
+            await map_concurrently(put, local, _TRANSFERS_AT_ONCE)
+
+    async def bring_down(self, sources: Iterable[SourceRecord], *, with_kineto: bool) -> None:
+        """Have these sources' files in the folder. Raise StorageError, NoRoomError or OSError."""
+        root, remote = self.folder.root, [source for source in sources if source.location]
+        if not remote:
+            return
+        wanted = {
+            name: source for source in remote for name in source.files[: None if with_kineto else 1]
+        }
+        absent = await in_thread(lambda: [name for name in wanted if not (root / name).exists()])
+        buckets = {url: Bucket(url) for url in {source.location or "" for source in remote}}
+
+        async def get(name: str) -> None:
+            await buckets[wanted[name].location or ""].download(name, root / name)
+
+        await in_thread(lambda: self.folder.path.mkdir(parents=True, exist_ok=True))
+        size_bytes = sum(wanted[name].size_bytes for name in absent if name == wanted[name].file)
+        with self.folder.room_for(size_bytes, await in_thread(self.folder.free_bytes)):
+            await map_concurrently(get, absent, _TRANSFERS_AT_ONCE)
+
+    async def have_merged_sources(self, manifest: Manifest) -> bool:
+        """Have in the folder all that a merge brings down. Say whether it then holds any trace."""
+        policy, root = manifest.policy, self.folder.root
+        chosen = [
+            source.model_copy(update={"location": manifest.location or source.location})
+            for _, source in manifest.stored_matching(policy.merge_only)
+        ]
+        if policy.merge:
+            await self.bring_down(chosen, with_kineto=False)
+        sources = manifest.stored_sources
+        return await in_thread(lambda: any((root / each.files[0]).exists() for each in sources))
+
+    async def upload(self, manifest: Manifest, bucket: Bucket) -> None:
+        """Complete a session in a bucket. Its manifest goes last, so whoever finds it finds all."""
+        owed = [source for source in manifest.stored_sources if source.location != bucket.url]
+        try:
+            await self.bring_down(owed, with_kineto=True)
+        except (NoRoomError, OSError) as error:
+            raise StorageError(f"cannot pass the traces on to {bucket.url} ({error})") from None
+
+        async def put(name: str) -> None:
+            await bucket.put(name, self.folder.root / name)
+
+        names = [name for source in owed for name in source.files] + manifest.merged
+        await map_concurrently(put, names, _TRANSFERS_AT_ONCE)
+        stored = manifest.copied()
+        stored.settle_at(bucket.url)
+        await bucket.put(self.folder.relative(self.folder.manifest_path), stored.to_json().encode())
+        await self._drop_further_parts(manifest, bucket)
+
+    async def _drop_further_parts(self, manifest: Manifest, bucket: Bucket) -> None:
+        """An earlier merge may have had more. A bucket that we may only write to keeps them."""
+        with suppress(StorageError):
+            run = self.folder.relative(self.folder.merged_path.parent)
+            await bucket.delete([n for n in await bucket.names(run) if n not in manifest.merged])

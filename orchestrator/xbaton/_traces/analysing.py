@@ -1,0 +1,192 @@
+"""Analysing whatever a user names: a session, a run or log folder, trace files, or a report."""
+
+import json
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from xbaton._model.manifest import Manifest, Summary
+from xbaton._storage.folder import read_manifest
+from xbaton._storage.layout import MANIFEST, manifests_at
+from xbaton._traces.inputs import find_inputs, import_inputs
+from xbaton_core.status import SetupError, SourceKind, Status
+from xbaton_core.text import distinct, plural
+from xbaton_protos.xplane_pb2 import XSpace
+from xbaton_xspace._analysis.analysis import analyse
+from xbaton_xspace._analysis.reduce.sources import Source, Subject, read_sources
+from xbaton_xspace._analysis.report import FORMAT, Report
+from xbaton_xspace._errors import MergeError, TraceError
+from xbaton_xspace._format.file_types import explaining_damage
+from xbaton_xspace._format.outline import Outline, peek_environment, read_outline
+from xbaton_xspace._format.wire import open_data
+from xbaton_xspace._importing.recognition import as_xspaces
+from xbaton_xspace._merge.merge import LEFT_OUT, Input, peek
+
+_REPORT_START = re.compile(rb'\s*\{\s*"verdict"\s*:')
+_ELSEWHERE = re.compile(r": is in (.*), not in this file$")
+_MAX_MISSING = 10
+
+
+def analyse_paths(paths: Sequence[Path]) -> tuple[Report, Manifest | None]:
+    """Also return the session's manifest, if that is what they name. Raise SetupError."""
+    try:
+        if len(paths) == 1 and _is_report(paths[0]):
+            return report_from_json(paths[0].read_bytes(), str(paths[0])), None
+        manifests = manifests_at(paths[0]) if len(paths) == 1 else []
+        if not (sessions := [path for path in manifests if path.name == MANIFEST]):
+            return _analyse_files([part for path in paths for part in _parts_at(path)]), None
+        manifest = read_manifest(sessions[-1])
+        report = analyse_session(manifest, sessions[-1].parent)
+    except (MergeError, TraceError) as error:
+        raise SetupError(str(error)) from None
+    except OSError as error:
+        raise SetupError(f"{error.filename}: it cannot be read ({error.strerror})") from None
+    older = (
+        [f"{paths[0]} holds {len(sessions)} sessions; this is the newest"] if sessions[1:] else []
+    )
+    return replace(report, notes=report.notes + older), manifest
+
+
+def analyse_session(manifest: Manifest, run: Path) -> Report:
+    """`run` is the session's own folder. Traces that are not there count as missing."""
+    subjects, missing, elsewhere = _session_subjects(manifest, run)
+    sources = []
+    for subject, read in zip(subjects, read_sources(subjects) if subjects else [], strict=True):
+        if isinstance(read, Source):
+            sources.append(read)
+        else:
+            missing.append(f"{subject.name} is left out: {read}")
+    missing = _shortened(missing)
+    if elsewhere:
+        missing.append(f"this leaves out {plural(elsewhere, 'source')} that only the bucket holds")
+    return analyse(sources, missing)
+
+
+def summary_of(report: Report) -> Summary:
+    worst = next(iter(report.stragglers), None)
+    return Summary(
+        verdict=report.verdict,
+        headline=report.headline,
+        step_ms=report.step_ms,
+        straggler=worst.source if worst else None,
+        excess_ms=worst.excess_ms if worst else None,
+    )
+
+
+def report_to_json(report: Report, indent: int | None = None) -> str:
+    return json.dumps(asdict(report), indent=indent)
+
+
+def report_from_json(content: bytes | str, where: str) -> Report:
+    try:
+        data = json.loads(content)
+        if isinstance(found := data.get("format"), int) and found > FORMAT:
+            raise SetupError(
+                f"{where}: it has format {found}, from a newer xbaton; upgrade this one"
+            )
+        return TypeAdapter(Report).validate_python(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (ValueError, RecursionError) as error:
+        cause = str(error)
+    raise SetupError(f"{where}: not a report of `xbaton analyze --json` ({cause})")
+
+
+def _session_subjects(manifest: Manifest, run: Path) -> tuple[list[Subject], list[str], int]:
+    """Also return a sentence for each that gave no trace, and how many only a bucket holds."""
+    subjects, missing, elsewhere = [], [], 0
+    for host in manifest.hosts:
+        if host.status is not Status.OK and not any(each.file for each in host.sources):
+            missing.append(f"{host.name} gave no trace ({host.status or 'not gathered'})")
+            continue
+        for source in host.sources:
+            if source.file and source.kind is not SourceKind.STACKS:
+                path = run / Path(source.file).name
+                if (manifest.location or source.location) and not path.exists():
+                    elsewhere += 1
+                    continue
+                stop_ns = min(filter(None, [manifest.stop_ns, source.stop_ns]), default=None)
+                place = host.name, source.rank, source.world_size
+                subjects.append(Subject(source.name, path, *place, stop_ns=stop_ns))
+            elif source.kind is SourceKind.PROFILER:
+                missing.append(f"{source.name} gave no trace ({source.status or 'not gathered'})")
+    return subjects, missing, elsewhere
+
+
+def _shortened(missing: list[str]) -> list[str]:
+    more = len(missing[_MAX_MISSING:])
+    return missing[:_MAX_MISSING] + [f"{plural(more, 'further source')} not analysed"] * bool(more)
+
+
+def _parts_at(path: Path) -> list[Path]:
+    """A folder that holds only a merged timeline stands for all its parts."""
+    files = sorted(path.glob("*.xplane.pb")) if path.is_dir() else []
+    return files if files and all((it := peek(f)) and it.merged_part for f in files) else [path]
+
+
+def _is_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(_REPORT_START.match(file.read(256)))
+
+
+def _analyse_files(paths: Sequence[Path]) -> Report:
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="xbaton-")))
+        inputs = find_inputs(paths, scratch / "none", (), lone=len(paths) == 1)
+        import_inputs(inputs, (), scratch)
+        files = {each.path.name for each in inputs.sources}
+        found = [_subjects(each, files, stack) for each in inputs.sources]
+        subjects = [subject for some, _ in found for subject in some]
+        sources = []
+        for subject, read in zip(subjects, read_sources(subjects) if subjects else [], strict=True):
+            if isinstance(read, TraceError):
+                raise SetupError(f"{subject.path}: {read}")
+            sources.append(read)
+    missing = [*inputs.messages.errors, *(text for _, texts in found for text in texts)]
+    report = analyse(sources, _shortened(distinct(missing)))
+    return replace(report, notes=report.notes + inputs.notes)
+
+
+def _subjects(given: Input, files: set[str], stack: ExitStack) -> tuple[list[Subject], list[str]]:
+    """A merged file holds many sources, and tells which it lacks. `files` are read with it."""
+    try:
+        if isinstance(given.imported, TraceError):
+            raise given.imported
+        (plain,) = stack.enter_context(as_xspaces(given.imported or given.path)).values()
+        with explaining_damage(plain), open_data(plain) as data:
+            if not peek_environment(data).merged_part:
+                return [Subject(given.name, plain, given.host)], []
+            outline = read_outline(data)
+    except TraceError as error:
+        raise SetupError(f"{given.path}: {error}") from None
+    lacking = [
+        text
+        for text in outline.header.warnings
+        if text.endswith(LEFT_OUT) or ((part := _ELSEWHERE.search(text)) and part[1] not in files)
+    ]
+    return list(_merged_subjects(plain, outline)), [*outline.header.errors, *lacking]
+
+
+def _merged_subjects(path: Path, outline: Outline) -> Iterator[Subject]:
+    planes = defaultdict(list)
+    for plane in outline.planes:
+        if match := re.fullmatch(r".*? \[(.*)\]", plane.name, re.DOTALL):
+            planes[match[1]].append(plane)
+    warnings = defaultdict(list)
+    for text in outline.header.warnings:  # Each starts with its source, or its host and then that.
+        first, _, rest = text.partition(": ")
+        second, _, after_both = rest.partition(": ")
+        name, message = (second, after_both) if second in planes else (first, rest)
+        warnings[name].append(message)
+    for name, own in planes.items():
+        header = XSpace(warnings=warnings[name])
+        yield Subject(name, path, outline=Outline(header, tuple(own), outline.environment_plane))

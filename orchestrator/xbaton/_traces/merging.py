@@ -1,0 +1,93 @@
+"""Merging a session's stored traces, with every host's errors and warnings."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from xbaton._model.manifest import Manifest
+from xbaton._storage.bucket import StorageError
+from xbaton._storage.folder import NoRoomError, SessionFolder
+from xbaton._storage.session_storage import SessionStorage
+from xbaton_core.status import SourceKind
+from xbaton_core.tasks import in_thread
+from xbaton_xspace._errors import MergeError
+from xbaton_xspace._merge.merge import LEFT_OUT, Input, Messages, Settings, merge, message_label
+
+_OVERVIEW_IS_BLANK = (
+    "XProf's overview page will find no steps in this run, since for a job without accelerators "
+    "it shows only the steps that every file has, and some hold only counters, stacks or a dump"
+)
+
+
+def session_inputs(manifest: Manifest, run: Path, only: Sequence[str] = ()) -> list[Input]:
+    return [
+        Input(
+            run / Path(source.files[0]).name,
+            source.name,
+            host.name,
+            source.kind is SourceKind.PROFILER,
+        )
+        for host, source in manifest.stored_matching(only)
+    ]
+
+
+def session_messages(manifest: Manifest, inputs: list[Input]) -> Messages:
+    """What the merged file says of each host, those that are not in it too."""
+    messages = Messages(
+        [f"coordinator: {text}" for text in manifest.errors],
+        [f"coordinator: {text}" for text in manifest.warnings],
+    )
+    merged = {source.name for source in inputs}
+    for host in manifest.hosts:
+        messages.errors += (f"{host.name}: {text}" for text in host.errors)
+        messages.warnings += (f"{host.name}: {text}" for text in host.warnings)
+        if host.status is None:
+            messages.errors.append(f"{host.name}: it was not gathered; run `xbaton gather`")
+        messages.warnings += (
+            f"{message_label(host.name, source.name)}: {LEFT_OUT}"
+            for source in host.sources
+            if source.file and source.name not in merged
+        )
+    return messages
+
+
+async def merge_session(manifest: Manifest, storage: SessionStorage) -> None:
+    """Write the merged run if the policy asks for one, and note the result in `manifest`."""
+    stored, folder = manifest.stored_sources, storage.folder
+    kinds = {source.kind is SourceKind.PROFILER for source in stored}
+    if len(kinds) == 2 and not any(source.devices for source in stored):
+        manifest.notes.append(_OVERVIEW_IS_BLANK)
+    if not (stored and manifest.policy.merge):
+        return
+    inputs = session_inputs(manifest, folder.path, manifest.policy.merge_only)
+    chosen = {source.name for source in inputs}
+    try:
+        await storage.bring_down(
+            (each for each in stored if each.name in chosen), with_kineto=False
+        )
+        await in_thread(_merge, manifest, inputs, folder)
+    except (MergeError, NoRoomError, OSError, StorageError) as error:
+        with suppress(OSError):
+            await in_thread(folder.merged_path.parent.rmdir)
+        manifest.add_error(
+            f"the traces were not merged ({error}); each is stored, so `xbaton gather` can do it "
+            "later"
+        )
+
+
+def _merge(manifest: Manifest, inputs: list[Input], folder: SessionFolder) -> None:
+    if not inputs:
+        raise MergeError("--merge-only matches no source that gave data")
+    messages = session_messages(manifest, inputs)
+    size_bytes = sum(source.path.stat().st_size for source in inputs)
+    with folder.room_for(size_bytes, folder.free_bytes()):
+        folder.merged_path.parent.mkdir(exist_ok=True)
+        merged = merge(inputs, folder.merged_path, messages, Settings(skip_bad=True))
+    manifest.merged = [folder.relative(path) for path in merged.parts]
+    left_out = tuple(f"{each.label}: left out: " for each in merged.skipped)
+    for text in merged.messages.errors:
+        if text.startswith(left_out):
+            manifest.add_error(f"the merged file is incomplete: {text}")
+    known = set(messages.warnings)
+    found = [text for text in merged.messages.warnings if text not in known]
+    manifest.notes += found + merged.split_notes

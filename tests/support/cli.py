@@ -1,0 +1,25 @@
+"""Running a command in the test's own process, which saves starting Python for each."""
+
+import os
+from contextlib import chdir
+from subprocess import CompletedProcess
+
+from click.testing import CliRunner
+
+from xbaton._cli import xbaton as command_line
+
+
+def invoke(*arguments, env=None, cwd=None, stdin=None):
+    """Return what `processes.xbaton` would. An exception that escapes the command is raised."""
+    words = list(map(str, arguments))
+    inherited = {name: None for name in os.environ if name.startswith("XBATON_")}
+    with chdir(cwd or os.curdir):
+        result = CliRunner().invoke(
+            command_line,
+            words,
+            input=stdin,
+            env=inherited | (env or {}),
+            catch_exceptions=False,
+            prog_name="xbaton",
+        )
+    return CompletedProcess(words, result.exit_code, result.stdout, result.stderr)

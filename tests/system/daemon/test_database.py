@@ -1,0 +1,108 @@
+"""What becomes of a transaction when PostgreSQL has closed its connection, or cannot write."""
+
+from contextlib import closing
+
+import pytest
+
+from tests.support.servers import Postgres
+from xbaton._daemon.db import postgres as locks
+from xbaton._daemon.db import store
+from xbaton._daemon.db.database import Database, DatabaseError
+from xbaton._daemon.db.store import Filter
+from xbaton._model.manifest import Manifest
+from xbaton_core.status import SetupError
+
+pytestmark = pytest.mark.heavy
+
+
+@pytest.fixture
+def database(postgres):
+    with closing(Database(postgres.new_database())) as database:
+        yield database
+
+
+def backend_of(db):
+    return db.exec_driver_sql("SELECT pg_backend_pid()").scalar_one()
+
+
+async def stored(database):
+    return sorted(each.id for each in await database.run(store.list_sessions, Filter(), None, 9))
+
+
+async def test_a_connection_that_was_closed_while_idle_costs_no_request(database, postgres):
+    postgres.hang_up(await database.run(backend_of))
+    await database.run(store.add_session, Manifest(id="a"), None)
+    assert (await stored(database), database.is_suspect) == (["a"], False)
+
+
+async def test_a_transaction_that_is_cut_short_is_made_again_whole(database, postgres):
+    first = await database.run(backend_of)
+
+    def add_two(db):
+        store.add_session(db, Manifest(id="a"), None)
+        postgres.hang_up(first)
+        store.add_session(db, Manifest(id="b"), None)
+
+    await database.run(add_two)
+    assert await stored(database) == ["a", "b"]
+
+
+async def test_one_that_keeps_losing_its_connection_fails(database, postgres):
+    backends = []
+
+    def doomed(db):
+        backends.append(backend_of(db))
+        postgres.hang_up(backends[-1])
+        store.try_writing(db)
+
+    with pytest.raises(DatabaseError, match="the database failed"):
+        await database.run(doomed)
+    assert (len(backends), database.is_suspect) == (2, True)
+
+
+async def test_one_that_may_have_been_committed_is_not_repeated(database, postgres):
+    backends = []
+
+    def cut_at_the_commit(db):
+        backends.append(backend_of(db))
+        postgres.hang_up(backends[-1])
+
+    with pytest.raises(DatabaseError, match="the database failed"):
+        await database.run(cut_at_the_commit)
+    assert len(backends) == 1
+
+
+async def test_a_standby_that_answers_first_is_passed_over(cluster, program, postgres):
+    url = postgres.new_database()
+    Database(url).close()
+    standby = Postgres(cluster, program, primary=postgres)
+    with closing(Database(url.replace("@", f"@{standby.address},"))) as database:
+        assert await database.run(locks.try_to_lead)
+        await database.run_as_leader(store.add_session, Manifest(id="a"), None)
+        assert await stored(database) == ["a"]
+    with pytest.raises(SetupError, match="read-only"):
+        Database(url.replace(postgres.address, standby.address))
+
+
+async def test_a_connection_that_turns_read_only_is_given_up_with_its_lead(database):
+    assert await database.run(locks.try_to_lead)
+    await database.run(lambda db: db.exec_driver_sql("SET default_transaction_read_only = on"))
+    await database.run(store.add_session, Manifest(id="a"), None)
+    assert (await stored(database), await database.run(locks.leads)) == (["a"], False)
+
+
+async def test_a_new_connection_does_not_inherit_the_lead(database, postgres):
+    assert await database.run(locks.try_to_lead)
+    postgres.hang_up(await database.run_as_leader(backend_of))
+    assert await stored(database) == []
+    with pytest.raises(DatabaseError, match="lost the lead"):
+        await database.run_as_leader(store.add_session, Manifest(id="a"), None)
+    assert await stored(database) == []
+
+
+async def test_a_leader_hears_at_once_why_its_connection_is_lost(database, postgres):
+    assert await database.run(locks.try_to_lead)
+    postgres.hang_up(await database.run_as_leader(backend_of))
+    with pytest.raises(DatabaseError, match="the database failed"):
+        await database.run_as_leader(store.add_session, Manifest(id="a"), None)
+    assert await stored(database) == []

@@ -1,0 +1,263 @@
+"""Several coordinators on a real PostgreSQL and MinIO. Each has a data folder of its own."""
+
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, pairwise
+
+import pytest
+
+from tests.support.faults import Receiver, daemon_dying_at
+from tests.support.processes import Cluster, free_address, group_of, skewed, wait_for, xbaton
+from tests.support.traces import clock_errors_ns
+from tests.support.verdicts import Hindrance, Pace, paced_hosts, report_of
+from xbaton_protos.xplane_pb2 import XSpace
+
+pytestmark = pytest.mark.heavy
+
+# In these a session has its hosts. In the later ones a schedule may be arming the next, and a death
+# at that very moment would cost it.
+PHASES_ON_THE_HOSTS = {
+    "queued": "xbaton._daemon.sessions.run:Run.carry_out",
+    "recording": "xbaton._engine.links.agent:AgentLink._follow",
+    "uploading": "xbaton._storage.bucket:Bucket.size",
+}
+LATER_PHASES = {
+    "merging": "xbaton._traces.merging:_merge",
+    "archiving": "xbaton._storage.session_storage:SessionStorage.upload",
+    "announcing": "xbaton._daemon.sessions.run:announce",
+}
+
+
+@pytest.fixture
+def url(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture
+def replica(cluster, minio, url):
+    numbers = count()
+
+    def start(config, env=None):
+        (folder := cluster.folder / f"replica-{next(numbers)}").mkdir()
+        env = {**minio.environment, "XBATON_DATABASE_URL": url, **(env or {})}
+        storage = f"s3://traces/{url.rpartition('/')[2]}"
+        return cluster.enter_context(Cluster(folder)).daemon({"storage": storage, **config}, env)
+
+    return start
+
+
+def leads(daemon):
+    return daemon.get("status")["leads"]
+
+
+def merged_of(daemon, manifest):
+    return XSpace.FromString(daemon.http("GET", f"sessions/{manifest['id']}/merged").content)
+
+
+def test_leaders_are_killed_mid_capture_others_finish_and_each_slot_fires_once(
+    cluster, jobs, fake, replica
+):
+    agent, receiver = cluster.agent(*jobs[:2], name="w0"), fake(Receiver)
+    options = {"profiler_options": {"duration_ms": 500}}
+    schedule = {"name": "s", "group": "train", "every": "4s", "options": options}
+    config = {**group_of(agent), "schedules": [schedule], "webhook": {"url": receiver.url}}
+    # Each leader dies at its own place, and the next in line is already standing by.
+    faults = [daemon_dying_at(cluster.folder, place) for place in PHASES_ON_THE_HOSTS.values()]
+    idle = {**config, "schedules": []}
+    first = replica(idle)
+    dying = [replica(config, fault) for fault in faults]
+    # It is held back, not started later, since a slot is missed while no daemon runs.
+    survivor = replica(config)
+    survivor.process.send_signal(signal.SIGSTOP)
+    first.kill()
+    wait_for(lambda: all(each.process.poll() == -signal.SIGKILL for each in dying))
+    survivor.process.send_signal(signal.SIGCONT)
+    now_ns = time.time_ns()
+    wait_for(lambda: survivor.get("schedules")["schedules"][0]["firings"][0]["slot_ns"] > now_ns)
+
+    firings = survivor.get("schedules")["schedules"][0]["firings"]
+    assert {a["slot_ns"] - b["slot_ns"] for a, b in pairwise(firings)} == {4 * 10**9}
+    assert [each["skipped"] for each in firings if "missed" in (each["skipped"] or "")] == []
+    fired = [survivor.wait(each["session_id"]) for each in firings if each["session_id"]]
+    listed = {each["id"] for each in survivor.get("sessions")["sessions"]}
+    assert {each for each in listed if each <= fired[0]["id"]} == {each["id"] for each in fired}
+    for manifest in fired:
+        assert manifest["state"] == "complete", manifest
+        assert len(clock_errors_ns(merged_of(survivor, manifest), 0)) == 2
+    announced = lambda: {body["session"]["id"] for _, body in receiver.deliveries}  # noqa: E731
+    wait_for(lambda: announced() >= {each["id"] for each in fired})
+    survivor.process.terminate()  # Or its schedule goes on recording the jobs.
+    assert survivor.process.wait() == 0
+
+
+@pytest.mark.parametrize("phase", LATER_PHASES)
+def test_one_is_killed_after_the_capture_and_the_other_finishes(
+    cluster, jobs, fake, replica, phase
+):
+    receiver = fake(Receiver)
+    config = {**group_of(cluster.agent(*jobs[:2], name="w0")), "webhook": {"url": receiver.url}}
+    leader = replica(config, daemon_dying_at(cluster.folder, LATER_PHASES[phase]))
+    other = replica(config)
+    session_id = other.start(500)
+    assert leader.process.wait() == -signal.SIGKILL
+    assert wait_for(lambda: receiver.deliveries)[0][1]["session"]["id"] == session_id
+    manifest = other.wait(session_id)
+    assert manifest["state"] == "complete", manifest
+    assert len(clock_errors_ns(merged_of(other, manifest), 0)) == 2
+
+
+def test_a_successor_with_a_wrong_clock_keeps_the_sessions_time(cluster, jobs, replica, skewclock):
+    config = group_of(cluster.agent(jobs[0], name="w0"))
+    first = replica(config, skewed(skewclock, 3 * 10**9))
+    second = replica(config, skewed(skewclock, -40 * 10**9))
+    session_id = second.start(5000)
+    wait_for(lambda: second.get(f"sessions/{session_id}")["state"] == "running")
+    wait_for(lambda: "Armed" in next(cluster.folder.glob("agent-*.log")).read_text())
+    first.kill()
+    manifest = second.wait(session_id)
+    (host,) = manifest["hosts"]
+    assert (manifest["state"], manifest["warnings"]) == ("complete", [])
+    assert not [text for text in host["warnings"] if "clock" in text]
+    errors_ns = clock_errors_ns(merged_of(second, manifest), time.time_ns() - time.monotonic_ns())
+    assert abs(errors_ns["w0"]) < host["clock_bound_ns"] + manifest["own_clock_bound_ns"] + 200_000
+
+
+def test_a_replica_that_does_not_lead_serves_every_request(cluster, fake, replica):
+    server = fake()
+    config = group_of(cluster.agent(server, name="w0"), cluster.agent(fake(), name="w1"))
+    leader, other = replica(config), replica(config)
+    assert (leads(leader), leads(other), other.http("GET", "/readyz").status) == (True, False, 200)
+
+    def ask(daemon):
+        body = {"group": "train", "profiler_options": {"duration_ms": 0}, "merge": False}
+        return daemon.http("POST", "sessions", body, {"Idempotency-Key": "k"}).json["id"]
+
+    with ThreadPoolExecutor(9) as pool:
+        (session_id,) = set(pool.map(ask, [leader, other] * 4))
+        path = f"sessions/{session_id}"
+        events = pool.submit(other.http, "GET", f"{path}/events")
+        server.recording.wait()
+        queued = other.start()
+        wait_for(lambda: [other.get("status")[key] for key in ("running", "queued")] == [1, 1])
+        assert other.http("DELETE", path).status == 409
+        other.http("POST", f"sessions/{queued}/stop")
+        assert other.wait(queued)["state"] == "cancelled"
+        other.http("POST", f"{path}/stop")
+        assert b'"stage": "capturing"' in events.result().content
+    assert (other.get(path)["state"], other.get(path)["merged"]) == ("complete", [])
+    assert other.http("GET", f"{path}/sources/w0").status == 200
+
+    words = ["sessions", "gather", session_id, "--coordinator", other.url]
+    wait_for(lambda: xbaton(*words, "--merge-only", "w1").returncode == 0)
+    assert merged_of(other, other.get(path)).hostnames == ["w1"]
+    assert "matches no source" in xbaton(*words, "--merge-only", "typo").stderr
+    assert merged_of(other, other.get(path)).hostnames == ["w1"]
+    wait_for(lambda: xbaton(*words, "--merge").returncode == 0)
+    assert merged_of(other, other.get(path)).hostnames == ["w0", "w1"]
+    assert other.http("PATCH", path, {"pinned": True}).status == 200
+    assert leader.http("DELETE", path).status == 409
+    leader.http("PATCH", path, {"pinned": False})
+    wait_for(lambda: other.http("DELETE", path).status == 204)
+    assert (leader.http("GET", path).status, len(server.requests)) == (404, 1)
+
+
+def test_what_could_not_be_uploaded_outlives_its_replica_and_goes_when_another_deletes_it(
+    cluster, fake, replica
+):
+    config = {**group_of(cluster.agent(fake(), name="w0")), "storage": "s3://no-such-bucket"}
+    leader, other = replica(config), replica(config)
+    kept, deleted = (other.wait(other.start())["id"] for _ in range(2))
+    (data,) = {path.parent for path in cluster.folder.glob(f"replica-0/**/{deleted}")}
+    (foreign := data / "20200101-000000-older").mkdir()
+    (foreign / "w0.xplane.pb").touch()
+    wait_for(lambda: other.http("DELETE", f"sessions/{deleted}").status == 204)
+    wait_for(lambda: not list(data.glob(f"{deleted}*")))
+    assert (foreign.exists(), (data / kept).exists()) == (True, True)
+    assert b"sessions gather" in other.http("GET", f"sessions/{kept}/merged").content
+    leader.kill()
+    wait_for(lambda: leads(other))
+    assert xbaton("sessions", "gather", kept, "--coordinator", other.url).returncode == 0
+    assert merged_of(other, {"id": kept}).hostnames == ["w0"]
+
+
+def test_an_analysis_yields_to_another_replica_and_a_successor_redoes_it(cluster, fake, replica):
+    hindrance = Hindrance(cluster.folder)
+    hindrance.set(Hindrance.HANG)
+    config = group_of(*paced_hosts(fake, Pace(10), Pace(14), Pace(10)))
+    leader, other, third = replica(config, hindrance.env), replica(config), replica(config)
+    deleted = other.capture()["id"]
+    hindrance.next_analyst()
+    assert other.http("DELETE", f"sessions/{deleted}").status == 204
+    session_id = other.capture()["id"]
+    hindrance.next_analyst()
+    leader.kill()
+    for daemon in other, third:
+        assert report_of(daemon, session_id).json["stragglers"][0]["source"] == "w1"
+        assert daemon.get(f"sessions/{session_id}")["summary"]["straggler"] == "w1"
+        wait_for(lambda: not list(daemon.data.rglob("*.pb")))  # noqa: B023
+
+
+def test_a_frozen_leader_is_replaced_and_changes_nothing_when_it_wakes(cluster, fake, replica):
+    server = fake(hold=True)
+    config = group_of(cluster.agent(server))
+    frozen, other = replica(config), replica(config)
+    session_id = frozen.start()
+    server.recording.wait()
+    wait_for(lambda: other.get(f"sessions/{session_id}")["state"] == "running")
+    frozen.process.send_signal(signal.SIGSTOP)
+    server.release.set()
+    report_of(other, session_id)
+    manifest = other.wait(session_id)
+    assert manifest["state"] == "complete"
+    frozen.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: frozen.logged("standing by"))
+    assert (leads(frozen), frozen.get(f"sessions/{session_id}")) == (False, manifest)
+    assert frozen.capture()["state"] == "complete"
+
+
+def test_on_sigterm_the_leader_hands_an_open_ended_session_over(cluster, fake, replica):
+    server = fake()
+    config = {**group_of(cluster.agent(server)), "agents": {"timeout": "1m"}}
+    leader, other = replica(config), replica(config)
+    session_id = leader.start(0)
+    server.recording.wait()
+    wait_for(lambda: other.get(f"sessions/{session_id}")["state"] == "running")
+    wait_for(lambda: '"running"' in next(leader.data.rglob("session.json")).read_text())
+    done = xbaton("gather", leader.data)
+    assert (done.returncode, "a daemon keeps this session" in done.stderr) == (2, True)
+    leader.process.terminate()
+    assert leader.process.wait() == 0
+    wait_for(lambda: leads(other))
+    assert other.get(f"sessions/{session_id}")["state"] == "running"
+    other.http("POST", f"sessions/{session_id}/stop")
+    assert other.wait(session_id)["state"] == "complete"
+
+
+def test_a_session_outlasts_an_outage_of_the_database(cluster, fake, replica, postgres, url):
+    server, name = fake(hold=True), url.rpartition("/")[2]
+    daemon = replica(group_of(cluster.agent(server)))
+    session_id = daemon.start()
+    server.recording.wait()
+    daemon.wait_until_saved_as_armed()
+    postgres.run(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+    postgres.run(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'")
+    wait_for(lambda: daemon.http("GET", "/readyz").status == 503)
+    assert daemon.http("POST", "sessions", {"group": "train"}).status == 503
+    server.release.set()
+    postgres.run(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+    assert daemon.wait(session_id)["state"] == "complete"
+
+
+def test_what_cannot_be_a_replica_is_refused_with_the_cause_and_no_password(cluster, replica, url):
+    replica({})
+    for database, cause in (
+        (url, "replicas need `storage`"),
+        (f"postgresql://me:hunter2@{free_address()}/x", "Connection refused"),
+        ("postgresql://me:hunter2%zz@127.0.0.1/x", "not one that PostgreSQL understands"),
+        ("mysql://me:hunter2@127.0.0.1/x", "must be a postgresql:// URL"),
+    ):
+        (path := cluster.folder / "other.yaml").write_text(f"database: {database}")
+        done = xbaton("serve", "--config", path)
+        assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+        assert "hunter2" not in done.stderr

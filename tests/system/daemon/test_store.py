@@ -1,0 +1,171 @@
+"""Every query, on SQLite and on PostgreSQL."""
+
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from xbaton._daemon.db import store
+from xbaton._daemon.db.database import Database, DuplicateError
+from xbaton._daemon.db.store import Analysis, Filter, FiringRecord, Holding, Idempotency, Order
+from xbaton._daemon.db.tables import metadata
+from xbaton._model.manifest import Manifest, State, Summary
+from xbaton._session.progress import Activity, HostProgress, Progress
+
+LATE_NS = 1_800_000_000 * 10**9
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.heavy)])
+def run(request, tmp_path):
+    is_shared = request.param == "postgres"
+    place = request.getfixturevalue("postgres").new_database() if is_shared else tmp_path / "db"
+    with closing(Database(place)) as database:
+        yield database.run
+
+
+async def add(run, name, *, closed_ns=None, size_bytes=0, **fields):
+    manifest = Manifest(id=name, **fields)
+    await run(store.add_session, manifest, None)
+    if closed_ns:
+        manifest.state = State.COMPLETE
+        await run(store.save_session, manifest, size_bytes)
+        await run(store.close_session, name, closed_ns)
+    return manifest
+
+
+async def test_the_migrations_make_the_tables_that_the_code_expects(run):
+    assert await run(lambda db: compare_metadata(MigrationContext.configure(db), metadata)) == []
+
+
+async def test_a_manifest_comes_back_as_it_went_in_whatever_its_text(run):
+    manifest = await add(run, "a", errors=["é \0 '; %s 🙂"], labels={"run": "é%"})
+    assert await run(store.get_session, "a") == manifest
+    assert await run(store.get_session, "a\0") is None
+
+
+async def test_sessions_are_filtered_and_paged_newest_first(run):
+    await add(run, "1-a", group="g", labels={"x": "1", "y": "2"}, closed_ns=1)
+    await add(run, "1-b", group="g", schedule="s", labels={"x": "1"})
+    await add(run, "2-0", labels={"x": "2"})
+
+    async def listed(before=None, limit=9, **wanted):
+        return [each.id for each in await run(store.list_sessions, Filter(**wanted), before, limit)]
+
+    assert await listed() == ["2-0", "1-b", "1-a"]
+    assert await listed("2-0", 1) == await listed(schedule="s") == ["1-b"]
+    assert await listed(group="g") == await listed(labels=[("x", "1")]) == ["1-b", "1-a"]
+    assert await listed(labels=[("x", "1"), ("y", "2")]) == ["1-a"]
+    assert await listed(states=[State.COMPLETE]) == ["1-a"]
+    assert await listed(labels=[("x", "\0")]) == []
+    unfinished, _ = await run(store.exchange, (), {})
+    assert [each.id for each in unfinished] == ["1-b", "2-0"]
+    assert await run(store.load) == (2, 0)
+
+
+async def test_an_idempotency_key_begins_one_session_and_is_free_once_that_is_gone(run):
+    key = Idempotency("key", "digest")
+    await run(store.add_session, Manifest(id="a", labels={"x": "1"}), key)
+    with pytest.raises(DuplicateError):
+        await run(store.add_session, Manifest(id="b"), key)
+    assert await run(store.find_by_key, "key") == ("a", "digest")
+    await run(store.delete_session, "a")
+    await run(store.add_session, Manifest(id="a", labels={"x": "1"}), key)
+
+
+async def test_holdings_are_the_closed_sessions_that_are_not_pinned(run):
+    await add(run, "a", closed_ns=LATE_NS + 1, size_bytes=5 * 10**9)
+    await add(run, "b", closed_ns=LATE_NS, size_bytes=1)
+    await add(run, "c", closed_ns=LATE_NS, size_bytes=2)
+    await add(run, "d")
+    await run(store.pin_session, "c", True)
+    assert await run(store.holdings) == [
+        Holding("a", LATE_NS + 1, 5 * 10**9),
+        Holding("b", LATE_NS, 1),
+    ]
+    assert await run(store.stored_bytes) == 5 * 10**9 + 3
+
+
+async def test_deleting_pinning_and_reopening_exclude_each_other(run):
+    deleted, pinned, reopened = [await add(run, name, closed_ns=1) for name in "abc"]
+    assert await run(store.condemn_session, "a") == deleted
+    assert not await run(store.pin_session, "a", True)
+    assert not await run(store.reopen_session, deleted)
+    assert await run(store.pin_session, pinned.id, True)
+    assert await run(store.reopen_session, reopened)
+    assert not await run(store.reopen_session, reopened)
+    assert [await run(store.condemn_session, name) for name in "bc"] == [None, None]
+    await run(store.spare_session, "a")
+    assert await run(store.pin_session, "a", True)
+
+
+async def test_an_analysis_is_owed_until_it_is_saved_and_again_after_reopening(run):
+    manifest, _ = await add(run, "a"), await add(run, "old", closed_ns=1)
+    assert "earlier xbaton" in (await run(store.analysis_of, "old")).absence
+    assert [await run(store.count_analysis, "a") for _ in range(2)] == [1, 2]
+    assert await run(store.analysis_of, "a") is None
+    manifest.summary = Summary(verdict="healthy", headline="No straggler.")
+    await run(store.save_analysis, manifest, Analysis(report=b"\0\xff"))
+    await run(store.close_session, "a", 1)
+    assert await run(store.analysis_of, "a") == Analysis(report=b"\0\xff")
+    assert await run(store.get_session, "a") == manifest
+    assert await run(store.reopen_session, manifest)
+    assert (await run(store.analysis_of, "a"), await run(store.count_analysis, "a")) == (None, 1)
+
+
+async def test_only_a_session_that_has_ended_and_is_open_can_have_its_analysis_skipped(run):
+    await add(run, "a")
+    await add(run, "b", state=State.COMPLETE)
+    await add(run, "c", closed_ns=1)
+    for name in "abc":
+        await run(store.ask_to_skip_analysis, name)
+    assert await run(store.exchange, "abc", {}) == ([], {"b": Order.SKIP_ANALYSIS})
+
+
+async def test_the_oldest_reports_go_and_take_expired_sessions_with_them(run):
+    for name in "abcd":
+        manifest = await add(run, name, closed_ns=1, size_bytes=7)
+        await run(store.save_analysis, manifest, Analysis(report=bytes(10_000)))
+    await run(store.pin_session, "a", True)
+    expired = await run(store.condemn_session, "b")
+    expired.expire()
+    await run(store.expire_session, expired)
+    assert await run(store.get_session, "b") == expired
+    assert not await run(store.reopen_session, expired)
+    assert {each.id for each in await run(store.holdings)} == {"c", "d"}
+    assert await run(store.trim_analyses, 32_000) == []
+    assert await run(store.trim_analyses, 30_000) == ["b"]
+    assert await run(store.trim_analyses, 10_000) == ["c"]
+    assert [each.id for each in await run(store.list_sessions, Filter(), None, 9)] == list("dca")
+    assert "max_report_bytes" in (await run(store.analysis_of, "c")).absence
+    assert (await run(store.analysis_of, "a")).report
+    await run(store.expire_session, expired)
+    assert await run(store.get_session, "b") is None
+
+
+async def test_the_leader_hears_new_sessions_and_orders_and_tells_its_progress(run):
+    await add(run, "a")
+    later = await add(run, "b")
+    await add(run, "c", closed_ns=1)
+    for name, abandon in ("a", True), ("a", False), ("b", False), ("c", False):
+        await run(store.ask_to_stop, name, abandon=abandon)
+    progress = Progress("capturing", [HostProgress("w:1", "w", Activity.FETCHING, None, 1, 2)])
+    heard = await run(store.exchange, {"a"}, {"a": progress})
+    assert heard == ([later], {"a": Order.ABANDON, "b": Order.STOP})
+    told = [await run(store.progress_of, name) for name in "abc"]
+    assert told == [progress, Progress("queued", []), None]
+
+
+async def test_a_slot_fires_once_and_only_together_with_its_session(run):
+    assert await run(store.track_schedules, {"s": "hourly"}, LATE_NS) == {"s": LATE_NS}
+    fired = FiringRecord(LATE_NS + 1, "a")
+    await run(store.record_firing, "s", fired, Manifest(id="a"))
+    with pytest.raises(DuplicateError):
+        await run(store.record_firing, "s", FiringRecord(LATE_NS + 1, "b"), Manifest(id="b"))
+    assert await run(store.get_session, "b") is None
+    assert await run(store.recent_firings, "s") == [fired]
+    assert await run(store.track_schedules, {"s": "hourly"}, LATE_NS + 9) == {"s": LATE_NS + 1}
+    assert await run(store.track_schedules, {"s": "daily"}, LATE_NS + 9) == {"s": LATE_NS + 9}
+    await run(store.rewind_schedule, "s", LATE_NS)
+    await run(store.try_writing)
+    assert await run(store.recent_firings, "s") == []

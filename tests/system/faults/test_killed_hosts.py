@@ -1,0 +1,77 @@
+"""An agent or a job is killed or frozen, in each phase."""
+
+import signal
+
+import pytest
+
+from tests.support.aftermath import Host, check_aftermath, check_manifest, wait_until_frozen
+from tests.support.faults import dying_at, preloading
+from tests.support.processes import wait_for
+
+IMPATIENT = ("--host-timeout", "3s")
+SIGNALS = pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["kill", "stop"])
+
+# Where it is struck, the status that it gets, and whether its trace has reached the spool.
+AGENT_PHASES = {
+    "preparing": ("xbaton_agent._capture.agent:Agent.check_sources", "unreachable", False),
+    "arming": ("xbaton_agent._capture.agent:Agent.arm", "lost", False),
+    "recording": ("xbaton_agent._sources.counters:_sample", "lost", False),
+    "spooling": ("xbaton_agent._capture.spool:Spool.save_trace", "lost", False),
+    "sending": ("xbaton_agent._serving.fetching:corrected", "lost", True),
+    "releasing": ("xbaton_agent._capture.agent:Agent.acknowledge", "ok", True),
+}
+JOB_PHASES = {
+    "preparing": "xbaton_agent._hook.hook:Hook._check",
+    "arming": "xbaton_agent._hook.hook:Hook._record",
+    "recording": "xbaton_agent._hook.journal:Journal.add_span",
+    "exporting": "xbaton_agent._hook.recording.capture:Capture._stop_profiler",
+}
+
+
+@SIGNALS
+@pytest.mark.parametrize("phase", AGENT_PHASES)
+def test_an_agent(cluster, healthy, phase, number):
+    place, status, is_spooled = AGENT_PHASES[phase]
+    victim = Host.start(cluster, "victim", agent_env=dying_at(cluster.folder, place, number))
+    result = cluster.capture(healthy, victim, *IMPATIENT)
+    assert result.statuses == ["ok", status]
+    if number == signal.SIGKILL:
+        victim.restart_agent(cluster)
+    else:
+        wait_until_frozen(victim.agent)
+        victim.agent.process.send_signal(signal.SIGCONT)
+    if is_spooled or (phase, number) == ("spooling", signal.SIGSTOP):
+        check_manifest(result)
+        result = cluster.gather()
+        assert result.statuses == ["ok", "ok"]
+    check_aftermath(cluster, result, healthy, victim)
+
+
+@pytest.mark.parametrize("is_older", [False, True], ids=["this release", "an older one"])
+def test_an_agent_that_is_back_at_once_ends_an_open_ended_session(cluster, is_older):
+    victim = Host.start(cluster, "victim")
+    capture = cluster.start_capture(victim, "--host-timeout", "5m", duration="0")
+    wait_for(lambda: victim.is_recording() and list(victim.agent.spool.glob("*/report.pb")))
+    victim.agent.process.kill()
+    older = preloading(
+        cluster.folder, "import xbaton_agent._capture.capture as c; c._REVISION_JUMP = 0"
+    )
+    victim.restart_agent(cluster, env=older if is_older else None)
+    (host,) = capture.result().hosts
+    assert (host["status"], "was restarted" in host["errors"][0]) == ("lost", True)
+
+
+@SIGNALS
+@pytest.mark.parametrize("phase", JOB_PHASES)
+def test_a_job(cluster, healthy, phase, number):
+    fault = dying_at(cluster.folder, JOB_PHASES[phase], number)
+    victim = Host.start(cluster, "victim", job_env=fault)
+    result = cluster.capture(healthy, victim)
+    assert result.statuses[1] in ("lost", "unreachable")
+    if number == signal.SIGKILL:
+        assert "the process ended" in result.hosts[1]["errors"][0]
+        victim.restart_job(cluster)
+    else:
+        assert "frozen" in result.hosts[1]["errors"][0]
+        victim.job.process.send_signal(signal.SIGCONT)
+    check_aftermath(cluster, result, healthy, victim)

@@ -1,0 +1,154 @@
+"""What programs and stored files can rely on. These lists may only grow."""
+
+import json
+import re
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import xbaton
+import xbaton_agent
+import xbaton_protos
+import xbaton_xspace
+from tests.support.paths import RELEASED, ROOT
+from tests.support.processes import group_of
+from tests.support.processes import xbaton as run
+from tests.support.traces import load
+from xbaton._cli import xbaton as command_line
+
+STORED = RELEASED / "format-1"
+
+SECURITY = "--token-file --tls-cert --tls-key --tls-ca"
+REACH = f"--host-timeout --use-proxy {SECURITY} --tls-server-name"
+REMOTE = "--coordinator --api-token-file --tls-ca"
+TIMELINE = "-o --output --only --from --to --min-duration --correct-drift --keep-arrows"
+FLAGS = {
+    "agent": "--listen --name --target --socket --socket-mode --sample-stacks --debugger-dump "
+    f"--spool --quota --keep --grace {SECURITY} --insecure",
+    "analyze": "--json --html",
+    "capture": "--duration --steps --options --out --json --delay --wait --min-hosts "
+    "--expect-sources --only --merge-only --no-merge --verify --trust-clocks --cap --job-budget "
+    f"--memory-budget --label --coordinator --group --api-token-file {REACH}",
+    "check": "--json",
+    "convert": TIMELINE,
+    "demo": "--hosts --out --json",
+    "diff": "--threshold --json",
+    "doctor": f"--config --json {REACH}",
+    "gather": f"--out --merge --merge-only --json {REACH}",
+    "hook": "",
+    "hosts": f"--group --json {REMOTE}",
+    "inject": "--image --container --pythonpath --port --target --token-secret --tls-secret "
+    "--quota --memory",
+    "inspect": "--json --verify",
+    "merge": f"{TIMELINE} --verify --skip-bad",
+    "run": "--socket",
+    "schedules": f"--json {REMOTE}",
+    "serve": "--config",
+    "sessions": "",
+    "list": f"--state --group --schedule --label --limit --json {REMOTE}",
+    "download": f"--out {REMOTE}",
+    "stop": f"--abandon {REMOTE}",
+    "show": f"--json {REMOTE}",
+    **dict.fromkeys(["pin", "unpin", "delete"], REMOTE),
+}
+NAMES = [
+    "AsyncClient",
+    "AsyncSession",
+    "Client",
+    "CoordinatorError",
+    "OptionsError",
+    "ProfileOptions",
+    "RemoteProfilerSessionManagerOptions",
+    "Session",
+    "load_options",
+]
+
+
+def test_the_public_names():
+    assert xbaton.__all__ == NAMES
+    assert [getattr(xbaton, name).__name__ for name in NAMES] == NAMES
+    assert xbaton_agent.__all__ == ["add_run_metadata", "attach", "is_recording", "span", "step"]
+    assert xbaton_xspace.__all__ == xbaton_protos.__all__ == []
+
+
+def test_the_flags_are_the_promised_ones_and_all_are_documented():
+    def flags_of(command):
+        return [flag for parameter in command.params for flag in parameter.opts if flag[0] == "-"]
+
+    of_sessions = command_line.commands["sessions"].commands
+    assert flags_of(of_sessions["gather"]) == f"--merge --merge-only --json {REMOTE}".split()
+    assert flags_of(of_sessions["analyze"]) == f"--json {REMOTE}".split()
+    offered = {name: flags_of(each) for name, each in (of_sessions | command_line.commands).items()}
+    assert offered == {name: flags.split() for name, flags in FLAGS.items()}
+    manual = " ".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert set(" ".join(FLAGS.values()).split()) <= set(re.findall(r"-[-a-z]+", manual))
+
+
+def test_the_manual_lists_every_route_and_its_client_example_runs(cluster, fake, monkeypatch):
+    daemon, page = cluster.daemon(group_of(fake())), (ROOT / "docs/api.md").read_text()
+    paths = daemon.get("/openapi.json")["paths"]
+    routes = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
+    assert routes == set(re.findall(r"(?m)^\| `([A-Z]+ /\S*)`", page))
+    monkeypatch.chdir(cluster.folder)
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(example.replace("http://127.0.0.1:8470", daemon.url), {})
+    assert list(cluster.folder.glob("traces/plugins/profile/*/merged.xplane.pb"))
+
+
+def test_a_database_of_version_1_opens_whole(cluster):
+    shutil.copytree(STORED, cluster.folder / "data")
+    with closing(sqlite3.connect(cluster.folder / "data/xbaton.sqlite")) as database:
+        database.executescript((STORED / "xbaton.sql").read_text())
+    daemon = cluster.daemon({})
+    (manifest,) = daemon.get("sessions?group=train&label=run=7&state=partial")["sessions"]
+    assert (manifest["pinned"], len(manifest["hosts"])) == (True, 3)
+    assert (
+        daemon.http("GET", f"sessions/{manifest['id']}/merged").content
+        == (STORED / manifest["merged"][0]).read_bytes()
+    )
+
+
+def fields_of(stored, shown):
+    """What is shown, less the fields that were added since it was stored."""
+    if isinstance(stored, dict):
+        return {key: fields_of(value, shown[key]) for key, value in stored.items()}
+    if isinstance(stored, list):
+        return [fields_of(*pair) for pair in zip(stored, shown, strict=True)]
+    return shown
+
+
+def test_a_session_stored_in_format_1_opens_whole(tmp_path):
+    (path,) = STORED.glob("plugins/profile/*/session.json")
+    stored, shown = (
+        json.loads(path.read_text()),
+        json.loads(run("inspect", STORED, "--json").stdout),
+    )
+    assert fields_of(stored, shown) == stored
+    assert run("merge", STORED, "-o", tmp_path / "m.xplane.pb", "--verify").returncode == 3
+    assert load(tmp_path / "m.xplane.pb").hostnames == ["w0", "w1"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"format": 2}', "from a newer xbaton"),
+        ('{"format": 1', "not a session's"),
+        ("[]", "not a session's"),
+    ],
+)
+def test_a_manifest_that_cannot_be_read_is_refused_with_the_cause(tmp_path, content, cause):
+    (tmp_path / "session.json").write_text(content)
+    for command in ["inspect"], ["gather"], ["merge", "-o", tmp_path / "m.xplane.pb"]:
+        done = run(*command, tmp_path)
+        assert (done.returncode, cause in done.stderr) == (2, True)
+
+
+def test_the_python_example_in_the_manual_runs(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/options.md").read_text(), re.DOTALL
+    )
+    exec(example, {})
+    assert capsys.readouterr().out == ""

@@ -1,0 +1,185 @@
+"""The page that `xbaton analyze --html` writes."""
+
+import json
+import re
+
+import pytest
+
+from tests.support.paths import RELEASED
+from tests.support.processes import xbaton
+from tests.support.simulation import simulate, slow
+from tests.support.traces import make_trace, save
+from xbaton._model.manifest import HostRecord, Manifest, SourceRecord
+from xbaton._web.pages import session_file
+
+STORED = RELEASED / "format-1"
+HOSTILE = "</script><!--<script><img src=x onerror=alert(1)>${x}\u2028\"'&amp;"
+
+
+@pytest.fixture(scope="module")
+def traces(tmp_path_factory):
+    return simulate(tmp_path_factory.mktemp("traces"), extra=slow(2, 30), bound_ns=50_000)
+
+
+@pytest.fixture(scope="module")
+def report_json(traces):
+    return xbaton("analyze", *traces, "--json").stdout
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    def show(report, manifest=None):
+        (path := tmp_path / "page.html").write_text(session_file(json.dumps(report), manifest).html)
+        page.goto(path.as_uri())
+
+    return show
+
+
+def picture(chart):
+    return chart.locator("canvas").evaluate("canvas => canvas.toDataURL()")
+
+
+def test_a_file_that_cannot_be_the_page_is_refused_and_left_alone(traces, tmp_path):
+    before = traces[0].read_bytes()
+    for path, cause in (
+        (traces[0], "must end in .html"),
+        (tmp_path / "absent/a.html", "there is no folder"),
+        (tmp_path, "is a directory"),
+    ):
+        done = xbaton("analyze", "--html", path, *traces[1:])
+        assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+    assert traces[0].read_bytes() == before
+
+
+@pytest.mark.heavy
+def test_it_needs_no_network_and_its_charts_work_by_keyboard(page, expect, traces, tmp_path):
+    done = xbaton("analyze", *traces, "--json", "--html", path := tmp_path / "page.html")
+    report = json.loads(done.stdout)
+    page.goto(path.as_uri())
+    expect(page.get_by_label("Verdict")).to_contain_text(report["headline"])
+
+    heat_map, timeline = page.get_by_role("application").all()
+    heat_map.focus()
+    for key in "ArrowDown", "ArrowDown", "ArrowRight", "ArrowRight", "ArrowRight":
+        page.keyboard.press(key)
+    step = report["sources"][2]["steps"][3]
+    said = page.get_by_role("region", name="Step by step").locator(".readout")
+    expect(said).to_contain_text(f"w2 · step {step['number']} took {step['ms']:.3g} ms")
+    expect(said).to_contain_text(f"+{step['excess_ms']:.3g} ms against peers")
+
+    # Rank 0 loads for 80 ms, computes for 20 and waits for rank 2. An arrow goes 1/50 of the view.
+    timeline.focus()
+    said, doings = page.get_by_role("region", name="Timeline").locator(".readout"), []
+    whole = picture(timeline)
+    for key in "++++":
+        page.keyboard.press(key)
+    assert picture(timeline) != whole
+    for _ in range(24):
+        page.keyboard.press("ArrowRight")
+        doings.append(said.inner_text().split(" · ")[2])
+    assert list(dict.fromkeys(doings)) == ["in a scope", "computing", "waiting in a collective"]
+    for key in "0", "Home":
+        page.keyboard.press(key)
+    assert picture(timeline) == whole
+
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_function(
+        "was => document.querySelectorAll('canvas')[1].toDataURL() != was", arg=whole
+    )
+    page.get_by_label("Switch between light and dark").evaluate("button => button.click()")
+    assert picture(timeline) == whole
+    assert page.urls == [path.as_uri()]
+
+
+@pytest.mark.heavy
+def test_dragging_zooms_to_a_stretch_and_a_double_click_undoes_it(page, show, report_json):
+    show(json.loads(report_json))
+    heat_map = page.get_by_role("region", name="Step by step")
+    box = heat_map.locator("canvas").bounding_box()
+    middle, right, y = box["x"] + box["width"] / 2, box["x"] + box["width"] - 3, box["y"] + 30
+
+    def step_at(x):
+        page.mouse.move(x, y)
+        return int(re.search(r"w0 · step (\d+)", heat_map.inner_text())[1])
+
+    last, further = step_at(right), step_at(middle + 300)
+    step_at(middle)
+    page.mouse.down()
+    page.mouse.move(middle + 300, y)
+    page.mouse.up()
+    assert step_at(right) == further < last
+    page.mouse.dblclick(middle, y)
+    assert step_at(right) == last
+
+
+@pytest.mark.heavy
+def test_names_stay_text(page, expect, show, report_json):
+    report = json.loads(
+        re.sub(r"w2|load|gloo:all_reduce", lambda _: json.dumps(HOSTILE)[1:-1], report_json)
+    )
+    report["notes"] = [HOSTILE]
+    report["stragglers"][0]["counters"] = [
+        {"name": HOSTILE, "unit": HOSTILE, "own": float("nan"), "peers": 1}
+    ]
+    source = SourceRecord(name=HOSTILE, file=HOSTILE, status="ok")
+    host = HostRecord(
+        address=HOSTILE, name=HOSTILE, node=HOSTILE, errors=[HOSTILE], sources=[source]
+    )
+    show(report, Manifest(id=HOSTILE, state="partial", labels={"a": HOSTILE}, hosts=[host]))
+    page.get_by_role("button", name="w0").click()
+    for place in "h1", ".verdict h2", ".notice.bad", ".tag", "tbody td >> nth=0":
+        assert HOSTILE in page.locator(place).text_content()
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+    expect(page.locator(".command").last).to_contain_text(
+        "xbaton convert 'plugins/profile/</script>"
+    )
+
+
+@pytest.mark.heavy
+def test_one_slow_source_among_a_thousand_is_seen_at_once(page, expect, show, report_json):
+    report = json.loads(report_json)
+    for source in report["sources"]:
+        source["activity"]["bins"] = source["activity"]["bins"][:1000]
+    usual, straggler = report["sources"][0], report["sources"][2]
+    report["sources"] = [{**usual, "name": f"n{rank}", "rank": rank} for rank in range(1000)]
+    report["sources"][613] = {**straggler, "rank": 613}
+    page.set_viewport_size({"width": 390, "height": 800})
+    show(report)
+    rows = page.get_by_role("region", name="Where a step goes").locator("tbody tr")
+    expect(rows.first).to_contain_text("w2")
+    assert page.locator("*").count() < 1000
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+    page.get_by_role("button", name="By rank").click()
+    heat_map = page.get_by_role("region", name="Step by step")
+    heat_map.get_by_role("application").focus()
+    for _ in range(3):
+        page.keyboard.press("PageDown")
+    expect(heat_map).to_contain_text("n66 · step")
+    heat_map.locator("canvas").hover(position={"x": 200, "y": 410})  # The last row in view.
+    expect(heat_map).to_contain_text(re.compile(r"n66 · step (?!100)"))
+    heat_map.get_by_role("button", name="Fit all").click()
+    reds = heat_map.locator("canvas").evaluate("""canvas => {
+        const rightEdge = [canvas.width - 4, 22, 1, canvas.height - 22];
+        const { data } = canvas.getContext("2d").getImageData(...rightEdge);
+        const ys = [...Array(data.length / 4).keys()];
+        return ys.filter(y => data[4 * y] - data[4 * y + 2] > 100).map(y => 1000 * y / ys.length);
+    }""")
+    assert len(reds) >= 3
+    assert reds == pytest.approx([613] * len(reds), abs=10)
+
+    page.get_by_label("Filter sources").fill("n99")
+    expect(rows).to_have_count(11)
+    page.get_by_label("Filter sources").fill("nobody")
+    expect(heat_map).to_contain_text("No source matches")
+
+
+@pytest.mark.heavy
+def test_too_little_to_judge_still_gives_a_page(page, expect, tmp_path):
+    path = tmp_path / "page.html"
+    for given in save(make_trace(), tmp_path / "alone.xplane.pb"), STORED:
+        assert xbaton("analyze", given, "--html", path).returncode == 0
+        page.goto(path.as_uri())
+        expect(page.get_by_label("Verdict")).to_contain_text("Cannot tell")
+        assert not re.search("NaN|undefined|null|Infinity|false", page.locator("main").inner_text())
+    expect(page.get_by_label("Hosts and clocks")).to_contain_text("2 of 3 OK")

@@ -1,0 +1,108 @@
+"""The quick ways, against the slow and obvious ones."""
+
+import math
+import statistics
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from xbaton_protos.xplane_pb2 import XSpace
+from xbaton_xspace._analysis import chance
+from xbaton_xspace._analysis.compare.evidence import beyond_peers
+from xbaton_xspace._analysis.stretches import Stretches
+from xbaton_xspace._format.columns import columns
+from xbaton_xspace._format.outline import read_outline
+from xbaton_xspace._format.wire import MemoryData
+
+SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 12)), max_size=12)
+INT64 = st.one_of(st.integers(0, 300), st.integers(-(2**63), 2**63 - 1))
+
+
+def stretches(spans):
+    rows = [(start, start + length, label) for label, (start, length) in enumerate(spans)]
+    return Stretches(*np.array(rows, np.int64).reshape(-1, 3).T)
+
+
+def owners(pieces):
+    """By instant, the label of the one piece that holds it."""
+    rows = zip(pieces.starts_ns, pieces.ends_ns, pieces.labels, strict=True)
+    pairs = [(at, label) for start, end, label in rows for at in range(start, end)]
+    assert len(dict(pairs)) == len(pairs)
+    return dict(pairs)
+
+
+def instants(spans):
+    return {at for start, length in spans for at in range(start, start + length)}
+
+
+@given(SPANS)
+def test_each_instant_belongs_to_the_innermost_event(spans):
+    nested = []
+    for start, length in spans:
+        new = instants([(start, length)])
+        if all(
+            new <= old or old <= new or not new & old for old in (instants([n]) for n in nested)
+        ):
+            nested.append((start, length))
+    inner_last = sorted(range(len(nested)), key=lambda label: -nested[label][1])
+    expected = {at: label for label in inner_last for at in instants([nested[label]])}
+    assert owners(stretches(nested).innermost()) == expected
+
+
+@given(SPANS, SPANS)
+def test_overlapping_events_are_counted_once(ours, theirs):
+    assert set(owners(stretches(ours).innermost())) == instants(ours)
+    once = stretches(ours).first_come()
+    assert set(owners(once)) == instants(ours)
+    assert set(owners(once.outside(stretches(theirs)))) == instants(ours) - instants(theirs)
+    frames = stretches(theirs).first_come()
+    expected = [
+        len(instants(ours) & set(range(*f)))
+        for f in zip(frames.starts_ns, frames.ends_ns, strict=True)
+    ]
+    assert once.time_in(frames).tolist() == expected
+
+
+@given(
+    st.lists(st.tuples(INT64, INT64, INT64), min_size=1, max_size=20), st.sampled_from([1, 3000])
+)
+def test_columns_hold_what_the_events_do(numbers, repeats):
+    space = XSpace()
+    line = space.planes.add().lines.add(id=3, name="thread", timestamp_ns=5)
+    for key, offset_ps, duration_ps in numbers:
+        event = line.events.add(metadata_id=key, offset_ps=offset_ps, duration_ps=duration_ps)
+        event.stats.add(metadata_id=1, str_value="\x22\x08\x10")
+    line.events.extend(list(line.events) * (repeats - 1))
+    data = MemoryData(space.SerializeToString())
+    runs = list(columns(data, read_outline(data).planes[0].lines[0]))
+    found = np.hstack([[run.metadata_ids, run.offsets_ps, run.durations_ps] for run in runs])
+    assert np.array_equal(found.T, np.tile(np.array(numbers, np.int64), (repeats, 1)))
+    assert runs[-1].event(len(runs[-1].is_timed) - 1) == line.events[-1]
+
+
+@given(st.lists(st.tuples(st.none() | st.integers(0, 5), st.booleans()), min_size=2, max_size=7))
+def test_the_peers_median_leaves_the_source_itself_out(rows):
+    rows[0] = rows[0][0], True
+    own = np.array([[math.nan if value is None else value] for value, _ in rows], float)
+    found = beyond_peers(own, np.array([is_peer for _, is_peer in rows]))[:, 0]
+    for row, (value, _) in enumerate(rows):
+        peers = [
+            v for at, (v, is_peer) in enumerate(rows) if is_peer and at != row and v is not None
+        ]
+        expected = value - statistics.median(peers) if peers and value is not None else math.nan
+        assert found[row] == pytest.approx(expected, nan_ok=True)
+
+
+def test_the_chances_agree_with_scipy():
+    from scipy import stats
+
+    for degrees in 1, 2, 3, 4, 9, 30:
+        for t in -2, 0, 0.5, 3, 12:
+            assert chance.student_tail(t, 1, degrees) == pytest.approx(
+                stats.t.sf(t, degrees), abs=1e-9
+            )
+    for own, total, sources in (7, 7, 2), (5, 9, 4), (40, 300, 1000):
+        expected = stats.binom.sf(own - 1, total, 1 / sources)
+        assert chance.of_share(own, total, sources) == pytest.approx(expected)

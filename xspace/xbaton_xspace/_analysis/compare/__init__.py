@@ -1,0 +1,1 @@
+"""Comparing the profiles of many sources, to reach a verdict."""

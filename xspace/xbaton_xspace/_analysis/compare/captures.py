@@ -1,0 +1,52 @@
+"""Telling apart sources that were recorded at different times, and so are no peers.
+
+Plain files carry their hosts' own clocks, which may be wrong, so a short distance proves nothing.
+But one worker's or one host's traces share a clock: if they do not overlap, they are two captures.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+from xbaton_xspace._analysis.reduce.sources import Source
+
+_MAX_CLOCK_ERROR_NS = 120 * 10**9
+# PyTorch's handler for TensorBoard names each cycle's file `<worker>.<time>`.
+_CYCLE = re.compile(r"(.+)\.\d+")
+
+
+def by_capture(sources: Sequence[Source], *, ran_together: bool) -> Iterator[list[Source]]:
+    """Split sources that have steps. `ran_together`: their step numbers say so, unlike clocks."""
+    if any(source.start_ns is None for source in sources):
+        yield list(sources)
+        return
+    tolerance_ns = math.inf if ran_together else _MAX_CLOCK_ERROR_NS
+    captures: list[list[int]] = []
+    clock_ends_ns: dict[object, int] = {}
+    capture_end_ns = 0
+    for index in sorted(range(len(sources)), key=lambda each: _span_ns(sources[each])):
+        (start_ns, end_ns), clocks = _span_ns(sources[index]), _clocks_of(sources[index])
+        is_repeat = any(clock_ends_ns.get(clock, math.inf) <= start_ns for clock in clocks)
+        if not captures or is_repeat or start_ns - capture_end_ns > tolerance_ns:
+            captures.append([])
+            clock_ends_ns, capture_end_ns = {}, end_ns
+        captures[-1].append(index)
+        capture_end_ns = max(capture_end_ns, end_ns)
+        clock_ends_ns |= {clock: max(end_ns, clock_ends_ns.get(clock, 0)) for clock in clocks}
+    for indexes in captures:
+        yield [sources[index] for index in sorted(indexes)]
+
+
+def _span_ns(source: Source) -> tuple[int, int]:
+    start_ns, steps = source.start_ns or 0, source.profile.steps
+    if source.stop_ns:
+        return start_ns, source.stop_ns
+    # A merged file keeps one start and one end for all its sources.
+    return start_ns + int(steps.starts_ns[0]), start_ns + int(steps.ends_ns[-1])
+
+
+def _clocks_of(source: Source) -> list[tuple[str, object]]:
+    """Return keys that a source shares with any other that was recorded on the same clock."""
+    cycle = _CYCLE.fullmatch(source.name)
+    keys = {"host": source.host, "rank": source.rank, "worker": cycle and cycle[1]}
+    return [(kind, value) for kind, value in keys.items() if value is not None]

@@ -1,0 +1,132 @@
+"""Which sources are peers, and which of their steps belong together."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from xbaton_xspace._analysis.compare.captures import by_capture
+from xbaton_xspace._analysis.reduce.sources import Source
+from xbaton_xspace._analysis.stretches import Floats
+from xbaton_xspace._format.columns import Ints
+
+# Ranks that wait for each other take equally long. Sources further apart are separate jobs.
+_LOCK_STEP = 1.25
+_MAX_CELLS = 4_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Cohort:
+    """Each table has a row for each source and a column for each step, with NaN where none is."""
+
+    sources: list[Source]
+    columns: list[Ints]
+    """For each source: the column of each of its steps, or -1."""
+    step_ms: Floats
+    """Of replicas, without the pauses between their requests."""
+    wait_ms: Floats
+
+    @property
+    def has_collectives(self) -> bool:
+        return any(source.profile.collectives for source in self.sources)
+
+    @property
+    def are_replicas(self) -> bool:
+        return _are_replicas(self.sources)
+
+
+def cohorts_of(sources: Sequence[Source]) -> Iterator[list[Source]]:
+    """Sources that have steps, in the sets that do the same work."""
+    alike = defaultdict(list)
+    for source in sources:
+        if len((profile := source.profile).steps):
+            alike[profile.framework, profile.step_name, bool(profile.collectives)].append(source)
+    for (_, _, has_collectives), similar in alike.items():
+        for members in by_capture(similar, ran_together=numbers_agree(similar)):
+            if not has_collectives or _is_one_job(members):
+                yield members
+                continue
+            for connected in _by_process_groups(members):
+                yield from by_pace(connected)
+
+
+def tabulate(sources: list[Source]) -> Cohort:
+    numbers = _common_numbers(sources)
+    known, uses = np.unique(np.concatenate(list(map(np.unique, numbers))), return_counts=True)
+    shared = known[uses >= max(2, len(sources) // 2)][: _MAX_CELLS // len(sources)]
+    step_ms, wait_ms = np.full((2, len(sources), len(shared)), np.nan)
+    columns, are_replicas = [], _are_replicas(sources)
+    for row, (source, own) in enumerate(zip(sources, numbers, strict=True)):
+        is_shared = np.isin(own, shared)
+        columns.append(np.where(is_shared, np.searchsorted(shared, own), -1))
+        pauses_ns = source.profile.pauses.ns if are_replicas and source.profile.pauses else 0
+        lengths_ms = (source.profile.steps.lengths_ns - pauses_ns) / 1e6
+        step_ms[row, columns[-1][is_shared]] = lengths_ms[is_shared]
+        wait_ms[row, columns[-1][is_shared]] = source.profile.wait_ns[is_shared] / 1e6
+    return Cohort(sources, columns, step_ms, wait_ms)
+
+
+def numbers_agree(sources: Sequence[Source]) -> bool:
+    """Whether the sources' own numbers tell which steps ran together."""
+    numbers = [source.profile.steps.labels for source in sources]
+    if any(s.profile.is_inferred or not s.profile.collectives for s in sources):
+        return False
+    if any(len(np.unique(each)) < len(each) for each in numbers):
+        return False
+    longest = max(numbers, key=len)
+    return all(np.isin(each, longest).any() for each in numbers)
+
+
+def _common_numbers(sources: list[Source]) -> list[Ints]:
+    """Otherwise steps are paired in order, from the first that ended at about the same time."""
+    if numbers_agree(sources):
+        return [source.profile.steps.labels for source in sources]
+    ends_ns = [(source.start_ns or 0) + source.profile.steps.ends_ns for source in sources]
+    longest = max(ends_ns, key=len)
+    shifts = [
+        int(np.abs(longest - each[0]).argmin() - np.abs(each - longest[0]).argmin())
+        for each in ends_ns
+    ]
+    if not all(s.clock_bound_ns is not None and s.profile.collectives for s in sources):
+        shifts = [0] * len(sources)
+    return [shift + np.arange(len(each)) for shift, each in zip(shifts, ends_ns, strict=True)]
+
+
+def _are_replicas(sources: list[Source]) -> bool:
+    """Whether each works alone, as a server's replicas do, and may be idle between its steps."""
+    return all(each.profile.pauses and (each.world_size or 1) == 1 for each in sources)
+
+
+def _is_one_job(sources: list[Source]) -> bool:
+    """Its ranks are peers even if they meet only in subgroups, or too seldom to keep pace."""
+    sizes, ranks = {each.world_size for each in sources}, {each.rank for each in sources}
+    return len(sizes) == 1 and len(ranks) == len(sources) and None not in sizes | ranks
+
+
+def _by_process_groups(sources: list[Source]) -> list[list[Source]]:
+    """Sources that no chain of named groups connects never wait for each other."""
+    components: list[tuple[set[str], list[Source]]] = []
+    for source in sources:
+        groups, members = {group for _, group in source.profile.collectives}, [source]
+        if "" in groups:
+            return [sources]
+        for theirs, others in [each for each in components if each[0] & groups]:
+            groups, members = groups | theirs, others + members
+        components = [each for each in components if not each[0] & groups] + [(groups, members)]
+    return [members for _, members in components]
+
+
+def by_pace(sources: list[Source]) -> Iterator[list[Source]]:
+    """The same steps are compared, where there are such: a stall may fall in only one window."""
+    cohort = tabulate(sources) if len(sources) > 1 else None
+    complete = ~np.isnan(cohort.step_ms).any(0) if cohort else np.zeros(0, bool)
+    if cohort and complete.any():
+        paces = cohort.step_ms[:, complete].mean(1)
+    else:
+        paces = np.array([np.median(source.profile.steps.lengths_ns) for source in sources])
+    order = np.argsort(paces)
+    cuts = np.flatnonzero(paces[order][1:] > _LOCK_STEP * paces[order][:-1]) + 1
+    for first, last in pairwise([0, *cuts.tolist(), len(sources)]):
+        yield [sources[index] for index in np.sort(order[first:last])]

@@ -1,0 +1,135 @@
+"""Reasons not to call a cohort healthy, though nobody stands out in it.
+
+The search for a straggler trusts that every wait was recognised. Where one was not, the peers' wait
+passes for work and cancels the late rank's excess exactly. So "healthy" also needs what no name can
+fake: the sources spend their steps alike, and little of a step is untraced.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from xbaton_xspace._analysis.compare import causes
+from xbaton_xspace._analysis.compare.causes import brief, in_ms
+from xbaton_xspace._analysis.compare.cohorts import Cohort
+from xbaton_xspace._analysis.compare.evidence import MATTERS, RULED_OUT, Evidence, beyond_peers
+from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
+from xbaton_xspace._analysis.reduce.sources import Source
+from xbaton_xspace._analysis.stretches import Floats
+
+# As a share of a step. A rank that takes a fifth longer than its peers is late by 17% of one.
+_MAX_UNTRACED = 0.15
+# A busy host's pauses land on random positions, and would add up to any share. A stall does not.
+_MIN_STALL = 0.02
+_MAX_NAME_LENGTH = 60
+
+
+def doubt_about(cohort: Cohort, evidence: Evidence, absent: str | None) -> str | None:
+    """`absent` tells of the ranks that are missing, as in "2 of the job's 8 ranks were"."""
+    return (
+        _waiting_for_the_absent(cohort, evidence, absent)
+        or _untraced_between_steps(cohort, evidence)
+        or _spent_differently(cohort)
+        or _untraced_within_steps(cohort)
+    )
+
+
+def _waiting_for_the_absent(cohort: Cohort, evidence: Evidence, absent: str | None) -> str | None:
+    seen = (~np.isnan(cohort.wait_ms)).sum(1)
+    least_ms = float((np.nansum(cohort.wait_ms, 1)[seen > 0] / seen[seen > 0]).min())
+    if not absent or not least_ms or (share := least_ms / evidence.step_ms) <= RULED_OUT:
+        return None
+    return (
+        f"these sources keep pace, but all wait for at least {share:.0%} of each step, "
+        f"and {absent} not compared; capture all ranks"
+    )
+
+
+def _untraced_between_steps(cohort: Cohort, evidence: Evidence) -> str | None:
+    """A replica that waits for a request looks the same as one that loads its input slowly."""
+    if not cohort.are_replicas:
+        return None
+    pauses = [(each, each.profile.pauses) for each in cohort.sources]
+    share, name = max((it.untraced_share, each.name) for each, it in pauses if it)
+    if share <= RULED_OUT:
+        return None
+    if not evidence.step_ms:
+        return "nothing is traced within the steps; put spans around their work"
+    return (
+        f"the traced work takes equally long on all sources ({in_ms(evidence.step_ms)}), but "
+        f"{share:.0%} of a step on {name} is untraced time before or after it; if that is time "
+        f"between requests, nobody is slow, and a span named {IDLE_SPAN} around it says so"
+    )
+
+
+def _spent_differently(cohort: Cohort) -> str | None:
+    shares = np.zeros(len(cohort.sources))
+    comparable = defaultdict(list)
+    for row, source in enumerate(cohort.sources):
+        for key in source.profile.layout:
+            comparable[key].append(row)
+    for key, rows in comparable.items():
+        if len(rows) > 1:
+            tables = np.array([cohort.sources[row].profile.layout[key] for row in rows], float)
+            found = _telling_differences(tables, _MIN_STALL if key.is_by_position else 0)
+            shares[rows] = np.maximum(shares[rows], found)
+    if not shares.any():
+        return None
+    # Two sources differ from each other equally. The one that computes more is more likely late.
+    tied = np.flatnonzero(shares >= 0.99 * shares.max()).tolist()
+    row = max(tied, key=lambda each: cohort.sources[each].profile.compute_ns.mean())
+    source, peers = cohort.sources[row], cohort.sources[:row] + cohort.sources[row + 1 :]
+    advice = (
+        "they may wait for each other in something that is not known as a wait"
+        if source.profile.has_devices
+        else "if they wait for each other, put a span named barrier around that"
+    )
+    difference = _describe_difference(source, peers, float(shares[row]))
+    return f"the steps take equally long, but {difference}; {advice}"
+
+
+def _telling_differences(tables: Floats, min_bin_share: float) -> Floats:
+    """Return the share of its time that each source spends unlike its peers, or 0 if that is small.
+
+    Noise adds up over the bins too. So the whole difference must be large, counting only bins that
+    differ by `min_bin_share`. A smaller one must be steady: it is measured in each half of the
+    steps, in the bins where the other half differs in the same direction.
+    """
+    tables, everyone = tables[:, :, tables.any((0, 1))], np.ones(len(tables), bool)
+    early, late = (beyond_peers(tables[:, half], everyone) for half in (0, 1))
+    whole = beyond_peers(tables.mean(1), everyone)
+    total = max(1.0, float(np.median(tables.mean(1).sum(1))))
+    whole[np.abs(whole) < min_bin_share * total] = 0
+    share, steady = np.zeros((2, len(tables)))
+    for sign in 1, -1:
+        share = np.maximum(share, np.maximum(0, sign * whole).sum(1) / total)
+        confirmed = sign * (late * (sign * early > 0) + early * (sign * late > 0)) / 2
+        steady = np.maximum(steady, confirmed.sum(1) / total)
+    return np.where((share > RULED_OUT) | (steady > MATTERS), np.maximum(share, steady), 0)
+
+
+def _describe_difference(source: Source, peers: list[Source], share: float) -> str:
+    step_ms = float(source.profile.steps.lengths_ns.mean()) / 1e6
+    notable = [
+        (each.own - each.peers, brief(each.name, _MAX_NAME_LENGTH))
+        for each in causes.compare_costs(source, peers)
+        if abs(each.own - each.peers) > share * step_ms / 4
+    ]
+    (more_ms, more), (less_ms, less) = max(notable, default=(0, "")), min(notable, default=(0, ""))
+    if more_ms > 0:
+        text = f"{source.name} spends {in_ms(more_ms)} more of each in {more} than its peers"
+        return f"{text}, and {in_ms(-less_ms)} less in {less}" if less_ms < 0 else text
+    if less_ms < 0:
+        return f"{source.name} spends {in_ms(-less_ms)} less of each in {less} than its peers"
+    return f"{source.name} spends {min(1, share):.0%} of each differently from its peers"
+
+
+def _untraced_within_steps(cohort: Cohort) -> str | None:
+    """One gap can hold both a rank's delay and its peers' wait, and then all ranks look alike."""
+    share = float(np.median([each.profile.untraced_share for each in cohort.sources]))
+    if share <= _MAX_UNTRACED:
+        return None
+    return (
+        f"the sources keep pace, but nothing is traced for {share:.0%} of each step, which could "
+        "hide a late rank and its peers' wait; put a span or an annotation around that time"
+    )

@@ -1,0 +1,111 @@
+"""Deciding who, if anyone, holds a cohort up.
+
+Ranks in lock-step all take equally long, so step time names nobody. But the slow rank is the one
+that does not wait. So we compare each source's own time, a step less its waiting in collectives,
+with its peers' median in the same step. Without collectives that is simply step time. It is made
+of durations alone, so no clock needs to be right.
+
+Somebody is always slowest. A source is named only if its excess is large enough to matter, and
+too consistent for chance in one of two ways: its mean stands out from the step-to-step noise, or
+it has far more than its share of the cohort's slow steps, as when it stalls now and then.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xbaton_xspace._analysis import chance
+from xbaton_xspace._analysis.compare.cohorts import Cohort
+from xbaton_xspace._analysis.stretches import Floats
+
+MIN_STEPS = 3
+# These are shares of a step.
+MATTERS = 0.05
+RULED_OUT = 0.10
+_STALLS_MATTER = 0.01
+_SLOW_STEP = (0.05, 0.1, 0.2, 0.4, 0.8)
+# The chance, for each test, of naming anyone in a cohort of equals.
+_FALSE_ALARMS = 0.02
+_FAR_MORE = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    row: int
+    excess_ms: float
+    slow_steps: int
+    compared_steps: int
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    step_ms: float
+    excess_ms: Floats
+    """For each source and step."""
+    stragglers: list[Finding]
+    suspects: list[Finding]
+    """Those who may be slow by RULED_OUT, for all that the steps show."""
+
+
+def weigh(cohort: Cohort) -> Evidence:
+    own_ms, step_ms = cohort.step_ms - cohort.wait_ms, float(np.nanmean(cohort.step_ms))
+    excess_ms = beyond_peers(own_ms, np.ones(len(own_ms), bool))
+    slow_steps = np.array([(excess_ms > share * step_ms).sum(1) for share in _SLOW_STEP])
+    is_named = np.array(
+        [_stands_out(_known(each), slow_steps, row, step_ms) for row, each in enumerate(excess_ms)]
+    )
+    if is_named.all():
+        is_named[:] = False
+    if is_named.any():  # A straggler is no measure for anyone who has another peer.
+        against_the_rest_ms = beyond_peers(own_ms, ~is_named)
+        excess_ms = np.where(np.isnan(against_the_rest_ms), excess_ms, against_the_rest_ms)
+    findings = [_finding(row, _known(each), step_ms) for row, each in enumerate(excess_ms)]
+    findings.sort(key=lambda finding: -finding.excess_ms)
+    suspects = [
+        finding
+        for finding in findings
+        if chance.of_mean_above(-_known(excess_ms[finding.row]), -RULED_OUT * step_ms) > 0.1
+    ]
+    return Evidence(step_ms, excess_ms, [each for each in findings if is_named[each.row]], suspects)
+
+
+def _stands_out(excess_ms: Floats, slow_steps: NDArray[np.int64], row: int, step_ms: float) -> bool:
+    if len(excess_ms) < MIN_STEPS or not step_ms:
+        return False
+    sources, share = slow_steps.shape[1], float(excess_ms.mean()) / step_ms
+    if share >= MATTERS and chance.of_mean_above(excess_ms, 0) * sources < _FALSE_ALARMS:
+        return True
+    for own, total in zip(slow_steps[:, row].tolist(), slow_steps.sum(1).tolist(), strict=True):
+        is_far_more = own * (sources - 1) >= _FAR_MORE * (total - own)
+        matters = share >= (_STALLS_MATTER if is_far_more else MATTERS)
+        is_rare = chance.of_share(own, total, sources) * sources < _FALSE_ALARMS
+        if own >= MIN_STEPS and matters and is_rare:
+            return True
+    return False
+
+
+def _finding(row: int, excess_ms: Floats, step_ms: float) -> Finding:
+    is_slow = excess_ms > _SLOW_STEP[0] * step_ms
+    mean_ms = float(excess_ms.mean()) if len(excess_ms) else 0.0
+    return Finding(row, mean_ms, int(is_slow.sum()), len(excess_ms))
+
+
+def beyond_peers(own_ms: Floats, is_peer: NDArray[np.bool_]) -> Floats:
+    """Each source's time less the median of the other peers', without a median for each source."""
+    peers = np.sort(own_ms[is_peer], axis=0)
+    count = (~np.isnan(peers)).sum(0)
+    others = count - is_peer[:, None]
+    steps = np.arange(own_ms.shape[1])
+
+    def at(places: NDArray[np.int64]) -> Floats:
+        """The value at this place among the others: one further on, if we are before it."""
+        here = peers[np.clip(places, 0, len(peers) - 1), steps]
+        further = peers[np.clip(places + 1, 0, len(peers) - 1), steps]
+        return np.where(is_peer[:, None] & (own_ms <= here), further, here)
+
+    return np.where(others > 0, own_ms - (at((others - 1) // 2) + at(others // 2)) / 2, np.nan)
+
+
+def _known(values: Floats) -> Floats:
+    return values[~np.isnan(values)]

@@ -1,0 +1,45 @@
+"""Noticing that a job stood still at the end of its capture, which no whole step shows."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from xbaton_core.text import format_ns
+from xbaton_xspace._analysis.reduce.sources import Source, names_of
+
+_MIN_NS = 10**9
+_MIN_STEPS = 5
+_MAX_PLACES = 3
+
+
+def describe_hang(sources: Sequence[Source]) -> str | None:
+    """Say where each stands, if none of them moves. The odd one out comes first."""
+    still_ns = min((source.profile.standstill.ns for source in sources), default=0)
+    if not _is_too_long(still_ns, sources):
+        return None
+    places = defaultdict(list)
+    for source in sources:
+        places[source.profile.standstill.is_waiting, source.profile.standstill.place].append(source)
+    ordered = sorted(places.items(), key=lambda item: (item[0][0], len(item[1])))
+    where = "; ".join(
+        f"{names_of(there)} {'waiting ' * is_waiting}{place}"
+        for (is_waiting, place), there in ordered[:_MAX_PLACES]
+        if place
+    )
+    text = f"nothing moved in the last {format_ns(still_ns)}, so the job may hang"
+    return f"{text} ({where})" if where else text
+
+
+def describe_unexplained_end(sources: Sequence[Source]) -> str | None:
+    """Tell of a silence that is long enough for a hang, but may be the profiler's own stop."""
+    silent_ns = min((source.profile.standstill.longest_ns for source in sources), default=0)
+    if describe_hang(sources) or not _is_too_long(silent_ns, sources):
+        return None
+    return (
+        f"the last {format_ns(silent_ns)} of the traces hold no events, which is taken for the "
+        "time that the profiler needed to stop"
+    )
+
+
+def _is_too_long(still_ns: int, sources: Sequence[Source]) -> bool:
+    steps_ns = (int(each.profile.steps.lengths_ns.max(initial=0)) for each in sources)
+    return still_ns >= max(_MIN_NS, _MIN_STEPS * max(steps_ns, default=0))

@@ -1,0 +1,103 @@
+"""Which op first produced Inf or NaN, of all that the debugger saw on all hosts."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from xbaton_core.text import format_ns
+from xbaton_xspace._format.numerics import BadOp, Watched
+
+_BLIND_MODES = ("NO_TENSOR", "SHAPE")
+_MAX_RIVALS = 3
+_CARRIERS = {
+    "Const": "it is a constant, and may be meant, as in a mask",
+    "Placeholder": "it is an input of its graph, so the value was made elsewhere",
+    "ReadVariableOp": "it reads a variable, so the value was stored earlier",
+    "IteratorGetNext": "it reads the input pipeline, so the value is in the data",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    firsts: list[tuple[Watched, BadOp]]
+    """Each process's first bad op, earliest first."""
+    watched: list[Watched]
+    doubts: list[str]
+    """Each reason why the true first may be another op. One about a source starts with its name."""
+
+    @property
+    def checked_tensors(self) -> int:
+        return sum(each.coverage.checked_tensors for each in self.watched)
+
+    @property
+    def bad_tensors(self) -> int:
+        return sum(each.coverage.bad_tensors for each in self.watched)
+
+    def as_json(self) -> dict[str, Any]:
+        firsts = [{"source": it.source, "host": it.host, **asdict(op)} for it, op in self.firsts]
+        return {
+            "first": firsts[0] if firsts else None,
+            "later": firsts[1:],
+            "checked_tensors": self.checked_tensors,
+            "bad_tensors": self.bad_tensors,
+            "doubts": self.doubts,
+        }
+
+
+def judge(watched: Iterable[Watched], *, is_partial: bool = False) -> Verdict | None:
+    """Return None if nothing ran under the debugger. `is_partial`: some hosts gave no data."""
+    if not (processes := list(watched)):
+        return None
+    firsts = [(each, each.first) for each in processes if each.first]
+    firsts.sort(key=lambda pair: pair[1].time_ns)
+    missed = "an earlier one may be missed" if firsts else "one may be missed"
+    doubts = [*_of_the_op(firsts[0][1]), *_of_the_order(firsts)] if firsts else []
+    doubts += [
+        f"{each.source}: {text}" for each in processes for text in _blind_spots(each, missed)
+    ]
+    if is_partial:
+        doubts.append(f"some hosts or sources are missing, so {missed}")
+    return Verdict(firsts, processes, doubts)
+
+
+def _of_the_op(op: BadOp) -> Iterator[str]:
+    if op.op_type in _CARRIERS:
+        yield _CARRIERS[op.op_type]
+    elif (op.op_name or "").endswith(" (call)"):
+        yield "it is a call to a function, and the op inside that made the value was not recorded"
+
+
+def _of_the_order(firsts: list[tuple[Watched, BadOp]]) -> Iterator[str]:
+    (winner, first), *later = firsts
+    rivals = []
+    for other, op in later:
+        gap_ns = op.time_ns - first.time_ns
+        opening = f"the one on {other.source} is {format_ns(gap_ns)} later"
+        if other.host == winner.host:
+            continue
+        if winner.clock_bound_ns is None or other.clock_bound_ns is None:
+            rivals.append(f"{opening} by clocks whose error is not known here, so it may be first")
+        elif gap_ns <= (bound_ns := winner.clock_bound_ns + other.clock_bound_ns):
+            rivals.append(
+                f"{opening}, within the clocks' error of {format_ns(bound_ns)}, so it may be first"
+            )
+    yield from rivals[:_MAX_RIVALS]
+    if rivals[_MAX_RIVALS:]:
+        yield f"so may those on {len(rivals) - _MAX_RIVALS:,} more"
+
+
+def _blind_spots(process: Watched, missed: str) -> Iterator[str]:
+    coverage = process.coverage
+    if blind := [mode for mode in _BLIND_MODES if mode in coverage.modes.split(", ")]:
+        yield (
+            f"the mode {' and '.join(blind)} does not record Inf or NaN; "
+            'give enable_dump_debug_info tensor_debug_mode="FULL_HEALTH"'
+        )
+    elif not coverage.checked_tensors:
+        yield "it recorded no floating-point tensor"
+    if coverage.has_dropped_earlier:
+        yield f"its circular buffer overflowed, so {missed}"
+    if coverage.is_damaged:
+        yield f"part of its dump is lost, so {missed}"
+    if coverage.is_windowed:
+        yield "only the captured window was read; inspect the dump's folder for what came before"

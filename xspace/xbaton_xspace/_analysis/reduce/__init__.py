@@ -1,0 +1,1 @@
+"""Reducing one source's trace to a small profile."""

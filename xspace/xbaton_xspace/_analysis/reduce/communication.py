@@ -1,0 +1,89 @@
+"""Recognising the events in which ranks wait for each other.
+
+The trace's own categories and arguments decide first, because they hold for any library. Names come
+second, and no list of them is complete. So a wait that is missed here must not make a job look
+healthy: doubts.py looks for its effects without knowing its name.
+"""
+
+import re
+from collections.abc import Mapping
+
+from xbaton_xspace._format.builder import CATEGORY
+
+Stats = Mapping[str, object]
+
+# PyTorch gives these arguments to each kernel that a process group launches.
+_COLLECTIVE_NAME = "Collective name"
+_GROUP_STATS = ("Process Group Name", "Process Group Ranks")
+_KINETO_CATEGORY = "collective_comm"
+
+# XLA's instructions, which JAX may name after its own primitives, and spans that are named alike.
+_XLA_COLLECTIVE = re.compile(
+    r"(ragged[-_])?(all[-_]?(reduce(-scatter)?|gather|to[-_]?all)|reduce[-_]?scatter"
+    r"|barrier(-cores)?|async-collective|collective[-_](permute|broadcast)"
+    r"|p(sum|max|min|permute)(_scatter|_invariant|2)?)"
+    r"(-start|-done)?(\.\w+)*",
+    re.IGNORECASE,
+)
+# Between pipeline stages, and between TPU slices, where the hosts carry the data.
+_XLA_TRANSFER = re.compile(r"(host )?(send|recv)(-done)?(\.\w+)*")
+# A chip's two cores exchange data in this category, which XProf counts as a collective.
+_MEGACORE = "megacore"
+
+# These wait on the host. `nccl:all_reduce` and `c10d::allreduce_` only enqueue.
+_HOST_COLLECTIVE = re.compile(
+    r"(gloo|mpi|ucc):\w+|\S+:(Collective(Reduce|Gather|Bcast|AllToAll)|Horovod(All|Broad))\w*"
+)
+_HOST_TRANSFER = re.compile(r"(gloo|mpi|ucc):(send|recv)")
+
+# The libraries are NCCL and its kin, NVSHMEM, DeepEP and vLLM. The operations' own names cover
+# PyTorch's symmetric memory, FlashInfer, TensorRT-LLM and others.
+_COMMUNICATION_KERNEL = re.compile(
+    r"^(nccl|rccl|msccl)\w*(Kernel|Func)|mscclpp|oneccl|nvshmem|rocshmem"
+    r"|deep_ep::|cross_device_reduce|quickreduce"
+    r"|all_?reduce|all_?gather|reduce_?scatter|all_?(to|2)_?all|(\b|_)barrier(_kernel)?$",
+    re.IGNORECASE,
+)
+# These compute, whatever else their names say. Inductor names a kernel after the ops around it.
+_COMPUTE_KERNEL = re.compile(
+    r"^triton_(poi|red|per|tem|for)_|gemm|matmul|get_dispatch_layout", re.IGNORECASE
+)
+
+
+def waits_on_device(name: str, stats: Stats) -> bool:
+    if _COLLECTIVE_NAME in stats or stats.get(CATEGORY) == _KINETO_CATEGORY:
+        return True
+    category = str(stats.get("hlo_category", "")).removesuffix(" fusion")
+    if category == _MEGACORE:
+        return True
+    # One name stands for all of a GPU's copies, whichever instruction each belongs to.
+    instruction = "" if name.lower().startswith("mem") else str(stats.get("hlo_op", ""))
+    for each in category, instruction, name:
+        if _XLA_COLLECTIVE.fullmatch(each) or _XLA_TRANSFER.fullmatch(each):
+            return True
+    function = _function_of(name)
+    return bool(_COMMUNICATION_KERNEL.search(function) and not _COMPUTE_KERNEL.search(function))
+
+
+def waits_on_host(name: str, stats: Stats, *, has_devices: bool) -> bool:
+    """Beside a device, XLA's collectives on the host only launch the device's."""
+    if _HOST_COLLECTIVE.fullmatch(name) or stats.get(CATEGORY) == _KINETO_CATEGORY:
+        return True
+    return not has_devices and bool(_XLA_COLLECTIVE.fullmatch(name))
+
+
+def is_point_to_point(name: str) -> bool:
+    """A send or a receive waits too, but ranks do not meet in those of one name."""
+    return bool(_HOST_TRANSFER.match(name) or _XLA_TRANSFER.fullmatch(name))
+
+
+def identity(name: str, stats: Stats) -> tuple[str, str]:
+    """Return what peers call the same collective, and its process group if the trace tells."""
+    own = stats.get(_COLLECTIVE_NAME) or stats.get("hlo_op") or _function_of(name)
+    return str(own), " ".join(str(stats[key]) for key in _GROUP_STATS if key in stats)
+
+
+def _function_of(signature: str) -> str:
+    """Drop a kernel's return type and arguments, whose types may be named after anything."""
+    plain = signature.removeprefix("void ").replace("(anonymous namespace)::", "")
+    return plain.partition("(")[0].partition("<")[0] or signature

@@ -1,0 +1,111 @@
+"""How a source spends a step, as a small table that can be set beside its peers'.
+
+A late rank has more of one thing than its peers, and they have more of another: their wait. That
+shows without knowing which is which. Time is added up in two ways. By name works even where ranks
+run their events in different orders. By position in the step also tells apart events or gaps that
+share a name, but only among ranks that run the same events in the same order.
+
+A job may have any number of names and positions, and a report any number of sources. So both are
+hashed into a fixed number of bins. Names are hashed twice, in case two collide that matter.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xbaton_xspace._analysis.stretches import Stretches
+from xbaton_xspace._format.columns import Ints
+
+_BINS = 1024
+_NAME_HASHES = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Named:
+    """Stretches of one kind, such as ops or gaps."""
+
+    kind: str
+    stretches: Stretches
+    names: Sequence[str]
+    """By label."""
+
+
+class Key(NamedTuple):
+    """Two sources' tables can be compared if their keys are equal."""
+
+    is_by_position: bool
+    variant: int
+    """Which of the names' hashes this is, or a hash of the events' order."""
+    device: tuple[int, int] | None = None
+    """Of a process's several devices: this one's place, and their number."""
+
+
+Layout = dict[Key, NDArray[np.float32]]
+"""Tables of nanoseconds in a mean step.
+
+A table has a column for each bin, and a row each for the earlier and the later half of the steps.
+"""
+
+
+def by_name(parts: Sequence[Named], steps: Stretches) -> Layout:
+    if len(steps) < 2:
+        return {}
+    middle = len(steps) // 2
+    tables = np.zeros((_NAME_HASHES, 2, _BINS))
+    for part in parts:
+        pieces, step_of = part.stretches.within(steps)
+        count = len(part.names)
+        cells = (step_of >= middle) * count + pieces.labels % max(1, count)
+        totals_ns = np.bincount(cells, pieces.lengths_ns, 2 * count).reshape(2, count)
+        used = np.flatnonzero(totals_ns.any(0))
+        hashes = _hashes(part, used)
+        for number, table in enumerate(tables):
+            bins = (hashes >> 16 * number) % _BINS
+            table += [np.bincount(bins, half_ns[used], _BINS) for half_ns in totals_ns]
+    tables /= [[middle], [len(steps) - middle]]
+    return {Key(False, number): table.astype(np.float32) for number, table in enumerate(tables)}
+
+
+def by_position(parts: Sequence[Named], steps: Stretches) -> Layout:
+    """Lay out the events and the gaps between them, if most steps run them in one order."""
+    events = Stretches.joined(list(map(_labelled_by_hash, parts))).first_come()
+    firsts, lasts = np.searchsorted(events.starts_ns, [steps.starts_ns, steps.ends_ns])
+    counts = lasts - firsts
+    if len(steps) < 2 or not (count := int(np.median(counts))):
+        return {}
+    chosen = np.flatnonzero(counts == count)
+    indexes = firsts[chosen, None] + np.arange(count)
+    orders = (events.labels[indexes] * np.arange(1, count + 1)).sum(1)
+    known, uses = np.unique(orders, return_counts=True)
+    if uses.max(initial=0) < max(2, len(steps) / 2):
+        return {}
+    order = known[uses.argmax()]
+    chosen, indexes = chosen[orders == order], indexes[orders == order]
+    edges_ns = np.empty((len(chosen), 2 * count + 2), np.int64)
+    edges_ns[:, 0], edges_ns[:, -1] = steps.starts_ns[chosen], steps.ends_ns[chosen]
+    edges_ns[:, 1:-1:2], edges_ns[:, 2:-1:2] = events.starts_ns[indexes], events.ends_ns[indexes]
+    lengths_ns, bins = np.maximum(0, np.diff(edges_ns)), np.arange(2 * count + 1) % _BINS
+    halves = [np.bincount(bins, half.mean(0), _BINS) for half in np.array_split(lengths_ns, 2)]
+    return {Key(True, int(order)): np.array(halves, np.float32)}
+
+
+def _labelled_by_hash(part: Named) -> Stretches:
+    stretches, hashes = part.stretches, np.zeros(len(part.names), np.int64)
+    used = np.flatnonzero(np.bincount(stretches.labels))
+    hashes[used] = _hashes(part, used)
+    return Stretches(stretches.starts_ns, stretches.ends_ns, hashes[stretches.labels])
+
+
+def _hashes(part: Named, labels: Ints) -> Ints:
+    """Python's own hash differs from one worker process to the next."""
+
+    def digests() -> Iterator[int]:
+        for label in labels.tolist():
+            text = f"{part.kind} {part.names[label]}".encode(errors="replace")
+            yield int.from_bytes(blake2b(text, digest_size=4).digest())
+
+    return np.fromiter(digests(), np.int64, len(labels))

@@ -1,0 +1,70 @@
+"""What an event is to the analysis, by the names and stats that each framework gives it."""
+
+import re
+from collections.abc import Collection
+from enum import IntEnum
+
+from xbaton_xspace._analysis.reduce.communication import Stats, waits_on_device, waits_on_host
+
+
+class Role(IntEnum):
+    SCOPE = 0
+    """An annotation, or a runtime's own work. It explains time that nothing else does."""
+    OP = 1
+    COLLECTIVE = 2
+    STEP = 3
+
+
+STEP_NUMBER = "step_num"
+OPTIMIZER_STEP = "Optimizer.step#"
+# A job puts a span of this name around the time in which it has nothing to do.
+IDLE_SPAN = "idle"
+
+# Copies, and whatever only holds other ops or waits for them.
+_NO_COMPUTE = re.compile(
+    r"Mem(cpy|set)|(while|call|conditional|infeed|outfeed|recv|send)(-done)?(\.\w+)*$|end: "
+    r"|\S+:(_?(Host)?(Recv|Send)|Iterator\w*|\w*PartitionedCall|(Stateless)?(While|If)|\w*Dequeue\w*)$"
+)
+_LAUNCH = re.compile(r"aten::|PjitFunction|TFE_Py_(FastPath)?Execute")
+_PYTORCH_OP = re.compile(r"(?!autograd::|torch::|_?c10d)[a-z_0-9]+::\w+$|triton_")
+_TENSORFLOW_OP = re.compile(r"[^\s:]+:_?[A-Z]\w*$")
+
+
+def plain_name(name: str) -> str:
+    """A TPU's ops are named by their whole line of HLO."""
+    return name[1:].partition(" ")[0] if name.startswith("%") else name
+
+
+def role_on_device(name: str, stats: Stats) -> Role:
+    if waits_on_device(name, stats):
+        return Role.COLLECTIVE
+    return Role.SCOPE if _NO_COMPUTE.match(name) else Role.OP
+
+
+def role_on_host(name: str, stats: Stats, *, has_devices: bool) -> Role:
+    """Beside a device, the host's ops only launch its work."""
+    if STEP_NUMBER in stats and "_r" in stats:
+        return Role.STEP
+    if waits_on_host(name, stats, has_devices=has_devices):
+        return Role.COLLECTIVE
+    if has_devices or _NO_COMPUTE.match(name):
+        return Role.SCOPE
+    is_op = "hlo_op" in stats or "op_type" in stats
+    return Role.OP if is_op or _PYTORCH_OP.match(name) or _TENSORFLOW_OP.match(name) else Role.SCOPE
+
+
+def is_launch(name: str) -> bool:
+    """Whether it is the job's own Python that hands work to the framework."""
+    return bool(_LAUNCH.match(name))
+
+
+def working_lines(names: Collection[str]) -> set[str]:
+    """A device's lines that hold its work. XProf and Kineto add others that sum those up."""
+    streams = {name for name in names if re.fullmatch(r"Stream #\S+(\(.*\))?", name)}
+    return streams or {"XLA Ops"}.intersection(names) or set(names) - {"Steps"}
+
+
+def framework_of(names: Collection[str], stats: Collection[str]) -> str:
+    if any(name.startswith("aten::") for name in names):
+        return "pytorch"
+    return "xla" if "hlo_op" in stats or "_src" in stats else "other"

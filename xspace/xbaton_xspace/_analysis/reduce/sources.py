@@ -1,0 +1,133 @@
+"""Profiling many sources, on all cores, with one source at a time in each."""
+
+import ctypes
+import multiprocessing
+import os
+import signal
+from collections.abc import Sequence
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from xbaton_core.text import plural
+from xbaton_xspace._analysis.reduce.profile import Profile, profile
+from xbaton_xspace._analysis.reduce.reading import Events
+from xbaton_xspace._analysis.reduce.standstill import Ending
+from xbaton_xspace._errors import TraceError
+from xbaton_xspace._format.devices import lacks_device_events
+from xbaton_xspace._format.file_types import explaining_damage
+from xbaton_xspace._format.numerics import Watched, read_watched
+from xbaton_xspace._format.outline import Outline, read_outline
+from xbaton_xspace._format.wire import open_data
+
+# Starting the workers takes as long as reading this much.
+_PARALLEL_BYTES = 20_000_000
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_ALL_BINS, _MIN_BINS, _MAX_BINS = 1_000_000, 500, 8000
+_MAX_NAMES = 3
+# On a busy host, stopping took PyTorch 3 µs for each event, and JAX 7.
+_STOP_NS_PER_EVENT = 25_000
+# A session that ended early notes its sources' last stamp as its end, which then tells nothing.
+_STOP_MARGIN_NS = 10**7
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """A source to analyse. What is None here is taken from its trace."""
+
+    name: str
+    path: Path
+    """A plain XSpace."""
+    host: str | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    outline: Outline | None = None
+    """Its own planes, if the file is a merged one."""
+    stop_ns: int | None = None
+    """The Unix time at which its session's window closed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    name: str
+    host: str | None
+    rank: int | None
+    world_size: int | None
+    start_ns: int | None
+    """The Unix time from which its profile's times count."""
+    stop_ns: int | None
+    clock_bound_ns: int | None
+    profile: Profile
+    lacks_device_events: bool
+    warnings: list[str]
+    watched: list[Watched]
+
+
+def names_of(sources: Sequence[Source]) -> str:
+    names = ", ".join(source.name for source in sources[:_MAX_NAMES])
+    return names + (f" and {plural(more, 'other')}" if (more := len(sources[_MAX_NAMES:])) else "")
+
+
+def read_sources(subjects: Sequence[Subject]) -> list[Source | TraceError]:
+    read = partial(_read, bins=min(_MAX_BINS, max(_MIN_BINS, _ALL_BINS // len(subjects))))
+    paths = {subject.path for subject in subjects}
+    size_bytes = sum(path.stat().st_size for path in paths if path.exists())
+    workers = min(len(subjects), len(os.sched_getaffinity(0)))
+    if workers == 1 or size_bytes < _PARALLEL_BYTES:
+        return list(map(read, subjects))
+    # Not forked, as our caller may have gRPC's threads. On Ctrl-C they end without a traceback.
+    context, quiet = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_DFL)
+    try:
+        with ProcessPoolExecutor(workers, context, signal.signal, quiet) as pool:
+            return list(pool.map(read, subjects))
+    except BrokenProcessPool:
+        raise TraceError("a worker was killed, probably for lack of memory") from None
+
+
+def _reuse_freed_memory() -> None:
+    """glibc would give each large array back, only to page in the next."""
+    with suppress(AttributeError):
+        for setting, size_bytes in (_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 512 << 20):
+            ctypes.CDLL(None).mallopt(setting, size_bytes)
+
+
+def _read(subject: Subject, bins: int) -> Source | TraceError:
+    _reuse_freed_memory()
+    try:
+        with explaining_damage(subject.path), open_data(subject.path) as data:
+            outline = subject.outline or read_outline(data)
+            environment, start_ns = outline.environment, outline.start_ns
+            events = Events(data, outline.planes, 0 if environment.start_ns else start_ns or 0)
+            watched = list(read_watched(data, outline, subject.name))
+    except TraceError as error:
+        return error
+    except OSError as error:
+        return TraceError(f"it cannot be read ({error.strerror})")
+    # A merged file tells only when the last of its sources ended.
+    stop_ns = None if environment.merged_part else environment.stop_ns
+    return Source(
+        name=subject.name,
+        host=subject.host or next(iter(outline.header.hostnames), None),
+        rank=environment.rank if subject.rank is None else subject.rank,
+        world_size=subject.world_size or environment.world_size,
+        start_ns=start_ns,
+        stop_ns=stop_ns,
+        clock_bound_ns=environment.clock_bound_ns,
+        profile=profile(events, bins, _ending(subject, outline, events, stop_ns)),
+        lacks_device_events=lacks_device_events(outline),
+        warnings=list(outline.header.warnings),
+        watched=watched,
+    )
+
+
+def _ending(subject: Subject, outline: Outline, events: Events, stamp_ns: int | None) -> Ending:
+    """The time that a profiler took to stop must not count as a silence of the job."""
+    stopping_ns = events.count * _STOP_NS_PER_EVENT
+    if not (stamp_ns and (start_ns := outline.start_ns)):
+        return Ending(stopping_ns=stopping_ns)
+    is_on_session_clock = outline.environment.clock_bound_ns is not None
+    if is_on_session_clock and subject.stop_ns and subject.stop_ns < stamp_ns - _STOP_MARGIN_NS:
+        return Ending(closed_ns=subject.stop_ns - start_ns)
+    return Ending(stamp_ns - start_ns, stopping_ns)

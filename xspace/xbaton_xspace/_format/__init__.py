@@ -1,0 +1,1 @@
+"""Reading and writing the XSpace file format, in constant memory."""

@@ -1,0 +1,286 @@
+"""Writing an XSpace from events that arrive in any order.
+
+Each event is encoded as it is added and kept as bytes, a tenth of the size of a Python object. On
+writing, a line's events are sorted, and those that overlap without nesting, which an XLine forbids,
+move to further lanes.
+"""
+
+import struct
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import BinaryIO
+
+from xbaton_protos.xplane_pb2 import XLine, XPlane, XSpace, XStat
+from xbaton_xspace._errors import TraceError
+from xbaton_xspace._format import environment as _environment
+from xbaton_xspace._format.environment import environment_plane
+from xbaton_xspace._format.lanes import Lanes
+from xbaton_xspace._format.links import CORRELATION
+from xbaton_xspace._format.outline import is_unix_time
+from xbaton_xspace._format.rewrite import MAX_SPAN_NS
+from xbaton_xspace._format.wire import (
+    MAX_MESSAGE_BYTES,
+    delimited_header,
+    encode_varint,
+    varint_field,
+)
+
+StatValue = bool | int | float | str | bytes
+Stats = Mapping[str, StatValue]
+
+HOST_PLANE = "/host:CPU"
+# XProf draws the events of a line with this name as graphs.
+COUNTERS_LINE = "_counters_"
+# The stat that holds an event's category in the formats that have one.
+CATEGORY = "category"
+TOO_LARGE = "as an XSpace it would pass 2 GiB; capture for less time"
+
+# Shorter strings tend to repeat, and are stored once in each plane.
+_SHARED_STRING_LENGTH = 200
+_MAX_SHARED_STRINGS = 100_000
+_RECENT_STATS = 8192
+_pack_double = struct.Struct("<d").pack
+
+
+def step_stats(number: int) -> Stats:
+    """The stats by which XProf knows that an event is one step of a job."""
+    return {"_r": 1, "step_num": number}
+
+
+class LineBuilder:
+    """One thread or stream. Its name may be changed until the trace is written."""
+
+    def __init__(self, plane: "PlaneBuilder", name: str) -> None:
+        self.name = name
+        self._plane = plane
+        self.starts_ns = array("q")
+        self.ends_ns = array("q")
+        self._encoded = bytearray()
+        self._bounds = array("q", [0])
+        self._name_ids = array("I")
+        self._added_later: dict[int, bytes] = {}
+
+    @property
+    def size_bytes(self) -> int:
+        """The least that the events will take in the file."""
+        return len(self._encoded) + 8 * len(self.starts_ns)
+
+    def add(
+        self, name: str, start_ns: int, duration_ns: int = 0, stats: Stats | None = None
+    ) -> None:
+        if not 0 <= start_ns <= start_ns + duration_ns < 2**63:
+            raise TraceError(f"the event {name[:80]!r} has an impossible time or duration")
+        self.starts_ns.append(start_ns)
+        self.ends_ns.append(start_ns + duration_ns)
+        self._name_ids.append(self._plane.event_id(name))
+        if stats:
+            self._encoded += self._plane.encode_stats(stats)
+        self._bounds.append(len(self._encoded))
+
+    def annotate(self, index: int, stats: Stats) -> None:
+        """Add stats to the event that was added as number `index`."""
+        earlier = self._added_later.get(index, b"")
+        self._added_later[index] = earlier + self._plane.encode_stats(stats)
+
+    def retain(self, indexes: Sequence[int]) -> None:
+        """Remove all other events. Those that stay are numbered anew."""
+        encoded, bounds = bytearray(), array("q", [0])
+        for index in indexes:
+            encoded += self._encoded[self._bounds[index] : self._bounds[index + 1]]
+            encoded += self._added_later.get(index, b"")
+            bounds.append(len(encoded))
+        self._encoded, self._bounds, self._added_later = encoded, bounds, {}
+        self.starts_ns = array("q", map(self.starts_ns.__getitem__, indexes))
+        self.ends_ns = array("q", map(self.ends_ns.__getitem__, indexes))
+        self._name_ids = array("I", map(self._name_ids.__getitem__, indexes))
+
+    def shift(self, later_ns: int) -> None:
+        self.starts_ns = array("q", map(later_ns.__add__, self.starts_ns))
+        self.ends_ns = array("q", map(later_ns.__add__, self.ends_ns))
+
+    def in_order(self) -> Sequence[int]:
+        """The events' numbers by start, each before those that it encloses."""
+        order = sorted(range(len(self.starts_ns)), key=self.ends_ns.__getitem__, reverse=True)
+        order.sort(key=self.starts_ns.__getitem__)
+        return array("I", order)
+
+    def lanes(self, zero_ns: int) -> list[bytearray]:
+        """Encode the events, each in the first lane where it nests. This empties the line."""
+        lanes = Lanes()
+        encoded: dict[int, bytearray] = defaultdict(bytearray)
+        starts_ns, ends_ns, bounds = self.starts_ns, self.ends_ns, self._bounds
+        for index in self.in_order():
+            start_ns, end_ns = starts_ns[index], ends_ns[index]
+            event = bytearray(
+                b"\x08%b\x10%b\x18%b"
+                % (
+                    encode_varint(self._name_ids[index]),
+                    encode_varint((start_ns - zero_ns) * 1000),
+                    encode_varint((end_ns - start_ns) * 1000),
+                )
+            )
+            event += self._encoded[bounds[index] : bounds[index + 1]]
+            event += self._added_later.get(index, b"")
+            lane = encoded[lanes.place(start_ns, end_ns)]
+            lane += b"\x22" + encode_varint(len(event))
+            lane += event
+        self._encoded = bytearray()
+        return list(encoded.values())
+
+
+class PlaneBuilder:
+    """One process or device. Its name may be changed until the trace is written."""
+
+    def __init__(self, name: str, plane_id: int) -> None:
+        self.name = name
+        self.id = plane_id
+        self.stats: dict[str, StatValue] = {}
+        self.lines: dict[Hashable, LineBuilder] = {}
+        self._event_ids: dict[str, int] = {}
+        self._stat_ids: dict[str, bytes] = {}
+        self._encode_event_stat = lru_cache(_RECENT_STATS, typed=True)(
+            partial(self._encode_stat, b"\x22")
+        )
+
+    def line(self, key: Hashable, name: str | None = None) -> LineBuilder:
+        """Lines appear in the order in which they are first asked for."""
+        if (line := self.lines.get(key)) is None:
+            line = self.lines[key] = LineBuilder(self, str(key) if name is None else name)
+        return line
+
+    def count(self, name: str, at_ns: int, value: float, unit: str = "value") -> None:
+        """Add a point to the graph of that name."""
+        self.line(COUNTERS_LINE).add(name, at_ns, 0, {unit: float(value)})
+
+    @property
+    def event_names(self) -> Collection[str]:
+        return self._event_ids.keys()
+
+    def event_id(self, name: str) -> int:
+        return self._event_ids.setdefault(name, len(self._event_ids) + 1)
+
+    def encode_stats(self, stats: Stats) -> bytes:
+        return b"".join(map(self._encode_event_stat, stats, stats.values()))
+
+    def pieces(self, start_ns: int, origin_ns: int) -> Iterator[bytes | bytearray]:
+        yield from (self._encode_stat(b"\x32", *item) for item in self.stats.items())
+        line_id = 0
+        for line in self.lines.values():
+            for number, events in enumerate(line.lanes(start_ns), start=1):
+                line_id += 1
+                name = line.name if number == 1 else f"{line.name} ({number})"
+                header = XLine(id=line_id, display_id=line_id, name=_valid(name))
+                header.timestamp_ns = start_ns - origin_ns
+                encoded = header.SerializeToString()
+                yield delimited_header(XPlane.LINES_FIELD_NUMBER, len(encoded) + len(events))
+                yield from (encoded, events)
+        plane = XPlane(id=self.id, name=_valid(self.name))
+        for name, key in self._event_ids.items():
+            plane.event_metadata[key].id, plane.event_metadata[key].name = key, _valid(name)
+        for key, name in enumerate(self._stat_ids, start=1):
+            plane.stat_metadata[key].id, plane.stat_metadata[key].name = key, _valid(name)
+        yield plane.SerializeToString(deterministic=True)
+
+    def _encode_stat(self, tag: bytes, name: str, value: StatValue) -> bytes:
+        stat = b"\x08" + self._stat_id(name)
+        if name == CORRELATION and isinstance(value, int):
+            stat += varint_field(XStat.UINT64_VALUE_FIELD_NUMBER, value)
+        else:
+            stat += self._encode_value(value)
+        return tag + encode_varint(len(stat)) + stat
+
+    def _stat_id(self, name: str) -> bytes:
+        if (key := self._stat_ids.get(name)) is None:
+            key = self._stat_ids[name] = encode_varint(len(self._stat_ids) + 1)
+        return key
+
+    def _encode_value(self, value: StatValue) -> bytes:
+        if isinstance(value, int):
+            if -(2**63) <= value < 2**64:
+                return (b"\x20" if value < 2**63 else b"\x18") + encode_varint(value % 2**64)
+            value = str(value) if value.bit_length() < 1000 else "(too large)"
+        if isinstance(value, float):
+            return b"\x11" + _pack_double(value)
+        if isinstance(value, bytes):
+            return b"\x32%b%b" % (encode_varint(len(value)), value)
+        has_room = len(self._stat_ids) < _MAX_SHARED_STRINGS
+        if value in self._stat_ids or (has_room and 0 < len(value) <= _SHARED_STRING_LENGTH):
+            return b"\x38" + self._stat_id(value)
+        text = value.encode(errors="replace")
+        return b"\x2a%b%b" % (encode_varint(len(text)), text)
+
+
+class TraceBuilder:
+    """One source's trace. Times are Unix nanoseconds, or count from an unknown zero."""
+
+    def __init__(self) -> None:
+        self.hostnames: list[str] = []
+        self.errors: list[str] = []
+        self.warnings: list[str] = []
+        self.rank: int | None = None
+        self.world_size: int | None = None
+        self.window_ns: tuple[int, int] | None = None
+        """When recording began and ended, if that is known better than the events tell."""
+        self.planes: dict[Hashable, PlaneBuilder] = {}
+
+    def plane(self, key: Hashable = HOST_PLANE, name: str | None = None) -> PlaneBuilder:
+        """XProf shows only planes whose names start with /host:CPU or /device:GPU, TPU, CUSTOM."""
+        if (plane := self.planes.get(key)) is None:
+            name = str(key) if name is None else name
+            plane = self.planes[key] = PlaneBuilder(name, len(self.planes))
+        return plane
+
+    @property
+    def events(self) -> int:
+        return sum(len(line.starts_ns) for line in self.lines())
+
+    def span_ns(self) -> tuple[int, int]:
+        """The first and the last instant of the window and the events together."""
+        spans = [(min(each.starts_ns), max(each.ends_ns)) for each in self.lines() if each.ends_ns]
+        if self.window_ns:
+            spans.append(self.window_ns)
+        return min((start for start, _ in spans), default=0), max((e for _, e in spans), default=0)
+
+    def write(self, output: BinaryIO) -> None:
+        """Write the XSpace. This uses the builder up."""
+        start_ns, stop_ns = self.span_ns()
+        is_dated = is_unix_time(start_ns)
+        times = {
+            _environment.START: start_ns if is_dated else None,
+            _environment.STOP: stop_ns if is_dated else None,
+            _environment.RANK: self.rank,
+            _environment.WORLD_SIZE: self.world_size,
+        }
+        tail = XSpace(
+            planes=[environment_plane(None, times)],
+            errors=map(_valid, self.errors),
+            warnings=map(_valid, self.warnings),
+            hostnames=map(_valid, self.hostnames),
+        ).SerializeToString(deterministic=True)
+        self.write_planes(output, start_ns, room_bytes=MAX_MESSAGE_BYTES - len(tail))
+        output.write(tail)
+
+    def write_planes(
+        self, output: BinaryIO, origin_ns: int, room_bytes: int = MAX_MESSAGE_BYTES
+    ) -> None:
+        """Write the planes alone. Appended to a trace that began at `origin_ns`, they join it."""
+        start_ns, stop_ns = self.span_ns()
+        if self.events and max(stop_ns, origin_ns) - min(start_ns, origin_ns) > MAX_SPAN_NS:
+            raise TraceError("its events span more than 100 days, too long for one timeline")
+        for plane in self.planes.values():
+            pieces = list(plane.pieces(start_ns, origin_ns))
+            size = sum(map(len, pieces))
+            if (room_bytes := room_bytes - size - 8) < 0:
+                raise TraceError(TOO_LARGE)
+            output.write(delimited_header(XSpace.PLANES_FIELD_NUMBER, size))
+            output.writelines(pieces)
+
+    def lines(self) -> Iterator[LineBuilder]:
+        return (line for plane in self.planes.values() for line in plane.lines.values())
+
+
+def _valid(text: str) -> str:
+    """Protobuf refuses lone surrogates, which JSON and Python allow."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,0 +1,26 @@
+"""Spreading spans over lanes, so that those in one lane nest."""
+
+from xbaton_xspace._errors import TraceError
+
+MAX_LANES = 1000
+
+
+class Lanes:
+    def __init__(self) -> None:
+        # For each lane, the ends of the spans that are open in it, outermost first.
+        self._open_ends_ns: list[list[int]] = []
+
+    def place(self, start_ns: int, end_ns: int) -> int:
+        """Return the first lane in which the span nests. Spans must come in order of start."""
+        for lane, open_ends_ns in enumerate(self._open_ends_ns):
+            while open_ends_ns and open_ends_ns[-1] <= start_ns:
+                open_ends_ns.pop()
+            if not open_ends_ns or end_ns <= open_ends_ns[-1]:
+                open_ends_ns.append(end_ns)
+                return lane
+        if len(self._open_ends_ns) == MAX_LANES:
+            raise TraceError(
+                f"more than {MAX_LANES:,} events overlap on one thread without nesting"
+            )
+        self._open_ends_ns.append([end_ns])
+        return len(self._open_ends_ns) - 1

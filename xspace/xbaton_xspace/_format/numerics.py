@@ -1,0 +1,128 @@
+"""What a debugger's trace says about Inf and NaN, as it is written and as it is read back.
+
+The importer puts its totals in the plane's stats, and the first bad tensor in a marker on a line of
+its own. Aligning and merging move that marker like any event, and finding it parses no other.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, get_type_hints
+
+from xbaton_protos.xplane_pb2 import XLine, XPlane, XSpace, XStat
+from xbaton_xspace._format.lines import windows
+from xbaton_xspace._format.outline import Outline, Plane, top_level_fields
+from xbaton_xspace._format.wire import Data, fields
+
+PLANE_NAME = "/host:CPU debugger"
+MARKER = "First Inf or NaN"
+
+_PREFIX = "tfdbg_"
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """How much of one process the debugger saw."""
+
+    host: str = ""
+    modes: str = ""
+    checked_tensors: int = 0
+    bad_tensors: int = 0
+    is_windowed: bool = False
+    is_damaged: bool = False
+    """Records are lost, other than past a bad tensor at the end of a file."""
+    has_dropped_earlier: bool = False
+    """Some of what the circular buffer dropped came before any bad tensor that it kept."""
+
+    def as_stats(self) -> dict[str, int | str]:
+        return {_PREFIX + name: value for name, value in asdict(self).items()}
+
+
+@dataclass(frozen=True, slots=True)
+class BadOp:
+    """An op that produced Inf or NaN. What the dump or its mode does not tell is None."""
+
+    time_ns: int
+    op_name: str | None = None
+    op_type: str | None = None
+    output_slot: int | None = None
+    inputs: str | None = None
+    device: str | None = None
+    graph: str | None = None
+    source_line: str | None = None
+    function: str | None = None
+    code: str | None = None
+    dtype: str | None = None
+    shape: str | None = None
+    elements: int | None = None
+    negative_inf: int | None = None
+    positive_inf: int | None = None
+    nan: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Watched:
+    """One process that ran under the debugger."""
+
+    source: str
+    host: str
+    clock_bound_ns: int | None
+    coverage: Coverage
+    first: BadOp | None
+
+
+def has_debugger_plane(data: Data) -> bool:
+    """Look at the planes' names alone, which is far quicker than outlining the trace."""
+    wanted = PLANE_NAME.encode()
+    for plane in top_level_fields(data):
+        if plane.number == XSpace.PLANES_FIELD_NUMBER:
+            names = (f for f in fields(data, plane.body) if f.number == XPlane.NAME_FIELD_NUMBER)
+            if (name := next(names, None)) and data.read(*name.body).startswith(wanted):
+                return True
+    return False
+
+
+def read_watched(data: Data, outline: Outline, source: str) -> Iterator[Watched]:
+    """`source` is the trace's name. In a merged file, each plane carries its own."""
+    for plane in outline.planes:
+        if not plane.name.startswith(PLANE_NAME):
+            continue
+        name = plane.name.removeprefix(PLANE_NAME).strip().removeprefix("[").removesuffix("]")
+        stats = _values(plane.header, plane.header.stats)
+        coverage = Coverage(**_fitting(Coverage, stats, _PREFIX))
+        first = _read_marker(data, plane, outline.environment.start_ns or 0)
+        bound_ns = outline.environment.clock_bound_ns
+        yield Watched(name or source, coverage.host or name or source, bound_ns, coverage, first)
+
+
+def _read_marker(data: Data, plane: Plane, origin_ns: int) -> BadOp | None:
+    for line in plane.lines[:1]:
+        parsed = next(windows(data, line.body, XLine), XLine())
+        if parsed.name == MARKER and parsed.events:
+            event = parsed.events[0]
+            stats = _values(plane.header, event.stats)
+            stats["time_ns"] = origin_ns + line.timestamp_ns + event.offset_ps // 1000
+            return BadOp(**_fitting(BadOp, stats))
+    return None
+
+
+def _fitting(kind: type, stats: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The stats that have the name and the type of one of the fields of `kind`."""
+    values = {}
+    for name, expected in get_type_hints(kind).items():
+        value = stats.get(prefix + name)
+        if isinstance(value := bool(value) if expected is bool else value, expected):
+            values[name] = value
+    return values
+
+
+def _values(plane: XPlane, stats: Iterable[XStat]) -> dict[str, Any]:
+    def name_of(key: int) -> str:
+        return plane.stat_metadata[key].name if key in plane.stat_metadata else ""
+
+    return {
+        name_of(stat.metadata_id): (
+            name_of(stat.ref_value % 2**63) if kind == "ref_value" else getattr(stat, kind)
+        )
+        for stat in stats
+        if (kind := stat.WhichOneof("value"))
+    }

@@ -1,0 +1,1 @@
+"""Importing Chrome's trace JSON."""

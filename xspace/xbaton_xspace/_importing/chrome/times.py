@@ -1,0 +1,76 @@
+"""Placing a Chrome trace in time, and setting aside the events whose times cannot be right."""
+
+from array import array
+from statistics import median_low
+
+from xbaton_core.text import plural
+from xbaton_xspace._format.builder import LineBuilder, TraceBuilder
+
+# The time base may follow the events, whose times may be negative. Until it is known, they count
+# from this.
+PROVISIONAL_BASE_NS = 2**62
+
+_FARTHEST_DAYS = 40
+_FARTHEST_NS = _FARTHEST_DAYS * 86_400 * 10**9
+_SAMPLES = 1000
+
+
+def set_aside(trace: TraceBuilder, base_ns: int | None, *, trusts_zero: bool) -> None:
+    lines = [line for line in trace.lines() if line.starts_ns]
+    zeros = set() if trusts_zero else _false_zeros(lines, base_ns)
+    middle_ns = _middle_ns(lines, zeros)
+    low_ns, high_ns = middle_ns - _FARTHEST_NS, middle_ns + _FARTHEST_NS
+    at_zero = far = 0
+    for line in lines:
+        own_zeros = sum(map(line.starts_ns.count, zeros))
+        if own_zeros or min(line.starts_ns) < low_ns or max(line.ends_ns) > high_ns:
+            spans = enumerate(zip(line.starts_ns, line.ends_ns, strict=True))
+            kept = array(
+                "I", (n for n, (a, b) in spans if low_ns <= a <= b <= high_ns and a not in zeros)
+            )
+            at_zero += own_zeros
+            far += len(line.starts_ns) - len(kept) - own_zeros
+            line.retain(kept)
+    if at_zero:
+        trace.warnings.append(
+            f"set aside {plural(at_zero, 'event')} with time zero, which the profiler failed to "
+            "time; the time span comes from the rest"
+        )
+    if far:
+        trace.warnings.append(
+            f"set aside {plural(far, 'event')} more than {_FARTHEST_DAYS} days from the rest"
+        )
+
+
+def settle(trace: TraceBuilder, base_ns: int | None) -> None:
+    """Move the events from the provisional base to the real one."""
+    later_ns = max((base_ns or 0) - PROVISIONAL_BASE_NS, -trace.span_ns()[0])
+    for line in trace.lines():
+        line.shift(later_ns)
+
+
+def last_ns(trace: TraceBuilder) -> int:
+    """The last instant, not counting those that will be set aside."""
+    lines = list(trace.lines())
+    high_ns = _middle_ns(lines, {PROVISIONAL_BASE_NS}) + _FARTHEST_NS
+    return max((at for line in lines for at in line.ends_ns if at <= high_ns), default=0)
+
+
+def _middle_ns(lines: list[LineBuilder], zeros: set[int]) -> int:
+    stride = sum(len(line.starts_ns) for line in lines) // _SAMPLES + 1
+    sample = [at for line in lines for at in line.starts_ns[::stride] if at not in zeros]
+    return median_low(sample or [_first_besides(lines, zeros) or PROVISIONAL_BASE_NS])
+
+
+def _false_zeros(lines: list[LineBuilder], base_ns: int | None) -> set[int]:
+    """Many traces do begin at zero. It stands for "unknown" only if the rest are far from it."""
+    zeros = {PROVISIONAL_BASE_NS, PROVISIONAL_BASE_NS - (base_ns or 0)}
+    if not any(zero in line.starts_ns for zero in zeros for line in lines):
+        return set()
+    first_ns = _first_besides(lines, zeros)
+    gap_ns = 10**9 if base_ns else 3600 * 10**9
+    return {zero for zero in zeros if first_ns and first_ns - zero > gap_ns}
+
+
+def _first_besides(lines: list[LineBuilder], zeros: set[int]) -> int | None:
+    return min((at for line in lines for at in line.starts_ns if at not in zeros), default=None)

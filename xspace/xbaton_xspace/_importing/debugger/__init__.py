@@ -1,0 +1,1 @@
+"""Importing the dumps of TensorFlow's debugger."""

@@ -1,0 +1,166 @@
+"""The files of a debugger dump: finding them, and reading their records."""
+
+import gzip
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from xbaton_core.text import natural_key, plural
+from xbaton_protos.debug_event_pb2 import DebugEvent
+from xbaton_xspace._errors import TraceError
+from xbaton_xspace._format.file_types import is_gzipped, readable
+from xbaton_xspace._importing.debugger.tfrecord import Records, record_length
+
+SOURCE_FILES, STACK_FRAMES, GRAPHS = "source_files", "stack_frames", "graphs"
+EXECUTIONS, TRACES = "execution", "graph_execution_traces"
+
+_NAME = re.compile(
+    rf"([^.].*)\.(metadata|{SOURCE_FILES}|{STACK_FRAMES}|{GRAPHS}|{EXECUTIONS}|{TRACES})(\.gz)?"
+)
+_PREFIX = re.compile(r".*?tfdbg_events\.\d+\.(.+)")
+# After a record's header: the time, and the tag of an Execution or a GraphExecutionTrace.
+_KINDS = {b"\x4a": EXECUTIONS, b"\x52": TRACES}
+_KIND_AT = 12 + 9
+
+
+@dataclass(slots=True)
+class Dump:
+    """The files that one process wrote, and what went wrong in reading them."""
+
+    prefix: str
+    files: dict[str, Path] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)
+    """By the kind of file."""
+
+    @property
+    def host(self) -> str | None:
+        return match[1] if (match := _PREFIX.fullmatch(self.prefix)) else None
+
+    @contextmanager
+    def open(self, kind: str) -> Iterator["Events"]:
+        if (path := self.files.get(kind)) is None:
+            self.faults[kind] = f"{self.prefix} has no .{kind} file; copy all six files of a dump"
+            yield Events(None)
+            return
+        try:
+            with _unpacked(path) as plain, plain.open("rb") as file:
+                yield (events := Events(Records(file)))
+        except OSError as error:
+            raise TraceError(f"{path.name} cannot be read ({error.strerror})") from None
+        except TraceError as error:
+            raise TraceError(f"{path.name}: {error}") from None
+        if fault := events.fault():
+            self.faults[kind] = f"{path.name} {fault}"
+
+
+def _unpacked(path: Path) -> AbstractContextManager[Path]:
+    if not _is_packed(path):
+        return nullcontext(path)
+    # `readable` refuses what unpacks to nothing, but a dump's file may well be empty.
+    return readable(path) if _read_head(path) else nullcontext(Path(os.devnull))
+
+
+def _is_packed(path: Path) -> bool:
+    """A record's length can begin with the two bytes that mark gzip."""
+    with path.open("rb") as file:
+        return record_length(file.read(_KIND_AT)) is None and is_gzipped(path)
+
+
+class Events:
+    """The intact records of one file, each with its Unix time."""
+
+    def __init__(self, records: Records | None) -> None:
+        self._records = records
+        self.malformed = 0
+        self.end_matters = True
+
+    @property
+    def is_cut_off(self) -> bool:
+        return bool(self.end_matters and self._records and self._records.is_cut_off)
+
+    @property
+    def fraction_read(self) -> float:
+        return self._records.fraction_read if self._records else 1
+
+    @property
+    def lost(self) -> int:
+        return self.malformed + (self._records.lost if self._records else 0)
+
+    def __iter__(self) -> Iterator[tuple[int, DebugEvent]]:
+        for payload in self._records or ():
+            if timed := _parse(payload):
+                yield timed
+            else:
+                self.malformed += 1
+
+    def skip_to(self, at_ns: int) -> None:
+        """Pass over most of the records before that time, without reading them."""
+
+        def is_early(payload: bytes) -> bool:
+            return (timed := _parse(payload)) is not None and timed[0] < at_ns
+
+        if self._records:
+            self._records.skip_while(is_early)
+
+    def fault(self) -> str:
+        faults = [f"lost at least {plural(self.lost, 'record')} to damage"] if self.lost else []
+        if self.is_cut_off:
+            faults.append("ends in the middle of a record, which is left out")
+        return " and ".join(faults)
+
+
+def _parse(payload: bytes) -> tuple[int, DebugEvent] | None:
+    try:
+        event = DebugEvent.FromString(payload)
+    except (DecodeError, UnicodeDecodeError):
+        return None
+    # A double holds today's date to a quarter of a microsecond.
+    return (round(event.wall_time * 1e6) * 1000, event) if 0 < event.wall_time < 9e9 else None
+
+
+def find_dumps(path: Path) -> tuple[list[Dump], list[Dump]]:
+    """Return the dumps that a folder or a file stands for, and all those of the folder."""
+    if path.is_dir():
+        return (dumps := _dumps_in(path)), dumps
+    if not path.is_file():
+        return [], []
+    if _NAME.fullmatch(path.name):
+        dumps = _dumps_in(path.parent)
+        return [dump for dump in dumps if dump.prefix == _prefix_of(path)], dumps
+    head = _read_head(path)
+    kind = _KINDS.get(head[_KIND_AT:]) if _is_record(head) else None
+    return (dumps := [Dump(path.name, {kind: path})] if kind else []), dumps
+
+
+def _prefix_of(path: Path) -> str:
+    return path.name.removesuffix(".gz").rpartition(".")[0]
+
+
+def _dumps_in(folder: Path) -> list[Dump]:
+    dumps: dict[str, Dump] = {}
+    for path in sorted(folder.iterdir(), key=lambda path: natural_key(path.name)):
+        if (match := _NAME.fullmatch(path.name)) and path.is_file():
+            dumps.setdefault(match[1], Dump(match[1])).files.setdefault(match[2], path)
+    return [
+        dump
+        for dump in dumps.values()
+        if any(_is_record(_read_head(path)) for path in dump.files.values())
+    ]
+
+
+def _is_record(head: bytes) -> bool:
+    return bool(record_length(head)) and head[12:13] == b"\x09"
+
+
+def _read_head(path: Path) -> bytes:
+    try:
+        with gzip.open(path) if _is_packed(path) else path.open("rb") as file:
+            return file.read(_KIND_AT + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        return b"damaged"

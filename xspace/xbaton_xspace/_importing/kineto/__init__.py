@@ -1,0 +1,1 @@
+"""What is particular to the Chrome traces that PyTorch's profiler, Kineto, writes."""

@@ -1,0 +1,71 @@
+"""What PyTorch's profiler means by its categories and arguments, in XProf's terms."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from xbaton_xspace._format.builder import StatValue
+
+# Categories in lower case, with those of PyTorch before 1.13.
+_LAUNCH = re.compile(r"runtime|\w+_(runtime|driver)")
+_DEVICE_WORK = re.compile(r"kernel|(\w+_)?mem(cpy|set)|mtia_ccp_events")
+# These lie on a stream too, but get lines of their own so that they do not look like work.
+_BESIDE_STREAMS = {
+    "annotations": re.compile(r"\w+_user_annotation"),
+    "waits": re.compile(r"(cuda|xpu|gcu)_sync"),
+}
+HOST_WORK = frozenset({"cpu_op", "operator", "user_annotation"})
+# Its frames straddle both ends of an annotation, and would push a step off the line of its ops.
+PYTHON_CALLS = "python_function"
+# These flows repeat what the argument `correlation` says.
+LAUNCH_FLOWS = frozenset({"ac2g", "async_cpu_to_gpu", "async_gpu"})
+BACKWARD_FLOWS = frozenset({"fwdbwd", "forward_backward"})
+
+MEMORY = "[memory]"
+MEMORY_COUNTERS = {"Total Allocated": "Memory allocated", "Total Reserved": "Memory reserved"}
+CUDA_DEVICE_TYPE = 1
+STEP = re.compile(r"ProfilerStep#([0-9]{1,18})")
+
+_KERNEL_DETAILS = {
+    "registers per thread": "regs",
+    "shared memory": "static_shared",
+    "grid": "grid",
+    "block": "block",
+    "est. achieved occupancy %": "occ_pct",
+}
+_DEVICE_STATS = {
+    "name": "gpu_device_name",
+    "totalGlobalMem": "memory_size",
+    "numSms": "core_count",
+    "computeMajor": "compute_cap_major",
+    "computeMinor": "compute_cap_minor",
+}
+
+
+class Category(NamedTuple):
+    is_launch: bool
+    is_device_work: bool
+    beside_streams: str | None
+    """What to call the line that it gets beside its stream's."""
+
+
+@lru_cache(256)
+def meaning_of(category: str) -> Category:
+    """Vendors name their categories after CUDA's, as in `mlu_memcpy` and `xpu_runtime`."""
+    aside = next((name for name, it in _BESIDE_STREAMS.items() if it.fullmatch(category)), None)
+    return Category(
+        bool(_LAUNCH.fullmatch(category)), bool(_DEVICE_WORK.fullmatch(category)), aside
+    )
+
+
+def kernel_details(stats: Mapping[str, StatValue]) -> str:
+    """XProf lists only kernels that have this stat. Kineto gives shared memory as one sum."""
+    known = ((name, stats[key]) for key, name in _KERNEL_DETAILS.items() if key in stats)
+    details = (f"{name}:{str(value).strip('[]').replace(' ', '')}" for name, value in known)
+    return " ".join(details) or "regs:0"
+
+
+def device_stats(properties: Mapping[str, Any]) -> dict[str, StatValue]:
+    known = ((name, properties.get(key)) for key, name in _DEVICE_STATS.items())
+    return {name: value for name, value in known if isinstance(value, int | str)}

@@ -1,0 +1,312 @@
+"""Reading Chrome's trace JSON one event at a time, and mending what its writers get wrong.
+
+A streaming JSON library gives up at the first fault, and Kineto pastes names into its output
+without escaping them. So the standard library's scanner reads each event from a sliding window.
+Where it fails, the text up to the start of the next event is mended or else left out, and counted.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from xbaton_core.text import plural
+from xbaton_xspace._errors import TraceError
+from xbaton_xspace._importing.text_stream import TextStream, open_text
+
+EVENTS = "traceEvents"
+MEMBERS = ("baseTimeNanoseconds", "deviceProperties", "distributedInfo", "host_name")
+# A member that comes first in the files that xbaton exports.
+EXPORT_MARK = "xbatonExport"
+
+MAX_CHARACTERS = 16 << 20
+MAX_NESTING = 100
+_LOOK_AHEAD = 4096
+# Other profilers' JSON, by a top-level member that only they write.
+_OTHER_FORMATS = {
+    "rocprofiler-sdk-tool": (
+        "it is in rocprofv3's own JSON format, which xbaton cannot read; have rocprofv3 write "
+        "pftrace, and export that from Perfetto as JSON"
+    ),
+}
+
+Item = tuple[str | None, Any, str]
+"""A top-level member's key, or None for an event; its value; and its text, which is valid JSON."""
+
+# A float cannot hold a timestamp to the nanosecond, so fractions stay as their digits, in bytes.
+_decode = json.JSONDecoder(parse_float=str.encode).raw_decode
+_decode_leniently = json.JSONDecoder(parse_float=str.encode, strict=False).decode
+
+_JSON_START = re.compile(r'\s*(\{\s*("[^"\x00-\x1f]*"\s*:|\})|\[\s*(\{\s*["}]|\]))')
+_GAP = re.compile(r"[ \t\r\n,]*")
+_KEY = re.compile(r'"([^"]*)"\s*:\s*')
+_AFTER_MEMBER = re.compile(rf'"(?:{"|".join([EVENTS, *MEMBERS])})"\s*+:|\}}\s*+\Z')
+_AFTER_EVENT = re.compile(
+    r'\{\s*+"ph"\s*+:|,\s*+\{\s*+"(?:name|cat|pid|tid|ts|dur|args|id)"\s*+:'
+    r'|(?<=\})[\s,]*+\]\s*+(?:\}?\s*+\Z|,\s*+"\w++"\s*+:)'
+)
+# A string value ends at the first quote that is followed by what may follow a value.
+_VALUE = re.compile(
+    r':\s*+(?:"(?P<text>.*?)(?:"(?=\s*+(?:,\s*+"[^"\\\n]{0,100}"\s*+:|,?\s*+\}\s*+(?:[,}]|\Z)))|\Z)'
+    r"|(?P<word>-?(?:inf|nan)\b|(?=[,}])))",
+    re.DOTALL,
+)
+_CONTROL = re.compile(r"[\x00-\x1f]")
+_LAST_COMMA = re.compile(r",\s*+(?=\}\s*+(?:[,}]|\Z))")
+
+
+class _DamageError(Exception):
+    """The text at the position is not JSON."""
+
+
+def is_json(path: Path) -> bool:
+    with suppress(TraceError), open_text(path) as stream:
+        return bool(_JSON_START.match(next(iter(stream))))
+    return False
+
+
+def is_export(path: Path) -> bool:
+    with suppress(TraceError), open_text(path) as stream:
+        return next(iter(stream)).startswith(f'{{"{EXPORT_MARK}"')
+    return False
+
+
+def is_trace(path: Path) -> bool:
+    """Whether this is a Chrome trace, other than one that xbaton exported."""
+    if is_json(path) and not is_export(path):
+        with suppress(TraceError), open_text(path) as stream:
+            document = Document(stream)
+            for key, value, _ in document:
+                if key == EVENTS and not document.is_bare:
+                    return True
+                if key is None:
+                    return isinstance(value, dict) and "ph" in value
+    return False
+
+
+class Document:
+    """The items of a trace, in order. The member `traceEvents` comes empty, then its events."""
+
+    def __init__(self, stream: TextStream) -> None:
+        self._stream = stream
+        self._blocks = iter(stream)
+        self._text = ""
+        self._at = 0
+        self._passed = 0
+        self._mended = 0
+        self._lost = 0
+        self._lost_members = 0
+        self._is_cut_off = False
+        self._member: str | None = None
+        """The top-level member being read, while nothing has shown that this is a trace."""
+        self.is_bare = False
+        """Whether the file is a list of events alone."""
+
+    @property
+    def warnings(self) -> list[str]:
+        warnings = []
+        if invalid := self._stream.invalid_bytes:
+            warnings.append(f"repaired {plural(invalid, 'byte')} of invalid UTF-8, with U+FFFD")
+        if self._mended:
+            warnings.append(
+                f"repaired the JSON of {plural(self._mended, 'event')}: "
+                "raw quotes, backslashes, control characters or malformed values"
+            )
+        if self._lost:
+            warnings.append(f"left out {plural(self._lost, 'damaged event')} or more")
+        if self._lost_members:
+            values = plural(self._lost_members, "damaged value")
+            warnings.append(f"left out {values} or more from the metadata around the events")
+        if self._is_cut_off or self._stream.is_cut_off:
+            warnings.append(
+                f"the file is cut off after {plural(self._passed + len(self._text), 'character')}, "
+                "so the events after that are lost; copy it again, or wait until it is written"
+            )
+        return warnings
+
+    def __iter__(self) -> Iterator[Item]:
+        first = self._peek()
+        self._at += 1
+        if first == "[":
+            self.is_bare = True
+            yield from self._events()
+        elif first == "{":
+            yield from self._members()
+        else:
+            raise TraceError("it is not JSON" if first else "it is empty")
+        if self._peek():
+            raise TraceError(f"more follows the end of the trace, {self._place}; split the file")
+
+    @property
+    def _place(self) -> str:
+        return f"at character {self._passed + self._at:,}"
+
+    def _members(self) -> Iterator[Item]:
+        has_events = False
+        while (first := self._peek()) and first != "}":
+            key = None
+            if match := _KEY.match(self._text, self._at):
+                key, self._at = match[1], match.end()
+            if key in _OTHER_FORMATS:
+                raise TraceError(_OTHER_FORMATS[key])
+            self._member = None if has_events or key == EVENTS else key
+            if key == EVENTS and self._peek() == "[":
+                has_events = True
+                self._at += 1
+                yield from self._events()
+            elif key and key != EVENTS and (value := self._member_value()):
+                yield key, *value
+            elif self._peek():
+                self._lost_members += self._piece(_AFTER_MEMBER)[1]
+        self._close("}")
+        if not has_events:
+            if self._is_cut_off:
+                raise TraceError("it is cut off before its first event; copy it again")
+            raise TraceError(f"it is JSON, but not a trace: it has no list named {EVENTS}")
+
+    def _member_value(self) -> tuple[Any, str] | None:
+        with suppress(_DamageError):
+            value = self._value()
+            if self._at < len(self._text):  # Else a number may have lost its last digits.
+                return value
+        return None
+
+    def _events(self) -> Iterator[Item]:
+        yield EVENTS, [], "[]"
+        while (first := self._peek()) and first != "]":
+            try:
+                value, text = self._value()
+            except _DamageError:
+                piece, is_whole = self._piece(_AFTER_EVENT, at_least=1)
+                try:
+                    value, text = _mend(piece)
+                except (ValueError, RecursionError):
+                    self._lost += is_whole
+                    continue
+                self._mended += 1
+                self._check(value, text)
+            yield None, value, text
+        self._close("]")
+
+    def _close(self, bracket: str) -> None:
+        if self._peek() == bracket:
+            self._at += 1
+        else:
+            self._is_cut_off = True
+
+    def _peek(self) -> str:
+        """Skip to the next token and return its first character, or nothing at the end."""
+        while True:
+            self._at = _GAP.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at + _LOOK_AHEAD < len(self._text) or not self._extend():
+                return self._text[self._at : self._at + 1]
+
+    def _value(self) -> tuple[Any, str]:
+        while True:
+            try:
+                value, end = _decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                wants_more = error.pos + 16 > len(self._text) or "Unterminated" in error.msg
+                if wants_more and self._extend():
+                    continue
+                raise _DamageError from None
+            except ValueError:  # An integer of thousands of digits.
+                raise _DamageError from None
+            except RecursionError:
+                raise self._too_deep() from None
+            text = self._text[self._at : end]
+            self._check(value, text)
+            self._at = end
+            return value, text
+
+    def _check(self, value: object, text: str) -> None:
+        if len(text) > MAX_CHARACTERS:
+            raise self._too_large()
+        if text.count("[") + text.count("{") > MAX_NESTING and _is_too_deep(value):
+            raise self._too_deep()
+
+    def _piece(self, boundary: re.Pattern[str], at_least: int = 0) -> tuple[str, bool]:
+        """Take the text up to the boundary, and say whether there was one before the end."""
+        while True:
+            match = boundary.search(self._text, self._at + at_least)
+            if (match and match.end() < len(self._text)) or not self._extend():
+                break
+        end = match.start() if match else len(self._text)
+        piece, self._at = self._text[self._at : end], end
+        return piece.rstrip(", \t\r\n"), bool(match)
+
+    def _extend(self) -> bool:
+        """Double the text ahead, unless the file has no more."""
+        ahead = self._text[self._at :]
+        if len(ahead) > MAX_CHARACTERS:
+            raise self._too_large()
+        blocks, wanted = [], len(ahead)
+        while wanted >= 0 and (block := next(self._blocks, None)) is not None:
+            blocks.append(block)
+            wanted -= len(block)
+        if blocks:
+            self._text = "".join([ahead, *blocks])
+            self._passed, self._at = self._passed + self._at, 0
+        return bool(blocks)
+
+    def _too_large(self) -> TraceError:
+        if self._member is not None:
+            return TraceError(
+                f"it is JSON, but seems to be in another format: its member {self._member[:80]!r} "
+                f"is over the limit of 16 MiB, and no list named {EVENTS} comes before it"
+            )
+        return TraceError(f"the value {self._place} is over the limit of 16 MiB for one event")
+
+    def _too_deep(self) -> TraceError:
+        return TraceError(f"the value {self._place} nests deeper than the limit of {MAX_NESTING}")
+
+
+def _mend(piece: str) -> tuple[Any, str]:
+    if "\0" * 8 in piece:  # A hole in the file, whose two sides belong to different events.
+        raise ValueError
+    text = _LAST_COMMA.sub("", _VALUE.sub(_mend_value, piece))
+    if not isinstance(value := _decode_leniently(text), dict):
+        raise ValueError
+    with suppress(ValueError):
+        return _decode(text)[0], text
+    # Only strings in lists, or keys, still hold control characters.
+    text = _CONTROL.sub(" ", text)
+    return value, text
+
+
+def _mend_value(match: re.Match[str]) -> str:
+    if (word := match["word"]) is not None:
+        return f": {json.dumps(word or None)}"
+    text = match["text"]
+    with suppress(ValueError):
+        text = _decode_leniently(f'"{text}"')
+    return f": {json.dumps(text)}"
+
+
+def _is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        nested = [each for each in level if isinstance(each, dict | list)]
+        if not nested:
+            return False
+        level = [v for each in nested for v in (each.values() if isinstance(each, dict) else each)]
+    return True
+
+
+def nanoseconds(microseconds: object) -> int:
+    """Convert a `ts` or `dur` exactly. Raises ValueError for what is not a number."""
+    if not isinstance(microseconds, bytes):
+        if type(microseconds) is int:
+            return microseconds * 1000
+        if not isinstance(microseconds, str):
+            raise ValueError
+        microseconds = microseconds.encode()
+    whole, _, fraction = microseconds.partition(b".")
+    if len(fraction) <= 3 and fraction.isdigit():
+        return int(whole + fraction.ljust(3, b"0"))
+    if not (size := abs(float(microseconds))) < 1e19:
+        raise ValueError
+    return round(Decimal(microseconds.decode()) * 1000) if size else 0

@@ -1,0 +1,1 @@
+"""Merging the traces of many sources into one timeline."""

@@ -1,0 +1,131 @@
+"""Writing edited copies of sources, several at once, each in constant memory."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from xbaton_core.text import format_ns
+from xbaton_protos.xplane_pb2 import XLine, XLineOutline, XPlane, XSpace
+from xbaton_xspace._errors import MergeError, TraceError
+from xbaton_xspace._format.file_types import SUFFIX, explaining_damage
+from xbaton_xspace._format.lines import Line, windows
+from xbaton_xspace._format.outline import read_outline
+from xbaton_xspace._format.pieces import write_pieces
+from xbaton_xspace._format.rewrite import Shift
+from xbaton_xspace._format.wire import (
+    DELIMITED,
+    MAX_MESSAGE_BYTES,
+    Data,
+    encode_varint,
+    open_data,
+    parse,
+)
+from xbaton_xspace._merge.editing.edits import Drift, Edits, Tally
+from xbaton_xspace._merge.editing.events import Editor, PlaneEditor
+from xbaton_xspace._workers import in_processes
+
+# Less than this is edited before more processes would have started.
+_PARALLEL_BYTES = 4_000_000
+_LENGTH_BYTES = 5
+_TOO_LARGE = "edited, it would pass 2 GiB; take less of it with --from, --to or --min-duration"
+
+
+@dataclass(frozen=True, slots=True)
+class Original:
+    path: Path
+    """A plain XSpace."""
+    name: str
+    shift: Shift
+    """Onto the timeline's axis."""
+    drift: Drift | str
+    """Or why it cannot be corrected."""
+
+
+def edit_all(
+    originals: Sequence[Original], edits: Edits, folder: Path, *, to_merge: bool
+) -> list[Path | TraceError]:
+    """For each source: its edited copy in `folder`, with warnings of what changed, or its fault."""
+    paths = [folder / f"edited-{number}{SUFFIX}" for number in range(len(originals))]
+    jobs = [
+        (original, edits, original.name if to_merge else None, path)
+        for original, path in zip(originals, paths, strict=True)
+    ]
+    is_large = sum(each.path.stat().st_size for each in originals) > _PARALLEL_BYTES
+    killed = "a process that edits events was killed, probably for lack of memory"
+    results = in_processes(_edit, jobs, len(jobs) if is_large else 1, if_killed=killed)
+    tallies = [each for each in results if isinstance(each, Tally) and each.events]
+    if tallies and all(tally.outside == tally.events for tally in tallies):
+        end = format_ns(max(tally.last_ns for tally in tallies))
+        raise MergeError(
+            f"--from, --to: there are no events from {edits.range}; times count from the "
+            f"timeline's start, and its last event ends at {end}"
+        )
+    return [
+        result if isinstance(result, TraceError) else path
+        for result, path in zip(results, paths, strict=True)
+    ]
+
+
+def _edit(original: Original, edits: Edits, source: str | None, path: Path) -> Tally | TraceError:
+    drift = original.drift if edits.correct_drift and isinstance(original.drift, Drift) else None
+    editor = Editor(edits, drift, source, Tally())
+    try:
+        with (
+            explaining_damage(original.path),
+            open_data(original.path) as data,
+            path.open("wb") as output,
+        ):
+            _write(data, original, editor, output)
+    except TraceError as error:
+        return error
+    return editor.tally
+
+
+def _write(data: Data, original: Original, editor: Editor, output: BinaryIO) -> None:
+    outline = read_outline(data)
+    for plane in outline.planes:
+        plane_editor = PlaneEditor(plane, editor)
+        with _delimited(output, XSpace.PLANES_FIELD_NUMBER):
+            output.write(plane.header.SerializeToString(deterministic=True))
+            for line in plane.lines:
+                header, zero_ns = _line_header(data, line, original.shift, editor.drift)
+                events = plane_editor.edited(data, line, zero_ns)
+                if (first := next(events, b"")) or not line.has_events:
+                    with _delimited(output, XPlane.LINES_FIELD_NUMBER):
+                        output.write(header.SerializeToString() + first)
+                        output.writelines(events)
+            write_pieces(data, plane.event_metadata, output)
+    tail = outline.header
+    tail.planes.extend(filter(None, [outline.environment_plane]))
+    tail.warnings.extend(editor.tally.warnings(editor.edits, original.drift))
+    output.write(tail.SerializeToString(deterministic=True))
+    if output.tell() > MAX_MESSAGE_BYTES:
+        raise TraceError(_TOO_LARGE)
+
+
+def _line_header(data: Data, line: Line, shift: Shift, drift: Drift | None) -> tuple[XLine, int]:
+    """All of the line but its events, and how far into the timeline it begins."""
+    header = XLine()
+    for window in windows(data, line.body, XLineOutline):
+        window.ClearField("events")
+        header.MergeFrom(parse(XLine, window.SerializeToString(), line.body.start))
+    zero_ns = shift.apply(line.timestamp_ns) if line.has_events else 0
+    recorded_ns = shift.zero_ns + zero_ns
+    later_ns = drift.true_ns(recorded_ns) - recorded_ns if drift else 0
+    header.timestamp_ns = line.timestamp_ns + later_ns
+    return header, zero_ns + later_ns
+
+
+@contextmanager
+def _delimited(output: BinaryIO, number: int) -> Iterator[None]:
+    """Write a field whose length is known only afterwards. A varint may be padded with zeros."""
+    output.write(encode_varint(number << 3 | DELIMITED) + bytes(_LENGTH_BYTES))
+    start = output.tell()
+    yield
+    end = output.tell()
+    *low, high = ((end - start) >> 7 * place & 0x7F for place in range(_LENGTH_BYTES))
+    output.seek(start - _LENGTH_BYTES)
+    output.write(bytes([*(bits | 0x80 for bits in low), high]))
+    output.seek(end)

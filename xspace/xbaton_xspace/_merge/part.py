@@ -1,0 +1,112 @@
+"""Laying sources out in one merged file so that XProf shows each of them, and nothing false."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from xbaton_protos.xplane_pb2 import XPlane
+from xbaton_xspace._format import links as _links
+from xbaton_xspace._format.outline import CUSTOM_PREFIX, GPU_PREFIX, TPU_PREFIX, Plane
+from xbaton_xspace._format.pieces import Piece, size_of
+from xbaton_xspace._format.rewrite import Shift, plane_pieces
+from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES
+from xbaton_xspace._merge import programs as _programs
+from xbaton_xspace._merge.programs import Program, Programs, holds_programs
+
+_PROGRAM_STATS = frozenset({"program_id"})
+
+_HOST = "host"
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """What one file can hold. Past these counts XProf folds planes into other planes' rows."""
+
+    size_bytes: int = MAX_MESSAGE_BYTES - (16 << 20)  # The rest is for errors and warnings.
+    devices: int = 500
+    custom_planes: int = 200
+    events: float = 5_000_000
+    """Its older viewer drops the rest. The streaming one has no limit, so we only warn."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    name: str
+    planes: Sequence[Plane]
+    programs: list[Program]
+    shift: Shift
+    keep_arrows: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """One source as it would be written into one part."""
+
+    pieces: list[Piece]
+    plane_counts: Counter[str]
+    programs: list[Program]
+    programs_differ: bool
+
+
+@dataclass(slots=True)
+class Part:
+    limits: Limits
+    size_bytes: int = 0
+    plane_counts: Counter[str] = field(default_factory=Counter)
+    programs: Programs = field(default_factory=Programs)
+
+    def lay_out(self, source: Source) -> Layout:
+        programs_differ = self.programs.contradict(source.programs)
+        hidden = _PROGRAM_STATS if programs_differ else frozenset()
+        if not source.keep_arrows:
+            hidden |= _links.IDS
+        pieces: list[Piece] = []
+        counts: Counter[str] = Counter()
+        for plane in source.planes:
+            kind = _kind(plane)
+            header = XPlane()
+            header.CopyFrom(plane.header)
+            # XProf gives planes of one kind and one id a single row.
+            header.id = self.plane_counts[kind] + counts[kind]
+            header.name = f"{plane.name} [{source.name}]"
+            kept = plane
+            if holds_programs(plane):
+                kept = self.programs.without_known(plane, source.programs)
+                if not kept.event_metadata:
+                    continue
+                if self.programs.is_empty:
+                    header.name = _programs.PLANE_NAME
+            else:
+                _localise_stats(header, hidden)
+            pieces += plane_pieces(replace(kept, header=header), source.shift)
+            counts[kind] += 1
+        return Layout(pieces, counts, source.programs, programs_differ)
+
+    def obstacle(self, layout: Layout) -> str | None:
+        """Say why the layout does not fit, if it does not."""
+        counts = self.plane_counts + layout.plane_counts
+        if self.size_bytes + size_of(layout.pieces) > self.limits.size_bytes:
+            return "a protobuf message ends at 2 GiB"
+        if max(counts[GPU_PREFIX], counts[TPU_PREFIX]) > self.limits.devices:
+            return f"XProf shows at most {self.limits.devices} devices from one file"
+        if counts[CUSTOM_PREFIX] > self.limits.custom_planes:
+            return f"XProf shows at most {self.limits.custom_planes} custom planes from one file"
+        if counts[GPU_PREFIX] and counts[TPU_PREFIX]:
+            return "XProf hides TPUs in a file that has GPUs"
+        return None
+
+    def add(self, layout: Layout) -> None:
+        self.size_bytes += size_of(layout.pieces)
+        self.plane_counts += layout.plane_counts
+        self.programs.add(layout.programs)
+
+
+def _kind(plane: Plane) -> str:
+    kinds = (GPU_PREFIX, TPU_PREFIX, CUSTOM_PREFIX)
+    return next((prefix for prefix in kinds if plane.name.startswith(prefix)), _HOST)
+
+
+def _localise_stats(header: XPlane, names: frozenset[str]) -> None:
+    for stat in header.stat_metadata.values():
+        if stat.name in names:
+            stat.name = _links.LOCAL_PREFIX + stat.name

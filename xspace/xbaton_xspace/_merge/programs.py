@@ -1,0 +1,91 @@
+"""Keeping each compiled program once.
+
+The "/host:metadata" plane holds one entry for each HLO program. It is often most of a trace, and
+mostly the same on every host. XProf reads only the plane with exactly that name, and looks programs
+up by the id in their names.
+
+Equal programs are not equal bytes: each process numbers its entries its own way, and serialises
+the maps inside a program in its own order. So we compare what that leaves alone: a program's name,
+its size, and the sum of its bytes.
+"""
+
+import re
+import zlib
+from dataclasses import dataclass, field, replace
+
+from xbaton_protos.xplane_pb2 import XEventMetadata, XStat
+from xbaton_xspace._format.outline import Plane
+from xbaton_xspace._format.pieces import read_blocks, size_of
+from xbaton_xspace._format.wire import Data, Span, fields, parse
+
+PLANE_NAME = "/host:metadata"
+
+_MAP_VALUE = 2
+_PROGRAM_ID = re.compile(r"\((\d+)\)$")
+
+Fingerprint = tuple[str, int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    entry: Span
+    id: str | None
+    fingerprint: Fingerprint
+
+
+@dataclass(slots=True)
+class Programs:
+    """The programs that one merged file holds."""
+
+    _known: set[Fingerprint] = field(default_factory=set)
+    _shown: dict[str | None, Fingerprint] = field(default_factory=dict)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._known
+
+    def contradict(self, programs: list[Program]) -> bool:
+        """Whether XProf, looking one of these up by its id, would find a different program."""
+        return any(p.id and self._shown.get(p.id, p.fingerprint) != p.fingerprint for p in programs)
+
+    def without_known(self, plane: Plane, programs: list[Program]) -> Plane:
+        new = (program.entry for program in programs if program.fingerprint not in self._known)
+        return replace(plane, event_metadata=tuple(new))
+
+    def add(self, programs: list[Program]) -> None:
+        if self.is_empty:
+            self._shown = {program.id: program.fingerprint for program in programs}
+        self._known.update(program.fingerprint for program in programs)
+
+
+def holds_programs(plane: Plane) -> bool:
+    return plane.name == PLANE_NAME and not plane.lines
+
+
+def read_programs(data: Data, plane: Plane) -> list[Program]:
+    return [
+        _read_program(data, entry.whole, value.body)
+        for run in plane.event_metadata
+        for entry in fields(data, run)
+        for value in fields(data, entry.body)
+        if value.number == _MAP_VALUE
+    ]
+
+
+def _read_program(data: Data, entry: Span, body: Span) -> Program:
+    name = ""
+    contents = []
+    for part in fields(data, body):
+        if part.number == XEventMetadata.NAME_FIELD_NUMBER:
+            name = parse(XEventMetadata, data.read(*part.whole), part.start).name
+        elif part.number == XEventMetadata.STATS_FIELD_NUMBER:
+            values = fields(data, part.body)
+            contents += [v.whole for v in values if v.number != XStat.METADATA_ID_FIELD_NUMBER]
+        elif part.number != XEventMetadata.ID_FIELD_NUMBER:
+            contents.append(part.whole)
+    checksum = 0
+    for block in read_blocks(data, contents):
+        checksum = zlib.adler32(block, checksum)
+    match = _PROGRAM_ID.search(name)
+    # The low half of an Adler checksum is the plain sum of the bytes.
+    return Program(entry, match[1] if match else None, (name, size_of(contents), checksum & 0xFFFF))
