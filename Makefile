@@ -8,13 +8,16 @@ PROTOS := $(wildcard protos/xbaton_protos/*.proto)
 # Some images set it. Each of the many processes that the tests start would compile xbaton anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-all test-stacks test-gpu lint bench protos check-protos schema constraints clean
+.PHONY: help demo test-quick test test-all test-stacks test-gpu lint bench protos check-protos schema constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
 
 demo: .venv/demo.done ## Capture a real three-process JAX job
 	$(BIN)/xbaton demo
+
+test-quick: .venv/test.done ## Run the tests of logic, which start no process
+	$(BIN)/pytest tests/unit tests/sim -m "not heavy"
 
 test: .venv/test.done ## Run the tests that need only Python packages and JAX
 	$(PYTEST) -m "not heavy"

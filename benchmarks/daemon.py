@@ -8,7 +8,8 @@ import psutil
 
 from benchmarks.capture import STOCK_REPEATS, run_stock_s
 from benchmarks.measuring import report, sized
-from tests.support.processes import Cluster, group_of, wait_for
+from tests.support.processes import Cluster, group_of
+from tests.support.waiting import wait_for
 
 REPEATS = sized(20, tiny=1)
 JOBS = sized(4, tiny=1)

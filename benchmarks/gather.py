@@ -12,7 +12,8 @@ from pathlib import Path
 
 from benchmarks import bare_stream, replaying
 from benchmarks.measuring import report, sized
-from tests.support.processes import Cluster, Daemon, Worker, group_of, wait_for
+from tests.support.processes import Cluster, Daemon, Worker, group_of
+from tests.support.waiting import wait_for
 
 AGENTS = sized(8, tiny=1)
 TRACE_BYTES = sized(250 * 10**6, tiny=10**5)

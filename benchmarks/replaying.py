@@ -6,8 +6,9 @@ import sys
 import time
 from pathlib import Path
 
-from tests.support.processes import Cluster, Daemon, Worker, wait_for
+from tests.support.processes import Cluster, Daemon, Worker
 from tests.support.traces import make_trace
+from tests.support.waiting import wait_for
 
 _EVENTS = 40_000
 

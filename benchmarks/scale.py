@@ -11,15 +11,8 @@ import psutil
 
 from benchmarks import replaying
 from benchmarks.measuring import report, sized
-from tests.support.processes import (
-    Cluster,
-    Daemon,
-    Worker,
-    build_skewclock,
-    group_of,
-    skewed,
-    wait_for,
-)
+from tests.support.processes import Cluster, Daemon, Worker, build_skewclock, group_of, skewed
+from tests.support.waiting import wait_for
 
 AGENTS = sized((100, 1000), tiny=(2,))
 REPEATS = sized(3, tiny=1)

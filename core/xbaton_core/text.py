@@ -1,11 +1,17 @@
 """Names, and the way messages write sizes and times."""
 
+import json
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from itertools import chain, count
 
 _MAX_NAME_LENGTH = 100
+
+
+def decode(content: bytes, errors: str = "replace") -> str:
+    """Read UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    return content.decode(json.detect_encoding(content), errors)
 
 
 class Names:

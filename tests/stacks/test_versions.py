@@ -6,8 +6,9 @@ import time
 import pytest
 
 from tests.support.environments import python_of
-from tests.support.processes import HERE, wait_for
+from tests.support.processes import HERE
 from tests.support.traces import load, mark_errors_ns, step_numbers
+from tests.support.waiting import wait_for
 
 JAX = ("jax-0.4.38", "jax-0.6.2", "jax-0.7.2", "jax-0.8.2", "jax-newest")
 TENSORFLOW = ("tensorflow-2.16", "tensorflow-newest")

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import psutil
 
-from tests.support.processes import Agent, Worker, free_address, wait_for
+from tests.support.processes import Agent, Worker, free_address
 from tests.support.traces import events_of, load, mark_errors_ns
+from tests.support.waiting import wait_for
 from xbaton._clock import SteadyClock
 
 # The least time between a mark's own stamp and the profiler's.

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from tests.support.faults import doing_at
+from tests.support.failpoints import ALWAYS, doing_at, listener
 from tests.support.processes import Worker
 
 
@@ -28,9 +28,8 @@ class Disk:
 
     def staying_full_from(self, place):
         """From there on, somebody takes every free byte before each try to write a manifest."""
-        greedy = f"lambda *a, write=folder.write_whole, **k: [{self._filling()}, write(*a, **k)]"
-        action = f"import xbaton._storage.folder as folder; folder.write_whole = {greedy}"
-        return doing_at(self._folder, place, action)
+        later = listener("manifest.write", self._filling(), ALWAYS)
+        return doing_at(self._folder, place, f"exec({later!r}, {{}})")
 
     def _filling(self):
         ballast = f"f := os.open({str(self.path / 'ballast')!r}, os.O_WRONLY | os.O_CREAT)"

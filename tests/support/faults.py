@@ -1,17 +1,13 @@
 """Stand-ins that misbehave on request."""
 
 import json
-import os
 import random
-import signal
 import socket
-import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 
 import grpc
 
@@ -156,40 +152,6 @@ class Receiver:
     def close(self):
         self._server.shutdown()
         self._server.server_close()
-
-
-_AMBUSH = """
-import os, pkgutil, signal
-owner = pkgutil.resolve_name({owner!r})
-original = getattr(owner, {name!r})
-def strike(*arguments, **settings):
-    setattr(owner, {name!r}, original)
-    {action}
-    return original(*arguments, **settings)
-setattr(owner, {name!r}, strike)
-"""
-
-
-def preloading(folder, code):
-    """The environment of a process that first runs this Python."""
-    place = Path(tempfile.mkdtemp(prefix="fault-", dir=folder))
-    (place / "sitecustomize.py").write_text(code)
-    path = os.pathsep.join(filter(None, [str(place), os.environ.get("PYTHONPATH")]))
-    return {"PYTHONPATH": path}
-
-
-def doing_at(folder, place, action, prelude=""):
-    """The environment of a process that runs a line on first entering `module:attribute.path`."""
-    owner, _, name = place.replace(":", ":.").rpartition(".")
-    owner = owner.replace(":.", ":")
-    return preloading(folder, prelude + _AMBUSH.format(owner=owner, name=name, action=action))
-
-
-def dying_at(folder, place, number=signal.SIGKILL):
-    return doing_at(folder, place, f"signal.raise_signal({int(number)})")
-
-
-daemon_dying_at = dying_at
 
 
 def enlarge(space, events=80):

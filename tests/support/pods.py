@@ -18,7 +18,8 @@ from pathlib import Path
 import yaml
 from click.testing import CliRunner
 
-from tests.support.processes import Worker, environment, is_listening, wait_for
+from tests.support.processes import Worker, environment, is_listening
+from tests.support.waiting import wait_for
 from xbaton._cli.commands.inject import inject
 
 ROOT = Path(__file__).parents[2]

@@ -18,15 +18,13 @@ from pathlib import Path
 import grpc
 import yaml
 
+from tests.support.waiting import PATIENCE_S, children, wait_for
 from xbaton_protos.agent_pb2 import PrepareReply, PrepareRequest
 from xbaton_protos.profiler_pb2 import ProfileOptions, ProfileRequest
 
 XBATON = str(Path(sys.executable).with_name("xbaton"))
 HERE = Path(__file__).parent
 WORKERS = ("python", "jax", "tensorflow", "pytorch", "pytorch-inference")
-# It only ends a wait that has failed. An analysis or a conversion runs at low priority, so beside
-# the other tests a second of its work can take a minute.
-PATIENCE_S = 300
 
 
 def environment(extra=None):
@@ -45,14 +43,6 @@ def xbaton(*arguments, env=None, cwd=None):
     )
     assert "Traceback" not in done.stderr, done.stderr
     return done
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE_S
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return result
 
 
 def free_address():
@@ -113,6 +103,9 @@ class Result:
 
 
 class Child:
+    should_stay = True
+    """Whether an exit with an error ends every wait. A test that expects one says so here."""
+
     def __init__(self, process, log):
         self.process = process
         self.log = log
@@ -180,7 +173,7 @@ class Agent(Child):
 
     def wait_for_sources(self, count=1):
         """One with a status stands for a job that is missing."""
-        wait_for(lambda: sum(not source.status for source in self.sources()) >= count)
+        wait_for(lambda: sum(not source.status for source in self.sources()) >= count, needs=self)
 
     def spooled(self):
         return glob.glob("*/*.trace", root_dir=self.spool)  # noqa: PTH207  Path.glob raises on a race.
@@ -231,7 +224,7 @@ class Daemon(Child):
 
     def wait_until_saved_as_armed(self):
         """Listings may learn of the start a moment after the hosts have."""
-        wait_for(lambda: self.get("sessions?state=running")["sessions"])
+        wait_for(lambda: self.get("sessions?state=running")["sessions"], needs=self)
 
     def capture(self, *arguments, **body):
         return self.wait(self.start(*arguments, **body))
@@ -256,10 +249,11 @@ def group_of(*hosts):
 
 
 class Capture(Child):
+    should_stay = False
     root: Path
 
     def wait_until_it_says(self, text):
-        wait_for(lambda: text in self.log.read_text())
+        wait_for(lambda: text in self.log.read_text(), needs=self)
 
     def result(self):
         output = self.process.communicate()[0]
@@ -345,7 +339,7 @@ class Cluster(ExitStack):
         server = self.start(
             Child, [Path(XBATON).with_name("xprof"), "--logdir", logdir, *ports], None
         )
-        wait_for(lambda: is_listening(web) or server.process.poll() is not None)
+        wait_for(lambda: is_listening(web), needs=server)
         return f"http://{web}"
 
     def start_capture(self, *arguments, duration="400ms", env=None):
@@ -378,4 +372,6 @@ class Cluster(ExitStack):
             )
         self.enter_context(process)
         self.callback(process.kill)
-        return kind(process, log)
+        children.append(child := kind(process, log))
+        self.callback(children.remove, child)
+        return child

@@ -16,7 +16,8 @@ from pathlib import Path
 import trustme
 import yaml
 
-from tests.support.processes import PATIENCE_S, Child, Reply, free_address, is_listening, wait_for
+from tests.support.processes import Child, Reply, free_address, is_listening
+from tests.support.waiting import PATIENCE_S, wait_for
 
 KEY, SECRET = "test-key", "test-secret"
 ADMIN = "admin-token"

@@ -13,7 +13,8 @@ import psutil
 import pytest
 
 from tests.support.environments import python_of
-from tests.support.processes import HERE, PATIENCE_S, XBATON, Child, wait_for
+from tests.support.processes import HERE, XBATON, Child
+from tests.support.waiting import PATIENCE_S, wait_for
 
 SCRIPTS = HERE / "training"
 _VARIABLES = {

@@ -1,10 +1,9 @@
 """Traces with a known straggler, and analyses that can be held up or broken."""
 
-import os
-
 import psutil
 
-from tests.support.processes import wait_for
+from tests.support.failpoints import doing_at
+from tests.support.waiting import wait_for
 
 _STEPS = 20
 
@@ -41,25 +40,15 @@ class Hindrance:
 
     HANG = "import time; time.sleep(600)"
 
-    def __init__(self, folder, *, in_the_command=False):
+    def __init__(self, folder):
         self._folder = folder / "hindrance"
         self._folder.mkdir()
         self.set("")
-        word = "capture" if in_the_command else "xbaton._daemon.sessions.analyst"
-        (self._folder / "sitecustomize.py").write_text(
-            "import os, pathlib, sys\n"
-            f"if {word!r} in sys.orig_argv:\n"
-            "    from xbaton._traces import analysing as _analysing\n"
-            "    here, real = pathlib.Path(__file__).parent, _analysing.analyse_session\n"
-            "    def hindered(*arguments):\n"
-            "        statement = (here / 'statement').read_text()\n"
-            "        (here / f'{os.getpid()}.pid').touch()\n"
-            "        exec(statement)\n"
-            "        return real(*arguments)\n"
-            "    _analysing.analyse_session = hindered\n"
+        action = (
+            f"here = {str(self._folder)!r}; statement = open(here + '/statement').read(); "
+            "open(f'{here}/{os.getpid()}.pid', 'w').close(); exec(statement)"
         )
-        paths = filter(None, [str(self._folder), os.environ.get("PYTHONPATH")])
-        self.env = {"PYTHONPATH": os.pathsep.join(paths), "PYTHONDONTWRITEBYTECODE": "1"}
+        self.env = doing_at(folder, "session.analyse", action)
 
     def set(self, statement):
         (self._folder / "statement").write_text(statement)

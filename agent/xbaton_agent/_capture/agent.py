@@ -14,6 +14,7 @@ from xbaton_agent._capture.recorder import Recorder
 from xbaton_agent._capture.spool import Spool
 from xbaton_agent._sources.registry import SourceRegistry
 from xbaton_agent._sources.source import Source, as_source_fault
+from xbaton_core.failpoints import failpoint
 from xbaton_core.status import CaptureError, Status
 from xbaton_core.tasks import in_thread
 from xbaton_protos.agent_pb2 import ArmRequest, CaptureReport, SourceReport
@@ -59,6 +60,7 @@ class Agent:
         return [source.blank_report() for source in self._registry.sources()]
 
     async def check_sources(self, timeout_s: float) -> list[SourceReport]:
+        failpoint("agent.prepare")
         async with self._checking:
             self._require_idle()
             try:
@@ -79,6 +81,7 @@ class Agent:
         return self._told[0]
 
     def arm(self, request: ArmRequest) -> Capture:
+        failpoint("agent.arm")
         if known := self.captures.get(request.session_id):
             if known.report.start_ns != request.start_ns:
                 message = "the agent has recorded this session at another time; capture again"
@@ -104,6 +107,7 @@ class Agent:
         return capture
 
     async def acknowledge(self, session_id: str, keys: Sequence[str]) -> None:
+        failpoint("agent.release")
         if not (capture := self.captures.get(session_id)):
             return
         for source in capture.report.sources:

@@ -9,6 +9,7 @@ import structlog
 from xbaton_agent._capture.spool import Spool
 from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
+from xbaton_core.failpoints import failpoint
 from xbaton_core.status import SourceKind, Status
 from xbaton_core.tasks import in_thread
 from xbaton_protos.agent_pb2 import CaptureReport, SourceReport
@@ -70,6 +71,7 @@ class Capture:
                 log.warning("The report would not survive a restart.", error=str(error))
 
     async def wait_for_news(self, revision: int, timeout_s: float) -> None:
+        failpoint("agent.watch")
         if revision == self.report.revision:
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout_s):

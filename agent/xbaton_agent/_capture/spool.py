@@ -12,6 +12,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from xbaton_agent._sources.source import Content, size_of_content
+from xbaton_core.failpoints import failpoint
 from xbaton_core.files import PendingFile, remove_unfinished, write_whole
 from xbaton_core.status import CaptureError, Status, remedy
 from xbaton_core.text import format_bytes
@@ -49,11 +50,13 @@ class Spool:
         self, session_id: str, key: str, parts: Sequence[Content], kind: str = ""
     ) -> int:
         """Write a trace and return its size, or raise CaptureError. Nothing is ever evicted."""
+        failpoint("agent.spool")
         size = sum(map(size_of_content, parts))
         with self._writing:
             try:
                 self._check_room(size)
                 self._folder(session_id).mkdir(mode=0o700, parents=True, exist_ok=True)
+                failpoint("agent.spool_write")
                 with PendingFile(self.trace_path(session_id, key, kind)) as pending:
                     for part in parts:
                         if isinstance(part, FileData):

@@ -183,6 +183,7 @@ class Hook:
         }
 
     def _check(self) -> None:
+        sys.audit("xbaton.failpoint", "hook.check")
         if self._capture:
             self._capture.check()
         if not ranks.is_data_loader():
@@ -190,6 +191,8 @@ class Hook:
             self._frameworks.choose()[0].check()
 
     def _record(self, order: Mapping[str, Any], connection: Connection) -> None:
+        sys.audit("xbaton.failpoint", "hook.arm")
+
         def send(message: Mapping[str, object], descriptors: Sequence[int]) -> None:
             try:
                 connection.send(message, descriptors)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from xbaton_agent._hook.refusal import RefusalError
 
@@ -53,6 +54,7 @@ def descriptor_of(path: str) -> int:
 
 
 def descriptor_holding(folder: str, name: str, blocks: Iterable[bytes]) -> int:
+    sys.audit("xbaton.failpoint", "hook.write")
     with open(path := os.path.join(folder, name), "wb") as file:
         file.writelines(blocks)
     return descriptor_of(path)

@@ -10,6 +10,7 @@ from typing import Any
 from xbaton_agent._capture.capture import Capture
 from xbaton_agent._capture.spool import KINETO
 from xbaton_agent._conversions.runner import convert
+from xbaton_core.failpoints import failpoint
 from xbaton_core.rpc.agent_protocol import CHUNK_BYTES, pack_chunks
 from xbaton_core.status import CaptureError, Status, remedy
 from xbaton_core.tasks import entered_in_thread, in_thread
@@ -34,6 +35,7 @@ class Corrected:
 @asynccontextmanager
 async def corrected(capture: Capture, request: FetchRequest) -> AsyncIterator[Corrected]:
     """The trace is corrected as it is read, so that the spool never holds a second copy."""
+    failpoint("agent.send")
     source = capture.source(request.source)
     size_bytes = source and (source.kineto_bytes if request.kineto else source.size_bytes)
     if not (source and size_bytes):

@@ -10,6 +10,7 @@ from itertools import pairwise
 import psutil
 
 from xbaton_core.clock.window import Window
+from xbaton_core.failpoints import failpoint
 from xbaton_core.tasks import in_thread
 from xbaton_protos.xplane_pb2 import XPlane, XSpace
 from xbaton_xspace._format import environment as _environment
@@ -92,6 +93,7 @@ async def sample_counters(window: Window) -> Counters | None:
 
 
 def _sample() -> _Sample:
+    failpoint("agent.sample")
     monotonic_ns = time.monotonic_ns()
     cpu_s = psutil.cpu_times()._asdict()
     memory = psutil.virtual_memory()

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from xbaton_core.status import SetupError
+from xbaton_core.text import decode
 
 TOKEN_VARIABLE = "XBATON_TOKEN"
 API_TOKEN_VARIABLE = "XBATON_API_TOKEN"
@@ -21,8 +22,7 @@ def read_token(path: Path | None, variable: str = TOKEN_VARIABLE) -> str | None:
             content = path.read_bytes()
         except OSError as error:
             raise SetupError(f"{path}: cannot read the token ({error.strerror})") from None
-        encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-        token, origin = content.decode(encoding, "replace").strip(), str(path)
+        token, origin = decode(content).strip(), str(path)
     if not re.fullmatch(r"[!-~]{1,4096}", token):
         raise SetupError(f"{origin}: a token is one word of printable ASCII, and this is not")
     return token

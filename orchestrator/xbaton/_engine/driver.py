@@ -22,6 +22,7 @@ from xbaton._storage.session_storage import SessionStorage
 from xbaton_core.address import Address
 from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
+from xbaton_core.failpoints import failpoint
 from xbaton_core.status import CaptureError, Status, remedy
 from xbaton_core.tasks import in_thread, map_concurrently
 from xbaton_protos.profiler_pb2 import ProfileOptions
@@ -56,10 +57,12 @@ class Driver:
             self.armed.set()
 
     def post(self, event: ev.Event) -> None:
+        failpoint("session.event")
         self._events.put_nowait(event)
 
     async def run(self) -> None:
         """Return once every host has ended."""
+        failpoint("session.run")
         async with asyncio.TaskGroup() as group:
             watch = group.create_task(self._shared.pauses.watch(), name="pauses")
             event: ev.Event = ev.Tick()

@@ -13,6 +13,7 @@ from xbaton._model.manifest import SourceRecord
 from xbaton._session.events import Fetch, Stored
 from xbaton._storage.bucket import Bucket, StorageError
 from xbaton._storage.session_storage import SessionStorage
+from xbaton_core.failpoints import failpoint
 from xbaton_core.files import PendingFile
 from xbaton_core.tasks import entered_in_thread, in_thread
 from xbaton_core.text import printable
@@ -39,6 +40,7 @@ class Storer:
 
     async def store(self, order: Fetch, link: Link, progress: Progress) -> Stored:
         """Raise CaptureError, TraceError, NoRoomError or OSError."""
+        failpoint("trace.store")
         if order.size_bytes > MAX_MESSAGE_BYTES:
             raise TraceError("it is larger than 2 GiB, the most that XProf can read")
         detour: tuple[str, ...] = ()
@@ -128,6 +130,7 @@ class Storer:
             if self._verifies:
                 verify(data, outline)
         self._publish(pending)
+        failpoint("trace.stored")
         clear_xprof_cache(pending.path)
         return outline, data.size
 

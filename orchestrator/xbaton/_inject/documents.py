@@ -17,6 +17,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scalarstring import LiteralScalarString
 
+from xbaton_core.text import decode
+
 _SEPARATOR = re.compile(r"(?m)^(---[ \t]*(?:#.*)?(?:\n|\Z))")
 _HINTS = {
     "\n\t": "indent with spaces, not tabs",
@@ -32,7 +34,7 @@ class ManifestError(Exception):
 class ManifestFile:
     def __init__(self, content: bytes) -> None:
         try:
-            text = content.decode(json.detect_encoding(content))
+            text = decode(content, "strict")
         except UnicodeDecodeError as error:
             line = content.count(b"\n", 0, error.start) + 1
             raise ManifestError(f"line {line} is not UTF-8; save the file as UTF-8") from None

@@ -31,6 +31,7 @@ from xbaton._session.timing import (
     save_allowance_ns,
 )
 from xbaton_core.budget import is_earlier_end
+from xbaton_core.failpoints import failpoint
 from xbaton_core.status import Status
 from xbaton_core.text import Names, distinct, file_safe, format_ns
 
@@ -285,6 +286,7 @@ class Session:
         return lead_ns(self.hosts.count(Phase.READY), self._slowest_round_trip_ns)
 
     def _arm(self, now_ns: int) -> None:
+        failpoint("session.choose_start")
         self._drop_repeats()
         self._name_hosts()
         if not (ready := self.hosts.of(Phase.READY)):

@@ -8,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from xbaton_core.failpoints import failpoint
 from xbaton_core.files import PendingFile
 from xbaton_core.tasks import entered_in_thread, in_thread, map_concurrently
 
@@ -67,6 +68,7 @@ class Bucket:
             return [each["path"] for each in await self._store.list(folder).collect_async()]
 
     async def size(self, name: str) -> int:
+        failpoint("bucket.confirm")
         with self._failing("read from"):
             return (await self._store.head_async(name))["size"]
 

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from xbaton._model.manifest import FORMAT, Manifest
 from xbaton._storage.layout import MANIFEST, MERGED_RUN_SUFFIX, RUNS, log_folder_of
+from xbaton_core.failpoints import failpoint
 from xbaton_core.files import holding_room, remove_unfinished, sync_folder, write_whole
 from xbaton_core.locks import sole_user
 from xbaton_core.status import SetupError
@@ -77,11 +78,13 @@ class SessionFolder:
         return path.relative_to(self.root).as_posix()
 
     def save(self, manifest: Manifest, durable: bool = True) -> None:
+        failpoint("manifest.write")
         content = f"{manifest.to_json()}\n".encode()
         try:
             write_whole(self.manifest_path, content, durable=durable)
         except OSError:
             self._use_held_room()
+            failpoint("manifest.write")
             write_whole(self.manifest_path, content, durable=durable)
 
     def remove(self) -> None:

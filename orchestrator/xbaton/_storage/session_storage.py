@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from xbaton._model.manifest import Manifest, SourceRecord
 from xbaton._storage.bucket import Bucket, StorageError
 from xbaton._storage.folder import NoRoomError, SessionFolder
+from xbaton_core.failpoints import failpoint
 from xbaton_core.status import Status
 from xbaton_core.tasks import in_thread, map_concurrently
 
@@ -87,6 +88,7 @@ class SessionStorage:
 
     async def upload(self, manifest: Manifest, bucket: Bucket) -> None:
         """Complete a session in a bucket. Its manifest goes last, so whoever finds it finds all."""
+        failpoint("bucket.upload_session")
         owed = [source for source in manifest.stored_sources if source.location != bucket.url]
         try:
             await self.bring_down(owed, with_kineto=True)

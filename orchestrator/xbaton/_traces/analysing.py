@@ -15,6 +15,7 @@ from xbaton._model.manifest import Manifest, Summary
 from xbaton._storage.folder import read_manifest
 from xbaton._storage.layout import MANIFEST, manifests_at
 from xbaton._traces.inputs import find_inputs, import_inputs
+from xbaton_core.failpoints import failpoint
 from xbaton_core.status import SetupError, SourceKind, Status
 from xbaton_core.text import distinct, plural
 from xbaton_protos.xplane_pb2 import XSpace
@@ -55,6 +56,7 @@ def analyse_paths(paths: Sequence[Path]) -> tuple[Report, Manifest | None]:
 
 def analyse_session(manifest: Manifest, run: Path) -> Report:
     """`run` is the session's own folder. Traces that are not there count as missing."""
+    failpoint("session.analyse")
     subjects, missing, elsewhere = _session_subjects(manifest, run)
     sources = []
     for subject, read in zip(subjects, read_sources(subjects) if subjects else [], strict=True):

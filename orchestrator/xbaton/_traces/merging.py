@@ -8,6 +8,7 @@ from xbaton._model.manifest import Manifest
 from xbaton._storage.bucket import StorageError
 from xbaton._storage.folder import NoRoomError, SessionFolder
 from xbaton._storage.session_storage import SessionStorage
+from xbaton_core.failpoints import failpoint
 from xbaton_core.status import SourceKind
 from xbaton_core.tasks import in_thread
 from xbaton_xspace._errors import MergeError
@@ -76,6 +77,7 @@ async def merge_session(manifest: Manifest, storage: SessionStorage) -> None:
 
 
 def _merge(manifest: Manifest, inputs: list[Input], folder: SessionFolder) -> None:
+    failpoint("session.merge")
     if not inputs:
         raise MergeError("--merge-only matches no source that gave data")
     messages = session_messages(manifest, inputs)

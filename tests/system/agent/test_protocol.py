@@ -6,8 +6,9 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from tests.support.processes import wait_for, xbaton
+from tests.support.processes import xbaton
 from tests.support.traces import environment_of
+from tests.support.waiting import wait_for
 from xbaton_core.rpc.agent_protocol import SERVICE, STATUS_KEY, message_types, unpack_chunk
 from xbaton_protos.profiler_pb2 import ProfileOptions
 from xbaton_protos.xplane_pb2 import XSpace

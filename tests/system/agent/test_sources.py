@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from tests.support.faults import doing_at
+from tests.support.failpoints import doing_at, preloading
 from tests.support.traces import make_trace
 from xbaton_agent._capture import recorder as _recorder
 from xbaton_agent._capture.agent import Agent
@@ -89,9 +89,7 @@ async def test_a_source_that_never_delivers_does_not_keep_the_agent_busy(tmp_pat
 
 
 def test_py_spy_that_has_vanished_fails_only_the_stacks(cluster):
-    gone = doing_at(
-        cluster.folder, "xbaton_agent._sources.stacks:find_py_spy", "return '/no/py-spy'"
-    )
+    gone = preloading(cluster.folder, "import shutil; shutil.which = lambda *_, **__: '/no/py-spy'")
     agent = cluster.agent(flags=["--sample-stacks"], env=gone)
     cluster.run("python", socket=agent.socket).wait_until_ready()
     agent.wait_for_sources(2)
@@ -104,6 +102,6 @@ def test_py_spy_that_has_vanished_fails_only_the_stacks(cluster):
 
 
 def test_a_fault_of_the_coordinator_with_one_trace_spares_the_hosts_others(cluster, fake):
-    fault = doing_at(cluster.folder, "xbaton._engine.storing:Storer.store", "raise KeyError")
+    fault = doing_at(cluster.folder, "trace.store", "raise KeyError")
     result = cluster.capture(cluster.agent(fake(), fake()), env=fault)
     assert sorted(source["status"] for source in result.sources) == ["failed", "ok"]

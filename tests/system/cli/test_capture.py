@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.support.processes import free_address, wait_for, xbaton
+from tests.support.processes import free_address, xbaton
 from tests.support.traces import (
     environment_of,
     events_named,
@@ -16,6 +16,7 @@ from tests.support.traces import (
     xprof_overview,
     xprof_rows,
 )
+from tests.support.waiting import wait_for
 
 
 def test_agents_and_bare_servers_make_one_timeline_that_xprof_shows(cluster, jobs):

@@ -27,7 +27,7 @@ def test_json_neither_analyses_nor_imports_numpy(words):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_skips_only_the_verdict(cluster, words, number):
-    hindrance = Hindrance(cluster.folder, in_the_command=True)
+    hindrance = Hindrance(cluster.folder)
     hindrance.set(Hindrance.HANG)
     capture = cluster.start(Child, [XBATON, *words, "--expect-sources", "4"], hindrance.env)
     hindrance.next_analyst()
@@ -38,7 +38,7 @@ def test_a_signal_skips_only_the_verdict(cluster, words, number):
 
 
 def test_a_broken_analysis_keeps_the_exit_status(cluster, words):
-    hindrance = Hindrance(cluster.folder, in_the_command=True)
+    hindrance = Hindrance(cluster.folder)
     hindrance.set("raise MemoryError")
     done = xbaton(*words, env=hindrance.env)
     assert (done.returncode, "no verdict: MemoryError" in done.stdout) == (0, True)

@@ -4,7 +4,8 @@ import pytest
 import trustme
 
 from tests.support.faults import Receiver
-from tests.support.processes import group_of, wait_for, xbaton
+from tests.support.processes import group_of, xbaton
+from tests.support.waiting import wait_for
 from xbaton import Client, CoordinatorError
 from xbaton._daemon.api import tickets
 from xbaton._daemon.config.admission import unconfigured

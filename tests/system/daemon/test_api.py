@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.faults import FakeProfiler, Receiver
-from tests.support.processes import Cluster, free_address, group_of, wait_for, xbaton
+from tests.support.processes import Cluster, free_address, group_of, xbaton
 from tests.support.traces import events_named, load
+from tests.support.waiting import wait_for
 
 
 def error_of(reply, status):

@@ -7,8 +7,9 @@ import grpc
 import pytest
 
 from tests.support.faults import FaultyPath, enlarge
-from tests.support.processes import free_address, group_of, wait_for, xbaton
+from tests.support.processes import free_address, group_of, xbaton
 from tests.support.traces import events_named, load, xprof_rows
+from tests.support.waiting import wait_for
 from xbaton import AsyncClient, Client, CoordinatorError
 from xbaton_protos.profiler_pb2 import ProfileRequest, ProfileResponse
 from xbaton_protos.xplane_pb2 import XSpace

@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 from tests.support.paths import ROOT
-from tests.support.processes import free_address, group_of, wait_for, xbaton
+from tests.support.processes import free_address, group_of, xbaton
+from tests.support.waiting import wait_for
 from xbaton._daemon.config.schema import Config, Schedule, json_schema
 from xbaton._daemon.config.settings import read_config
 from xbaton._daemon.schedules.firings import firings_after

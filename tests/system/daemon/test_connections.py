@@ -10,8 +10,9 @@ import pytest
 import trustme
 from aiohttp import web
 
-from tests.support.faults import preloading
-from tests.support.processes import PATIENCE_S, free_address, group_of
+from tests.support.failpoints import preloading
+from tests.support.processes import free_address, group_of
+from tests.support.waiting import PATIENCE_S
 from xbaton._daemon.api import connections, listener
 from xbaton_core.address import Address
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.processes import XBATON, group_of, wait_for
+from tests.support.processes import XBATON, group_of
 from tests.support.verdicts import report_of
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.heavy
 

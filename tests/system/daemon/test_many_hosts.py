@@ -1,7 +1,8 @@
 """A large session is armed on what the daemon has tracked, with no call to each agent before."""
 
 from benchmarks.replaying import addresses_of, start_fleet, write_trace
-from tests.support.processes import group_of, wait_for
+from tests.support.processes import group_of
+from tests.support.waiting import wait_for
 
 
 def test_every_host_is_accounted_for_although_some_changed_since_they_were_tracked(cluster, fake):

@@ -4,14 +4,11 @@ import json
 
 import pytest
 
-from tests.support.faults import FaultyPath, doing_at, enlarge
-from tests.support.processes import (
-    free_address,
-    group_of,
-    wait_for,
-    xbaton,
-)
+from tests.support.failpoints import doing_at
+from tests.support.faults import FaultyPath, enlarge
+from tests.support.processes import free_address, group_of, xbaton
 from tests.support.verdicts import Pace, paced_hosts, report_of
+from tests.support.waiting import wait_for
 from xbaton_protos.xplane_pb2 import XSpace
 
 pytestmark = pytest.mark.heavy
@@ -141,8 +138,8 @@ def test_the_verdict_is_on_what_the_merge_brought_down_and_says_so(cluster, fake
 def test_an_upload_that_lands_as_its_host_is_given_up_goes_with_the_session(
     cluster, fake, aws, objects
 ):
-    never = "return __import__('asyncio').Event().wait()"
-    unconfirmed = doing_at(cluster.folder, "xbaton._storage.bucket:Bucket.size", never)
+    never = "raise __import__('asyncio').CancelledError"  # So the upload is never confirmed.
+    unconfirmed = doing_at(cluster.folder, "bucket.confirm", never)
     config = {**group_of(cluster.agent(fake())), "storage": "s3://traces/late"}
     daemon = cluster.daemon(config, env=aws | unconfirmed)
     session_id = daemon.start()

@@ -10,27 +10,26 @@ from itertools import pairwise
 import psutil
 import pytest
 
-from tests.support.faults import Receiver, doing_at, dying_at, enlarge
-from tests.support.processes import free_address, group_of, wait_for, xbaton
+from tests.support.failpoints import ALWAYS, doing_at, dying_at, listener
+from tests.support.faults import Receiver, enlarge
+from tests.support.processes import free_address, group_of, xbaton
 from tests.support.traces import events_named, load, xprof_rows
 from tests.support.verdicts import report_of
+from tests.support.waiting import wait_for
 
 BEFORE_ARMING = {
-    "queued": "xbaton._daemon.sessions.run:Run.carry_out",
-    "preparing": "xbaton._engine.links.agent:AgentLink.prepare",
+    "queued": "daemon.dequeue",
+    "preparing": "link.prepare",
 }
-NO_SCHEDULER = (
-    "xbaton._daemon.schedules.scheduler:Scheduler.run",
-    "return __import__('asyncio').sleep(0)",
-)
+NO_SCHEDULER = "daemon.schedule", "raise __import__('asyncio').CancelledError"
 AFTER_ARMING = {
-    "recording": "xbaton._engine.links.agent:AgentLink._pass_on_stop",
-    "fetching": "xbaton._engine.links.download:Download.take",
-    "storing": "xbaton._engine.storing:clear_xprof_cache",
-    "merging": "xbaton._engine.coordinator:merge_session",
-    "archiving": "xbaton._daemon.sessions.archive:Archive.put_away",
-    "analysing": "xbaton._daemon.sessions.summaries:Summariser.analyse",
-    "announcing": "xbaton._daemon.sessions.run:announce",
+    "recording": "link.armed",
+    "fetching": "link.chunk",
+    "storing": "trace.stored",
+    "merging": "session.merge",
+    "archiving": "daemon.archive",
+    "analysing": "daemon.analyse",
+    "announcing": "daemon.announce",
 }
 
 
@@ -110,11 +109,7 @@ def test_a_manual_session_that_was_not_armed_runs_once_after_the_restart(cluster
     assert (manifest["state"], len(server.requests)) == ("complete", 1)
 
 
-SLOW_DISK = """
-import time, xbaton._storage.folder as folder
-write = folder.write_whole
-folder.write_whole = lambda *arguments, **settings: time.sleep(0.5) or write(*arguments, **settings)
-"""
+SLOW_DISK = listener("manifest.write", "__import__('time').sleep(0.5)", ALWAYS)
 
 
 def test_a_session_on_a_slow_disk_survives_a_kill_right_after_the_first_order(cluster, fake):
@@ -152,10 +147,7 @@ def test_after_a_kill_a_bare_server_is_lost_and_an_open_ended_agent_goes_on(clus
 @pytest.mark.parametrize("query", ["", "?abandon=true"], ids=["stop", "abandon"])
 def test_a_stop_that_was_accepted_outlives_the_daemon(cluster, fake, query):
     server = fake()
-    deaf = doing_at(
-        cluster.folder, "xbaton._daemon.sessions.run:Run.stop", "owner.stop = strike; return"
-    )
-    daemon = cluster.daemon(group_of(cluster.agent(server)), env=deaf)
+    daemon = cluster.daemon(group_of(cluster.agent(server)))
     ids = [daemon.start("9m"), daemon.start()]
     server.recording.wait()
     daemon.wait_until_saved_as_armed()
@@ -169,8 +161,8 @@ def test_a_stop_that_was_accepted_outlives_the_daemon(cluster, fake, query):
 
 def test_a_session_can_be_stopped_while_the_database_cannot_be_written(cluster, fake):
     server = fake()
-    failing = "arguments[0].exec_driver_sql('nonsense')"
-    fault = doing_at(cluster.folder, "xbaton._daemon.db.store:ask_to_stop", failing)
+    failing = "raise __import__('sqlalchemy').exc.OperationalError('UPDATE', (), OSError('broken'))"
+    fault = doing_at(cluster.folder, "database.ask_to_stop", failing)
     daemon = cluster.daemon(group_of(server), env=fault)
     session_id = daemon.start(0)
     server.recording.wait()

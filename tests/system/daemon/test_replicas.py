@@ -7,10 +7,12 @@ from itertools import count, pairwise
 
 import pytest
 
-from tests.support.faults import Receiver, daemon_dying_at
-from tests.support.processes import Cluster, free_address, group_of, skewed, wait_for, xbaton
+from tests.support.failpoints import dying_at
+from tests.support.faults import Receiver
+from tests.support.processes import Cluster, free_address, group_of, skewed, xbaton
 from tests.support.traces import clock_errors_ns
 from tests.support.verdicts import Hindrance, Pace, paced_hosts, report_of
+from tests.support.waiting import wait_for
 from xbaton_protos.xplane_pb2 import XSpace
 
 pytestmark = pytest.mark.heavy
@@ -18,14 +20,14 @@ pytestmark = pytest.mark.heavy
 # In these a session has its hosts. In the later ones a schedule may be arming the next, and a death
 # at that very moment would cost it.
 PHASES_ON_THE_HOSTS = {
-    "queued": "xbaton._daemon.sessions.run:Run.carry_out",
-    "recording": "xbaton._engine.links.agent:AgentLink._follow",
-    "uploading": "xbaton._storage.bucket:Bucket.size",
+    "queued": "daemon.dequeue",
+    "recording": "link.armed",
+    "uploading": "bucket.confirm",
 }
 LATER_PHASES = {
-    "merging": "xbaton._traces.merging:_merge",
-    "archiving": "xbaton._storage.session_storage:SessionStorage.upload",
-    "announcing": "xbaton._daemon.sessions.run:announce",
+    "merging": "session.merge",
+    "archiving": "bucket.upload_session",
+    "announcing": "daemon.announce",
 }
 
 
@@ -63,7 +65,7 @@ def test_leaders_are_killed_mid_capture_others_finish_and_each_slot_fires_once(
     schedule = {"name": "s", "group": "train", "every": "4s", "options": options}
     config = {**group_of(agent), "schedules": [schedule], "webhook": {"url": receiver.url}}
     # Each leader dies at its own place, and the next in line is already standing by.
-    faults = [daemon_dying_at(cluster.folder, place) for place in PHASES_ON_THE_HOSTS.values()]
+    faults = [dying_at(cluster.folder, place) for place in PHASES_ON_THE_HOSTS.values()]
     idle = {**config, "schedules": []}
     first = replica(idle)
     dying = [replica(config, fault) for fault in faults]
@@ -97,7 +99,7 @@ def test_one_is_killed_after_the_capture_and_the_other_finishes(
 ):
     receiver = fake(Receiver)
     config = {**group_of(cluster.agent(*jobs[:2], name="w0")), "webhook": {"url": receiver.url}}
-    leader = replica(config, daemon_dying_at(cluster.folder, LATER_PHASES[phase]))
+    leader = replica(config, dying_at(cluster.folder, LATER_PHASES[phase]))
     other = replica(config)
     session_id = other.start(500)
     assert leader.process.wait() == -signal.SIGKILL

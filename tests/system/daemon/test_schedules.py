@@ -2,7 +2,8 @@ import sqlite3
 from contextlib import closing
 from itertools import pairwise
 
-from tests.support.processes import group_of, wait_for, xbaton
+from tests.support.processes import group_of, xbaton
+from tests.support.waiting import wait_for
 from xbaton._daemon.config.schema import Retention
 from xbaton._daemon.db.store import Holding
 from xbaton._daemon.sessions.retention import expired

@@ -14,7 +14,8 @@ import pytest
 import yaml
 
 from tests.support.disk import Disk
-from tests.support.processes import group_of, wait_for, xbaton
+from tests.support.processes import group_of, xbaton
+from tests.support.waiting import wait_for
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import Database
 from xbaton._model.manifest import Manifest, State

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.faults import Receiver
-from tests.support.processes import free_address, group_of, wait_for, xbaton
+from tests.support.processes import free_address, group_of, xbaton
 from tests.support.verdicts import Hindrance, Pace, has_exited, paced_hosts, report_of
+from tests.support.waiting import wait_for
 from xbaton import AsyncClient, Client, CoordinatorError
 from xbaton._daemon.metrics import Metrics
 from xbaton._model.manifest import Manifest, Summary

@@ -26,8 +26,9 @@ from tests.support.pods import (
     secret_of,
     tls_secret_of,
 )
-from tests.support.processes import HERE, Child, Cluster, wait_for, xbaton
+from tests.support.processes import HERE, Child, Cluster, xbaton
 from tests.support.traces import load
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.heavy
 

@@ -8,8 +8,9 @@ import pytest
 import trustme
 
 from tests.support.pods import LocalPod, injected, pod_of, secret_of, tls_secret_of
-from tests.support.processes import HERE, wait_for
+from tests.support.processes import HERE
 from tests.support.traces import events_of, load
+from tests.support.waiting import wait_for
 
 AGENT = "xbaton-agent"
 TOKEN = secret_of("xbaton-agent", {"token": b"sesame"})

@@ -6,7 +6,8 @@ import pytest
 import yaml
 
 from tests.support.faults import FakeProfiler
-from tests.support.processes import XBATON, free_address, group_of, skewed, wait_for, xbaton
+from tests.support.processes import XBATON, free_address, group_of, skewed, xbaton
+from tests.support.waiting import wait_for
 from xbaton._discovery.members import Member
 from xbaton._engine.checkup import examine
 from xbaton._engine.links.agent import AgentLink

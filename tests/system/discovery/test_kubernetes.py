@@ -5,7 +5,8 @@ from itertools import count
 
 import pytest
 
-from tests.support.processes import free_address, wait_for, xbaton
+from tests.support.processes import free_address, xbaton
+from tests.support.waiting import wait_for
 from xbaton._discovery import kubernetes
 from xbaton._discovery.lookup import look_up
 from xbaton._discovery.members import DiscoveryError

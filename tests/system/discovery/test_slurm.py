@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.paths import ROOT
-from tests.support.processes import XBATON, Cluster, Worker, environment, wait_for
+from tests.support.processes import XBATON, Cluster, Worker, environment
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.heavy
 

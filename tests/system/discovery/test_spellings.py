@@ -11,7 +11,8 @@ import dns.rrset
 import pytest
 import yaml
 
-from tests.support.processes import free_address, group_of, wait_for, xbaton
+from tests.support.processes import free_address, group_of, xbaton
+from tests.support.waiting import wait_for
 from xbaton import RemoteProfilerSessionManagerOptions
 from xbaton._cli.workflows.addresses import with_ports
 from xbaton._discovery.lookup import look_up

@@ -8,7 +8,7 @@ import grpc
 import pytest
 
 from tests.support.aftermath import check_aftermath, check_intact
-from tests.support.faults import preloading
+from tests.support.failpoints import preloading
 from tests.support.traces import make_trace
 from xbaton._clock import SteadyClock
 from xbaton._engine.links.connecting import link_to_agent

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.aftermath import Host, check_aftermath
-from tests.support.faults import doing_at
+from tests.support.failpoints import doing_at
 from tests.support.processes import skewed
 
 pytestmark = pytest.mark.heavy
@@ -33,8 +33,8 @@ def test_a_host_records_its_window_and_the_bound_covers_the_step(
 ):
     clock = Clock(cluster, skewclock)
     whose, place = {
-        "arming": ("agent_env", "xbaton_agent._capture.agent:Agent.arm"),
-        "recording": ("job_env", "xbaton_agent._hook.journal:Journal.add_span"),
+        "arming": ("agent_env", "agent.arm"),
+        "recording": ("job_env", "hook.recording"),
     }[phase]
     victim = Host.start(
         cluster, "victim", env=clock.env, **{whose: clock.stepping_at(place, step_ns)}
@@ -49,9 +49,8 @@ def test_a_host_records_its_window_and_the_bound_covers_the_step(
 
 
 @STEPS
-@pytest.mark.parametrize("method", ["record", "_pass_on_stop"], ids=["arming", "recording"])
-def test_a_step_on_the_coordinator_misplaces_nothing(cluster, healthy, skewclock, method, step_ns):
-    place = f"xbaton._engine.links.agent:AgentLink.{method}"
+@pytest.mark.parametrize("place", ["link.arm", "link.armed"], ids=["arming", "recording"])
+def test_a_step_on_the_coordinator_misplaces_nothing(cluster, healthy, skewclock, place, step_ns):
     result = cluster.capture(healthy, env=Clock(cluster, skewclock).stepping_at(place, step_ns))
     assert "the coordinator's clock stepped" in result.manifest["warnings"][0]
     assert result.hosts[0]["clock_bound_ns"] < 10**9

@@ -4,7 +4,8 @@ import pytest
 import trustme
 
 from tests.support.aftermath import Host, check_aftermath
-from tests.support.processes import wait_for, xbaton
+from tests.support.processes import xbaton
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture

@@ -6,23 +6,25 @@ import time
 import pytest
 
 from tests.support.aftermath import check_aftermath, wait_until_frozen
-from tests.support.faults import FakeProfiler, doing_at, dying_at
-from tests.support.processes import wait_for, xbaton
+from tests.support.failpoints import doing_at, dying_at
+from tests.support.faults import FakeProfiler
+from tests.support.processes import xbaton
+from tests.support.waiting import wait_for
 
 TIMEOUT_S = 3
 PHASES = {
-    "preparing": "xbaton._engine.links.agent:AgentLink.prepare",
-    "recording": "xbaton._engine.links.agent:AgentLink._pass_on_stop",
-    "fetching": "xbaton._engine.links.download:Download.take",
-    "storing": "xbaton._engine.storing:clear_xprof_cache",
-    "merging": "xbaton._engine.coordinator:merge_session",
+    "preparing": "link.prepare",
+    "recording": "link.armed",
+    "fetching": "link.chunk",
+    "storing": "trace.stored",
+    "merging": "session.merge",
 }
 # A call that is under way runs out of time while nobody is there to take its answer.
 CALLS = {
-    "preparing": "xbaton_agent._capture.agent:Agent.check_sources",
-    "arming": "xbaton_agent._capture.agent:Agent.arm",
-    "watching": "xbaton_agent._capture.capture:Capture.wait_for_news",
-    "fetching": "xbaton_agent._serving.fetching:corrected",
+    "preparing": "agent.prepare",
+    "arming": "agent.arm",
+    "watching": "agent.watch",
+    "fetching": "agent.send",
 }
 
 

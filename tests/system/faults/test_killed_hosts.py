@@ -5,26 +5,26 @@ import signal
 import pytest
 
 from tests.support.aftermath import Host, check_aftermath, check_manifest, wait_until_frozen
-from tests.support.faults import dying_at, preloading
-from tests.support.processes import wait_for
+from tests.support.failpoints import dying_at, preloading
+from tests.support.waiting import wait_for
 
 IMPATIENT = ("--host-timeout", "3s")
 SIGNALS = pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["kill", "stop"])
 
 # Where it is struck, the status that it gets, and whether its trace has reached the spool.
 AGENT_PHASES = {
-    "preparing": ("xbaton_agent._capture.agent:Agent.check_sources", "unreachable", False),
-    "arming": ("xbaton_agent._capture.agent:Agent.arm", "lost", False),
-    "recording": ("xbaton_agent._sources.counters:_sample", "lost", False),
-    "spooling": ("xbaton_agent._capture.spool:Spool.save_trace", "lost", False),
-    "sending": ("xbaton_agent._serving.fetching:corrected", "lost", True),
-    "releasing": ("xbaton_agent._capture.agent:Agent.acknowledge", "ok", True),
+    "preparing": ("agent.prepare", "unreachable", False),
+    "arming": ("agent.arm", "lost", False),
+    "recording": ("agent.sample", "lost", False),
+    "spooling": ("agent.spool", "lost", False),
+    "sending": ("agent.send", "lost", True),
+    "releasing": ("agent.release", "ok", True),
 }
 JOB_PHASES = {
-    "preparing": "xbaton_agent._hook.hook:Hook._check",
-    "arming": "xbaton_agent._hook.hook:Hook._record",
-    "recording": "xbaton_agent._hook.journal:Journal.add_span",
-    "exporting": "xbaton_agent._hook.recording.capture:Capture._stop_profiler",
+    "preparing": "hook.check",
+    "arming": "hook.arm",
+    "recording": "hook.recording",
+    "exporting": "hook.stop",
 }
 
 

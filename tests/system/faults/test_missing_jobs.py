@@ -5,7 +5,8 @@ import signal
 import stat
 
 from tests.support.aftermath import Host, check_manifest, wait_until_frozen
-from tests.support.processes import free_address, group_of, wait_for, xbaton
+from tests.support.processes import free_address, group_of, xbaton
+from tests.support.waiting import wait_for
 
 
 def kill_job(host):

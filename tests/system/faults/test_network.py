@@ -10,8 +10,9 @@ import pytest
 from tests.support import wire
 from tests.support.aftermath import Host, check_aftermath, check_intact, check_manifest
 from tests.support.faults import FaultyPath, enlarge
-from tests.support.processes import Worker, skewed, wait_for
+from tests.support.processes import Worker, skewed
 from tests.support.traces import load, stats_of
+from tests.support.waiting import wait_for
 
 LARGE_BYTES = 8_000_000
 SERVE_LARGE_TRACES = f"""

@@ -4,8 +4,9 @@ import signal
 import threading
 
 from tests.support.aftermath import Host, check_aftermath, wait_until_frozen
-from tests.support.faults import FakeProfiler, dying_at
-from tests.support.processes import wait_for
+from tests.support.failpoints import dying_at
+from tests.support.faults import FakeProfiler
+from tests.support.waiting import wait_for
 
 
 def paused_at(cluster, place, *hosts, duration):
@@ -17,7 +18,7 @@ def paused_at(cluster, place, *hosts, duration):
 
 def test_when_both_have_prepared_it_the_first_to_arm_has_it(cluster, healthy):
     prize = Host.start(cluster, "prize")
-    loser = paused_at(cluster, "xbaton._session.machine:Session._arm", healthy, prize, duration="0")
+    loser = paused_at(cluster, "session.choose_start", healthy, prize, duration="0")
     winner = cluster.start_capture(prize, duration="0")
     wait_for(prize.is_recording)
     loser.process.send_signal(signal.SIGCONT)
@@ -55,7 +56,7 @@ class SlowToProbe(FakeProfiler):
 def test_one_that_is_still_preparing_does_not_probe_into_the_others_window(cluster, healthy, fake):
     server = fake(SlowToProbe)
     prize = cluster.agent(server)
-    winner = paused_at(cluster, "xbaton._engine.driver:Driver.post", prize, duration="400ms")
+    winner = paused_at(cluster, "session.event", prize, duration="400ms")
     server.is_slow = True
     loser = cluster.start_capture(healthy, prize)
     server.is_probed.wait()

@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.aftermath import Host, check_aftermath
 from tests.support.disk import Disk
-from tests.support.faults import doing_at, enlarge, preloading
+from tests.support.failpoints import doing_at, preloading
+from tests.support.faults import enlarge
 
 USE_UP_DESCRIPTORS = (
     "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, "
@@ -19,7 +20,7 @@ USE_UP_DESCRIPTORS = (
 @pytest.mark.heavy
 @pytest.mark.parametrize(
     "place",
-    ["xbaton_agent._capture.spool:Spool.save_trace", "xbaton_agent._capture.spool:PendingFile"],
+    ["agent.spool", "agent.spool_write"],
     ids=["before", "while writing"],
 )
 def test_an_agents_disk_fills_up(cluster, healthy, program, place):
@@ -38,7 +39,7 @@ def test_an_agents_disk_fills_up(cluster, healthy, program, place):
 @pytest.mark.heavy
 def test_a_jobs_disk_fills_up_as_it_exports(cluster, healthy, program):
     disk = Disk(cluster, program, 270)
-    fault = disk.filling_up_at("xbaton_agent._hook.recording.result:descriptor_holding")
+    fault = disk.filling_up_at("hook.write")
     with cluster.through(*disk.inside):
         victim = Host.start(cluster, "victim", job_env=fault | {"TMPDIR": str(disk.path)})
     result = cluster.capture(healthy, victim)
@@ -51,10 +52,10 @@ def test_a_jobs_disk_fills_up_as_it_exports(cluster, healthy, program):
 @pytest.mark.parametrize(
     "place",
     [
-        "xbaton._engine.driver:Driver.run",
-        "xbaton._engine.storing:Storer.store",
-        "xbaton._engine.links.download:Download.take",
-        "xbaton._traces.merging:merge",
+        "session.run",
+        "trace.store",
+        "link.chunk",
+        "session.merge",
     ],
     ids=["arming", "before", "fetching", "merging"],
 )
@@ -63,7 +64,7 @@ def test_the_coordinators_disk_fills_up(cluster, healthy, fake, program, place):
     disk.take_the_output_of(cluster)
     result = cluster.capture(healthy, agent, env=disk.filling_up_at(place))
     assert result.status != 0
-    if place.endswith("Storer.store"):
+    if place == "trace.store":
         assert "it needs 8.0 MB" in result.hosts[1]["errors"][0]
     run = result.root / "plugins/profile" / result.manifest["id"]
     assert json.loads((run / "session.json").read_text()) == result.manifest
@@ -78,7 +79,7 @@ def test_the_coordinators_disk_fills_up(cluster, healthy, fake, program, place):
 def test_a_disk_that_leaves_no_room_even_for_the_manifest(cluster, healthy, program):
     disk = Disk(cluster, program, 64)
     disk.take_the_output_of(cluster)
-    result = cluster.capture(healthy, env=disk.staying_full_from("xbaton._traces.merging:merge"))
+    result = cluster.capture(healthy, env=disk.staying_full_from("session.merge"))
     assert "cannot write the manifest" in result.manifest["errors"][-1]
     assert "No space left" in result.manifest["errors"][-1]
     disk.make_room()
@@ -97,9 +98,9 @@ def test_a_coordinator_with_too_few_descriptors_keeps_what_it_can(cluster, healt
 @pytest.mark.parametrize(
     ("who", "place"),
     [
-        ("agent", "xbaton_agent._capture.agent:Agent.arm"),
-        ("agent", "xbaton_agent._serving.fetching:corrected"),
-        ("job", "xbaton_agent._hook.recording.capture:Capture._export"),
+        ("agent", "agent.arm"),
+        ("agent", "agent.send"),
+        ("job", "hook.export"),
     ],
     ids=["an agent that records", "an agent that sends", "a job"],
 )

@@ -10,17 +10,11 @@ import threading
 import grpc
 import pytest
 
-from tests.support.faults import FakeProfiler, doing_at, enlarge
-from tests.support.processes import (
-    PATIENCE_S,
-    XBATON,
-    environment,
-    free_address,
-    is_listening,
-    wait_for,
-    xbaton,
-)
+from tests.support.failpoints import doing_at
+from tests.support.faults import FakeProfiler, enlarge
+from tests.support.processes import XBATON, environment, free_address, is_listening, xbaton
 from tests.support.traces import events_named, load
+from tests.support.waiting import PATIENCE_S, wait_for
 
 
 def event_count(path):
@@ -131,7 +125,7 @@ def test_a_trace_that_lands_as_its_host_is_given_up_is_left_for_gather(cluster, 
     cluster.run(kind, socket=agent.socket).wait_until_ready()
     agent.wait_for_sources()
     os.mkfifo(gate := cluster.folder / "gate")
-    landed = "xbaton._engine.storing:clear_xprof_cache"
+    landed = "trace.stored"
     held = doing_at(cluster.folder, landed, "open('gate', 'rb', buffering=0).readall()")
     capture = cluster.start_capture(agent, duration="1s", env=held)
     with gate.open("w"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.support.processes import Cluster, wait_for
+from tests.support.processes import Cluster
 from tests.support.traces import (
     environment_of,
     events_of,
@@ -15,6 +15,7 @@ from tests.support.traces import (
     step_numbers,
     xprof_rows,
 )
+from tests.support.waiting import wait_for
 from xbaton_xspace._format.devices import NO_DEVICE_EVENTS
 
 IS_RECORDING = "__import__('xbaton_agent').is_recording()"

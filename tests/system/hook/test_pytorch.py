@@ -9,8 +9,9 @@ from collections import Counter
 import pytest
 
 from tests.support.direct import DirectAgent
-from tests.support.processes import Cluster, wait_for
+from tests.support.processes import Cluster
 from tests.support.traces import events_of, load
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.heavy
 

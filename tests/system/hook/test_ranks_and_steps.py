@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from tests.support.faults import late_orders
-from tests.support.processes import free_address, group_of, wait_for, xbaton
+from tests.support.processes import free_address, group_of, xbaton
 from tests.support.traces import events_of, load, step_numbers
+from tests.support.waiting import wait_for
 from xbaton import Client
 from xbaton_agent._hook.journal import Journal
 from xbaton_agent._hook.steps import Steps

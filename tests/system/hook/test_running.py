@@ -12,8 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import HERE, XBATON, Worker, environment, wait_for, xbaton
+from tests.support.processes import HERE, XBATON, Worker, environment, xbaton
 from tests.support.traces import events_of, load
+from tests.support.waiting import wait_for
 
 WORKER = [HERE / "worker.py", "python"]
 

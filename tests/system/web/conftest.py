@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.processes import PATIENCE_S
+from tests.support.waiting import PATIENCE_S
 
 # No name resolves and nothing runs in the background, so nothing leaves loopback.
 FLAGS = [

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from tests.support.processes import PATIENCE_S, xbaton
+from tests.support.processes import xbaton
 from tests.support.traces import make_trace, save
+from tests.support.waiting import PATIENCE_S
 
 pytestmark = pytest.mark.heavy
 

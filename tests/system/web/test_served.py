@@ -10,7 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.processes import free_address, group_of, wait_for, xbaton
+from tests.support.processes import free_address, group_of, xbaton
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.heavy
 

@@ -7,6 +7,7 @@ it records, a second thread watches the budget of a job that ends no steps.
 
 from __future__ import annotations
 
+import sys
 from time import monotonic_ns, time_ns
 
 from xbaton_agent._hook.frameworks.base import STEPPED_ASIDE, Ending, wants_device
@@ -274,6 +275,7 @@ class Capture:
             self._steps.begin_at(now_ns)
         self._journal.open()
         self._began.ring()
+        sys.audit("xbaton.failpoint", "hook.recording")
         if is_stepping and not is_main_thread(get_ident()):
             at_thread_exit(self._end_with_thread)
 
@@ -333,6 +335,7 @@ class Capture:
             self._end()
 
     def _export(self) -> None:
+        sys.audit("xbaton.failpoint", "hook.export")
         result = self._result
         result.values["stop_ns"] = now_ns = time_ns()
         result.entries = self._journal.close(now_ns)
@@ -346,6 +349,7 @@ class Capture:
         self._stop_profiler()
 
     def _stop_profiler(self) -> None:
+        sys.audit("xbaton.failpoint", "hook.stop")
         with self._scratch as folder:
             ending = Ending(folder, self._result.entries.steps, is_handover=self._is_handover)
             self._result.files.update(self.framework.stop(ending))

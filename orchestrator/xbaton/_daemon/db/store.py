@@ -13,6 +13,7 @@ from xbaton._daemon.db.damage import Damage, DamagedError, parse_manifest
 from xbaton._daemon.db.tables import analyses, firings, labels, schedules, sessions
 from xbaton._model.manifest import Manifest, State, Summary
 from xbaton._session.progress import Progress
+from xbaton_core.failpoints import failpoint
 
 
 class Order(StrEnum):
@@ -132,6 +133,7 @@ def spare_session(db: sa.Connection, session_id: str) -> None:
 
 
 def ask_to_stop(db: sa.Connection, session_id: str, *, abandon: bool) -> None:
+    failpoint("database.ask_to_stop")
     order = Order.ABANDON if abandon else Order.STOP
     _update(
         db, session_id, {"asked": order}, _IS_OPEN, sessions.c.asked.is_distinct_from(Order.ABANDON)

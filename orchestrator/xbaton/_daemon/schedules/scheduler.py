@@ -15,6 +15,7 @@ from xbaton._daemon.schedules.firings import Firing, fingerprint, firings_after
 from xbaton._daemon.sessions.queue import Queue
 from xbaton._model.manifest import Manifest
 from xbaton._session.timing import MS, S
+from xbaton_core.failpoints import failpoint
 from xbaton_core.text import format_instant
 
 log = structlog.get_logger()
@@ -45,6 +46,7 @@ class Scheduler:
         return next(firings_after(schedule, after_ns), None)
 
     async def run(self) -> None:
+        failpoint("daemon.schedule")
         self._tracked = None  # Another leader may have settled more since we last led.
         while not self._queue.is_draining:
             sleep_s = _MAX_SLEEP_S

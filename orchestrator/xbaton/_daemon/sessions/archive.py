@@ -14,6 +14,7 @@ from xbaton._storage.bucket import Bucket, StorageError
 from xbaton._storage.folder import NoRoomError, SessionFolder
 from xbaton._storage.layout import MERGED_RUN_SUFFIX, runs_under
 from xbaton._storage.session_storage import SessionStorage, Share
+from xbaton_core.failpoints import failpoint
 from xbaton_core.files import PendingFile
 from xbaton_core.tasks import in_thread
 from xbaton_core.text import distinct, file_safe
@@ -49,6 +50,7 @@ class Archive:
 
     async def put_away(self, manifest: Manifest) -> None:
         """Copy a session to wherever it should go, noting in `manifest` what came of that."""
+        failpoint("daemon.archive")
         settings, storage = self._context.settings, SessionStorage(self.folder(manifest.id))
         if not manifest.files:
             return

@@ -27,6 +27,7 @@ from xbaton._engine.links.link import ConnectionSettings, WarmAgent
 from xbaton._model.manifest import Manifest, State
 from xbaton._session.progress import Progress
 from xbaton._session.timing import FRESH_NS, MS
+from xbaton_core.failpoints import failpoint
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import with_helpers
 
@@ -112,6 +113,7 @@ class Run:
     async def carry_out(
         self, warm: Mapping[str, WarmAgent], on_hosts_free: Callable[[], None]
     ) -> None:
+        failpoint("daemon.dequeue")
         structlog.contextvars.bind_contextvars(session=self.id)
         is_on_time = not self.is_armed
         if self.needs_hosts:

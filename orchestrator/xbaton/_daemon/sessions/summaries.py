@@ -20,6 +20,7 @@ from xbaton._model.manifest import Manifest, Summary
 from xbaton._storage.bucket import StorageError
 from xbaton._storage.folder import NoRoomError
 from xbaton._storage.session_storage import SessionStorage
+from xbaton_core.failpoints import failpoint
 from xbaton_core.tasks import with_helpers
 from xbaton_core.text import format_ns, printable
 
@@ -45,6 +46,7 @@ class Summariser:
 
     async def analyse(self, manifest: Manifest, unwanted: asyncio.Event) -> Analysis:
         """Give up once `unwanted` is set. Only the database's failure raises."""
+        failpoint("daemon.analyse")
         if not manifest.stored_sources:
             return Analysis(absence="it has no traces")
         self._under_way += 1

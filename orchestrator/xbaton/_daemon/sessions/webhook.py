@@ -8,6 +8,7 @@ import structlog
 
 from xbaton._daemon.context import Context
 from xbaton._model.manifest import Manifest
+from xbaton_core.failpoints import failpoint
 
 log = structlog.get_logger()
 
@@ -16,6 +17,7 @@ _TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 
 async def announce(manifest: Manifest, context: Context) -> None:
+    failpoint("daemon.announce")
     if not (webhook := context.settings.config.webhook):
         return
     body = {"event": "session.ended", "session": manifest.model_dump(mode="json")}

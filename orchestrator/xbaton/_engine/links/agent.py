@@ -31,6 +31,7 @@ from xbaton_core.address import Address
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.clock.probing import Stamps
 from xbaton_core.clock.window import Window
+from xbaton_core.failpoints import failpoint
 from xbaton_core.rpc.agent_protocol import (
     PROTOCOL,
     SERVICE,
@@ -88,6 +89,7 @@ class AgentLink:
         """A window that the agent records, as far as we know."""
 
     async def prepare(self) -> Prepared:
+        failpoint("link.prepare")
         if self._shared.may_skip_asking and (known := self._as_tracked()):
             self._protocol = known.protocol
             # The agent checks its sources as it is armed, and reports those that it has by then.
@@ -101,6 +103,7 @@ class AgentLink:
         return await self._ask(request, partial(self._read_clock, _GENTLE_PROBES))
 
     async def record(self, order: Order, post: Callable[[HostEvent], None]) -> None:
+        failpoint("link.arm")
         self._unstopped = order.window
         if order.resumed and time.monotonic_ns() >= order.window.start_ns:
             report = await self._persist("Watch", pb.WatchRequest(session_id=self._session_id))
@@ -211,6 +214,7 @@ class AgentLink:
     async def _follow(
         self, report: pb.CaptureReport, window: Window, post: Callable[[HostEvent], None]
     ) -> None:
+        failpoint("link.armed")
         measured, wait_ms = False, min(_WATCH_MS, round(self._timeout_s * 1000 / 4))
         # Until the start there is no news, and other hosts' orders are still going out.
         await window.wait_until(min(window.start_ns, time.monotonic_ns() + wait_ms * 10**6))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from xbaton._session.events import Fetch
+from xbaton_core.failpoints import failpoint
 from xbaton_core.files import start_writing_out
 from xbaton_core.rpc.agent_protocol import DamagedChunkError, unpack_chunk
 from xbaton_core.tasks import in_thread
@@ -35,6 +36,7 @@ class Download:
         return self.position == self._total_bytes
 
     async def take(self, chunk: pb.Chunk) -> None:
+        failpoint("link.chunk")
         if not chunk.ListFields():  # It is still preparing the trace.
             self.heard_at, self._pulses = time.monotonic(), self._pulses + 1
             if self._pulses > _MAX_PULSES_PER_S * (1 + self.heard_at - self._began_at):

@@ -1,6 +1,5 @@
 """Reading YAML, JSON and TOML as people really save them."""
 
-import codecs
 import json
 import re
 import tomllib
@@ -11,13 +10,8 @@ import yaml
 
 from xbaton._model.options.scalars import Unquoted
 from xbaton._model.options.yaml_loader import Loader
+from xbaton_core.text import decode
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # Strings and comments are matched first, so that nothing inside them is taken for a number.
 _TOML_GROUPED_INTEGER = re.compile(
     r"""  \"{3}(?:\\.|[^\\])*?(?:\"{3,5}|\Z) | '{3}.*?(?:'{3,5}|\Z)
@@ -49,17 +43,11 @@ class DocumentError(Exception):
 
 
 def decode_text(content: bytes) -> str:
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)), None)
-    if encoding is None and content[:64].count(0) >= max(2, len(content[:64]) // 2 - 4):
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    try:
-        text = content.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        # Guessing a legacy encoding could change a path or a name, but not a comment.
-        text = content.decode(encoding or "utf-8", "replace")
-        if encoding or re.search(r"(?m)^[^#\n]*\ufffd", text):
-            line = content.count(b"\n", 0, error.start) + 1
-            raise DocumentError(f"line {line} is not UTF-8 or UTF-16; save it as UTF-8") from None
+    """Return the text with plain spaces and line feeds. Only a comment may hold invalid bytes."""
+    text = decode(content)
+    if text != decode(content, "ignore") and (bad := re.search(r"(?m)^[^#\n]*\ufffd", text)):
+        line = text.count("\n", 0, bad.start()) + 1
+        raise DocumentError(f"line {line} is not UTF-8 or UTF-16; save it as UTF-8")
     text = text.lstrip("\ufeff").rstrip("\x1a\0").replace("\xa0", " ")
     return re.sub(r"\r+\n?", "\n", text)
 

@@ -1,12 +1,12 @@
 """Reading TensorFlow's StepStats, alone or inside a RunMetadata, binary or text."""
 
-import codecs
 import re
 from pathlib import Path
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
+from xbaton_core.text import decode
 from xbaton_protos.step_stats_pb2 import RunMetadata, StepStats
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.builder import TraceBuilder
@@ -40,7 +40,7 @@ def recognises(path: Path) -> bool:
             head = file.read(_HEAD_BYTES)
     except OSError:
         return False
-    return bool(_TEXT.match(_decode(head)) or _BINARY.match(head))
+    return bool(_TEXT.match(decode(head)) or _BINARY.match(head))
 
 
 def read(path: Path) -> dict[str, TraceBuilder]:
@@ -66,9 +66,9 @@ def add(trace: TraceBuilder, content: bytes) -> None:
 
 def _parse(content: bytes) -> StepStats:
     head, run = content[:_HEAD_BYTES], RunMetadata()
-    if text := _TEXT.match(_decode(head)):
+    if text := _TEXT.match(decode(head)):
         _check_size(len(content), MAX_TEXT_BYTES, "a RunMetadata as text")
-        _parse_text(_decode(content), run if text["wrapped"] else run.step_stats)
+        _parse_text(decode(content), run if text["wrapped"] else run.step_stats)
     elif binary := _BINARY.match(head):
         _check_size(len(content), MAX_BINARY_BYTES, "a RunMetadata")
         try:
@@ -93,11 +93,6 @@ def _parse_text(text: str, message: RunMetadata | StepStats) -> None:
         # The parser quotes the whole line, which may be the whole file.
         cause = re.sub(r"(?s)'.*': ", "", str(error), count=1)[:200]
         raise TraceError(f"its text is cut off or is not a valid proto ({cause})") from None
-
-
-def _decode(content: bytes) -> str:
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
 
 
 def _check_size(size: int, limit: int, kind: str) -> None:
