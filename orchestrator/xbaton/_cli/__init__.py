@@ -4,6 +4,8 @@ Commands import what they need when they run, so that `--help` is quick and the 
 For the same reason this is Click and not Typer, which loads pydantic to parse any flag.
 """
 
+import atexit
+import gc
 import os
 
 import click
@@ -63,4 +65,8 @@ def xbaton() -> None:
 def main() -> None:
     # gRPC's own log lines repeat, less clearly, what we report.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Imports create many long-lived objects. By default the garbage collector scans them again
+    # and again, and once more at exit, which is a sixth of the CPU time of a short command.
+    gc.set_threshold(5000)
+    atexit.register(gc.freeze)
     xbaton(prog_name="xbaton")
