@@ -1,12 +1,23 @@
 """Running a command in the test's own process, which saves starting Python for each."""
 
+import asyncio
 import os
+import threading
 from contextlib import chdir
 from subprocess import CompletedProcess
 
 from click.testing import CliRunner
 
 from xbaton._cli import xbaton as command_line
+
+
+def can_invoke():
+    """A capture handles signals and runs an event loop, so it needs the idle main thread."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return threading.current_thread() is threading.main_thread()
+    return False
 
 
 def invoke(*arguments, env=None, cwd=None, stdin=None):

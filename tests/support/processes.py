@@ -18,6 +18,7 @@ from pathlib import Path
 import grpc
 import yaml
 
+from tests.support.cli import can_invoke, invoke
 from tests.support.waiting import PATIENCE_S, children, wait_for
 from xbaton_protos.agent_pb2 import PrepareReply, PrepareRequest
 from xbaton_protos.profiler_pb2 import ProfileOptions, ProfileRequest
@@ -343,15 +344,27 @@ class Cluster(ExitStack):
         return f"http://{web}"
 
     def start_capture(self, *arguments, duration="400ms", env=None):
-        words = [getattr(argument, "address", argument) for argument in arguments]
-        words += ["--duration", duration] if duration else []
-        return self._start_session(["capture", *words, "--out", self.out], env)
+        """Start `xbaton capture` as a process. A host stands for its address."""
+        return self._start_session(self._capture_words(arguments, duration), env)
 
-    def capture(self, *arguments, **settings):
-        return self.start_capture(*arguments, **settings).result()
+    def capture(self, *arguments, duration="400ms", env=None):
+        return self._run_session(self._capture_words(arguments, duration), env)
 
     def gather(self, *flags):
-        return self._start_session(["gather", self.out, *flags], None).result()
+        return self._run_session(["gather", self.out, *flags], None)
+
+    def _capture_words(self, arguments, duration):
+        words = [getattr(argument, "address", argument) for argument in arguments]
+        words += ["--duration", duration] if duration else []
+        return ["capture", *words, "--out", self.out]
+
+    def _run_session(self, words, env):
+        """Run it in this process, unless it needs an environment or a launcher of its own."""
+        if env is not None or self._launcher or not can_invoke():
+            return self._start_session(words, env).result()
+        done = invoke(*words, "--json", cwd=self.folder)
+        assert done.stdout, done.stderr
+        return Result(done.returncode, json.loads(done.stdout), self.out, done.stderr)
 
     def _start_session(self, words, env):
         capture = self.start(Capture, [XBATON, *words, "--json"], env)
