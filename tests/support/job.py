@@ -3,6 +3,7 @@
 It records a `mark` whose `true_ns` stat is CLOCK_MONOTONIC, which all processes share whatever
 their wall clocks say. Each `tick` begins on a multiple of 100 ms of that clock, plus `--late-ms`.
 It obeys "start-own DIR", "stop-own" and "exit" on standard input, and dies when that closes.
+To "is-recording" JAX answers True or False without taking the profiler's lock.
 """
 
 import argparse
@@ -42,6 +43,9 @@ class TensorFlow:
 def obey(framework):
     for line in sys.stdin:
         command, *arguments = line.split()
+        if command == "is-recording":
+            print(framework.annotate.is_enabled(), flush=True)
+            continue
         try:
             {"start-own": framework.start_own, "stop-own": framework.stop_own, "exit": sys.exit}[
                 command
@@ -64,15 +68,18 @@ def train(framework, late_ns):
 
 
 def main():
-    from loopback import confine_to_loopback  # Beside this file, when it runs as a script.
+    # These are beside this file, when it runs as a script.
+    from loopback import confine_to_loopback
+    from worker import quick_start
 
     parser = argparse.ArgumentParser()
     parser.add_argument("framework", choices=["jax", "tensorflow"])
     parser.add_argument("--idle", action="store_true")
     parser.add_argument("--late-ms", type=int, default=0)
     arguments = parser.parse_args()
-    framework = Jax() if arguments.framework == "jax" else TensorFlow()
-    framework.work()
+    with quick_start():
+        framework = Jax() if arguments.framework == "jax" else TensorFlow()
+        framework.work()
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     framework.start_server(port)

@@ -1,19 +1,19 @@
-"""A job of any kind that the hook can capture. Only `python` and `--count` know of xbaton.
+"""A job of any kind that the hook can capture. Only `python` and `--count` import xbaton.
 
 In each step it records scopes named `mark N`, where N is CLOCK_MONOTONIC, which all processes
 share whatever their wall clocks say. Between steps its main thread runs one line of standard
-input, if there is one: "exit", or Python that uses `job`, whose value it prints.
+input, if there is one: "exit", or Python, whose value it prints. That Python can use `job`, and
+`hold()`, which a test calls before a capture by steps so that the job cannot miss them.
 """
 
 import argparse
 import contextlib
+import gc
 import os
 import queue
 import sys
-import tempfile
 import threading
 import time
-from pathlib import Path
 
 
 class Python:
@@ -37,11 +37,15 @@ class Jax:
         self._square(self._matrix).block_until_ready()
 
     def start_own(self):
+        import tempfile
+
         self._folder = tempfile.TemporaryDirectory()
         self._start(self._folder.name)
 
     def stop_own(self, work=True):
         """Return whether the job's own trace holds its work."""
+        from pathlib import Path
+
         with self.scope("own work"):
             if work:
                 self.work()
@@ -94,13 +98,13 @@ class PyTorch(Jax):
         self.optimizer.step()
         self.losses.append(loss.item())
 
-    def add_threads(self, count):
+    def add_threads(self, count, pause_s=0.01):
         """They run ops of their own, and draw no random numbers."""
         self.serving = threading.Event()
 
         def serve():
             matrix = self.torch.ones(32, 32)
-            while not EXITING.wait(0.001):
+            while not EXITING.wait(pause_s):
                 is_awaited = not self.serving.is_set()
                 with self.scope("request"):
                     (matrix @ matrix).relu().sum()
@@ -139,20 +143,73 @@ KINDS = {
 EXITING = threading.Event()
 
 
-def listen(commands):
-    # Not through sys.stdin, whose lock a thread must not hold at exit.
-    with os.fdopen(os.dup(0)) as lines:
-        for line in lines:
-            commands.put(line.strip())
-    os._exit(0)
+@contextlib.contextmanager
+def quick_start():
+    """Load a framework without collecting garbage, and keep it out of all later collections."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads spin as NumPy loads.
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
-def obey(command, names):
-    try:
-        value = eval(command, names)
-    except Exception as error:  # noqa: BLE001
-        value = error
-    print(repr(value), flush=True)
+def arguments_at(failpoint):
+    """Return a queue that gets the argument of one of the hook's failpoints, each time."""
+    arguments = queue.SimpleQueue()
+
+    def listen(event, values):
+        if event == "xbaton.failpoint" and values[0] == failpoint:
+            arguments.put(values[1])
+
+    sys.addaudithook(listen)
+    return arguments
+
+
+def wait_for_start(orders):
+    """Return the next order to record, once its start has passed."""
+    order = orders.get()
+    time.sleep(max(0, order["start_ns"] - time.time_ns()) / 1e9 + 0.01)
+    return order
+
+
+class Commands:
+    """The lines of standard input. The process ends when that closes."""
+
+    def __init__(self, **names):
+        modules = {"threading": threading, "time": time, "os": os, "sys": sys}
+        self.names = {"hold": self._hold, **modules, **names}
+        self._lines, self._holds = queue.SimpleQueue(), []
+        if os.environ.get("LOCAL_RANK") is None:
+            threading.Thread(target=self._read, daemon=True).start()
+
+    def run_one(self):
+        """Run the next command if there is one. Return False if it is "exit"."""
+        if self._lines.empty():
+            return True
+        if (command := self._lines.get()) == "exit":
+            return False
+        try:
+            value = eval(command, self.names)
+        except Exception as error:  # noqa: BLE001
+            value = error
+        print(repr(value), flush=True)
+        while self._holds:
+            orders, path = self._holds.pop()
+            wait_for_start(orders)
+            while path and not os.access(path, os.F_OK):
+                time.sleep(0.01)
+        return True
+
+    def _hold(self, until_exists=None):
+        """Make no step until the next capture's start has passed, and this file exists."""
+        self._holds.append((arguments_at("hook.armed"), until_exists))
+
+    def _read(self):
+        # Not through sys.stdin, whose lock a thread must not hold at exit.
+        with os.fdopen(os.dup(0)) as lines:
+            for line in lines:
+                self._lines.put(line.strip())
+        os._exit(0)
 
 
 def main():
@@ -162,10 +219,9 @@ def main():
     parser.add_argument("--pause-ms", type=float, default=10)
     parser.add_argument("--loaders", choices=["fork", "spawn"])
     arguments = parser.parse_args()
-    job, commands = KINDS[arguments.kind](), queue.SimpleQueue()
-    names = {"job": job, "threading": threading, "time": time, "os": os, "sys": sys}
-    if os.environ.get("LOCAL_RANK") is None:
-        threading.Thread(target=listen, args=(commands,), daemon=True).start()
+    with quick_start():
+        job = KINDS[arguments.kind]()
+    commands = Commands(job=job)
     if arguments.loaders:
         data = job.torch.utils.data
         batches = data.DataLoader(
@@ -173,11 +229,11 @@ def main():
             num_workers=1,
             multiprocessing_context=arguments.loaders,
         )
-        names["batches"] = iter(batches)
+        commands.names["batches"] = iter(batches)
     for step in range(10**9):
         time.sleep(arguments.pause_ms / 1000)
         if arguments.loaders:
-            next(names["batches"])
+            next(commands.names["batches"])
         job.work()
         for _ in range(3):
             with job.scope(f"mark {time.monotonic_ns()}"):
@@ -186,10 +242,8 @@ def main():
             __import__("xbaton_agent").step()
         if step == 3:
             os.write(1, b"ready\n")
-        with contextlib.suppress(queue.Empty):
-            if (command := commands.get_nowait()) == "exit":
-                break
-            obey(command, names)
+        if not commands.run_one():
+            break
     EXITING.set()
 
 
