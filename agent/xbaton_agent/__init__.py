@@ -1,4 +1,4 @@
-"""What a job can say to the agent beside it. docs/jobs.md describes each name.
+"""The functions that a job can call to add to its captures. docs/jobs.md describes each.
 
 With no agent, these calls do nothing. They need only the standard library of Python 3.9.
 """

@@ -1,6 +1,6 @@
 """The part of xbaton that lives inside a job.
 
-It runs on Python 3.9, and imports only the standard library and what the job has loaded. It uses
-the modules beneath `socket` and `threading`, which load faster and which gevent leaves alone. No
-fault of its own may reach the job.
+The hook runs on Python 3.9, imports only the standard library and what the job has loaded, and lets
+none of its own errors reach the job. It avoids `typing`, which is slow to load, and uses `_socket`
+and `_thread`, which load faster than `socket` and `threading` and which gevent does not patch.
 """

@@ -1,4 +1,4 @@
-"""The calls that a job may make."""
+"""The public functions of xbaton_agent, which a job calls."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def attach(socket: str | os.PathLike[str] | None = None) -> None:
 
 
 def step() -> None:
-    """Mark the end of a step. From the first call on, nothing else counts as one."""
+    """Mark the end of a step. From the first call on, steps are no longer found automatically."""
     _hook.end_step()
 
 

@@ -1,4 +1,4 @@
-"""The hook's end of the socket."""
+"""The hook's end of the agent's Unix socket."""
 
 from __future__ import annotations
 
@@ -22,29 +22,29 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-_WAIT_S = 1
+_TIMEOUT_S = 1
 
 
-class Connection:
-    """Each method raises OSError once the agent is gone."""
+class AgentConnection:
+    """Sends and receives JSON packets. Both raise OSError once the agent is gone."""
 
     def __init__(self, path: str) -> None:
-        # Anybody can make a folder in /tmp, and play the agent there.
+        # Another user could create the default folder in /tmp, and pose as the agent.
         if path == default_socket() and os.lstat(os.path.dirname(path)).st_uid != os.getuid():
             raise PermissionError(path)
         self._socket = socket(AF_UNIX, SOCK_SEQPACKET)
         self._inode = os.fstat(self._socket.fileno()).st_ino
         try:
-            self._socket.settimeout(_WAIT_S)
+            self._socket.settimeout(_TIMEOUT_S)
             self._socket.connect(path)
         except OSError:
             self._socket.close()
             raise
 
     def receive(self) -> dict[str, Any] | None:
-        """Return None if nothing came for a second."""
+        """Return the next request, or None if none came within the timeout."""
         try:
-            packet = self._ours().recv(MAX_PACKET_BYTES)
+            packet = self._checked().recv(MAX_PACKET_BYTES)
         except OSError as error:
             if error.errno is None:  # Python 3.9 has no TimeoutError for sockets.
                 return None
@@ -56,16 +56,16 @@ class Connection:
     def send(self, message: Mapping[str, object], descriptors: Sequence[int] = ()) -> None:
         numbers = b"".join(number.to_bytes(4, byteorder) for number in descriptors)
         rights = [(SOL_SOCKET, SCM_RIGHTS, numbers)] if numbers else []
-        self._ours().sendmsg([dumps(message).encode()], rights, MSG_DONTWAIT | MSG_NOSIGNAL)
+        self._checked().sendmsg([dumps(message).encode()], rights, MSG_DONTWAIT | MSG_NOSIGNAL)
 
     def close(self) -> None:
         try:
-            self._ours().close()
+            self._checked().close()
         except OSError:
             self._socket.detach()
 
-    def _ours(self) -> socket:
-        """A job that closes all descriptors may since have opened a file under our number."""
+    def _checked(self) -> socket:
+        """Return the socket, unless the job has closed its file descriptor and reused it."""
         if os.fstat(self._socket.fileno()).st_ino != self._inode:
             raise ConnectionAbortedError(0, "the job closed the socket")
         return self._socket

@@ -1,4 +1,4 @@
-"""A process's side of its talk with the agent. wire.py lists what can be asked."""
+"""The thread that answers the agent's requests, and the state behind it. wire.py lists them."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import sys
 from time import monotonic_ns, sleep, time_ns
 
 from xbaton_agent._hook import ranks, wire
-from xbaton_agent._hook.connection import Connection
-from xbaton_agent._hook.frameworks.detection import Frameworks
+from xbaton_agent._hook.connection import AgentConnection
+from xbaton_agent._hook.frameworks.detection import FrameworkDetector
 from xbaton_agent._hook.journal import Journal
-from xbaton_agent._hook.recording.capture import Capture
-from xbaton_agent._hook.refusal import RefusalError
-from xbaton_agent._hook.scratch import Scratch
-from xbaton_agent._hook.steps import Steps
+from xbaton_agent._hook.recording.capture import HookCapture
+from xbaton_agent._hook.refusal import NoTraceError
+from xbaton_agent._hook.scratch import ScratchFolder
+from xbaton_agent._hook.steps import StepCounter
 from xbaton_agent._hook.threads import RLock, start_thread
 
 TYPE_CHECKING = False
@@ -23,23 +23,25 @@ if TYPE_CHECKING:
     from typing import Any
 
 _RETRY_S = 0.5
-# During a capture the agent asks something every second.
+# A capture stops after this long without a request. A live agent sends one every second.
 _LEASE_NS = 30 * 10**9
 _EXIT_WAIT_S = 5
 
 
 class Hook:
+    """Connects the process to its agent, and passes the job's steps on to the current capture."""
+
     def __init__(self) -> None:
         self.journal = Journal()
         self.has_worked = False
         """The process has made a step or a span."""
-        self._steps = Steps(self.journal)
-        self._frameworks = Frameworks(self._make_way, self._step_aside, self._count_step)
+        self._steps = StepCounter(self.journal)
+        self._frameworks = FrameworkDetector(self._stop_for_job, self._stop_xla, self._count_step)
         self._path: str | None = None
         self._is_listening = False
-        self._answering = RLock()
-        self._connection: Connection | None = None
-        self._capture: Capture | None = None
+        self._answer_lock = RLock()
+        self._connection: AgentConnection | None = None
+        self._capture: HookCapture | None = None
         self._is_exiting = False
 
     def attach(self, path: str | None) -> None:
@@ -48,10 +50,11 @@ class Hook:
             self._path = os.path.abspath(path)
             self._frameworks.watch()
             atexit.register(self._exit)
-            os.register_at_fork(after_in_child=self._forget_parent)
+            os.register_at_fork(after_in_child=self._reset_after_fork)
             self._listen_in_background()
 
     def note_work(self) -> None:
+        """Note a step or a span, which shows that this process is a worker."""
         self.has_worked = True
         if not (self._is_listening or ranks.is_data_loader()):
             self._listen_in_background()
@@ -66,37 +69,37 @@ class Hook:
         if has_ended and (capture := self._capture) and not capture.is_over:
             capture.between_steps()
 
-    def _make_way(self) -> None:
+    def _stop_for_job(self) -> None:
         if capture := self._capture:
-            capture.make_way()
+            capture.stop_for_job()
 
-    def _step_aside(self) -> None:
-        # JAX may share the profiler's lock with TensorFlow, and PyTorch does not.
+    def _stop_xla(self) -> None:
+        """Free TensorFlow's profiler for a traced Session.run. JAX may share that profiler."""
         if (capture := self._capture) and capture.framework.name == "tensorflow":
-            capture.step_aside()
+            capture.stop_for_traced_run()
         elif capture and capture.framework.name == "jax":
-            capture.make_way()
+            capture.stop_for_job()
 
     def _exit(self) -> None:
-        """A thread that is inside a framework as Python ends would abort the process."""
+        """Finish our work: a thread still in a framework's code aborts the process at exit."""
         self._is_exiting = True
-        if self._answering.acquire(timeout=_EXIT_WAIT_S):
-            self._answering.release()
+        if self._answer_lock.acquire(timeout=_EXIT_WAIT_S):
+            self._answer_lock.release()
         if capture := self._capture:
             capture.finish_at_exit()
 
-    def _forget_parent(self) -> None:
-        """What a worker forks is a helper, and stays silent unless it makes steps or spans."""
+    def _reset_after_fork(self) -> None:
+        """Drop the parent's state. A worker's child connects only once it makes steps or spans."""
         if self._connection:
             self._connection.close()
-        is_workers = self.has_worked or self._frameworks.choose()[1]
-        self._frameworks.forget_parent(was_recorded=self._capture is not None)
+        parent_is_worker = self.has_worked or self._frameworks.choose()[1]
+        self._frameworks.reset_after_fork(was_recorded=self._capture is not None)
         self.journal.open_spans.clear()
         self.journal.close(0)
-        self._steps, self._answering = Steps(self.journal), RLock()
+        self._steps, self._answer_lock = StepCounter(self.journal), RLock()
         self._connection = self._capture = None
         self._is_listening = self.has_worked = False
-        if not is_workers:
+        if not parent_is_worker:
             self._listen_in_background()
 
     def _listen_in_background(self) -> None:
@@ -108,10 +111,11 @@ class Hook:
                 return
 
     def _listen(self) -> None:
+        """Serve the agent, and reconnect after any error. Losing the agent stops the capture."""
         while not (self._is_exiting or ranks.is_data_loader()):
             try:
-                self._connection = Connection(self._path or "")
-                self._converse(self._connection)
+                self._connection = AgentConnection(self._path or "")
+                self._serve(self._connection)
             except Exception:
                 if self._capture:
                     self._capture.stop()
@@ -120,22 +124,23 @@ class Hook:
                 connection.close()
             sleep(_RETRY_S)
 
-    def _converse(self, connection: Connection) -> None:
-        told, heard_ns, request = None, monotonic_ns(), None
+    def _serve(self, connection: AgentConnection) -> None:
+        """Answer requests. While there are none, report any change in the description."""
+        last_sent, last_request_ns, request = None, monotonic_ns(), None
         while True:
-            with self._answering:
+            with self._answer_lock:
                 if self._is_exiting:
                     pass
                 elif request:
-                    heard_ns = monotonic_ns()
+                    last_request_ns = monotonic_ns()
                     self._answer(request, connection)
-                elif self._capture and monotonic_ns() - heard_ns > _LEASE_NS:
+                elif self._capture and monotonic_ns() - last_request_ns > _LEASE_NS:
                     self._capture.stop("it stopped early, as the agent had fallen silent")
-                if not (self._is_exiting or request) and told != (described := self._describe()):
-                    connection.send({"news": "process", **(told := described)})
+                if not (self._is_exiting or request) and last_sent != (latest := self._describe()):
+                    connection.send({"news": "process", **(last_sent := latest)})
             request = connection.receive()
 
-    def _answer(self, request: Mapping[str, Any], connection: Connection) -> None:
+    def _answer(self, request: Mapping[str, Any], connection: AgentConnection) -> None:
         answer: dict[str, object] = {"id": request["id"]}
         try:
             if request["do"] == "check":
@@ -155,8 +160,8 @@ class Hook:
             elif request["do"] == "flush":
                 self._frameworks.flush_dumps()
         except Exception as error:
-            refusal = RefusalError.of(error)
-            answer.update(status=refusal.status, error=str(refusal))
+            failure = NoTraceError.of(error)
+            answer.update(status=failure.status, error=str(failure))
         connection.send({**answer, "now_ns": time_ns()})
 
     def _describe(self) -> dict[str, object]:
@@ -178,8 +183,8 @@ class Hook:
             "keeps_budget": True,
             "has_steps": self._steps.current > 0,
             "dumps": self._frameworks.dumps(),
-            "warnings": self._frameworks.faults[:],
-            **ranks.place(framework.rank_and_world_size()),
+            "warnings": self._frameworks.warnings[:],
+            **ranks.rank_fields(framework.rank_and_world_size()),
         }
 
     def _check(self) -> None:
@@ -187,28 +192,29 @@ class Hook:
         if self._capture:
             self._capture.check()
         if not ranks.is_data_loader():
-            Scratch(self._path or "").parent()
+            ScratchFolder(self._path or "").parent()
             self._frameworks.choose()[0].check()
 
-    def _record(self, order: Mapping[str, Any], connection: Connection) -> None:
+    def _record(self, order: Mapping[str, Any], connection: AgentConnection) -> None:
         sys.audit("xbaton.failpoint", "hook.arm")
 
         def send(message: Mapping[str, object], descriptors: Sequence[int]) -> None:
             try:
                 connection.send(message, descriptors)
-            except OSError:  # The listener notices that too.
+            except OSError:  # `_listen` also sees that the agent is gone, and reconnects.
                 return
 
         if self._capture:
             self._capture.check()
-        # Exit handlers run last first, and a framework's own may take its profiler apart.
+        # Exit handlers run in reverse order. Ours must run before a framework ends its profiler.
         atexit.unregister(self._exit)
         atexit.register(self._exit)
-        framework, scratch = self._frameworks.choose()[0], Scratch(self._path or "")
-        capture = Capture(order, framework, self._steps, self.journal, scratch, send)
+        framework, scratch = self._frameworks.choose()[0], ScratchFolder(self._path or "")
+        capture = HookCapture(order, framework, self._steps, self.journal, scratch, send)
         self._capture = capture
         try:
             start_thread(capture.run)
         except RuntimeError:
             self._capture = None
             raise
+        sys.audit("xbaton.failpoint", "hook.armed", order)

@@ -1,19 +1,17 @@
-"""Telling the job's exceptions from ours.
+"""Recognising exceptions that the job's signal handlers raise inside our code.
 
-Python runs a signal handler on the main thread wherever that is, also while it starts or stops a
-profiler for us. What the handler raises, such as a timeout or a request to exit, must go on.
+Python runs a handler wherever the main thread is, even while that thread starts or stops our
+profiler. What the handler raises, such as a timeout or SystemExit, must still reach the job.
 """
 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import FrameType
+from types import FrameType
 
 
 def is_interruption(error: BaseException) -> bool:
+    """Whether a signal handler raised `error`, or it is an exit such as KeyboardInterrupt."""
     entry = error.__traceback__
     while entry and entry.tb_next:
         if _is_handler(entry.tb_next.tb_frame, interrupted=entry.tb_frame):
@@ -23,10 +21,10 @@ def is_interruption(error: BaseException) -> bool:
 
 
 def _is_handler(frame: FrameType, interrupted: FrameType) -> bool:
-    """A handler may have removed itself, or deleted its arguments, but hardly both."""
+    """Whether `frame` runs an installed handler, or holds the interrupted frame as an argument."""
     for handler in map(_signal.getsignal, _signal.valid_signals()):
         if getattr(handler, "__code__", None) is frame.f_code:
             return True
-    values = list(frame.f_locals.values())
+    values = list(frame.f_locals.values())  # The handler may have uninstalled itself.
     values += [each[-1] for each in values if type(each) is tuple and each]  # *args
     return any(value is interrupted for value in values)

@@ -1,29 +1,26 @@
-"""What the job itself tells us during a capture: spans, steps and TensorFlow's RunMetadata."""
+"""The spans, steps and TensorFlow RunMetadata that the job reports during a capture."""
 
 from __future__ import annotations
 
 from _thread import get_native_id
+from collections.abc import Iterator, Mapping
 from json import dumps
 
 from xbaton_agent._hook.threads import known_threads
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
-
-    OpenSpan = tuple[str, Mapping[str, object], int, int]
-    """Its name, arguments, thread and start."""
+OpenSpan = tuple[str, Mapping[str, object], int, int]
+"""A span's name, arguments, thread id and start in nanoseconds."""
 
 _MAX_EVENTS = 1_000_000
 _MAX_RUN_METADATA_BYTES = 256 * 10**6
-_MAX_TEXT = 1000
-# Encoding holds the interpreter's lock, so the job gets it back after each batch.
-_BATCH = 500
-# As measured, for a span with a short name and one argument.
+_MAX_TEXT_CHARS = 1000
+# Encoding JSON holds the GIL, so small batches let the job run in between.
+_BATCH_ENTRIES = 500
+# The measured memory of an entry. The span had a short name and one argument.
 _SPAN_BYTES, _STEP_BYTES = 400, 200
 
 
-class Entries:
+class JournalEntries:
     def __init__(self) -> None:
         self.spans: list[tuple[str, dict[str, object], int, int, int]] = []
         self.steps: list[tuple[int, int, int, int]] = []
@@ -35,8 +32,8 @@ class Entries:
         if self.threads:
             yield dumps({"threads": self.threads}).encode() + b"\n"
         for kind, entries in ("steps", self.steps), ("spans", self.spans):
-            for start in range(0, len(entries), _BATCH):
-                yield dumps({kind: entries[start : start + _BATCH]}).encode() + b"\n"
+            for start in range(0, len(entries), _BATCH_ENTRIES):
+                yield dumps({kind: entries[start : start + _BATCH_ENTRIES]}).encode() + b"\n"
 
     def run_metadata_blocks(self) -> Iterator[bytes]:
         for content in self.run_metadata:
@@ -44,27 +41,27 @@ class Entries:
 
 
 class Journal:
-    """Written from any thread without a lock, which a fork or a signal handler could find held."""
+    """Collects entries from any thread. A lock could deadlock a signal handler or forked child."""
 
     def __init__(self) -> None:
         self.is_open = False
         self.open_spans: dict[object, OpenSpan] = {}
-        """Kept also between captures, so that a span around a hang shows."""
-        self._entries = Entries()
+        """Tracked between captures too, so that a capture shows the span in which a job hangs."""
+        self._entries = JournalEntries()
         self._run_metadata_bytes = 0
 
     def open(self) -> None:
-        self._entries, self._run_metadata_bytes, self.is_open = Entries(), 0, True
+        self._entries, self._run_metadata_bytes, self.is_open = JournalEntries(), 0, True
 
-    def close(self, now_ns: int) -> Entries:
+    def close(self, now_ns: int) -> JournalEntries:
         self.is_open = False
         for name, arguments, thread, start_ns in self.open_spans.copy().values():
             self.add_span((name, {**arguments, "finished": "false"}, thread, start_ns), now_ns)
-        entries, self._entries = self._entries, Entries()
+        entries, self._entries = self._entries, JournalEntries()
         return entries
 
     def size_bytes(self) -> int:
-        """About how much memory its entries take."""
+        """Estimate the memory that the entries take."""
         spans, steps = len(self._entries.spans), len(self._entries.steps)
         run_metadata_bytes = min(self._run_metadata_bytes, _MAX_RUN_METADATA_BYTES)
         return spans * _SPAN_BYTES + steps * _STEP_BYTES + run_metadata_bytes
@@ -101,9 +98,9 @@ class Journal:
 
 
 def _plain(value: object) -> object:
-    """Printing a tensor would wait for its device, and keeping it would hold its memory."""
+    """Replace an object by its type: printing a tensor blocks, and keeping one holds its memory."""
     if isinstance(value, str):
-        return value[:_MAX_TEXT]
+        return value[:_MAX_TEXT_CHARS]
     if isinstance(value, float) or (isinstance(value, int) and value.bit_length() <= 64):
         return value
     return f"<{type(value).__name__}>"

@@ -1,12 +1,12 @@
-"""A process's place in its job."""
+"""Finding a process's rank, and whether it is only a launcher or a data loader."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-# The variables of torchrun and its kin, Open MPI, MPICH and Slurm: rank, world size, and the number
-# of ranks on this host. An inner launcher comes before those that may have started it.
+# The variables for rank, world size and ranks on this host, of torchrun, Open MPI, MPICH and Slurm.
+# The first match wins, so a launcher is listed before those that may have started it.
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
@@ -15,11 +15,11 @@ _LAUNCHERS = (
 )
 
 
-def place(from_framework: tuple[int, int] | None) -> dict[str, int | None]:
-    told = ([_number(name) for name in names] for names in _LAUNCHERS)
-    rank, world_size, local = next((each for each in told if None not in each[:2]), [None] * 3)
+def rank_fields(from_framework: tuple[int, int] | None) -> dict[str, int | None]:
+    found = ([_number(name) for name in names] for names in _LAUNCHERS)
+    rank, world_size, local = next((each for each in found if None not in each[:2]), [None] * 3)
     if from_framework and from_framework[1] != world_size:
-        local = None  # The launcher's figures are about something else.
+        local = None  # The launcher's variables describe another group of processes.
     rank, world_size = from_framework or (rank, world_size)
     return {"rank": rank, "world_size": world_size, "local_world_size": local}
 

@@ -1,25 +1,22 @@
-"""Files for the agent, which have no name by the time it gets them, so that none is left behind."""
+"""Temporary files for the agent. It gets them open and already deleted, so none is left behind."""
 
 from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable
 
-from xbaton_agent._hook.refusal import RefusalError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
+from xbaton_agent._hook.refusal import NoTraceError
 
 # The job probably writes to the same disk.
 _MIN_FREE_BYTES = 256 * 10**6
 
 
-class Scratch:
-    """A folder that exists only inside a `with`."""
+class ScratchFolder:
+    """A temporary folder, which exists only inside a `with`."""
 
     def __init__(self, socket_path: str) -> None:
-        # A pod's root file system may be read-only, or count towards its eviction.
+        # Fall back on the socket's volume: a pod's root may be read-only, or evict it when full.
         self._choices = [os.environ.get("TMPDIR") or "/tmp", os.path.dirname(socket_path)]
         self._path = ""
 
@@ -29,7 +26,7 @@ class Scratch:
                 status = os.statvfs(folder)
                 if status.f_bavail * status.f_frsize >= _MIN_FREE_BYTES:
                     return folder
-        raise RefusalError(
+        raise NoTraceError(
             "failed",
             f"the process cannot write to {' or '.join(self._choices)}, or has less than "
             f"{_MIN_FREE_BYTES // 10**6} MB free there; make room, or set its TMPDIR",
@@ -47,14 +44,14 @@ class Scratch:
             os.rmdir(folder)
 
 
-def descriptor_of(path: str) -> int:
-    """The agent may be another user, and opens the file again through its descriptor."""
+def open_for_agent(path: str) -> int:
+    """Open a file and make it readable to all, since the agent may reopen it as another user."""
     os.chmod(path, 0o644)
     return os.open(path, os.O_RDONLY)
 
 
-def descriptor_holding(folder: str, name: str, blocks: Iterable[bytes]) -> int:
+def write_for_agent(folder: str, name: str, blocks: Iterable[bytes]) -> int:
     sys.audit("xbaton.failpoint", "hook.write")
     with open(path := os.path.join(folder, name), "wb") as file:
         file.writelines(blocks)
-    return descriptor_of(path)
+    return open_for_agent(path)

@@ -1,7 +1,7 @@
-"""Numbering steps so that ranks in lock-step agree, with no word between them.
+"""Numbering steps so that ranks in lock-step agree without communicating.
 
-Many things in a job can report a step: optimizers, Keras, JAX's annotations. Each is a reporter,
-and only the leading one counts, so that an iteration with several reporters is still one step.
+Several things in a job can report a step: optimizers, Keras, JAX's annotations. Only one of these
+reporters, the leader, is counted, so that an iteration with several reporters is still one step.
 """
 
 from __future__ import annotations
@@ -9,20 +9,17 @@ from __future__ import annotations
 from _weakref import ref
 from time import monotonic_ns, time_ns
 
+from xbaton_agent._hook.journal import Journal
 from xbaton_agent._hook.threads import get_ident
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from xbaton_agent._hook.journal import Journal
-
-_REMEMBERED = 9
+_STEPS_REMEMBERED = 9
 # A reporter becomes the leader once it has reported this often while the leader has not.
-_TAKEOVER = 16
-_MAX_RIVALS = 100_000
-_MIN_PATIENCE_NS = 500_000_000
+_STREAK_TO_LEAD = 16
+_MAX_STREAKS = 100_000
+_MIN_TIMEOUT_NS = 500_000_000
 
 
-class Steps:
+class StepCounter:
     def __init__(self, journal: Journal) -> None:
         self.current = 0
         """The number of the step under way."""
@@ -33,15 +30,16 @@ class Steps:
         self._began_ns = 0
         self._is_explicit = False
         self._leader: str | ref[object] | None = None
-        self._rivals: dict[object, int] = {}
+        self._streaks: dict[object, int] = {}
+        """How often each other reporter has reported since the leader last did."""
 
     def count(
         self, reporter: object | None, *, number: int | None = None, is_in_trace: bool = False
     ) -> bool:
         """Note a report, and return whether it ended a step.
 
-        `reporter` is an optimizer, a name, or None for `step()`, which silences all others.
-        `number` is the job's own for this step. Ours follow on from it if it is the first.
+        `reporter` is an optimizer, a name, or None for `step()`, after which only that counts.
+        `number` is the job's own step number. If the first report has one, we count on from there.
         `is_in_trace` says that the framework's profiler marks this step itself.
         """
         if reporter is None:
@@ -54,13 +52,13 @@ class Steps:
             self.current = number or 0
         elif self._journal.is_open and not is_in_trace:
             self._journal.add_step(self.current, self._began_ns, now_ns)
-        self._ends_ns = [*self._ends_ns[-_REMEMBERED:], monotonic_ns()]
-        self._threads = [*self._threads[-_REMEMBERED:], get_ident()]
+        self._ends_ns = [*self._ends_ns[-_STEPS_REMEMBERED:], monotonic_ns()]
+        self._threads = [*self._threads[-_STEPS_REMEMBERED:], get_ident()]
         self.current, self._began_ns = self.current + 1, now_ns
         return True
 
     def begin_at(self, now_ns: int) -> None:
-        """Leave the time that a profiler took to start out of the step under way."""
+        """Move the current step's start, to exclude the time that a profiler took to start."""
         self._began_ns = now_ns
 
     @property
@@ -70,12 +68,12 @@ class Steps:
         return threads.pop() if len(threads) == 1 else None
 
     def lengths_ns(self, since_ns: int = 0) -> list[int]:
-        """Of the last few steps that began after a monotonic instant, shortest first."""
+        """The lengths of the last few steps that began after a monotonic time, shortest first."""
         ends_ns = [end_ns for end_ns in self._ends_ns if end_ns > since_ns]
         return sorted(later - earlier for earlier, later in zip(ends_ns, ends_ns[1:]))
 
     def typical_ns(self, since_ns: int = 0) -> int:
-        """The median of those lengths, or 0 if there are none."""
+        """The median of `lengths_ns`, or 0 if there are none."""
         lengths_ns = self.lengths_ns(since_ns) or [0]
         return lengths_ns[len(lengths_ns) // 2]
 
@@ -84,21 +82,22 @@ class Steps:
         ends_ns = self._ends_ns
         return monotonic_ns() - (ends_ns[-1] if ends_ns else 0)
 
-    def patience_ns(self) -> int:
-        """How long to wait for a step's end before taking the job to be doing something else."""
-        return max(_MIN_PATIENCE_NS, 3 * self.typical_ns())
+    def timeout_ns(self) -> int:
+        """How long a step may last before we assume that the job has paused its steps."""
+        return max(_MIN_TIMEOUT_NS, 3 * self.typical_ns())
 
     def are_under_way(self) -> bool:
-        return bool(self._ends_ns) and self.age_ns() < self.patience_ns()
+        return bool(self._ends_ns) and self.age_ns() < self.timeout_ns()
 
     def _leads(self, reporter: object) -> bool:
+        """Whether this reporter is the leader, or becomes so with this report."""
         leader = self._leader() if isinstance(self._leader, ref) else self._leader
         name = reporter if isinstance(reporter, str) else None
         if leader is not reporter and not (name and name == leader):
-            key = name or id(reporter)
-            streak = self._rivals[key] = self._rivals.get(key, 0) + 1
-            if leader is not None and streak < _TAKEOVER and len(self._rivals) < _MAX_RIVALS:
+            key, streaks = name or id(reporter), self._streaks
+            streak = streaks[key] = streaks.get(key, 0) + 1
+            if leader is not None and streak < _STREAK_TO_LEAD and len(streaks) < _MAX_STREAKS:
                 return False
             self._leader = name or ref(reporter)
-        self._rivals.clear()
+        self._streaks.clear()
         return True

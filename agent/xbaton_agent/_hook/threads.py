@@ -1,4 +1,4 @@
-"""Threads that the job does not notice."""
+"""Threading on `_thread`, so that our threads stay out of the job's `threading.enumerate()`."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 
 __all__ = ["RLock", "get_ident"]
 
-_FAULTS = {_signal.SIGSEGV, _signal.SIGBUS, _signal.SIGFPE, _signal.SIGILL, _signal.SIGABRT}
+_CRASH_SIGNALS = {_signal.SIGSEGV, _signal.SIGBUS, _signal.SIGFPE, _signal.SIGILL, _signal.SIGABRT}
 
 _per_thread = _local()
 
 
 def start_thread(work: Callable[[], object]) -> None:
     """Start a thread that does not delay the exit, and that takes none of the job's signals."""
-    before = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals() - _FAULTS)
+    before = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals() - _CRASH_SIGNALS)
     try:
         start_new_thread(work, ())
     finally:
@@ -46,7 +46,7 @@ def is_main_thread(ident: int) -> bool:
 
 
 def is_python_thread(ident: int | None) -> bool:
-    """Whether Python started it. A library's own threads only visit Python for a callback."""
+    """Whether Python started this thread. A C++ library's threads run only callbacks in Python."""
     threading = sys.modules.get("threading")
     if not threading:
         return ident is not None
@@ -60,7 +60,7 @@ def at_thread_exit(work: Callable[[], None]) -> None:
 
 
 class _ThreadExit:
-    """Python frees a thread's local values on that thread, before C++ destroys its own."""
+    """Calls `work` when its thread frees it, which is before C++'s thread-local values are gone."""
 
     def __init__(self, work: Callable[[], None]) -> None:
         self._work, self._owner = work, (os.getpid(), get_ident())
@@ -68,28 +68,28 @@ class _ThreadExit:
     def __del__(
         self, getpid: Callable[[], int] = os.getpid, ident: Callable[[], int] = get_ident
     ) -> None:
-        # A fork and the interpreter's end free other threads' values too, and this module's.
+        # A fork or an exit frees all threads' values. An exit also clears globals: hence defaults.
         if self._owner == (getpid(), ident()):
             self._work()
 
 
-class Bell:
-    """Rung once, and heard by any number of threads from then on."""
+class OneShotEvent:
+    """Like `threading.Event`, but it cannot be cleared."""
 
     def __init__(self) -> None:
-        self.was_rung = False
-        self._silence = allocate_lock()
-        self._silence.acquire()
-        self._rope = allocate_lock()
+        self.is_set = False
+        self._gate = allocate_lock()
+        self._gate.acquire()
+        self._first_caller = allocate_lock()
 
-    def ring(self) -> None:
-        if self._rope.acquire(blocking=False):
-            self.was_rung = True
-            self._silence.release()
+    def set(self) -> None:
+        if self._first_caller.acquire(blocking=False):
+            self.is_set = True
+            self._gate.release()
 
     def wait_until(self, instant_ns: int) -> bool:
-        """Wait no longer than a monotonic instant, and say whether it was rung."""
+        """Wait until the event is set or a monotonic time has come. Return whether it is set."""
         left_s = min(max(0, instant_ns - monotonic_ns()) / 1e9, 1e8)
-        if not self.was_rung and self._silence.acquire(timeout=left_s):
-            self._silence.release()
-        return self.was_rung
+        if not self.is_set and self._gate.acquire(timeout=left_s):
+            self._gate.release()
+        return self.is_set

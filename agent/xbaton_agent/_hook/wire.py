@@ -1,9 +1,9 @@
-"""What the hook and the agent agree on.
+"""The protocol between the hook and the agent.
 
-They talk over a Unix socket of packets, each a JSON object. The agent asks, with "do" and an "id",
-and the hook answers with that id:
+They exchange packets on a Unix socket, each a JSON object. The agent sends a request with "do" and
+an "id", and the hook answers with that id:
 
-    describe   who the process is
+    describe   the process's id, role, framework and rank
     check      whether it could record now, and the step that it is at
     clock      its time
     flush      write out TensorFlow's debugger dumps
@@ -15,28 +15,36 @@ and the hook answers with that id:
 A packet without an id is news: "process", a description that has changed; "stopping"; or "budget",
 with the "end_step" that the process can afford. A hook ignores what it does not know, and one
 whose description lacks "keeps_budget" knows neither budgets nor costs.
-Descriptors work between containers and users that share nothing but the socket.
+Traces travel as file descriptors, so the two sides need share no folder, container or user.
 """
 
 from __future__ import annotations
 
 import os
 
-# Adding a key does not change it.
+# The protocol's version. Adding a key to a packet does not change it.
 HOOK_PROTOCOL = 1
 MAX_PACKET_BYTES = 64 * 1024
 SOCKET_VARIABLE = "XBATON_SOCKET"
+
+# The memory that a capture may cost a process. Exports take 5 to 10 ms for each megabyte of it.
+DEFAULT_BUDGET_BYTES = 250 * 10**6
+# The warning when an older agent or coordinator gave no budget, and so cannot explain an early end.
+ENDED_BY_DEFAULT_BUDGET = (
+    f"it stopped early, before recording cost a process {DEFAULT_BUDGET_BYTES // 10**6} MB; "
+    "upgrade the agent and the coordinator to change that with --job-budget"
+)
 
 # The files that an answer can carry.
 XSPACE, KINETO, JOURNAL, RUN_METADATA = "xspace", "kineto", "journal", "run_metadata"
 # The key under which the hook adds its steps to PyTorch's own trace.
 KINETO_STEPS = "xbatonSteps"
 
-# Whether a process is one of the job's workers. One that may be is captured, and is reported only
+# A process's role in the job. A HELPER is not captured. A MAYBE is captured, but is reported only
 # if it recorded something.
 WORKER, MAYBE, HELPER = "worker", "maybe", "helper"
 
 
 def default_socket() -> str:
-    """Not under TMPDIR, which a scheduler sets differently for each job."""
+    """Return a fixed path in /tmp. Not in TMPDIR, which a scheduler sets anew for each job."""
     return f"/tmp/xbaton-{os.getuid()}/agent.sock"

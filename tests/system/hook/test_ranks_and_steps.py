@@ -11,7 +11,7 @@ from tests.support.traces import events_of, load, step_numbers
 from tests.support.waiting import wait_for
 from xbaton import Client
 from xbaton_agent._hook.journal import Journal
-from xbaton_agent._hook.steps import Steps
+from xbaton_agent._hook.steps import StepCounter
 
 IS_RECORDING = "__import__('xbaton_agent').is_recording()"
 
@@ -156,7 +156,7 @@ class Optimizer:
     ids=["two optimizers", "a new phase", "step() takes over", "one for each parameter"],
 )
 def test_each_step_counts_once(calls, counted):
-    steps, optimizers = Steps(Journal()), {name: Optimizer() for name in "abc"}
+    steps, optimizers = StepCounter(Journal()), {name: Optimizer() for name in "abc"}
     for name in calls:
         steps.count(optimizers.get(name))
     assert steps.current == counted

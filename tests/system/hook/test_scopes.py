@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from xbaton_agent._hook.frameworks.scopes import StaleScopes
-from xbaton_agent._hook.refusal import RefusalError
+from xbaton_agent._hook.refusal import NoTraceError
 
 # Each collection lets the other threads leave their frames, as freeing a tensor does.
 AMID_COLLECTIONS = """
@@ -66,7 +66,7 @@ def test_without_the_gil_only_a_thread_that_ended_or_came_to_us_has_moved_on(mon
     (tmp_path / "trace.json").write_text(json.dumps(events))
     with (tmp_path / "trace.json").open() as trace:
         scopes.learn_from(trace.fileno())
-    with pytest.raises(RefusalError, match="collective has been running"):
+    with pytest.raises(NoTraceError, match="collective has been running"):
         scopes.require_closed()
     release.set()
     other.join()

@@ -1,7 +1,7 @@
 """Python runs this as it starts, when this folder is on PYTHONPATH.
 
-It attaches the process to its host's xbaton agent, and then runs the sitecustomize that it hides.
-An older Python must get through it too, so it keeps to old syntax.
+It attaches the process to its host's xbaton agent, then runs any sitecustomize that it shadows.
+Pythons too old for the hook run this file too, so it uses only old syntax.
 """
 
 import os
@@ -14,7 +14,7 @@ _PACKAGE = "xbaton_agent"
 def _attach() -> None:
     from importlib.machinery import PathFinder
 
-    # A job that has xbaton installed keeps its own, as the rest of that xbaton depends on it.
+    # Prefer the job's own copy of the package, since the rest of its xbaton must match that.
     folders = [*sys.path, os.path.join(_HERE, "lib"), os.path.join(_HERE, "..", "..", "..")]
     for folder in map(os.path.abspath, folders):
         if os.path.isdir(os.path.join(folder, _PACKAGE, "_hook")):

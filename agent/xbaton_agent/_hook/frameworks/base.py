@@ -1,4 +1,4 @@
-"""What the hook asks of a framework's profiler."""
+"""The interface through which a capture drives a framework's profiler."""
 
 from __future__ import annotations
 
@@ -10,44 +10,44 @@ if TYPE_CHECKING:
     Options = Mapping[str, Any]
     """ProfileOptions, by field name."""
 
-STEPPED_ASIDE = (
+TRACED_RUN_WARNING = (
     "the job traced a Session.run, which needs TensorFlow's profiler; from then on only its "
     "RunMetadata, spans and steps were recorded"
 )
 
 
-class Ending:
-    """What a framework is told as it stops, and what it tells back."""
+class StopContext:
+    """The arguments of `Framework.stop`, and the warnings that it adds."""
 
     def __init__(
-        self, folder: str, steps: list[tuple[int, int, int, int]], *, is_handover: bool
+        self, folder: str, steps: list[tuple[int, int, int, int]], *, is_forced: bool
     ) -> None:
         self.folder = folder
-        """To export through."""
+        """A temporary folder for the export."""
         self.steps = steps
         """The whole steps that were recorded, as in the journal."""
-        self.is_handover = is_handover
-        """The job is about to exit, or to start its own profiler."""
+        self.is_forced = is_forced
+        """The job forces this stop: it is about to exit, or to start its own profiler."""
         self.warnings: list[str] = []
 
 
 class Framework:
-    """By itself, this stands for plain Python, which has no profiler to start."""
+    """The base of all frameworks. By itself it stands for plain Python, which has no profiler."""
 
     name = "python"
     prefers_steps = False
-    """It is safest to start and stop between two steps."""
-    stop_holds_lock = True
+    """The profiler is safest to start and stop between two steps."""
+    stop_holds_gil = True
     """No Python thread runs while its profiler stops."""
     export_factor = 0.0
     """The memory that stopping its profiler takes at its peak, for each byte of the recording."""
 
-    def __init__(self, make_way: Callable[[], None]) -> None:
-        """`make_way` ends our capture, for the job's own profiler is about to start."""
-        self._make_way = make_way
+    def __init__(self, stop_for_job: Callable[[], None]) -> None:
+        """`stop_for_job` ends our capture. Call it before the job's own profiler starts."""
+        self._stop_for_job = stop_for_job
 
     def is_in_use(self) -> bool:
-        """Whether the job computes with it, rather than having only imported it."""
+        """Whether the job computes with the framework, rather than having only imported it."""
         return False
 
     def rank_and_world_size(self) -> tuple[int, int] | None:
@@ -57,45 +57,46 @@ class Framework:
         return False
 
     def check(self) -> None:
-        """Raise RefusalError if starting now would fail, or could harm the job."""
+        """Raise NoTraceError if starting now would fail, or could harm the job."""
 
     def can_start_here(self) -> bool:
-        """Whether the calling thread may start it now."""
+        """Whether the calling thread may start the profiler now."""
         return True
 
     def start(self, options: Options, *, on_stepping_thread: bool) -> list[str]:
-        """Return a warning for each option that cannot apply.
+        """Start the profiler, and return a warning for each option that cannot apply.
 
         `on_stepping_thread` says that the caller is the one thread that makes the job's steps.
         """
         return []
 
     def can_stop_here(self) -> bool:
-        """Whether the calling thread may stop it now."""
+        """Whether the calling thread may stop the profiler now."""
         return True
 
-    def when_it_can_stop(self, stop: Callable[[], None]) -> None:
-        """Have the thread that may stop it call `stop`, without waiting for its next step."""
+    def call_when_stoppable(self, stop: Callable[[], None]) -> None:
+        """Have the thread that may stop the profiler call `stop`, before its next step ends."""
 
-    def stop(self, ending: Ending) -> dict[str, int]:
-        """Export the trace, and return descriptors by the kind of their file."""
+    def stop(self, context: StopContext) -> dict[str, int]:
+        """Stop and export, and return file descriptors by the kinds of file in wire.py."""
         return {}
 
     def discard(self) -> None:
-        """Stop without exporting. Does nothing if it is not running."""
+        """Stop without exporting. Does nothing if the profiler is off."""
 
     def abandon(self) -> None:
-        """The process is exiting while it is on. Stop it, unless that is less safe than not to."""
+        """Discard the recording as the process exits, unless leaving the profiler on is safer."""
         self.discard()
 
     def review(self, files: Mapping[str, int]) -> None:
-        """Learn from a trace what the next start must know. The job is not waiting for this."""
+        """Read from the exported trace what the next start must know. This runs on our thread."""
 
-    def forget_parent(self) -> None:
-        """Called in a forked child."""
+    def reset_after_fork(self) -> None:
+        """Make the profiler's inherited state harmless, in a forked child."""
 
 
-def unused(options: Options, names: tuple[str, ...], framework: str) -> list[str]:
+def unused_options(options: Options, names: tuple[str, ...], framework: str) -> list[str]:
+    """Return a warning for each of these options that is set."""
     return [f"{name} does not apply to {framework}" for name in names if options.get(name)]
 
 

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 _VARIABLE = "TEARDOWN_CUPTI"
 _FIRST_SAFE_CUDA = (12, 6)
-_NUDGES, _NUDGE_S = 5, 0.01
-_STAYS = (
+_CUDA_CALLS, _CUDA_CALL_PAUSE_S = 5, 0.01
+_WARNING = (
     "CUPTI stays attached, as {}; that can slow the job until it restarts, so compare its step "
     "time before and after"
 )
@@ -32,31 +32,28 @@ class Cupti:
         self._torch = torch
         self._set_by_us = False
 
-    def why_it_stays(self, *, all_threads: bool, is_handover: bool) -> str | None:
-        """A warning, or None if it can be detached at this stop.
-
-        In a handover the job is about to exit, or to start its own profiler.
-        """
+    def why_not_detach(self, all_threads: bool, *, is_forced: bool) -> str | None:
+        """Return a warning, or None if CUPTI can be detached. `is_forced` is as in StopContext."""
         version = self._torch.version.cuda
         setting = os.environ.get(_VARIABLE)
         if setting is not None and not (self._set_by_us and setting == "1"):
-            return None if setting == "1" else _STAYS.format(f"the job has set {_VARIABLE}")
+            return None if setting == "1" else _WARNING.format(f"the job has set {_VARIABLE}")
         if tuple(map(int, version.split(".")[:2])) < _FIRST_SAFE_CUDA:
-            return _STAYS.format(f"detaching it can crash a job on CUDA {version}")
+            return _WARNING.format(f"detaching it can crash a job on CUDA {version}")
         if all_threads:
-            return _STAYS.format("other threads may be using the GPU while it is detached")
-        if is_handover:
-            return _STAYS.format("the job is about to exit or to use it")
+            return _WARNING.format("other threads may be using the GPU while it is detached")
+        if is_forced:
+            return _WARNING.format("the job is about to exit or to use it")
         return None
 
     def stop(self, stop_profiler: Callable[[], T], *, detach: bool) -> T:
-        """Once set, the variable stays so: Kineto needs it to attach again, also for the job."""
+        """Stop the profiler. TEARDOWN_CUPTI stays 1 once set: Kineto needs that to attach again."""
         if detach:
             if _VARIABLE not in os.environ:
                 os.environ[_VARIABLE], self._set_by_us = "1", True
             result = stop_profiler()
-            for _ in range(_NUDGES):  # The job may make no more calls, and then could not exit.
-                sleep(_NUDGE_S)
+            for _ in range(_CUDA_CALLS):  # Without a CUDA call after this, the job could not exit.
+                sleep(_CUDA_CALL_PAUSE_S)
                 self._torch.cuda.synchronize()
             return result
         if not (self._set_by_us and os.environ.get(_VARIABLE) == "1"):

@@ -14,26 +14,27 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-    from xbaton_agent._hook.frameworks.optimizers import Optimizers
+    from xbaton_agent._hook.frameworks.optimizers import OptimizerWatcher
 
 _SESSIONS = "tensorflow.python.client.session"
 
 
-class Frameworks:
+class FrameworkDetector:
     def __init__(
         self,
-        make_way: Callable[[], None],
-        step_aside: Callable[[], None],
+        stop_for_job: Callable[[], None],
+        stop_for_traced_run: Callable[[], None],
         count_step: Callable[..., None],
     ) -> None:
-        """`count_step` takes the arguments of Steps.count."""
-        self.plain = Framework(make_way)
-        self.faults: list[str] = []
+        """`count_step` takes the arguments of StepCounter.count."""
+        self.plain = Framework(stop_for_job)
+        self.warnings: list[str] = []
         """Why a framework cannot be recorded."""
-        self._stepping: str | None = None
+        self._stepping_framework: str | None = None
         """The framework that the job makes its steps with."""
-        self._optimizers: Optimizers | None = None
-        self._make_way, self._step_aside, self._count_step = make_way, step_aside, count_step
+        self._optimizers: OptimizerWatcher | None = None
+        self._stop_for_job, self._stop_for_traced_run = stop_for_job, stop_for_traced_run
+        self._count_step = count_step
         self._loaded: dict[str, Any] = {}
         self._dump_writers: dict[str, Any] = {}
 
@@ -50,21 +51,21 @@ class Frameworks:
             _SESSIONS: self._guard_sessions,
             "tensorflow.python.debug.lib.debug_events_writer": self._watch_dumps,
         }
-        ImportWatcher({name: self._contained(act) for name, act in actions.items()}).install()
+        ImportWatcher({name: self._guarded(act) for name, act in actions.items()}).install()
 
     def choose(self) -> tuple[Framework, bool]:
-        """Return a framework, and whether it is surely in use.
+        """Return the framework to record, and whether the job surely computes with it.
 
-        Only one is recorded, since a GPU takes one tracer. JAX jobs often load their data with one
-        of the others.
+        Only one is recorded, since a GPU takes one tracer. JAX comes first, since JAX jobs often
+        load their data with PyTorch or TensorFlow.
         """
         loaded = self._loaded
-        if self._stepping in loaded:
-            return loaded[self._stepping], True
+        if self._stepping_framework in loaded:
+            return loaded[self._stepping_framework], True
         for name in "jax", "pytorch", "tensorflow":
             if name in loaded and loaded[name].is_in_use():
                 return loaded[name], True
-        # JAX computes nothing before it is in use.
+        # PyTorch and TensorFlow may be computing without our knowing. JAX cannot.
         return loaded.get("pytorch") or loaded.get("tensorflow") or self.plain, False
 
     def end_explicit_step(self) -> None:
@@ -82,21 +83,21 @@ class Frameworks:
             writer.FlushNonExecutionFiles()
             writer.FlushExecutionFiles()
 
-    def forget_parent(self, *, was_recorded: bool) -> None:
-        """A runtime that was running at a fork has lost its threads, and must be left alone."""
-        self._dump_writers, self._stepping = {}, None
+    def reset_after_fork(self, *, was_recorded: bool) -> None:
+        """Stop recording each framework that was running at the fork, as its threads are gone."""
+        self._dump_writers, self._stepping_framework = {}, None
         for name, framework in self._loaded.copy().items():
-            framework.forget_parent()
+            framework.reset_after_fork()
             if was_recorded or framework.is_in_use():
                 del self._loaded[name]
-                self.faults.append(f"{name} is not recorded, as it was running before a fork")
+                self.warnings.append(f"{name} is not recorded, as it was running before a fork")
 
-    def _contained(self, action: Callable[[ModuleType], None]) -> Callable[[ModuleType], None]:
+    def _guarded(self, action: Callable[[ModuleType], None]) -> Callable[[ModuleType], None]:
         def act(module: ModuleType) -> None:
             try:
                 action(module)
             except Exception as error:
-                self.faults.append(
+                self.warnings.append(
                     f"this version of {module.__name__} is not supported ({error!r})"
                 )
 
@@ -105,23 +106,23 @@ class Frameworks:
     def _add_pytorch(self, module: ModuleType) -> None:
         from xbaton_agent._hook.frameworks.pytorch import PyTorch
 
-        self._loaded["pytorch"] = PyTorch(self._make_way, module)
+        self._loaded["pytorch"] = PyTorch(self._stop_for_job, module)
 
     def _guard_legacy_profiler(self, module: Any) -> None:
         if pytorch := self._loaded.get("pytorch"):
-            module._enable_profiler_legacy = pytorch.making_way(module._enable_profiler_legacy)
-            module._disable_profiler_legacy = pytorch.noting_end(module._disable_profiler_legacy)
+            module._enable_profiler_legacy = pytorch.wrap_job_start(module._enable_profiler_legacy)
+            module._disable_profiler_legacy = pytorch.wrap_job_stop(module._disable_profiler_legacy)
 
     def _watch_optimizers(self, module: ModuleType) -> None:
-        from xbaton_agent._hook.frameworks.optimizers import Optimizers, tells_of_compiling
+        from xbaton_agent._hook.frameworks.optimizers import OptimizerWatcher, has_is_compiling
 
         def count_step(reporter: object) -> None:
             if reporter is not None:
-                self._stepping = "pytorch"
+                self._stepping_framework = "pytorch"
             self._count_step(reporter)
 
-        if tells_of_compiling(sys.modules["torch"]):
-            self._optimizers = Optimizers(module, count_step)
+        if has_is_compiling(sys.modules["torch"]):
+            self._optimizers = OptimizerWatcher(module, count_step)
 
     def _hide_from_dynamo(self, module: ModuleType) -> None:
         if self._optimizers:
@@ -131,7 +132,7 @@ class Frameworks:
         from xbaton_agent._hook.frameworks.step_marks import watch_keras
 
         def count_step(framework: str) -> None:
-            self._stepping = self._stepping or framework
+            self._stepping_framework = self._stepping_framework or framework
             self._count_step("keras")
 
         watch_keras(module, count_step)
@@ -141,28 +142,28 @@ class Frameworks:
         from xbaton_agent._hook.frameworks.xla import Jax
 
         def count_step(name: str, number: int | None) -> None:
-            self._stepping = self._stepping or "jax"
+            self._stepping_framework = self._stepping_framework or "jax"
             self._count_step(f"jax {name}", number=number, is_in_trace=True)
 
-        self._loaded["jax"] = Jax(self._make_way, module)
+        self._loaded["jax"] = Jax(self._stop_for_job, module)
         watch_jax(module, count_step)
 
     def _add_tensorflow(self, module: ModuleType) -> None:
         from xbaton_agent._hook.frameworks.xla import TensorFlow
 
-        self._loaded["tensorflow"] = TensorFlow(self._make_way, module)
+        self._loaded["tensorflow"] = TensorFlow(self._stop_for_job, module)
         self._guard_sessions(module)
 
     def _guard_sessions(self, _: ModuleType) -> None:
-        """Called for each of the two modules that it needs, which may load in either order."""
+        """Wrap Session.run once TensorFlow's profiler and sessions have loaded, in either order."""
         sessions = sys.modules.get(_SESSIONS)
         if "tensorflow" in self._loaded and hasattr(sessions, "BaseSession"):
-            self._loaded["tensorflow"].guard_sessions(sessions, self._step_aside)
+            self._loaded["tensorflow"].guard_sessions(sessions, self._stop_for_traced_run)
 
     def _watch_dumps(self, module: ModuleType) -> None:
-        """We never turn the debugger on or off: after that, the job's functions would raise."""
-        kind, usual = module.DebugEventsWriter, module.DEFAULT_CIRCULAR_BUFFER_SIZE
-        create, close = kind.__init__, kind.Close
+        """Track the job's dumps. If we toggled the debugger, the job's functions would raise."""
+        cls, usual = module.DebugEventsWriter, module.DEFAULT_CIRCULAR_BUFFER_SIZE
+        create, close = cls.__init__, cls.Close
 
         def noting_creation(
             writer: Any, dump_root: str, tfdbg_run_id: str, circular_buffer_size: int = usual
@@ -176,4 +177,4 @@ class Frameworks:
 
         if create.__code__.co_varnames[1:4] != noting_creation.__code__.co_varnames[1:4]:
             raise TypeError("DebugEventsWriter takes other arguments")
-        kind.__init__, kind.Close = noting_creation, noting_close
+        cls.__init__, cls.Close = noting_creation, noting_close

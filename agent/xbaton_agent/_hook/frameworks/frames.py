@@ -1,23 +1,20 @@
-"""Keeping the job's other threads where they are, while their frames are read.
+"""Keeping the job's other threads from running while their stack frames are read.
 
-Whoever reads them counts on holding the interpreter's lock throughout, and crashes the job if it is
-lost. A garbage collection can lose it at any allocation, since freeing a tensor lets other threads
-run. So can any Python code that the reader calls.
+Code that reads the frames relies on holding the GIL throughout, and crashes the job if it loses it.
+A garbage collection, which any allocation can start, releases the GIL when it frees a tensor. Any
+Python code that the reader calls can release it too.
 """
 
 from __future__ import annotations
 
 import gc
 import sys
+from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic_ns, sleep
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-# We may have to wait this long ourselves, for a thread that only computes.
-_LONG_TURN_S = 0.25
+# Not longer, since we may have to wait this long ourselves for a thread that only computes.
+_SWITCH_INTERVAL_S = 0.25
 _MAX_COLLECTION_NS = 5 * 10**9
 
 
@@ -34,7 +31,7 @@ def no_new_collections() -> Iterator[None]:
 
 @contextmanager
 def no_collections() -> Iterator[None]:
-    """Also wait for one that another thread is in the midst of."""
+    """Disable garbage collection, and wait for any collection under way on another thread."""
     was_enabled, deadline_ns = gc.isenabled(), monotonic_ns() + _MAX_COLLECTION_NS
     with no_new_collections():
         while was_enabled and _is_collecting() and monotonic_ns() < deadline_ns:
@@ -43,18 +40,18 @@ def no_collections() -> Iterator[None]:
 
 
 @contextmanager
-def long_turns() -> Iterator[None]:
-    """No thread is asked for the lock until it has had it for long."""
+def long_gil_turns() -> Iterator[None]:
+    """Raise the switch interval, so that other threads do not make this one release the GIL."""
     before_s = sys.getswitchinterval()
     try:
-        sys.setswitchinterval(max(before_s, _LONG_TURN_S))
+        sys.setswitchinterval(max(before_s, _SWITCH_INTERVAL_S))
         yield
     finally:
         sys.setswitchinterval(before_s + 1e-7)  # Python rounds down to whole microseconds.
 
 
 def _is_collecting() -> bool:
-    """A collection finds nothing while another is under way, even if there is garbage."""
+    """Whether a collection is under way: `gc.collect` then finds nothing, even amid garbage."""
     cycle: list[object] = []
     cycle.append(cycle)
     del cycle

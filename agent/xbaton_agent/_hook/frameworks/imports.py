@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class ImportWatcher:
-    """A finder that finds nothing itself."""
+    """An import finder that asks the others, and runs a module's action once it has loaded."""
 
     def __init__(self, actions: dict[str, Callable[[ModuleType], None]]) -> None:
         self._actions = actions
@@ -37,7 +37,7 @@ class ImportWatcher:
         finally:
             self._finding.discard(name)
         if spec and hasattr(spec.loader, "exec_module"):
-            spec.loader = _TellingLoader(spec.loader, self._act)  # type: ignore[arg-type,assignment]
+            spec.loader = _NotifyingLoader(spec.loader, self._act)  # type: ignore[arg-type,assignment]
         return spec
 
     def _act(self, module: ModuleType) -> None:
@@ -45,10 +45,10 @@ class ImportWatcher:
             action(module)
 
 
-class _TellingLoader:
-    def __init__(self, loader: Loader, tell: Callable[[ModuleType], None]) -> None:
+class _NotifyingLoader:
+    def __init__(self, loader: Loader, on_loaded: Callable[[ModuleType], None]) -> None:
         self._loader = loader
-        self._tell = tell
+        self._on_loaded = on_loaded
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._loader, name)
@@ -58,4 +58,4 @@ class _TellingLoader:
         if module.__spec__:
             module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        self._tell(module)
+        self._on_loaded(module)

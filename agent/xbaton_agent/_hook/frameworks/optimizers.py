@@ -3,7 +3,7 @@
 The obvious answer, one step for each call of an optimizer, fails in three ways:
 
 - ZeRO calls one optimizer several times in a step, on other parameters each time. Such a call is
-  a repeat, unless a backward pass has run since the first.
+  a repeat and is not counted, unless a backward pass has run since the first call.
 - An optimizer may step inside the backward pass. Autograd restores its thread-local state after
   each node, which drops a profiler that was started there, and the job crashes at the stop. So
   that step ends when `backward()` returns.
@@ -31,27 +31,28 @@ def is_safe_place(torch: Any) -> bool:
     return not (is_in_backward(torch) or _is_capturing_graph(torch) or _is_compiling())
 
 
-def tells_of_compiling(torch: Any) -> bool:
+def has_is_compiling(torch: Any) -> bool:
+    """Whether this version has `torch.compiler.is_compiling`, which our hooks need."""
     return tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 3)
 
 
 class _CompiledCall:
-    """All that a traced hook touches, so that Dynamo has nothing of ours to guard on."""
+    """The only state that our hook touches when compiled, so Dynamo guards on nothing else."""
 
     defaults: object = None
-    """Of the optimizer. It tells optimizers apart without keeping their tensors alive."""
+    """The optimizer's `defaults`, which identify it without keeping its tensors alive."""
 
 
-class Optimizers:
+class OptimizerWatcher:
     def __init__(self, module: ModuleType, count_step: Callable[[object], None]) -> None:
         """`module` is torch.optim.optimizer."""
         self._torch: Any = sys.modules["torch"]
         self._count_step = count_step
         self._backward_passes = 0
         self._first_call = (0, 0, 0)
-        """The last call that was no repeat: its optimizer, backward pass and first parameter."""
+        """The optimizer, backward pass and first parameter of the last call that was counted."""
         self._deferred: list[object] = []
-        """The first reporter of a step within the backward pass under way."""
+        """Holds the reporter of a step that ended inside the current backward pass."""
         self._compiled = _CompiledCall()
         set_eval_frame = self._torch._C._dynamo.eval_frame.set_eval_frame
         compiled = self._compiled
@@ -59,7 +60,7 @@ class Optimizers:
         run_backward = autograd._engine_run_backward
 
         def uncompiled(work: Callable[..., None], *arguments: object) -> None:
-            """Under `torch.compile`, Dynamo would try to compile every function that we call."""
+            """Call `work` with Dynamo off, or it would compile every function that we call."""
             callback = set_eval_frame(None)
             try:
                 work(*arguments)
@@ -118,7 +119,7 @@ class Optimizers:
 
 
 def _first_parameter(optimizer: Any) -> int:
-    """Only its id: a tensor with a weak reference can no longer be swapped, as FSDP2 does."""
+    """Return the first parameter's id. A weak reference would stop FSDP2 from swapping it."""
     try:
         return next(id(each) for group in optimizer.param_groups for each in group["params"])
     except Exception:  # It has none, or keeps them in a way of its own.
@@ -130,6 +131,6 @@ def _is_capturing_graph(torch: Any) -> bool:
 
 
 def _is_compiling() -> bool:
-    """Whether the compiler is at work on this thread. It runs backward passes of its own."""
+    """Whether this thread is in the compiler, whose own backward passes are not the job's."""
     context = getattr(sys.modules.get("torch._guards"), "CompileContext", None)
     return context is not None and context.try_get() is not None

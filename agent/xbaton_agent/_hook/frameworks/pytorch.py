@@ -1,19 +1,19 @@
-"""PyTorch, through the functions beneath its profiler classes.
+"""Recording PyTorch, through the private functions beneath its profiler classes.
 
-Those have no guards, and each of these has crashed a job:
+Those functions check nothing, and each of these uses has crashed a job:
 
-1. Stopping a capture of all threads while they run ops. So where one thread makes the steps, it
-   records only itself. Otherwise we switch collection off, and pause, before we stop.
+1. Stopping a capture of all threads while they run ops. So if one thread makes the steps, only that
+   thread is recorded. Otherwise we switch collection off, and pause, before we stop.
 2. A scope that opens under one profiler and closes under the next. See scopes.py.
-3. Overlapping with the job's own profiler. We stop first, or else never export.
+3. Overlapping with the job's own profiler. We stop ours first, or else never export.
 4. Exiting with the profiler on. The hook stops it at exit.
-5. Stopping one thread's capture from another thread, or never. Its owner does so before it ends.
-6. Signals. We use none, and the job's may interrupt us anywhere. See interruptions.py.
-7. Leaving a process that was forked after a capture. See _skip_destructors_at_exit.
+5. Stopping one thread's capture from another thread, or never. The thread stops it before ending.
+6. Signals. We use none, and the job's may interrupt us anywhere. See ../interruptions.py.
+7. Exiting a process that was forked after a capture. See _skip_destructors_at_exit.
 8. Tracing Python calls while other threads run. The tracer reads all their frames as it starts, and
-   is freed as it stops, even under a thread that is about to call it. See frames.py.
+   is freed as it stops, even if a thread is about to call it. See frames.py.
 9. Starting or stopping where PyTorch is about to restore the thread's state, as it does within a
-   backward pass. See optimizers.py. If the profiler is dropped all the same, we never export.
+   backward pass. See optimizers.py. If PyTorch drops the profiler anyway, we never export.
 """
 
 from __future__ import annotations
@@ -24,15 +24,15 @@ from contextlib import nullcontext
 from json import dumps
 from time import monotonic_ns, sleep
 
-from xbaton_agent._hook.frameworks.base import Ending, Framework, unused, wants_device
+from xbaton_agent._hook.frameworks.base import Framework, unused_options, wants_device
 from xbaton_agent._hook.frameworks.cupti import Cupti
-from xbaton_agent._hook.frameworks.frames import long_turns, no_collections, no_new_collections
-from xbaton_agent._hook.frameworks.optimizers import is_safe_place, tells_of_compiling
+from xbaton_agent._hook.frameworks.frames import long_gil_turns, no_collections, no_new_collections
+from xbaton_agent._hook.frameworks.optimizers import has_is_compiling, is_safe_place
 from xbaton_agent._hook.frameworks.scopes import StaleScopes
 from xbaton_agent._hook.interruptions import is_interruption
-from xbaton_agent._hook.refusal import RefusalError, job_is_profiling
-from xbaton_agent._hook.scratch import descriptor_of
-from xbaton_agent._hook.threads import Bell, get_ident, start_thread
+from xbaton_agent._hook.refusal import NoTraceError, job_is_profiling
+from xbaton_agent._hook.scratch import open_for_agent
+from xbaton_agent._hook.threads import OneShotEvent, get_ident, start_thread
 from xbaton_agent._hook.wire import KINETO, KINETO_STEPS
 
 TYPE_CHECKING = False
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any
 
-    from xbaton_agent._hook.frameworks.base import Options
+    from xbaton_agent._hook.frameworks.base import Options, StopContext
 
 _DRAIN_S = 0.02
 _MAX_STEPS_IN_JSON = 100_000
@@ -49,7 +49,7 @@ _DETAILS = ("record_shapes", "profile_memory", "with_flops")
 _ALL_THREADS = "torch.all_threads"
 _KEYS = (_ALL_THREADS, *(f"torch.{name}" for name in _DETAILS))
 _NOT_IN_PYTORCH = ("include_dataset_ops", "trace_options", "enable_multipass", "override_hostname")
-_DROPPED = (
+_DROPPED_ERROR = (
     "PyTorch dropped its profiler, as it does within a future's callback; if a step ends there, "
     "call xbaton_agent.step() in the training loop itself"
 )
@@ -60,33 +60,36 @@ class PyTorch(Framework):
     prefers_steps = True
     export_factor = 7.0
 
-    def __init__(self, make_way: Callable[[], None], profiler: Any) -> None:
-        super().__init__(make_way)
+    def __init__(self, stop_for_job: Callable[[], None], profiler: Any) -> None:
+        super().__init__(stop_for_job)
         self._torch: Any = sys.modules["torch"]
         self._profiler = profiler
         self._scopes, self._cupti = StaleScopes(self._torch), Cupti(self._torch)
         self._is_on = self._has_run = self._traces_calls = False
         self._is_inherited = False
-        """This process was forked while it was on."""
+        """This process was forked while our profiler was on."""
         self._forward_hook: Any = None
         self._owner: int | None = None
         """The one thread that is recorded, unless all are."""
         self._device: str | None = None
         self._job_is_profiling = False
-        """From just before its start."""
+        """Set just before the job's own profiler starts."""
         self._job_has_kineto = False
-        self._was_overrun = False
+        self._was_overlapped = False
+        """The job's own profiler started while ours was still on."""
         for name in "_prepare_profiler", "_enable_profiler":
-            setattr(profiler, name, self.making_way(getattr(profiler, name)))
-        profiler._disable_profiler = self.noting_end(profiler._disable_profiler)
+            setattr(profiler, name, self.wrap_job_start(getattr(profiler, name)))
+        profiler._disable_profiler = self.wrap_job_stop(profiler._disable_profiler)
 
-    def making_way(self, start: Callable[..., object]) -> Callable[..., object]:
+    def wrap_job_start(self, start: Callable[..., object]) -> Callable[..., object]:
+        """Wrap a function that starts the job's own profiler, so that ours stops first."""
+
         def guarded(*arguments: object, **keywords: object) -> object:
             before, self._job_is_profiling = self._job_is_profiling, True
             try:
-                self._make_way()
+                self._stop_for_job()
                 self._drop_inherited()
-                self._was_overrun |= self._is_on
+                self._was_overlapped |= self._is_on
                 if not before:
                     self._scopes.close_for_job()
                 self._job_has_kineto = True
@@ -98,7 +101,7 @@ class PyTorch(Framework):
 
         return guarded
 
-    def noting_end(self, stop: Callable[[], object]) -> Callable[[], object]:
+    def wrap_job_stop(self, stop: Callable[[], object]) -> Callable[[], object]:
         def guarded() -> object:
             try:
                 return stop()
@@ -121,7 +124,7 @@ class PyTorch(Framework):
         return None if group is None else (group.rank(), group.size())
 
     def check(self) -> None:
-        # A forked child inherits the flag, and a late `attach()` has missed the job's start.
+        # PyTorch's flag also shows a profiler that started before a fork, or before `attach()`.
         if self._job_is_profiling or getattr(self._profiler, "_is_profiler_enabled", False):
             raise job_is_profiling()
         self._scopes.require_closed()
@@ -134,7 +137,7 @@ class PyTorch(Framework):
         alone = on_stepping_thread and not advanced.get(_ALL_THREADS)
         details = {name: True for name in _DETAILS if advanced.get(f"torch.{name}")}
         details.update({"with_stack": True} if options["python_tracer_level"] else {})
-        warnings = unused(options, _NOT_IN_PYTORCH, "PyTorch")
+        warnings = unused_options(options, _NOT_IN_PYTORCH, "PyTorch")
         warnings += (f"PyTorch has no setting {key[:80]}" for key in advanced if key not in _KEYS)
         if details and not alone:
             warnings.append(
@@ -146,7 +149,7 @@ class PyTorch(Framework):
             warnings.append(f"device_type {options['device_type']} does not apply to PyTorch")
             device = None
         if not (options["host_tracer_level"] or device):
-            raise RefusalError("empty", "host_tracer_level is 0, and no device is to be traced")
+            raise NoTraceError("empty", "host_tracer_level is 0, and no device is to be traced")
         settings = self._profiler.profile(
             use_kineto=True,
             use_cpu=bool(options["host_tracer_level"]),
@@ -156,11 +159,11 @@ class PyTorch(Framework):
         )
         scopes = self._torch._C._profiler.RecordScope
         chosen = {scopes.USER_SCOPE} if options["host_tracer_level"] == 1 else set()
-        self._has_run, self._was_overrun, self._device = True, False, device
+        self._has_run, self._was_overlapped, self._device = True, False, device
         self._owner = get_ident() if alone else None
         self._traces_calls = "with_stack" in details
         if self._traces_calls:
-            with no_new_collections(), long_turns(), self._torch._C.DisableTorchFunction():
+            with no_new_collections(), long_gil_turns(), self._torch._C.DisableTorchFunction():
                 self._enable(settings, chosen)
         else:
             self._enable(settings, chosen)
@@ -168,56 +171,55 @@ class PyTorch(Framework):
         return warnings
 
     def can_stop_here(self) -> bool:
-        if self._was_overrun and self._job_has_kineto:
+        if self._was_overlapped and self._job_has_kineto:
             return False  # Stopping ours would take the job's trace with it.
         return self._is_on and self._owner in (None, get_ident()) and is_safe_place(self._torch)
 
-    def when_it_can_stop(self, stop: Callable[[], None]) -> None:
+    def call_when_stoppable(self, stop: Callable[[], None]) -> None:
         torch = self._torch
 
         def before_forward(*_: object) -> None:
             if not torch.compiler.is_compiling() and self.can_stop_here():
                 stop()
 
-        if self._owner and tells_of_compiling(torch) and not self._forward_hook:
+        if self._owner and has_is_compiling(torch) and not self._forward_hook:
             modules = torch.nn.modules.module
             self._forward_hook = modules.register_module_forward_pre_hook(before_forward)
 
-    def stop(self, ending: Ending) -> dict[str, int]:
-        if self._was_overrun:
+    def stop(self, context: StopContext) -> dict[str, int]:
+        if self._was_overlapped:
             raise job_is_profiling()
         if self._was_dropped():
-            raise RefusalError("failed", _DROPPED)
+            raise NoTraceError("failed", _DROPPED_ERROR)
         if self._device and self._owner:  # The kernels of the last step are still queued.
             getattr(self._torch, self._device).synchronize()
         if description := self._distributed_info():
             self._torch.autograd._add_metadata_json("distributedInfo", dumps(description))
-        steps = {"pid": os.getpid(), "steps": ending.steps[:_MAX_STEPS_IN_JSON]}
+        steps = {"pid": os.getpid(), "steps": context.steps[:_MAX_STEPS_IN_JSON]}
         self._torch.autograd._add_metadata_json(KINETO_STEPS, dumps(steps))
-        path = os.path.join(ending.folder, "trace.json")
+        path = os.path.join(context.folder, "trace.json")
         if self._uses_cupti():
-            warning = self._cupti.why_it_stays(
-                all_threads=self._owner is None, is_handover=ending.is_handover
-            )
-            ending.warnings += [warning] if warning else []
+            all_threads = self._owner is None
+            warning = self._cupti.why_not_detach(all_threads, is_forced=context.is_forced)
+            context.warnings += [warning] if warning else []
             self._cupti.stop(lambda: self._disable().save(path), detach=not warning)
         else:
             self._disable().save(path)
-        return {KINETO: descriptor_of(path)}
+        return {KINETO: open_for_agent(path)}
 
     def discard(self) -> None:
         if self._is_on:
             self._cupti.stop(self._disable, detach=False)
 
     def abandon(self) -> None:
-        """A daemon thread's profiler is never destroyed, and so does no harm if it is left on."""
+        """Leave a daemon thread's profiler on: it is never destroyed, and so does no harm."""
         if self._owner in (None, get_ident()):
             self.discard()
 
     def review(self, files: Mapping[str, int]) -> None:
         self._scopes.learn_from(files[KINETO])
 
-    def forget_parent(self) -> None:
+    def reset_after_fork(self) -> None:
         if self._is_on:  # A data loader would otherwise record for the rest of its life.
             self._torch.autograd._enable_record_function(False)
             self._is_inherited = True
@@ -227,7 +229,10 @@ class PyTorch(Framework):
         self._remove_forward_hook()
 
     def _drop_inherited(self) -> None:
-        """Only for the job's own profiler, as a thread that is gone may have held a lock."""
+        """Stop a profiler that was on at the fork, because the job starts its own.
+
+        We do not stop it sooner, since a thread that the fork lost may have held its lock.
+        """
         if self._is_inherited:
             self._is_inherited = False
             if self.can_stop_here():
@@ -235,7 +240,7 @@ class PyTorch(Framework):
             self._torch.autograd._enable_record_function(True)
 
     def _set_flag(self) -> None:
-        """The compiler marks its own work only while this flag of PyTorch's is set."""
+        """Update PyTorch's "profiler is on" flag, without which its compiler records nothing."""
         is_recording = self._is_on and not self._is_inherited
         if is_recording or not self._job_is_profiling:
             self._profiler._is_profiler_enabled = is_recording
@@ -258,28 +263,28 @@ class PyTorch(Framework):
         try:
             self._torch.autograd._enable_profiler(config, activities, scopes)
         except Exception as error:
-            self._is_on = is_interruption(error)  # A handler runs when the call has returned.
+            self._is_on = is_interruption(error)  # A signal handler raises after the call worked.
             raise
 
     def _restart_kineto(self) -> None:
-        """The job's profiler has used up Kineto's one session, and stopping without one segfaults.
+        """Open a Kineto session: the job's profiler closed ours, and a stop without one segfaults.
 
-        Only a profiler can start another, and only on a thread that has none.
+        Only starting a profiler opens one, and that must happen on a thread that has no profiler.
         """
-        started = Bell()
+        started = OneShotEvent()
 
         def start() -> None:
             try:
                 self._enable(self._profiler.profile(use_kineto=True), set())
             finally:
-                started.ring()
+                started.set()
 
         start_thread(start)
         started.wait_until(monotonic_ns() + _MAX_START_NS)
 
     def _disable(self) -> Any:
         self._remove_forward_hook()
-        if self._was_overrun:
+        if self._was_overlapped:
             self._restart_kineto()
         elif self._was_dropped():  # Kineto's session is still open, and only a stop can close it.
             plain = self._profiler.profile(use_kineto=True)
@@ -297,28 +302,28 @@ class PyTorch(Framework):
                 self._scopes.note_stop()
 
     def _config(self, *, all_threads: bool, plain: bool) -> object:
-        """These settings are private, and came with different versions."""
-        kind = self._torch._C._profiler._ExperimentalConfig
-        known = kind.__init__.__doc__ or ""
+        """Build the experimental config from those private settings that this version has."""
+        cls = self._torch._C._profiler._ExperimentalConfig
+        known = cls.__init__.__doc__ or ""
         can_pause = hasattr(self._torch.autograd, "_toggle_collection_dynamic")
         if all_threads and not ("profile_all_threads" in known and can_pause):
-            raise RefusalError(
+            raise NoTraceError(
                 "failed",
                 f"PyTorch {self._torch.__version__} can be recorded only while one thread "
                 "makes steps; upgrade it, or call xbaton_agent.step() on that thread",
             )
         wanted = {"profile_all_threads": all_threads, "trace_only": plain}
-        return kind(**{name: value for name, value in wanted.items() if name in known})
+        return cls(**{name: value for name, value in wanted.items() if name in known})
 
     def _device_in_use(self) -> str | None:
-        """Asking whether a device is available would initialise it."""
+        """Name the device that the job has initialised. `is_available()` would initialise it."""
         for name in "cuda", "xpu":
             if getattr(sys.modules.get(f"torch.{name}"), "_initialized", False):
                 return name
         return None
 
     def _distributed_info(self) -> dict[str, object] | None:
-        """What `torch.profiler` would have written, for the tools that read its traces."""
+        """The "distributedInfo" that `torch.profiler` writes, for tools that read its traces."""
         if not (place := self.rank_and_world_size()):
             return None
         c10d = sys.modules["torch.distributed.distributed_c10d"]
@@ -333,10 +338,10 @@ class PyTorch(Framework):
 
 
 def _skip_destructors_at_exit() -> None:
-    """One of Kineto's would wait for ever for a thread that a forked child does not have.
+    """Skip inherited C++ destructors. One of Kineto's joins a thread that a forked child lacks.
 
-    Python ends as usual. C's exit handlers then run last first: those that the child added, a
-    flush, and `_exit` with the status, before any that it inherited.
+    Python ends as usual. C's exit handlers then run in reverse order: those that the child added,
+    our flush, and `_exit` with the status, which comes before any inherited handler.
     """
     import ctypes  # PyTorch has loaded it.
 

@@ -15,7 +15,7 @@ _KERAS_BACKENDS = {"torch": "pytorch"}
 
 
 def watch_keras(callbacks: ModuleType, count_step: Callable[[str], None]) -> None:
-    """`fit` ends each batch through its list of callbacks. `count_step` is told the backend."""
+    """Call `count_step` with the name of Keras's backend whenever `fit` ends a batch."""
     end_batch = callbacks.CallbackList.on_train_batch_end
     config = sys.modules.get(callbacks.__name__.replace("callbacks", "backend.config"))
     backend = config.backend() if config else "tensorflow"  # Keras 2 has no other.
@@ -31,9 +31,9 @@ def watch_keras(callbacks: ModuleType, count_step: Callable[[str], None]) -> Non
 
 
 def watch_jax(profiler: ModuleType, count_step: Callable[[str, int | None], None]) -> None:
-    """`count_step` is told each StepTraceAnnotation's name and number, as it ends."""
-    kind = profiler.StepTraceAnnotation
-    create, leave = kind.__init__, kind.__exit__
+    """Call `count_step` with the name and number of each StepTraceAnnotation as it ends."""
+    cls = profiler.StepTraceAnnotation
+    create, leave = cls.__init__, cls.__exit__
 
     @wraps(create)
     def noting_name(annotation: Any, name: str, **keywords: object) -> None:
@@ -49,4 +49,4 @@ def watch_jax(profiler: ModuleType, count_step: Callable[[str, int | None], None
             count_step(*step)
         return result
 
-    kind.__init__, kind.__exit__ = noting_name, counting
+    cls.__init__, cls.__exit__ = noting_name, counting

@@ -1,6 +1,6 @@
-"""JAX and TensorFlow, through the profiler session that their own trace functions use.
+"""Recording JAX and TensorFlow, through the profiler session that their own trace functions use.
 
-That opens no port. Any thread may start and stop a session, but a process can have only one.
+A session opens no port. Any thread may start and stop it, but a process can have only one.
 """
 
 from __future__ import annotations
@@ -9,14 +9,13 @@ import os
 import sys
 
 from xbaton_agent._hook.frameworks.base import (
-    STEPPED_ASIDE,
-    Ending,
+    TRACED_RUN_WARNING,
     Framework,
-    unused,
+    unused_options,
     wants_device,
 )
 from xbaton_agent._hook.refusal import job_is_profiling
-from xbaton_agent._hook.scratch import descriptor_holding, descriptor_of
+from xbaton_agent._hook.scratch import open_for_agent, write_for_agent
 from xbaton_agent._hook.wire import XSPACE
 
 TYPE_CHECKING = False
@@ -25,54 +24,52 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-    from xbaton_agent._hook.frameworks.base import Options
+    from xbaton_agent._hook.frameworks.base import Options, StopContext
 
 _NOT_IN_PYTHON = ("trace_options", "enable_multipass", "override_hostname")
+_INHERITED_SESSIONS: list[object] = []
 
 
 class _Xla(Framework):
-    stop_holds_lock = False
+    stop_holds_gil = False
     export_factor = 4.0
 
-    def __init__(self, make_way: Callable[[], None], profiler: ModuleType) -> None:
-        super().__init__(make_way)
+    def __init__(self, stop_for_job: Callable[[], None], profiler: ModuleType) -> None:
+        super().__init__(stop_for_job)
         self._profiler = profiler
         self._session: Any = None
-        self._jobs_starting = 0
+        self._job_starts_under_way = 0
 
     def check(self) -> None:
-        if self._jobs_starting:
+        if self._job_starts_under_way:
             raise job_is_profiling()
 
-    def forget_parent(self) -> None:
-        # Its destructor would wait for threads that the child does not have.
-        _INHERITED.append(self._session)
+    def reset_after_fork(self) -> None:
+        # Never free the session: its destructor would wait for threads that the child lacks.
+        _INHERITED_SESSIONS.append(self._session)
         self._session = None
 
-    def _making_way(self, start: Callable[..., None]) -> Callable[..., None]:
+    def _wrap_job_start(self, start: Callable[..., None]) -> Callable[..., None]:
         def guarded(*arguments: object, **keywords: object) -> None:
-            self._jobs_starting += 1
+            self._job_starts_under_way += 1
             try:
-                self._make_way()
+                self._stop_for_job()
                 start(*arguments, **keywords)
             finally:
-                self._jobs_starting -= 1
+                self._job_starts_under_way -= 1
 
         return guarded
-
-
-_INHERITED: list[object] = []
 
 
 class Jax(_Xla):
     name = "jax"
 
-    def __init__(self, make_way: Callable[[], None], profiler: ModuleType) -> None:
-        super().__init__(make_way, profiler)
+    def __init__(self, stop_for_job: Callable[[], None], profiler: ModuleType) -> None:
+        super().__init__(stop_for_job, profiler)
         self._native = getattr(profiler, "_profiler", None) or profiler.xla_client.profiler
-        kind = self._session_kind = self._native.ProfilerSession
-        members = {"__init__": self._making_way(kind.__init__), "__module__": kind.__module__}
-        self._native.ProfilerSession = type(kind.__name__, (kind,), members)
+        cls = self._session_class = self._native.ProfilerSession
+        members = {"__init__": self._wrap_job_start(cls.__init__), "__module__": cls.__module__}
+        self._native.ProfilerSession = type(cls.__name__, (cls,), members)
 
     def is_in_use(self) -> bool:
         return bool(_jax_backends())
@@ -101,7 +98,7 @@ class Jax(_Xla):
             "advanced_configuration": {k: v for k, v in advanced.items() if k[:6] != "torch."},
             "raise_error_on_start_failure": True,
         }
-        warnings = unused(options, _NOT_IN_PYTHON, "JAX under the hook")
+        warnings = unused_options(options, _NOT_IN_PYTHON, "JAX under the hook")
         for name, value in values.items():
             if hasattr(type(native), name):  # In some releases, reading one of them raises.
                 setattr(native, name, value)
@@ -110,15 +107,15 @@ class Jax(_Xla):
             elif name == "advanced_configuration" and value:
                 warnings.append(f"this JAX takes no {name}")
         try:
-            self._session = self._session_kind(native)
+            self._session = self._session_class(native)
         except RuntimeError as error:
             raise _busy_or(error) from None
         return warnings
 
-    def stop(self, ending: Ending) -> dict[str, int]:
+    def stop(self, context: StopContext) -> dict[str, int]:
         session, self._session = self._session, None
         try:
-            return {XSPACE: descriptor_holding(ending.folder, XSPACE, [session.stop()])}
+            return {XSPACE: write_for_agent(context.folder, XSPACE, [session.stop()])}
         except RuntimeError as error:
             raise _busy_or(error) from None
 
@@ -126,8 +123,8 @@ class Jax(_Xla):
         self._session = None
 
 
-class _Level:
-    """TensorFlow 2.22 takes an int for a bool, and then ignores it. This can only be an int."""
+class _TracerLevel:
+    """An integer that cannot be read as a bool. TensorFlow 2.22 does that, and then ignores it."""
 
     def __init__(self, value: int) -> None:
         self._value = value
@@ -139,17 +136,17 @@ class _Level:
 class TensorFlow(_Xla):
     name = "tensorflow"
 
-    def __init__(self, make_way: Callable[[], None], profiler: ModuleType) -> None:
-        super().__init__(make_way, profiler)
+    def __init__(self, stop_for_job: Callable[[], None], profiler: ModuleType) -> None:
+        super().__init__(stop_for_job, profiler)
         native = profiler._pywrap_profiler
-        kind = self._session_kind = native.ProfilerSession
-        members = {"start": self._making_way(kind.start), "__module__": kind.__module__}
-        native.ProfilerSession = type(kind.__name__, (kind,), members)
-        self._link = -1
+        cls = self._session_class = native.ProfilerSession
+        members = {"start": self._wrap_job_start(cls.start), "__module__": cls.__module__}
+        native.ProfilerSession = type(cls.__name__, (cls,), members)
+        self._folder_fd = -1
         self._traced_runs = 0
 
-    def guard_sessions(self, module: Any, step_aside: Callable[[], None]) -> None:
-        """A `Session.run` that traces hardware starts a profiler, and would raise under ours."""
+    def guard_sessions(self, module: Any, stop_for_traced_run: Callable[[], None]) -> None:
+        """Stop our profiler before a `Session.run` that traces hardware, which would raise."""
         level = module.config_pb2.RunOptions.HARDWARE_TRACE
 
         def guarded(run: Callable[..., object], is_traced: Callable[..., bool]) -> object:
@@ -158,7 +155,7 @@ class TensorFlow(_Xla):
                     return run(*arguments, **keywords)
                 self._traced_runs += 1
                 try:
-                    step_aside()
+                    stop_for_traced_run()
                     return run(*arguments, **keywords)
                 finally:
                     self._traced_runs -= 1
@@ -173,12 +170,10 @@ class TensorFlow(_Xla):
             made._xbaton_is_traced = callable_options.run_options.trace_level >= level
             create(made, session, callable_options)
 
-        base, kind = module.BaseSession, module.BaseSession._Callable
+        base, cls = module.BaseSession, module.BaseSession._Callable
         base._call_tf_sessionrun = guarded(base._call_tf_sessionrun, asks_for_trace)
-        create, kind.__init__ = kind.__init__, noting_level
-        kind.__call__ = guarded(
-            kind.__call__, lambda it, *_: getattr(it, "_xbaton_is_traced", True)
-        )
+        create, cls.__init__ = cls.__init__, noting_level
+        cls.__call__ = guarded(cls.__call__, lambda it, *_: getattr(it, "_xbaton_is_traced", True))
 
     def is_in_use(self) -> bool:
         return bool(getattr(_tensorflow_context(), "_initialized", False))
@@ -193,41 +188,42 @@ class TensorFlow(_Xla):
 
     def start(self, options: Options, *, on_stepping_thread: bool) -> list[str]:
         if self._traced_runs:
-            return [STEPPED_ASIDE]
+            return [TRACED_RUN_WARNING]
         levels = {name: options[name] for name in ("host_tracer_level", "python_tracer_level")}
         levels["device_tracer_level"] = options["device_tracer_level"] * wants_device(options)
-        # It wants its folder now. This name comes to mean the folder that we get when it stops.
-        self._link = os.open("/", os.O_RDONLY)
-        session = self._session_kind()
+        levels = {name: _TracerLevel(level) for name, level in levels.items()}
+        # TensorFlow wants the export folder now. `stop` points this descriptor at the real one.
+        self._folder_fd = os.open("/", os.O_RDONLY)
+        session = self._session_class()
         try:
-            session.start(f"/proc/self/fd/{self._link}", {k: _Level(v) for k, v in levels.items()})
+            session.start(f"/proc/self/fd/{self._folder_fd}", levels)
         except Exception as error:
-            os.close(self._link)
+            os.close(self._folder_fd)
             raise _busy_or(error) from None
         self._session = session
         advanced = [key for key in options["advanced_configuration"] if key[:6] != "torch."]
         ignored = (*_NOT_IN_PYTHON, "advanced_configuration", "include_dataset_ops")
         options = {**options, "advanced_configuration": advanced}
-        return unused(options, ignored, "TensorFlow under the hook")
+        return unused_options(options, ignored, "TensorFlow under the hook")
 
-    def stop(self, ending: Ending) -> dict[str, int]:
+    def stop(self, context: StopContext) -> dict[str, int]:
         if self._session is None:
             return {}
-        folder = ending.folder
+        folder = context.folder
         try:
-            os.dup2(opened := os.open(folder, os.O_RDONLY), self._link, inheritable=False)
+            os.dup2(opened := os.open(folder, os.O_RDONLY), self._folder_fd, inheritable=False)
             os.close(opened)
             self._session.export_to_tb()
         finally:
             self.discard()
         paths = (os.path.join(inner, name) for inner, _, names in os.walk(folder) for name in names)
         trace = next((path for path in paths if path.endswith(".xplane.pb")), None)
-        return {XSPACE: descriptor_of(trace)} if trace else {}
+        return {XSPACE: open_for_agent(trace)} if trace else {}
 
     def discard(self) -> None:
         if self._session is not None:
             self._session = None
-            os.close(self._link)
+            os.close(self._folder_fd)
 
 
 def _jax_backends() -> set[str]:

@@ -1,8 +1,8 @@
-"""One capture inside the job.
+"""One capture inside the job: deciding when the profiler starts and stops, and on which thread.
 
-It has a thread of its own, which keeps the deadlines and hands the result over. The profiler is
-started and stopped by that thread, or else between two steps by the thread that makes them. While
-it records, a second thread watches the budget of a job that ends no steps.
+The capture's own thread keeps the deadlines and sends the reply. That thread starts and stops the
+profiler, unless the job's thread does so between two steps. A second thread of ours watches the
+budget while no step ends. Any of them, or a signal handler, may end the capture, under one lock.
 """
 
 from __future__ import annotations
@@ -10,17 +10,16 @@ from __future__ import annotations
 import sys
 from time import monotonic_ns, time_ns
 
-from xbaton_agent._hook.frameworks.base import STEPPED_ASIDE, Ending, wants_device
+from xbaton_agent._hook.frameworks.base import TRACED_RUN_WARNING, StopContext, wants_device
 from xbaton_agent._hook.interruptions import is_interruption
-from xbaton_agent._hook.recording.budget import Budget
-from xbaton_agent._hook.recording.cost import Cost
-from xbaton_agent._hook.recording.guard import Guard
+from xbaton_agent._hook.recording.budget import MemoryBudget
+from xbaton_agent._hook.recording.cost import CostMeter
+from xbaton_agent._hook.recording.guard import BudgetGuard
 from xbaton_agent._hook.recording.memory import heap_reader
-from xbaton_agent._hook.recording.overruns import DEFAULT_BUDGET_BYTES, ENDED_BY_DEFAULT_BUDGET
-from xbaton_agent._hook.recording.result import Result
-from xbaton_agent._hook.refusal import RefusalError, job_is_profiling
+from xbaton_agent._hook.recording.reply import CaptureReply
+from xbaton_agent._hook.refusal import NoTraceError, job_is_profiling
 from xbaton_agent._hook.threads import (
-    Bell,
+    OneShotEvent,
     RLock,
     at_thread_exit,
     get_ident,
@@ -28,6 +27,7 @@ from xbaton_agent._hook.threads import (
     is_python_thread,
     start_thread,
 )
+from xbaton_agent._hook.wire import DEFAULT_BUDGET_BYTES, ENDED_BY_DEFAULT_BUDGET
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,29 +36,28 @@ if TYPE_CHECKING:
 
     from xbaton_agent._hook.frameworks.base import Framework
     from xbaton_agent._hook.journal import Journal
-    from xbaton_agent._hook.recording.result import Send
-    from xbaton_agent._hook.scratch import Scratch
-    from xbaton_agent._hook.steps import Steps
+    from xbaton_agent._hook.recording.reply import Send
+    from xbaton_agent._hook.scratch import ScratchFolder
+    from xbaton_agent._hook.steps import StepCounter
 
-_S = 10**9
-_MIN_WAIT_FOR_LAST_STEP_NS = 10 * _S
-_MIN_QUIET_NS = 30 * _S
-_MAX_EXIT_NS = 30 * _S
-_HANGS = "if it hangs, an agent with --sample-stacks shows where"
-_PAUSED = "the job had paused its steps, as for an evaluation, so the trace ends within one"
+_MIN_WAIT_FOR_LAST_STEP_NS = 10 * 10**9
+_MIN_STALL_NS = 30 * 10**9
+_MAX_EXIT_NS = 30 * 10**9
+_IF_HUNG = "if it hangs, an agent with --sample-stacks shows where"
+_PAUSED_WARNING = "the job had paused its steps, as for an evaluation, so the trace ends within one"
 
 
-class Capture:
+class HookCapture:
     def __init__(
         self,
         order: Mapping[str, Any],
         framework: Framework,
-        steps: Steps,
+        steps: StepCounter,
         journal: Journal,
-        scratch: Scratch,
+        scratch: ScratchFolder,
         send: Send,
     ) -> None:
-        self._result, self._options = Result(order["id"]), order["options"]
+        self._reply, self._options = CaptureReply(order["id"]), order["options"]
         self.framework, self._steps, self._journal = framework, steps, journal
         self._scratch, self._send = scratch, send
         self._start_ns: int = monotonic_ns() + order["start_ns"] - time_ns()
@@ -67,17 +66,19 @@ class Capture:
         self._between_steps = bool(self._wanted) or (
             framework.prefers_steps and steps.are_under_way() and is_python_thread(steps.thread)
         )
+        """The job's own thread starts and stops the profiler, between two steps."""
         self._budget_bytes: int = order.get("budget_bytes", DEFAULT_BUDGET_BYTES)
         self._agent_knows_budgets = "budget_bytes" in order
         self._read_heap = heap_reader() if framework.export_factor else lambda: 0
-        self._guard = Guard(steps, self._wanted, self._end_ns, self._propose)
-        self._cost: Cost | None = None
+        self._guard = BudgetGuard(steps, self._wanted, self._end_ns, self._propose)
+        self._cost: CostMeter | None = None
         self._thread = 0
-        self._is_handover = False
+        self._is_forced = False
         self._lock = RLock()
         self._is_recording = False
-        """Also after the capture has ended, for as long as no thread could stop the profiler."""
-        self._began, self._cut_short, self._ended, self._delivered = Bell(), Bell(), Bell(), Bell()
+        """The profiler is on. That outlasts a failed capture while no thread may stop it."""
+        self._began, self._stopping = OneShotEvent(), OneShotEvent()
+        self._ended, self._delivered = OneShotEvent(), OneShotEvent()
         self._is_answered = False
         """Set before the answer is sent, since the next order may follow it at once."""
         self._first_step = 0
@@ -87,55 +88,56 @@ class Capture:
         return self._is_answered and not self._is_recording
 
     def check(self) -> None:
+        """Raise NoTraceError if this capture is still in the way of a new one."""
         if self.is_over:
             return
         if not self._is_answered:
-            raise RefusalError("busy", "the process is still in an earlier capture; try again")
-        raise RefusalError("busy", f"its profiler is on until it makes another step; {_HANGS}")
+            raise NoTraceError("busy", "the process is still in an earlier capture; try again")
+        raise NoTraceError("busy", f"its profiler is on until it makes another step; {_IF_HUNG}")
 
     def run(self) -> None:
         self._thread = get_ident()
         try:
             start_thread(self._watch_budget)
-            self._keep_time()
+            self._run_window()
         except Exception as error:
-            self._fail(RefusalError.of(error))
+            self._fail(NoTraceError.of(error))
         self._deliver()
 
     def stop(self, warning: str | None = None) -> None:
         """End the window early."""
-        if warning and not self._cut_short.was_rung:
-            self._result.warn(warning)
-        self._cut_short.ring()
+        if warning and not self._stopping.is_set:
+            self._reply.warn(warning)
+        self._stopping.set()
 
     def shorten(self, end_step: int) -> None:
-        """End the window as another rank's budget requires."""
-        if self._guard.hear(end_step):
+        """End the window before `end_step`, as another rank's budget requires."""
+        if self._guard.accept_proposal(end_step):
             self.stop()
 
     def cost(self) -> dict[str, int]:
         return self._cost.report() if self._cost else {}
 
     def between_steps(self) -> None:
-        """The job's thread calls this, and waits."""
+        """Start or stop the profiler if that is due. The job's thread calls this after a step."""
         try:
             self._act_between_steps()
         except Exception as error:
             if is_interruption(error):
                 raise
-            self._fail(RefusalError.of(error))
+            self._fail(NoTraceError.of(error))
 
     def _act_between_steps(self) -> None:
         if not self._between_steps:
-            if self._is_recording and not self._cut_short.was_rung and self._guard.ends_with_step():
+            if self._is_recording and not self._stopping.is_set and self._guard.stops_after_step():
                 self.stop()
             return
         with self._lock:
             number = self._steps.current
             if self._is_recording:
-                is_due = self._cut_short.was_rung or monotonic_ns() >= self._end_ns
+                is_due = self._stopping.is_set or monotonic_ns() >= self._end_ns
                 is_last = self._wanted and number >= self._wanted.stop
-                if is_due or is_last or self._guard.ends_with_step():
+                if is_due or is_last or self._guard.stops_after_step():
                     self._end()
             elif not self._may_begin_here():
                 return
@@ -145,161 +147,163 @@ class Capture:
             elif number == self._wanted.start and monotonic_ns() >= self._start_ns:
                 self._begin()
             elif number >= self._wanted.start:
-                self._fail(self._missed())
+                self._fail(self._missed_error())
 
-    def make_way(self) -> None:
-        """Get out of the way of the job's own profiler, and keep what we have if we can."""
+    def stop_for_job(self) -> None:
+        """Stop before the job starts its own profiler. Keep the trace if we can stop in time."""
         with self._lock:
             if not self._is_recording:
                 return
-            self._is_handover = True
+            self._is_forced = True
             self.stop("the job started its own profiler, so ours stopped")
             self._end()
-        if not self._ended.wait_until(monotonic_ns() + self._steps.patience_ns()):
+        if not self._ended.wait_until(monotonic_ns() + self._steps.timeout_ns()):
             self._fail(job_is_profiling())
 
-    def step_aside(self) -> None:
-        """Stop TensorFlow's profiler alone, so that the job can still hand over what it traces."""
+    def stop_for_traced_run(self) -> None:
+        """Stop TensorFlow's profiler but not the journal, so the job can still add RunMetadata."""
         with self._lock:
-            if not (self._cost and self._is_recording) or STEPPED_ASIDE in self._result.warnings:
+            has_stopped = TRACED_RUN_WARNING in self._reply.warnings
+            if has_stopped or not (self._cost and self._is_recording):
                 return
-            self._result.warn(STEPPED_ASIDE)
+            self._reply.warn(TRACED_RUN_WARNING)
             try:
                 with self._cost:
                     self._stop_profiler()
             except BaseException as error:
                 try:
-                    self._contain(error)
+                    self._fail_from(error)
                 finally:
                     self._end()
 
     def finish_at_exit(self) -> None:
+        """End the capture and wait until its reply is sent, before Python shuts down."""
         message = "the process exited before it recorded anything"
         with self._lock:
             if self._is_recording:
-                self._is_handover = True
+                self._is_forced = True
                 self.stop("the process exited during the capture")
                 self._end()
-        if self._is_recording:  # Only a daemon thread may stop it, and can until we return.
-            self._ended.wait_until(monotonic_ns() + self._steps.patience_ns())
+        if self._is_recording:  # A daemon thread owns the profiler, and runs until we return.
+            self._ended.wait_until(monotonic_ns() + self._steps.timeout_ns())
             message = "the process exited in the midst of a step of the thread that was recorded"
         with self._lock:
             if self._is_recording:
                 self.framework.abandon()
-            self._fail(RefusalError("lost", message))
+            self._fail(NoTraceError("lost", message))
         self._delivered.wait_until(monotonic_ns() + _MAX_EXIT_NS)
 
     def _may_begin_here(self) -> bool:
-        is_open = self._between_steps and not self._cut_short.was_rung
+        is_open = self._between_steps and not self._stopping.is_set
         return is_open and self.framework.can_start_here()
 
-    def _keep_time(self) -> None:
+    def _run_window(self) -> None:
+        """Wait for the window's end, then have the profiler stopped by a thread that may do so."""
         if self._wanted:
             self._wait_for_steps()
         else:
             self._wait_for_start()
-            self._cut_short.wait_until(self._end_ns)
+            self._stopping.wait_until(self._end_ns)
         with self._lock:
             if not self._is_recording:
-                self._fail(self._never_began())
+                self._fail(self._never_began_error())
             elif not self._between_steps or self._wanted:
                 self._end()
-        now_ns, patience_ns = monotonic_ns(), self._steps.patience_ns()
-        self._ended.wait_until(now_ns + patience_ns)
+        now_ns, timeout_ns = monotonic_ns(), self._steps.timeout_ns()
+        self._ended.wait_until(now_ns + timeout_ns)
         with self._lock:
             if self._is_recording:
-                self.framework.when_it_can_stop(self._end_within_step)
-        if not self._ended.wait_until(now_ns + max(_MIN_WAIT_FOR_LAST_STEP_NS, 3 * patience_ns)):
+                self.framework.call_when_stoppable(self._end_within_step)
+        if not self._ended.wait_until(now_ns + max(_MIN_WAIT_FOR_LAST_STEP_NS, 3 * timeout_ns)):
             self._end()
             message = (
                 f"step {self._steps.current} did not end, and only then can PyTorch's profiler be "
-                f"stopped safely; {_HANGS}"
+                f"stopped safely; {_IF_HUNG}"
             )
-            self._fail(RefusalError("timed_out", message))
+            self._fail(NoTraceError("timed_out", message))
 
     def _wait_for_steps(self) -> None:
-        """Return when they are recorded, when time is up, or when they have ceased."""
+        """Wait until the wanted steps are recorded, time is up, or the job stops making steps."""
         steps = self._steps
         with self._lock:
             if not self._is_recording and steps.current >= self._wanted.start:
-                self._fail(self._missed())
+                self._fail(self._missed_error())
         ahead_ns = (self._wanted.start - steps.current) * min(steps.lengths_ns(), default=0)
-        quiet_ns = max(_MIN_QUIET_NS, 3 * steps.patience_ns())
-        if monotonic_ns() + ahead_ns > self._start_ns + quiet_ns:
+        stall_ns = max(_MIN_STALL_NS, 3 * steps.timeout_ns())
+        if monotonic_ns() + ahead_ns > self._start_ns + stall_ns:
             message = (
                 f"it is at step {steps.current}, far behind the others; --steps is for ranks that "
                 "move together, so use --duration"
             )
-            self._fail(RefusalError("timed_out", message))
+            self._fail(NoTraceError("timed_out", message))
         seen = -1
         while seen != steps.current and monotonic_ns() < self._end_ns:
             seen = steps.current
-            if self._cut_short.wait_until(min(self._end_ns, monotonic_ns() + quiet_ns)):
+            if self._stopping.wait_until(min(self._end_ns, monotonic_ns() + stall_ns)):
                 return
         self.stop()
 
     def _wait_for_start(self) -> None:
-        """Start by the clock, unless a step's end does so soon enough."""
-        latest_ns = self._start_ns + (self._steps.patience_ns() if self._between_steps else 0)
-        if self._cut_short.wait_until(latest_ns):
+        """Start the profiler on this thread, unless the job's does so between steps in time."""
+        latest_ns = self._start_ns + (self._steps.timeout_ns() if self._between_steps else 0)
+        if self._stopping.wait_until(latest_ns):
             return
         with self._lock:
-            if not (
-                self._is_recording or self._cut_short.was_rung or monotonic_ns() >= self._end_ns
-            ):
+            if not (self._is_recording or self._stopping.is_set or monotonic_ns() >= self._end_ns):
                 self._between_steps = False
                 self._begin()
 
     def _begin(self) -> None:
+        """Start the profiler and the journal on this thread. The caller holds the lock."""
         is_stepping = self._between_steps and is_python_thread(self._steps.thread)
         try:
             uses_device = wants_device(self._options) and self.framework.uses_device()
-            own_thread = None if self.framework.stop_holds_lock else self._thread
-            self._cost = Cost(self._steps, own_thread)
+            own_thread = None if self.framework.stop_holds_gil else self._thread
+            self._cost = CostMeter(self._steps, own_thread)
             with self._cost:
                 self.framework.check()
-                self._result.values["starting_ns"] = time_ns()
+                self._reply.values["starting_ns"] = time_ns()
                 warnings = self.framework.start(self._options, on_stepping_thread=is_stepping)
                 self._guard.begin(self._new_budget(), between_steps=self._between_steps)
         except BaseException as error:
             try:
                 self.framework.discard()
             except Exception as other:
-                self._fail(RefusalError.of(other))
-            self._contain(error)
+                self._fail(NoTraceError.of(other))
+            self._fail_from(error)
             return
         self._is_recording, self._first_step = True, self._steps.current
-        self._result.warnings += warnings
-        self._result.values.update(start_ns=(now_ns := time_ns()), uses_device=uses_device)
+        self._reply.warnings += warnings
+        self._reply.values.update(start_ns=(now_ns := time_ns()), uses_device=uses_device)
         if self._between_steps:
             self._steps.begin_at(now_ns)
         self._journal.open()
-        self._began.ring()
+        self._began.set()
         sys.audit("xbaton.failpoint", "hook.recording")
         if is_stepping and not is_main_thread(get_ident()):
             at_thread_exit(self._end_with_thread)
 
-    def _new_budget(self) -> Budget | None:
+    def _new_budget(self) -> MemoryBudget | None:
         if not self._budget_bytes:
             return None
         factor = self.framework.export_factor
-        return Budget(self._budget_bytes, factor, self._read_heap, self._journal.size_bytes)
+        return MemoryBudget(self._budget_bytes, factor, self._read_heap, self._journal.size_bytes)
 
     def _watch_budget(self) -> None:
         self._began.wait_until(self._end_ns)
-        while not self._cut_short.was_rung and self._is_recording:
-            if self._guard.ends_within_step():
+        while not self._stopping.is_set and self._is_recording:
+            if self._guard.stops_within_step():
                 self.stop()
                 with self._lock:
                     if self._is_recording and not self._steps.are_under_way():
-                        self.framework.when_it_can_stop(self._end_within_step)
-            self._cut_short.wait_until(monotonic_ns() + self._guard.pause_ns())
+                        self.framework.call_when_stoppable(self._end_within_step)
+            self._stopping.wait_until(monotonic_ns() + self._guard.poll_interval_ns())
 
     def _propose(self, end_step: int) -> None:
         if self._agent_knows_budgets:
             self._send({"news": "budget", "end_step": end_step}, ())
         else:
-            self._result.warn(ENDED_BY_DEFAULT_BUDGET)
+            self._reply.warn(ENDED_BY_DEFAULT_BUDGET)
 
     def _end(self) -> None:
         """Stop the profiler if this thread may, and export unless the capture has failed."""
@@ -310,101 +314,101 @@ class Capture:
                 with self._cost:
                     try:
                         self._cost.observe_stop()
-                        if not self._ended.was_rung:
+                        if not self._ended.is_set:
                             self._export()
                     finally:
                         self._is_recording = False
                         self.framework.discard()
                     self._cost.note_stop(has_exported=bool(self.framework.export_factor))
             except BaseException as error:
-                self._contain(error)
+                self._fail_from(error)
             finally:
-                self._conclude()
+                self._mark_ended()
 
     def _end_within_step(self) -> None:
-        """Left on until the next step, the profiler could fill the job's memory."""
+        """End now: by the paused job's next step, the profiler could have filled its memory."""
         with self._lock:
-            if not self._ended.was_rung:
-                self._result.warn(_PAUSED)
+            if not self._ended.is_set:
+                self._reply.warn(_PAUSED_WARNING)
             self._end()
 
     def _end_with_thread(self) -> None:
         if self._is_recording:
-            self._is_handover = True
+            self._is_forced = True
             self.stop("the thread that made the steps ended during the capture")
             self._end()
 
     def _export(self) -> None:
         sys.audit("xbaton.failpoint", "hook.export")
-        result = self._result
-        result.values["stop_ns"] = now_ns = time_ns()
-        result.entries = self._journal.close(now_ns)
-        marked, end_step = result.entries.steps, self._steps.current
+        reply = self._reply
+        reply.values["stop_ns"] = now_ns = time_ns()
+        reply.entries = self._journal.close(now_ns)
+        marked, end_step = reply.entries.steps, self._steps.current
         if len(marked) > 1 and marked[-1][0] == self._guard.end_step:
-            # The word to stop came one step late, and that step was spent waiting for an export.
+            # The proposal came a step late. Drop that step: it waited for another rank's export.
             end_step = marked.pop()[0]
         if self._between_steps:
-            result.values.update(first_step=self._first_step, steps=end_step - self._first_step)
+            reply.values.update(first_step=self._first_step, steps=end_step - self._first_step)
         self._send({"news": "stopping"}, ())
         self._stop_profiler()
 
     def _stop_profiler(self) -> None:
         sys.audit("xbaton.failpoint", "hook.stop")
         with self._scratch as folder:
-            ending = Ending(folder, self._result.entries.steps, is_handover=self._is_handover)
-            self._result.files.update(self.framework.stop(ending))
-            self._result.warnings += ending.warnings
+            context = StopContext(folder, self._reply.entries.steps, is_forced=self._is_forced)
+            self._reply.files.update(self.framework.stop(context))
+            self._reply.warnings += context.warnings
 
-    def _contain(self, error: BaseException) -> None:
-        """Fail the capture. Only what the job itself raised goes on to the job."""
+    def _fail_from(self, error: BaseException) -> None:
+        """Fail the capture. Raise `error` again only if a signal handler of the job raised it."""
         if isinstance(error, Exception) and not is_interruption(error):
-            self._fail(RefusalError.of(error))
+            self._fail(NoTraceError.of(error))
             return
         message = "the job was interrupted as its profiler started or stopped; capture again"
-        self._fail(RefusalError("failed", message))
+        self._fail(NoTraceError("failed", message))
         raise error
 
-    def _fail(self, refusal: RefusalError) -> None:
+    def _fail(self, error: NoTraceError) -> None:
         with self._lock:
-            if not self._ended.was_rung:
-                self._result.fail(refusal)
+            if not self._ended.is_set:
+                self._reply.fail(error)
                 self._journal.close(0)
-                self._conclude()
+                self._mark_ended()
 
-    def _conclude(self) -> None:
-        self._ended.ring()
-        self._cut_short.ring()
-        self._began.ring()
+    def _mark_ended(self) -> None:
+        self._ended.set()
+        self._stopping.set()
+        self._began.set()
 
     def _deliver(self) -> None:
-        result = self._result
+        reply = self._reply
         try:
-            if result.files:
-                self.framework.review(result.files)
-            result.write_journal(self._scratch)
-            result.values["cost"] = self.cost()
+            if reply.files:
+                self.framework.review(reply.files)
+            reply.write_journal(self._scratch)
+            reply.values["cost"] = self.cost()
         except Exception as error:
-            result.fail(RefusalError.of(error))
+            reply.fail(NoTraceError.of(error))
         self._is_answered = True
-        result.hand_over(self._send)
-        self._delivered.ring()
+        reply.send(self._send)
+        self._delivered.set()
 
-    def _missed(self) -> RefusalError:
-        return RefusalError(
+    def _missed_error(self) -> NoTraceError:
+        return NoTraceError(
             "timed_out",
             f"it missed step {self._wanted.start}, being at step {self._steps.current} before it "
             "could start; capture again",
         )
 
-    def _never_began(self) -> RefusalError:
+    def _never_began_error(self) -> NoTraceError:
         if self._wanted:
             message = (
                 f"it got no further than step {self._steps.current}, and the capture was to begin "
-                f"with step {self._wanted.start}; {_HANGS}"
+                f"with step {self._wanted.start}; {_IF_HUNG}"
             )
-            return RefusalError("timed_out", message)
-        if self._cut_short.was_rung:
-            return RefusalError("empty", "the capture was stopped before it began")
+            return NoTraceError("timed_out", message)
+        if self._stopping.is_set:
+            return NoTraceError("empty", "the capture was stopped before it began")
         if self._between_steps:
-            return RefusalError("empty", f"it stopped making steps; capture again, or {_HANGS}")
-        return RefusalError("timed_out", "the window was over before it could be started")
+            return NoTraceError("empty", f"it stopped making steps; capture again, or {_IF_HUNG}")
+        return NoTraceError("timed_out", "the window was over before it could be started")

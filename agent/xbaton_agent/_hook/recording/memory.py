@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-# What each allocator calls it: glibc, then tcmalloc. jemalloc needs no telling.
+# The functions of glibc and tcmalloc that release memory. jemalloc releases it by itself.
 _RELEASE_FUNCTIONS = ("malloc_trim", "MallocExtension_ReleaseFreeMemory")
 
 
@@ -22,7 +19,7 @@ def heap_reader() -> Callable[[], int]:
     """Return a function that tells how many bytes the process has allocated.
 
     glibc's own count is best, since a recording that reuses freed memory adds nothing to the
-    resident size. Another allocator, or glibc before 2.33, leaves only the resident size.
+    resident size. With another allocator, or glibc before 2.33, we use the resident size.
     """
     try:
         import ctypes

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from xbaton_agent._hook import steps as steps_module
 from xbaton_agent._hook.journal import Journal
 from xbaton_agent._hook.recording import guard as guard_module
-from xbaton_agent._hook.recording.budget import Budget, Growth
-from xbaton_agent._hook.recording.guard import Guard
-from xbaton_agent._hook.steps import Steps
+from xbaton_agent._hook.recording.budget import HeapGrowth, MemoryBudget
+from xbaton_agent._hook.recording.guard import BudgetGuard
+from xbaton_agent._hook.steps import StepCounter
 
 MB, MS, S = 10**6, 10**6, 10**9
 BUDGET, FACTOR = 250 * MB, 5
@@ -37,9 +37,9 @@ class Rank:
     """`own_bytes` is the job's memory, and `recorded_bytes` the profiler's."""
 
     def __init__(self, clock, wanted=range(0), window_ns=3600 * S):
-        self.clock, self.steps, self.proposals = clock, Steps(Journal()), []
+        self.clock, self.steps, self.proposals = clock, StepCounter(Journal()), []
         self.own_bytes, self.recorded_bytes = 2000 * MB, 0
-        self.guard = Guard(self.steps, wanted, clock() + window_ns, self.proposals.append)
+        self.guard = BudgetGuard(self.steps, wanted, clock() + window_ns, self.proposals.append)
 
     @property
     def share(self):
@@ -47,21 +47,21 @@ class Rank:
 
     def begin(self, *, between_steps=True):
         heap = lambda: self.own_bytes + self.recorded_bytes  # noqa: E731
-        budget = Budget(BUDGET, FACTOR, heap, lambda: 0, lambda: 2 * self.clock())
+        budget = MemoryBudget(BUDGET, FACTOR, heap, lambda: 0, lambda: 2 * self.clock())
         self.guard.begin(budget, between_steps=between_steps)
 
     def end_step(self, recorded_bytes):
         self.recorded_bytes += recorded_bytes
         self.steps.count(None)
-        return self.guard.ends_with_step()
+        return self.guard.stops_after_step()
 
     def run_without_steps(self, bytes_each_second, for_ns):
         """Return whether it stopped."""
         until_ns = self.clock() + for_ns
-        while not self.guard.ends_within_step():
+        while not self.guard.stops_within_step():
             if self.clock() >= until_ns:
                 return False
-            self.clock.now_ns += (pause_ns := self.guard.pause_ns())
+            self.clock.now_ns += (pause_ns := self.guard.poll_interval_ns())
             self.recorded_bytes += bytes_each_second * pause_ns // S
         return True
 
@@ -89,7 +89,7 @@ def test_ranks_end_together_and_within_the_budget(clock, rates, step_ms, latency
         clock.now_ns += step_ms * MS
         for _, end_step in (each for each in in_flight if each[0] <= clock()):
             for rank in ranks:
-                rank.guard.hear(end_step)
+                rank.guard.accept_proposal(end_step)
         for rank, rate in zip(ranks, rates, strict=True):
             if rank not in ends and rank.end_step(rate * step_ms * 1000):
                 ends[rank] = rank.steps.current
@@ -147,15 +147,15 @@ def test_a_job_without_steps_stops_just_within_the_budget(clock, rate):
 def test_a_rank_with_steps_names_one_when_a_rank_without_has_stopped(clock):
     (stepping,), other = warm_ranks(clock, 1, 100 * MS), Rank(clock)
     other.begin(between_steps=False)
-    assert (stepping.guard.hear(0), stepping.proposals) == (False, [16])
-    assert other.guard.hear(0)
+    assert (stepping.guard.accept_proposal(0), stepping.proposals) == (False, [16])
+    assert other.guard.accept_proposal(0)
 
 
 def test_a_rank_that_never_reaches_the_agreed_step_stops_all_the_same(clock):
     (rank,) = warm_ranks(clock, 1, 100 * MS)
     clock.now_ns += 100 * MS
     rank.end_step(0)
-    rank.guard.hear(5000)
+    rank.guard.accept_proposal(5000)
     assert rank.run_without_steps(0, 2 * S)
 
 
@@ -163,7 +163,7 @@ def test_a_rank_that_never_reaches_the_agreed_step_stops_all_the_same(clock):
 def test_the_jobs_own_buffers_are_not_taken_for_the_recording(seed):
     chance, recorded = random.Random(seed), 0
     buffer_bytes, buffers = chance.randrange(20 * MB, 300 * MB), chance.randrange(4)
-    growth = Growth(buffers * buffer_bytes, 0)
+    growth = HeapGrowth(buffers * buffer_bytes, 0)
     for look in range(1, 500):
         if chance.random() < 0.2:
             buffers = chance.randrange(4)
@@ -173,14 +173,14 @@ def test_the_jobs_own_buffers_are_not_taken_for_the_recording(seed):
 
 
 def test_memory_that_the_job_fills_slowly_and_frees_at_once_does_not_add_up():
-    growth = Growth(0, 0)
+    growth = HeapGrowth(0, 0)
     for look in range(1, 501):
         growth.update(look % 20 * MB, look * 40 * MS)
     assert growth.bytes == 0
 
 
 def test_growth_that_is_too_quick_for_a_recording_counts_if_it_goes_on():
-    growth = Growth(0, 0)
+    growth = HeapGrowth(0, 0)
     for look in range(1, 40):
         growth.update(look * 20 * MB, look * 40 * MS)
     assert growth.bytes > 200 * MB
