@@ -26,7 +26,7 @@ def cupti_of(cuda, calls=None):
 
 
 @pytest.mark.parametrize(
-    ("cuda", "all_threads", "is_handover", "cause"),
+    ("cuda", "all_threads", "is_forced", "cause"),
     [
         ("12.4", False, False, "can crash a job on CUDA 12.4"),
         ("12.10", True, False, "other threads"),
