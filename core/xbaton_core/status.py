@@ -1,7 +1,9 @@
-"""How a host or a source ended."""
+"""How the capture of a host or a source ended, and the errors that say so."""
 
 import errno
 from enum import StrEnum
+
+from xbaton_core.problems import Problem, ProblemError
 
 
 class Status(StrEnum):
@@ -24,19 +26,19 @@ class SourceKind(StrEnum):
     DEBUGGER = "debugger"
 
 
-class CaptureError(Exception):
-    """A host or a source gave no data. The message says why, and what to do next."""
+class CaptureError(ProblemError):
+    """A host or a source gave no data."""
 
-    def __init__(self, status: Status, message: str) -> None:
-        super().__init__(message)
+    def __init__(self, status: Status, cause: str | Problem) -> None:
+        super().__init__(cause)
         self.status = status
 
 
-class SetupError(Exception):
-    """A setting is wrong, and nothing was started. The message names it."""
+class SetupError(ProblemError):
+    """A setting is wrong, and nothing was started. The message names the setting."""
 
 
 def remedy(error: Exception, otherwise: str) -> str:
-    """Any use of a file can run out of descriptors, and then the usual advice misleads."""
+    """Return advice for an error: `otherwise`, unless the process ran out of file descriptors."""
     lacks_descriptors = isinstance(error, OSError) and error.errno == errno.EMFILE
     return "raise `ulimit -n`" if lacks_descriptors else otherwise

@@ -79,6 +79,15 @@ def format_ns(duration_ns: int) -> str:
     return f"{round(duration_ns / 1e3)} µs"
 
 
+def format_signed_ns(offset_ns: int) -> str:
+    """Write a clock offset to the microsecond, with its sign."""
+    if abs(offset_ns) >= 10**9:
+        return f"{offset_ns / 1e9:+,.6f} s"
+    if abs(offset_ns) >= 10**6:
+        return f"{offset_ns / 1e6:+.3f} ms"
+    return f"{round(offset_ns / 1e3):+d} µs"
+
+
 def format_microseconds(time_ns: int) -> str:
     """Write a time exactly, as Chrome's JSON wants it."""
     whole, fraction = divmod(abs(time_ns), 1000)

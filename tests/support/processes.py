@@ -19,6 +19,7 @@ import grpc
 import yaml
 
 from tests.support.cli import can_invoke, invoke
+from tests.support.forking import ForkedProcess, can_fork
 from tests.support.waiting import PATIENCE_S, children, wait_for
 from xbaton_protos.agent_pb2 import PrepareReply, PrepareRequest
 from xbaton_protos.profiler_pb2 import ProfileOptions, ProfileRequest
@@ -374,15 +375,15 @@ class Cluster(ExitStack):
     def start(self, kind, command, env):
         log = self.folder / f"{kind.__name__.lower()}-{next(self._numbers)}.log"
         with log.open("w") as errors:
-            process = subprocess.Popen(
-                list(map(str, [*self._launcher, *command])),
-                stdin=subprocess.PIPE,
-                stdout=errors if kind is Child else subprocess.PIPE,
-                stderr=errors,
-                text=True,
-                env=environment(env),
-                cwd=self.folder,
-            )
+            words = list(map(str, [*self._launcher, *command]))
+            common = {"stderr": errors, "env": environment(env), "cwd": self.folder}
+            if kind is not Child and can_fork(words, env):
+                process = ForkedProcess(words, **common)
+            else:
+                output = errors if kind is Child else subprocess.PIPE
+                process = subprocess.Popen(
+                    words, stdin=subprocess.PIPE, stdout=output, text=True, **common
+                )
         self.enter_context(process)
         self.callback(process.kill)
         children.append(child := kind(process, log))

@@ -157,7 +157,7 @@ def _judge_sources(host: Checkup, sources: Sequence[SourceNews]) -> None:
     summary = ", ".join(f"{count} {kind}" for kind, count in kinds.items()) or "none"
     ranks = max((news.local_world_size or 0 for news in jobs), default=0)
     if errors := [text for news in sources for text in news.errors]:
-        host.fail(Step.SOURCES, errors[0], summary)
+        host.fail(Step.SOURCES, str(errors[0]), summary)
     elif len(workers) < ranks:
         lack = f"it runs {ranks} ranks, but only {len(workers)} are at work and attached"
         host.note(Step.SOURCES, summary, f"{lack}; check whether the others are starting, or died")

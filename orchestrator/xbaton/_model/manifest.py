@@ -5,12 +5,16 @@ Every later release must read what this one wrote: add fields with defaults, and
 
 from collections.abc import Sequence
 from enum import StrEnum
+from itertools import chain
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from xbaton._model.problem_records import ProblemLists, ProblemRecord, Severity
 from xbaton._model.selection import matches
 from xbaton_core.clock.offsets import Reading
+from xbaton_core.problem_codes import Code
+from xbaton_core.problems import Problem, problem, relayed
 from xbaton_core.status import SourceKind, Status
 
 FORMAT = 1
@@ -56,7 +60,7 @@ class Cost(BaseModel, frozen=True):
     step_after_ns: int | None = None
 
 
-class SourceRecord(BaseModel):
+class SourceRecord(BaseModel, ProblemLists):
     name: str
     rank: int | None = None
     status: Status | None = None
@@ -80,13 +84,14 @@ class SourceRecord(BaseModel):
     kineto_rank: int | None = None
     location: str | None = None
     cost: Cost | None = None
+    problems: list[ProblemRecord] = Field(default_factory=list)
 
     @property
     def files(self) -> list[str]:
         return [name for name in (self.file, self.kineto_file) if name]
 
 
-class HostRecord(BaseModel):
+class HostRecord(BaseModel, ProblemLists):
     address: str
     name: str
     status: Status | None = None
@@ -102,6 +107,7 @@ class HostRecord(BaseModel):
     pod: str | None = None
     node: str | None = None
     rank: int | None = None
+    problems: list[ProblemRecord] = Field(default_factory=list)
 
 
 class Summary(BaseModel, frozen=True):
@@ -114,7 +120,7 @@ class Summary(BaseModel, frozen=True):
     excess_ms: float | None = None
 
 
-class Manifest(BaseModel):
+class Manifest(BaseModel, ProblemLists):
     format: Literal[1] = 1
     id: str
     state: State = State.PENDING
@@ -123,6 +129,7 @@ class Manifest(BaseModel):
     errors: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
+    problems: list[ProblemRecord] = Field(default_factory=list)
     start_ns: int | None = None
     stop_ns: int | None = None
     origin_ns: int | None = None
@@ -170,18 +177,18 @@ class Manifest(BaseModel):
         ]
 
     def location_of(self, name: str) -> str | None:
-        """The bucket that holds one of its files, or None if the folder does."""
+        """Return the URL of the bucket that holds a file, or None if the folder holds it."""
         places = (source.location for source in self.stored_sources if name in source.files)
         return self.location or next(places, None)
 
     def settle_at(self, url: str | None) -> None:
-        """Note that all of its files are in this bucket, or else in the folder."""
+        """Record that all the session's files are in this bucket or, for None, in the folder."""
         self.location = url
         for source in self.stored_sources:
             source.location = None
 
     def reopen(self, *, merge: bool, merge_only: Sequence[str]) -> None:
-        """Have an ended session gathered again. Its traces stay where they are."""
+        """Mark an ended session as running, to be gathered again. Its traces are not moved."""
         self.state, self.summary = State.RUNNING, None
         if merge or merge_only:
             changes = {"merge": True, "merge_only": tuple(merge_only)}
@@ -192,31 +199,37 @@ class Manifest(BaseModel):
             self.location, self.merged = None, []
 
     def expire(self) -> None:
-        """Note that its files are gone."""
+        """Record that the session's files have been deleted."""
         self.settle_at(None)
         self.expired, self.merged = True, []
         for source in self.stored_sources:
             source.file = source.kineto_file = None
 
-    def add_error(self, text: str) -> None:
-        """Note that something asked for was not done, although the traces exist."""
-        self.errors += [] if text in self.errors else [text]
+    def add_error(self, cause: str | Problem) -> None:
+        """Record that something asked for was not done, although the traces exist."""
+        self.report(Severity.ERROR, relayed(cause))
         if self.state is State.COMPLETE:
             self.state = State.PARTIAL
 
-    def end_unrun(self, state: State, reason: str) -> None:
-        """Close a session that the engine will not finish."""
-        self.state = state
-        self.errors.append(reason)
+    def end_unrun(self, state: State, reason: str | Problem) -> None:
+        """End a session that the engine will not finish, and fail each host that has not ended."""
+        self.state, cause = state, relayed(reason)
+        self.report(Severity.ERROR, cause)
         for host in self.hosts:
             if host.status is None:
                 host.status = Status.EMPTY if self.start_ns is None else Status.LOST
-                host.errors.append(f"not captured: {reason}")
+                host.report(Severity.ERROR, problem(Code.NOT_CAPTURED, cause=cause))
             for source in host.sources:
                 source.status = source.status or host.status
 
+    def word_all_for_daemon(self) -> None:
+        sources = (source for host in self.hosts for source in host.sources)
+        for record in chain[ProblemLists]([self], self.hosts, sources):
+            if record.problems:
+                record.word_for_daemon()
+
     def copied(self) -> "Manifest":
-        """Several times as quick as a deep copy, which matters with a thousand hosts."""
+        """Copy through JSON, which is several times as quick as `copy.deepcopy`."""
         return Manifest.model_validate_json(self.model_dump_json())
 
     def to_json(self) -> str:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from xbaton._model.manifest import Policy, SourceRecord
 from xbaton._session.timing import MS, Timing
 from xbaton_core.budget import DEFAULT_BUDGET_BYTES
+from xbaton_core.problem_codes import Code
+from xbaton_core.problems import Problem, problem
 from xbaton_core.status import SourceKind
-from xbaton_core.text import format_bytes, format_ns
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +25,8 @@ def budget_bytes(policy: Policy) -> int:
 
 def early_end_warning(
     overrun: Overrun, records: Sequence[SourceRecord], policy: Policy, timing: Timing
-) -> list[str]:
-    """The true window, unless the forecast was wrong and the window was recorded whole."""
+) -> list[Problem]:
+    """Return a warning that says how much was recorded, unless the whole window was after all."""
     jobs = [each for each in records if each.kind is SourceKind.PROFILER]
     spans = [(each.start_ns, each.stop_ns) for each in jobs if each.start_ns and each.stop_ns]
     counted = [
@@ -35,16 +36,16 @@ def early_end_warning(
     steps = min(counted, key=len, default=range(0))
     if not spans or (not policy.steps and length_ns >= timing.window_ms * MS):
         return []
-    window = format_ns(length_ns)
-    if policy.steps:
-        window = f"{len(steps):,} of the {policy.steps:,} steps, in {window}"
-    elif not timing.is_open_ended:
-        window += f" of the {format_ns(timing.duration_ms * MS)}"
-    if steps:
-        window += f" (steps {steps[0]} to {steps[-1]})" if steps[1:] else f" (step {steps[0]})"
-    text = (
-        f"recording ended early, after {window}, as {overrun.source} reached its --job-budget of "
-        f"{format_bytes(budget_bytes(policy))}; a larger one records more and stalls the job for "
-        "longer, and 0 lifts it"
+    has_duration = not (policy.steps or timing.is_open_ended)
+    warning = problem(
+        Code.BUDGET_REACHED,
+        source=overrun.source,
+        budget_bytes=budget_bytes(policy),
+        recorded_ns=length_ns,
+        asked_ns=timing.duration_ms * MS if has_duration else None,
+        steps=len(steps) if policy.steps else None,
+        asked_steps=policy.steps or None,
+        step=steps[0] if len(steps) == 1 else None,
+        **({"first_step": steps[0], "last_step": steps[-1]} if steps[1:] else {}),
     )
-    return [text]
+    return [warning]

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from xbaton_core.clock.offsets import Reading
-from xbaton_core.text import format_ns
+from xbaton_core.problem_codes import Code
+from xbaton_core.problems import Problem, problem
+from xbaton_core.text import format_ns, format_signed_ns
 
 _USUAL_DRIFT = 30e-6
 
@@ -13,13 +15,13 @@ class Correction:
     offset_ns: int
     bound_ns: int
     """Throughout the window, the true offset lies within this of `offset_ns`."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Problem, ...] = ()
 
 
 def correct(
     before: Reading, after: Reading | None, start_ns: int, stop_ns: int, *, trust: bool
 ) -> Correction:
-    """Bound the offset at both ends of the window, taking drift to keep its direction."""
+    """Choose the offset, and bound its error over the window. Drift is assumed not to reverse."""
     warnings = []
     first, last = before.at(start_ns), before.at(stop_ns)
     offset_ns = before.middle_ns
@@ -27,37 +29,31 @@ def correct(
         at_start, at_stop = before.combined(after, start_ns), before.combined(after, stop_ns)
         if at_start and at_stop and before.combined(after, after.taken_ns):
             first, last = at_start, at_stop
-            # Within what both ends admit or, if the clock drifted, within the gap between them.
+            # Clamp to the overlap of the two intervals or, if the clock drifted, to their gap.
             limits_ns = max(first.low_ns, last.low_ns), min(first.high_ns, last.high_ns)
-            offset_ns = sorted([*limits_ns, _likeliest(before, after, (start_ns + stop_ns) // 2)])[
-                1
-            ]
+            likeliest_ns = _likeliest(before, after, (start_ns + stop_ns) // 2)
+            offset_ns = sorted([*limits_ns, likeliest_ns])[1]
         else:
             last = after.at(stop_ns)
-            step = format_ns(after.middle_ns - before.middle_ns)
-            warnings.append(
-                f"its clock stepped by about {step} during the session, so events after the step "
-                "are misplaced by that much; check its time service, and capture again"
-            )
+            step_ns = after.middle_ns - before.middle_ns
+            warnings.append(problem(Code.CLOCK_STEPPED, step_ns=step_ns))
     if trust:
         offset_ns = 0
-        if contrary := next(
-            (each for each in (before, after) if each and not each.admits(0)), None
-        ):
-            measured = format_offset(contrary.middle_ns, contrary.distance_ns(contrary.middle_ns))
-            warnings.append(
-                f"its clock is trusted and left uncorrected, but it measured {measured} from the "
-                "coordinator's; check its time service, or drop --trust-clocks"
-            )
+        if wrong := next((each for each in (before, after) if each and not each.admits(0)), None):
+            measured = {
+                "offset_ns": wrong.middle_ns,
+                "bound_ns": wrong.distance_ns(wrong.middle_ns),
+            }
+            warnings.append(problem(Code.TRUSTED_CLOCK_WRONG, **measured))
     bound_ns = max(first.distance_ns(offset_ns), last.distance_ns(offset_ns))
     return Correction(offset_ns, bound_ns, tuple(warnings))
 
 
 def _likeliest(before: Reading, after: Reading, instant_ns: int) -> int:
-    """The bound must allow for the worst drift, but the offset should expect the usual.
+    """Estimate the offset at an instant, expecting the usual drift rather than the worst.
 
-    So this fits a line through the two readings' middles, trusting each by how narrow it is, and
-    the slope only as far as it stands out from their errors.
+    This fits a line through the middles of the two readings. A narrower reading weighs more, and
+    the slope counts only as far as it stands out from the readings' errors.
     """
     first, second = ((each.width_ns / 8) ** 2 + 1 for each in (before, after))
     apart_ns, change_ns = after.taken_ns - before.taken_ns, after.middle_ns - before.middle_ns
@@ -68,11 +64,4 @@ def _likeliest(before: Reading, after: Reading, instant_ns: int) -> int:
 
 
 def format_offset(offset_ns: int, bound_ns: int) -> str:
-    """Write an offset with the digits that its bound makes meaningful."""
-    if abs(offset_ns) >= 10**9:
-        offset = f"{offset_ns / 1e9:+,.6f} s"
-    elif abs(offset_ns) >= 10**6:
-        offset = f"{offset_ns / 1e6:+.3f} ms"
-    else:
-        offset = f"{round(offset_ns / 1e3):+d} µs"
-    return f"{offset} ± {format_ns(bound_ns)}"
+    return f"{format_signed_ns(offset_ns)} ± {format_ns(bound_ns)}"

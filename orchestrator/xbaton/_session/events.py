@@ -1,39 +1,43 @@
-"""What the state machine is told, and what it orders. Instants are on the coordinator's clock."""
+"""The events that go into the state machine, and the instructions that come out.
+
+Instants are on the coordinator's clock, unless a class says otherwise.
+"""
 
 from dataclasses import dataclass
 
 from xbaton._model.manifest import Cost, HostKind
 from xbaton_core.clock.offsets import Reading
+from xbaton_core.problems import Problem
 from xbaton_core.status import SourceKind, Status
 
 
 @dataclass(frozen=True, slots=True)
 class SourceNews:
-    """What a host says of one of its sources. Its instants are on the host's clock."""
+    """A host's report on one of its sources. Instants are on the host's clock."""
 
     key: str
     suffix: str = ""
     kind: SourceKind = SourceKind.PROFILER
     status: Status | None = None
-    """None while it is ready, recording or exporting. OK once its trace can be fetched."""
-    errors: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    """None while the source is ready, recording or exporting. OK once its trace can be fetched."""
+    errors: tuple[str | Problem, ...] = ()
+    warnings: tuple[str | Problem, ...] = ()
     size_bytes: int = 0
     start_ns: int = 0
     stop_ns: int = 0
     own_clock_offset_ns: int = 0
     own_clock_bound_ns: int = 0
     is_tentative: bool = False
-    """It may be no worker, and then goes unreported."""
+    """The process may be a helper rather than a worker. A helper is left out of the manifest."""
     framework: str | None = None
     rank: int | None = None
     world_size: int | None = None
     local_world_size: int | None = None
     step: int = 0
-    """The step that it was at when it was prepared; 0 if it counts none."""
+    """The step under way when the host was prepared; 0 if the source counts no steps."""
     step_ns: int = 0
     steps: range = range(0)
-    """The whole steps that it recorded, if it started and stopped between steps."""
+    """The steps recorded, if the recording started and stopped between steps."""
     kineto_bytes: int = 0
     cost: Cost | None = None
 
@@ -46,17 +50,17 @@ class Prepared:
     instance: str
     clock: Reading
     sources: tuple[SourceNews, ...]
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str | Problem, ...] = ()
     version: str = ""
     protocol: int = 0
-    """The one that we agreed on, with an agent."""
+    """The protocol version agreed with an agent."""
 
 
 @dataclass(frozen=True, slots=True)
 class HostFailed:
     address: str
     status: Status
-    message: str
+    message: str | Problem
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,12 +76,12 @@ class Reported:
     address: str
     sources: tuple[SourceNews, ...]
     finished: bool
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str | Problem, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class BudgetReached:
-    """A source cannot afford the whole window."""
+    """A source would exceed its memory budget before the window ends."""
 
     address: str
     key: str
@@ -93,11 +97,11 @@ class Stored:
     size_bytes: int
     planes: int
     devices: int
-    errors: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    errors: tuple[str | Problem, ...] = ()
+    warnings: tuple[str | Problem, ...] = ()
     kineto_file: str | None = None
     location: str | None = None
-    """The bucket that has it, if the folder does not."""
+    """The URL of the bucket that holds the file, or None if the folder does."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +109,7 @@ class FetchFailed:
     address: str
     key: str
     status: Status
-    message: str
+    message: str | Problem
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,7 +180,7 @@ class Drop:
 
 @dataclass(frozen=True, slots=True)
 class Save:
-    """The manifest now holds something that a new coordinator would need."""
+    """Save the manifest: it has changed in a way that a successor would need to know."""
 
 
 Instruction = Prepare | Record | StopRecording | EndAtStep | Fetch | Drop | Save

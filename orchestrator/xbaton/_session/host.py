@@ -1,23 +1,26 @@
 """One host within a session: its phase, its sources, and how it ends."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
 
 from xbaton._model.manifest import HostKind, HostRecord, SourceRecord
-from xbaton._session.clocks import Correction, format_offset
+from xbaton._model.problem_records import ProblemRecord, Severity
+from xbaton._session.clocks import Correction
 from xbaton._session.events import SourceNews, Stored
 from xbaton._session.timing import MS
 from xbaton_core.clock.offsets import Reading
+from xbaton_core.problem_codes import Code
+from xbaton_core.problems import Problem, problem, relayed
 from xbaton_core.status import SourceKind, Status
-from xbaton_core.text import distinct, format_ns
 
 # A start or a stop that misses its instant by more than this is worth a warning.
 _LATE_START_NS = 20 * MS
 _LATE_STEP_NS = 200 * MS
 _EARLY_STOP_NS = 100 * MS
+# The fields of a source that survive when its trace must be fetched anew.
 _IDENTITY = {
     "name",
     "key",
@@ -50,20 +53,15 @@ _NEXT_PHASES = {
 
 
 @dataclass(slots=True)
-class Source:
+class SourceState:
     record: SourceRecord
     offer: SourceNews | None = None
-    """The host's word that the trace can be fetched."""
+    """The report in which the host said that the trace is ready to fetch."""
     fetching: bool = False
 
     @property
     def has_ended(self) -> bool:
         return self.record.status is not None
-
-    def snapshot(self) -> SourceRecord:
-        """A deep copy of a thousand would hold the orders to record up."""
-        lists = {"errors": list(self.record.errors), "warnings": list(self.record.warnings)}
-        return self.record.model_copy(update=lists)
 
     def identify(self, news: SourceNews) -> None:
         record = self.record
@@ -74,28 +72,27 @@ class Source:
         if self.has_ended or self.offer or news.status is None:
             return
         self.identify(news)
-        self.record.errors += news.errors
-        self.record.warnings += news.warnings
+        self.record.report(Severity.ERROR, *map(relayed, news.errors))
+        self.record.warn(*map(relayed, news.warnings))
         if news.status is Status.OK:
             self.offer = news
         else:
             self.record.status = news.status
 
-    def fail(self, status: Status, message: str | None) -> None:
+    def fail(self, status: Status, *causes: Problem) -> None:
         self.record.status = status
-        self.record.errors += [message] if message else []
+        self.record.report(Severity.ERROR, *causes)
 
     def store(self, stored: Stored, offset_ns: int) -> None:
         record, offer = self.record, self.offer or SourceNews(stored.key)
         record.status, record.file, record.size_bytes = Status.OK, stored.file, stored.size_bytes
         record.planes, record.devices = stored.planes, stored.devices
         record.kineto_file, record.location = stored.kineto_file, stored.location
-        record.errors += stored.errors
-        record.warnings += stored.warnings
+        record.report(Severity.ERROR, *map(relayed, stored.errors))
+        record.warn(*map(relayed, stored.warnings))
         record.own_clock_bound_ns, record.cost = offer.own_clock_bound_ns, offer.cost
-        if abs(offer.own_clock_offset_ns) > offer.own_clock_bound_ns:
-            offset = format_offset(offer.own_clock_offset_ns, offer.own_clock_bound_ns)
-            record.warnings.append(f"its clock is {offset} from its agent's; that is corrected too")
+        if abs(own_ns := offer.own_clock_offset_ns) > (bound_ns := offer.own_clock_bound_ns):
+            record.warn(problem(Code.OWN_CLOCK, offset_ns=own_ns, bound_ns=bound_ns))
         if offer.start_ns and offer.stop_ns:
             record.start_ns, record.stop_ns = offer.start_ns - offset_ns, offer.stop_ns - offset_ns
         if offer.steps.start:
@@ -104,9 +101,9 @@ class Source:
     def compare_with_steps(self, asked: int) -> None:
         record = self.record
         if record.steps is None and record.kind is SourceKind.PROFILER:
-            record.warnings.append("it counts no steps, so it recorded while others made theirs")
+            record.warn(problem(Code.COUNTS_NO_STEPS))
         elif record.steps is not None and record.steps < asked:
-            record.warnings.append(f"it recorded only {record.steps} of the {asked} steps")
+            record.warn(problem(Code.STEPS_MISSING, steps=record.steps, asked_steps=asked))
 
     def compare_with_window(self, start_ns: int, stop_ns: int | None) -> None:
         record = self.record
@@ -114,17 +111,13 @@ class Source:
             return
         late_ns = record.start_ns - start_ns
         if record.steps is not None:
-            # It is always late by part of a step, and makes up for that at the end.
+            # A recording of whole steps always starts a little late, and ends as much later.
             if late_ns > max(_LATE_STEP_NS, ((stop_ns or record.stop_ns) - start_ns) // 4):
-                record.warnings.append(
-                    f"it started {format_ns(late_ns)} late, as PyTorch is recorded in whole steps"
-                )
+                record.warn(problem(Code.STARTED_AT_NEXT_STEP, late_ns=late_ns))
         elif late_ns > (_LATE_STEP_NS if record.kind is SourceKind.STACKS else _LATE_START_NS):
-            record.warnings.append(f"it started {format_ns(late_ns)} late, and lacks that stretch")
+            record.warn(problem(Code.STARTED_LATE, late_ns=late_ns))
         if stop_ns and (early_ns := stop_ns - record.stop_ns) > _EARLY_STOP_NS:
-            record.warnings.append(
-                f"it stopped {format_ns(early_ns)} early, and lacks that stretch"
-            )
+            record.warn(problem(Code.STOPPED_EARLY, early_ns=early_ns))
 
 
 @dataclass(slots=True)
@@ -135,28 +128,28 @@ class Host:
     due_ns: int = 0
     """When a waiting host is tried next."""
     asked_ns: int = 0
-    """When it was last asked to prepare."""
+    """When the host was last asked to prepare."""
     kind: HostKind | None = None
     instance: str = ""
     expected: tuple[SourceNews, ...] = ()
-    """Its sources as they were when it was prepared."""
-    sources: dict[str, Source] = field(default_factory=dict)
+    """The sources that the host had when it was prepared."""
+    sources: dict[str, SourceState] = field(default_factory=dict)
     was_armed: bool = False
     reported_all: bool = False
     before: Reading | None = None
     after: Reading | None = None
     correction: Correction | None = None
-    failure: tuple[Status, str] | None = None
+    failure: tuple[Status, Problem] | None = None
     on_move: Callable[["Host", Phase], None] | None = None
-    """Told of each change of phase, with the one that was left."""
-    warnings: list[str] = field(default_factory=list)
+    """Called after each change of phase, with the previous phase."""
+    warnings: list[Problem] = field(default_factory=list)
     pod: str | None = None
     node: str | None = None
     rank: int | None = None
 
     @classmethod
     def awaited(cls, record: HostRecord, due_ns: int) -> Self:
-        """A new session's host. One that was found to be absent has ended already."""
+        """Make a new session's host. A host that discovery found to be absent starts as done."""
         host = cls.restored(record)
         if record.status is None:
             host.phase, host.was_armed, host.due_ns = Phase.WAITING, False, due_ns
@@ -164,19 +157,20 @@ class Host:
 
     @classmethod
     def restored(cls, record: HostRecord) -> Self:
-        """Rebuild a host from the manifest. If it may hold more, keep only its stored traces."""
+        """Rebuild a host from a manifest. Sources that its agent may still hold are reset."""
         retry = record.holds_more or record.status is None
-        errors, warnings = _passed_up(record.name, record.sources)
+        from_sources = {each.text for each in _source_problems(record)}
+        own = [each for each in record.records() if each.text not in from_sources]
         host = cls(record.address, record.name, Phase.RECORDING if retry else Phase.DONE)
         host.kind, host.before, host.after = record.kind, record.clock_before, record.clock_after
         host.pod, host.node, host.rank = record.pod, record.node, record.rank
         host.was_armed = retry
-        host.warnings = [text for text in record.warnings if text not in warnings]
+        host.warnings = [each.problem for each in own if each.severity is Severity.WARNING]
         for source in record.sources:
             blank = SourceRecord(**source.model_dump(include=_IDENTITY))
             kept = blank if retry and not source.file else source.model_copy(deep=True)
-            host.sources[source.key] = Source(kept)
-        own_errors = [text for text in record.errors if text not in errors]
+            host.sources[source.key] = SourceState(kept)
+        own_errors = [each.problem for each in own if each.severity is Severity.ERROR]
         if own_errors and record.status and not retry:
             host.failure = (record.status, own_errors[0])
         return host
@@ -187,7 +181,7 @@ class Host:
 
     @property
     def lowest_rank(self) -> float:
-        """Among its processes. Infinite if none has told one."""
+        """The lowest rank among the host's processes, or infinity if none has a rank."""
         ranks = (source.record.rank for source in self.sources.values())
         return min((rank for rank in ranks if rank is not None), default=math.inf)
 
@@ -197,7 +191,7 @@ class Host:
 
     @property
     def counts_steps(self) -> bool:
-        """Whether it was ordered to record the session's steps."""
+        """Whether the host was ordered to record a range of steps."""
         return any(source.record.first_step for source in self.sources.values())
 
     @property
@@ -205,7 +199,7 @@ class Host:
         return any(news.step for news in self.expected)
 
     def awaits_job(self, *, with_steps: bool) -> bool:
-        """Whether waiting could bring more of the job up."""
+        """Whether more of the host's processes may yet start, so that waiting could help."""
         jobs = [news for news in self.expected if news.kind is SourceKind.PROFILER]
         if not jobs or any(news.status is Status.UNREACHABLE for news in jobs):
             return True
@@ -224,7 +218,7 @@ class Host:
 
     @property
     def holds_more(self) -> bool:
-        """Whether its agent may have a trace that we do not."""
+        """Whether the agent may hold a trace that has not been fetched."""
         was_refused = self.failure is not None and self.failure[0] is Status.BUSY
         if self.kind is not HostKind.AGENT or not self.was_armed or was_refused:
             return False
@@ -243,22 +237,20 @@ class Host:
         if self.on_move:
             self.on_move(self, left)
 
-    def fail(self, status: Status, message: str) -> None:
-        self.failure = (status, message)
+    def fail(self, status: Status, cause: Problem) -> None:
+        self.failure = (status, cause)
         for source in self.sources.values():
             if not source.has_ended:
-                source.fail(status, None)
+                source.fail(status)
         self.move_to(Phase.DONE)
 
     def record(self) -> HostRecord:
-        sources = [source.snapshot() for source in self.sources.values()]
-        errors, warnings = _passed_up(self.name, sources)
-        failure = [self.failure[1]] if self.failure and self.phase is Phase.DONE else []
+        # Copy shallowly: deep-copying 1,000 hosts would delay arming.
+        sources = [source.record.model_copy() for source in self.sources.values()]
         record = HostRecord(
             address=self.address,
             name=self.name,
             status=self.status,
-            errors=distinct(failure + errors),
             sources=sources,
             kind=self.kind,
             clock_before=self.before,
@@ -268,22 +260,22 @@ class Host:
             node=self.node,
             rank=self.rank,
         )
-        clock_warnings: tuple[str, ...] = ()
+        if self.failure and self.phase is Phase.DONE:
+            record.report(Severity.ERROR, self.failure[1])
+        record.warn(*self.warnings)
         if self.correction:
             clocks = (each for each in sources if each.kind is not SourceKind.STACKS)
             own_bound_ns = max((source.own_clock_bound_ns for source in clocks), default=0)
             record.clock_offset_ns = self.correction.offset_ns
             record.clock_bound_ns = self.correction.bound_ns + own_bound_ns
-            clock_warnings = self.correction.warnings
-        record.warnings = distinct([*self.warnings, *clock_warnings, *warnings])
+            record.warn(*self.correction.warnings)
+        record.add_records(_source_problems(record))
         return record
 
 
-def _passed_up(host_name: str, sources: list[SourceRecord]) -> tuple[list[str], list[str]]:
-    """A host's errors and warnings include its sources', so that one list tells all."""
-    errors, warnings = [], []
-    for source in sources:
-        prefix = "" if source.name == host_name else f"{source.name}: "
-        errors += [prefix + text for text in source.errors]
-        warnings += [prefix + text for text in source.warnings]
-    return errors, warnings
+def _source_problems(host: HostRecord) -> Iterator[ProblemRecord]:
+    """Yield the sources' problems as their host lists them, so that one list tells all."""
+    for source in host.sources:
+        prefix = "" if source.name == host.name else f"{source.name}: "
+        for each in source.records() if source.errors or source.warnings else ():
+            yield each.model_copy(update={"subject": source.name, "text": prefix + each.text})

@@ -1,17 +1,19 @@
-"""A session's hosts, kept by phase too, so that an event costs the same however many there are."""
+"""A session's hosts, indexed by phase, so that the cost of an event does not grow with them."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 
 from xbaton._session.host import Host, Phase
 
 
 class HostIndex(Mapping[str, Host]):
-    """By address, in the order that they were asked for."""
+    """Hosts by address, in the order that the user gave them."""
 
     def __init__(self, hosts: Iterable[Host]) -> None:
         self._hosts = {host.address: host for host in hosts}
         self._places = {address: place for place, address in enumerate(self._hosts)}
-        self._by_phase: dict[Phase, dict[str, Host]] = {phase: {} for phase in Phase}
+        # A plain dict would scan past every removed entry to find its first.
+        self._by_phase = {phase: OrderedDict[str, Host]() for phase in Phase}
         for host in self._hosts.values():
             self._by_phase[host.phase][host.address], host.on_move = host, self._moved
 
@@ -27,12 +29,15 @@ class HostIndex(Mapping[str, Host]):
     def count(self, *phases: Phase) -> int:
         return sum(len(self._by_phase[phase]) for phase in phases)
 
-    def glance(self, phase: Phase) -> Iterable[Host]:
-        """In any order, and not for moving them."""
+    def view(self, phase: Phase) -> Iterable[Host]:
+        """The hosts in a phase, in the order that they entered it. Moving one ends the view."""
         return self._by_phase[phase].values()
 
+    def first(self, phase: Phase) -> Host | None:
+        return next(iter(self.view(phase)), None)
+
     def of(self, *phases: Phase) -> list[Host]:
-        hosts = (host for phase in phases for host in self.glance(phase))
+        hosts = (host for phase in phases for host in self.view(phase))
         return sorted(hosts, key=lambda host: self._places[host.address])
 
     def remove(self, host: Host) -> None:

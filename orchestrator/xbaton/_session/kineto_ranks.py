@@ -1,4 +1,4 @@
-"""Spare ranks for PyTorch processes that have none, since its tools tell traces apart by rank."""
+"""Assigning a rank to each PyTorch process without one: PyTorch's tools need distinct ranks."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ def lacks_kineto_rank(record: SourceRecord) -> bool:
 
 
 def give_kineto_ranks(records: Sequence[SourceRecord]) -> None:
-    """Number all such processes at once, so that the order is not that in which traces arrive."""
+    """Number all rankless processes at once, so that the order of their traces has no effect."""
     taken = [record.world_size or 0 for record in records]
     taken += [record.kineto_rank + 1 for record in records if record.kineto_rank is not None]
     for rank, record in enumerate(filter(lacks_kineto_rank, records), max(taken)):

@@ -12,14 +12,15 @@ from collections.abc import Iterator
 from typing import Self, assert_never
 
 from xbaton._model.manifest import HostKind, Manifest, SourceRecord, State
+from xbaton._model.problem_records import Severity
 from xbaton._session import events as ev
 from xbaton._session.budget import Overrun, early_end_warning
 from xbaton._session.clocks import Correction, correct
-from xbaton._session.host import Host, Phase, Source
+from xbaton._session.host import Host, Phase, SourceState
 from xbaton._session.host_index import HostIndex
 from xbaton._session.kineto_ranks import give_kineto_ranks, lacks_kineto_rank
-from xbaton._session.outcome import compare_peers, judge, ranks_elsewhere, too_few_hosts
-from xbaton._session.steps import NO_STEPS, first_step
+from xbaton._session.outcome import compare_peers, judge, ranks_elsewhere
+from xbaton._session.steps import first_step
 from xbaton._session.timing import (
     FRESH_NS,
     MS,
@@ -32,29 +33,17 @@ from xbaton._session.timing import (
 )
 from xbaton_core.budget import is_earlier_end
 from xbaton_core.failpoints import failpoint
+from xbaton_core.problem_codes import Code
+from xbaton_core.problems import Problem, problem, relayed
 from xbaton_core.status import Status
-from xbaton_core.text import Names, distinct, file_safe, format_ns
+from xbaton_core.text import Names, file_safe
 
 _PREPARING = (Phase.WAITING, Phase.CONNECTING)
 _UNDER_WAY = (Phase.RECORDING, Phase.GATHERING)
-# How long transfers wait for the last agent's clock.
+# How long transfers wait for the last agent's clock to be measured.
 _QUIET_NS, _QUIET_FOR_EACH_NS = 1 * S, 3 * MS
 
 STILL_ON_AGENT = "its agent keeps what it recorded, so `xbaton gather` can still fetch it"
-_CANCELLED = "not captured, as the session was stopped before its start"
-_NOT_IN_TIME = "it was not ready in time for start_timestamp_ns; ask for a later start"
-_SOURCES_MISSING = "it finished without accounting for its sources; see the agent's log"
-_HALF_THE_LIMIT = "half of max_session_duration_ms, to leave time for gathering"
-_LATE_START = "after start_timestamp_ns, to reach the hosts"
-_STALLED = (
-    f"it had not delivered, and no trace had arrived for {format_ns(STALL_NS)}; "
-    "max_session_duration_ms sets another deadline"
-)
-_STOP_UNCONFIRMED = "it did not confirm the stop, and may record until its window or lease ends"
-_NO_SPOOL = (
-    "its trace was lost with the coordinator, since a bare server keeps nothing; "
-    "put an agent beside it to survive that"
-)
 
 
 class Session:
@@ -76,7 +65,7 @@ class Session:
         self._overrun: Overrun | None = None
         self._refreshed = False
         self._transfers_open = False
-        self._orders: list[ev.Instruction] = []
+        self._instructions: list[ev.Instruction] = []
         self.is_finished = False
 
     @classmethod
@@ -85,8 +74,8 @@ class Session:
 
         Our clock is within `bound_ns` of the one that the earlier coordinator followed.
         """
-        reopened = {"state": State.RUNNING, "errors": [], "notes": []}
-        session = cls(manifest.model_copy(update=reopened), timing)
+        session = cls(manifest.model_copy(update={"state": State.RUNNING}), timing)
+        session._manifest.replace_records(manifest.records(Severity.WARNING))
         session._handover_ns = manifest.own_clock_bound_ns + bound_ns
         start_ns, stop_ns = session.window
         session._deadline_ns = timing.deadline_ns(max(now_ns, start_ns))
@@ -95,11 +84,11 @@ class Session:
         session.hosts = HostIndex(map(Host.restored, manifest.hosts))
         for record, host in zip(manifest.hosts, session.hosts.values(), strict=True):
             if host.phase is Phase.RECORDING and host.kind is HostKind.SERVER:
-                host.fail(Status.LOST, _NO_SPOOL)
+                host.fail(Status.LOST, problem(Code.LOST_WITH_COORDINATOR))
             elif host.phase is Phase.RECORDING:
                 session._order_to_record(host)
             if host.phase is Phase.DONE or any(source.file for source in record.sources):
-                session._settle_clock(host, now_ns)
+                session._correction_for(host, now_ns)
         return session
 
     @property
@@ -140,27 +129,25 @@ class Session:
                 self._stop(now_ns)
             case ev.AbandonRequested():
                 self._stop(now_ns)
-                self._give_up(Status.LOST, "the user did not wait for it", now_ns)
+                self._give_up(Status.LOST, Code.ABANDONED, now_ns)
             case _:
-                # News from a host that has ended, or was dropped as a repeat, comes too late.
+                # Ignore a host that has ended, or was dropped as a duplicate.
                 if (host := self.hosts.get(event.address)) and host.phase is not Phase.DONE:
-                    self._hear(host, event, now_ns)
+                    self._handle_host_event(host, event, now_ns)
         if self.start_ns is None:
             self._advance_preparing(now_ns)
         else:
             self._advance_gathering(host, now_ns)
         if self.hosts.count(Phase.DONE) == len(self.hosts):
             self._finish()
-        orders, self._orders = self._orders, []
-        return orders
+        instructions, self._instructions = self._instructions, []
+        return instructions
 
     def next_tick_ns(self) -> int | None:
         """When to send a Tick, if nothing else has happened by then."""
         if self.start_ns is None:
-            instants = [
-                self._last_call_ns(),
-                *(it.due_ns for it in self.hosts.glance(Phase.WAITING)),
-            ]
+            waiting = self.hosts.first(Phase.WAITING)
+            instants = [self._prepare_deadline_ns(), waiting.due_ns if waiting else None]
         else:
             quiet_until_ns = None if self._transfers_open else self._quiet_until_ns()
             instants = [self._give_up_at_ns(), quiet_until_ns]
@@ -179,20 +166,20 @@ class Session:
         self._set_start(hosts, now_ns + 2 * save_ns + lead)
         return True
 
-    def _hear(self, host: Host, event: ev.HostEvent, now_ns: int) -> None:
+    def _handle_host_event(self, host: Host, event: ev.HostEvent, now_ns: int) -> None:
         match event:
             case ev.Prepared():
                 self._prepared(host, event, now_ns)
             case ev.HostFailed(status=Status.UNREACHABLE) if self._may_retry(host, now_ns):
-                host.failure, host.before = (event.status, event.message), None
+                host.failure, host.before = (event.status, relayed(event.message)), None
                 self._retry(host, now_ns)
             case ev.HostFailed():
-                self._fail(host, event.status, event.message, now_ns)
+                self._fail(host, event.status, relayed(event.message), now_ns)
             case ev.WindowClosed():
                 host.move_to(Phase.GATHERING)
-                if host.correction is None:  # Otherwise files exist that were corrected by it.
+                if host.correction is None:  # Otherwise stored files already use that correction.
                     host.after = event.clock and event.clock.widened(self._handover_ns)
-                    self._settle_clock(host, now_ns)
+                    self._correction_for(host, now_ns)
             case ev.Reported():
                 self._reported(host, event)
             case ev.BudgetReached():
@@ -200,14 +187,14 @@ class Session:
             case ev.Stored():
                 self._stored(host, event, now_ns)
             case ev.FetchFailed():
-                host.sources[event.key].fail(event.status, event.message)
+                host.sources[event.key].fail(event.status, relayed(event.message))
             case _:
                 assert_never(event)
 
     def _prepared(self, host: Host, event: ev.Prepared, now_ns: int) -> None:
         host.name, host.kind, host.instance = event.name or host.name, event.kind, event.instance
         host.before, host.expected, host.failure = event.clock, event.sources, None
-        host.warnings = list(event.warnings)
+        host.warnings = list(map(relayed, event.warnings))
         self._slowest_round_trip_ns = max(self._slowest_round_trip_ns, host.round_trip_ns)
         if self._may_retry(host, now_ns) and host.awaits_job(with_steps=bool(self.policy.steps)):
             self._retry(host, now_ns)
@@ -217,32 +204,32 @@ class Session:
     def _reported(self, host: Host, event: ev.Reported) -> None:
         for news in event.sources:
             self._source(host, news).take_news(news)
-        host.warnings = distinct([*host.warnings, *event.warnings])
+        host.warnings = list(dict.fromkeys([*host.warnings, *map(relayed, event.warnings)]))
         host.reported_all = event.finished
 
     def _stored(self, host: Host, event: ev.Stored, now_ns: int) -> None:
         start_ns, stop_ns = self.window
         self._last_progress_ns = now_ns
-        offset_ns = self._settle_clock(host, now_ns).offset_ns
+        offset_ns = self._correction_for(host, now_ns).offset_ns
         source = host.sources[event.key]
         source.store(event, offset_ns)
-        # The session's own warning tells of a window that a budget has ended.
+        # If a budget ended the window, one warning on the session says so for all sources.
         if self.policy.steps:
             source.compare_with_steps(1 if self._overrun else self.policy.steps)
         else:
             has_set_end = not (self.timing.is_open_ended or self._overrun)
             source.compare_with_window(start_ns, stop_ns if has_set_end else None)
-        if host.kind is HostKind.SERVER:  # Unlike an agent's, it cannot be fetched again.
-            self._orders.append(ev.Save())
+        if host.kind is HostKind.SERVER:  # A bare server's trace cannot be fetched again.
+            self._instructions.append(ev.Save())
 
     def _end_early(self, host: Host, event: ev.BudgetReached) -> None:
         known = self._overrun
         if is_earlier_end(event.end_step, known.end_step if known else None):
             name = host.sources[event.key].record.name if event.key in host.sources else host.name
-            # A step that follows a 0 is only the answer to it.
+            # A source without steps proposes 0, and another then picks the step. Name the first.
             cause = known.source if known and not known.end_step else name
             self._overrun = Overrun(cause, event.end_step)
-            self._orders.append(ev.EndAtStep(event.end_step))
+            self._instructions.append(ev.EndAtStep(event.end_step))
 
     def _may_retry(self, host: Host, now_ns: int) -> bool:
         return host.phase is Phase.CONNECTING and now_ns < self.timing.wait_until_ns
@@ -252,22 +239,23 @@ class Session:
         host.due_ns = now_ns + RETRY_NS
 
     def _advance_preparing(self, now_ns: int) -> None:
-        last_call_ns = self._last_call_ns()
-        if last_call_ns is not None and now_ns >= last_call_ns:
+        deadline_ns = self._prepare_deadline_ns()
+        if deadline_ns is not None and now_ns >= deadline_ns:
             for host in self.hosts.of(*_PREPARING):
                 if host.before and host.phase is Phase.WAITING:
                     host.move_to(Phase.READY)
                 else:
-                    self._fail(host, *(host.failure or (Status.TIMED_OUT, _NOT_IN_TIME)), now_ns)
-        for host in self.hosts.of(Phase.WAITING):
-            if now_ns >= host.due_ns:
-                self._prepare(host, now_ns)
+                    too_late = Status.TIMED_OUT, problem(Code.NOT_READY_IN_TIME)
+                    self._fail(host, *(host.failure or too_late), now_ns)
+        # Every retry waits equally long, so the host that has waited longest is due first.
+        while (due := self.hosts.first(Phase.WAITING)) and now_ns >= due.due_ns:
+            self._prepare(due, now_ns)
         if self.hosts.count(*_PREPARING):
             return
         # Hosts that answered early in a long wait have drifted since, and their jobs may have gone.
         ready = self.hosts.of(Phase.READY)
         stale = [host for host in ready if host.before and now_ns - host.before.taken_ns > FRESH_NS]
-        if stale and not self._refreshed and (last_call_ns is None or now_ns + S < last_call_ns):
+        if stale and not self._refreshed and (deadline_ns is None or now_ns + S < deadline_ns):
             self._refreshed = True
             for host in stale:
                 self._prepare(host, now_ns)
@@ -277,30 +265,34 @@ class Session:
     def _prepare(self, host: Host, now_ns: int) -> None:
         host.asked_ns = now_ns
         host.move_to(Phase.CONNECTING)
-        self._orders.append(ev.Prepare(host.address))
+        self._instructions.append(ev.Prepare(host.address))
 
-    def _last_call_ns(self) -> int | None:
-        return self.timing.last_call_ns(self._lead_ns()) if self.hosts.count(Phase.READY) else None
+    def _prepare_deadline_ns(self) -> int | None:
+        return (
+            self.timing.prepare_deadline_ns(self._lead_ns())
+            if self.hosts.count(Phase.READY)
+            else None
+        )
 
     def _lead_ns(self) -> int:
         return lead_ns(self.hosts.count(Phase.READY), self._slowest_round_trip_ns)
 
     def _arm(self, now_ns: int) -> None:
         failpoint("session.choose_start")
-        self._drop_repeats()
+        self._drop_duplicate_agents()
         self._name_hosts()
         if not (ready := self.hosts.of(Phase.READY)):
             return
         if (able := sum(host.can_record for host in ready)) < self.policy.min_hosts:
-            error = too_few_hosts(able, len(self.hosts), self.policy.min_hosts, "could record")
-            self._call_off(error, "too few hosts were ready", now_ns)
+            counts = {"count": able, "asked": len(self.hosts), "minimum": self.policy.min_hosts}
+            self._cancel_start(problem(Code.TOO_FEW_READY, **counts), Code.OTHERS_NOT_READY, now_ns)
             return
         start_ns = self.timing.start_ns(now_ns, self._lead_ns())
         if self.policy.steps and first_step(ready, start_ns) is None:
-            self._call_off(NO_STEPS, "there were no steps to count", now_ns)
+            self._cancel_start(problem(Code.NO_STEPS), Code.NO_STEPS_TO_COUNT, now_ns)
             return
         self._set_start(ready, start_ns)
-        self._orders.append(ev.Save())
+        self._instructions.append(ev.Save())
         for host in ready:
             host.move_to(Phase.RECORDING)
             host.was_armed = True
@@ -313,9 +305,10 @@ class Session:
         self._deadline_ns = self.timing.deadline_ns(start_ns)
         lead = lead_ns(len(hosts), self._slowest_round_trip_ns)
         self._orders_due_ns = start_ns - lead + save_allowance_ns(len(hosts))
-        manifest.warnings = [text for text in manifest.warnings if not text.endswith(_LATE_START)]
+        kept = (r for r in manifest.records() if not r.problem.has_code(Code.START_POSTPONED))
+        manifest.replace_records(kept)
         if (late_ns := start_ns - (self.timing.start_timestamp_ns or start_ns)) > 10 * MS:
-            manifest.warnings.append(f"the start was {format_ns(late_ns)} {_LATE_START}")
+            manifest.warn(problem(Code.START_POSTPONED, late_ns=late_ns))
         if self.policy.steps:
             manifest.first_step = first_step(hosts, start_ns)
         for host in hosts:
@@ -324,72 +317,71 @@ class Session:
                     record = self._source(host, news).record
                     record.first_step = manifest.first_step if news.step else None
 
-    def _call_off(self, error: str, reason: str, now_ns: int) -> None:
-        self._manifest.errors.append(error)
+    def _cancel_start(self, error: Problem, for_hosts: Code, now_ns: int) -> None:
+        self._manifest.report(Severity.ERROR, error)
         for host in self.hosts.of(Phase.READY):
             for news in host.expected:
                 self._source(host, news).take_news(news)
-            self._fail(host, Status.EMPTY, f"not captured, as {reason}", now_ns)
+            self._fail(host, Status.EMPTY, problem(for_hosts), now_ns)
 
     def _order_to_record(self, host: Host) -> None:
         offset_ns = host.before.middle_ns if host.before and not self.policy.trust_clocks else 0
-        self._orders.append(ev.Record(host.address, offset_ns, host.round_trip_ns))
+        self._instructions.append(ev.Record(host.address, offset_ns, host.round_trip_ns))
 
-    def _drop_repeats(self) -> None:
+    def _drop_duplicate_agents(self) -> None:
         first: dict[str, Host] = {}
         for host in self.hosts.of(Phase.READY):
             if host.instance and (same := first.setdefault(host.instance, host)) is not host:
-                same.warnings.append(f"{host.address} leads to this agent too; it is captured once")
+                same.warnings.append(problem(Code.DUPLICATE_ADDRESS, address=host.address))
                 self.hosts.remove(host)
-                self._orders.append(ev.Drop(host.address))
+                self._instructions.append(ev.Drop(host.address))
 
     def _name_hosts(self) -> None:
-        """Give hosts that report one name, as processes on one machine do, a name each."""
+        """Give each host a distinct name. Processes on one machine all report the same one."""
         names, uses = Names(), Counter(host.name.casefold() for host in self.hosts.values())
         for host in self.hosts.values():
             with_port = f"{host.name}-{host.address.rpartition(':')[2]}"
             host.name = names.claim(host.name if uses[host.name.casefold()] == 1 else with_port)
 
-    def _source(self, host: Host, news: ev.SourceNews) -> Source:
+    def _source(self, host: Host, news: ev.SourceNews) -> SourceState:
         if news.key not in host.sources:
             wanted = file_safe(f"{host.name}-{news.suffix}" if news.suffix else host.name)
             record = SourceRecord(
                 name=self._source_names.claim(wanted), key=news.key, kind=news.kind
             )
-            host.sources[news.key] = Source(record)
+            host.sources[news.key] = SourceState(record)
             host.sources[news.key].identify(news)
         return host.sources[news.key]
 
     def _give_up_at_ns(self) -> int:
         return self._deadline_ns or max(self.window[1], self._last_progress_ns) + STALL_NS
 
-    def _advance_gathering(self, heard: Host | None, now_ns: int) -> None:
+    def _advance_gathering(self, sender: Host | None, now_ns: int) -> None:
         if now_ns >= self._give_up_at_ns():
-            limit = format_ns(self.timing.limit_ms * MS)
-            cause = f"it had not delivered within max_session_duration_ms ({limit}); raise that"
-            self._give_up(Status.TIMED_OUT, cause if self._deadline_ns else _STALLED, now_ns)
-        recording = self.hosts.glance(Phase.RECORDING)
-        if self._has_made_its_steps():
+            code = Code.DEADLINE_PASSED if self._deadline_ns else Code.STALLED
+            self._give_up(Status.TIMED_OUT, code, now_ns, self.timing.limit_ms * MS or STALL_NS)
+        recording = self.hosts.view(Phase.RECORDING)
+        if self._have_steps_ended():
             self._close_window(max(now_ns, self.window[0] + 1))
-        changed = [heard] if heard and heard.phase is Phase.GATHERING else []
+        changed = [sender] if sender and sender.phase is Phase.GATHERING else []
         if not self._transfers_open:
             measuring = any(host.kind is HostKind.AGENT for host in recording)
             self._transfers_open = not measuring or now_ns >= self._quiet_until_ns()
             changed = self.hosts.of(Phase.GATHERING) if self._transfers_open else changed
         for host in changed:
             if self._transfers_open:
-                self._orders += self._fetches(host, now_ns)
+                self._instructions += self._fetches(host, now_ns)
             if not host.reported_all:
                 continue
             left = [source for source in host.sources.values() if not source.has_ended]
             if host.sources and not left:
                 host.move_to(Phase.DONE)
             elif not any(source.offer for source in left):
-                self._fail(host, Status.LOST, _SOURCES_MISSING, now_ns)
+                self._fail(host, Status.LOST, problem(Code.SOURCES_UNACCOUNTED), now_ns)
 
-    def _has_made_its_steps(self) -> bool:
-        """Whether steps were to end the window, and every host that has them has stopped."""
-        recording = self.hosts.glance(Phase.RECORDING)
+    def _have_steps_ended(self) -> bool:
+        """Whether the window ends at a step, and every host that counts steps has reached it."""
+        recording = self.hosts.view(Phase.RECORDING)
         if self.policy.steps:
             return not any(host.counts_steps for host in recording)
         return self._overrun is not None and not any(host.has_steps for host in recording)
@@ -404,7 +396,7 @@ class Session:
         for key, source in host.sources.items():
             if source.offer and not source.fetching and not source.has_ended:
                 source.fetching = True
-                clock = self._settle_clock(host, now_ns)
+                clock = self._correction_for(host, now_ns)
                 if lacks_kineto_rank(source.record):
                     give_kineto_ranks(self.records)
                 yield ev.Fetch(
@@ -420,7 +412,7 @@ class Session:
                 )
 
     def _origin_ns(self) -> int:
-        """A little before the start, since XProf cannot show an event before zero."""
+        """Return the timeline's zero. It precedes the start: XProf shows no event before zero."""
         if self._manifest.origin_ns is None:
             start_ns, stop_ns = self.window
             readings = [host.before.at(stop_ns) for host in self.hosts.values() if host.before]
@@ -428,11 +420,11 @@ class Session:
             self._manifest.origin_ns = start_ns - (slack_ns // MS + 2) * MS
         return self._manifest.origin_ns
 
-    def _settle_clock(self, host: Host, now_ns: int) -> Correction:
+    def _correction_for(self, host: Host, now_ns: int) -> Correction:
         if host.correction is None and host.before:
             start_ns, stop_ns = self.window if self.start_ns else (now_ns, now_ns)
             # A host that has closed its window or is lost records nothing after now.
-            # One that records whole steps may have gone on until now.
+            # A host that records whole steps may have run past the window, until now.
             stop_ns = max(start_ns, now_ns if host.has_steps else min(stop_ns, now_ns))
             trust = self.policy.trust_clocks
             host.correction = correct(host.before, host.after, start_ns, stop_ns, trust=trust)
@@ -443,7 +435,7 @@ class Session:
             self._stop_asked = True
             self._name_hosts()
             for host in self.hosts.of(*_PREPARING, Phase.READY):
-                self._fail(host, *(host.failure or (Status.EMPTY, _CANCELLED)), now_ns)
+                self._fail(host, *(host.failure or (Status.EMPTY, problem(Code.CANCELLED))), now_ns)
         else:
             self._close_window(now_ns)
 
@@ -451,19 +443,21 @@ class Session:
         if now_ns < self.window[1] and not self._stop_asked:
             self._stop_asked = True
             self._manifest.stop_ns = max(now_ns, self.window[0])
-            self._orders += [ev.StopRecording(), ev.Save()]
+            self._instructions += [ev.StopRecording(), ev.Save()]
 
-    def _give_up(self, status: Status, cause: str, now_ns: int) -> None:
+    def _give_up(
+        self, status: Status, code: Code, now_ns: int, limit_ns: int | None = None
+    ) -> None:
         for host in self.hosts.of(*_UNDER_WAY):
-            message = f"{cause}; {STILL_ON_AGENT}" if host.kind is HostKind.AGENT else cause
+            hint = problem(Code.STILL_ON_AGENT) if host.kind is HostKind.AGENT else None
             if self._stop_asked and host.phase is Phase.RECORDING and host.kind is HostKind.AGENT:
-                host.warnings.append(_STOP_UNCONFIRMED)
-            self._fail(host, status, message, now_ns)
+                host.warnings.append(problem(Code.STOP_UNCONFIRMED))
+            self._fail(host, status, problem(code, limit_ns=limit_ns, hint=hint), now_ns)
 
-    def _fail(self, host: Host, status: Status, message: str, now_ns: int) -> None:
-        self._settle_clock(host, now_ns)
-        host.fail(status, message)
-        self._orders.append(ev.Drop(host.address))
+    def _fail(self, host: Host, status: Status, cause: Problem, now_ns: int) -> None:
+        self._correction_for(host, now_ns)
+        host.fail(status, cause)
+        self._instructions.append(ev.Drop(host.address))
 
     def _finish(self) -> None:
         if self._manifest.found_by and all(host.rank is None for host in self.hosts.values()):
@@ -472,24 +466,22 @@ class Session:
         compare_peers(hosts)
         cancelled = self._stop_asked and self.stop_ns == self.start_ns
         manifest.state, errors = judge(hosts, self.policy, cancelled=cancelled)
-        manifest.errors = manifest.errors or errors
-        manifest.warnings = distinct([*manifest.warnings, *ranks_elsewhere(hosts)])
+        if not manifest.errors:
+            manifest.report(Severity.ERROR, *errors)
+        manifest.warn(*ranks_elsewhere(hosts))
         if self._overrun:
-            manifest.warnings += early_end_warning(
-                self._overrun, self.records, self.policy, self.timing
-            )
+            manifest.warn(*early_end_warning(self._overrun, self.records, self.policy, self.timing))
         if self.timing.is_open_ended and manifest.state in (State.COMPLETE, State.PARTIAL):
-            self._close_open_window()
+            self._infer_stop()
         self.is_finished = True
 
-    def _close_open_window(self) -> None:
-        """Nobody may have been there to see it end, so ask the sources when it did."""
+    def _infer_stop(self) -> None:
+        """Take an open-ended window's end from its sources: the coordinator may have been down."""
         manifest, (start_ns, stop_ns) = self._manifest, self.window
         last_ns = max((each.stop_ns for each in self.records if each.stop_ns), default=stop_ns)
         if last_ns < stop_ns - S:
             manifest.stop_ns = max(start_ns, last_ns)
         elif not self._stop_asked:
-            limit = "--cap" if self.timing.window_ms == self.timing.cap_ms else _HALF_THE_LIMIT
-            length = format_ns(self.timing.window_ms * MS)
-            text = f"recording stopped by itself after {length}, which is {limit}"
-            manifest.warnings = distinct([*manifest.warnings, text])
+            is_cap = self.timing.window_ms == self.timing.cap_ms
+            code = Code.CAP_REACHED if is_cap else Code.HALF_LIMIT_REACHED
+            manifest.warn(problem(code, recorded_ns=self.timing.window_ms * MS))

@@ -5,35 +5,36 @@ from itertools import groupby
 
 from xbaton._model.manifest import Policy, SourceRecord, State
 from xbaton._session.host import Host
+from xbaton_core.problem_codes import Code
+from xbaton_core.problems import Problem, problem
 from xbaton_core.status import SourceKind, Status
-from xbaton_core.text import plural
-from xbaton_xspace._merge.peers import NO_DEVICE_EVENTS_UNLIKE_PEERS, lacking_device_events
+from xbaton_xspace._merge.peers import lacking_device_events
 
 _MAX_RANKS = 1 << 20
 
 
-def judge(hosts: Collection[Host], policy: Policy, *, cancelled: bool) -> tuple[State, list[str]]:
+def judge(
+    hosts: Collection[Host], policy: Policy, *, cancelled: bool
+) -> tuple[State, list[Problem]]:
     """Return the session's state, and its errors that belong to no one host."""
     if not any(source.record.file for host in hosts for source in host.sources.values()):
-        return (State.CANCELLED, []) if cancelled else (State.FAILED, ["no host gave any data"])
+        return (State.CANCELLED, []) if cancelled else (State.FAILED, [problem(Code.NO_DATA)])
     errors = list(_missing_ranks(hosts))
     traced = sum(len(host.job_traces) for host in hosts)
     if traced < policy.expected_sources:
-        errors.append(
-            f"{plural(policy.expected_sources, 'traced process')} expected, but only {traced} "
-            "arrived; check that every process runs under `xbaton run`, or is an agent's --target"
-        )
+        errors.append(problem(Code.TOO_FEW_SOURCES, expected=policy.expected_sources, count=traced))
     captured = sum(bool(host.job_traces) or host.status is Status.OK for host in hosts)
     if captured < policy.min_hosts:
-        errors.append(too_few_hosts(captured, len(hosts), policy.min_hosts, "gave data"))
+        counts = {"count": captured, "asked": len(hosts), "minimum": policy.min_hosts}
+        errors.append(problem(Code.TOO_FEW_CAPTURED, **counts))
         return State.FAILED, errors
     if errors or any(host.status is not Status.OK for host in hosts):
         return State.PARTIAL, errors
     return State.COMPLETE, errors
 
 
-def ranks_elsewhere(hosts: Collection[Host]) -> list[str]:
-    """A warning, if nothing else accounts for part of the job."""
+def ranks_elsewhere(hosts: Collection[Host]) -> list[Problem]:
+    """Return a warning about ranks that are absent, unless an error already explains them."""
     absent = _absent_ranks(hosts)
     if (
         not absent
@@ -41,19 +42,19 @@ def ranks_elsewhere(hosts: Collection[Host]) -> list[str]:
         or any(not _ranked(host) for host in hosts if host.status is not Status.OK)
     ):
         return []
-    return [f"the job has further ranks, on hosts that were not asked for: {number_ranges(absent)}"]
+    return [problem(Code.RANKS_ELSEWHERE, ranks=number_ranges(absent))]
 
 
-def _missing_ranks(hosts: Collection[Host]) -> Iterator[str]:
-    """A host's ranks may be shared among several agents, so they count wherever they turn up."""
+def _missing_ranks(hosts: Collection[Host]) -> Iterator[Problem]:
+    """Yield an error for each host that lacks ranks. Several agents may share a host's ranks."""
     if not (absent := _absent_ranks(hosts)):
         return
+    ranks = number_ranges(absent)
     for host in hosts:
         found = len({record.rank for record in _ranked(host)})
         if found < (local := max((r.local_world_size or 0 for r in _ranked(host)), default=0)):
-            yield (
-                f"{host.name} runs {local} ranks, but only {found} attached to its agent (absent "
-                f"in all: {number_ranges(absent)}); check whether they died, or use --wait"
+            yield problem(
+                Code.RANKS_NOT_ATTACHED, host=host.name, expected=local, count=found, ranks=ranks
             )
 
 
@@ -68,15 +69,10 @@ def _ranked(host: Host) -> list[SourceRecord]:
     return [r for r in records if r.rank is not None and r.kind is SourceKind.PROFILER]
 
 
-def too_few_hosts(count: int, asked: int, least: int, what: str) -> str:
-    return f"only {count} of {plural(asked, 'host')} {what}, and --min-hosts is {least}"
-
-
 def compare_peers(hosts: Collection[Host]) -> None:
     traces = {record.name: record for host in hosts for record in host.job_traces}
     for name in lacking_device_events({name: record.devices for name, record in traces.items()}):
-        if NO_DEVICE_EVENTS_UNLIKE_PEERS not in traces[name].warnings:
-            traces[name].warnings.append(NO_DEVICE_EVENTS_UNLIKE_PEERS)
+        traces[name].warn(problem(Code.NO_DEVICE_EVENTS))
 
 
 def number_ranges(numbers: list[int]) -> str:

@@ -2,7 +2,7 @@
 
 "The next five" would differ from rank to rank, as the order reaches each at another moment. So we
 name the steps: far enough ahead that the rank which is furthest on cannot be there before its order
-is. A rank that is there sooner all the same reports a miss.
+is. A rank that does get there first reports that it missed the step.
 """
 
 from collections.abc import Iterable
@@ -10,18 +10,13 @@ from collections.abc import Iterable
 from xbaton._session.host import Host
 from xbaton._session.timing import MS
 
-NO_STEPS = (
-    "no process counts steps; run the job with `xbaton run`, and have it use a PyTorch optimizer, "
-    "Keras's fit, JAX's StepTraceAnnotation or xbaton_agent.step(); or capture for a duration"
-)
-
 # For orders that arrive late, and for a job that speeds up.
 _MARGIN_NS = 500 * MS
 _SPEED_UP = 1.25
 
 
 def first_step(hosts: Iterable[Host], start_ns: int) -> int | None:
-    """None if no source counts steps."""
+    """Return the first step that all ranks can still record, or None if none counts steps."""
     return max(
         (
             news.step + 1 + _steps_in(start_ns + _MARGIN_NS - host.asked_ns, news.step_ns)

@@ -45,11 +45,11 @@ class Timing:
 
     @property
     def wait_until_ns(self) -> int:
-        """Until when a host that is not up yet is tried again."""
+        """When to stop retrying hosts that are not up yet."""
         return self.prepare_ns + self.wait_ms * MS
 
-    def last_call_ns(self, lead_ns: int) -> int | None:
-        """When a start that the user fixed forces us to go on without the hosts that are left."""
+    def prepare_deadline_ns(self, lead_ns: int) -> int | None:
+        """When to give up on unprepared hosts, so as to keep a start that the user has fixed."""
         return self.start_timestamp_ns - lead_ns if self.start_timestamp_ns else None
 
     def start_ns(self, now_ns: int, lead_ns: int) -> int:
@@ -62,12 +62,12 @@ class Timing:
 
 
 def save_allowance_ns(hosts: int) -> int:
-    """How much of the lead may go to saving the start, before any order is sent."""
+    """How long saving the manifest may take, between choosing the start and arming the hosts."""
     return 30 * MS + hosts * MS // 2
 
 
 def lead_ns(hosts: int, slowest_round_trip_ns: int) -> int:
-    """How soon all hosts can start: the orders go out, and each host calls its profilers.
+    """How far ahead the start must lie, for every host to get its order and call its profilers.
 
     An order takes a busy coordinator up to a millisecond, and a host that gets it late lacks data.
     """

@@ -5,19 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from xbaton._model.manifest import Manifest
+from xbaton._model.problem_records import Severity
 from xbaton._storage.bucket import StorageError
 from xbaton._storage.folder import NoRoomError, SessionFolder
 from xbaton._storage.session_storage import SessionStorage
 from xbaton_core.failpoints import failpoint
+from xbaton_core.problem_codes import Code
+from xbaton_core.problems import problem, relayed
 from xbaton_core.status import SourceKind
 from xbaton_core.tasks import in_thread
 from xbaton_xspace._errors import MergeError
 from xbaton_xspace._merge.merge import LEFT_OUT, Input, Messages, Settings, merge, message_label
-
-_OVERVIEW_IS_BLANK = (
-    "XProf's overview page will find no steps in this run, since for a job without accelerators "
-    "it shows only the steps that every file has, and some hold only counters, stacks or a dump"
-)
 
 
 def session_inputs(manifest: Manifest, run: Path, only: Sequence[str] = ()) -> list[Input]:
@@ -33,7 +31,7 @@ def session_inputs(manifest: Manifest, run: Path, only: Sequence[str] = ()) -> l
 
 
 def session_messages(manifest: Manifest, inputs: list[Input]) -> Messages:
-    """What the merged file says of each host, those that are not in it too."""
+    """Collect the errors and warnings for the merged file, also of hosts that it lacks."""
     messages = Messages(
         [f"coordinator: {text}" for text in manifest.errors],
         [f"coordinator: {text}" for text in manifest.warnings],
@@ -57,10 +55,13 @@ async def merge_session(manifest: Manifest, storage: SessionStorage) -> None:
     stored, folder = manifest.stored_sources, storage.folder
     kinds = {source.kind is SourceKind.PROFILER for source in stored}
     if len(kinds) == 2 and not any(source.devices for source in stored):
-        manifest.notes.append(_OVERVIEW_IS_BLANK)
+        manifest.report(Severity.NOTE, problem(Code.OVERVIEW_BLANK))
     if not (stored and manifest.policy.merge):
         return
     inputs = session_inputs(manifest, folder.path, manifest.policy.merge_only)
+    if not inputs:
+        manifest.add_error(problem(Code.NOT_MERGED, cause=problem(Code.NOTHING_TO_MERGE)))
+        return
     chosen = {source.name for source in inputs}
     try:
         await storage.bring_down(
@@ -70,16 +71,11 @@ async def merge_session(manifest: Manifest, storage: SessionStorage) -> None:
     except (MergeError, NoRoomError, OSError, StorageError) as error:
         with suppress(OSError):
             await in_thread(folder.merged_path.parent.rmdir)
-        manifest.add_error(
-            f"the traces were not merged ({error}); each is stored, so `xbaton gather` can do it "
-            "later"
-        )
+        manifest.add_error(problem(Code.NOT_MERGED, cause=str(error)))
 
 
 def _merge(manifest: Manifest, inputs: list[Input], folder: SessionFolder) -> None:
     failpoint("session.merge")
-    if not inputs:
-        raise MergeError("--merge-only matches no source that gave data")
     messages = session_messages(manifest, inputs)
     size_bytes = sum(source.path.stat().st_size for source in inputs)
     with folder.room_for(size_bytes, folder.free_bytes()):
@@ -92,4 +88,4 @@ def _merge(manifest: Manifest, inputs: list[Input], folder: SessionFolder) -> No
             manifest.add_error(f"the merged file is incomplete: {text}")
     known = set(messages.warnings)
     found = [text for text in merged.messages.warnings if text not in known]
-    manifest.notes += found + merged.split_notes
+    manifest.report(Severity.NOTE, *map(relayed, found + merged.split_notes))

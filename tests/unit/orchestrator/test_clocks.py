@@ -42,7 +42,7 @@ def test_the_bound_holds_throughout_the_window(offset_ns, ppm, trips, times, tru
     correction = correct(before, after, start_ns, stop_ns, trust=trust)
     for now_ns in start_ns, (start_ns + stop_ns) // 2, stop_ns:
         assert abs(true_offset(now_ns) - correction.offset_ns) <= correction.bound_ns
-    assert not any("stepped" in text for text in correction.warnings)
+    assert not any(each.code == "clock_stepped" for each in correction.warnings)
 
 
 def test_drift_is_split_between_the_ends_of_the_window():

@@ -1,5 +1,6 @@
 """The session's logic, with no I/O and no clock."""
 
+import cProfile
 import random
 
 import pytest
@@ -155,6 +156,19 @@ def test_after_a_long_wait_the_early_hosts_are_measured_again():
     assert ev.Record("a:1", 3 * MS, 200_000) in story.tell(story.prepared("a:1", 3 * MS))
 
 
+def test_waiting_for_hosts_costs_the_same_for_each_however_many_there_are():
+    def calls_for_each(count):
+        story = Story(*(f"h{n}:1" for n in range(count)), wait_ms=60_000)
+        with cProfile.Profile() as profile:
+            for order in story.tick():
+                story.tell(ev.HostFailed(order.address, Status.UNREACHABLE, "refused"))
+                story.session.next_tick_ns()
+            assert len(story.tick()) == count
+        return sum(entry.callcount for entry in profile.getstats()) / count
+
+    assert calls_for_each(1000) <= calls_for_each(10)
+
+
 def test_a_fixed_start_does_not_wait_for_a_silent_host():
     story = Story("a:1", "b:1", start_timestamp_ns=T0 + 2 * S)
     story.tick()
@@ -259,12 +273,16 @@ def check_ending(manifest, orders):
     offsets = {host.address: host.clock_offset_ns for host in manifest.hosts}
     for fetch in fetches:
         assert (fetch.origin_ns, fetch.offset_ns) == (manifest.origin_ns, offsets[fetch.address])
+    for record in manifest, *manifest.hosts, *sources:
+        texts = [each.text for each in record.problems]
+        assert sorted(texts) == sorted(record.errors + record.warnings)
     assert Manifest.model_validate_json(manifest.to_json()) == manifest
 
 
-def test_every_ordering_of_events_ends_in_a_true_manifest_and_so_does_resuming_it():
+@pytest.mark.parametrize("seeds", [500, pytest.param(10_000, marks=pytest.mark.heavy)])
+def test_every_ordering_of_events_ends_in_a_true_manifest_and_so_does_resuming_it(seeds):
     states = set()
-    for seed in range(10_000):
+    for seed in range(seeds):
         chance = random.Random(seed)
         story = Story(
             *(f"h{n}:1" for n in range(chance.randint(1, 4))),

@@ -52,7 +52,10 @@ class HostHealth(BaseModel):
 
 def _state_of_job(sources: Sequence[SourceNews]) -> dict[str, object]:
     if failed := next((source for source in sources if source.status), None):
-        return {"status": failed.status, "error": in_daemon_terms("; ".join(failed.errors))}
+        return {
+            "status": failed.status,
+            "error": in_daemon_terms("; ".join(map(str, failed.errors))),
+        }
     return {} if sources else {"warning": _NO_JOB}
 
 
