@@ -1,1 +1,1 @@
-"""The web pages: those that the daemon serves, and a session as one file."""
+"""The web pages: the daemon's interface, and a session's report as a standalone file."""

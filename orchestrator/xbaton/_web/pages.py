@@ -1,6 +1,7 @@
-"""Putting a page together. Each is one document, which asks for no script, style or font.
+"""Builds each page as one HTML document, with its scripts and styles inline.
 
-So a page works from a file, behind any path prefix, and while replicas run different releases.
+A page fetches no assets, so it works from a file, behind any path prefix, and while replicas run
+different releases.
 """
 
 import base64
@@ -18,47 +19,49 @@ _EXPORT = re.compile(r"^export ((?:async )?function\*?|const|class) (\w+)", re.M
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class HtmlDocument:
     html: str
     policy: str
-    """Its Content-Security-Policy, which it also states itself."""
+    """The Content-Security-Policy, for an HTTP header. The HTML repeats it in a `meta` tag."""
 
 
-def daemon_page() -> Page:
-    return _page("app", connects_to="'self'", data=None)
+def daemon_page() -> HtmlDocument:
+    return _page("app", connect_src="'self'", data=None)
 
 
-def session_file(report_json: str, manifest: Manifest | None) -> Page:
-    report = json.loads(report_json, parse_constant=lambda _: None)  # JavaScript reads no NaN.
+def session_file(report_json: str, manifest: Manifest | None) -> HtmlDocument:
+    report = json.loads(report_json, parse_constant=lambda _: None)  # JSON.parse refuses NaN.
     data = {"report": report, "manifest": manifest and manifest.model_dump(mode="json")}
-    return _page("file", connects_to="'none'", data=data)
+    return _page("standalone", connect_src="'none'", data=data)
 
 
-def _page(entry: str, connects_to: str, data: object) -> Page:
-    script, style = _linked(entry), _read("style.css")
+def _page(entry: str, connect_src: str, data: object) -> HtmlDocument:
+    script, style = _bundle(entry), _read("style.css")
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
-        f"connect-src {connects_to}; img-src data:; base-uri 'none'; form-action 'none'; "
+        f"connect-src {connect_src}; img-src data:; base-uri 'none'; form-action 'none'; "
         "require-trusted-types-for 'script'"
     )
-    # Without a `<`, no name can end the element that holds the data.
-    inert = json.dumps(data, separators=(",", ":")).replace("<", r"\u003c")
+    # Escape `<`, so that no name in the data can close the `script` element around it.
+    escaped = json.dumps(data, separators=(",", ":")).replace("<", r"\u003c")
     frame = Template(_read("frame.html"))
-    return Page(frame.substitute(policy=policy, style=style, script=script, data=inert), policy)
+    html = frame.substitute(policy=policy, style=style, script=script, data=escaped)
+    return HtmlDocument(html, policy)
 
 
-def _linked(entry: str) -> str:
-    """Join a module and all that it imports, each in a scope of its own.
+def _bundle(entry: str) -> str:
+    """Join a module and everything that it imports into one script, with a scope for each module.
 
-    A page from a file cannot load modules. Ours use only named imports, and export declarations.
+    A page that is opened from a file cannot load modules. Only named imports and `export`
+    declarations are understood here.
     """
     scopes: dict[str, str] = {}
 
     def add(name: str) -> None:
         source = _read(f"scripts/{name}.js")
-        for _, needed in _IMPORT.findall(source):
-            if needed not in scopes:
-                add(needed)
+        for _, imported in _IMPORT.findall(source):
+            if imported not in scopes:
+                add(imported)
         exports = ", ".join(each for _, each in _EXPORT.findall(source))
         body = _EXPORT.sub(r"\1 \2", _IMPORT.sub(r"const \1 = $\2;", source))
         scopes[name] = f"const ${name} = (() => {{\n{body}return {{ {exports} }};\n}})();\n"

@@ -1,21 +1,22 @@
-// Talking to the daemon. The token travels only in a header, and is kept only by this browser.
+// The client for the daemon's API. The token is sent only in a header, and kept in the browser.
 
-import { stored } from "./frame.js";
+import { tryStorage } from "./header.js";
 
-// Behind a proxy the page is at a prefix, which may lack its last slash.
+// Behind a proxy the page has a path prefix, which may lack a trailing slash.
 export const daemonUrl = location.origin + location.pathname.replace(/\/$/, "");
 
 const TOKEN_KEY = `xbaton token ${daemonUrl}`;
-let token = stored(() => sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY));
+let token = tryStorage(() => sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY));
 
 export class ApiError extends Error {
-  /** The status is null if the daemon did not answer. */
+  /** `status` is null if the daemon did not answer. */
   constructor(status, { message, fields = [] }) {
     super(message);
-    Object.assign(this, { status, fields });
+    this.status = status;
+    this.fields = fields;
   }
 
-  get mayPass() {
+  get isTransient() {
     return this.status == null || this.status >= 500;
   }
 }
@@ -23,34 +24,34 @@ export class ApiError extends Error {
 export const hasToken = () => Boolean(token);
 export const sessionRoute = (id) => `sessions/${encodeURIComponent(id)}`;
 
-export function setToken(value, isLasting = false) {
+export function setToken(value, remember = false) {
   token = value;
-  stored(() => {
+  tryStorage(() => {
     for (const storage of [sessionStorage, localStorage]) storage.removeItem(TOKEN_KEY);
-    if (value) (isLasting ? localStorage : sessionStorage).setItem(TOKEN_KEY, value);
+    if (value) (remember ? localStorage : sessionStorage).setItem(TOKEN_KEY, value);
   });
 }
 
-export function urlOf(route, query = {}) {
+export function apiUrl(route, query = {}) {
   const given = new URLSearchParams(
     Object.entries(query).filter(([, value]) => value != null && value !== ""),
   );
   return `${daemonUrl}/api/v1/${route}${given.size ? "?" : ""}${given}`;
 }
 
-export async function ask(route, options) {
+export async function request(route, options) {
   const response = await send(route, options);
-  return response.status === 204 ? null : answered(response.json());
+  return response.status === 204 ? null : translateErrors(response.json());
 }
 
-/** Server-sent events, as names and data. EventSource cannot send a token. */
+/** Yield the name and data of each server-sent event. EventSource could not send the token. */
 export async function* events(route, signal) {
-  const reader = (await send(route, { signal })).body
-    .pipeThrough(new TextDecoderStream())
-    .getReader();
-  let pending = "";
-  for (let read; !(read = await answered(reader.read())).done;) {
-    const blocks = (pending + read.value).split("\n\n");
+  const { body } = await send(route, { signal });
+  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let pending = ""; ; ) {
+    const { done, value } = await translateErrors(reader.read());
+    if (done) return;
+    const blocks = (pending + value).split("\n\n");
     pending = blocks.pop();
     for (const block of blocks) {
       const [, name, data] = block.match(/^event: (\w+)\ndata: (.*)$/s) ?? [];
@@ -59,33 +60,25 @@ export async function* events(route, signal) {
   }
 }
 
-async function send(route, { method = "GET", query, body, signal } = {}) {
+async function send(route, { method = "GET", query = {}, body = null, signal = null } = {}) {
   const headers = {
     ...(token && { Authorization: `Bearer ${token}` }),
     ...(body && { "Content-Type": "application/json" }),
   };
-  const request = {
-    method,
-    headers,
-    signal,
-    body: body && JSON.stringify(body),
-    cache: "no-store",
-  };
-  const response = await answered(fetch(urlOf(route, query), request));
+  const init = { method, headers, signal, body: body && JSON.stringify(body) };
+  const url = apiUrl(route, query);
+  const response = await translateErrors(fetch(url, { ...init, cache: "no-store" }));
   if (response.ok) return response;
   const reply = await response.json().catch(() => null);
-  throw new ApiError(
-    response.status,
-    reply?.error?.message ? reply.error : { message: `the answer was HTTP ${response.status}` },
-  );
+  const fallback = { message: `the answer was HTTP ${response.status}` };
+  throw new ApiError(response.status, reply?.error?.message ? reply.error : fallback);
 }
 
-async function answered(promise) {
+async function translateErrors(promise) {
   try {
     return await promise;
   } catch (error) {
-    throw error.name === "AbortError"
-      ? error
-      : new ApiError(null, { message: "the daemon does not answer" });
+    if (error.name === "AbortError") throw error;
+    throw new ApiError(null, { message: "the daemon does not answer" });
   }
 }

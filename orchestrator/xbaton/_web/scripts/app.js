@@ -1,44 +1,43 @@
-// Where the daemon's pages begin. The part of the address after `#` chooses one.
+// The entry point of the daemon's pages. The URL's fragment, after `#`, chooses the page.
 
 import { hasToken, setToken } from "./api.js";
+import { captureFormPage } from "./capture_form.js";
 import { fill, h } from "./dom.js";
 import { sentence } from "./format.js";
-import { main, showBar } from "./frame.js";
 import { groupsPage } from "./groups.js";
+import { main, showHeader } from "./header.js";
+import { Page } from "./page.js";
 import { schedulesPage } from "./schedules.js";
-import { sessionPage } from "./session.js";
-import { sessionsPage } from "./sessions.js";
+import { sessionListPage } from "./session_list.js";
+import { sessionPage } from "./session_page.js";
 import { signInPage } from "./signin.js";
-import { startPage } from "./start.js";
-import { Visit } from "./visit.js";
 import { empty, tag } from "./widgets.js";
 
-const PAGES = new Map(
-  Object.entries({
-    sessions: sessionsPage,
-    groups: groupsPage,
-    schedules: schedulesPage,
-    new: startPage,
-  }),
-);
+const PAGES = new Map([
+  ["sessions", sessionListPage],
+  ["groups", groupsPage],
+  ["schedules", schedulesPage],
+  ["new", captureFormPage],
+]);
 const SECTIONS = { sessions: "Sessions", groups: "Groups", schedules: "Schedules" };
-let visit;
+let currentPage;
 
 async function navigate() {
-  visit?.leave();
-  const own = (visit = new Visit(fail));
+  currentPage?.leave();
+  const page = new Page(fail);
+  currentPage = page;
   const [, section = "sessions", id, query] =
     location.hash.match(/^#\/([^/?]+)?(?:\/([^?]+))?\??(.*)$/) ?? [];
-  const page = section === "sessions" && id ? sessionPage : PAGES.get(section);
+  const render = section === "sessions" && id ? sessionPage : PAGES.get(section);
   fill(main, h("p.soft", "Loading…")).focus({ preventScroll: true });
   scrollTo(0, 0);
   try {
-    own.daemon = await own.get("status");
-    showNavigation(section, own);
-    if (page) await page(own, { id, query: new URLSearchParams(query) });
+    page.daemon = await page.get("status");
+    showNavigation(section, page);
+    if (render) await render(page, { id, query: new URLSearchParams(query) });
     else showFailure("There is no such page", "");
   } catch (error) {
-    if (own === visit) fail(error);
+    if (page === currentPage) fail(error);
   }
 }
 
@@ -49,7 +48,7 @@ function showNavigation(current, { mayChange }) {
     setToken(null);
     navigate();
   }
-  showBar(
+  showHeader(
     h("nav", Object.entries(SECTIONS).map(link)),
     mayChange ? h("a.button.primary", { href: "#/new" }, "New capture") : tag("read only"),
     hasToken() && h("button.quiet", { onclick: signOut }, "Sign out"),
@@ -58,12 +57,10 @@ function showNavigation(current, { mayChange }) {
 
 function fail(error) {
   if (error.name === "AbortError") return;
-  visit.leave();
+  currentPage.leave();
   if (error.status === 401) return signInPage(navigate);
-  showFailure(
-    error.status === 404 ? "Not found" : "This page cannot be shown",
-    sentence(error.message),
-  );
+  const title = error.status === 404 ? "Not found" : "This page cannot be shown";
+  showFailure(title, sentence(error.message));
   if (!("status" in error)) reportError(error);
 }
 
@@ -72,6 +69,6 @@ function showFailure(title, text) {
   fill(main, empty(title, text, h("a", { href: "#/sessions" }, "All sessions")));
 }
 
-showBar();
+showHeader();
 addEventListener("hashchange", navigate);
 navigate();

@@ -1,23 +1,24 @@
-// Making elements. Strings only ever become text nodes, which is what keeps names harmless.
+// Builds DOM elements. Strings always become text nodes, so a name can never inject HTML.
 
+/** Build an element from `tag.class.class`. A plain object before the children holds attributes. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag || "div");
   element.classList.add(...classes.filter(Boolean));
-  return furnish(element, children);
+  return populate(element, children);
 }
 
 export function svg(tag, ...children) {
-  return furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), children);
+  return populate(document.createElementNS("http://www.w3.org/2000/svg", tag), children);
 }
 
-/** Replace an element's children. Lists are flattened, and what is false or absent is left out. */
+/** Replace an element's children. Lists are flattened, and falsy values except 0 are dropped. */
 export function fill(element, ...children) {
   element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
   return element;
 }
 
-function furnish(element, children) {
+function populate(element, children) {
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (name === "style") Object.assign(element.style, value);

@@ -2,12 +2,13 @@
 
 import { fill, h } from "./dom.js";
 
-/** A labelled control. The element's `blame(text)` shows what is wrong with it, or nothing. */
+/** A labelled control. Its `showError(text)` shows an error, or clears it if `text` is falsy. */
 export function field(title, control, hint) {
-  const id = (control.id = title.toLowerCase().replaceAll(" ", "-"));
+  const id = title.toLowerCase().replaceAll(" ", "-");
+  control.id = id;
   const fault = h("p.fault", { role: "alert" });
   control.setAttribute("aria-describedby", `${id}-about`);
-  function blame(text) {
+  function showError(text) {
     fill(fault, text);
     control.setAttribute("aria-invalid", Boolean(text));
     if (!text) return;
@@ -15,7 +16,7 @@ export function field(title, control, hint) {
     control.focus();
   }
   const about = h("", { id: `${id}-about` }, fault, h("p.soft", [hint]));
-  return Object.assign(h(".field", h("label", { for: id }, title), control, about), { blame });
+  return Object.assign(h(".field", h("label", { for: id }, title), control, about), { showError });
 }
 
 export function checkbox(title, isChecked = false) {

@@ -1,22 +1,24 @@
-// Sources by steps.
+// A heat map with a row for each source and a column for each step.
 
 import { Chart } from "./chart.js";
 import { fill, h } from "./dom.js";
-import { count, largest, signed, smallest, time } from "./format.js";
+import { count, maxOf, minOf, signed, time } from "./format.js";
 import { card, choice } from "./widgets.js";
 
+/** @type {Record<string, { field: keyof Api.Step, format: Function, about: string }>} */
 const MEASURES = {
   "Against peers": {
     field: "excess_ms",
-    write: signed,
+    format: signed,
     about: "Time outside collectives, less the peers’ median",
   },
-  Waiting: { field: "wait_ms", write: time, about: "Time in collectives" },
-  "Step time": { field: "ms", write: time, about: "The whole step" },
+  Waiting: { field: "wait_ms", format: time, about: "Time in collectives" },
+  "Step time": { field: "ms", format: time, about: "The whole step" },
 };
-// The scale spans at least this much of a step, so that a healthy job's noise stays pale.
-const LEAST_RANGE = 0.25;
+// The colour scale spans at least this share of a step, so that a healthy job's noise stays pale.
+const MIN_RANGE_IN_STEPS = 0.25;
 
+/** @param {Api.Report} report */
 export function heatMap(report, stragglers) {
   const sources = report.sources.filter((source) => source.steps.length);
   if (!sources.length) return null;
@@ -28,14 +30,14 @@ export function heatMap(report, stragglers) {
   const [about, scale] = [h("span"), h(".legend.end")];
   let measure, zero, range;
 
-  /** A cell's text: in the unit that the heading names, and as exact as the scale can use. */
   const [unit, unitMs] =
     report.step_ms >= 5000 ? ["s", 1000] : report.step_ms >= 1 ? ["ms", 1] : ["µs", 0.001];
-  function figure(ms, isCramped) {
-    const most = (zero + range) / unitMs;
-    const decimals = (most < 100 && !isCramped) + (most < 10);
+  /** Write a cell's value in the heading's unit, with fewer decimals if the cell is cramped. */
+  function cellText(ms, isCramped) {
+    const max = (zero + range) / unitMs;
+    const decimals = Number(max < 100 && !isCramped) + Number(max < 10);
     const digits = Math.abs(ms / unitMs).toFixed(decimals);
-    return (measure.write === signed && Number(digits) ? (ms > 0 ? "+" : "−") : "") + digits;
+    return (measure.format === signed && Number(digits) ? (ms > 0 ? "+" : "−") : "") + digits;
   }
 
   const valueAt = (source, column) => cells.get(source)?.[column]?.[measure.field] ?? -Infinity;
@@ -57,7 +59,7 @@ export function heatMap(report, stragglers) {
       const strength = Math.abs(value - zero) / range;
       context.fillStyle = colours.well;
       context.fillRect(...box);
-      // A middling strength is skipped where there is text, which neither ink would show on.
+      // Under text, avoid medium opacity: neither dark nor light text would be readable on it.
       const hasText = scale >= 32 && height >= 16;
       const isStrong = value > zero && strength > 0.62;
       context.globalAlpha = Math.min(1, hasText && isStrong ? Math.max(0.85, strength) : strength);
@@ -66,11 +68,8 @@ export function heatMap(report, stragglers) {
       context.globalAlpha = 1;
       context.fillStyle = isStrong ? colours.card : strength > 0.1 ? colours.ink : colours.soft;
       const mark = value > zero && strength > 0.3 && scale >= 10 && height >= 12 ? "+" : "";
-      context.fillText(
-        hasText ? figure(value, scale < 42) : mark,
-        left + box[2] / 2,
-        top + height / 2,
-      );
+      const text = hasText ? cellText(value, scale < 42) : mark;
+      context.fillText(text, left + box[2] / 2, top + height / 2);
     }
   }
 
@@ -85,58 +84,43 @@ export function heatMap(report, stragglers) {
   function choose(title) {
     measure = MEASURES[title];
     const values = steps.map((step) => step[measure.field]).filter((value) => value != null);
-    const isSigned = measure.write === signed;
-    zero = isSigned ? 0 : smallest(values);
-    range = Math.max(LEAST_RANGE * report.step_ms, largest(values) - zero) || 1;
+    const isSigned = measure.format === signed;
+    zero = isSigned ? 0 : minOf(values);
+    range = Math.max(MIN_RANGE_IN_STEPS * report.step_ms, maxOf(values) - zero) || 1;
     const ramp = h(isSigned ? "i.ramp.diverging" : "i.ramp");
-    fill(
-      scale,
-      h("span", measure.write(isSigned ? -range : zero), ramp, measure.write(zero + range)),
-    );
+    const [min, max] = [isSigned ? -range : zero, zero + range].map((ms) => measure.format(ms));
+    fill(scale, h("span", min, ramp, max));
     fill(about, `${measure.about}, in ${unit}`);
     chart.draw();
   }
 
-  const tick = (column) => String(numbers?.[column] ?? `#${column + 1}`);
-  const width = largest([...cells.values()].map((row) => row.length));
-  const plot = {
-    title: "Heat map",
-    extent: [0, width],
-    grain: 1,
-    isDiscrete: true,
-    tick,
-    paint,
-    pick,
-    describe,
-  };
-  const chart = new Chart(plot, stragglers);
+  const tickLabel = (column) => String(numbers?.[column] ?? `#${column + 1}`);
+  const width = maxOf([...cells.values()].map((row) => row.length));
+  const axis = { extent: [0, width], resolution: 1, isDiscrete: true, tickLabel };
+  const chart = new Chart({ title: "Heat map", ...axis, paint, pick, describe }, stragglers);
   choose(titles[0] ?? "Step time");
   const cut = sources.find((source) => source.steps.length < source.step_count);
+  const notes = [
+    cut &&
+      `These are each source’s first ${count(cut.steps.length)} steps. The verdict rests on all of them.`,
+    !numbers && "The sources number their steps differently, so each row starts at its own first.",
+  ];
+  const tools = [titles.length > 1 && choice("Measure", titles, choose), chart.tools];
   const element = card(
-    {
-      title: "Step by step",
-      about,
-      tools: [titles.length > 1 && choice("Measure", titles, choose), chart.tools],
-    },
+    { title: "Step by step", about, tools },
     chart.element,
     h(".row", chart.readout, scale),
-    cut &&
-      h(
-        "p.soft",
-        `These are each source’s first ${count(cut.steps.length)} steps. The verdict rests on all of them.`,
-      ),
-    !numbers &&
-      h(
-        "p.soft",
-        "The sources number their steps differently, so each row starts at its own first.",
-      ),
+    notes.map((note) => note && h("p.soft", note)),
   );
   return Object.assign(element, {
     show: (shown) => chart.show(shown.filter((source) => cells.has(source))),
   });
 }
 
-/** Give each step a column: by its number if the sources count alike, and else by its place. */
+/**
+ * Give each step a column: by its number if the sources' numbers agree, and else by its index.
+ * @param {Api.SourceReport[]} sources
+ */
 function arrange(sources) {
   const numbered = sources.map(
     (source) => new Map(source.steps.map((step) => [step.number, step])),
@@ -145,7 +129,8 @@ function arrange(sources) {
     (a, b) => a - b,
   );
   const isUnique = sources.every((source, index) => numbered[index].size === source.steps.length);
-  const isAlike = isUnique && numbers.length < 2 * largest(numbered.map((steps) => steps.size));
+  const isAlike = isUnique && numbers.length < 2 * maxOf(numbered.map((steps) => steps.size));
+  /** @returns {Api.Step[]} */
   const rowOf = (source, index) =>
     isAlike ? numbers.map((number) => numbered[index].get(number)) : source.steps;
   return {

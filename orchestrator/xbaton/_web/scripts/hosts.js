@@ -1,29 +1,31 @@
-// Tables of hosts, with their clocks: a session's, and a group's.
+// The table of a session's hosts, and the columns that it shares with a group's table.
 
 import { svg } from "./dom.js";
-import { bytes, count, largest, signed, time } from "./format.js";
+import { bytes, count, maxOf, signed, time } from "./format.js";
 import { table } from "./table.js";
 import { card, name, soft, status } from "./widgets.js";
 
-export const hostWords = (host) =>
+export const hostText = (host) =>
   [host.name, host.address, host.pod, host.node, host.status].join(" ");
-const isWell = (host) => host.status === "ok" && !host.warning;
-export const troubledFirst = (hosts) => hosts.toSorted((a, b) => isWell(a) - isWell(b));
+const hasNoJob = (host) => Boolean(host.warning);
+const isHealthy = (host) => host.status === "ok" && !hasNoJob(host);
+export const unhealthyFirst = (hosts) =>
+  hosts.toSorted((a, b) => Number(isHealthy(a)) - Number(isHealthy(b)));
+const nameOf = (host) => host.name ?? host.address;
 
+/** @type {Column<Api.HostHealth | Api.HostRecord>[]} */
 export const HOST_COLUMNS = [
-  {
-    title: "Host",
-    key: (host) => host.name ?? host.address,
-    cell: (host) => name(host.name ?? host.address),
-  },
+  { title: "Host", key: nameOf, cell: (host) => name(nameOf(host)) },
   { title: "Address", key: (host) => host.address, cell: (host) => soft(name(host.address)) },
   {
     title: "Status",
     key: (host) => host.status,
-    cell: (host) => (host.warning ? status("warning", "No job") : status(host.status ?? "waiting")),
+    cell: (host) =>
+      hasNoJob(host) ? status("warning", "No job") : status(host.status ?? "waiting"),
   },
 ];
 
+/** @type {Column<Api.HostHealth | Api.HostRecord>[]} */
 export const CLOCK_COLUMNS = [
   {
     title: "Clock offset",
@@ -40,23 +42,24 @@ export const CLOCK_COLUMNS = [
   },
 ];
 
-export const placeColumn = (hosts) =>
+export const nodeColumn = (hosts) =>
   hosts.some((host) => host.node) && {
     title: "Node",
     key: (host) => host.node,
     cell: (host) => name(host.node ?? ""),
   };
 
+/** @param {Api.Manifest} manifest */
 export function hostsCard({ hosts }) {
   if (!hosts.length) return null;
+  /** @param {Api.HostRecord} host */
   const stored = (host) => host.sources.filter((source) => source.status === "ok");
   const size = (host) => stored(host).reduce((sum, source) => sum + source.size_bytes, 0);
-  const reachNs = largest(
-    hosts.map((host) => Math.abs(host.clock_offset_ns) + host.clock_bound_ns),
-  );
+  const rangeNs = maxOf(hosts.map((host) => Math.abs(host.clock_offset_ns) + host.clock_bound_ns));
+  /** @type {Column<Api.HostRecord>[]} */
   const columns = [
     ...HOST_COLUMNS,
-    placeColumn(hosts),
+    nodeColumn(hosts),
     {
       title: "Sources",
       kind: "number",
@@ -69,23 +72,19 @@ export function hostsCard({ hosts }) {
       cell: (host) => size(host) > 0 && bytes(size(host)),
     },
     ...CLOCK_COLUMNS,
-    reachNs > 0 && { title: "", kind: "wide", cell: (host) => interval(host, reachNs) },
+    rangeNs > 0 && { title: "", kind: "wide", cell: (host) => offsetErrorBar(host, rangeNs) },
   ];
   const good = hosts.filter((host) => host.status === "ok").length;
-  const clocks =
-    reachNs > 0
-      ? ". Offsets are from the coordinator’s clock, and are corrected in the traces"
-      : "";
-  const about = `${count(good)} of ${count(hosts.length)} OK${clocks}`;
-  return card(
-    { title: "Hosts and clocks", about },
-    table(columns, troubledFirst(hosts), { words: hostWords }),
-  );
+  const clocks = ". Offsets are from the coordinator’s clock, and are corrected in the traces";
+  const about = `${count(good)} of ${count(hosts.length)} OK${rangeNs > 0 ? clocks : ""}`;
+  const rows = table(columns, unhealthyFirst(hosts), { searchText: hostText });
+  return card({ title: "Hosts and clocks", about }, rows);
 }
 
-function interval({ clock_offset_ns: offset, clock_bound_ns: bound }, reachNs) {
+/** @param {Api.HostRecord} host */
+function offsetErrorBar({ clock_offset_ns: offset, clock_bound_ns: bound }, rangeNs) {
   if (offset == null) return null;
-  const x = (ns) => `${50 + (50 * ns) / reachNs}%`;
+  const x = (ns) => `${50 + (50 * ns) / rangeNs}%`;
   const bar = { stroke: "var(--cold)", strokeWidth: 4, strokeLinecap: "round" };
   return svg(
     "svg",

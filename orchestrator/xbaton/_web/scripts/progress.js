@@ -2,10 +2,11 @@
 
 import { fill, h } from "./dom.js";
 import { bytes, count } from "./format.js";
-import { hostWords } from "./hosts.js";
+import { hostText } from "./hosts.js";
 import { table } from "./table.js";
 import { card, meter, name, soft, status } from "./widgets.js";
 
+const PAGE_SIZE = 16;
 const STAGES = {
   queued: "Waiting for its turn",
   capturing: "Capturing",
@@ -16,53 +17,44 @@ const ACTIVITIES = ["waiting", "connecting", "ready", "recording", "exporting", 
 
 const stateOf = (host) => (host.activity === "done" && host.status) || host.activity;
 
-/** The element's `show(progress)` takes each of the daemon's events. */
+/** Return an element whose `show(progress)` displays one of the daemon's progress events. */
 export function progressView() {
   const [stage, tally] = [h("h2", { "aria-live": "polite" }, "Starting"), h(".row.tally")];
+  /** @type {Column<Api.HostProgress>[]} */
   const columns = [
     { title: "Host", key: (host) => host.name, cell: (host) => name(host.name) },
     { title: "Address", cell: (host) => soft(name(host.address)) },
     { title: "Doing", cell: (host) => status(stateOf(host)) },
-    {
-      title: "Progress",
-      kind: "wide",
-      cell: bar,
-    },
+    { title: "Progress", kind: "wide", cell: bar },
     { title: "", kind: "number", cell: amount },
   ];
-  const hosts = table(columns, [], {
-    pageSize: 16,
-    words: (host) => `${hostWords(host)} ${host.activity}`,
-  });
+  const searchText = (host) => `${hostText(host)} ${host.activity}`;
+  const hosts = table(columns, [], { pageSize: PAGE_SIZE, searchText });
   const element = h(
     ".stack",
     h("section.card.verdict.busy", { "aria-label": "Progress" }, stage, tally),
     card({ title: "Hosts" }, hosts),
   );
 
+  /** @param {Api.Progress} progress */
   function show(progress) {
     const title = STAGES[progress.stage] ?? "Finishing";
     if (stage.textContent !== title) fill(stage, title);
     const states = progress.hosts.map(stateOf);
-    const entry = (state) =>
-      status(
-        state,
-        `${count(states.filter((each) => each === state).length)} ${state.replace("_", " ")}`,
-      );
+    const countOf = (state) => count(states.filter((each) => each === state).length);
+    const entry = (state) => status(state, `${countOf(state)} ${state.replace("_", " ")}`);
     fill(tally, [...new Set(states)].map(entry));
-    // Among many, those that failed or lag are the ones to see.
-    const place = (host) =>
+    // If the hosts fill several pages, those that failed or lag come first.
+    const order = (host) =>
       host.status && host.status !== "ok" ? -1 : ACTIVITIES.indexOf(host.activity);
-    hosts.show(
-      progress.hosts.length > 16
-        ? progress.hosts.toSorted((a, b) => place(a) - place(b))
-        : progress.hosts,
-    );
+    const sorted = progress.hosts.toSorted((a, b) => order(a) - order(b));
+    hosts.show(sorted.length > PAGE_SIZE ? sorted : progress.hosts);
   }
 
   return Object.assign(element, { show });
 }
 
+/** @param {Api.HostProgress} host */
 function bar({ activity, status, done, total }) {
   if (status && status !== "ok") return null;
   if (activity === "done") return meter({ done: 1 }, "track.good");
@@ -70,7 +62,8 @@ function bar({ activity, status, done, total }) {
   return meter({ endless: done > 0 ? 1 : 0 }, "track");
 }
 
+/** @param {Api.HostProgress} host */
 function amount({ activity, done, total }) {
-  const write = activity === "fetching" ? bytes : (ns) => `${(ns / 1e9).toFixed(1)} s`;
-  return done > 0 && `${write(done)}${total ? ` of ${write(total)}` : ""}`;
+  const format = activity === "fetching" ? bytes : (ns) => `${(ns / 1e9).toFixed(1)} s`;
+  return done > 0 && `${format(done)}${total ? ` of ${format(total)}` : ""}`;
 }

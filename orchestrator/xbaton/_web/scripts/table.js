@@ -1,30 +1,28 @@
-// A table that sorts, filters and pages, so that a thousand rows cost no more than ten.
+// A table that sorts, filters and pages, so that a thousand rows render as quickly as ten.
 
 import { fill, h } from "./dom.js";
 import { byName, clamp, count } from "./format.js";
-import { soft } from "./widgets.js";
+import { searchBox, soft } from "./widgets.js";
 
 /**
- * A column has a `title`, a `cell(row)`, and perhaps a `kind` (its class) and a `key(row)` to sort by.
- * `words(row)` is the text that the filter searches. The element's `show(rows)` replaces the rows.
+ * Return an element whose `show(rows)` replaces the rows. The filter searches `searchText(row)`.
+ * @template Row
+ * @param {Column<Row>[]} columns Falsy entries are left out.
+ * @param {Row[]} rows
  */
-export function table(columns, rows, { words, pageSize = 12 } = {}) {
+export function table(columns, rows = [], { searchText = null, pageSize = 12 } = {}) {
   columns = columns.filter(Boolean);
   let [page, order] = [0, null];
   const [body, range] = [h("tbody"), soft()];
-  const filter = h("input", {
-    type: "search",
-    placeholder: "Filter",
-    "aria-label": "Filter",
-    oninput: () => turn(0),
-  });
-  const previous = h(
-    "button",
-    { "aria-label": "Previous page", onclick: () => turn(page - 1) },
-    "‹",
+  const filter = searchBox("Filter", () => showPage(0));
+  const pageButton = (label, text, by) =>
+    h("button", { "aria-label": label, onclick: () => showPage(page + by) }, text);
+  const [previous, next] = [pageButton("Previous page", "‹", -1), pageButton("Next page", "›", 1)];
+  const footer = h(
+    ".row",
+    searchText && filter,
+    h(".row.end", range, h(".joined", previous, next)),
   );
-  const next = h("button", { "aria-label": "Next page", onclick: () => turn(page + 1) }, "›");
-  const footer = h(".row", words && filter, h(".row.end", range, h(".joined", previous, next)));
   const headings = columns.map((column, index) => {
     const title = column.key
       ? h("button", { onclick: () => sortBy(index) }, column.title)
@@ -35,42 +33,38 @@ export function table(columns, rows, { words, pageSize = 12 } = {}) {
   function sortBy(index) {
     const { key, kind } = columns[index];
     order = { key, sign: order?.key === key ? -order.sign : kind === "number" ? -1 : 1 };
-    headings.forEach((each) => each.removeAttribute("aria-sort"));
+    for (const heading of headings) heading.removeAttribute("aria-sort");
     headings[index].setAttribute("aria-sort", order.sign > 0 ? "ascending" : "descending");
-    turn(0);
+    showPage(0);
   }
 
   function compare(first, second) {
     const [a, b] = [order.key(first), order.key(second)];
-    if (a == null || b == null) return (a == null) - (b == null);
+    if (a == null || b == null) return Number(a == null) - Number(b == null);
     return order.sign * (typeof a === "string" ? byName(a, b) : a - b);
   }
 
-  function turn(wantedPage) {
+  function showPage(wantedPage) {
     const text = filter.value.trim().toLowerCase();
-    const found = rows.filter((row) => !text || words(row).toLowerCase().includes(text));
+    const found = rows.filter((row) => !text || searchText(row).toLowerCase().includes(text));
     if (order) found.sort(compare);
     const lastPage = Math.max(0, Math.ceil(found.length / pageSize) - 1);
     page = clamp(wantedPage, 0, lastPage);
     const first = page * pageSize;
     const shown = found.slice(first, first + pageSize);
-    const focused = body.contains(document.activeElement) && document.activeElement.href;
+    const focused =
+      body.contains(document.activeElement) && document.activeElement.getAttribute("href");
+    const cells = (row) => columns.map(({ kind, cell }) => h("td", { class: kind }, [cell(row)]));
     fill(
       body,
-      shown.map((row) =>
-        h(
-          "tr",
-          columns.map(({ kind, cell }) => h("td", { class: kind }, [cell(row)])),
-        ),
-      ),
+      shown.map((row) => h("tr", cells(row))),
     );
-    if (focused) [...body.querySelectorAll("a")].find((link) => link.href === focused)?.focus();
-    fill(
-      range,
-      found.length
-        ? `${count(first + 1)}–${count(first + shown.length)} of ${count(found.length)}`
-        : "No match",
-    );
+    if (focused)
+      [...body.querySelectorAll("a")]
+        .find((link) => link.getAttribute("href") === focused)
+        ?.focus();
+    const span = `${count(first + 1)}–${count(first + shown.length)} of ${count(found.length)}`;
+    fill(range, found.length ? span : "No match");
     previous.setAttribute("aria-disabled", page === 0);
     next.setAttribute("aria-disabled", page === lastPage);
     footer.hidden = rows.length <= pageSize && !text;
@@ -78,14 +72,10 @@ export function table(columns, rows, { words, pageSize = 12 } = {}) {
 
   function show(newRows) {
     rows = newRows;
-    turn(page);
+    showPage(page);
   }
 
-  turn(0);
-  const element = h(
-    ".stack.tight",
-    h(".scroll", h("table", h("thead", h("tr", headings)), body)),
-    footer,
-  );
-  return Object.assign(element, { show });
+  showPage(0);
+  const grid = h("table", h("thead", h("tr", headings)), body);
+  return Object.assign(h(".stack.tight", h(".scroll", grid), footer), { show });
 }

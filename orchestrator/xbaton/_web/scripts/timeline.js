@@ -2,12 +2,13 @@
 
 import { Chart } from "./chart.js";
 import { h } from "./dom.js";
-import { largest, smallest, time } from "./format.js";
+import { maxOf, minOf, time } from "./format.js";
 import { card, legend } from "./widgets.js";
 
-const DOING = { c: "computing", w: "waiting in a collective", s: "in a scope" };
+const ACTIVITIES = { c: "computing", w: "waiting in a collective", s: "in a scope" };
 const KINDS = { compute: "Compute", scope: "Scopes", wait: "Waiting" };
 
+/** @param {Api.Report} report */
 export function timeline(report, stragglers) {
   const sources = report.sources.filter((source) => source.activity?.bins);
   if (!sources.length) return null;
@@ -15,27 +16,29 @@ export function timeline(report, stragglers) {
   const starts = sources.map((source) => source.activity.start_ms);
   const isMeasured =
     sources.length === 1 || sources.every((source) => source.clock_bound_ns != null);
-  const isScattered =
-    !isMeasured && largest(starts) - smallest(starts) > largest(sources.map(length));
+  const isScattered = !isMeasured && maxOf(starts) - minOf(starts) > maxOf(sources.map(length));
   const zero = (source) => (isScattered ? source.activity.start_ms : 0);
   const start = (source) => source.activity.start_ms - zero(source);
   const extent = [
-    smallest(sources.map(start)),
-    largest(sources.map((source) => start(source) + length(source))),
+    minOf(sources.map(start)),
+    maxOf(sources.map((source) => start(source) + length(source))),
   ];
-  const grain = smallest(sources.map((source) => source.activity.bin_ms));
+  const resolution = minOf(sources.map((source) => source.activity.bin_ms));
   const binAt = (source, x) => (x - start(source)) / source.activity.bin_ms;
+  /** @type {Plot["pick"]} */
   const pick = (band) =>
     band.reduce((a, b) => ((b.excess_ms ?? -Infinity) > (a.excess_ms ?? -Infinity) ? b : a));
 
+  /** @type {Plot["paint"]} */
   function paint(pen, band, top, height) {
     const { context, colours, from, to, scale, px } = pen;
-    const [source, pad] = [pick(band), height < 8 ? 0 : height < 24 ? 2 : 4];
+    const [source, pad] = [pick(band, from), height < 8 ? 0 : height < 24 ? 2 : 4];
     const inset = pad && Math.round(height / 8);
-    const styles = { c: colours.compute, s: colours.scope, w: (pen.hatch ??= hatch(pen)) };
+    pen.hatch ??= hatch(pen);
+    const styles = { c: colours.compute, s: colours.scope, w: pen.hatch };
     const [left, width] = [px(from), Math.ceil((to - from) * scale)];
     const binOf = (pixel) => binAt(source, from + pixel / scale);
-    const letterAt = (pixel) => commonest(source.activity.bins, binOf(pixel), binOf(pixel + 1));
+    const letterAt = (pixel) => mostCommon(source.activity.bins, binOf(pixel), binOf(pixel + 1));
     for (let [pixel, since, letter] = [1, 0, letterAt(0)]; pixel <= width; pixel++) {
       const next = pixel < width ? letterAt(pixel) : null;
       if (next === letter) continue;
@@ -51,19 +54,18 @@ export function timeline(report, stragglers) {
       context.fillRect(Math.round(px(step.start_ms - zero(source))), top, 1, pad);
   }
 
+  /** @type {Plot["describe"]} */
   function describe(source, x) {
     const at = x + zero(source);
     const step = source.steps.find(({ start_ms, ms }) => start_ms <= at && at < start_ms + ms);
     const letter = source.activity.bins[Math.floor(binAt(source, x))];
-    const doing = letter ? (DOING[letter] ?? "nothing traced") : "outside its trace";
-    return `at ${tick(x, grain)} · ${doing}${step ? ` · step ${step.number}, which took ${time(step.ms)}` : ""}`;
+    const doing = letter ? (ACTIVITIES[letter] ?? "nothing traced") : "outside its trace";
+    return `at ${tickLabel(x, resolution)} · ${doing}${step ? ` · step ${step.number}, which took ${time(step.ms)}` : ""}`;
   }
 
-  const chart = new Chart(
-    { title: "Timeline", extent, grain, tick, paint, pick, describe },
-    stragglers,
-  );
-  const boundMs = largest(sources.map((source) => source.clock_bound_ns ?? 0)) / 1e6;
+  const plot = { title: "Timeline", extent, resolution, tickLabel, paint, pick, describe };
+  const chart = new Chart(plot, stragglers);
+  const boundMs = maxOf(sources.map((source) => source.clock_bound_ns ?? 0)) / 1e6;
   const caveat = isScattered ? "each row starts at its own beginning" : "rows may be out of line";
   const clocks = isMeasured
     ? boundMs > 0 && `Each row is placed to within ${time(boundMs)}`
@@ -78,13 +80,14 @@ export function timeline(report, stragglers) {
   });
 }
 
-function tick(ms, step) {
+function tickLabel(ms, step) {
   const [unit, scale] = step >= 500 ? ["s", 1000] : ["ms", 1];
   const digits = Math.min(6, Math.max(0, Math.ceil(-Math.log10(step / scale))));
   return `${(ms / scale).toLocaleString("en", { maximumFractionDigits: digits })} ${unit}`;
 }
 
-function commonest(bins, from, to) {
+/** Return the most common letter in a range of `bins`: a key of ACTIVITIES, or `.` for none. */
+function mostCommon(bins, from, to) {
   if (to - from <= 1) return bins[Math.floor((from + to) / 2)];
   const counts = { c: 0, w: 0, s: 0, ".": 0 };
   let best = ".";

@@ -1,32 +1,31 @@
-// The answer, and the evidence for it.
+// The card that says whether there is a straggler, with the evidence.
 
 import { h } from "./dom.js";
-import { count, largest, signed, time } from "./format.js";
+import { count, maxOf, signed, time } from "./format.js";
 import { table } from "./table.js";
 import { figures, meter, name, notice, status, toneOf } from "./widgets.js";
 
 export function verdictCard(verdict, headline, explanation, ...evidence) {
   const label = { "aria-label": "Verdict" };
-  // These headlines open with the verdict's own words.
-  const kicker = verdict === "healthy" || verdict === "unknown" ? "Verdict" : undefined;
+  // These two headlines begin with the status label's usual text, so the label would repeat it.
+  const statusText = verdict === "healthy" || verdict === "unknown" ? "Verdict" : undefined;
   return h(
     `section.card.verdict.${toneOf(verdict)}`,
     label,
-    h(".stack.tight", status(verdict, kicker), h("h2", headline), explanation),
+    h(".stack.tight", status(verdict, statusText), h("h2", headline), explanation),
     evidence,
   );
 }
 
+/** @param {Api.Report} report */
 export function verdict(report) {
   const [worst, ...others] = report.stragglers;
+  const steps = maxOf(report.sources.map((source) => source.step_count));
   const facts = figures(
     worst ? ["Straggler’s step", time(worst.step_ms)] : ["Step time", time(report.step_ms)],
     ["Against peers", worst && signed(worst.excess_ms)],
     ["Slow steps", worst && count(worst.slow_steps), worst && `of ${count(worst.compared_steps)}`],
-    [
-      "Steps",
-      !worst && report.step_ms && count(largest(report.sources.map((source) => source.step_count))),
-    ],
+    ["Steps", !worst && report.step_ms && count(steps)],
     ["Sources", count(report.sources.length)],
   );
   return verdictCard(
@@ -35,33 +34,37 @@ export function verdict(report) {
     worst && h("p.cause", `${others.length ? worst.source : "Cause"}: ${worst.cause}.`),
     report.sources.length > 0 && h(".columns", facts, worst && differences(worst)),
     others.length > 0 && otherStragglers(others),
-    firstBadNumber(report.inf_or_nan?.first),
+    firstInfOrNan(report.inf_or_nan?.first),
   );
 }
 
+/** @param {Api.Straggler} straggler */
 function differences({ costs, counters }) {
   const rows = [...costs, ...counters];
-  const longestMs = largest(costs.flatMap(({ own, peers }) => [own, peers]));
-  const write = (value, unit) =>
+  const longestMs = maxOf(costs.flatMap(({ own, peers }) => [own, peers]));
+  const format = (value, unit) =>
     unit === "ms" ? time(value) : `${count(value ?? NaN)}${unit === "%" ? "" : " "}${unit}`;
   function bars(row) {
     const whole = costs.includes(row) ? longestMs : Math.max(row.own, row.peers);
     return h(".pair", meter({ own: row.own / whole }), meter({ peers: row.peers / whole }));
   }
+  /** @type {Column<Api.Difference>[]} */
   const columns = [
     { title: "What differs", cell: (row) => name(row.name) },
     { title: "", kind: "wide", cell: bars },
     {
       title: "Straggler",
       kind: "number",
-      cell: (row) => h("span.toned", write(row.own, row.unit)),
+      cell: (row) => h("span.toned", format(row.own, row.unit)),
     },
-    { title: "Peers", kind: "number", cell: (row) => write(row.peers, row.unit) },
+    { title: "Peers", kind: "number", cell: (row) => format(row.peers, row.unit) },
   ];
   return rows.length > 0 && table(columns, rows, { pageSize: 6 });
 }
 
+/** @param {Api.Straggler[]} stragglers */
 function otherStragglers(stragglers) {
+  /** @type {Column<Api.Straggler>[]} */
   const columns = [
     { title: "Also slow", cell: (each) => name(each.source) },
     { title: "Against peers", kind: "number", cell: (each) => signed(each.excess_ms) },
@@ -72,13 +75,11 @@ function otherStragglers(stragglers) {
     },
     { title: "Cause", kind: "prose", cell: (each) => each.cause },
   ];
-  return table(columns, stragglers, {
-    pageSize: 4,
-    words: (each) => `${each.source} ${each.cause}`,
-  });
+  const searchText = (each) => `${each.source} ${each.cause}`;
+  return table(columns, stragglers, { pageSize: 4, searchText });
 }
 
-function firstBadNumber(first) {
+function firstInfOrNan(first) {
   const place = first?.source_line ? `, at ${first.source_line}` : "";
   return first && notice("error", `First Inf or NaN: ${first.op_name} on ${first.host}${place}.`);
 }

@@ -1,4 +1,4 @@
-// The small parts that all pages share. A tone always comes with a shape and a word.
+// Small components that all pages share. A status has an icon and a word, never only a colour.
 
 import { fill, h, svg } from "./dom.js";
 
@@ -11,6 +11,7 @@ const SHAPES = {
   plain: `${RING}M5.5 8h5`,
   straggler: "M8 3l5.5 10h-11z",
 };
+// The states that each tone, which is a CSS class for a colour, stands for.
 const TONES = {
   good: ["ok", "complete", "healthy"],
   warn: ["partial", "empty", "busy", "unknown", "warning", "skipped"],
@@ -26,59 +27,67 @@ const TONES = {
     "fetching",
   ],
 };
-const WORDS = { ok: "OK", healthy: "No straggler", unknown: "Cannot tell", timed_out: "Timed out" };
+const STATUS_TEXTS = {
+  ok: "OK",
+  healthy: "No straggler",
+  unknown: "Cannot tell",
+  timed_out: "Timed out",
+};
 
 export const toneOf = (state) =>
   Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "plain";
 
-/** Any state, status, activity or verdict. */
-export function status(state, words = WORDS[state] ?? state[0].toUpperCase() + state.slice(1)) {
+/** A coloured icon and label for any state, status, activity or verdict. */
+export function status(
+  state,
+  text = STATUS_TEXTS[state] ?? state[0].toUpperCase() + state.slice(1),
+) {
   const tone = toneOf(state);
   const isSolid = state === "straggler";
   const shape = svg("path", { d: SHAPES[isSolid ? state : tone], fill: isSolid && "currentColor" });
   return h(
     `span.status.${tone}`,
     svg("svg", { class: "icon", viewBox: "0 0 16 16", "aria-hidden": "true" }, shape),
-    words,
+    text,
   );
 }
 
 export const name = (text, kind = "") => h(`span.name.${kind}`, { title: text }, text);
 export const soft = (...children) => h("span.soft", children);
 export const tag = (text) => h("span.tag", { title: text }, text);
-export function labels(pairs, most = Infinity) {
+export function labels(pairs, max = Infinity) {
   const texts = Object.entries(pairs).map(([key, value]) => `${key}=${value}`);
-  return [
-    ...texts.slice(0, most),
-    ...(texts.length > most ? [`${texts.length - most} more`] : []),
-  ].map(tag);
+  if (texts.length > max) texts.splice(max, Infinity, `${texts.length - max} more`);
+  return texts.map(tag);
 }
 
 export const empty = (title, text, ...more) =>
   h("section.card.empty", h("h2", title), h("p", text), more);
 
-/** The daemon's messages set commands in backticks. */
-export const prose = (text) =>
+/** Turn each part of a message that is in backticks into a `code` element. */
+export const withCode = (text) =>
   text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
 
 export function notice(kind, ...lines) {
-  const paragraphs = lines.map((line) => (typeof line === "string" ? h("p", prose(line)) : line));
+  const paragraphs = lines.map((line) =>
+    typeof line === "string" ? h("p", withCode(line)) : line,
+  );
   return h(`.notice.${toneOf(kind)}`, status(kind), h(".stack", paragraphs));
 }
 
-export function card({ title, about, tools }, ...content) {
+export function card({ title, about = null, tools = null }, ...content) {
   const heading = h(".row", h("h2", title), about && soft(about), tools && h(".row.end", tools));
   return h("section.card", { "aria-label": title }, heading, content);
 }
 
-/** Each entry is a title, a value and perhaps a remark. One without a value is left out. */
+/** A row of figures, each `[title, value, remark]`. Those without a value are left out. */
 export function figures(...entries) {
   const figure = ([title, value, remark]) =>
     h("", h("dt", title), h("dd", value, remark && soft(` ${remark}`)));
   return h("dl.figures", entries.filter(([, value]) => value).map(figure));
 }
 
-/** Bars end to end. `shares` gives each one's part of the width, by its class. */
+/** A stacked bar. `shares` maps each segment's CSS class to its share of the width. */
 export function meter(shares, kind = "") {
   const bar = ([part, share]) =>
     share > 0 && h(`i.${part}`, { style: { width: `${share * 100}%` } });
@@ -86,33 +95,30 @@ export function meter(shares, kind = "") {
 }
 
 export function legend(titles, kind = "") {
-  return h(
-    `.legend.${kind}`,
-    Object.entries(titles).map(([part, title]) => h("span", h(`i.${part}`), title)),
-  );
+  const entries = Object.entries(titles).map(([part, title]) => h("span", h(`i.${part}`), title));
+  return h(`.legend.${kind}`, entries);
 }
 
-/** Buttons of which one is pressed. */
+export const searchBox = (label, oninput) =>
+  h("input", { type: "search", placeholder: label, "aria-label": label, oninput });
+
+/** A group of buttons, of which exactly one is pressed. */
 export function choice(label, titles, onChange, initial = titles[0]) {
   const buttons = titles.map((title, index) => {
     function onclick() {
-      buttons.forEach((each, other) => each.setAttribute("aria-pressed", other === index));
+      for (const each of buttons) each.setAttribute("aria-pressed", each === buttons[index]);
       onChange(title);
     }
-    return h(
-      "button",
-      { type: "button", "aria-pressed": String(title === initial), onclick },
-      title,
-    );
+    const attributes = { type: "button", "aria-pressed": String(title === initial), onclick };
+    return h("button", attributes, title);
   });
   return h(".joined", { role: "group", "aria-label": label }, buttons);
 }
 
+/** A shell command with a button that copies it. */
 export function command(line) {
-  const code = h(
-    "code",
-    line.split(/( )/).map((word) => (word === " " ? word : h("span", word))),
-  );
+  const words = line.split(/( )/).map((word) => (word === " " ? word : h("span", word)));
+  const code = h("code", words);
   const button = h("button.quiet", { onclick, onblur: () => fill(button, "Copy") }, "Copy");
   function onclick() {
     // The newer clipboard API is absent on plain HTTP.

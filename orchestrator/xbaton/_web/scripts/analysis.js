@@ -1,34 +1,31 @@
 // The analysis in detail: the charts, each source's step, and the collectives.
 
 import { fill, h } from "./dom.js";
-import { byName, count, largest, plural, signed, time } from "./format.js";
+import { byName, count, maxOf, plural, signed, time } from "./format.js";
 import { heatMap } from "./heatmap.js";
 import { table } from "./table.js";
 import { timeline } from "./timeline.js";
-import { card, choice, legend, meter, name, soft, status } from "./widgets.js";
+import { card, choice, legend, meter, name, searchBox, soft, status } from "./widgets.js";
 
-const FEW_SOURCES = 12;
+const MAX_SOURCES_WITHOUT_FILTER = 12;
 
-export function findings(report) {
+/** @param {Api.Report} report */
+export function analysisCards(report) {
   const stragglers = new Set(report.stragglers.map((each) => each.source));
   const views = [heatMap, timeline, breakdown]
     .map((view) => view(report, stragglers))
     .filter(Boolean);
+  /** @type {Record<string, (a: Api.SourceReport, b: Api.SourceReport) => number>} */
   const orders = {
     "Slowest first": (a, b) =>
-      stragglers.has(b.name) - stragglers.has(a.name) ||
+      Number(stragglers.has(b.name)) - Number(stragglers.has(a.name)) ||
       (b.excess_ms ?? -1e18) - (a.excess_ms ?? -1e18),
     "By rank": (a, b) => (a.rank ?? 1e18) - (b.rank ?? 1e18) || byName(a.name, b.name),
   };
-  const areMany = report.sources.length > FEW_SOURCES;
+  const areMany = report.sources.length > MAX_SOURCES_WITHOUT_FILTER;
   let order = areMany && stragglers.size ? "Slowest first" : "By rank";
   const tally = soft();
-  const filter = h("input", {
-    type: "search",
-    placeholder: "Filter sources",
-    "aria-label": "Filter sources",
-    oninput: () => show(),
-  });
+  const filter = searchBox("Filter sources", () => show());
 
   function show(wantedOrder = order) {
     order = wantedOrder;
@@ -36,10 +33,8 @@ export function findings(report) {
     const shown = report.sources
       .filter((each) => `${each.name} ${each.host}`.toLowerCase().includes(text))
       .sort(orders[order]);
-    fill(
-      tally,
-      `${text && `${count(shown.length)} of `}${plural(report.sources.length, "source")}`,
-    );
+    const total = plural(report.sources.length, "source");
+    fill(tally, text ? `${count(shown.length)} of ${total}` : total);
     for (const view of views) view.show(shown);
   }
 
@@ -49,16 +44,19 @@ export function findings(report) {
   return [tools, views, collectives(report)];
 }
 
+/** @param {Api.Report} report */
 function breakdown(report, stragglers) {
   if (!report.sources.length) return null;
-  const longestMs = largest(report.sources.map((source) => source.step_ms ?? 0));
+  const longestMs = maxOf(report.sources.map((source) => source.step_ms ?? 0));
   const detail = h(".stack.tight", { tabindex: -1 });
-  const number = (title, field, write = time) => ({
+  /** @param {keyof Api.SourceReport} field */
+  const number = (title, field, format = time) => ({
     title,
     kind: "number",
     key: (each) => each[field],
-    cell: (each) => write(each[field]),
+    cell: (each) => format(each[field]),
   });
+  /** @param {Api.SourceReport} each */
   const bars = (each) =>
     meter({
       compute: each.compute_ms / longestMs,
@@ -66,7 +64,7 @@ function breakdown(report, stragglers) {
       wait: each.wait_ms / longestMs,
     });
 
-  function opener(source) {
+  function costsButton(source) {
     const onclick = () => fill(detail, costs(source)).focus();
     const button = h("button.link", { onclick }, name(source.name));
     return stragglers.has(source.name)
@@ -74,58 +72,48 @@ function breakdown(report, stragglers) {
       : button;
   }
 
-  const sources = table(
-    [
-      { title: "Source", key: (each) => each.name, cell: opener },
-      {
-        title: legend({ compute: "Compute", scope: "Rest", wait: "Waiting" }),
-        kind: "wide",
-        cell: bars,
-      },
-      number("Steps", "step_count", count),
-      number("Step", "step_ms"),
-      number("Compute", "compute_ms"),
-      number("Rest", "rest_ms"),
-      number("Waiting", "wait_ms"),
-      number("Against peers", "excess_ms", signed),
-    ],
-    [],
-  );
-  const element = card(
-    { title: "Where a step goes", about: "Means. Choose a source for its largest costs" },
-    sources,
-    detail,
-  );
-  return Object.assign(element, { show: sources.show });
+  const parts = legend({ compute: "Compute", scope: "Rest", wait: "Waiting" });
+  const sources = table([
+    { title: "Source", key: (each) => each.name, cell: costsButton },
+    { title: parts, kind: "wide", cell: bars },
+    number("Steps", "step_count", count),
+    number("Step", "step_ms"),
+    number("Compute", "compute_ms"),
+    number("Rest", "rest_ms"),
+    number("Waiting", "wait_ms"),
+    number("Against peers", "excess_ms", signed),
+  ]);
+  const about = "Means. Choose a source for its largest costs";
+  return Object.assign(card({ title: "Where a step goes", about }, sources, detail), {
+    show: sources.show,
+  });
 }
 
+/** @param {Api.SourceReport} source */
 function costs(source) {
   const title = ({ kind, name }) =>
     kind === "gap" ? `an untraced gap before ${name || "a collective"}` : name;
+  const bar = ({ kind, ms }) =>
+    meter({ [kind === "op" ? "compute" : "scope"]: ms / source.costs[0].ms });
+  const period = source.step_count ? "In a step" : "In all";
+  /** @type {Column<typeof source.costs[0]>[]} */
   const columns = [
     { title: "Name", cell: (cost) => name(title(cost), "long") },
     { title: "Kind", cell: (cost) => soft(cost.kind) },
-    {
-      title: "",
-      kind: "wide",
-      cell: (cost) =>
-        meter({ [cost.kind === "op" ? "compute" : "scope"]: cost.ms / source.costs[0].ms }),
-    },
-    {
-      title: source.step_count ? "In a step" : "In all",
-      kind: "number",
-      cell: (cost) => time(cost.ms),
-    },
+    { title: "", kind: "wide", cell: bar },
+    { title: period, kind: "number", cell: (cost) => time(cost.ms) },
     { title: "Deviation", kind: "number", cell: (cost) => time(cost.deviation_ms) },
   ];
   return [
     h("h3", `Largest costs of ${source.name}`),
-    table(columns, source.costs, { pageSize: 8, words: title }),
+    table(columns, source.costs, { pageSize: 8, searchText: title }),
   ];
 }
 
+/** @param {Api.Report} report */
 function collectives({ collectives }) {
   const title = (each) => (each.group ? `${each.name} (${each.group})` : each.name);
+  /** @type {Column<Api.Collective>[]} */
   const columns = [
     { title: "Name", key: title, cell: (each) => name(title(each), "long") },
     { title: "Sources", kind: "number", cell: (each) => count(each.sources) },
@@ -147,8 +135,9 @@ function collectives({ collectives }) {
     },
     { title: "Judged by", cell: (each) => soft(each.measured_by) },
   ];
-  return (
-    collectives.length > 0 &&
-    card({ title: "Collectives" }, table(columns, collectives, { pageSize: 8, words: title }))
+  if (!collectives.length) return null;
+  return card(
+    { title: "Collectives" },
+    table(columns, collectives, { pageSize: 8, searchText: title }),
   );
 }

@@ -1,21 +1,23 @@
-// Errors, warnings and notes. What many hosts say alike is said once.
+// Errors, warnings and notes. A message that several hosts share is shown once.
 
 import { h } from "./dom.js";
-import { count, someOf } from "./format.js";
-import { notice, prose } from "./widgets.js";
+import { count, shortList } from "./format.js";
+import { notice, withCode } from "./widgets.js";
 
-const MOST_AT_FIRST = 3;
+const MAX_UNFOLDED = 3;
 
-export function problems(manifest, report) {
+/** @param {Api.Manifest} manifest @param {Api.Report} report */
+export function messageList(manifest, report) {
   const notes = [...(report?.notes ?? []), ...(report?.inf_or_nan?.doubts ?? [])];
   return h(
     ".stack.tight",
     manifest && folded("error", messages(manifest, "errors")),
     manifest && folded("warning", messages(manifest, "warnings")),
-    folded("note", notes.map(prose)),
+    folded("note", notes.map(withCode)),
   );
 }
 
+/** @param {Api.Manifest} manifest @param {"errors" | "warnings"} field */
 function messages(manifest, field) {
   const namesByText = new Map();
   for (const host of manifest.hosts) {
@@ -25,16 +27,16 @@ function messages(manifest, field) {
     }
   }
   const ofHosts = [...namesByText].map(([text, names]) => [
-    h("b", { title: names.join(", ") }, someOf(names)),
+    h("b", { title: names.join(", ") }, shortList(names)),
     ": ",
-    prose(text),
+    withCode(text),
   ]);
-  return [...manifest[field].map(prose), ...ofHosts];
+  return [...manifest[field].map(withCode), ...ofHosts];
 }
 
 function folded(kind, texts) {
   const lines = texts.map((text) => h("p", text));
-  const rest = lines.length > MOST_AT_FIRST + 1 ? lines.splice(MOST_AT_FIRST) : [];
+  const rest = lines.length > MAX_UNFOLDED + 1 ? lines.splice(MAX_UNFOLDED) : [];
   const more =
     rest.length > 0 &&
     h("details", h("summary", `${count(rest.length)} more`), h(".stack", { tabindex: 0 }, rest));

@@ -2,7 +2,7 @@
 
 import { fill, h } from "./dom.js";
 import { count, fromNow, instant, signed, time } from "./format.js";
-import { lengthOf } from "./report.js";
+import { sessionLength } from "./session_report.js";
 import { table } from "./table.js";
 import { empty, labels, name, soft, status, tag } from "./widgets.js";
 
@@ -10,16 +10,17 @@ const PAGE_SIZE = 25;
 const STATES = ["pending", "running", "complete", "partial", "failed", "cancelled"];
 const FILTERS = ["state", "group", "schedule", "label"];
 
-export const sessionLink = (id) => h("a", { href: `#/sessions/${encodeURIComponent(id)}` }, id);
+export const sessionHref = (id) => `#/sessions/${encodeURIComponent(id)}`;
+export const sessionLink = (id) => h("a", { href: sessionHref(id) }, id);
 
+/** @param {Api.Manifest} manifest */
 export function verdictCell({ summary }) {
   if (!summary) return soft("–");
-  const words = summary.straggler
-    ? [name(summary.straggler), signed(summary.excess_ms)]
-    : undefined;
-  return h("span", { title: summary.headline }, status(summary.verdict, words));
+  const label = summary.straggler && [name(summary.straggler), signed(summary.excess_ms)];
+  return h("span", { title: summary.headline }, status(summary.verdict, label || undefined));
 }
 
+/** @type {Column<Api.Manifest>[]} */
 const COLUMNS = [
   { title: "Session", cell: (each) => sessionLink(each.id) },
   { title: "Verdict", cell: verdictCell },
@@ -30,13 +31,11 @@ const COLUMNS = [
     kind: "number",
     cell: (each) => count(each.options.service_addresses?.length ?? 0),
   },
-  { title: "Length", kind: "number", cell: (each) => lengthOf(each) },
+  { title: "Length", kind: "number", cell: sessionLength },
   { title: "Group", cell: (each) => each.group && name(each.group) },
   {
     title: "Asked",
-    cell: (each) =>
-      each.created_ns &&
-      h("span.soft", { title: instant(each.created_ns) }, fromNow(each.created_ns)),
+    cell: ({ created_ns: ns }) => ns && h("span.soft", { title: instant(ns) }, fromNow(ns)),
   },
   {
     title: "Labels",
@@ -49,7 +48,8 @@ const COLUMNS = [
   },
 ];
 
-export async function sessionsPage(visit, { query }) {
+/** @param {Page} page */
+export async function sessionListPage(page, { query }) {
   const wanted = Object.fromEntries(
     FILTERS.filter((key) => query.get(key)).map((key) => [key, query.get(key)]),
   );
@@ -58,24 +58,20 @@ export async function sessionsPage(visit, { query }) {
   const [rows, pager, body] = [table(COLUMNS, [], { pageSize: PAGE_SIZE }), h(".row"), h(".stack")];
   const list = h("section.card", rows, pager);
   const cursor = query.get("cursor");
-  const nothing =
+  const placeholder =
     cursor || Object.keys(wanted).length
       ? empty("No session matches", "", h("a", { href: "#/sessions" }, "Show all"))
       : empty(
           "No sessions yet",
           "A session profiles every host of a job over the same instant, and says which one holds the others up.",
-          visit.mayChange && h("a.button.primary", { href: "#/new" }, "Start the first"),
+          page.mayChange && h("a.button.primary", { href: "#/new" }, "Start the first"),
         );
-  visit.show("Sessions", h(".row", h("h1", "Sessions"), filters(wanted, link)), body);
+  page.show("Sessions", h(".row", h("h1", "Sessions"), filters(wanted, link)), body);
 
-  for (let lastNext; ; await visit.pause(3000)) {
-    const { sessions, next } = await visit.get("sessions", {
-      ...wanted,
-      cursor,
-      limit: PAGE_SIZE,
-      hosts: false,
-    });
-    const content = sessions.length ? list : nothing;
+  const listing = { ...wanted, cursor, limit: PAGE_SIZE, hosts: false };
+  for (let lastNext; ; await page.pause(3000)) {
+    const { sessions, next } = await page.get("sessions", listing);
+    const content = sessions.length ? list : placeholder;
     rows.show(sessions);
     if (!content.isConnected) fill(body, content);
     pager.hidden = !cursor && !next;
@@ -91,6 +87,7 @@ export async function sessionsPage(visit, { query }) {
 
 function filters(wanted, link) {
   const option = (state) => h("option", { selected: state === wanted.state }, state);
+  const states = [h("option", { value: "" }, "Any state"), STATES.map(option)];
   const text = (key, placeholder, pattern) =>
     h("input", {
       name: key,
@@ -108,12 +105,7 @@ function filters(wanted, link) {
     "form.row.end",
     { onsubmit, role: "search" },
     wanted.schedule && soft(`Schedule ${wanted.schedule}`),
-    h(
-      "select",
-      { name: "state", "aria-label": "state" },
-      h("option", { value: "" }, "Any state"),
-      STATES.map(option),
-    ),
+    h("select", { name: "state", "aria-label": "state" }, states),
     text("group", "Group", "[\\w.\\-]+"),
     text("label", "label=value", "[\\w.\\-]+=.*"),
     h("button", "Filter"),

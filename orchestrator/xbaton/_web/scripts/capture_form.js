@@ -1,33 +1,27 @@
 // The form that starts a session.
 
-import { ask } from "./api.js";
+import { request } from "./api.js";
 import { h } from "./dom.js";
 import { count, plural } from "./format.js";
 import { checkbox, field, form } from "./forms.js";
 import { choice, empty } from "./widgets.js";
 
-export async function startPage(visit, { query }) {
-  if (!visit.mayChange)
-    return visit.show(
+/** @param {Page} page */
+export async function captureFormPage(page, { query }) {
+  if (!page.mayChange)
+    return page.show(
       "New capture",
       empty("Your token may only read", "Sign out, and in with a full token, to start a capture."),
     );
-  const { groups } = await visit.get("groups");
-  const option = ({ name, hosts }) => {
+  const { groups } = await page.get("groups");
+  const options = groups.map(({ name, hosts }) => {
     const ready = hosts.filter((host) => host.status === "ok").length;
-    return h(
-      "option",
-      { value: name, selected: name === query.get("group") },
-      `${name} (${count(ready)} of ${plural(hosts.length, "host")} ready)`,
-    );
-  };
+    const text = `${name} (${count(ready)} of ${plural(hosts.length, "host")} ready)`;
+    return h("option", { value: name, selected: name === query.get("group") }, text);
+  });
+  options.push(h("option", { value: "" }, "Other addresses…"));
   const controls = {
-    group: h(
-      "select",
-      { onchange: () => arrange() },
-      groups.map(option),
-      h("option", { value: "" }, "Other addresses…"),
-    ),
+    group: h("select", { onchange: () => showFields() }, options),
     service_addresses: h("textarea", {
       rows: 3,
       placeholder: "w0:8471 w1:8471",
@@ -59,7 +53,7 @@ export async function startPage(visit, { query }) {
   const button = h("button.primary", "Start capture");
   let length = "For a time";
 
-  function arrange(wantedLength = length) {
+  function showFields(wantedLength = length) {
     length = wantedLength;
     fields.group.hidden = !groups.length;
     fields.service_addresses.hidden = Boolean(controls.group.value);
@@ -70,7 +64,7 @@ export async function startPage(visit, { query }) {
     }
   }
 
-  function request() {
+  function requestBody() {
     const words = (name) => controls[name].value.split(/[\s,]+/).filter(Boolean);
     const pair = (word) => [word.split("=")[0], word.split("=").slice(1).join("=")];
     return {
@@ -89,36 +83,34 @@ export async function startPage(visit, { query }) {
   }
 
   async function submit() {
-    for (const each of Object.values(fields)) each.blame(null);
+    for (const each of Object.values(fields)) each.showError(null);
     button.disabled = true;
     try {
-      const { id } = await ask("sessions", {
-        method: "POST",
-        body: request(),
-        signal: visit.signal,
-      });
+      const body = requestBody();
+      const { id } = await request("sessions", { method: "POST", body, signal: page.signal });
       location.hash = `#/sessions/${id}`;
     } catch (error) {
-      const blamed = (fault) =>
+      const fieldOf = (fault) =>
         Object.keys(fields).find(
           (name) => !fields[name].hidden && fault.field.split(".").includes(name),
         );
-      if (!error.fields?.length || !error.fields.every(blamed)) throw error;
-      for (const fault of error.fields.toReversed()) fields[blamed(fault)].blame(fault.message);
+      if (!error.fields?.length || !error.fields.every(fieldOf)) throw error;
+      for (const fault of error.fields.toReversed())
+        fields[fieldOf(fault)].showError(fault.message);
     } finally {
       button.disabled = false;
     }
   }
 
-  arrange();
-  visit.show(
+  showFields();
+  page.show(
     "New capture",
     form(
-      () => visit.act(submit),
+      () => page.runAction(submit),
       h("h1", "New capture"),
       fields.group,
       fields.service_addresses,
-      choice("Length", ["For a time", "For some steps", "Until stopped"], arrange),
+      choice("Length", ["For a time", "For some steps", "Until stopped"], showFields),
       fields.duration_ms,
       fields.steps,
       fields.labels,

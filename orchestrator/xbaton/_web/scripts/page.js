@@ -1,21 +1,22 @@
-// One stay on a page: what the page may do, and how its requests end when the user moves on.
+// The state of the page that is open. Its requests and polling are aborted when the user leaves it.
 
-import { ApiError, ask } from "./api.js";
+import { ApiError, request } from "./api.js";
 import { fill, h } from "./dom.js";
 import { sentence } from "./format.js";
-import { main } from "./frame.js";
+import { main } from "./header.js";
 import { notice } from "./widgets.js";
 
 const RETRY_MS = 2000;
-const REST_FACTOR = 10;
+// Polling pauses for at least this many times as long as the slowest request took.
+const BACKOFF_FACTOR = 10;
 
-export class Visit {
+export class Page {
   #leaving = new AbortController();
   #alerts = h(".stack.tight", { role: "alert" });
   #onFailure;
   #slowestMs = 0;
   signal = this.#leaving.signal;
-  /** The daemon's status. */
+  /** @type {Api.DaemonStatus} */
   daemon = null;
 
   constructor(onFailure) {
@@ -34,60 +35,60 @@ export class Visit {
     this.signal.throwIfAborted();
     document.title = `${title} · xbaton`;
     const refusal = this.daemon?.config_error;
+    const refused = `The new configuration is refused, and the old one is in force: ${refusal}`;
+    const warnings = [...(refusal ? [refused] : []), ...(this.daemon?.warnings ?? [])];
     fill(
       main,
       this.#alerts,
-      refusal &&
-        notice(
-          "warning",
-          `The new configuration is refused, and the old one is in force: ${refusal}`,
-        ),
-      ...(this.daemon?.warnings ?? []).map((text) => notice("warning", text)),
+      warnings.map((text) => notice("warning", text)),
       content,
     );
   }
 
-  get(route, query) {
-    return this.persist(async () => {
+  /** @template {string} Route @param {Route} route @returns {Promise<Reply<Route>>} */
+  get(route, query = {}) {
+    return this.retry(async () => {
       const began = performance.now();
-      const reply = await ask(route, { query, signal: this.signal });
+      const reply = await request(route, { query, signal: this.signal });
       this.#slowestMs = Math.max(this.#slowestMs, performance.now() - began);
       return reply;
     });
   }
 
-  /** Be a page with a card for each named thing that `load` returns, and keep each card's `show` fed. */
-  async watch({ title, nothing, everyMs, load, view }) {
+  /** Show a card, made by `view`, for each named item from `load`, and keep the cards current. */
+  async pollCards({ title, placeholder, everyMs, load, view }) {
     const body = h(".stack");
     this.show(title, h("h1", title), body);
     for (let names, cards; ; await this.pause(everyMs)) {
-      const things = await load();
-      const current = things.map((thing) => thing.name).join();
-      if (current !== names) fill(body, (cards = things.map(view)), !things.length && nothing);
-      names = current;
-      things.forEach((thing, index) => cards[index].show(thing));
+      const items = await load();
+      const current = items.map((item) => item.name).join();
+      if (current !== names) {
+        [names, cards] = [current, items.map(view)];
+        fill(body, cards, !items.length && placeholder);
+      }
+      for (const [index, item] of items.entries()) cards[index].show(item);
     }
   }
 
-  /** Try until the daemon answers, and say meanwhile that it does not. */
-  async persist(attempt) {
+  /** Repeat `attempt` after each transient error, and show an alert until it succeeds. */
+  async retry(attempt) {
     for (let hasFailed = false; ; hasFailed = true) {
       try {
         const result = await attempt();
-        if (hasFailed) this.calm();
+        if (hasFailed) this.clearAlerts();
         return result;
       } catch (error) {
-        if (!(error instanceof ApiError && error.mayPass)) throw error;
+        if (!(error instanceof ApiError && error.isTransient)) throw error;
         this.#alert(`${sentence(error.message)} What is shown may be out of date. Trying again…`);
         await this.pause(RETRY_MS);
       }
     }
   }
 
-  /** Do what the user asked for, once, and say why if it fails. */
-  async act(action) {
+  /** Run an action that the user asked for, without retries, and show its error if it fails. */
+  async runAction(action) {
     try {
-      this.calm();
+      this.clearAlerts();
       await action();
     } catch (error) {
       if (!(error instanceof ApiError) || error.status === 401) return this.#onFailure(error);
@@ -96,15 +97,14 @@ export class Visit {
     }
   }
 
-  calm() {
+  clearAlerts() {
     fill(this.#alerts);
   }
 
-  /** Wait that long, or longer if the daemon is labouring, and then until the tab is in view. */
+  /** Wait for `ms`, or longer if the daemon answers slowly, and then until the tab is visible. */
   async pause(ms) {
-    await new Promise((resolve) =>
-      setTimeout(resolve, Math.max(ms, REST_FACTOR * this.#slowestMs)),
-    );
+    const pauseMs = Math.max(ms, BACKOFF_FACTOR * this.#slowestMs);
+    await new Promise((resolve) => setTimeout(resolve, pauseMs));
     this.#slowestMs = 0;
     if (document.hidden)
       await new Promise((resolve) =>

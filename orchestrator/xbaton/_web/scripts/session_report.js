@@ -1,41 +1,41 @@
-// The page of a session that has ended, whether the daemon serves it or it is a file.
+// The page of a session that has ended, on the daemon or as a standalone file.
 
+import { analysisCards } from "./analysis.js";
 import { h } from "./dom.js";
-import { filesCard } from "./files.js";
-import { findings } from "./findings.js";
 import { instant, plural, time } from "./format.js";
 import { hostsCard } from "./hosts.js";
-import { problems } from "./problems.js";
+import { messageList } from "./messages.js";
+import { filesCard } from "./trace_files.js";
 import { verdict } from "./verdict.js";
 import { labels, soft, status, tag } from "./widgets.js";
 
 export const hasEnded = ({ state }) => state !== "pending" && state !== "running";
 
-/** What is asked for until the session ends, and then what was recorded. */
-export function lengthOf(manifest) {
+/**
+ * Describe the recorded length of a session that has ended, or else the requested length.
+ * @param {Api.Manifest} manifest
+ */
+export function sessionLength(manifest) {
   const { policy, start_ns, stop_ns, options } = manifest;
   if (hasEnded(manifest)) return stop_ns > start_ns && time((stop_ns - start_ns) / 1e6);
   if (policy.steps) return plural(policy.steps, "step");
   return time(options.profiler_options.duration_ms || null) || "until stopped";
 }
 
+/** @param {Api.Manifest} manifest */
 export function heading(manifest, ...actions) {
   const whenNs = manifest.start_ns ?? manifest.created_ns;
   const facts = [
     whenNs && instant(whenNs),
     plural(manifest.hosts.length, "host"),
-    lengthOf(manifest),
+    sessionLength(manifest),
     manifest.group && `group ${manifest.group}`,
     manifest.schedule
       ? `schedule ${manifest.schedule}`
       : manifest.requested_by && `by ${manifest.requested_by}`,
   ];
-  const title = h(
-    ".row",
-    h("h1", `Session ${manifest.id}`),
-    status(manifest.state),
-    manifest.pinned && tag("pinned"),
-  );
+  const tags = [status(manifest.state), manifest.pinned && tag("pinned")];
+  const title = h(".row", h("h1", `Session ${manifest.id}`), tags);
   const line = h(
     ".row",
     soft(facts.filter(Boolean).join(" · ")),
@@ -44,12 +44,12 @@ export function heading(manifest, ...actions) {
   return h(".row", h("", title, line), h(".row.end", actions));
 }
 
-/** Either of `manifest` and `report` may be absent. `answer` then stands where the verdict would. */
-export function sessionBody({ manifest, report, answer, daemon }) {
+/** `manifest` or `report` may be absent. Without a report, `placeholder` replaces the verdict. */
+export function sessionBody({ manifest, report = null, placeholder = null, daemon = null }) {
   return [
-    report ? verdict(report) : answer,
-    problems(manifest, report),
-    report && findings(report),
+    report ? verdict(report) : placeholder,
+    messageList(manifest, report),
+    report && analysisCards(report),
     manifest && [hostsCard(manifest), filesCard(manifest, daemon)],
   ];
 }

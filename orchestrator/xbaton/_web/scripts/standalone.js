@@ -1,11 +1,12 @@
-// Where the page that `xbaton analyze --html` writes begins.
+// The entry point of the file that `xbaton analyze --html` writes.
 
 import { fill, h } from "./dom.js";
 import { instant, plural } from "./format.js";
-import { main, showBar } from "./frame.js";
-import { heading, sessionBody } from "./report.js";
+import { main, showHeader } from "./header.js";
+import { heading, sessionBody } from "./session_report.js";
 import { soft } from "./widgets.js";
 
+/** @type {{ manifest: Api.Manifest, report: Api.Report }} */
 const { manifest, report } = JSON.parse(document.getElementById("data").textContent);
 const title = manifest
   ? `Session ${manifest.id}`
@@ -14,5 +15,5 @@ const plainHeading = () =>
   h("", h("h1", title), report.origin_ns && soft(instant(report.origin_ns)));
 
 document.title = `${title} · xbaton`;
-showBar();
+showHeader();
 fill(main, manifest ? heading(manifest) : plainHeading(), sessionBody({ manifest, report }));

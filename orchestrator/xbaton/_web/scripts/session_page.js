@@ -1,0 +1,116 @@
+// One session on the daemon: its progress while it runs, and then its report.
+
+import { apiUrl, daemonUrl, events, hasToken, request, sessionRoute } from "./api.js";
+import { fill, h } from "./dom.js";
+import { sentence } from "./format.js";
+import { progressView } from "./progress.js";
+import { hasEnded, heading, sessionBody } from "./session_report.js";
+import { verdictCard } from "./verdict.js";
+
+const POLL_MS = 700;
+
+/** @param {Page} page */
+export async function sessionPage(page, { id }) {
+  const route = sessionRoute(id);
+  const [top, body] = [h(""), h(".stack")];
+  const daemon = {
+    url: daemonUrl,
+    needsToken: hasToken(),
+    download: (...file) => page.runAction(() => download(route, ...file)),
+  };
+  const showHeading = (manifest) =>
+    fill(top, heading(manifest, page.mayChange && actions(page, manifest, showHeading)));
+
+  /** @type {Api.Manifest} */
+  let manifest = await page.get(route);
+  showHeading(manifest);
+  page.show(`Session ${manifest.id}`, top, body);
+  if (!hasEnded(manifest)) {
+    const progress = progressView();
+    fill(body, progress);
+    manifest = await follow(page, route, progress, showHeading);
+    showHeading(manifest);
+  }
+
+  const showBody = (parts) => fill(body, sessionBody({ manifest, daemon, ...parts }));
+  for (let isFirst = true; ; isFirst = false) {
+    try {
+      return showBody({ report: await page.get(`${route}/analysis`) });
+    } catch (error) {
+      if (error.status === 404) return showBody({ placeholder: noVerdict(manifest, error) });
+      if (error.status !== 409) throw error;
+    }
+    const hint = h("p.soft", "The traces are ready below.");
+    if (isFirst)
+      showBody({ placeholder: verdictCard("analysing", "Comparing the sources…", hint) });
+    await page.pause(POLL_MS);
+  }
+}
+
+/** Show progress until the session ends, and return its manifest. A broken stream is reopened. */
+async function follow(page, route, progress, showHeading) {
+  let isQueued = true;
+  async function listen() {
+    for await (const [name, data] of events(`${route}/events`, page.signal)) {
+      if (name === "end") return data;
+      progress.show(data);
+      if (isQueued && data.hosts.some((host) => host.activity === "recording")) {
+        isQueued = false;
+        showHeading(await page.get(route));
+      }
+    }
+  }
+  for (;;) {
+    const manifest = await page.retry(listen);
+    if (manifest) return manifest;
+    await page.pause(POLL_MS);
+  }
+}
+
+/** @param {Api.Manifest} manifest */
+function noVerdict(manifest, error) {
+  const hasTraces =
+    manifest.expired || manifest.hosts.some((host) => host.sources.some((source) => source.file));
+  if (hasTraces)
+    return verdictCard("unknown", "This session has no analysis.", h("p", sentence(error.message)));
+  return manifest.state === "cancelled"
+    ? verdictCard("cancelled", "It ended before anything was recorded.")
+    : verdictCard("failed", "No host gave a trace.");
+}
+
+/** @param {Page} page @param {Api.Manifest} manifest */
+function actions(page, manifest, showHeading) {
+  const route = sessionRoute(manifest.id);
+  const button = (title, action) => h("button", { onclick: () => page.runAction(action) }, title);
+  const stop = (query) => request(`${route}/stop`, { method: "POST", query });
+  const abandon = () =>
+    confirm("Stop waiting for the hosts that have not delivered?") && stop({ abandon: true });
+  if (!hasEnded(manifest)) return [button("Stop", stop), button("Abandon", abandon)];
+
+  async function gather() {
+    await request(`${route}/gather`, { method: "POST" });
+    dispatchEvent(new Event("hashchange"));
+  }
+  async function pin() {
+    const changed = await request(route, { method: "PATCH", body: { pinned: !manifest.pinned } });
+    showHeading(changed).querySelector("button").focus();
+  }
+  async function remove() {
+    if (!confirm(`Delete session ${manifest.id} and its traces?`)) return;
+    await request(route, { method: "DELETE" });
+    location.hash = "#/sessions";
+  }
+  return [
+    !manifest.expired && button(manifest.pinned ? "Unpin" : "Pin", pin),
+    !manifest.expired &&
+      manifest.hosts.some((host) => host.holds_more) &&
+      button("Gather again", gather),
+    !manifest.pinned && button("Delete", remove),
+  ];
+}
+
+/** Have the browser save a file. A download cannot send a header, so it uses a ticket. */
+async function download(route, file, query) {
+  const { ticket } = await request(`${route}/ticket`);
+  h("a", { href: apiUrl(`${route}/${file}`, { ...query, ticket }), download: "" }).click();
+}

@@ -1,0 +1,76 @@
+// A session's files, and the commands that open them.
+
+import { h } from "./dom.js";
+import { bytes, sentence, shellQuote } from "./format.js";
+import { table } from "./table.js";
+import { card, command, name, soft } from "./widgets.js";
+
+/** @param {Api.Manifest} manifest @param daemon Null in a standalone file: it has no downloads. */
+export function filesCard(manifest, daemon) {
+  const title = "The full traces";
+  const sources = manifest.hosts.flatMap((host) => host.sources).filter((source) => source.file);
+  const removed = "Retention has removed them. Pin a session to keep its traces.";
+  if (manifest.expired) return card({ title }, h("p.soft", removed));
+  if (!sources.length) return null;
+  const { id } = manifest;
+  const [folder, run] = daemon
+    ? ["traces", `traces/plugins/profile/${id}`]
+    : [".", `plugins/profile/${id}`];
+  const download = () =>
+    `xbaton sessions download ${shellQuote(id)} --out traces --coordinator ${shellQuote(daemon.url)}`;
+  const tokenHint = ["It reads your token from ", h("code", "$XBATON_API_TOKEN"), "."];
+  const perfetto = { href: "https://ui.perfetto.dev", target: "_blank", rel: "noreferrer" };
+  const notes = manifest.notes.map((note) => ` ${sentence(note)}`);
+  const runs = manifest.merged.length
+    ? ["Open the run ", h("code", `${id}-merged`), " in the Trace Viewer."]
+    : "It has a run with each source.";
+  const step = (heading, line, ...hint) =>
+    h(".stack.tight", h("h3", heading), command(line), h("p.soft", hint));
+  const viewers = h(
+    ".stack",
+    daemon && step("Fetch the session", download(), daemon.needsToken && tokenHint),
+    step("View it in XProf", `xprof --logdir ${folder}`, runs, notes),
+    step(
+      "Or in Perfetto",
+      `xbaton convert ${shellQuote(run)} -o session.pftrace`,
+      "Open that file at ",
+      h("a", perfetto, "ui.perfetto.dev"),
+      ".",
+    ),
+  );
+  const about =
+    !daemon && "They are not in this file. Run these in the folder that the session was saved to";
+  const files = daemon && downloads(manifest, sources, daemon);
+  return card({ title, about }, h(".columns", viewers, files));
+}
+
+/** @param {Api.Manifest} manifest @param {Api.SourceRecord[]} sources */
+function downloads(manifest, sources, daemon) {
+  const ofSources = sources.flatMap((source) => {
+    const route = `sources/${encodeURIComponent(source.name)}`;
+    const kind = source.kind === "profiler" ? "XSpace" : source.kind;
+    return [
+      { path: source.file, route, kind, size: source.size_bytes },
+      { path: source.kineto_file, route, query: { kineto: true }, kind: "PyTorch’s own" },
+    ].filter((file) => file.path);
+  });
+  const merged = manifest.merged.map((path, index) => ({
+    path,
+    route: "merged",
+    query: { part: index + 1 },
+    kind: "One timeline",
+  }));
+  const fileName = (file) => file.path.split("/").pop();
+  const button = (file) =>
+    h(
+      "button.link",
+      { onclick: () => daemon.download(file.route, file.query) },
+      name(fileName(file)),
+    );
+  const columns = [
+    { title: "Download", cell: button },
+    { title: "Kind", cell: (file) => soft(file.kind) },
+    { title: "Size", kind: "number", cell: (file) => file.size && bytes(file.size) },
+  ];
+  return table(columns, [...merged, ...ofSources], { pageSize: 8, searchText: fileName });
+}
