@@ -1,4 +1,4 @@
-"""Starting the demo's processes, and making sure that they end."""
+"""Starts the demo's agents and ranks, and kills them afterwards."""
 
 import os
 import selectors
@@ -22,7 +22,7 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "grpc_proxy", "all_proxy")
 
 
 class DemoError(Exception):
-    pass
+    """One of the demo's processes did not start."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,10 +39,10 @@ def running_cluster(hosts: int, slow_rank: int, job_name: str) -> Iterator[list[
     rendezvous, *addresses = (f"127.0.0.1:{port}" for port in _free_ports(1 + hosts))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="xbaton-demo-")))
-        awaited = {}
+        ready_words = {}
         for rank, address in enumerate(addresses):
-            place = {"RANK": str(rank), "WORLD_SIZE": str(hosts)}
-            environment = hooked_environment(_environment() | place, folder / f"{rank}.sock")
+            ranks = {"RANK": str(rank), "WORLD_SIZE": str(hosts)}
+            environment = hooked_environment(_environment() | ranks, folder / f"{rank}.sock")
             load_ms = _SLOW_LOAD_MS if rank == slow_rank else _LOAD_MS
             job = f"xbaton._demo.{job_name} {rank} {hosts} {rendezvous} {load_ms}".split()
             agent = f"xbaton agent --listen {address} --name host{rank}".split()
@@ -51,8 +51,8 @@ def running_cluster(hosts: int, slow_rank: int, job_name: str) -> Iterator[list[
                 (_child(f"agent {rank}", agent, _environment(), folder), b"listening"),
                 (_child(f"rank {rank}", job, environment, folder), b"ready"),
             ):
-                awaited[stack.enter_context(child)] = word
-        _wait_for_words(awaited)
+                ready_words[stack.enter_context(child)] = word
+        _wait_until_ready(ready_words)
         yield addresses
 
 
@@ -82,7 +82,7 @@ def _child(
             stdout=subprocess.PIPE,
             stderr=errors,
             env=environment,
-            start_new_session=True,  # Ctrl-C is for the capture, which still needs them.
+            start_new_session=True,  # Ctrl-C only ends the capture, which needs this child.
         ) as process,
     ):
         try:
@@ -91,12 +91,12 @@ def _child(
             process.kill()
 
 
-def _wait_for_words(awaited: dict[_Child, bytes]) -> None:
-    """Wait until each child has written its word to standard output."""
+def _wait_until_ready(ready_words: dict[_Child, bytes]) -> None:
+    """Wait until each child has written its ready word to standard output."""
     deadline = time.monotonic() + _START_TIMEOUT_S
-    heard = dict.fromkeys(awaited, b"")
+    outputs = dict.fromkeys(ready_words, b"")
     with selectors.DefaultSelector() as selector:
-        for child in awaited:
+        for child in ready_words:
             selector.register(child.process.stdout or -1, selectors.EVENT_READ, child)
         while waiting := selector.get_map():
             if not (ready := selector.select(deadline - time.monotonic())):
@@ -104,8 +104,8 @@ def _wait_for_words(awaited: dict[_Child, bytes]) -> None:
             for key, _ in ready:
                 if not (output := os.read(key.fd, 4096)):
                     raise _failure(key.data, "exited")
-                heard[key.data] += output
-                if awaited[key.data] in heard[key.data]:
+                outputs[key.data] += output
+                if ready_words[key.data] in outputs[key.data]:
                     selector.unregister(key.fd)
 
 

@@ -1,7 +1,7 @@
 """One rank of the demo's JAX job: data-parallel training, with an all-reduce in every step.
 
-It has no line about xbaton. Run as `python -m xbaton._demo.jax_job RANK WORLD_SIZE RENDEZVOUS
-LOAD_MS`.
+The training code makes no call to xbaton.
+Run as `python -m xbaton._demo.jax_job RANK WORLD_SIZE RENDEZVOUS LOAD_MS`.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""How a rank of the demo's job talks to the demo."""
+"""A rank's side of its pipes to the demo: it reports on stdout, and exits when stdin closes."""
 
 import os
 import sys

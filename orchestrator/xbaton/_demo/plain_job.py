@@ -17,7 +17,7 @@ _NUMBER = struct.Struct("d")
 
 
 def connect(rank: int, world_size: int, rendezvous: str) -> list[socket.socket]:
-    """Rank 0 gets a connection to each of the others, and they get one to rank 0."""
+    """Return rank 0's connections to all other ranks, or another rank's one to rank 0."""
     host, _, port = rendezvous.rpartition(":")
     if rank == 0:
         with socket.create_server((host, int(port))) as server:

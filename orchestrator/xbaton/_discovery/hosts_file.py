@@ -1,4 +1,4 @@
-"""Hosts from a file, which may be the one that MPI or DeepSpeed already reads."""
+"""Reads a hosts file. The formats of Open MPI, DeepSpeed and PBS are accepted too."""
 
 import re
 from collections.abc import Iterator
@@ -12,41 +12,42 @@ from xbaton._model.options.ranges import MAX_HOSTS, expand
 from xbaton_core.address import Address
 
 _MAX_BYTES = 4 << 20
+# MPICH writes a count of processes as `host:8`, so a port up to this is taken for a mistake.
 _MAX_SLOTS = 256
-_MAX_WITH_REPEATS = 4 * MAX_HOSTS
+_MAX_ENTRIES = 4 * MAX_HOSTS
 _RANK_LINE = re.compile(
     r"\s*rank\s+(?P<rank>[0-9]{1,9})\s*=\s*(?P<host>\S+)(?P<rest>.*)", re.IGNORECASE
 )
-# A comma after a number ends the setting, unless more numbers follow, as in `gpus=0,1`.
+# `name=value`. A comma after a number ends the value, unless more numbers follow: `gpus=0,1`.
 _SETTING = re.compile(
     r"""(?<![^\s,;]) (?P<name>[\w-]++) \s*+=\s*+
         (?P<value> [0-9][0-9:*-]*+ (?:[,;][0-9][0-9:*-]*+(?![^\s,;]))*+ (?![^\s,;]) | \S*+ )""",
     re.VERBOSE,
 )
-_NAMES_AN_ADDRESS = re.compile(r"(\w+[_-]|node)?(host|hostname|addr|address|ip)", re.IGNORECASE)
+_ADDRESS_SETTING = re.compile(r"(\w+[_-]|node)?(host|hostname|addr|address|ip)", re.IGNORECASE)
 
 
 def read_hosts(path: Path) -> Found:
-    """A host's rank is its place in the file, or among the ranks of an Open MPI rank file."""
-    places: dict[str, int] = {}
+    """Rank the hosts by their order in the file, or by their ranks in an Open MPI rank file."""
+    positions: dict[str, int] = {}
     seen, entries = set(), count(1)
     for number, line in enumerate(_read(path).splitlines(), start=1):
-        text, place = line.partition("#")[0], number
+        text, position = line.partition("#")[0], number
         if match := _RANK_LINE.match(text):
-            text, place = match["host"] + match["rest"], int(match["rank"])
+            text, position = match["host"] + match["rest"], int(match["rank"])
         if text in seen and not match:  # PBS repeats a host for each of its cores.
             continue
         seen.add(text)
         try:
             for address in _addresses_in(text):
-                places[address] = min(place, places.get(address, place))
-                if len(places) > MAX_HOSTS or next(entries) > _MAX_WITH_REPEATS:
+                positions[address] = min(position, positions.get(address, position))
+                if len(positions) > MAX_HOSTS or next(entries) > _MAX_ENTRIES:
                     raise DiscoveryError(f"it lists more than {MAX_HOSTS:,} hosts")
         except ValueError as error:
             raise DiscoveryError(f"line {number}: {str(error)[:200]}") from None
-    if not places:
+    if not positions:
         raise NotYetError("it lists no hosts; write one host:port on each line")
-    ordered = sorted(places, key=places.__getitem__)
+    ordered = sorted(positions, key=positions.__getitem__)
     return Found(tuple(Member(address, rank=rank) for rank, address in enumerate(ordered)))
 
 
@@ -61,13 +62,13 @@ def _addresses_in(line: str) -> Iterator[str]:
 
 
 def _require_ignorable(name: str, value: str, host: str | None) -> None:
-    """Refuse a setting if leaving it out could lose a host, or lead to the wrong address."""
+    """Raise ValueError if ignoring a setting could lose a host, or lead to the wrong address."""
     setting = f"{name}={value}"
     if host is None:
         raise ValueError(f"{setting} follows no host; start the line with one")
-    if _NAMES_AN_ADDRESS.fullmatch(name):
+    if _ADDRESS_SETTING.fullmatch(name):
         raise ValueError(f"{setting} is not read; write the address in place of {host}")
-    # To Open MPI it is the port of SSH, which is all that it can be beside an agent's own.
+    # In Open MPI, `port` is SSH's. It is unambiguous only if it is 22, or the host has a port.
     if name.lower() == "port" and value != "22" and with_port(host) != host:
         raise ValueError(
             f"{setting} could be the agent's port or SSH's; "

@@ -1,6 +1,6 @@
-"""Listing pods. It takes the `list` permission, and no other.
+"""Lists pods through the Kubernetes API, which needs only the `list` permission.
 
-Credentials are read anew for each listing, so a rotated token is never out of date.
+Credentials are read again for each listing, so a rotated token is never out of date.
 """
 
 import asyncio
@@ -12,14 +12,19 @@ import aiohttp
 
 from xbaton._discovery.members import TIMEOUT_S, DiscoveryError
 from xbaton._discovery.queries import Kubernetes
+from xbaton_core.retry import retry
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import Configuration, CoreV1Api
 
 Json = dict[str, Any]
 
-_PAGE = 250
-_TRIES = 3
+_PAGE_SIZE = 250
+_RETRY_PAUSES_S = (0, 0)
+
+
+class _ListExpiredError(DiscoveryError):
+    """The server dropped a listing between two of its pages, so it must be read from the start."""
 
 
 def list_pods(query: Kubernetes) -> list[Json]:
@@ -36,16 +41,14 @@ async def _list(query: Kubernetes) -> list[Json]:
     configuration = await _configuration()
     try:
         async with asyncio.timeout(TIMEOUT_S), ApiClient(configuration) as client:
-            for _ in range(_TRIES):
-                if (pods := await _all_pages(CoreV1Api(client), query)) is not None:
-                    return pods
+            api = CoreV1Api(client)
+            return await retry(lambda: _all_pages(api, query), _ListExpiredError, _RETRY_PAUSES_S)
     except (aiohttp.ClientError, OSError, ValueError) as error:
         cause = str(error) or f"no answer in {TIMEOUT_S} s"
         raise DiscoveryError(
             f"cannot ask Kubernetes at {configuration.host} ({cause}); "
             "check that `kubectl get pods` works with the same credentials"
         ) from None
-    raise DiscoveryError("the list of pods kept expiring while it was read; try again")
 
 
 async def _configuration() -> "Configuration":
@@ -61,12 +64,12 @@ async def _configuration() -> "Configuration":
         if in_cluster:
             config.load_incluster_config(configuration, try_refresh_token=False)
         else:
-            async with asyncio.timeout(TIMEOUT_S):  # It may run a plug-in to get a token.
+            async with asyncio.timeout(TIMEOUT_S):  # A kubeconfig may run a plug-in for a token.
                 await config.load_kube_config(files, client_configuration=configuration)
-    except Exception as error:  # noqa: BLE001  A malformed file can raise anything in there.
+    except Exception as error:  # noqa: BLE001  A malformed file can raise any exception.
         # A YAML error would quote the file, which holds secrets.
-        telling = isinstance(error, config.ConfigException | OSError) and str(error)
-        cause = str(telling or type(error).__name__).partition("{")[0].rstrip(".")
+        quotable = isinstance(error, config.ConfigException | OSError) and str(error)
+        cause = str(quotable or type(error).__name__).partition("{")[0].rstrip(".")
         raise DiscoveryError(
             f"the pod's service account is unusable ({cause}); set automountServiceAccountToken"
             if in_cluster
@@ -81,27 +84,26 @@ def _is_file(name: str) -> bool:
     return Path(os.path.expanduser(name)).is_file()  # noqa: PTH111
 
 
-async def _all_pages(api: "CoreV1Api", query: Kubernetes) -> list[Json] | None:
-    """Return None if the list expired between two pages."""
+async def _all_pages(api: "CoreV1Api", query: Kubernetes) -> list[Json]:
     pods: list[Json] = []
-    # Plain JSON: the library's models take many times as long to build.
-    options: Json = {"label_selector": query.label_selector, "limit": _PAGE}
+    # Read plain JSON: the library's models take many times as long to build.
+    options: Json = {"label_selector": query.label_selector, "limit": _PAGE_SIZE}
     options["_preload_content"] = False
     while True:
         response: Any = await api.list_namespaced_pod(query.namespace, **options)
         async with response:
             page = await response.json() if response.content_type == "application/json" else {}
         if response.status == 410:
-            return None
+            raise _ListExpiredError("the list of pods kept expiring while it was read; try again")
         if response.status != 200 or page.get("kind") != "PodList":
-            raise _refusal(response.status, page.get("message", "no list of pods"), query)
+            raise _error_for_status(response.status, page.get("message", "no list of pods"), query)
         pods += page["items"] or []
         if not (cursor := page["metadata"].get("continue")):
             return pods
         options["_continue"] = cursor
 
 
-def _refusal(status: int, message: str, query: Kubernetes) -> DiscoveryError:
+def _error_for_status(status: int, message: str, query: Kubernetes) -> DiscoveryError:
     if status == 401:
         return DiscoveryError(
             "Kubernetes refused our credentials; log in again, or renew the token"

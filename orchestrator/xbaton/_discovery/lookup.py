@@ -1,4 +1,4 @@
-"""Answering a query. This blocks, so a daemon does it in a thread."""
+"""Runs a query of any kind. A look-up blocks, so the daemon runs it in a thread."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +11,14 @@ from xbaton._discovery.queries import Dns, Kubernetes, Query, Slurm, Srv, spelli
 def look_up(query: Query) -> Found:
     """Return at least one member, or raise DiscoveryError."""
     try:
-        return replace(_ask(query), queries=(spelling(query),))
+        return replace(_dispatch(query), queries=(spelling(query),))
     except DiscoveryError as error:
         error.args, error.query = (f"{spelling(query)}: {error}",), query
         raise
 
 
-def _ask(query: Query) -> Found:
+def _dispatch(query: Query) -> Found:
+    """Import only the module that the query needs, since aiohttp and dnspython load slowly."""
     match query:
         case Kubernetes():
             from xbaton._discovery.pods import find_pods

@@ -1,4 +1,4 @@
-"""What a look-up finds."""
+"""The result of a look-up: the hosts that a query matched, or an error."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,20 +15,23 @@ class DiscoveryError(Exception):
     """A look-up failed. The message says why, and what to do."""
 
     query: object = None
+    """The query that failed."""
 
 
 class NotYetError(DiscoveryError):
-    """There are no hosts, but waiting could bring them."""
+    """The query matches no hosts yet, but may later, as when a job is still starting."""
 
 
 @dataclass(frozen=True, slots=True)
 class Member:
+    """One host of a job."""
+
     address: str
     pod: str | None = None
     node: str | None = None
     rank: int | None = None
     absence: str | None = None
-    """Why it cannot be captured. Its address then only tells it apart, and is never contacted."""
+    """Why the host cannot be captured, if so. `address` is then only an id, and never contacted."""
 
     @property
     def name(self) -> str | None:
@@ -48,10 +51,12 @@ class Member:
 
 @dataclass(frozen=True, slots=True)
 class Found:
+    """The hosts that one or more queries matched, or that a user listed."""
+
     members: tuple[Member, ...] = ()
     warnings: tuple[str, ...] = ()
     queries: tuple[str, ...] = ()
-    """How they were looked up, as the command line spells it."""
+    """The queries that matched the hosts, as the command line writes them."""
 
     @classmethod
     def listed(cls, addresses: Iterable[str]) -> Self:
@@ -59,11 +64,11 @@ class Found:
 
     @classmethod
     def in_rank_order(cls, members: Iterable[Member], warnings: Iterable[str] = ()) -> Self:
-        return cls(tuple(sorted(members, key=_place)), tuple(warnings))
+        return cls(tuple(sorted(members, key=_sort_key)), tuple(warnings))
 
     @classmethod
     def joined(cls, parts: Iterable[Self]) -> Self:
-        """One after another, with each address once."""
+        """Concatenate the results, keeping the first member for each address."""
         members: dict[str, Member] = {}
         warnings: tuple[str, ...] = ()
         queries: tuple[str, ...] = ()
@@ -78,18 +83,18 @@ class Found:
 
     @property
     def addresses(self) -> tuple[str, ...]:
-        """Those that can be contacted."""
+        """The addresses of the members that can be contacted."""
         return tuple(member.address for member in self.members if not member.absence)
 
     def enrol_in(self, manifest: Manifest) -> None:
-        """Make these the hosts of a session that has not begun."""
+        """Make these members the hosts of a session that has not started."""
         manifest.hosts = [member.record() for member in self.members]
         manifest.options = {**manifest.options, "service_addresses": list(self.addresses)}
         manifest.found_by = list(self.queries)
         manifest.warnings = [*manifest.warnings, *self.warnings]
 
 
-def _place(member: Member) -> tuple[bool, int, list[tuple[int, str]]]:
-    """By rank, and else by name, with 10 after 9."""
+def _sort_key(member: Member) -> tuple[bool, int, list[tuple[int, str]]]:
+    """Sort by rank. Members without one come last, by name, with w10 after w9."""
     natural = natural_key(f"{member.name or ''} {member.address}")
     return member.rank is None, member.rank or 0, natural

@@ -1,4 +1,4 @@
-"""Hosts from DNS."""
+"""Finds hosts in DNS, by A, AAAA or SRV records."""
 
 import socket
 from typing import Any
@@ -11,24 +11,24 @@ from xbaton._discovery.queries import Dns, Srv
 from xbaton_core.address import Address
 
 _TIMEOUT_S = 5
-_NO_SUCH = "there is no {} record of that name; check it, and that the job is running"
+_NO_RECORD = "there is no {} record of that name; check it, and that the job is running"
 
 
 def find_addresses(query: Dns) -> Found:
     if not (hosts := _addresses(query.name, query.server)):
-        raise NotYetError(_NO_SUCH.format("A or AAAA"))
+        raise NotYetError(_NO_RECORD.format("A or AAAA"))
     return Found.in_rank_order(Member(str(Address(host, query.port))) for host in hosts)
 
 
 def find_services(query: Srv) -> Found:
-    """Every target counts, whatever its priority and weight."""
+    """Return every target of the name's SRV records, whatever its priority and weight."""
     targets = {
         (str(record.target).lower().removesuffix("."), record.port)
         for record in _records(query.name, "SRV", query.server)
     }
     # The target "." says that the service is not offered.
     if not (members := [_target(name, port, query.server) for name, port in targets if name]):
-        raise NotYetError(_NO_SUCH.format("SRV"))
+        raise NotYetError(_NO_RECORD.format("SRV"))
     return Found.in_rank_order(members)
 
 
@@ -39,14 +39,14 @@ def _target(name: str, port: int, server: str | None) -> Member:
         raise DiscoveryError(f"one of its records is unusable: {error}") from None
     if not server:
         return Member(address)
-    # The system's resolver may not know what that server does.
+    # Resolve the target now: the system's resolver may not know the names that this server does.
     if hosts := _addresses(f"{name}.", server):
         return Member(str(Address(min(hosts), port)), node=name)
     return Member(address, node=name, absence="it has an SRV record but no address; add one")
 
 
 def _addresses(name: str, server: str | None) -> set[str]:
-    """IPv6 counts only where there is no IPv4, or a host with both would be listed twice."""
+    """Return IPv4 addresses, or IPv6 if there are none: with both, a host would appear twice."""
     if server:
         records = _records(name, "A", server) or _records(name, "AAAA", server)
         return {record.address for record in records}

@@ -1,4 +1,4 @@
-"""Pods as hosts: their ranks, and why some cannot be captured."""
+"""Turns pods into members: works out their ranks, and why some cannot be captured."""
 
 import re
 from dataclasses import replace
@@ -9,16 +9,16 @@ from xbaton._discovery.queries import Kubernetes
 from xbaton_core.address import Address
 from xbaton_core.text import plural
 
-# Labels or annotations, in which controllers number their pods.
-_INDEXES = (
+# The labels or annotations in which controllers number their pods.
+_INDEX_KEYS = (
     "batch.kubernetes.io/job-completion-index",
     "leaderworkerset.sigs.k8s.io/worker-index",
     "apps.kubernetes.io/pod-index",
     "training.kubeflow.org/replica-index",
 )
 # Where a job has several sets of pods, each numbered from 0, this tells the sets apart.
-_SET_INDEX = "jobset.sigs.k8s.io/job-global-index"
-_ROLE = "training.kubeflow.org/replica-type"
+_SET_INDEX_KEY = "jobset.sigs.k8s.io/job-global-index"
+_ROLE_KEY = "training.kubeflow.org/replica-type"
 _LEADING_ROLES = ("master", "chief")
 
 
@@ -31,8 +31,8 @@ def find_pods(query: Kubernetes) -> Found:
         raise NotYetError(
             f"no pod matches{but}; compare `kubectl get pods -n {query.namespace} --show-labels`"
         )
-    # A finished pod's address may be another's by now. One that failed leaves a gap in the job,
-    # until another takes its rank.
+    # Finished pods are left out, since another pod may have their address by now. A failed pod is
+    # still reported, as a gap in the job, until another pod takes its rank.
     filled = {None, *(ranks[_name(pod)] for pod in pods if _phase(pod) != "Failed")}
     gaps = {rank: pod for pod in pods if (rank := ranks[_name(pod)]) not in filled}
     members: dict[str, Member] = {}
@@ -51,16 +51,16 @@ def find_pods(query: Kubernetes) -> Found:
 
 
 def _absence(pod: Json) -> str | None:
-    """A pod need not be Ready: a job that is stuck is the one most worth capturing."""
+    """Say why a pod cannot be captured. It need not be Ready: a stuck job is worth capturing."""
     metadata, status = pod["metadata"], pod["status"]
-    look = f"see `kubectl describe pod -n {metadata['namespace']}`"
+    hint = f"see `kubectl describe pod -n {metadata['namespace']}`"
     if metadata.get("deletionTimestamp"):
         return "the pod is terminating; capture again once it is gone or replaced"
     if _phase(pod) == "Failed":
-        return f"the pod has failed{_reason(status)}, and none has replaced it; {look}"
+        return f"the pod has failed{_reason(status)}, and none has replaced it; {hint}"
     if _phase(pod) == "Pending":
-        return f"the pod is pending{_reason(status)}; give it time with --wait, or {look}"
-    return None if status.get("podIP") else f"the pod has no IP address; {look}"
+        return f"the pod is pending{_reason(status)}; give it time with --wait, or {hint}"
+    return None if status.get("podIP") else f"the pod has no IP address; {hint}"
 
 
 def _reason(status: Json) -> str:
@@ -74,29 +74,29 @@ def _reason(status: Json) -> str:
 
 
 def _ranks(pods: list[Json]) -> dict[str, int | None]:
-    """Number the pods of each set on from those of the set before."""
-    places = {_name(pod): _place(pod) for pod in pods}
+    """Map each pod's name to its rank: its index, plus the sizes of all earlier sets."""
+    indexes = {_name(pod): _set_and_index(pod) for pod in pods}
     sizes: dict[tuple[bool, str, int], int] = {}
-    for group, index in places.values():
+    for group, index in indexes.values():
         if index is not None:
             sizes[group] = max(sizes.get(group, 0), index + 1)
-    firsts = {group: sum(sizes[each] for each in sizes if each < group) for group in sizes}
+    first_ranks = {group: sum(sizes[each] for each in sizes if each < group) for group in sizes}
     return {
-        name: None if index is None else firsts[group] + index
-        for name, (group, index) in places.items()
+        name: None if index is None else first_ranks[group] + index
+        for name, (group, index) in indexes.items()
     }
 
 
-def _place(pod: Json) -> tuple[tuple[bool, str, int], int | None]:
-    """Return the pod's set, and its index within it."""
-    marks = {**pod["metadata"].get("annotations", {}), **pod["metadata"].get("labels", {})}
+def _set_and_index(pod: Json) -> tuple[tuple[bool, str, int], int | None]:
+    """Return a sort key for the pod's set, and the pod's index within that set."""
+    labels = {**pod["metadata"].get("annotations", {}), **pod["metadata"].get("labels", {})}
 
     def number(*keys: str) -> int | None:
-        texts = (marks.get(key, "") for key in keys)
+        texts = (labels.get(key, "") for key in keys)
         return next((int(text) for text in texts if re.fullmatch(r"[0-9]{1,9}", text)), None)
 
-    role = marks.get(_ROLE, "").lower()
-    return (role not in _LEADING_ROLES, role, number(_SET_INDEX) or 0), number(*_INDEXES)
+    role = labels.get(_ROLE_KEY, "").lower()
+    return (role not in _LEADING_ROLES, role, number(_SET_INDEX_KEY) or 0), number(*_INDEX_KEYS)
 
 
 def _name(pod: Json) -> str:

@@ -1,4 +1,4 @@
-"""Ways to ask for hosts, as a daemon's groups and the command line write them."""
+"""The kinds of query for hosts: as models for a daemon's groups, and as command-line text."""
 
 import ipaddress
 import os
@@ -93,7 +93,8 @@ Query = Kubernetes | Slurm | Dns | Srv | Path
 
 _PORT = r"(?::(?P<port>[^:/]*))?"
 _SERVER = r"(?:(?P<server>[^/]+)?/)?"
-_SPELLINGS: dict[str, tuple[type[Kubernetes | Slurm | Dns | Srv], str, str]] = {
+# For each scheme: its model, a pattern for the text after `://`, and the form that errors show.
+_SCHEMES: dict[str, tuple[type[Kubernetes | Slurm | Dns | Srv], str, str]] = {
     "k8s": (
         Kubernetes,
         rf"(?P<namespace>[^/]+)/(?P<label_selector>[^:]+){_PORT}",
@@ -106,16 +107,16 @@ _SPELLINGS: dict[str, tuple[type[Kubernetes | Slurm | Dns | Srv], str, str]] = {
 
 
 def parse_query(text: str) -> Query | None:
-    """Read an ADDRESS of the command line. Return None for a plain one, or raise ValueError."""
+    """Parse an ADDRESS argument, or raise ValueError. Return None if it is a plain address."""
     if text.startswith("@"):
         return Path(os.path.expanduser(text[1:]))  # noqa: PTH111
     scheme, separator, rest = text.partition("://")
     if not separator or not scheme.isalnum() or scheme.lower() == "grpc":
         return None
-    if scheme not in _SPELLINGS:
-        known = ", ".join(f"{each}://" for each in _SPELLINGS)
+    if scheme not in _SCHEMES:
+        known = ", ".join(f"{each}://" for each in _SCHEMES)
         raise ValueError(f"{text!r} starts with {scheme}://; write host:port, {known} or @FILE")
-    kind, pattern, form = _SPELLINGS[scheme]
+    kind, pattern, form = _SCHEMES[scheme]
     if not (match := re.fullmatch(pattern, rest)):
         raise ValueError(f"{text!r} is not of the form {scheme}://{form}")
     try:
@@ -126,7 +127,7 @@ def parse_query(text: str) -> Query | None:
 
 
 def with_port(entry: str) -> str:
-    """Give the agents' port to a host that is written without one, or raise ValueError."""
+    """Add the default agent port to a host that has no port. Raise ValueError for a bare number."""
     if entry.isdigit():  # Resolvers would take it for an IP address.
         raise ValueError(f"{entry} is no host; join a port to its host with a colon, as in w0:8471")
     has_port = ":" in entry.rpartition("://")[2].rpartition("]")[2]
@@ -134,4 +135,5 @@ def with_port(entry: str) -> str:
 
 
 def spelling(query: Query) -> str:
+    """Write a query as the command line does. This is the inverse of `parse_query`."""
     return f"@{query}" if isinstance(query, Path) else str(query)

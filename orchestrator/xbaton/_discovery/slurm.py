@@ -1,4 +1,4 @@
-"""A Slurm job's nodes, from `squeue` and `scontrol`."""
+"""Finds a Slurm job's nodes, with `squeue` and `scontrol`."""
 
 import os
 import re
@@ -10,13 +10,13 @@ from xbaton._model.options.ranges import expand
 from xbaton_core.address import Address
 
 _NO_JOB = "Slurm knows no such job; `squeue --me` lists yours"
-_STARTING = ("PENDING", "CONFIGURING", "REQUEUED", "SUSPENDED")
+_WAITING_STATES = ("PENDING", "CONFIGURING", "REQUEUED", "SUSPENDED")
 
 
 def find_nodes(query: Slurm) -> Found:
-    """A node's rank is its place in the job's list, which Slurm calls SLURM_NODEID."""
+    """Rank the nodes by their order in the job's node list, as SLURM_NODEID does."""
     node_list = _node_list(query.job)
-    # A node's name in Slurm need not be one that resolves.
+    # Use each node's NodeAddr, since its name in Slurm may not resolve.
     described = _run("scontrol", "--oneliner", "show", "nodes", node_list)
     hosts = dict(re.findall(r"(?m)^NodeName=(\S+).*? NodeAddr=(\S+)", described))
     members: dict[str, Member] = {}
@@ -40,7 +40,7 @@ def _node_list(job: str) -> str:
         example = min(row[0] for row in rows)
         raise DiscoveryError(f"that is an array of jobs; name one of them, such as {example}")
     for _, state, _, reason in rows:
-        if state in _STARTING:
+        if state in _WAITING_STATES:
             why = "" if reason == "None" else f" ({reason})"
             raise NotYetError(f"the job is {state.lower()}{why}; give it time with --wait")
         if state != "RUNNING":

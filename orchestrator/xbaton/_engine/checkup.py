@@ -1,6 +1,6 @@
-"""Going through what a capture needs of a host, step by step, without touching its job.
+"""The checks behind `xbaton doctor`: whether each host could be captured, without touching its job.
 
-A bare server is only connected to: asking it anything would take the job's profiler lock.
+A stock profiler server gets only a connection, since any call would take the job's profiler lock.
 """
 
 import asyncio
@@ -26,10 +26,10 @@ from xbaton_core.address import Address
 from xbaton_core.status import CaptureError, SourceKind, Status
 from xbaton_core.text import format_ns
 
-_FAR_OFF_NS = 1 * S
-_VAGUE_NS = 10 * MS
+_MAX_CLOCK_OFFSET_NS = 1 * S
+_MAX_CLOCK_BOUND_NS = 10 * MS
 _UNRESOLVED = "its name does not resolve"
-_FIXES = {
+_FIXES_BY_CAUSE = {
     _UNRESOLVED: "check its spelling, or give its IP address",
     "connection refused": (
         "start `xbaton agent --listen 0.0.0.0:{port}` there, or see why it exited"
@@ -44,6 +44,8 @@ _BARE_SERVER = (
 
 
 class Step(StrEnum):
+    """The checks, in the order in which they run."""
+
     RESOLVES = "resolves"
     CONNECTS = "connects"
     AUTHENTICATES = "authenticates"
@@ -67,6 +69,8 @@ class Finding(BaseModel):
 
 
 class Checkup(BaseModel):
+    """The outcome of every check of one host, as `doctor --json` prints it."""
+
     address: str
     name: str | None = None
     pod: str | None = None
@@ -78,24 +82,24 @@ class Checkup(BaseModel):
     clock_bound_ns: int | None = None
     checks: dict[Step, Finding] = Field(default_factory=lambda: {s: Finding() for s in Step})
 
-    def note(self, step: Step, summary: str, warning: str | None = None) -> None:
+    def succeed(self, step: Step, summary: str, warning: str | None = None) -> None:
         result = Result.WARNING if warning else Result.OK
         self.checks[step] = Finding(result=result, summary=summary, fix=warning)
 
     def fail(self, step: Step, fix: str, summary: str = "no") -> None:
-        """To get as far as this step, those before it have passed."""
+        """Record that a check failed. Earlier checks without an outcome must have passed."""
         for earlier in list(Step)[: list(Step).index(step)]:
             if self.checks[earlier].result is Result.SKIPPED:
-                self.note(earlier, "yes")
+                self.succeed(earlier, "yes")
         self.checks[step], self.ok = Finding(result=Result.FAILED, summary=summary, fix=fix), False
 
 
-async def examine(members: Sequence[Member], reach: ConnectionSettings) -> list[Checkup]:
-    shared, ours = Shared("", reach, SteadyClock(), hosts=1), version("xbaton")
-    return await asyncio.gather(*(_examine(member, shared, ours) for member in members))
+async def examine(members: Sequence[Member], settings: ConnectionSettings) -> list[Checkup]:
+    shared, ours = Shared("", settings, SteadyClock(), hosts=1), version("xbaton")
+    return await asyncio.gather(*(_check_host(member, shared, ours) for member in members))
 
 
-async def _examine(member: Member, shared: Shared, our_version: str) -> Checkup:
+async def _check_host(member: Member, shared: Shared, our_version: str) -> Checkup:
     host = Checkup(
         address=member.address, name=member.name, pod=member.pod, node=member.node, rank=member.rank
     )
@@ -105,84 +109,86 @@ async def _examine(member: Member, shared: Shared, our_version: str) -> Checkup:
     address = Address.parse(member.address)
     try:
         async with aclosing(await connect(address, shared)) as link:
-            host.note(Step.RESOLVES, "yes")
+            host.succeed(Step.RESOLVES, "yes")
             if not isinstance(link, AgentLink):
                 host.kind = HostKind.SERVER
-                host.note(Step.CONNECTS, "no agent", _BARE_SERVER)
+                host.succeed(Step.CONNECTS, "no agent", _BARE_SERVER)
                 return host
             host.kind = HostKind.AGENT
-            host.note(Step.CONNECTS, "yes")
+            host.succeed(Step.CONNECTS, "yes")
             agent = await link.identify(try_targets=True)
     except UnreachableError as error:
-        fix = _FIXES.get(error.cause, "check the port").format(port=address.port)
+        fix = _FIXES_BY_CAUSE.get(error.cause, "check the port").format(port=address.port)
         step = Step.RESOLVES if error.cause == _UNRESOLVED else Step.CONNECTS
         host.fail(step, f"cannot connect ({error.cause}); {fix}")
     except ProtocolMismatchError as error:
         host.fail(Step.VERSION, str(error), "incompatible")
     except CaptureError as error:
-        host.fail(
-            Step.AUTHENTICATES if error.status is Status.DENIED else Step.CONNECTS, str(error)
-        )
+        step = Step.AUTHENTICATES if error.status is Status.DENIED else Step.CONNECTS
+        host.fail(step, str(error))
     else:
         host.name = agent.name or host.name
-        _judge_access(host, address, shared.reach)
-        _judge_version(host, agent, our_version)
-        _judge_sources(host, agent.sources)
-        _judge_clock(host, agent)
+        _check_access(host, address, shared.reach)
+        _check_version(host, agent, our_version)
+        _check_sources(host, agent.sources)
+        _check_clock(host, agent)
     return host
 
 
-def _judge_access(host: Checkup, address: Address, reach: ConnectionSettings) -> None:
-    security = reach.security
-    if security.authorization or security.ca:
-        host.note(Step.AUTHENTICATES, "yes")
+def _check_access(host: Checkup, address: Address, settings: ConnectionSettings) -> None:
+    if settings.security.authorization or settings.security.ca:
+        host.succeed(Step.AUTHENTICATES, "yes")
         return
     warning = "anyone who can reach it can profile the job; restart the agent with a token"
-    host.note(Step.AUTHENTICATES, "open", None if address.is_loopback else warning)
+    host.succeed(Step.AUTHENTICATES, "open", None if address.is_loopback else warning)
 
 
-def _judge_version(host: Checkup, agent: Prepared, ours: str) -> None:
+def _check_version(host: Checkup, agent: Prepared, ours: str) -> None:
     warning = f"its version is not ours, {ours}; they work together, but upgrade the older"
-    host.note(Step.VERSION, agent.version or "unknown", None if agent.version == ours else warning)
+    theirs = agent.version or "unknown"
+    host.succeed(Step.VERSION, theirs, None if theirs == ours else warning)
 
 
-def _judge_sources(host: Checkup, sources: Sequence[SourceNews]) -> None:
-    jobs = [news for news in sources if news.kind is SourceKind.PROFILER]
-    workers = [news for news in jobs if not (news.is_tentative or news.status)]
+def _check_sources(host: Checkup, sources: Sequence[SourceNews]) -> None:
+    jobs = [source for source in sources if source.kind is SourceKind.PROFILER]
+    workers = [source for source in jobs if not (source.is_tentative or source.status)]
     kinds = Counter(
-        (news.framework or "target") if news in jobs else news.kind.value
-        for news in sources
-        if not (news.status or (workers and news.is_tentative))
+        (source.framework or "target") if source in jobs else source.kind.value
+        for source in sources
+        if not (source.status or (workers and source.is_tentative))
     )
     summary = ", ".join(f"{count} {kind}" for kind, count in kinds.items()) or "none"
-    ranks = max((news.local_world_size or 0 for news in jobs), default=0)
-    if errors := [text for news in sources for text in news.errors]:
+    ranks = max((source.local_world_size or 0 for source in jobs), default=0)
+    if errors := [text for source in sources for text in source.errors]:
         host.fail(Step.SOURCES, str(errors[0]), summary)
     elif len(workers) < ranks:
-        lack = f"it runs {ranks} ranks, but only {len(workers)} are at work and attached"
-        host.note(Step.SOURCES, summary, f"{lack}; check whether the others are starting, or died")
+        warning = (
+            f"it runs {ranks} ranks, but only {len(workers)} are at work and attached; "
+            "check whether the others are starting, or died"
+        )
+        host.succeed(Step.SOURCES, summary, warning)
     elif not sources:
         warning = (
             "no job is attached, so a capture would hold only the host's counters; start the job "
             "with `xbaton run` and the agent's --socket, or give the agent a --target"
         )
-        host.note(Step.SOURCES, summary, warning)
+        host.succeed(Step.SOURCES, summary, warning)
     else:
-        host.note(Step.SOURCES, summary)
+        host.succeed(Step.SOURCES, summary)
 
 
-def _judge_clock(host: Checkup, agent: Prepared) -> None:
+def _check_clock(host: Checkup, agent: Prepared) -> None:
     offset_ns = host.clock_offset_ns = agent.clock.middle_ns
     bound_ns = host.clock_bound_ns = agent.clock.distance_ns(offset_ns)
     warning = None
-    if bound_ns > _VAGUE_NS:
+    if bound_ns > _MAX_CLOCK_BOUND_NS:
         warning = (
-            f"round trips are too slow to align it within {format_ns(_VAGUE_NS)}; "
+            f"round trips are too slow to align it within {format_ns(_MAX_CLOCK_BOUND_NS)}; "
             "run xbaton nearer to the hosts, or on a machine with less load"
         )
-    elif abs(offset_ns) > _FAR_OFF_NS:
+    elif abs(offset_ns) > _MAX_CLOCK_OFFSET_NS:
         warning = (
-            f"its clock is over {format_ns(_FAR_OFF_NS)} from ours; captures correct that, "
-            "but check the time service on both machines"
+            f"its clock is over {format_ns(_MAX_CLOCK_OFFSET_NS)} from ours; "
+            "captures correct that, but check the time service on both machines"
         )
-    host.note(Step.CLOCK, format_offset(offset_ns, bound_ns), warning)
+    host.succeed(Step.CLOCK, format_offset(offset_ns, bound_ns), warning)

@@ -170,7 +170,7 @@ def find(namespace, monkeypatch):
 def test_pages_are_joined_and_sets_of_pods_are_ranked_one_after_another(
     namespace, find, monkeypatch
 ):
-    monkeypatch.setattr(kubernetes, "_PAGE", 5)
+    monkeypatch.setattr(kubernetes, "_PAGE_SIZE", 5)
     for number in range(12):
         labels = {"jobset.sigs.k8s.io/job-global-index": str(number // 6)}
         namespace.pod(f"p{11 - number}", number % 6, f"127.0.1.{number}", labels)
@@ -201,7 +201,7 @@ def test_a_list_that_expires_between_pages_is_read_again_from_its_start(
             response.status = expiries.pop()
         return response
 
-    monkeypatch.setattr(kubernetes, "_PAGE", 2)
+    monkeypatch.setattr(kubernetes, "_PAGE_SIZE", 2)
     monkeypatch.setattr(CoreV1Api, "list_namespaced_pod", expiring)
     found = find()
     assert ([each.pod for each in found.members], found.warnings, expiries) == (
