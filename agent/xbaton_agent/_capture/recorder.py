@@ -10,7 +10,7 @@ import structlog
 
 from xbaton_agent._capture.capture import Capture
 from xbaton_agent._capture.spool import KINETO
-from xbaton_agent._hook.recording.overruns import DEFAULT_BUDGET_BYTES, ENDED_BY_DEFAULT_BUDGET
+from xbaton_agent._hook.wire import DEFAULT_BUDGET_BYTES, ENDED_BY_DEFAULT_BUDGET
 from xbaton_agent._sources.counters import Counters, sample_counters
 from xbaton_agent._sources.source import (
     Content,

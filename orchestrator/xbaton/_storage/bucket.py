@@ -25,7 +25,7 @@ class StorageError(Exception):
 
 
 class Bucket:
-    """Each method raises StorageError."""
+    """An S3 or GCS prefix. Each method raises StorageError."""
 
     def __init__(self, url: str) -> None:
         from obstore.store import from_url
@@ -50,7 +50,7 @@ class Bucket:
             await self._store.put_async(name, content, max_concurrency=4)
 
     async def signed_for_upload(self, name: str) -> str:
-        """A URL that lets its holder write this one object, if they begin soon."""
+        """Return a short-lived URL with which anybody can write this one object."""
         from obstore import sign_async
 
         with self._failing("sign a URL for"):
@@ -94,7 +94,7 @@ class Bucket:
 
 
 def _cause(error: Exception) -> str:
-    """Boil down the library's account, which runs to many lines and may quote a signed request."""
+    """Shorten obstore's error message, which has many lines and may quote a signed request."""
     text = str(error)
     if match := re.search(r"<Message>(.*?)</Message>", text):
         return match[1].rstrip(".")

@@ -19,9 +19,10 @@ from xbaton_core.status import SetupError
 from xbaton_core.text import format_bytes
 from xbaton_xspace._format.file_types import SUFFIX
 
-# Left free, so that the manifest can still be written.
+# Traces never use the last of the disk, so that the manifest can still be written.
 _SPARE_BYTES = 8 * 10**6
-# Others may fill the disk too. This holds two manifests, since the new one lies beside the old.
+# Reserved in case another program fills the disk. A new manifest is written beside the old one,
+# so this is room for two.
 _HELD_BYTES, _HELD_BYTES_FOR_A_HOST = 64_000, 16_000
 _KINETO = "kineto"
 _BASE_32 = "0123456789abcdefghjknpqrstuvwxyz"
@@ -32,7 +33,7 @@ class NoRoomError(Exception):
 
 
 def new_session_id(now_ns: int) -> str:
-    """Sorts by time, reads as UTC, and is short enough for XProf's menu to show its "-merged"."""
+    """Make an id from the UTC time. It is short, so that XProf's menu shows a "-merged" suffix."""
     moment = datetime.fromtimestamp(now_ns // 10**9, UTC)
     digits = [*divmod(now_ns // 10**6 % 1000, 32), *(secrets.randbelow(32) for _ in range(3))]
     return f"{moment:%Y%m%d-%H%M%S}-{''.join(_BASE_32[digit] for digit in digits)}"
@@ -58,7 +59,7 @@ class SessionFolder:
 
     @contextmanager
     def claimed(self, hosts: int) -> Iterator[None]:
-        """Create the folder if need be, be its only writer, and hold room for the manifest."""
+        """Create and lock the folder, and reserve disk space for the manifest."""
         with sole_user(self.path, "the session's folder", "another xbaton"):
             sync_folder(self.path.parent)
             for folder in self.path, self.path / _KINETO, self.merged_path.parent:
@@ -71,7 +72,7 @@ class SessionFolder:
         return self.path / f"{source_name}{SUFFIX}"
 
     def kineto_path(self, source_name: str) -> Path:
-        """In a folder of their own, since PyTorch's tools read all that lies in one."""
+        """Kineto traces have their own folder, since PyTorch's tools read every file in one."""
         return self.path / _KINETO / f"{source_name}.pt.trace.json.gz"
 
     def relative(self, path: Path) -> str:
@@ -109,17 +110,16 @@ class SessionFolder:
             self._promised_bytes -= size_bytes
 
 
+def refuse_newer_format(document: object, known: int, where: object) -> None:
+    found = document.get("format") if isinstance(document, dict) else None
+    if isinstance(found, int) and found > known:
+        raise SetupError(f"{where}: it has format {found}, from a newer xbaton; upgrade this one")
+
+
 def read_manifest(path: Path) -> Manifest:
     try:
         data = json.loads(path.read_bytes())
-        if (
-            isinstance(data, dict)
-            and isinstance(found := data.get("format"), int)
-            and found > FORMAT
-        ):
-            raise SetupError(
-                f"{path}: it has format {found}, from a newer xbaton; upgrade this one"
-            )
+        refuse_newer_format(data, FORMAT, path)
         return Manifest.model_validate(data)
     except OSError as error:
         raise SetupError(f"{path}: it cannot be read ({error.strerror})") from None

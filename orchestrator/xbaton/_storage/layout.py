@@ -1,10 +1,10 @@
-"""The names in a log folder, and finding a session among them."""
+"""The layout of XProf's log folder, in which each capture is a folder called a run."""
 
 from pathlib import Path
 
 DEFAULT_OUT = "xbaton-traces"
 DATABASE = "xbaton.sqlite"
-# Marks a data folder whose database is elsewhere.
+# This file marks a daemon's data folder when the database is PostgreSQL.
 DAEMONS_MARK = ".xbaton-daemon"
 RUNS = Path("plugins/profile")
 MANIFEST = "session.json"
@@ -16,18 +16,18 @@ def is_daemons(root: Path) -> bool:
 
 
 def runs_under(folder: Path) -> list[Path]:
-    """The runs of a log folder or of its plugins/profile, oldest name first; none for a run."""
+    """List the runs in a log folder, or in its plugins/profile, sorted by name."""
     parent = folder if Path(*folder.resolve().parts[-2:]) == RUNS else folder / RUNS
     return sorted(run for run in parent.glob("*") if run.is_dir())
 
 
 def log_folder_of(run: Path) -> Path | None:
-    """The log folder that holds a run, given as an absolute path, if it lies in one."""
+    """Return the log folder that holds a run, if any. `run` must be absolute."""
     return run.parents[2] if Path(*run.parts[-3:-1]) == RUNS else None
 
 
 def manifests_at(path: Path) -> list[Path]:
-    """The manifests that a file, a run or a log folder stands for, oldest first."""
+    """List the manifests in a run or a log folder, oldest first. A JSON file is taken as one."""
     if not path.is_dir():
         return [path] if path.suffix == ".json" else []
     run = path.resolve()

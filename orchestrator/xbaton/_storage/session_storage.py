@@ -14,11 +14,11 @@ from xbaton_core.tasks import in_thread, map_concurrently
 _TRANSFERS_AT_ONCE = 8
 
 Share = Callable[[Manifest], Awaitable[bool]]
-"""Records a manifest for whichever replica may take over, and says whether that worked."""
+"""Saves a manifest in the replicas' shared database, and returns whether that worked."""
 
 
 def merge_choice_fault(manifest: Manifest, patterns: Sequence[str]) -> str | None:
-    """Why merging these anew would only cost a whole session the merged file that it has."""
+    """Return an error if merging again would only lose the merged file, as no source matches."""
     is_whole = manifest.has_ended and all(host.status is Status.OK for host in manifest.hosts)
     if patterns and is_whole and not manifest.stored_matching(patterns):
         return f"{', '.join(patterns)} matches no source, host or address of the session"
@@ -32,17 +32,17 @@ class SessionStorage:
     share: Share | None = None
 
     async def save(self, manifest: Manifest, *, durable: bool = True) -> bool:
-        """Say whether a successor would find it, or raise OSError."""
+        """Save a manifest. Return whether a coordinator that takes over would find it."""
         is_shared = not self.share or await self.share(manifest)
         await in_thread(self.folder.save, manifest, durable)
         return is_shared
 
     def is_safe(self, source: SourceRecord) -> bool:
-        """Whether its agent may forget a source, as a successor would find our copy."""
+        """Whether a trace would survive our death, so that its agent may delete its own copy."""
         return bool(source.location if self.share and self.bucket else source.file)
 
     async def send_up(self, sources: Iterable[SourceRecord]) -> None:
-        """Move to the bucket what came through us. What fails stays, for the last upload to try."""
+        """Upload the traces that agents did not. After a failure, `upload` tries those again."""
         if not (bucket := self.bucket):
             return
 
@@ -56,7 +56,7 @@ class SessionStorage:
             await map_concurrently(put, local, _TRANSFERS_AT_ONCE)
 
     async def bring_down(self, sources: Iterable[SourceRecord], *, with_kineto: bool) -> None:
-        """Have these sources' files in the folder. Raise StorageError, NoRoomError or OSError."""
+        """Download the files that the folder lacks. Raise StorageError, NoRoomError or OSError."""
         root, remote = self.folder.root, [source for source in sources if source.location]
         if not remote:
             return
@@ -75,7 +75,7 @@ class SessionStorage:
             await map_concurrently(get, absent, _TRANSFERS_AT_ONCE)
 
     async def have_merged_sources(self, manifest: Manifest) -> bool:
-        """Have in the folder all that a merge brings down. Say whether it then holds any trace."""
+        """Download the traces chosen for merging. Return whether the folder holds any trace."""
         policy, root = manifest.policy, self.folder.root
         chosen = [
             source.model_copy(update={"location": manifest.location or source.location})
@@ -87,7 +87,7 @@ class SessionStorage:
         return await in_thread(lambda: any((root / each.files[0]).exists() for each in sources))
 
     async def upload(self, manifest: Manifest, bucket: Bucket) -> None:
-        """Complete a session in a bucket. Its manifest goes last, so whoever finds it finds all."""
+        """Upload what the bucket lacks. The manifest goes last, so it names no absent file."""
         failpoint("bucket.upload_session")
         owed = [source for source in manifest.stored_sources if source.location != bucket.url]
         try:
@@ -106,7 +106,7 @@ class SessionStorage:
         await self._drop_further_parts(manifest, bucket)
 
     async def _drop_further_parts(self, manifest: Manifest, bucket: Bucket) -> None:
-        """An earlier merge may have had more. A bucket that we may only write to keeps them."""
+        """Delete the extra parts of an earlier, larger merge, if we have permission to."""
         with suppress(StorageError):
             run = self.folder.relative(self.folder.merged_path.parent)
             await bucket.delete([n for n in await bucket.names(run) if n not in manifest.merged])

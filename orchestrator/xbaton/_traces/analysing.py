@@ -12,7 +12,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from xbaton._model.manifest import Manifest, Summary
-from xbaton._storage.folder import read_manifest
+from xbaton._storage.folder import read_manifest, refuse_newer_format
 from xbaton._storage.layout import MANIFEST, manifests_at
 from xbaton._traces.inputs import find_inputs, import_inputs
 from xbaton_core.failpoints import failpoint
@@ -35,7 +35,7 @@ _MAX_MISSING = 10
 
 
 def analyse_paths(paths: Sequence[Path]) -> tuple[Report, Manifest | None]:
-    """Also return the session's manifest, if that is what they name. Raise SetupError."""
+    """Return the report and, if the paths name a session, its manifest. Raise SetupError."""
     try:
         if len(paths) == 1 and _is_report(paths[0]):
             return report_from_json(paths[0].read_bytes(), str(paths[0])), None
@@ -55,7 +55,7 @@ def analyse_paths(paths: Sequence[Path]) -> tuple[Report, Manifest | None]:
 
 
 def analyse_session(manifest: Manifest, run: Path) -> Report:
-    """`run` is the session's own folder. Traces that are not there count as missing."""
+    """Analyse the traces in a session's folder, `run`. The report lists any that are absent."""
     failpoint("session.analyse")
     subjects, missing, elsewhere = _session_subjects(manifest, run)
     sources = []
@@ -88,10 +88,7 @@ def report_to_json(report: Report, indent: int | None = None) -> str:
 def report_from_json(content: bytes | str, where: str) -> Report:
     try:
         data = json.loads(content)
-        if isinstance(found := data.get("format"), int) and found > FORMAT:
-            raise SetupError(
-                f"{where}: it has format {found}, from a newer xbaton; upgrade this one"
-            )
+        refuse_newer_format(data, FORMAT, where)
         return TypeAdapter(Report).validate_python(data)
     except ValidationError as error:
         first = error.errors()[0]
@@ -102,7 +99,7 @@ def report_from_json(content: bytes | str, where: str) -> Report:
 
 
 def _session_subjects(manifest: Manifest, run: Path) -> tuple[list[Subject], list[str], int]:
-    """Also return a sentence for each that gave no trace, and how many only a bucket holds."""
+    """Return the traces to read, a sentence for each absent one, and the count in a bucket only."""
     subjects, missing, elsewhere = [], [], 0
     for host in manifest.hosts:
         if host.status is not Status.OK and not any(each.file for each in host.sources):
@@ -128,7 +125,7 @@ def _shortened(missing: list[str]) -> list[str]:
 
 
 def _parts_at(path: Path) -> list[Path]:
-    """A folder that holds only a merged timeline stands for all its parts."""
+    """Expand a folder that holds only a merged timeline into that timeline's files."""
     files = sorted(path.glob("*.xplane.pb")) if path.is_dir() else []
     return files if files and all((it := peek(f)) and it.merged_part for f in files) else [path]
 

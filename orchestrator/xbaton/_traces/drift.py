@@ -8,7 +8,7 @@ _TRUSTED = "the capture was told to trust the clocks"
 
 
 def drifts_of(manifest: Manifest) -> dict[str, Drift | str]:
-    """By source: its drift, or why that cannot be corrected."""
+    """Map each source's name to its drift, or to the reason why that cannot be corrected."""
     return {
         source.name: _TRUSTED if manifest.policy.trust_clocks else _drift_of(source, host)
         for host in manifest.hosts

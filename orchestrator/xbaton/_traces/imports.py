@@ -23,7 +23,7 @@ def is_slow(paths: Sequence[Path]) -> bool:
 
 
 def import_all(formats: dict[Path, Format], scratch: Path) -> dict[Path, Imported]:
-    """For each path: its XSpaces by source, which lie in `scratch`, or why it was refused."""
+    """Import into `scratch`. Map each path to its XSpaces by source name, or to its error."""
     paths = list(formats)
     jobs = [(scratch / str(number), *item) for number, item in enumerate(formats.items())]
     most = _room_for_workers(paths) if is_slow(paths) else 1
@@ -39,7 +39,7 @@ def _import(folder: Path, path: Path, kind: Format) -> Imported:
 
 
 def _room_for_workers(paths: Sequence[Path]) -> int:
-    """An import needs less memory than its text, and all together may use half of what is free."""
+    """Count the imports that fit in half the free memory. Each needs less than its text's size."""
     import psutil
 
     return int(psutil.virtual_memory().available) // 2 // max(map(_text_bytes, paths))

@@ -22,7 +22,7 @@ from xbaton_xspace._importing.trace_json import is_export, is_trace
 from xbaton_xspace._merge.merge import LEFT_OUT, Input, Messages, part_path, peek
 
 _XSPACE_NAME = re.compile(r".*\.xplane\.(pb|riegeli)(\.gz)?")
-# Such a file is meant as a trace, so it is refused, and not passed over, if it is damaged.
+# A file with such a name is meant as a trace, so damage is an error and not a reason to skip it.
 _CHROME_NAME = re.compile(r".*\.trace\.json(\.gz)?")
 # JAX can write this beside its XSpace, with the same events.
 _JAX_COPY = "perfetto_trace"
@@ -34,26 +34,26 @@ _SAME_CAPTURE_NS = 120 * 10**9
 class Inputs:
     sources: list[Input] = field(default_factory=list)
     formats: dict[Path, Format] = field(default_factory=dict)
-    """Of the paths that must be imported. Until then, each is listed as one source."""
+    """The format of each path that needs importing. Until then, `sources` has one entry for it."""
     messages: Messages = field(default_factory=Messages)
-    """What the manifests of sessions say."""
+    """The errors and warnings in the sessions' manifests."""
     notes: list[str] = field(default_factory=list)
-    """What was passed over, and why."""
+    """A sentence for each file or folder that is not read, with the reason."""
     addresses: dict[str | None, str] = field(default_factory=dict)
-    """By host name."""
+    """The address of each host, by name."""
     is_partial: bool = False
-    """A session among them lacks data."""
+    """Whether any session among the inputs is incomplete."""
 
     @property
     def is_lone(self) -> bool:
-        """Whether there is one source, and nothing to say of any other."""
+        """Whether the input is one source, outside any session and with no messages."""
         return len(self.sources) == 1 and not self.addresses and self.messages == Messages()
 
 
 def find_inputs(
     paths: Sequence[Path], output: Path, only: Sequence[str], *, lone: bool = False
 ) -> Inputs:
-    """With `lone`, there is one path, and it may be a merged file or a run that holds only that."""
+    """List the traces at these paths. `lone` allows a single path to be a merged file."""
     inputs = Inputs()
     for path in paths:
         if lone and (merged := _merged_file_at(path)):
@@ -74,7 +74,7 @@ def find_inputs(
 
 
 def import_inputs(inputs: Inputs, only: Sequence[str], scratch: Path) -> None:
-    """Put the sources that each path holds in its place, each with a name of its own."""
+    """Convert other formats to XSpaces, replacing each such path with the sources in it."""
     formats = {s.path: inputs.formats[s.path] for s in inputs.sources if s.path in inputs.formats}
     imported = import_all(formats, scratch)
     sources = []
@@ -97,13 +97,13 @@ def import_inputs(inputs: Inputs, only: Sequence[str], scratch: Path) -> None:
 
 
 def traces_at(folder: Path) -> list[Path]:
-    """Every trace file in a run, or in all the runs of a log folder, but for debugger dumps."""
+    """List the trace files in a run, or in all runs of a log folder, without debugger dumps."""
     traces = (path for run in runs_under(folder) or [folder] for path in _files_in(run))
     return sorted(traces, key=lambda path: natural_key(str(path)))
 
 
 def _files_in(run: Path, copies: list[Path] | None = None) -> list[Path]:
-    """A file with the stem of an XSpace beside it holds the same events, and goes to `copies`."""
+    """List a run's trace files. One named like an XSpace beside it is added to `copies` instead."""
     paths = [path for path in run.iterdir() if not path.name.startswith(".")]
     xspaces = [path for path in paths if _XSPACE_NAME.fullmatch(path.name)]
     known = {*xspaces, *(path for dump in find_dumps(run)[0] for path in dump.files.values())}
@@ -169,7 +169,7 @@ def _choose_runs(folder: Path, notes: list[str]) -> list[Path]:
 
 
 def _spans(runs: list[Path]) -> dict[Path, tuple[int, int]]:
-    """Date all runs in one way: by their traces if they all tell, else by name, else by mtime."""
+    """Find each run's start and stop, by one method for all: their traces, names or mtimes."""
     for date in _as_recorded, _as_named:
         with suppress(ValueError):
             return {run: date(run) for run in runs}
@@ -193,7 +193,7 @@ def _is_session(run: Path) -> bool:
 
 
 def _traces_in(run: Path, copies: list[Path] | None = None) -> list[Path]:
-    """A run's traces, without what earlier merges left there. It stands for its own dumps."""
+    """List a run's traces, without merged files. If it holds debugger dumps, list the run too."""
     files = sorted(_files_in(run, copies), key=lambda path: natural_key(path.name))
     dumps = [run] if debugger.recognises(run) else []
     return [path for path in files if not _merged_part(path)] + dumps
@@ -240,7 +240,7 @@ def _add_files(paths: Sequence[Path], only: Sequence[str], inputs: Inputs) -> No
 
 
 def _without_repeats(inputs: Inputs) -> Iterator[Input]:
-    """A shell's pattern may name several files of one dump, or an XSpace and its Kineto copy."""
+    """Drop duplicates: a glob may name several files of a dump, or an XSpace and its copy."""
     seen: set[Path] = set()
     paths = (source.path for source in inputs.sources)
     xspaces = {_beside(path) for path in paths if _XSPACE_NAME.fullmatch(path.name)}
@@ -267,7 +267,7 @@ def _names_of(source: Input, inputs: Inputs) -> tuple[str, ...]:
 
 
 def _with_distinct_names(sources: list[Input]) -> Iterator[Input]:
-    """A task that several files hold is told apart by their stems."""
+    """Give each source its own name, adding the file's if several files hold the same task."""
     names, uses = Names(), Counter(source.name for source in sources)
     for source in sources:
         name, file = source.name, printable(stem(source.path))
