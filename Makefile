@@ -32,11 +32,12 @@ test-stacks: .venv/test.done ## Capture real training stacks, old and new; K=nam
 test-gpu: .venv/test.done ## Capture jobs on an NVIDIA GPU, or skip without one
 	$(BIN)/pytest -rs tests/gpu $(if $(K),-k '$(K)')
 
-lint: .venv/lint.done ## Run ruff, mypy and import-linter
+lint: .venv/lint.done ## Run ruff, mypy and import-linter, and Biome and tsc for the pages
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
+	tools/pages/check
 
 bench: .venv/heavy.done ## Measure the figures in docs/performance.md (needs a C compiler)
 	$(BIN)/python -m benchmarks
