@@ -5,14 +5,15 @@ import time
 import pytest
 import yaml
 from google.protobuf import json_format, text_format
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from tests.support.cli import invoke
 from tests.support.paths import ROOT
-from tests.support.processes import xbaton
 from xbaton import OptionsError, ProfileOptions, load_options
 from xbaton import RemoteProfilerSessionManagerOptions as Options
+from xbaton._model.options.yaml_format import format_yaml
 from xbaton_core.units import parse_duration_ms, parse_size_bytes
 from xbaton_protos import profiler_pb2 as pb
 
@@ -62,6 +63,10 @@ ADDRESS = "service_addresses: [w0:1]\n"
 ALIAS_BOMB = "delay_ms:\n- &a0 x\n" + "".join(
     f"- &a{level + 1} [{f'*a{level},' * 9}]\n" for level in range(9)
 )
+
+
+# The quick tests try a sample of each property.
+examples = pytest.mark.parametrize("count", [20, pytest.param(100, marks=pytest.mark.heavy)])
 
 
 @pytest.fixture
@@ -232,15 +237,18 @@ def test_broken_syntax_is_located(read, name, content, message):
         read(content, name)
 
 
-@given(
-    st.binary(max_size=60) | st.text(" :{}[]\n-=\"'#&*!aversion_ms019", max_size=60).map(str.encode)
-)
-def test_nonsense_gives_our_own_error(tmp_path_factory, content):
-    for suffix in ".yaml", ".json", ".toml", ".pbtxt", ".pb":
-        path = tmp_path_factory.getbasetemp() / f"nonsense{suffix}"
-        path.write_bytes(content)
-        with pytest.raises(OptionsError):
-            load_options(path)
+@examples
+def test_nonsense_gives_our_own_error(read, count):
+    syntax = st.text(" :{}[]\n-=\"'#&*!aversion_ms019", max_size=60)
+
+    @settings(max_examples=count)
+    @given(st.binary(max_size=60) | syntax)
+    def check(content):
+        for suffix in ".yaml", ".json", ".toml", ".pbtxt", ".pb":
+            with pytest.raises(OptionsError):
+                read(content, f"nonsense{suffix}")
+
+    check()
 
 
 def test_a_leading_zero_is_not_octal(read):
@@ -310,20 +318,25 @@ any_options = st.builds(
 
 
 @pytest.mark.filterwarnings("ignore:.*trace nothing")
-@given(any_options)
-def test_round_trips_change_nothing(tmp_path_factory, options):
-    wire = options.to_proto()
-    assert Options.from_proto(wire) == options
-    assert ProfileOptions.from_proto(wire.profiler_options) == options.profiler_options
-    for name, content in {
-        "o.pb": wire.SerializeToString(),
-        "o.pbtxt": text_format.MessageToString(wire).encode(),
-        "proto.json": json_format.MessageToJson(wire).encode(),
-        "model.json": options.model_dump_json().encode(),
-        "o.yaml": yaml.safe_dump(options.model_dump(mode="json")).encode(),
-    }.items():
-        (path := tmp_path_factory.getbasetemp() / name).write_bytes(content)
-        assert load_options(path).to_proto() == wire, name
+@examples
+def test_round_trips_change_nothing(read, count):
+    @settings(max_examples=count)
+    @given(any_options)
+    def check(options):
+        wire, fields = options.to_proto(), options.model_dump(mode="json")
+        assert Options.from_proto(wire) == options
+        assert ProfileOptions.from_proto(wire.profiler_options) == options.profiler_options
+        for name, content in {
+            "o.pb": wire.SerializeToString(),
+            "o.pbtxt": text_format.MessageToString(wire),
+            "proto.json": json_format.MessageToJson(wire),
+            "model.json": options.model_dump_json(),
+            "theirs.yaml": yaml.safe_dump(fields),
+            "ours.yaml": format_yaml(fields),
+        }.items():
+            assert read(content, name).to_proto() == wire, name
+
+    check()
 
 
 def test_units():
@@ -344,9 +357,9 @@ def test_units():
 
 def test_check_shows_what_the_options_come_to(tmp_path):
     (tmp_path / "o.toml").write_text(TEXTS["o.toml"])
-    assert Options(**yaml.safe_load(xbaton("check", tmp_path / "o.toml").stdout)) == EXPECTED
-    assert Options(**json.loads(xbaton("check", tmp_path / "o.toml", "--json").stdout)) == EXPECTED
-    done = xbaton("check", tmp_path / "missing.toml")
+    assert Options(**yaml.safe_load(invoke("check", tmp_path / "o.toml").stdout)) == EXPECTED
+    assert Options(**json.loads(invoke("check", tmp_path / "o.toml", "--json").stdout)) == EXPECTED
+    done = invoke("check", tmp_path / "missing.toml")
     assert (done.returncode, done.stdout) == (2, "")
 
 
@@ -374,7 +387,7 @@ def test_capture_refuses_before_it_contacts_a_host_or_writes_a_file(tmp_path, fl
             "max_session_duration_ms": "1m",
         }
         (tmp_path / "o.yaml").write_text(yaml.safe_dump(options))
-        done = xbaton("capture", "--options", "o.yaml", *flags.split(), cwd=tmp_path)
+        done = invoke("capture", "--options", "o.yaml", *flags.split(), cwd=tmp_path)
         host.setblocking(False)
         with pytest.raises(BlockingIOError):
             host.accept()

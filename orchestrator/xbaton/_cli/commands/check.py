@@ -36,7 +36,7 @@ def _is_config(file: Path) -> bool:
     from xbaton._daemon.config.schema import Config
     from xbaton._model.options.documents import DocumentError
     from xbaton._model.options.fields import squash
-    from xbaton._model.options.loading import read_document
+    from xbaton._model.options.files import read_document
     from xbaton._model.options.models import RemoteProfilerSessionManagerOptions
 
     try:
@@ -55,9 +55,8 @@ def _is_config(file: Path) -> bool:
 
 
 def _check_options(file: Path, *, as_json: bool) -> None:
-    import yaml
-
     from xbaton._model.options.loading import OptionsError, read_options
+    from xbaton._model.options.yaml_format import format_yaml
 
     with refusing(OptionsError):
         loaded = read_options(file, {})
@@ -67,9 +66,7 @@ def _check_options(file: Path, *, as_json: bool) -> None:
         click.echo(loaded.options.model_dump_json(indent=2))
     else:
         click.echo("# The options are valid. With every default filled in:")
-        click.echo(
-            yaml.safe_dump(loaded.options.model_dump(mode="json"), sort_keys=False), nl=False
-        )
+        click.echo(format_yaml(loaded.options.model_dump(mode="json")), nl=False)
 
 
 def _check_config(file: Path, *, as_json: bool) -> None:

@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from xbaton._daemon.config.requests import Fault, SessionRequest, host_count
-from xbaton._daemon.config.schema import Config, local_path
+from xbaton._daemon.config.schema import Config
 from xbaton._discovery.members import Found
-from xbaton._model.destinations import scheme_of
+from xbaton._model.destinations import local_path, scheme_of
 from xbaton_core.address import Address
 from xbaton_core.text import format_ns
 

@@ -2,7 +2,6 @@
 
 import ipaddress
 import json
-import os
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -21,7 +20,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, mod
 from xbaton._daemon.config.requests import Labels, Name, SessionRequest
 from xbaton._discovery.members import Found
 from xbaton._discovery.queries import Dns, Kubernetes, Query, Slurm, Srv
-from xbaton._model.destinations import destination_fault, local_path_fault, scheme_of
+from xbaton._model.destinations import destination_fault, local_path, local_path_fault, scheme_of
 from xbaton._model.options.fields import Addresses, Text, Uint32, describe
 from xbaton._model.options.models import Model
 from xbaton._model.options.scalars import parsed
@@ -30,11 +29,6 @@ from xbaton_core.units import parse_duration_ms, parse_size_bytes
 
 SET_BY_THE_SCHEDULE = ("group", "sample", "labels", "service_addresses")
 _DATE_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
-
-
-def local_path(base: Path, name: str) -> Path:
-    # Path.expanduser would raise for an unknown user.
-    return base / os.path.expanduser(name)  # noqa: PTH111
 
 
 def _duration_ms(value: object) -> int:

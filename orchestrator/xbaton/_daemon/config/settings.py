@@ -13,23 +13,16 @@ from pydantic import ValidationError
 from xbaton._daemon.config.admission import refusals
 from xbaton._daemon.config.ambiguity import ambiguous_retention
 from xbaton._daemon.config.requests import Fault, InvalidError, enrol, manifest_for, read_request
-from xbaton._daemon.config.schema import (
-    SET_BY_THE_SCHEDULE,
-    Config,
-    Schedule,
-    database_url,
-    local_path,
-)
+from xbaton._daemon.config.schema import SET_BY_THE_SCHEDULE, Config, Schedule, database_url
 from xbaton._daemon.wording import in_daemon_terms
 from xbaton._discovery.members import Found
 from xbaton._discovery.queries import Query
 from xbaton._engine.links.link import ConnectionSettings
-from xbaton._model.destinations import scheme_of
+from xbaton._model.destinations import find_typo, local_path
 from xbaton._model.manifest import Manifest
 from xbaton._model.options.documents import DocumentError
 from xbaton._model.options.fields import squash, with_field_names
-from xbaton._model.options.loading import read_document
-from xbaton._model.options.paths import typing_fault
+from xbaton._model.options.files import read_document
 from xbaton._model.options.scalars import parsed
 from xbaton._model.options.validation_errors import explain
 from xbaton._storage.layout import is_daemons
@@ -239,9 +232,8 @@ def _path_faults(config: Config, base: Path) -> tuple[list[Fault], list[Fault]]:
     unusable: list[Fault] = []
     in_use: list[Fault] = []
     for field_name, text in paths.items():
-        if text and (cause := typing_fault(text)):
-            exists = scheme_of(text) or os.access(local_path(base, text), os.F_OK)
-            (in_use if exists else unusable).append(((field_name,), cause))
+        if text and (typo := find_typo(text, base)):
+            (in_use if typo.may_be_in_use else unusable).append(((field_name,), typo.cause))
     return unusable, in_use
 
 

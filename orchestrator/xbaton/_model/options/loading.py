@@ -1,10 +1,9 @@
 """Options from a file and from flags, checked before any host is contacted."""
 
 import os
-import re
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,36 +11,23 @@ from typing import Any
 from google.protobuf.unknown_fields import UnknownFieldSet
 from pydantic import ValidationError
 
-from xbaton._model.destinations import destination_fault, scheme_of
-from xbaton._model.options.documents import (
-    DocumentError,
-    decode_text,
-    parse_json,
-    parse_toml,
-    parse_yaml,
-)
-from xbaton._model.options.fields import HOSTS_COME_LATER, DeviceType, describe, with_field_names
+from xbaton._model.destinations import destination_fault, find_typo
+from xbaton._model.options.documents import DocumentError
+from xbaton._model.options.fields import HOSTS_COME_LATER, DeviceType, with_field_names
+from xbaton._model.options.files import read_document
 from xbaton._model.options.models import (
     ProfileOptions,
     RemoteProfilerSessionManagerOptions,
     mapping_of_proto,
     with_unknown_fields,
 )
-from xbaton._model.options.paths import typing_fault
-from xbaton._model.options.protos import Wire, parse_binary_proto, parse_text_proto
+from xbaton._model.options.protos import Wire
 from xbaton._model.options.validation_errors import explain
 from xbaton_core.text import format_ns
 
-_MAX_FILE_BYTES = 4 << 20
 _MAX_MS = 30 * 86_400_000
 _INNER = "profiler_options"
 
-_PARSERS: dict[str, Callable[[str], object]] = {
-    **dict.fromkeys((".yaml", ".yml"), parse_yaml),
-    **dict.fromkeys((".pbtxt", ".txtpb", ".textproto", ".textpb", ".prototxt"), parse_text_proto),
-    ".json": parse_json,
-    ".toml": parse_toml,
-}
 _TRACES_NOTHING = (
     "these options trace nothing, as every tracer level that applies is 0 "
     "(where version is 1 or more, a level left out is 0)"
@@ -83,13 +69,12 @@ def read_options(
             data, context={"warnings": notes, HOSTS_COME_LATER: hosts_come_later}
         )
         faults = list(unstartable(options, time.time_ns()))
-        destination = options.profiler_options.repository_path
-        if "repository_path" not in flags and (fault := typing_fault(destination)):
-            # Traces may already lie under that very name.
-            if scheme_of(destination) or os.path.exists(destination):  # noqa: PTH110
-                notes.append(f"{_INNER}.repository_path: {fault}")
+        typo = find_typo(options.profiler_options.repository_path, Path())
+        if typo and "repository_path" not in flags:
+            if typo.may_be_in_use:
+                notes.append(f"{_INNER}.repository_path: {typo.cause}")
             else:
-                faults.append(((_INNER, "repository_path"), fault))
+                faults.append(((_INNER, "repository_path"), typo.cause))
     except ValidationError as error:
         faults = list(explain(error, RemoteProfilerSessionManagerOptions))
     if faults:
@@ -98,48 +83,6 @@ def read_options(
         with_unknown_fields(options, document)
         notes += _unknown_field_notes(document)
     return Loaded(options, notes + doubts(options.profiler_options))
-
-
-def read_document(path: Path) -> Mapping[Any, Any] | Wire:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise DocumentError(f"cannot be read ({error.strerror})") from None
-    if len(content) > _MAX_FILE_BYTES:
-        raise DocumentError("it is over the limit of 4 MiB for options or a configuration")
-    parser = _PARSERS.get(path.suffix.lower())
-    if parser is None and _is_binary(content):
-        return parse_binary_proto(content)
-    text = decode_text(content)
-    if text.lstrip().startswith("```"):
-        raise DocumentError("it is wrapped in a Markdown fence; remove the lines with ```")
-    try:
-        document = (parser or _guess_parser(text))(text) if text.strip() else None
-    except RecursionError:
-        raise DocumentError("it is nested too deeply") from None
-    if document is None:
-        raise DocumentError("it is empty")
-    if not isinstance(document, Mapping | Wire):
-        raise DocumentError(f"it must map option names to values, but holds {describe(document)}")
-    return document
-
-
-def _is_binary(content: bytes) -> bool:
-    try:
-        return bool(re.search(r"[\x00-\x08\x0b\x0e-\x1f]", decode_text(content)))
-    except DocumentError:
-        return True
-
-
-def _guess_parser(text: str) -> Callable[[str], object]:
-    if text.lstrip().startswith("{"):
-        return parse_json
-    if re.search(r"(?m)^[ \t]*(\[[\w.]+\][ \t]*$|[\w.]+[ \t]*=)", text):
-        return parse_toml
-    if re.search(r"(?m)^[ \t]*\w+[ \t]*[{<]", text) or text.count("service_addresses:") > 1:
-        return parse_text_proto
-    return parse_yaml
 
 
 def _overlay(document: Mapping[Any, Any], flags: Mapping[str, object]) -> dict[str, Any]:

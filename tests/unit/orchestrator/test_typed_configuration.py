@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.processes import xbaton
+from tests.support.cli import invoke
 from xbaton._daemon.config.requests import InvalidError, read_request
 from xbaton._daemon.config.settings import load_settings, read_config
 from xbaton_core.status import SetupError
@@ -55,7 +55,7 @@ def test_an_ambiguous_retention_value_is_refused_but_lets_a_daemon_start(write, 
     [("c.json", '{"retention": {"max_bytes": 50}}'), ("c.toml", "[retention]\nmax_age = '6M'")],
 )
 def test_check_refuses_it_in_any_format(write, name, text):
-    done = xbaton("check", write(text, name))
+    done = invoke("check", write(text, name))
     assert (done.returncode, done.stdout) == (2, "")
     assert "is ambiguous" in done.stderr
 
@@ -84,9 +84,9 @@ def test_check_prints_what_retention_keeps(write):
     path = write("retention: {max_age: 6m, max_count: 3, max_bytes: 50GB}")
     assert (
         "keeps traces only for 6 min, and only for the newest 3 sessions, and only up to 50.0 GB"
-        in xbaton("check", path).stdout
+        in invoke("check", path).stdout
     )
-    assert json.loads(xbaton("check", path, "--json").stdout)["retention"] == {
+    assert json.loads(invoke("check", path, "--json").stdout)["retention"] == {
         "max_age_ms": 360_000,
         "max_count": 3,
         "max_bytes": 50 * 10**9,
