@@ -1,35 +1,43 @@
-"""The coordinator's clock: this machine's, or among replicas their database's."""
+"""The clocks that the engine and the daemon are handed, so that tests can run on virtual time."""
 
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from xbaton_core.clock.offsets import Reading
 
-# The database's clock, against our monotonic one. A process has only one notion of the time.
-_followed: Reading | None = None
 
+@dataclass(slots=True)
+class Clock:
+    """Unix time: this machine's, or after `follow` that of the database which replicas share."""
 
-def now_ns() -> int:
-    return time.monotonic_ns() + _followed.middle_ns if _followed else time.time_ns()
+    wall_ns: Callable[[], int] = time.time_ns
+    monotonic_ns: Callable[[], int] = time.monotonic_ns
+    _followed: Reading | None = None
 
+    def now_ns(self) -> int:
+        return self.monotonic_ns() + self._followed.middle_ns if self._followed else self.wall_ns()
 
-def bound_ns() -> int:
-    """How far `now_ns` may be from the clock that it follows."""
-    return _followed.at(time.monotonic_ns()).distance_ns(_followed.middle_ns) if _followed else 0
+    def bound_ns(self) -> int:
+        """How far `now_ns` may be from the followed clock."""
+        known = self._followed
+        return known.at(self.monotonic_ns()).distance_ns(known.middle_ns) if known else 0
 
-
-def follow(reading: Reading) -> None:
-    global _followed  # noqa: PLW0603
-    _followed = (_followed and _followed.combined(reading, reading.taken_ns)) or reading
+    def follow(self, reading: Reading) -> None:
+        """Tell the time of another clock, given a reading of it against our monotonic clock."""
+        known = self._followed
+        self._followed = (known and known.combined(reading, reading.taken_ns)) or reading
 
 
 class SteadyClock:
-    """Unix time as it stood at creation, carried on by the monotonic clock: it cannot step."""
+    """A clock's time at creation, carried on by the monotonic clock, so that it cannot step."""
 
-    def __init__(self) -> None:
-        self._anchor_ns = _wall_minus_monotonic_ns()
+    def __init__(self, base: Clock | None = None) -> None:
+        self.base = base or Clock()
+        self._anchor_ns = self._base_minus_monotonic_ns()
 
     def now_ns(self) -> int:
-        return time.monotonic_ns() + self._anchor_ns
+        return self.base.monotonic_ns() + self._anchor_ns
 
     def to_monotonic_ns(self, instant_ns: int) -> int:
         return instant_ns - self._anchor_ns
@@ -38,10 +46,9 @@ class SteadyClock:
         return other.to_monotonic_ns(0) - self.to_monotonic_ns(0)
 
     def wall_step_ns(self) -> int:
-        """How far the wall clock has jumped since."""
-        return _wall_minus_monotonic_ns() - self._anchor_ns
+        """How far the base clock has jumped since this clock was created."""
+        return self._base_minus_monotonic_ns() - self._anchor_ns
 
-
-def _wall_minus_monotonic_ns() -> int:
-    # Being descheduled between the two reads can only lower the difference.
-    return max(now_ns() - time.monotonic_ns() for _ in range(5))
+    def _base_minus_monotonic_ns(self) -> int:
+        # Being descheduled between the two reads can only lower the difference.
+        return max(self.base.now_ns() - self.base.monotonic_ns() for _ in range(5))

@@ -2,17 +2,21 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 STOPPED_BEFORE_START = "the capture was stopped before it began"
 
 
 class Window:
-    """Kept on the monotonic clock, so that a wall clock that steps cannot prolong a capture."""
+    """Instants are on the monotonic clock, so a step of the wall clock cannot prolong a capture."""
 
-    def __init__(self, start_ns: int, duration_ms: int) -> None:
+    def __init__(
+        self, start_ns: int, duration_ms: int, now_ns: Callable[[], int] = time.monotonic_ns
+    ) -> None:
         self.start_ns = start_ns
         self.end_ns = start_ns + duration_ms * 10**6
+        self._now_ns = now_ns
         self._stopped = asyncio.Event()
 
     @property
@@ -21,7 +25,7 @@ class Window:
 
     @property
     def is_closed(self) -> bool:
-        return self.was_stopped or time.monotonic_ns() >= self.end_ns
+        return self.was_stopped or self._now_ns() >= self.end_ns
 
     def stop(self) -> None:
         if not self.is_closed:
@@ -29,7 +33,7 @@ class Window:
 
     async def wait_until(self, instant_ns: int) -> None:
         """Wait for a monotonic instant, or for an early stop."""
-        while not self.was_stopped and (left_ns := instant_ns - time.monotonic_ns()) > 0:
+        while not self.was_stopped and (left_ns := instant_ns - self._now_ns()) > 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(left_ns / 1e9):
                     await self._stopped.wait()

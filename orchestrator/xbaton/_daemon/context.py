@@ -1,36 +1,43 @@
-"""What every part of the daemon is handed."""
+"""What every part of the daemon is handed: settings, the database, and ways to the outside."""
 
-import asyncio
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from xbaton._clock import Clock
 from xbaton._daemon.config.settings import Settings
 from xbaton._daemon.db.damage import DamageLog
 from xbaton._daemon.db.database import Database, DatabaseError
 from xbaton._daemon.db.postgres import SILENCE_MS
+from xbaton._daemon.db.store import Analysis
 from xbaton._daemon.fleet.groups import Groups
 from xbaton._daemon.metrics import Metrics
+from xbaton._engine.links.link import LinkFactory
 from xbaton._model.manifest import Manifest
 
-_LATEST_MS = 5000
+_MAX_LATENESS_MS = 5000
 
 
 class NotReadyError(DatabaseError):
-    """The database works, but is not the one that the data folder was kept with."""
+    """The database works, but does not belong to the data folder."""
 
 
 @dataclass(slots=True)
 class Context:
     settings: Settings
-    """Replaced by a reload, so read it anew each time."""
+    """Replaced by a reload, so do not keep a reference."""
     database: Database
-    metrics: Metrics
+    clock: Clock
+    links: LinkFactory
+    run_analyst: Callable[[Manifest, Path], Awaitable[Analysis]]
+    post_json: Callable[[str, object, str | None], Awaitable[int]]
+    """Posts a body to a URL with a bearer token, and returns the HTTP status."""
+    metrics: Metrics = field(default_factory=Metrics)
     groups: Groups = field(init=False)
     damage: DamageLog = field(default_factory=DamageLog)
     not_ready: str | None = None
-    """Why no session is taken for now."""
+    """Why new sessions are refused for now."""
 
     def __post_init__(self) -> None:
         self.groups = Groups(lambda: self.settings)
@@ -50,22 +57,6 @@ class Context:
             raise NotReadyError(self.not_ready)
 
     @property
-    def latest_firing_ns(self) -> int:
-        """A capture later than this is no longer the one that was scheduled."""
-        return (_LATEST_MS + SILENCE_MS * self.database.is_shared) * 10**6
-
-
-class Alarm:
-    """Lets a loop sleep until it has work, or is told that it has."""
-
-    def __init__(self) -> None:
-        self._rung = asyncio.Event()
-
-    def ring(self) -> None:
-        self._rung.set()
-
-    async def sleep(self, at_most_s: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(at_most_s):
-                await self._rung.wait()
-        self._rung.clear()
+    def max_lateness_ns(self) -> int:
+        """How late a scheduled capture may start. Replicas add the time that a takeover takes."""
+        return (_MAX_LATENESS_MS + SILENCE_MS * self.database.is_shared) * 10**6

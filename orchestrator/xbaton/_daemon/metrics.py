@@ -9,7 +9,7 @@ from xbaton._model.manifest import Manifest, Summary
 
 
 def _remove(gauge: Gauge, labels: tuple[str, str]) -> None:
-    with suppress(KeyError):  # Older releases of the library raise it.
+    with suppress(KeyError):  # Older prometheus_client raises it for unknown labels.
         gauge.remove(*labels)
 
 
@@ -52,7 +52,7 @@ class Metrics:
         )
 
     def count_session(self, manifest: Manifest, now_ns: int | None) -> None:
-        """`now_ns` is None for a session that was taken up again later."""
+        """Count an ended session. `now_ns` is None for a resumed one, whose overhead is unknown."""
         self.sessions.labels(manifest.state).inc()
         for host in manifest.hosts:
             self.hosts.labels(host.status).inc()
@@ -73,7 +73,7 @@ class Metrics:
                 gauge.labels(*labels).set(value_ms / 1000)
 
     def keep_latest_of(self, groups: Collection[str], schedules: Collection[str]) -> None:
-        """Forget the step times of all others."""
+        """Drop the step gauges of every group and schedule but these."""
         for group, schedule in list(self._latest_ids):
             if group not in groups or (schedule and schedule not in schedules):
                 del self._latest_ids[group, schedule]

@@ -1,8 +1,8 @@
-"""Taking turns with other daemons on one database.
+"""Electing a leader among the daemons that share one database.
 
 Every replica serves the API. One of them leads: it runs the sessions and the schedules, so that
-hosts have one queue. The others reach it through the database, and one of them takes over when it
-goes. With SQLite there is one daemon, and it leads.
+hosts have one queue. The others pass requests to the leader through the database, and one takes
+over when it exits. With SQLite there is one daemon, and it leads.
 """
 
 import asyncio
@@ -12,7 +12,6 @@ from typing import Any
 
 import structlog
 
-from xbaton import _clock
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import postgres, store
 from xbaton._daemon.db.damage import DamagedError
@@ -26,8 +25,8 @@ from xbaton_core.tasks import in_thread, with_helpers
 log = structlog.get_logger()
 
 _POLL_S = 0.15
-_CLOCK_S = 1.0
-_SWEEP_S = 5
+_READ_CLOCK_EVERY_S = 1.0
+_SWEEP_EVERY_S = 5
 
 
 class Replica:
@@ -37,15 +36,15 @@ class Replica:
         self._sessions = sessions
         self._queue = sessions.queue
         self._archive = archive
-        self._held: set[str] = set()
-        """The database's sessions that have a folder here. Any other folder is not ours."""
+        self._local_ids: set[str] = set()
+        """The database's sessions that have a folder here. The sweep removes no other folder."""
 
     async def join(self) -> None:
         """Lead at once if nobody else does. Raise SetupError if we cannot be a replica."""
         try:
             if self._database.is_shared:
-                _clock.follow(await self._database.run(postgres.read_clock))
-                if not self._context.settings.config.storage and await self._has_company():
+                await self._read_clock()
+                if not self._context.settings.config.storage and await self._count_others():
                     raise SetupError(
                         "another daemon uses this database; replicas need `storage`, so that each "
                         "can serve every trace"
@@ -57,30 +56,33 @@ class Replica:
     async def run(self, duties: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Do a leader's duties whenever we lead."""
         if self._database.is_shared:
-            await with_helpers(self._take_turns(duties), self._keep_time(), self._sweep())
+            await with_helpers(self._lead_or_stand_by(duties), self._follow_clock(), self._sweep())
         else:
             await duties()
 
     async def has_successor(self) -> bool:
         with suppress(DatabaseError):
-            return self._database.is_shared and await self._has_company()
+            return self._database.is_shared and await self._count_others() > 0
         return False
 
-    async def _has_company(self) -> bool:
-        return bool(await self._database.run(postgres.other_replicas))
+    async def _count_others(self) -> int:
+        return await self._database.run(postgres.other_replicas)
+
+    async def _read_clock(self) -> None:
+        self._context.clock.follow(await self._database.run(postgres.read_clock))
 
     async def _try_to_lead(self) -> None:
         if not self._database.is_shared or await self._database.run(postgres.try_to_lead):
             await self._sessions.recover()
             self._queue.leads = True
 
-    async def _take_turns(self, duties: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    async def _lead_or_stand_by(self, duties: Callable[[], Coroutine[Any, Any, None]]) -> None:
         cause = None
         while True:
             try:
                 if self._queue.leads:
                     log.info("This replica leads.")
-                    await with_helpers(self._relay(), duties())
+                    await with_helpers(self._exchange(), duties())
                 elif not self._queue.is_draining:
                     await self._try_to_lead()
                 cause = None
@@ -95,48 +97,48 @@ class Replica:
             if not self._queue.leads:
                 await asyncio.sleep(_POLL_S)
 
-    async def _relay(self) -> None:
-        """Hear what the others were asked, and tell them how it goes. This keeps the lead, too."""
-        told: dict[str, Progress] = {}
+    async def _exchange(self) -> None:
+        """Publish progress, and take the other replicas' requests. The traffic keeps our lock."""
+        published: dict[str, Progress] = {}
         while True:
             runs = self._queue.runs
-            self._held.update(runs)
+            self._local_ids.update(runs)
             latest = {each: run.progress() for each, run in runs.items()}
-            news = {each: now for each, now in latest.items() if told.get(each) != now}
+            news = {each: now for each, now in latest.items() if published.get(each) != now}
             known = {*runs, *self._queue.broken}
-            unknown, orders = await self._database.run_as_leader(store.exchange, known, news)
+            unknown, requests = await self._database.run_as_leader(store.exchange, known, news)
             for manifest in self._context.damage.intact(unknown):
                 self._sessions.take_up(manifest)
-            self._queue.obey(orders)
-            told = latest
+            self._queue.apply(requests)
+            published = latest
             await asyncio.sleep(_POLL_S)
 
-    async def _keep_time(self) -> None:
+    async def _follow_clock(self) -> None:
         while True:
-            await asyncio.sleep(_CLOCK_S)
+            await asyncio.sleep(_READ_CLOCK_EVERY_S)
             with suppress(DatabaseError):
-                _clock.follow(await self._database.run(postgres.read_clock))
+                await self._read_clock()
 
     async def _sweep(self) -> None:
-        """Remove what we had of sessions that another replica went on to finish, or to delete."""
-        knows_its_folders = False
+        """Remove the local folders of sessions that another replica has uploaded or deleted."""
+        is_first_sweep = True
         while True:
             with suppress(DatabaseError, OSError):
-                before, local = set(self._held), await self._archive.local_ids()
-                self._held -= before - local - self._queue.runs.keys()
-                for session_id in local & self._held if knows_its_folders else local:
-                    await self._drop_if_needless(session_id)
-                knows_its_folders = True
-            await asyncio.sleep(_SWEEP_S)
+                before, local = set(self._local_ids), await self._archive.local_ids()
+                self._local_ids -= before - local - self._queue.runs.keys()
+                for session_id in local if is_first_sweep else local & self._local_ids:
+                    await self._remove_if_unneeded(session_id)
+                is_first_sweep = False
+            await asyncio.sleep(_SWEEP_EVERY_S)
 
-    async def _drop_if_needless(self, session_id: str) -> None:
+    async def _remove_if_unneeded(self, session_id: str) -> None:
         try:
             manifest = await self._database.run(store.get_session, session_id)
-        except DamagedError as error:  # The folder may be all that is left of it.
+        except DamagedError as error:  # The folder may be all that is left of the session.
             self._context.damage.note(error.damage)
             return
         if manifest:
-            self._held.add(session_id)
+            self._local_ids.add(session_id)
         is_needed = manifest and not (manifest.location or manifest.expired)
-        if session_id in self._held and not is_needed and session_id not in self._queue.runs:
+        if session_id in self._local_ids and not is_needed and session_id not in self._queue.runs:
             await in_thread(self._archive.folder(session_id).remove)

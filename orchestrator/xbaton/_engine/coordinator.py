@@ -1,15 +1,15 @@
-"""The engine: one session from its options to its files."""
+"""The engine's entry point: running one session, from its options to its merged files."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from functools import partial
 
 from pydantic import ValidationError
 
-from xbaton import _clock
+from xbaton._clock import Clock, SteadyClock
 from xbaton._engine.driver import Driver
-from xbaton._engine.links.link import ConnectionSettings, Shared, WarmAgent
+from xbaton._engine.links.link import ConnectionSettings, LinkFactory, Shared
 from xbaton._model.manifest import HostRecord, Manifest, Policy, State
 from xbaton._model.options.fields import HOSTS_COME_LATER
 from xbaton._model.options.models import ProfileOptions, RemoteProfilerSessionManagerOptions
@@ -26,13 +26,16 @@ from xbaton_core.tasks import entered_in_thread, in_thread
 from xbaton_core.text import format_ns
 
 _NOTABLE_STEP_NS = 50 * MS
-_MAX_HOSTS_TO_ASK = 64
+# A larger session relies on the daemon's last check of each agent, where it can.
+_MAX_HOSTS_TO_QUERY = 64
 
 
 def pending_manifest(
-    options: RemoteProfilerSessionManagerOptions, policy: Policy, warnings: Sequence[str] = ()
+    options: RemoteProfilerSessionManagerOptions,
+    policy: Policy,
+    now_ns: int,
+    warnings: Sequence[str] = (),
 ) -> Manifest:
-    now_ns = _clock.now_ns()
     stamp = {"session_creation_timestamp_ns": options.session_creation_timestamp_ns or now_ns}
     return Manifest(
         id=new_session_id(now_ns),
@@ -45,7 +48,7 @@ def pending_manifest(
 
 
 def timing_of(manifest: Manifest, now_ns: int) -> Timing:
-    """Time that the session spent in a queue counts towards its delay."""
+    """Read the timing options, or raise SetupError. Time spent queued counts towards the delay."""
     try:
         options = RemoteProfilerSessionManagerOptions.model_validate(
             manifest.options, context={HOSTS_COME_LATER: True}
@@ -72,27 +75,28 @@ class Coordinator:
         self,
         manifest: Manifest,
         storage: SessionStorage,
-        reach: ConnectionSettings,
+        connection: ConnectionSettings,
+        clock: Clock,
+        links: LinkFactory,
         *,
-        warm: Mapping[str, WarmAgent] | None = None,
         options: ProfileOptions | None = None,
     ) -> None:
-        """`options` may hold fields from a newer TensorFlow, which a manifest cannot."""
+        """`options` replaces the manifest's, which cannot hold a newer TensorFlow's fields."""
         self.storage = storage
-        self._clock = _clock.SteadyClock()
+        self._clock = SteadyClock(clock)
         now_ns = self._clock.now_ns()
         timing = timing_of(manifest, now_ns)
         if manifest.start_ns is None:
-            stamped = manifest.model_copy(update={"own_clock_bound_ns": _clock.bound_ns()})
+            stamped = manifest.model_copy(update={"own_clock_bound_ns": clock.bound_ns()})
             self.session = Session(stamped, timing)
         else:
-            self.session = Session.resumed(manifest, timing, now_ns, _clock.bound_ns())
+            self.session = Session.resumed(manifest, timing, now_ns, clock.bound_ns())
         options = options or ProfileOptions.model_validate(manifest.options["profiler_options"])
-        shared = Shared(manifest.id, reach, self._clock, len(manifest.hosts), warm)
+        shared = Shared(manifest.id, connection, self._clock, len(manifest.hosts), links.tracked)
         policy = manifest.policy
-        needs_present_state = policy.steps or policy.wait_ms or policy.min_hosts
-        shared.may_skip_asking = len(manifest.hosts) > _MAX_HOSTS_TO_ASK and not needs_present_state
-        self._driver = Driver(self.session, options.to_proto(), storage, shared)
+        needs_live_state = policy.steps or policy.wait_ms or policy.min_hosts
+        shared.may_skip_asking = len(manifest.hosts) > _MAX_HOSTS_TO_QUERY and not needs_live_state
+        self._driver = Driver(self.session, options.to_proto(), storage, shared, links)
         self.armed = self._driver.armed
 
     def stop(self) -> None:
@@ -100,18 +104,18 @@ class Coordinator:
         self._driver.post(StopRequested())
 
     def abandon(self) -> None:
-        """Finish with what has arrived."""
+        """Stop, and finish with only the traces that have arrived."""
         self._driver.post(AbandonRequested())
 
     def manifest(self) -> Manifest:
-        """The session so far. It has not ended until `run` returns, with its files in place."""
+        """The manifest so far. Its state shows no end before `run` has put the files in place."""
         manifest = self.session.manifest()
         if manifest.has_ended:
             manifest.state = State.RUNNING if manifest.start_ns else State.PENDING
         return manifest
 
     def progress(self) -> Progress:
-        # Nothing records before the start is saved, even if that takes until after it.
+        # No host records until the start is saved, even if the start time has passed.
         now_ns = self._clock.now_ns() if self.armed.is_set() else 0
         received = self._driver.received_bytes
         hosts = [
@@ -123,19 +127,19 @@ class Coordinator:
         return Progress("merging" if self.session.policy.merge else "storing", hosts)
 
     async def run(self) -> Manifest:
-        """Return the final manifest. Only a folder that cannot be written raises: SetupError."""
+        """Return the final manifest. Raise SetupError only if the folder cannot be written."""
         claimed = partial(self.storage.folder.claimed, len(self.session.hosts))
         async with entered_in_thread(claimed), aclosing(self._driver):
             try:
                 await self.storage.save(self.manifest())
             except OSError as error:
-                message = f"{self._unwritten(error)}; make room, or choose another folder"
+                message = f"{self._write_failure(error)}; make room, or choose another folder"
                 raise SetupError(message) from None
             await self._driver.run()
             await self.storage.send_up(self.session.records)
-            return await self._conclude(self.session.manifest())
+            return await self._merge_and_save(self.session.manifest())
 
-    async def _conclude(self, manifest: Manifest) -> Manifest:
+    async def _merge_and_save(self, manifest: Manifest) -> Manifest:
         if abs(step_ns := self._clock.wall_step_ns()) > _NOTABLE_STEP_NS:
             manifest.warnings.append(
                 f"the coordinator's clock stepped by {format_ns(step_ns)}; the alignment is "
@@ -143,7 +147,7 @@ class Coordinator:
             )
         if manifest.start_ns is not None:
             async with asyncio.TaskGroup() as group:
-                # Agents may forget their traces only once a crash could not orphan our copies.
+                # Agents may free their traces only once a saved manifest lists our copies.
                 with suppress(OSError):
                     if await self.storage.save(self.manifest()):
                         group.create_task(self._driver.acknowledge(), name="acknowledge")
@@ -151,8 +155,8 @@ class Coordinator:
         try:
             await in_thread(self.storage.folder.save, manifest)
         except OSError as error:
-            manifest.add_error(self._unwritten(error))
+            manifest.add_error(self._write_failure(error))
         return manifest
 
-    def _unwritten(self, error: OSError) -> str:
+    def _write_failure(self, error: OSError) -> str:
         return f"cannot write the manifest in {self.storage.folder.path} ({error.strerror})"

@@ -1,17 +1,15 @@
-"""Carrying out the state machine's instructions, and telling it what came of them."""
+"""Executing the state machine's instructions, and posting the results back to it as events."""
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import Any, assert_never
 
-from xbaton._engine.links.connecting import connect, link_to_agent
-from xbaton._engine.links.descriptors import Descriptors
-from xbaton._engine.links.link import Link, Order, Shared
-from xbaton._engine.storing import Storer
+from xbaton._engine.links.descriptors import DescriptorBudget
+from xbaton._engine.links.link import Link, LinkFactory, Order, Shared
+from xbaton._engine.storing import TraceTransfers
 from xbaton._model.manifest import HostKind
 from xbaton._session import events as ev
 from xbaton._session.budget import budget_bytes
@@ -23,18 +21,24 @@ from xbaton_core.address import Address
 from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
 from xbaton_core.failpoints import failpoint
+from xbaton_core.retry import retry
 from xbaton_core.status import CaptureError, Status, remedy
 from xbaton_core.tasks import in_thread, map_concurrently
 from xbaton_protos.profiler_pb2 import ProfileOptions
 from xbaton_xspace._errors import TraceError
 
-_ACKNOWLEDGEMENTS_AT_ONCE = 128
+_MAX_ACKNOWLEDGEMENTS = 128
 _MAX_POSTPONEMENTS = 3
 
 
 class Driver:
     def __init__(
-        self, session: Session, options: ProfileOptions, storage: SessionStorage, shared: Shared
+        self,
+        session: Session,
+        options: ProfileOptions,
+        storage: SessionStorage,
+        shared: Shared,
+        factory: LinkFactory,
     ) -> None:
         self.received_bytes: dict[str, dict[str, int]] = defaultdict(dict)
         """By address and source key."""
@@ -42,17 +46,18 @@ class Driver:
         self._options = options
         self._storage = storage
         self._shared = shared
+        self._factory = factory
         self._events: asyncio.Queue[ev.Event] = asyncio.Queue()
         self._links: dict[str, Link] = {}
         self._tasks: dict[str, set[asyncio.Task[None]]] = defaultdict(set)
         self._window: Window | None = None
         self._early_end = EarlyEnd()
-        self._storer = Storer(storage, verifies=session.policy.verify)
-        self._descriptors = Descriptors(connected=shared.warm)
+        self._transfers = TraceTransfers(storage, verifies=session.policy.verify)
+        self._descriptors = DescriptorBudget(connected=shared.tracked)
         self._saving = asyncio.Lock()
         self._is_saved = True
         self.armed = asyncio.Event()
-        """The start is final and saved. No order to record goes out before that."""
+        """Set once the start is final and saved. No host is told to record before then."""
         if session.start_ns is not None:
             self.armed.set()
 
@@ -64,28 +69,28 @@ class Driver:
         """Return once every host has ended."""
         failpoint("session.run")
         async with asyncio.TaskGroup() as group:
-            watch = group.create_task(self._shared.pauses.watch(), name="pauses")
+            watch = group.create_task(self._shared.pauses.watch(), name="freezes")
             event: ev.Event = ev.Tick()
             while True:
                 for instruction in self._session.handle(event, self._shared.clock.now_ns()):
-                    self._carry_out(instruction, group)
+                    self._execute(instruction, group)
                 if self._session.is_finished:
                     break
                 event = await self._next_event()
             watch.cancel()
             for address in self._tasks:
                 self._cancel(address)
-        await in_thread(self._storer.remove_unlisted, self._session.records)
+        await in_thread(self._transfers.remove_unlisted, self._session.records)
 
     async def acknowledge(self) -> None:
-        """Let agents free what is stored. Call this only once the manifest says so on disk."""
+        """Let agents free the traces that we stored. Save the manifest that lists them first."""
 
         async def release(host: Host) -> None:
-            keys = [key for key, it in host.sources.items() if self._storage.is_safe(it.record)]
+            keys = [key for key, each in host.sources.items() if self._storage.is_safe(each.record)]
             if host.kind is HostKind.AGENT and (keys or host.reported_all):
                 await self._link_to(host.address).acknowledge(keys)
 
-        await map_concurrently(release, self._session.hosts.values(), _ACKNOWLEDGEMENTS_AT_ONCE)
+        await map_concurrently(release, self._session.hosts.values(), _MAX_ACKNOWLEDGEMENTS)
 
     async def aclose(self) -> None:
         await asyncio.gather(*(link.aclose() for link in self._links.values()))
@@ -98,12 +103,12 @@ class Driver:
                 return await self._events.get()
         return ev.Tick()
 
-    def _carry_out(self, instruction: ev.Instruction, group: asyncio.TaskGroup) -> None:
+    def _execute(self, instruction: ev.Instruction, group: asyncio.TaskGroup) -> None:
         match instruction:
             case ev.Prepare(address):
                 self._spawn(group, address, self._prepare(address))
             case ev.Record(address):
-                self._open_window()  # Now, since a stop would shorten the session's own.
+                self._open_window()  # Before a stop can shorten `session.window`.
                 self._spawn(group, address, self._record(instruction))
             case ev.Fetch(address):
                 self._spawn(group, address, self._fetch(instruction))
@@ -123,17 +128,17 @@ class Driver:
     def _spawn(
         self, group: asyncio.TaskGroup, address: str, work: Coroutine[Any, Any, None]
     ) -> None:
-        task = group.create_task(self._contain(address, work), name=address)
+        task = group.create_task(self._fail_host_on_error(address, work), name=address)
         self._tasks[address].add(task)
         task.add_done_callback(self._tasks[address].discard)
-        task.add_done_callback(lambda _: work.close())  # In case it was cancelled before it began.
+        task.add_done_callback(lambda _: work.close())  # The task may be cancelled unstarted.
 
     def _cancel(self, address: str) -> None:
         for task in self._tasks[address]:
             task.cancel()
 
-    async def _contain(self, address: str, work: Coroutine[Any, Any, None]) -> None:
-        """Whatever one host does, the others' data is kept."""
+    async def _fail_host_on_error(self, address: str, work: Coroutine[Any, Any, None]) -> None:
+        """An error fails only this host, so that the other hosts' data is kept."""
         try:
             await work
         except CaptureError as error:
@@ -145,37 +150,37 @@ class Driver:
     def _open_window(self) -> Window:
         if self._window is None:
             start_ns, stop_ns = self._session.window
-            monotonic_start_ns = self._shared.clock.to_monotonic_ns(start_ns)
-            self._window = Window(monotonic_start_ns, (stop_ns - start_ns) // 10**6)
+            clock, duration_ms = self._shared.clock, (stop_ns - start_ns) // 10**6
+            self._window = Window(
+                clock.to_monotonic_ns(start_ns), duration_ms, clock.base.monotonic_ns
+            )
         return self._window
 
     def _link_to(self, address: str) -> Link:
         """A host without a link is an agent that an earlier coordinator prepared."""
         if address not in self._links:
-            self._links[address] = link_to_agent(Address.parse(address), self._shared)
+            self._links[address] = self._factory.to_agent(Address.parse(address), self._shared)
         return self._links[address]
 
     async def _prepare(self, address: str) -> None:
-        self._descriptors.set_aside_for(address)
-        asked_at = time.monotonic()
-        try:
-            self.post(await self._reach(address))
-        except CaptureError as error:
-            was_frozen = self._shared.pauses.since_s(asked_at) > self._shared.reach.timeout_s / 2
-            if not (was_frozen and error.status is Status.UNREACHABLE):
-                raise
-            self.post(await self._reach(address))
+        async def attempt() -> ev.Prepared:
+            if earlier := self._links.pop(address, None):
+                await earlier.aclose()
+            self._links[address] = await self._factory.connect(Address.parse(address), shared)
+            return await self._links[address].prepare()
 
-    async def _reach(self, address: str) -> ev.Prepared:
-        if earlier := self._links.pop(address, None):
-            await earlier.aclose()
-        link = self._links[address] = await connect(Address.parse(address), self._shared)
-        return await link.prepare()
+        def is_our_freeze(error: CaptureError) -> bool:
+            was_frozen = shared.pauses.since_s(began_s) > shared.reach.timeout_s / 2
+            return was_frozen and error.status is Status.UNREACHABLE
+
+        shared, began_s = self._shared, asyncio.get_running_loop().time()
+        self._descriptors.reserve(address)
+        self.post(await retry(attempt, CaptureError, [0], is_our_freeze))
 
     async def _record(self, instruction: ev.Record) -> None:
         await self.armed.wait()
         address = instruction.address
-        self._descriptors.set_aside_for(address)
+        self._descriptors.reserve(address)
         order = Order(
             self._options,
             self._open_window(),
@@ -193,7 +198,7 @@ class Driver:
     async def _fetch(self, order: ev.Fetch) -> None:
         progress = partial(self.received_bytes[order.address].__setitem__, order.key)
         try:
-            self.post(await self._storer.store(order, self._links[order.address], progress))
+            self.post(await self._transfers.store(order, self._links[order.address], progress))
         except CaptureError as error:
             self.post(ev.FetchFailed(order.address, order.key, error.status, str(error)))
         except TraceError as error:
@@ -211,7 +216,7 @@ class Driver:
         await self._release_server(order.address)
 
     async def _release_server(self, address: str) -> None:
-        """Free the memory that a bare server's reply holds, for the next one."""
+        """Free the memory that a bare server's reply holds, so that the next reply fits."""
         host = self._session.hosts.get(address)
         if host and host.kind is HostKind.SERVER and (link := self._links.pop(address, None)):
             await link.aclose()
@@ -221,12 +226,12 @@ class Driver:
             if self._is_saved:
                 return
             self._is_saved = True
-            # Hosts wait only for the quick save, which survives our death if not the machine's.
+            # Hosts wait only for a save without fsync, which survives a crash of the process.
             await (self._write(durable=False) if self.armed.is_set() else self._save_start())
             await self._write(durable=True)
 
     async def _save_start(self) -> None:
-        """Save the start, and only then release the orders, so that a successor knows of them all.
+        """Save the start before arming any host, so that a successor knows who may be recording.
 
         Waiting for a slow disk or database would make the hosts late, and not waiting would lose
         the session if we died. So a start that took too long to save is moved, and saved again.
@@ -245,8 +250,8 @@ class Driver:
 
     async def _write(self, *, durable: bool) -> None:
         manifest = self._session.manifest()
-        if manifest.has_ended:  # It has, once it is merged; the coordinator saves that.
+        if manifest.has_ended:  # The coordinator saves the final state itself, after the merge.
             return
-        # The last save reports a disk that stays broken; until then the capture goes on.
+        # The capture goes on despite a broken disk. The final save reports one that stays broken.
         with suppress(OSError):
             await self._storage.save(manifest, durable=durable)

@@ -1,4 +1,4 @@
-"""Getting one source's trace from its host into the bucket, or else into the folder."""
+"""Transferring each trace from its host to the bucket or, failing that, to the local folder."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -24,50 +24,50 @@ from xbaton_xspace._format.verify import verify
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, open_data
 from xbaton_xspace._merge.xprof_cache import clear_xprof_cache
 
-_FETCHES_AT_ONCE = 16
-_UPLOADS_AT_ONCE = 256
+_MAX_FETCHES = 16
+_MAX_UPLOADS = 256
 
-Progress = Callable[[int], None]
+OnProgress = Callable[[int], None]
 
 
-class Storer:
+class TraceTransfers:
     def __init__(self, storage: SessionStorage, *, verifies: bool) -> None:
         self._folder, self._bucket = storage.folder, storage.bucket
         self._verifies = verifies
-        self._fetch_slots = asyncio.Semaphore(_FETCHES_AT_ONCE)
-        self._upload_slots = asyncio.Semaphore(_UPLOADS_AT_ONCE)
+        self._fetch_slots = asyncio.Semaphore(_MAX_FETCHES)
+        self._upload_slots = asyncio.Semaphore(_MAX_UPLOADS)
         self._published: set[Path] = set()
 
-    async def store(self, order: Fetch, link: Link, progress: Progress) -> Stored:
-        """Raise CaptureError, TraceError, NoRoomError or OSError."""
+    async def store(self, order: Fetch, link: Link, progress: OnProgress) -> Stored:
+        """Transfer one trace, or raise CaptureError, TraceError, NoRoomError or OSError."""
         failpoint("trace.store")
         if order.size_bytes > MAX_MESSAGE_BYTES:
             raise TraceError("it is larger than 2 GiB, the most that XProf can read")
-        detour: tuple[str, ...] = ()
+        warnings: tuple[str, ...] = ()
         if self._bucket and isinstance(link, AgentLink):
             try:
                 async with self._upload_slots:
-                    return await self._have_uploaded(order, link, self._bucket, progress)
+                    return await self._upload_from_agent(order, link, self._bucket, progress)
             except (NoUploadError, StorageError) as error:
-                detour = (f"its agent could not upload it ({error}), so the coordinator took it",)
+                warnings = (f"its agent could not upload it ({error}), so the coordinator took it",)
         async with self._fetch_slots:
             stored = await self._fetch(order, link, progress)
-        return replace(stored, warnings=stored.warnings + detour)
+        return replace(stored, warnings=stored.warnings + warnings)
 
     def remove_unlisted(self, records: Iterable[SourceRecord]) -> None:
-        """A file can land just as its source fails, and XProf would show what the manifest lacks.
+        """Remove the files that we wrote for sources that then failed, or XProf would show them.
 
-        What an earlier coordinator left stays, since it may be the only copy.
+        An earlier coordinator's files stay, since they may be the only copy.
         """
         listed = {self._folder.root / name for record in records for name in record.files}
         for path in self._published - listed:
             with suppress(OSError):
                 path.unlink()
 
-    async def _have_uploaded(
-        self, order: Fetch, link: AgentLink, bucket: Bucket, progress: Progress
+    async def _upload_from_agent(
+        self, order: Fetch, link: AgentLink, bucket: Bucket, progress: OnProgress
     ) -> Stored:
-        async def upload(which: Fetch, name: str, progress: Progress) -> UploadReport:
+        async def upload(which: Fetch, name: str, progress: OnProgress) -> UploadReport:
             url = await bucket.signed_for_upload(name)
             report = await link.upload(which, url, progress, verify=self._verifies)
             if await bucket.size(name) != report.position:
@@ -93,7 +93,7 @@ class Storer:
             location=bucket.url,
         )
 
-    async def _fetch(self, order: Fetch, link: Link, progress: Progress) -> Stored:
+    async def _fetch(self, order: Fetch, link: Link, progress: OnProgress) -> Stored:
         path = self._folder.trace_path(order.name)
         free_bytes = await in_thread(self._folder.free_bytes)
         with self._folder.room_for(order.size_bytes + order.kineto_bytes // 4, free_bytes):

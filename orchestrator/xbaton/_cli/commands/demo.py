@@ -1,5 +1,6 @@
 """`xbaton demo`."""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,7 +53,8 @@ def demo(*, hosts: int, out: str, as_json: bool) -> None:
             given = {"service_addresses": addresses, "duration_ms": 1000, "repository_path": out}
             options = read_options(None, given).options
             policy = Policy(expected_sources=hosts, wait_ms=10_000)  # For the ranks to attach.
-            manifest = finish_session(pending_manifest(options, policy), root, ConnectionSettings())
+            pending = pending_manifest(options, policy, time.time_ns())
+            manifest = finish_session(pending, root, ConnectionSettings())
     except DemoError as error:
         fail(error, Exit.FAILED)
     report = show_session(manifest, root, as_json=as_json)

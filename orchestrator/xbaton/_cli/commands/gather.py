@@ -99,5 +99,5 @@ def _from_bucket(url: str) -> tuple["Manifest", Path]:
     is_inside = all(name.startswith(f"{run}/") and "/../" not in name for name in files)
     if run != f"{RUNS}/{manifest.id}" or not is_inside:
         fail(f"{url}: its manifest describes another session's files")
-    manifest.location = bucket  # It may have been copied here.
+    manifest.location = bucket  # The session may have been copied here from another bucket.
     return manifest, staging_folder()

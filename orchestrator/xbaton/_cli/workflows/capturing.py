@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 def read_capture_options(
     path: Path | None, flags: Mapping[str, object], addresses: Sequence[str], group: str | None
 ) -> tuple[Loaded, list[Wanted]]:
-    """Return the options, and the hosts to find. Only its daemon knows those of a group."""
+    """Return the options, and the hosts to find. A group's hosts are left to the daemon."""
     given = {name: value for name, value in flags.items() if value is not None}
     is_looked_up = bool(group) or has_queries(addresses)
     if addresses or group:
@@ -45,7 +46,7 @@ def find_or_fail(
         return find_hosts(wanted, only, policy.wait_ms)
     except DiscoveryError as error:
         if as_json:
-            manifest = pending_manifest(loaded.options, policy, loaded.warnings)
+            manifest = pending_manifest(loaded.options, policy, time.time_ns(), loaded.warnings)
             manifest.end_unrun(State.FAILED, str(error))
             print_result(manifest.to_json())
         fail(error, Exit.FAILED)
@@ -56,14 +57,14 @@ def capture_here(
     found: Found,
     policy: Policy,
     labels: dict[str, str],
-    reach: ConnectionSettings,
+    connection: ConnectionSettings,
     *,
     as_json: bool,
 ) -> Exit:
     options = loaded.options
     if policy.min_hosts > (asked := len(found.members)):
         fail(f"--min-hosts is {policy.min_hosts}, more than the {asked} to be captured")
-    manifest = pending_manifest(options, policy, loaded.warnings)
+    manifest = pending_manifest(options, policy, time.time_ns(), loaded.warnings)
     manifest.labels = labels
     found.enrol_in(manifest)
     destination = options.profiler_options.repository_path or DEFAULT_OUT
@@ -71,7 +72,12 @@ def capture_here(
     root = staging_folder() if url else Path(os.path.expanduser(destination))  # noqa: PTH111
     with refusing(SetupError):
         return run_session(
-            manifest, root, reach, as_json=as_json, upload_to=url, options=options.profiler_options
+            manifest,
+            root,
+            connection,
+            as_json=as_json,
+            upload_to=url,
+            options=options.profiler_options,
         )
 
 
@@ -86,7 +92,7 @@ def capture_through_daemon(
 ) -> Exit:
     if out and (cause := local_path_fault(out)):
         fail(f"--out: {cause}; a daemon uploads to its own storage, or to repository_path")
-    if found.absent:  # The daemon is told only addresses, and would call the session complete.
+    if found.absent:  # The daemon would never hear of these, and call the session complete.
         say("error", "\n".join(grouped(f"{each.name}: {each.absence}" for each in found.absent)))
         fail(
             "to capture the others through a daemon, make them a group, or use --only", Exit.FAILED
@@ -99,5 +105,5 @@ def capture_through_daemon(
 
 
 def staging_folder() -> Path:
-    """Where a session waits for its upload, and stays if that fails."""
+    """The local folder that holds a session until its upload, and keeps it if the upload fails."""
     return Path(DEFAULT_OUT if os.access(".", os.W_OK) else tempfile.mkdtemp(prefix="xbaton-"))

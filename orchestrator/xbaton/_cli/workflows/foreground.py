@@ -12,7 +12,10 @@ from xbaton._cli.exits import Exit, exit_for, print_result
 from xbaton._cli.render.live import show_progress
 from xbaton._cli.render.session import print_session
 from xbaton._cli.render.terminal import console
+from xbaton._clock import Clock
 from xbaton._engine.coordinator import Coordinator
+from xbaton._engine.finishing import tidy_folder, upload_session
+from xbaton._engine.links.connecting import grpc_links
 from xbaton._engine.links.link import ConnectionSettings
 from xbaton._model.manifest import Manifest
 from xbaton._model.options.models import ProfileOptions
@@ -27,45 +30,54 @@ if TYPE_CHECKING:
 
 
 def run_session(
-    begun: Manifest,
+    initial: Manifest,
     root: Path,
-    reach: ConnectionSettings,
+    connection: ConnectionSettings,
     *,
     as_json: bool,
     upload_to: str | None = None,
     options: ProfileOptions | None = None,
 ) -> Exit:
     """Run a pending session, or finish one that was armed, and show it. Raise SetupError."""
-    manifest = finish_session(begun, root, reach, upload_to=upload_to, options=options)
+    manifest = finish_session(initial, root, connection, upload_to=upload_to, options=options)
     try:
         show_session(manifest, root, as_json=as_json)
     finally:
         if manifest.location:
-            _remove(SessionFolder(root, manifest.id))
+            tidy_folder(manifest, folder := SessionFolder(root, manifest.id))
+            for parent in folder.path.parents[:3]:
+                with suppress(OSError):  # The staging folder holds other files too.
+                    parent.rmdir()
     return exit_for(manifest.state)
 
 
 def finish_session(
-    begun: Manifest,
+    initial: Manifest,
     root: Path,
-    reach: ConnectionSettings,
+    connection: ConnectionSettings,
     *,
     upload_to: str | None = None,
     options: ProfileOptions | None = None,
 ) -> Manifest:
+    """Capture, gather, merge and upload. The local copy stays, for the analysis."""
     allow_many_connections()
-    storage = SessionStorage(SessionFolder(root, begun.id), _bucket_at(upload_to))
-    coordinator = Coordinator(begun, storage, reach, options=options)
-    if begun.start_ns and coordinator.session.timing.is_open_ended:
+    try:
+        storage = SessionStorage(
+            SessionFolder(root, initial.id), Bucket(upload_to) if upload_to else None
+        )
+    except StorageError as error:
+        raise SetupError(str(error)) from None
+    coordinator = Coordinator(initial, storage, connection, Clock(), grpc_links(), options=options)
+    if initial.start_ns and coordinator.session.timing.is_open_ended:
         coordinator.stop()
     manifest = asyncio.run(_run(coordinator))
     if storage.bucket:
-        asyncio.run(_upload(manifest, storage, storage.bucket))
+        _upload(manifest, storage.folder, storage.bucket.url)
     return manifest
 
 
 def show_session(manifest: Manifest, root: Path, *, as_json: bool) -> "Report | None":
-    """Print where its files are, and then the verdict on those that `root` holds."""
+    """Print where a session's files are, and then the verdict on the traces under `root`."""
     if as_json:
         print_result(manifest.to_json())
         return None
@@ -80,7 +92,7 @@ def show_session(manifest: Manifest, root: Path, *, as_json: bool) -> "Report | 
 
 
 def allow_many_connections() -> None:
-    """Each host takes a descriptor, and the usual soft limit is 1,024."""
+    """Raise the limit on file descriptors: each host takes one, and the usual limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 20)), hard))
@@ -99,37 +111,17 @@ async def _run(coordinator: Coordinator) -> Manifest:
             coordinator.stop()
             errors.print("Stopping and gathering. Ctrl-C again to keep only what has arrived.")
 
-    # A hang-up, as when ssh drops, keeps the data too; under nohup it stays ignored.
+    # SIGHUP, as when ssh drops, also stops and gathers, unless nohup has it ignored.
     hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
     for number in signal.SIGINT, signal.SIGTERM, *hang_up:
         asyncio.get_running_loop().add_signal_handler(number, interrupt)
     return await with_helpers(coordinator.run(), show_progress(coordinator.progress, errors))
 
 
-def _bucket_at(url: str | None) -> Bucket | None:
-    try:
-        return Bucket(url) if url else None
-    except StorageError as error:
-        raise SetupError(str(error)) from None
-
-
-async def _upload(manifest: Manifest, storage: SessionStorage, bucket: Bucket) -> None:
-    """Copy the rest of a session to its bucket, noting in `manifest` what came of that."""
-    folder = storage.folder
-    console(stderr=True).print(f"Uploading to {bucket.url}")
-    try:
-        await storage.upload(manifest, bucket)
-    except StorageError as error:
-        retry = shlex.join(["xbaton", "gather", str(folder.path), "--out", bucket.url])
-        manifest.add_error(f"{error}; the local copy is kept, and `{retry}` tries again")
+def _upload(manifest: Manifest, folder: SessionFolder, url: str) -> None:
+    console(stderr=True).print(f"Uploading to {url}")
+    if failure := asyncio.run(upload_session(manifest, folder, url)):
+        retry = shlex.join(["xbaton", "gather", str(folder.path), "--out", url])
+        manifest.add_error(f"{failure}; the local copy is kept, and `{retry}` tries again")
         with suppress(OSError):
-            folder.save(manifest)
-        return
-    manifest.settle_at(bucket.url)
-
-
-def _remove(folder: SessionFolder) -> None:
-    folder.remove()
-    for parent in folder.path.parents[:3]:
-        with suppress(OSError):  # It holds something else.
-            parent.rmdir()
+            tidy_folder(manifest, folder)

@@ -1,13 +1,13 @@
-"""What can be asked of the daemon, through its API or by a schedule."""
+"""A request for a session, from the API or a schedule: validating it, and making its manifest."""
 
 import random
 import re
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError, WithJsonSchema
 
-from xbaton import _clock
 from xbaton._discovery.members import Found
 from xbaton._engine.coordinator import pending_manifest
 from xbaton._model.manifest import Manifest, Policy
@@ -36,13 +36,13 @@ class InvalidError(Exception):
         super().__init__("\n".join(": ".join(filter(None, fault)) for fault in self.faults))
 
 
-def _name(text: str) -> str:
+def _validate_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", text):
         raise ValueError(f"{text[:70]!r} is not a name; use up to 63 letters, digits and ._-")
     return text
 
 
-def _labels(labels: dict[str, str]) -> dict[str, str]:
+def _validate_labels(labels: dict[str, str]) -> dict[str, str]:
     if len(labels) > _MAX_LABELS:
         raise ValueError(f"at most {_MAX_LABELS} labels are allowed")
     if any(len(value) > 256 or not value.isprintable() for value in labels.values()):
@@ -50,10 +50,10 @@ def _labels(labels: dict[str, str]) -> dict[str, str]:
     return labels
 
 
-Name = Annotated[Text, AfterValidator(_name)]
+Name = Annotated[Text, AfterValidator(_validate_name)]
 Labels = Annotated[
     dict[Name, Text],
-    AfterValidator(_labels),
+    AfterValidator(_validate_labels),
     WithJsonSchema({"type": "object", "additionalProperties": {"type": ["string", "integer"]}}),
 ]
 
@@ -85,7 +85,7 @@ class SessionRequest(RemoteProfilerSessionManagerOptions):
 
 
 def read_request(
-    body: Mapping[Any, Any], groups: Mapping[str, Found]
+    body: Mapping[Any, Any], groups: Mapping[str, Found], now_ns: int = 0
 ) -> tuple[SessionRequest, list[str]]:
     """Return a request with its group's listed addresses, and warnings; or raise InvalidError."""
     try:
@@ -109,7 +109,7 @@ def read_request(
         request = SessionRequest.model_validate(data, context=context)
     except ValidationError as error:
         raise InvalidError(explain(error, SessionRequest)) from None
-    faults = list(unstartable(request, _clock.now_ns()))
+    faults = list(unstartable(request, now_ns or time.time_ns()))
     if request.steps and request.profiler_options.duration_ms:
         faults.append((("steps",), "cannot be used with profiler_options.duration_ms; keep one"))
     if 0 < (count := host_count(request)) < request.min_hosts:
@@ -123,22 +123,24 @@ def host_count(request: SessionRequest) -> int:
     return min(request.sample or len(request.service_addresses), len(request.service_addresses))
 
 
-def manifest_for(request: SessionRequest, warnings: Sequence[str], longest_ms: int) -> Manifest:
+def manifest_for(
+    request: SessionRequest, warnings: Sequence[str], max_duration_ms: int, now_ns: int = 0
+) -> Manifest:
     """Describe a request as a pending session, whose hosts are yet to be enrolled."""
     fields = {
         name: getattr(request, name) for name in RemoteProfilerSessionManagerOptions.model_fields
     }
     policy = {name: getattr(request, name) for name in Policy.model_fields}
-    policy["cap_ms"] = request.cap_ms or longest_ms
+    policy["cap_ms"] = request.cap_ms or max_duration_ms
     options = RemoteProfilerSessionManagerOptions.model_construct(**fields)
-    manifest = pending_manifest(options, Policy(**policy), warnings)
+    manifest = pending_manifest(options, Policy(**policy), now_ns or time.time_ns(), warnings)
     manifest.group, manifest.labels = request.group, dict(request.labels)
     manifest.sample, manifest.hosts = request.sample, []
     return manifest
 
 
 def enrol(found: Found, manifest: Manifest, *, is_final: bool = True) -> None:
-    """Make these hosts, or a sample of them, the session's. Those it has already are preferred."""
+    """Give a session these hosts, or a sample that prefers the hosts which it already has."""
     members, warnings = found.members, found.warnings
     if 0 < manifest.sample < len(members):
         known = {host.address for host in manifest.hosts}

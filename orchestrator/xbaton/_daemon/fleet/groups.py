@@ -1,4 +1,4 @@
-"""Who is in each group.
+"""Keeping track of the members of each group.
 
 A group that is not a plain list is looked up every few seconds, for host tracking and for the
 queue, and once more as each of its sessions starts. Nothing else ever waits for a look-up.
@@ -6,7 +6,6 @@ queue, and once more as each of its sessions starts. Nothing else ever waits for
 
 import asyncio
 import threading
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ import structlog
 
 from xbaton._daemon.config.requests import enrol
 from xbaton._daemon.config.settings import Settings
+from xbaton._daemon.wakeup import Wakeup
 from xbaton._daemon.wording import in_daemon_terms
 from xbaton._discovery.lookup import look_up
 from xbaton._discovery.members import TIMEOUT_S, DiscoveryError, Found, NotYetError
@@ -25,17 +25,17 @@ log = structlog.get_logger()
 
 _TICK_S = 0.25
 _RETRY_S = 1.0
-_PATIENCE_S = 2 * TIMEOUT_S
+_MAX_WAIT_S = 2 * TIMEOUT_S
 # A request waits this long for a group's first look-up, so as to be queued for the right hosts.
 _FIRST_WAIT_S = 3.0
 # A slow look-up is repeated less often, so that it takes about this share of the time.
-_DUTY = 0.2
+_DUTY_CYCLE = 0.2
 
 
 @dataclass(slots=True)
-class _Watch:
+class _QueryState:
     found: Found = field(default_factory=Found)
-    """Nothing after a failure: an address that was a member's may be a stranger's by now."""
+    """Empty after a failure, since a member's old address may be a stranger's by now."""
     error: DiscoveryError | None = None
     began_s: float = 0
     """When the last finished look-up began, on the monotonic clock."""
@@ -45,106 +45,111 @@ class _Watch:
 
 class Groups:
     def __init__(self, settings: Callable[[], Settings]) -> None:
-        self.on_change: Callable[[], None] = lambda: None
-        self._settings = settings
-        self._watches: dict[Query, _Watch] = {}
+        self.changed = Wakeup()
+        self.settings = settings
+        self._states: dict[Query, _QueryState] = {}
 
     @property
     def members(self) -> Mapping[str, Found]:
-        """As last seen."""
-        settings = self._settings()
-        found = {name: self._watches.get(q, _Watch()).found for name, q in settings.queries.items()}
+        """The members of each group at its last look-up."""
+        settings = self.settings()
+        found = {
+            name: self._states.get(q, _QueryState()).found for name, q in settings.queries.items()
+        }
         return {**settings.config.members, **found}
 
     def error_of(self, name: str) -> str | None:
-        if not (query := self._settings().queries.get(name)):
+        if not (query := self.settings().queries.get(name)):
             return None
-        if (watch := self._watches.get(query, _Watch())).error:
-            return in_daemon_terms(str(watch.error))
-        return None if watch.began_s else f"{spelling(query)}: no answer yet; ask again shortly"
+        if (state := self._states.get(query, _QueryState())).error:
+            return in_daemon_terms(str(state.error))
+        return None if state.began_s else f"{spelling(query)}: no answer yet; ask again shortly"
 
     async def run(self) -> None:
         while True:
-            queries = set(self._settings().queries.values())
-            self._watches = {query: self._watches.get(query) or _Watch() for query in queries}
-            for query, watch in self._watches.items():
-                if time.monotonic() >= watch.due_s:
-                    self._begin(query, watch)
+            queries = set(self.settings().queries.values())
+            self._states = {query: self._states.get(query) or _QueryState() for query in queries}
+            for query, state in self._states.items():
+                if _now_s() >= state.due_s:
+                    self._begin(query, state)
             await asyncio.sleep(_TICK_S if queries else _RETRY_S)
 
     async def wait_until_known(self, name: object = None) -> None:
         """Wait briefly for a group, or for all, if it has never been looked up."""
-        queries = [q for each, q in self._settings().queries.items() if name in (None, each)]
-        watches = {query: self._watches.setdefault(query, _Watch()) for query in queries}
-        if tasks := [self._begin(q, watch) for q, watch in watches.items() if not watch.began_s]:
+        queries = [q for each, q in self.settings().queries.items() if name in (None, each)]
+        states = {query: self._states.setdefault(query, _QueryState()) for query in queries}
+        if tasks := [self._begin(q, state) for q, state in states.items() if not state.began_s]:
             await asyncio.wait(tasks, timeout=_FIRST_WAIT_S)
 
-    async def fix_members(self, manifest: Manifest, is_called_off: Callable[[], bool]) -> None:
+    async def enrol_current(self, manifest: Manifest, is_cancelled: Callable[[], bool]) -> None:
         """Give a starting session its group's hosts as they are now, or raise DiscoveryError."""
-        if not (query := self._settings().queries.get(manifest.group or "")):
+        if not (query := self.settings().queries.get(manifest.group or "")):
             return
-        wait_until_s = time.monotonic() + manifest.policy.wait_ms / 1000
-        while not is_called_off():
-            watch = await self._look_again(query, is_called_off)
-            is_whole = not watch.error and not watch.found.absent
-            is_hopeless = watch.error and not isinstance(watch.error, NotYetError)
-            if is_whole or is_hopeless or time.monotonic() >= wait_until_s:
+        wait_until_s = _now_s() + manifest.policy.wait_ms / 1000
+        while not is_cancelled():
+            state = await self._look_up_now(query, is_cancelled)
+            is_complete = not state.error and not state.found.absent
+            is_hopeless = state.error and not isinstance(state.error, NotYetError)
+            if is_complete or is_hopeless or _now_s() >= wait_until_s:
                 break
             await asyncio.sleep(_RETRY_S)
-        if is_called_off():
+        if is_cancelled():
             return
-        if watch.error:
-            raise DiscoveryError(str(watch.error))
-        enrol(watch.found, manifest)
-        if len(manifest.hosts) > (most := self._settings().config.limits.max_hosts):
-            count = len(manifest.hosts)
-            raise DiscoveryError(f"the group has {count:,} hosts, and limits.max_hosts is {most:,}")
+        if state.error:
+            raise DiscoveryError(str(state.error))
+        enrol(state.found, manifest)
+        if (size := len(manifest.hosts)) > (limit := self.settings().config.limits.max_hosts):
+            raise DiscoveryError(f"the group has {size:,} hosts, and limits.max_hosts is {limit:,}")
 
-    async def _look_again(self, query: Query, is_called_off: Callable[[], bool]) -> _Watch:
-        watch, asked_s = self._watches.setdefault(query, _Watch()), time.monotonic()
-        while watch.began_s < asked_s and not is_called_off():
-            if time.monotonic() > asked_s + _PATIENCE_S:
-                return _Watch(error=_silence(query))
-            await asyncio.wait([self._begin(query, watch)], timeout=_TICK_S)
-        return watch
+    async def _look_up_now(self, query: Query, is_cancelled: Callable[[], bool]) -> _QueryState:
+        state, asked_s = self._states.setdefault(query, _QueryState()), _now_s()
+        while state.began_s < asked_s and not is_cancelled():
+            if _now_s() > asked_s + _MAX_WAIT_S:
+                return _QueryState(error=_timeout_error(query))
+            await asyncio.wait([self._begin(query, state)], timeout=_TICK_S)
+        return state
 
-    def _begin(self, query: Query, watch: _Watch) -> asyncio.Task[None]:
-        """There is one look-up at a time, so that one that hangs does not pile up threads."""
-        if watch.task is None or watch.task.done():
-            watch.task = asyncio.create_task(self._update(query, watch), name=spelling(query))
-        return watch.task
+    def _begin(self, query: Query, state: _QueryState) -> asyncio.Task[None]:
+        """Start a look-up unless one is running, so that hung look-ups do not pile up threads."""
+        if state.task is None or state.task.done():
+            state.task = asyncio.create_task(self._update(query, state), name=spelling(query))
+        return state.task
 
-    async def _update(self, query: Query, watch: _Watch) -> None:
-        began_s, answer = time.monotonic(), _in_own_thread(query)
+    async def _update(self, query: Query, state: _QueryState) -> None:
+        began_s, answer = _now_s(), _look_up_in_thread(query)
         try:
-            if not (await asyncio.wait([answer], timeout=_PATIENCE_S))[0]:
-                self._note(query, watch, Found(), _silence(query))
-            self._note(query, watch, await answer, None)
+            if not (await asyncio.wait([answer], timeout=_MAX_WAIT_S))[0]:
+                self._set_result(query, state, Found(), _timeout_error(query))
+            self._set_result(query, state, await answer, None)
         except DiscoveryError as error:
-            self._note(query, watch, Found(), error)
+            self._set_result(query, state, Found(), error)
         finally:
             answer.cancel()
-        every_s = self._settings().config.agents.track_every / 1000
-        took_s = min(time.monotonic() - began_s, TIMEOUT_S) if watch.began_s else 0
-        watch.began_s, watch.due_s = began_s, began_s + max(every_s, took_s / _DUTY)
+        every_s = self.settings().config.agents.track_every / 1000
+        took_s = min(_now_s() - began_s, TIMEOUT_S) if state.began_s else 0
+        state.began_s, state.due_s = began_s, began_s + max(every_s, took_s / _DUTY_CYCLE)
 
-    def _note(
-        self, query: Query, watch: _Watch, found: Found, error: DiscoveryError | None
+    def _set_result(
+        self, query: Query, state: _QueryState, found: Found, error: DiscoveryError | None
     ) -> None:
-        if error and str(error) != str(watch.error):
+        if error and str(error) != str(state.error):
             log.warning("A group's hosts cannot be found.", cause=in_daemon_terms(str(error)))
-        has_changed, watch.found, watch.error = found != watch.found, found, error
+        has_changed, state.found, state.error = found != state.found, found, error
         if has_changed:
             log.info("A group has changed.", query=spelling(query), hosts=len(found.members))
-            self.on_change()
+            self.changed.set()
 
 
-def _silence(query: Query) -> DiscoveryError:
-    return DiscoveryError(f"{spelling(query)}: no answer in {_PATIENCE_S} s; check what it asks")
+def _now_s() -> float:
+    return asyncio.get_running_loop().time()
 
 
-def _in_own_thread(query: Query) -> asyncio.Future[Found]:
-    """Not in the pool: a dead file server would starve sessions of threads, and block our exit."""
+def _timeout_error(query: Query) -> DiscoveryError:
+    return DiscoveryError(f"{spelling(query)}: no answer in {_MAX_WAIT_S} s; check what it asks")
+
+
+def _look_up_in_thread(query: Query) -> asyncio.Future[Found]:
+    """Use a daemon thread: in the pool, a hung look-up would starve sessions and block our exit."""
     answer: Future[Found] = Future()
     answer.set_running_or_notify_cancel()
 
@@ -153,7 +158,7 @@ def _in_own_thread(query: Query) -> asyncio.Future[Found]:
             answer.set_result(look_up(query))
         except DiscoveryError as error:
             answer.set_exception(error)
-        except Exception as error:  # noqa: BLE001  No look-up may end the daemon.
+        except Exception as error:  # noqa: BLE001  A failed look-up must not end the daemon.
             answer.set_exception(DiscoveryError(f"{spelling(query)}: it broke off ({error!r})"))
 
     future = asyncio.wrap_future(answer)

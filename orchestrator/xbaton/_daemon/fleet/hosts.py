@@ -4,19 +4,16 @@ Bare servers are only connected to: reading their clocks would take the job's pr
 """
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 
 import structlog
 from pydantic import BaseModel, Field
 
-from xbaton._clock import SteadyClock
-from xbaton._daemon.context import Alarm, Context
+from xbaton._clock import Clock, SteadyClock
+from xbaton._daemon.fleet.groups import Groups
 from xbaton._daemon.wording import in_daemon_terms
 from xbaton._discovery.members import Member
-from xbaton._engine.links.agent import AgentLink
-from xbaton._engine.links.connecting import connect
-from xbaton._engine.links.link import ConnectionSettings, Link, Shared, WarmAgent
+from xbaton._engine.links.link import Link, LinkFactory, Shared, TrackableLink, WarmAgent
 from xbaton._model.manifest import HostKind
 from xbaton._session.events import SourceNews
 from xbaton_core.address import Address
@@ -26,10 +23,10 @@ from xbaton_core.tasks import with_helpers
 
 log = structlog.get_logger()
 
-# Between checking one host and the next, so that their probes do not meet.
-_PACE_S = 0.007
-# On a busy machine checks would pile up, and the pile would still be probing when a session begins.
-_CHECKS_AT_ONCE, _MAX_TURN_S = 16, 0.5
+# The gap between checks of different hosts, so that their clock probes do not overlap.
+_GAP_S = 0.007
+# Without a limit, checks pile up on a busy machine, and are still probing when a session begins.
+_MAX_CHECKS, _MAX_TURN_S = 16, 0.5
 _IDLE_S = 1.0
 _NO_JOB = "no job is attached, so a capture would hold only the host's counters"
 
@@ -60,103 +57,103 @@ def _state_of_job(sources: Sequence[SourceNews]) -> dict[str, object]:
 
 
 class Hosts:
-    def __init__(self, context: Context, is_capturing: Callable[[str], bool]) -> None:
+    def __init__(
+        self, groups: Groups, clock: Clock, links: LinkFactory, is_capturing: Callable[[str], bool]
+    ) -> None:
         self.health: dict[str, HostHealth] = {}
         """Whether each host answers. `view` adds what its agent says of the job."""
-        self.warm: dict[str, WarmAgent] = {}
-        self.alarm = Alarm()
-        self._context = context
+        self._groups = groups
+        self._links = links
         self._is_capturing = is_capturing
-        self._clock = SteadyClock()
-        self._slots = asyncio.Semaphore(_CHECKS_AT_ONCE)
-        self._last_turn_at = 0.0
+        self._clock = SteadyClock(clock)
+        self._slots = asyncio.Semaphore(_MAX_CHECKS)
+        self._last_check_s = 0.0
         self._retired: list[tuple[str, Link]] = []
 
     def view(self, member: Member) -> HostHealth:
         health = self.health.get(member.address) or HostHealth(address=member.address)
         facts: dict[str, object] = {"pod": member.pod, "node": member.node, "rank": member.rank}
         facts["name"] = health.name or member.name
-        if health.status is Status.OK and (agent := self.warm.get(member.address)):
+        if health.status is Status.OK and (agent := self._links.tracked.get(member.address)):
             facts |= _state_of_job(agent.seen.sources)
         if member.absence:
             facts |= {"status": Status.UNREACHABLE, "error": in_daemon_terms(member.absence)}
         return health.model_copy(update=facts)
 
     async def run(self) -> None:
-        self._context.groups.on_change = self.alarm.ring
-        await with_helpers(self._follow_groups(), self._context.groups.run())
+        await with_helpers(self._follow_groups(), self._groups.run())
 
     async def _follow_groups(self) -> None:
         trackers: dict[str, asyncio.Task[None]] = {}
-        reach: ConnectionSettings | None = None
+        connection = None
         try:
             async with asyncio.TaskGroup() as group:
                 while True:
-                    settings = self._context.settings
-                    groups = self._context.groups.members.values()
+                    settings = self._groups.settings()
+                    groups = self._groups.members.values()
                     wanted = {address for found in groups for address in found.addresses}
                     # Each reload makes new settings, whose files may hold new credentials.
                     ended = [
                         trackers.pop(a)
                         for a in list(trackers)
-                        if a not in wanted or settings.reach is not reach
+                        if a not in wanted or settings.reach is not connection
                     ]
                     for task in ended:
                         task.cancel()
                     await asyncio.gather(*ended, return_exceptions=True)
                     self.health = {a: self.health.get(a) or HostHealth(address=a) for a in wanted}
-                    reach = settings.reach
-                    shared = Shared("", reach, self._clock, hosts=1)
+                    connection = settings.reach
+                    shared = Shared("", connection, self._clock, hosts=1)
                     for address in wanted - trackers.keys():
                         trackers[address] = group.create_task(
                             self._track(address, shared), name=address
                         )
-                    await self.alarm.sleep(3600)
+                    await self._groups.changed.sleep(3600)
         finally:
             await self._close_retired(unless=lambda _: False)
 
     async def _track(self, address: str, shared: Shared) -> None:
         structlog.contextvars.bind_contextvars(host=address)
-        link: AgentLink | None = None
+        link: TrackableLink | None = None
         try:
             while True:
                 pause_s = _IDLE_S
                 async with turn(self._slots, _MAX_TURN_S):
-                    # Probes and a session's own probes and transfers would spoil each other.
+                    # Skip a host that is being captured: our probes would disturb the session's.
                     if not (self._is_capturing(address) and self.health[address].status):
-                        await self._keep_pace()
+                        await self._wait_for_gap()
                         await self._close_retired(unless=self._is_capturing)
                         link = await self._check(address, link, shared)
-                        pause_s = self._context.settings.config.agents.track_every / 1000
+                        pause_s = self._groups.settings().config.agents.track_every / 1000
                 await asyncio.sleep(pause_s)
         finally:
             self._retire(address, link)
 
-    async def _keep_pace(self) -> None:
-        now = time.monotonic()
-        self._last_turn_at = max(now, self._last_turn_at + _PACE_S)
-        await asyncio.sleep(self._last_turn_at - now)
+    async def _wait_for_gap(self) -> None:
+        now_s = asyncio.get_running_loop().time()
+        self._last_check_s = max(now_s, self._last_check_s + _GAP_S)
+        await asyncio.sleep(self._last_check_s - now_s)
 
     async def _check(
-        self, address: str, link: AgentLink | None, shared: Shared
-    ) -> AgentLink | None:
-        """Return the link to use next time."""
+        self, address: str, link: TrackableLink | None, shared: Shared
+    ) -> TrackableLink | None:
+        """Update a host's health, and return the link to reuse for its next check."""
         health = HostHealth(address=address, name=self.health[address].name, status=Status.OK)
         found: Link | None = link
         try:
-            found = found or await connect(Address.parse(address), shared)
-            health.kind = HostKind.AGENT if isinstance(found, AgentLink) else HostKind.SERVER
-            if isinstance(found, AgentLink):
+            found = found or await self._links.connect(Address.parse(address), shared)
+            health.kind = HostKind.AGENT if isinstance(found, TrackableLink) else HostKind.SERVER
+            if isinstance(found, TrackableLink):
                 await self._identify(found, health)
         except CaptureError as error:
             health.status, health.error = error.status, in_daemon_terms(str(error))
-        except Exception as error:  # noqa: BLE001  No host may end the daemon.
+        except Exception as error:  # noqa: BLE001  A bad host must not end the daemon.
             health.status, health.error = Status.FAILED, f"it could not be checked ({error!r})"
         except asyncio.CancelledError:
             self._retire(address, found)
             raise
-        self._note(health)
-        if isinstance(found, AgentLink) and health.status is Status.OK:
+        self._set_health(health)
+        if isinstance(found, TrackableLink) and health.status is Status.OK:
             return found
         if link:
             self._retire(address, link)
@@ -164,17 +161,17 @@ class Hosts:
             await found.aclose()
         return None
 
-    async def _identify(self, link: AgentLink, health: HostHealth) -> None:
+    async def _identify(self, link: TrackableLink, health: HostHealth) -> None:
         agent = await link.identify(try_targets=True)
-        self.warm[health.address] = WarmAgent(link.channel, agent, self._clock)
+        self._links.tracked[health.address] = WarmAgent(link.channel, agent, self._clock)
         reading = agent.clock.rebased(self._clock.wall_step_ns())
         health.name = agent.name
         health.sources = sum(source.status is None for source in agent.sources)
         health.clock_offset_ns = reading.middle_ns
         health.clock_bound_ns = reading.distance_ns(reading.middle_ns)
 
-    def _note(self, health: HostHealth) -> None:
-        health.checked_ns = time.time_ns()
+    def _set_health(self, health: HostHealth) -> None:
+        health.checked_ns = self._clock.base.now_ns()
         if health.status is not self.health[health.address].status:
             if health.error:
                 log.warning("A host cannot be captured.", status=health.status, cause=health.error)
@@ -183,8 +180,8 @@ class Hosts:
         self.health[health.address] = health
 
     def _retire(self, address: str, link: Link | None) -> None:
-        """A session may still be using the link's channel, so it is closed later."""
-        self.warm.pop(address, None)
+        """Stop tracking a link. It is closed later, since a session may be using its channel."""
+        self._links.tracked.pop(address, None)
         self._retired += [(address, link)] if link else []
 
     async def _close_retired(self, unless: Callable[[str], bool]) -> None:

@@ -1,4 +1,4 @@
-"""When a schedule fires. It depends on nothing but the schedule, so a restart changes nothing."""
+"""When a schedule fires. That depends only on the schedule, so a restart changes nothing."""
 
 import hashlib
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ class Firing:
     slot_ns: int
     """The instant that `every` or `cron` names."""
     due_ns: int
-    """That instant with the jitter added."""
+    """The slot plus the jitter."""
 
 
 def firings_after(schedule: Schedule, after_ns: int) -> Iterator[Firing]:
@@ -43,5 +43,5 @@ def _slots_after(schedule: Schedule, after_ns: int) -> Iterator[int]:
 
 
 def fingerprint(schedule: Schedule) -> str:
-    """Changes when the slots do."""
+    """A text that changes whenever the schedule's slots change."""
     return f"{schedule.every} {schedule.cron} {schedule.timezone} {schedule.validity_ns}"

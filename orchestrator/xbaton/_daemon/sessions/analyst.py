@@ -1,7 +1,7 @@
-"""The process that analyses one session for the daemon, and gives way to everything else.
+"""The process that analyses one session for the daemon, at low priority.
 
-Its argument is the session's folder, and it reads the manifest as one line. It writes the summary
-as one line, and then the gzipped report.
+The argument is the session's folder, and standard input has the manifest as one line. Standard
+output gets the summary as one line, and then the gzipped report.
 """
 
 import gzip
@@ -18,7 +18,7 @@ _MAX_CORES = 8
 
 
 def main(run: Path) -> None:
-    _give_way()
+    _lower_priority()
     line = sys.stdin.buffer.readline()
     threading.Thread(target=_end_with_the_daemon, daemon=True).start()
 
@@ -34,8 +34,8 @@ def main(run: Path) -> None:
     sys.stdout.buffer.write(gzip.compress(report_to_json(report).encode(), compresslevel=6))
 
 
-def _give_way() -> None:
-    """Leave the daemon a core for its clock probes, and be the first to go if memory is short."""
+def _lower_priority() -> None:
+    """Leave the daemon a core for its clock probes, and be killed first if memory is short."""
     os.nice(_NICENESS)
     cores = sorted(os.sched_getaffinity(0))
     with suppress(OSError):
@@ -45,6 +45,7 @@ def _give_way() -> None:
 
 
 def _end_with_the_daemon() -> None:
+    """Standard input closes when the daemon exits."""
     os.read(sys.stdin.fileno(), 1)
     os.killpg(os.getpid(), signal.SIGKILL)
 

@@ -1,4 +1,4 @@
-"""Where the files of ended sessions are kept: in the data folder, or in a bucket."""
+"""Storing and deleting the files of ended sessions, in the data folder or in a bucket."""
 
 import shutil
 from contextlib import suppress
@@ -8,6 +8,7 @@ import structlog
 
 from xbaton._daemon.config.admission import permitted_destination
 from xbaton._daemon.context import Context
+from xbaton._engine.finishing import tidy_folder, upload_session
 from xbaton._model.destinations import scheme_of
 from xbaton._model.manifest import Manifest
 from xbaton._storage.bucket import Bucket, StorageError
@@ -33,68 +34,58 @@ class Archive:
 
     def storage(self, session_id: str, share: Share | None = None) -> SessionStorage:
         bucket, url = None, self._context.settings.config.storage
-        with suppress(StorageError):  # `put_away` reports it.
+        with suppress(StorageError):  # `store` reports a bad URL.
             bucket = Bucket(url) if url else None
         return SessionStorage(self.folder(session_id), bucket, share)
 
     async def size_bytes(self, manifest: Manifest) -> int:
         def add_up() -> int:
             remote = [source for source in manifest.stored_sources if source.location]
-            paths = (
-                self.root / name for name in {*manifest.files} - {each.file for each in remote}
-            )
+            local = {*manifest.files} - {each.file for each in remote}
+            paths = (self.root / name for name in local)
             here = sum(path.stat().st_size for path in paths if path.exists())
             return here + sum(source.size_bytes for source in remote)
 
         return await in_thread(add_up)
 
-    async def put_away(self, manifest: Manifest) -> None:
-        """Copy a session to wherever it should go, noting in `manifest` what came of that."""
+    async def store(self, manifest: Manifest) -> None:
+        """Copy a session to its repository_path and to `storage`. Note failures in `manifest`."""
         failpoint("daemon.archive")
         settings, storage = self._context.settings, SessionStorage(self.folder(manifest.id))
         if not manifest.files:
             return
         if asked := manifest.options["profiler_options"]["repository_path"]:
             try:
-                await self._copy(manifest, storage, asked)
+                await self._copy_to_repository(manifest, storage, asked)
             except (StorageError, NoRoomError, OSError) as error:
                 self._context.metrics.failures.labels("repository_path").inc()
                 manifest.add_error(
                     f"it was not copied to repository_path: {error}; the daemon has it"
                 )
-        if settings.config.storage:
-            try:
-                bucket = Bucket(settings.config.storage)
-                await storage.upload(manifest, bucket)
-                manifest.settle_at(bucket.url)
-            except StorageError as error:
-                self._context.metrics.failures.labels("upload").inc()
-                manifest.warnings = distinct(
-                    [*manifest.warnings, f"{error}; it stays in the data folder"]
-                )
+        url = settings.config.storage
+        if url and (failure := await upload_session(manifest, storage.folder, url)):
+            self._context.metrics.failures.labels("upload").inc()
+            warning = f"{failure}; it stays in the data folder"
+            manifest.warnings = distinct([*manifest.warnings, warning])
 
     async def tidy(self, manifest: Manifest) -> None:
-        """Bring the data folder in line with a manifest that the database now holds."""
-        folder = self.folder(manifest.id)
+        """Update or remove a session's folder. Call this only once the database has `manifest`."""
         try:
-            if manifest.location:
-                await in_thread(folder.remove)
-            elif await in_thread(folder.path.exists):
-                await in_thread(folder.save, manifest)
+            await in_thread(tidy_folder, manifest, self.folder(manifest.id))
         except OSError as error:
             log.warning("The session's folder could not be updated.", error=str(error))
 
     async def forget_absent(self, manifest: Manifest) -> None:
-        """Have the traces fetched again that only an earlier leader's folder held."""
+        """Unlist traces that are only in an earlier leader's folder, so they are fetched again."""
 
-        def look() -> None:
+        def unlist() -> None:
             for host in manifest.hosts:
                 for source in host.sources:
                     if source.file and not (source.location or (self.root / source.file).exists()):
                         source.file, source.kineto_file, host.holds_more = None, None, True
 
         if manifest.stored_sources:
-            await in_thread(look)
+            await in_thread(unlist)
 
     async def local_ids(self) -> set[str]:
         runs = await in_thread(runs_under, self.root)
@@ -103,7 +94,7 @@ class Archive:
     async def delete(self, manifest: Manifest) -> None:
         folder = self.folder(manifest.id)
         places = {manifest.location, *(source.location for source in manifest.stored_sources)}
-        # One that was reopened has an earlier merged file there, which it no longer lists.
+        # A reopened session no longer lists its earlier merged file, which the bucket still has.
         others = map(folder.relative, (folder.merged_path, folder.manifest_path))
         names = distinct([*manifest.files, *others])
         for url in filter(None, places):
@@ -123,7 +114,7 @@ class Archive:
         await in_thread(folder.remove)
 
     async def _delete_late_uploads(self, manifest: Manifest) -> None:
-        """An agent's upload can land after its host was given up, and then nothing lists it."""
+        """Delete uploads that arrived after their host had failed, which no manifest lists."""
         folder = self.folder(manifest.id)
         names = [
             folder.relative(path_of(source.name))
@@ -133,12 +124,14 @@ class Archive:
             for path_of in (folder.trace_path, folder.kineto_path)
         ]
         if names and (url := manifest.location or self._context.settings.config.storage):
-            with suppress(StorageError):  # There may be none, so this must not keep the session.
+            with suppress(StorageError):  # There may be none, so a failure must not block deletion.
                 await Bucket(url).delete(names)
 
-    async def _copy(self, manifest: Manifest, storage: SessionStorage, asked: str) -> None:
+    async def _copy_to_repository(
+        self, manifest: Manifest, storage: SessionStorage, asked: str
+    ) -> None:
         settings = self._context.settings
-        # Asked again, since the configuration and the folder's links may have changed.
+        # Validate again: the configuration and the folder's symlinks may have changed.
         if not (destination := permitted_destination(asked, settings.config, settings.base)):
             raise StorageError("it is no longer under repository_roots")
         if scheme_of(destination):

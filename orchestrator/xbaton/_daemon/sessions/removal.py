@@ -1,9 +1,9 @@
 """Removing a closed session's files, and then its record or the list of files in it.
 
-The files go first: without their row, nobody would ever remove them. Before that the row is marked,
-so that nobody pins or reopens the session meanwhile. On a full disk that mark cannot be written,
-just when removing is needed most. But an SQLite file has only one daemon, whose memory can hold the
-mark until the files have made room.
+The files go first, since nobody would remove them once their row is gone. Before that, the row is
+marked as being deleted, so that nobody pins or reopens the session. A full disk cannot take that
+mark, just when removal is needed most. But an SQLite file has only one daemon, so the mark is then
+kept in that daemon's memory.
 """
 
 from xbaton._daemon.db import store
@@ -19,7 +19,7 @@ class Remover:
         self._database = database
         self._archive = archive
         self._marked: set[str] = set()
-        """Sessions that are going, although their rows do not say so."""
+        """The ids of sessions that are being removed, but whose rows could not be marked."""
 
     def is_removing(self, session_id: str) -> bool:
         return session_id in self._marked
@@ -43,7 +43,7 @@ class Remover:
         return True
 
     async def remove_damaged(self, session_id: str) -> bool:
-        """Its record cannot tell where its files are, so remove whatever bears its id."""
+        """Remove a session whose row cannot be read, with the folders that are named by its id."""
         if await self._database.run(store.is_pinned, session_id):
             return False
         await self._archive.delete_by_id(session_id)

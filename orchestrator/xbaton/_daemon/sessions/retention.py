@@ -1,11 +1,10 @@
-"""Removing old traces, and later what was learnt from them."""
+"""Removing old traces, and later their reports."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import structlog
 
-from xbaton import _clock
 from xbaton._daemon.config.schema import Retention
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
@@ -17,27 +16,27 @@ from xbaton._storage.bucket import StorageError
 
 log = structlog.get_logger()
 
-_SWEEP_S = 60
+_SWEEP_EVERY_S = 60
 _RETRY_S = 5
 
 
 def expired(
     holdings: Sequence[store.Holding], rules: Retention, now_ns: int
 ) -> Iterator[tuple[str, str]]:
-    """Given sessions with the last to end first, yield each to remove and the rule that says so."""
+    """Yield the id of each session to remove, and the rule. `holdings` has the newest first."""
     total_bytes = 0
     # Sessions without files are counted apart, or an outage would push out the traces before it.
-    places: Counter[bool] = Counter()
+    counts: Counter[bool] = Counter()
     for holding in holdings:
         has_files = holding.size_bytes > 0
-        places[has_files] += 1
+        counts[has_files] += 1
         total_bytes += holding.size_bytes
         if rules.max_age and now_ns - holding.closed_ns > rules.max_age * MS:
             yield holding.id, "max_age"
-        elif rules.max_count and places[has_files] > rules.max_count:
+        elif rules.max_count and counts[has_files] > rules.max_count:
             yield holding.id, "max_count"
         # The latest traces stay whatever their size, or nobody could ever fetch them.
-        elif rules.max_bytes and total_bytes > rules.max_bytes and has_files and places[True] > 1:
+        elif rules.max_bytes and total_bytes > rules.max_bytes and has_files and counts[True] > 1:
             yield holding.id, "max_bytes"
 
 
@@ -50,19 +49,19 @@ async def enforce_retention(context: Context, sessions: Sessions) -> None:
                 await _trim_reports(context, rules)
         except DatabaseError as error:
             log.error("Retention cannot go through the sessions.", cause=str(error))
-        pause_s = _SWEEP_S if is_done else _RETRY_S
-        await sessions.queue.on_closed.sleep(min(pause_s, (rules.max_age or 10**9) / 4000))
+        pause_s = _SWEEP_EVERY_S if is_done else _RETRY_S
+        await sessions.queue.session_closed.sleep(min(pause_s, (rules.max_age or 10**9) / 4000))
 
 
 async def _sweep(context: Context, sessions: Sessions, rules: Retention) -> bool:
-    """Return False if a removal waits for room on the disk to be recorded."""
+    """Remove expired sessions. Return False if the disk was too full to record a removal."""
     if not (rules.max_age or rules.max_count or rules.max_bytes):
         return True
     holdings = context.damage.intact(await context.database.run(store.holdings))
     # A damaged session stays, so it must not take the place of a good one.
     counted = [each for each in holdings if each.id not in context.damage.by_id]
     is_done = True
-    for session_id, rule in reversed(list(expired(counted, rules, _clock.now_ns()))):
+    for session_id, rule in reversed(list(expired(counted, rules, context.clock.now_ns()))):
         try:
             if await sessions.expire(session_id):
                 log.info("Retention removed a session.", session=session_id, rule=rule)

@@ -1,6 +1,6 @@
-"""The daemon's sessions: admitting them, and what can be done with them afterwards.
+"""The operations that the API offers on sessions: submit, read, stop, gather again and delete.
 
-The leader answers from memory what it is running. Everything else is in the database.
+The leader answers from memory for the sessions that it is running, and else from the database.
 """
 
 import asyncio
@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import structlog
 
-from xbaton import _clock
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.db.damage import Damage, DamagedError
 from xbaton._daemon.db.database import DatabaseError, DiskFullError, DuplicateError
 from xbaton._daemon.sessions.archive import Archive
+from xbaton._daemon.sessions.lifecycle import missed_its_slot
 from xbaton._daemon.sessions.queue import Queue
 from xbaton._daemon.sessions.removal import Remover
 from xbaton._daemon.sessions.run import Run
@@ -28,7 +28,7 @@ from xbaton_core.tasks import in_thread
 
 log = structlog.get_logger()
 
-_PROGRESS_S = 0.2
+_PROGRESS_EVERY_S = 0.2
 _CLOSING_PAUSES_S = (0, 0.02, 0.08, 0.2, 0.3, 0.6, 1.8)
 
 EXPIRED = "retention has removed the session's traces; only its record and analysis are left"
@@ -68,17 +68,20 @@ class Sessions:
 
     async def recover(self) -> None:
         """Take up whatever the last leader left unfinished."""
-        unfinished, orders = await self._database.run(store.exchange, known=(), news={})
-        for recorded in self._context.damage.intact(unfinished):
+        context = self._context
+        # A replica takes over soon enough to start a scheduled capture; a restart does not.
+        max_lateness_ns = context.max_lateness_ns if self._database.is_shared else None
+        unfinished, requests = await self._database.run(store.exchange, known=(), news={})
+        for recorded in context.damage.intact(unfinished):
             manifest = await self._latest(recorded)
-            if manifest.schedule and manifest.state is State.PENDING and self._is_stale(manifest):
+            if missed_its_slot(manifest, context.clock.now_ns(), max_lateness_ns):
                 reason = "the daemon went down before this scheduled capture began"
                 manifest.end_unrun(State.CANCELLED, reason)
             log.info("Taking up an unfinished session.", session=manifest.id, state=manifest.state)
             run = self.take_up(manifest)
-            if run and recorded.has_ended:  # Its files are in place; only the announcement is owed.
+            if run and recorded.has_ended:  # The database records an end only after storing.
                 run.ended.set()
-        self.queue.obey(orders)
+        self.queue.apply(requests)
 
     def take_up(self, manifest: Manifest) -> Run | None:
         """Queue an open session from the database, unless its options are damaged."""
@@ -99,8 +102,8 @@ class Sessions:
             if self.queue.is_draining:
                 raise DrainingError("the daemon is shutting down; try again when it is back")
             queued, _ = await self.load()
-            if queued >= (most := self._context.settings.config.limits.max_queued):
-                raise QueueFullError(f"limits.max_queued ({most}) is reached; try again later")
+            if queued >= (limit := self._context.settings.config.limits.max_queued):
+                raise QueueFullError(f"limits.max_queued ({limit}) is reached; try again later")
             try:
                 await self._database.run(store.add_session, manifest, idempotency)
             except DuplicateError:  # Another replica got the same key a moment sooner.
@@ -154,23 +157,23 @@ class Sessions:
             if run := self.queue.runs.get(session_id):
                 yield run.progress()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(run.ended.wait(), _PROGRESS_S)
+                    await asyncio.wait_for(run.ended.wait(), _PROGRESS_EVERY_S)
             elif progress := await self._database.run(store.progress_of, session_id):
                 yield progress
-                await asyncio.sleep(_PROGRESS_S)
+                await asyncio.sleep(_PROGRESS_EVERY_S)
             else:
                 yield await self.get(session_id)
                 return
         final = run.manifest().model_copy(update={"pinned": pinned})
         try:
             await self._database.check_files()
-        except DatabaseError as error:  # Its record is gone, so it must not look like a success.
+        except DatabaseError as error:  # The record is lost, so do not report a success.
             final = final.copied()
             final.add_error(str(error))
         yield final
 
     async def wait(self, session_id: str) -> Manifest:
-        (final,) = [news async for news in self.follow(session_id) if isinstance(news, Manifest)]
+        (final,) = [each async for each in self.follow(session_id) if isinstance(each, Manifest)]
         return final
 
     async def page(self, wanted: store.Filter, cursor: str | None, limit: int) -> Page:
@@ -187,7 +190,7 @@ class Sessions:
     async def stop(self, session_id: str, *, abandon: bool = False) -> None:
         """End a session's window, or cancel it if it has not started. Otherwise do nothing."""
         self.queue.stop(session_id, abandon=abandon)
-        try:  # For the leader, or for whoever comes after us.
+        try:  # Record the request too, for another replica that leads or for the next daemon.
             await self._database.run(store.ask_to_stop, session_id, abandon=abandon)
         except DatabaseError as error:
             if self._database.is_shared:
@@ -195,8 +198,8 @@ class Sessions:
             log.warning("A stop would not survive a restart.", session=session_id, cause=str(error))
 
     async def pin(self, session_id: str, pinned: bool) -> Manifest:
-        is_going = self._remover.is_removing(session_id)
-        if is_going or not await self._database.run(store.pin_session, session_id, pinned):
+        is_removing = self._remover.is_removing(session_id)
+        if is_removing or not await self._database.run(store.pin_session, session_id, pinned):
             raise NotFoundError("there is no such session; retention may have removed it")
         return await self.get(session_id)
 
@@ -204,29 +207,29 @@ class Sessions:
         self, session_id: str, *, merge: bool, merge_only: Sequence[str]
     ) -> Manifest:
         """Fetch what an ended session's agents still hold, and merge it anew."""
-        before = await self._ended(session_id)
+        before = await self._require_ended(session_id)
         if before.start_ns is None:
             raise ConflictError("the session never started, so there is nothing to gather")
         if before.expired:
             raise ConflictError(EXPIRED)
         if cause := merge_choice_fault(before, merge_only):
             raise ConflictError(f"merge_only: {cause}")
-        manifest = (await self._closed(session_id)).copied()
+        manifest = (await self._wait_until_closed(session_id)).copied()
         manifest.reopen(merge=merge, merge_only=merge_only)
-        is_going = self._remover.is_removing(session_id)
-        if is_going or not await self._database.run(store.reopen_session, manifest):
+        is_removing = self._remover.is_removing(session_id)
+        if is_removing or not await self._database.run(store.reopen_session, manifest):
             raise ConflictError("the session is being gathered or deleted already")
         if self.queue.leads:
             self.queue.add(manifest).stop()
         return manifest
 
     async def delete(self, session_id: str) -> None:
-        if await self._is_beyond_use(session_id):
+        if await self._is_damaged(session_id):
             is_removed = await self._remover.remove_damaged(session_id)
-        elif (await self._ended(session_id)).pinned:
+        elif (await self._require_ended(session_id)).pinned:
             raise ConflictError("the session is pinned; unpin it first")
         else:
-            await self._closed(session_id)
+            await self._wait_until_closed(session_id)
             is_removed = await self._remover.remove(session_id, keep_record=False)
         if not is_removed:
             raise ConflictError("the session is pinned, or being gathered; unpin it first")
@@ -246,8 +249,8 @@ class Sessions:
             raise NotFoundError(f"the session has no analysis: {analysis.absence}")
         return analysis.report
 
-    async def _is_beyond_use(self, session_id: str) -> bool:
-        """Whether its row is damaged, and no run is about to write it anew."""
+    async def _is_damaged(self, session_id: str) -> bool:
+        """Whether a session's row is damaged, and no run is about to rewrite the row."""
         if session_id in self.queue.runs:
             return False
         try:
@@ -256,17 +259,17 @@ class Sessions:
             return True
         return session_id in self.queue.broken and session_id in self._context.damage.by_id
 
-    async def _ended(self, session_id: str) -> Manifest:
+    async def _require_ended(self, session_id: str) -> Manifest:
         if not (manifest := await self.get(session_id)).has_ended:
             raise ConflictError("the session has not ended; stop it, or wait for it")
         return manifest
 
-    async def _closed(self, session_id: str) -> Manifest:
-        """Return an ended session, once nothing more is being done for it. Its analysis yields."""
+    async def _wait_until_closed(self, session_id: str) -> Manifest:
+        """Wait briefly for an ended session to close, cutting its analysis short, and return it."""
         for pause_s in _CLOSING_PAUSES_S:
             await asyncio.sleep(pause_s)
             is_open = await self._database.run(store.is_open, session_id)
-            manifest = await self._ended(session_id)
+            manifest = await self._require_ended(session_id)
             if not (is_open or session_id in self.queue.runs):
                 return manifest
             self.queue.skip_analysis(session_id)
@@ -280,13 +283,8 @@ class Sessions:
             ) from None
         raise ConflictError("the session's end is still being announced; try again shortly")
 
-    def _is_stale(self, scheduled: Manifest) -> bool:
-        """A replica takes over soon enough to make a scheduled capture that had not begun."""
-        waited_ns = _clock.now_ns() - (scheduled.created_ns or 0)
-        return not self._database.is_shared or waited_ns > self._context.latest_firing_ns
-
     async def _latest(self, recorded: Manifest) -> Manifest:
-        """Without replicas, an armed session's own file is ahead of the database."""
+        """Return the newer manifest. Without replicas, an armed session's file is the newer one."""
         if recorded.has_ended or self._database.is_shared:
             return recorded
         try:

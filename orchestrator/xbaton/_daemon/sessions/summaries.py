@@ -1,4 +1,4 @@
-"""Having ended sessions analysed, a few at a time, each in a process of its own."""
+"""Analysing ended sessions, a few at a time, each in a child process."""
 
 import asyncio
 import os
@@ -26,14 +26,14 @@ from xbaton_core.text import format_ns, printable
 
 log = structlog.get_logger()
 
-_AT_ONCE = 2
-# A session that waits holds its files, out of retention's reach.
-_MAX_UNDER_WAY = 32
-# Where running out of memory ends a whole container, one session must not do that for ever.
+_MAX_RUNNING = 2
+# Retention cannot remove the files of a session that waits for its analysis.
+_MAX_PENDING = 32
+# An analysis that runs out of memory can end the whole container, so it is not retried for ever.
 _MAX_TRIES = 3
 
 
-class _FailedError(Exception):
+class AnalysisError(Exception):
     pass
 
 
@@ -41,54 +41,52 @@ class Summariser:
     def __init__(self, context: Context, archive: Archive) -> None:
         self._context = context
         self._archive = archive
-        self._slots = asyncio.Semaphore(_AT_ONCE)
-        self._under_way = 0
+        self._slots = asyncio.Semaphore(_MAX_RUNNING)
+        self._pending = 0
 
-    async def analyse(self, manifest: Manifest, unwanted: asyncio.Event) -> Analysis:
-        """Give up once `unwanted` is set. Only the database's failure raises."""
+    async def analyse(self, manifest: Manifest, skip: asyncio.Event) -> Analysis:
+        """Return the analysis or why there is none. Stop if `skip` is set. Raise DatabaseError."""
         failpoint("daemon.analyse")
         if not manifest.stored_sources:
             return Analysis(absence="it has no traces")
-        self._under_way += 1
+        self._pending += 1
         try:
-            return await with_helpers(self._in_turn(manifest), _give_up_when(unwanted))
+            return await with_helpers(self._analyse_in_turn(manifest), _interrupt_when(skip))
         except InterruptedError:
             cause = "a request to delete or gather it came first"
-        except (_FailedError, StorageError, NoRoomError, OSError) as error:
+        except (AnalysisError, StorageError, NoRoomError, OSError) as error:
             cause = printable(str(error))
             self._context.metrics.failures.labels("analysis").inc()
             log.warning("A session could not be analysed.", cause=cause)
         finally:
-            self._under_way -= 1
+            self._pending -= 1
         return Analysis(absence=f"{cause}; `xbaton sessions gather {manifest.id}` tries again")
 
-    async def _in_turn(self, manifest: Manifest) -> Analysis:
-        if self._under_way > _MAX_UNDER_WAY:
-            raise _FailedError(f"{_MAX_UNDER_WAY} other sessions were waiting for theirs")
+    async def _analyse_in_turn(self, manifest: Manifest) -> Analysis:
+        if self._pending > _MAX_PENDING:
+            raise AnalysisError(f"{_MAX_PENDING} other sessions were waiting for theirs")
         async with self._slots:
-            tries = await self._context.database.run_as_leader(store.count_analysis, manifest.id)
-            if tries > _MAX_TRIES:
-                raise _FailedError(f"the daemon went down during it {_MAX_TRIES} times")
+            write = self._context.database.run_as_leader
+            if await write(store.count_analysis, manifest.id) > _MAX_TRIES:
+                raise AnalysisError(f"the daemon went down during it {_MAX_TRIES} times")
             limit_ms = self._context.settings.config.limits.max_analysis
             try:
                 async with asyncio.timeout(limit_ms / 1000):
                     storage = SessionStorage(self._archive.folder(manifest.id))
                     if not await storage.have_merged_sources(manifest) and manifest.location:
                         return Analysis(absence=_all_in_the_bucket(manifest))
-                    return await _run_analyst(manifest, storage.folder.path)
-            except asyncio.CancelledError:  # An orderly exit is no fault of this session's.
+                    return await self._context.run_analyst(manifest, storage.folder.path)
+            except asyncio.CancelledError:  # Only a crash counts as a try.
                 with suppress(DatabaseError):
-                    await self._context.database.run_as_leader(
-                        store.count_analysis, manifest.id, -1
-                    )
+                    await write(store.count_analysis, manifest.id, -1)
                 raise
             except TimeoutError:
                 limit = format_ns(limit_ms * 10**6)
-                raise _FailedError(f"it took longer than limits.max_analysis, {limit}") from None
+                raise AnalysisError(f"it took longer than limits.max_analysis, {limit}") from None
 
 
-async def _give_up_when(unwanted: asyncio.Event) -> None:
-    await unwanted.wait()
+async def _interrupt_when(skip: asyncio.Event) -> None:
+    await skip.wait()
     raise InterruptedError
 
 
@@ -99,8 +97,10 @@ def _all_in_the_bucket(manifest: Manifest) -> str:
     )
 
 
-async def _run_analyst(manifest: Manifest, run: Path) -> Analysis:
-    # A group, so that its workers end with it. A session would be scheduled as our equal.
+async def run_analyst(manifest: Manifest, run: Path) -> Analysis:
+    """Analyse the traces in the folder `run` in a child process, or raise AnalysisError."""
+    # Start a process group, so that killing it kills the workers too. Not `setsid`: a new Unix
+    # session would get a CPU share equal to the daemon's.
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", analyst.__name__, run),
         stdin=PIPE,
@@ -111,35 +111,35 @@ async def _run_analyst(manifest: Manifest, run: Path) -> Analysis:
     )
     assert child.stdin and child.stdout and child.stderr  # noqa: PT018
 
-    def end_its_group() -> None:
+    def kill_group() -> None:
         with suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
 
-    async def end_orphans() -> None:
-        """Its workers would hold the pipes open if it alone were killed."""
+    async def kill_orphans() -> None:
+        """If only the child is killed, its workers would hold the pipes open."""
         while child.returncode is None:  # noqa: ASYNC110
             await asyncio.sleep(1)
-        end_its_group()
+        kill_group()
 
-    async def listen(*pipes: asyncio.StreamReader) -> list[bytes]:
-        heard = await asyncio.gather(*(pipe.read() for pipe in pipes))
+    async def read_all(*pipes: asyncio.StreamReader) -> list[bytes]:
+        contents = await asyncio.gather(*(pipe.read() for pipe in pipes))
         await child.wait()
-        return heard
+        return contents
 
     try:
         child.stdin.write(f"{manifest.model_dump_json()}\n".encode())
-        output, complaint = await with_helpers(listen(child.stdout, child.stderr), end_orphans())
+        output, errors = await with_helpers(read_all(child.stdout, child.stderr), kill_orphans())
     except asyncio.CancelledError:
-        end_its_group()
-        await listen(child.stdout, child.stderr)
+        kill_group()
+        await read_all(child.stdout, child.stderr)
         raise
     finally:
         child.stdin.close()
     if child.returncode == -signal.SIGKILL:
-        raise _FailedError("its process was killed, probably for lack of memory")
+        raise AnalysisError("its process was killed, probably for lack of memory")
     line, _, report = output.partition(b"\n")
     if not child.returncode:
         with suppress(ValueError):
             return Analysis(Summary.model_validate_json(line), report)
-    last_words = complaint.decode(errors="replace").strip().rpartition("\n")[2][:500]
-    raise _FailedError(f"its process failed ({last_words or f'status {child.returncode}'})")
+    last_line = errors.decode(errors="replace").strip().rpartition("\n")[2][:500]
+    raise AnalysisError(f"its process failed ({last_line or f'status {child.returncode}'})")

@@ -24,7 +24,7 @@ _POLL_S = 1
 
 
 async def check_for_unrecorded_traces(context: Context) -> None:
-    """Hold new sessions back if there are any. Raise SetupError if the database cannot tell."""
+    """Refuse new sessions if there are such traces. Raise SetupError if the database fails."""
     try:
         context.not_ready = await _cause(context)
     except DatabaseError as error:
@@ -34,7 +34,7 @@ async def check_for_unrecorded_traces(context: Context) -> None:
 
 
 async def follow_unrecorded_traces(context: Context) -> None:
-    """Take sessions again once the cause is gone."""
+    """Accept sessions again once the traces are gone or the configuration allows them."""
     while context.not_ready:
         await asyncio.sleep(_POLL_S)
         with suppress(DatabaseError, OSError):
@@ -61,7 +61,7 @@ async def _cause(context: Context) -> str | None:
 
 
 def _first_session_of_a_daemon(root: Path) -> str | None:
-    """What `xbaton capture` wrote names no requester, and never was in a database."""
+    """Ignore sessions without a requester: `xbaton capture` wrote those, without a database."""
     for path in manifests_at(root):
         with suppress(SetupError):
             if (manifest := read_manifest(path)).requested_by:

@@ -1,6 +1,5 @@
 """Telling another service that a session has ended."""
 
-import asyncio
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -9,11 +8,16 @@ import structlog
 from xbaton._daemon.context import Context
 from xbaton._model.manifest import Manifest
 from xbaton_core.failpoints import failpoint
+from xbaton_core.retry import retry
 
 log = structlog.get_logger()
 
-_PAUSES_S = (0, 1, 5, 25)
+_RETRY_PAUSES_S = (1, 5, 25)
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
+
+
+class WebhookError(Exception):
+    pass
 
 
 async def announce(manifest: Manifest, context: Context) -> None:
@@ -22,20 +26,29 @@ async def announce(manifest: Manifest, context: Context) -> None:
         return
     body = {"event": "session.ended", "session": manifest.model_dump(mode="json")}
     token = context.settings.webhook_token
+
+    async def deliver() -> int:
+        if (status := await context.post_json(webhook.url, body, token)) >= 500 or status == 429:
+            raise WebhookError(f"status {status}")
+        return status
+
+    try:
+        if (status := await retry(deliver, WebhookError, _RETRY_PAUSES_S)) >= 300:
+            raise WebhookError(f"status {status}")
+    except WebhookError as error:
+        context.metrics.failures.labels("webhook").inc()
+        host = urlsplit(webhook.url).hostname
+        log.warning("The webhook was not delivered.", to=host, cause=str(error))
+
+
+async def post_json(url: str, body: object, token: str | None) -> int:
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    for pause_s in _PAUSES_S:
-        await asyncio.sleep(pause_s)
-        try:
-            async with (
-                aiohttp.ClientSession(timeout=_TIMEOUT, headers=headers) as client,
-                client.post(webhook.url, json=body, allow_redirects=False) as response,
-            ):
-                if response.status < 300:
-                    return
-                cause = f"status {response.status}"
-                if response.status < 500 and response.status != 429:
-                    break
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            cause = type(error).__name__  # Its text would quote the URL, which is often the secret.
-    context.metrics.failures.labels("webhook").inc()
-    log.warning("The webhook was not delivered.", to=urlsplit(webhook.url).hostname, cause=cause)
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=_TIMEOUT, headers=headers) as client,
+            client.post(url, json=body, allow_redirects=False) as response,
+        ):
+            return response.status
+    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        # The error's text would quote the URL, which is often a secret.
+        raise WebhookError(type(error).__name__) from None

@@ -1,6 +1,6 @@
 """Finding out what listens at an address, or why we cannot talk to it.
 
-The question is a health check, which needs no token: the token goes only to agents.
+The first call is a health check, which needs no token, so that only agents are sent the token.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ from contextlib import suppress
 import grpc
 
 from xbaton._engine.links.agent import AgentLink
-from xbaton._engine.links.link import ConnectionSettings, Link, Shared
+from xbaton._engine.links.link import ConnectionSettings, Link, LinkFactory, Shared
 from xbaton._engine.links.server import ServerLink
 from xbaton_core.address import Address
 from xbaton_core.rpc.agent_protocol import HEALTH_SERVICE, SERVICE
@@ -33,7 +33,7 @@ _REFUSES_US = (
     "the agent refused our side of the TLS handshake; give --tls-cert and --tls-key that its "
     "--tls-ca has signed and that have not expired"
 )
-_HANDSHAKE_S = 2.0
+_HANDSHAKE_TIMEOUT_S = 2.0
 
 
 class UnreachableError(CaptureError):
@@ -46,6 +46,10 @@ class UnreachableError(CaptureError):
         self.cause = cause
 
 
+def grpc_links() -> LinkFactory:
+    return LinkFactory(connect, link_to_agent)
+
+
 def link_to_agent(address: Address, shared: Shared) -> Link:
     credentials = shared.reach.security.channel_credentials()
     return AgentLink(
@@ -54,37 +58,37 @@ def link_to_agent(address: Address, shared: Shared) -> Link:
 
 
 async def connect(address: Address, shared: Shared) -> Link:
-    warm = shared.warm.get(str(address))
-    if warm and warm.channel.get_state() is grpc.ChannelConnectivity.READY:
-        return AgentLink(address, warm.channel, shared, warm)
-    reach = shared.reach
-    credentials = reach.security.channel_credentials()
+    tracked = shared.tracked.get(str(address))
+    if tracked and tracked.channel.get_state() is grpc.ChannelConnectivity.READY:
+        return AgentLink(address, tracked.channel, shared, tracked)
+    settings = shared.reach
+    credentials = settings.security.channel_credentials()
     try:
-        if channel := await _agent_channel(address, reach, credentials):
+        if channel := await _agent_channel(address, settings, credentials):
             return AgentLink(address, channel, shared)
     except grpc.aio.AioRpcError as error:
         if never_connected(error):
             raise UnreachableError(connection_fault(error)) from None
     else:
         return ServerLink(address, shared)
-    # Something listens, but does not speak as we did.
+    # Something listens, but the handshake failed. If we used TLS, try without.
     if credentials:
         with suppress(grpc.aio.AioRpcError):
-            if not (channel := await _agent_channel(address, reach, None)):
+            if not (channel := await _agent_channel(address, settings, None)):
                 return ServerLink(address, shared, (_PLAIN_SERVER,))
             await channel.close()
             raise CaptureError(Status.DENIED, _PLAIN_AGENT)
-    raise await _explain_handshake(address, reach)
+    raise await _explain_handshake(address, settings)
 
 
 async def _agent_channel(
-    address: Address, reach: ConnectionSettings, credentials: grpc.ChannelCredentials | None
+    address: Address, settings: ConnectionSettings, credentials: grpc.ChannelCredentials | None
 ) -> grpc.aio.Channel | None:
     """Return an open channel if an agent answers, or None if another gRPC server does."""
-    channel = open_channel(address, reach.channel_options, credentials)
+    channel = open_channel(address, settings.channel_options, credentials)
     request = HealthCheckRequest(service=SERVICE).SerializeToString()
     try:
-        await call_bytes(channel, f"/{HEALTH_SERVICE}/Check", request, reach.timeout_s)
+        await call_bytes(channel, f"/{HEALTH_SERVICE}/Check", request, settings.timeout_s)
     except BaseException as error:
         await channel.close()
         if isinstance(error, grpc.aio.AioRpcError) and error.code() not in GONE:
@@ -93,14 +97,14 @@ async def _agent_channel(
     return channel
 
 
-async def _explain_handshake(address: Address, reach: ConnectionSettings) -> CaptureError:
+async def _explain_handshake(address: Address, settings: ConnectionSettings) -> CaptureError:
     """Try TLS with Python's own client, which unlike gRPC says what went wrong."""
-    has_ca = reach.security.ca is not None
-    context = reach.security.tls_context
+    has_ca = settings.security.ca is not None
+    context = settings.security.tls_context
     context.set_alpn_protocols(["h2"])
-    name = reach.tls_server_name or address.host
+    name = settings.tls_server_name or address.host
     try:
-        async with asyncio.timeout(_HANDSHAKE_S):
+        async with asyncio.timeout(_HANDSHAKE_TIMEOUT_S):
             _, writer = await asyncio.open_connection(
                 address.host, address.port, ssl=context, server_hostname=name
             )

@@ -1,4 +1,4 @@
-"""Keeping connections from taking the file descriptors that storing their traces needs."""
+"""Limiting connections, so that file descriptors are left for storing the traces."""
 
 import os
 import resource
@@ -8,20 +8,20 @@ from contextlib import suppress
 from xbaton_core.status import CaptureError, Status
 
 # For the transfers under way, the manifest and the merge.
-_FOR_FILES = 64
+_RESERVED_FOR_FILES = 64
 
 
-class Descriptors:
+class DescriptorBudget:
     def __init__(self, connected: Iterable[str]) -> None:
-        self._served = set(connected)
+        self._connected = set(connected)
         self._limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._left = self._limit
         with suppress(OSError):
             self._left -= len(os.listdir("/proc/self/fd"))  # noqa: PTH208
-        self._left -= min(_FOR_FILES, self._left * 2 // 3)
+        self._left -= min(_RESERVED_FOR_FILES, self._left * 2 // 3)
 
-    def set_aside_for(self, address: str) -> None:
-        if address in self._served:
+    def reserve(self, address: str) -> None:
+        if address in self._connected:
             return
         if self._left <= 0:
             raise CaptureError(
@@ -29,5 +29,5 @@ class Descriptors:
                 f"the coordinator may open only {self._limit} files, too few to connect to this "
                 "host too; raise `ulimit -n`",
             )
-        self._served.add(address)
+        self._connected.add(address)
         self._left -= 1

@@ -1,15 +1,16 @@
-"""What the driver asks of a host, whichever kind it is."""
+"""The interface through which the driver talks to a host, be it an agent or a bare server."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Protocol, runtime_checkable
 
 import grpc
 
 from xbaton._clock import SteadyClock
-from xbaton._engine.links.pauses import Pauses
+from xbaton._engine.links.freezes import FreezeDetector
 from xbaton._session.events import Fetch, HostEvent, Prepared
+from xbaton_core.address import Address
 from xbaton_core.clock.probing import Prober
 from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
@@ -22,20 +23,18 @@ _MAX_REPLIES_AT_ONCE = 4
 
 @dataclass(frozen=True, slots=True)
 class ConnectionSettings:
-    """How to reach hosts."""
-
     security: Security = field(default_factory=Security)
     tls_server_name: str | None = None
     use_proxy: bool = False
     timeout_s: float = 10
-    """A host that answers nothing for this long is given up."""
+    """A host that is silent for this long counts as lost."""
     memory_budget_bytes: int = 4 * 2**30
     """For the replies of bare servers, each of which arrives as one message."""
     withhold_token_from: frozenset[str] = frozenset()
     """Addresses that are captured without the agents' token."""
 
     def __post_init__(self) -> None:
-        self.security.channel_credentials()  # Refuses files that do not go together.
+        self.security.channel_credentials()  # Raises if the TLS files do not match.
 
     @property
     def channel_options(self) -> dict[str, int | str]:
@@ -47,16 +46,16 @@ class ConnectionSettings:
 
 @dataclass(frozen=True, slots=True)
 class WarmAgent:
-    """A connection that outlives sessions, and what was last learnt over it."""
+    """The daemon's open connection to an agent, and the result of the agent's last check."""
 
     channel: grpc.aio.Channel
     seen: Prepared
     clock: SteadyClock
-    """What the reading was taken against."""
+    """The clock against which `seen.clock` was measured."""
 
 
 class Shared:
-    """What the links of one session have in common."""
+    """The settings, clock and limits that all links of one session use."""
 
     def __init__(
         self,
@@ -64,16 +63,16 @@ class Shared:
         reach: ConnectionSettings,
         clock: SteadyClock,
         hosts: int,
-        warm: Mapping[str, WarmAgent] | None = None,
+        tracked: Mapping[str, WarmAgent] | None = None,
     ) -> None:
         self.hosts = hosts
         self.may_skip_asking = False
-        """Whether what the daemon has tracked will do, instead of a call to each agent."""
-        self.warm = warm or {}
+        """Whether an agent's last check may replace the Prepare call to it."""
+        self.tracked = tracked or {}
         self.session_id = session_id
         self.reach = reach
         self.clock = clock
-        self.pauses = Pauses()
+        self.pauses = FreezeDetector()
         self.prober = Prober(clock.now_ns)
         at_once = min(hosts, _MAX_REPLIES_AT_ONCE)
         self.reply_slots = asyncio.Semaphore(at_once)
@@ -93,14 +92,14 @@ class Order:
     leased: bool
     """The window is to end early if the coordinator falls silent."""
     resumed: bool
-    """An earlier coordinator gave the order already."""
+    """An earlier coordinator has already armed the host."""
     steps: range
     budget_bytes: int
     early_end: EarlyEnd
 
 
 class Link(Protocol):
-    """Each method raises CaptureError for a fault of the host or of the way to it."""
+    """Each method raises CaptureError if the host or the connection to it fails."""
 
     async def prepare(self) -> Prepared: ...
 
@@ -110,10 +109,29 @@ class Link(Protocol):
     async def fetch(self, order: Fetch, output: BinaryIO, progress: Callable[[int], None]) -> None:
         """Write a ready source's corrected trace, telling `progress` how many bytes are done.
 
-        With `kineto_bytes`, that trace is PyTorch's own.
+        If the order has `kineto_bytes`, write PyTorch's own trace instead.
         """
 
     async def acknowledge(self, keys: Sequence[str]) -> None:
         """Let the host free these sources' traces."""
 
     async def aclose(self) -> None: ...
+
+
+@runtime_checkable
+class TrackableLink(Link, Protocol):
+    """A link to an agent, which unlike a bare server can be checked without touching the job."""
+
+    channel: grpc.aio.Channel
+
+    async def identify(self, *, try_targets: bool = False) -> Prepared: ...
+
+
+@dataclass(frozen=True, slots=True)
+class LinkFactory:
+    connect: Callable[[Address, Shared], Awaitable[Link]]
+    """Finds out what listens at an address, and links to it. Raises CaptureError."""
+    to_agent: Callable[[Address, Shared], Link]
+    """Links to an address that is known to be an agent's."""
+    tracked: dict[str, WarmAgent] = field(default_factory=dict)
+    """Connections that sessions can reuse, by address."""

@@ -1,0 +1,35 @@
+"""What remains to be done for a session, and whether it can still start. It does no I/O.
+
+Each step is safe to repeat, and the database records the last. So recovery from a crash is simply
+running the remaining steps of every session that is not closed.
+"""
+
+from typing import Literal
+
+from xbaton._model.manifest import Manifest, State
+from xbaton._session.timing import Timing
+
+Step = Literal["capture", "store", "record", "analyse", "announce", "close"]
+_STEPS: tuple[Step, ...] = "capture", "store", "record", "analyse", "announce", "close"
+
+
+def remaining_steps(manifest: Manifest, *, is_stored: bool) -> tuple[Step, ...]:
+    first: Step = "record" if is_stored else "store" if manifest.has_ended else "capture"
+    return _STEPS[_STEPS.index(first) :]
+
+
+def missed_its_slot(manifest: Manifest, now_ns: int, max_lateness_ns: int | None) -> bool:
+    """Whether a recovered session is a scheduled one that is too late. None allows no lateness."""
+    is_late = max_lateness_ns is None or now_ns - (manifest.created_ns or 0) > max_lateness_ns
+    return bool(manifest.schedule) and manifest.state is State.PENDING and is_late
+
+
+def why_lapsed(
+    timing: Timing, now_ns: int, *, has_hosts: bool, forbidden: str | None
+) -> str | None:
+    """Why an admitted session can no longer start. `forbidden` is an address that it names."""
+    if 0 < timing.start_timestamp_ns < now_ns:
+        return "its start_timestamp_ns passed while its hosts were taken or the daemon was down"
+    if not has_hosts:
+        return "the configuration has changed, and its group is no longer looked up"
+    return forbidden and f"the configuration has changed, and no longer allows {forbidden}"
