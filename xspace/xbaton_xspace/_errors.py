@@ -1,4 +1,7 @@
-"""What can go wrong with a trace."""
+"""The errors that reading and merging traces can raise."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class TraceError(Exception):
@@ -15,3 +18,12 @@ class CutOffError(FramingError):
 
 class MergeError(Exception):
     """A merge was refused, and nothing was written. The message names each file and its fault."""
+
+
+@contextmanager
+def refusing_unreadable() -> Iterator[None]:
+    """Turn an OSError from reading a trace into a TraceError."""
+    try:
+        yield
+    except OSError as error:
+        raise TraceError(f"it cannot be read ({error.strerror})") from None

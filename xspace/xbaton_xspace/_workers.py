@@ -1,4 +1,4 @@
-"""Spreading work on traces over processes."""
+"""The process pool in which large traces are imported, edited and analysed."""
 
 import os
 import signal
@@ -8,8 +8,6 @@ from typing import TypeVar, TypeVarTuple
 
 from xbaton_xspace._errors import MergeError
 
-_MAX_WORKERS = 8
-
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
@@ -17,20 +15,28 @@ Result = TypeVar("Result")
 def in_processes(
     work: Callable[[*Arguments], Result],
     jobs: Sequence[tuple[*Arguments]],
-    most: int,
+    max_workers: int,
     *,
     if_killed: str,
+    error_type: type[Exception] = MergeError,
+    start_method: str | None = None,
 ) -> list[Result]:
-    """Do the jobs in at most `most` processes, or in this one if there would be no second."""
-    workers = min(most, len(jobs), os.cpu_count() or 1, _MAX_WORKERS)
-    if workers < 2:
+    """Call `work` for each job, in at most one process per core, or here if one process will do.
+
+    If a worker dies, raise `error_type(if_killed)`. The default start method forks, which is
+    quickest; a caller that may have gRPC threads must choose "spawn". The workers are among
+    `multiprocessing.active_children()`, where the command line's Ctrl-C handler finds them.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if (workers := min(max_workers, len(jobs), cores or 1)) < 2:
         return list(starmap(work, jobs))
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+    from multiprocessing import get_context
 
     # On Ctrl-C the workers end at once, without a traceback each.
     quiet = signal.SIGINT, signal.SIG_DFL
     try:
-        with ProcessPoolExecutor(workers, initializer=signal.signal, initargs=quiet) as pool:
+        with ProcessPoolExecutor(workers, get_context(start_method), signal.signal, quiet) as pool:
             return list(pool.map(work, *zip(*jobs, strict=True)))
     except BrokenProcessPool:
-        raise MergeError(if_killed) from None
+        raise error_type(if_killed) from None

@@ -14,6 +14,7 @@ from tests.support.traces import built, events_of, save, xprof_rows
 from xbaton_protos.tensor_pb2 import TensorProto
 from xbaton_xspace._importing import tensors
 from xbaton_xspace._importing.debugger import reader as debugger
+from xbaton_xspace._importing.recognition import Format, format_of
 from xbaton_xspace._importing.step_stats import reader as step_stats
 
 pytestmark = pytest.mark.heavy
@@ -61,12 +62,12 @@ def assert_same_nodes(events, expected):
 @pytest.mark.parametrize("name", ["run.pb", "run.pbtxt", "step.pb", "step.pbtxt"])
 def test_nodes_agree_with_tensorflows_timeline(made, name):
     folder, expected = made
-    assert step_stats.recognises(folder / name)
+    assert format_of(folder / name) is Format.STEP_STATS
     assert_same_nodes(events_of(only(step_stats.read(folder / name))), expected["nodes"])
 
 
 def test_a_graph_is_not_taken_for_step_stats(made):
-    assert not step_stats.recognises(made[0] / "graph.pb")
+    assert format_of(made[0] / "graph.pb") is None
 
 
 def test_each_task_of_a_cluster_is_a_source(program, tmp_path):

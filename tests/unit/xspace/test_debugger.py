@@ -180,7 +180,7 @@ def test_inf_and_nan_are_counted_as_numpy_counts_them(dtype):
     shape = {"dim": [{"size": len(values)}]}
     tensor = TensorProto(dtype=DTYPES[dtype], tensor_shape=shape, tensor_content=values.tobytes())
     stats = tensors.describe(tensor)
-    assert [stats[name] for name in tensors.Health._fields] == [
+    assert [stats[name] for name in tensors.InfNanCounts._fields] == [
         test(parts).sum() for test in (np.isneginf, np.isposinf, np.isnan)
     ]
 

@@ -12,7 +12,7 @@ from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.devices import NO_DEVICE_EVENTS, has_device_events
 from xbaton_xspace._format.outline import read_outline
 from xbaton_xspace._format.wire import MemoryData, delimited_header
-from xbaton_xspace._importing import trace_json as chrome_json
+from xbaton_xspace._importing import trace_json
 from xbaton_xspace._importing.chrome import reader as chrome
 
 HOST_OP = span("aten::copy_", 0, 95)
@@ -85,7 +85,7 @@ def test_rocprofs_json_is_refused_by_name(tmp_path):
 
 
 def test_a_large_file_of_another_tool_is_not_said_to_hold_a_large_event(tmp_path, monkeypatch):
-    monkeypatch.setattr(chrome_json, "MAX_CHARACTERS", 1000)
+    monkeypatch.setattr(trace_json, "MAX_CHARACTERS", 1000)
     (path := tmp_path / "results.json").write_text(json.dumps({"records": list(range(1000))}))
     with pytest.raises(TraceError, match="another format: its member 'records'"):
         chrome.read(path)

@@ -21,7 +21,7 @@ from tests.support.traces import (
 )
 from xbaton_protos.xplane_pb2 import XLine, XPlane, XSpace
 from xbaton_xspace._errors import MergeError
-from xbaton_xspace._format import lines as _lines
+from xbaton_xspace._format import lines
 from xbaton_xspace._format.outline import extend_outline, read_outline
 from xbaton_xspace._format.pieces import read_blocks
 from xbaton_xspace._format.rewrite import Alignment, aligned
@@ -64,8 +64,8 @@ def spaces(draw):
 @given(st.lists(spaces(), min_size=1, max_size=4), st.integers(1, 200), st.integers(500, 5000))
 def test_every_event_keeps_its_bytes_and_its_time(originals, window_bytes, part_bytes):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_lines, "WINDOW_BYTES", window_bytes)
-        patch.setattr(_lines, "_SEARCH_BYTES", 30)
+        patch.setattr(lines, "WINDOW_BYTES", window_bytes)
+        patch.setattr(lines, "_SEARCH_BYTES", 30)
         merged = merge_spaces(Path(folder), originals, verify=True, limits=Limits(part_bytes))
         found = sum((timeline(load(part)) for part in merged.parts), Counter())
     assert found == sum((timeline(s, f" [w{n}]") for n, s in enumerate(originals)), Counter())
@@ -282,5 +282,5 @@ def test_events_of_every_usual_shape_are_not_walked_in_python(monkeypatch, event
         events=[{**event, "duration_ps": 5, "stats": [{"metadata_id": 1, "uint64_value": 2}]}]
     )
     data = MemoryData(line.SerializeToString() * 100_000)
-    monkeypatch.setattr(_lines, "_find_boundary", None)
-    assert _lines.count_events(data, _lines.scan_line(data, Span(0, data.size))) == 100_000
+    monkeypatch.setattr(lines, "_find_boundary", None)
+    assert lines.count_events(data, lines.scan_line(data, Span(0, data.size))) == 100_000

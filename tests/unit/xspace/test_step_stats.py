@@ -11,6 +11,7 @@ from tests.support.traces import EPOCH_NS, built, events_of, make_trace, save, x
 from xbaton_protos.step_stats_pb2 import NodeExecStats, RunMetadata, StepStats
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.builder import TraceBuilder
+from xbaton_xspace._importing.recognition import Format, format_of
 from xbaton_xspace._importing.step_stats import reader as step_stats
 
 EPOCH_US = EPOCH_NS // 1000
@@ -193,7 +194,7 @@ def test_nodes_with_absurd_times_are_counted_and_set_aside():
 )
 def test_every_encoding_is_recognised_and_reads_the_same(tmp_path, content):
     (path := tmp_path / "any").write_bytes(content)
-    assert step_stats.recognises(path)
+    assert format_of(path) is Format.STEP_STATS
     assert built(step_stats.read(path)["localhost"]) == added(RUN.SerializeToString())
 
 
@@ -202,7 +203,7 @@ def test_an_xspace_is_not_recognised(tmp_path, plane):
     space = make_trace()
     for name, value in plane.items():
         setattr(space.planes[0], name, value)
-    assert not step_stats.recognises(save(space, tmp_path / "w0.xplane.pb"))
+    assert format_of(save(space, tmp_path / "w0.xplane.pb")) is None
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,15 @@ from statistics import median
 import numpy as np
 
 from xbaton_core.text import distinct, printable
-from xbaton_xspace._analysis import first_bad as _first_bad
+from xbaton_xspace._analysis import first_bad
 from xbaton_xspace._analysis.compare.captures import by_capture
 from xbaton_xspace._analysis.compare.cohorts import by_pace, cohorts_of, tabulate
 from xbaton_xspace._analysis.compare.collectives import match_collectives
-from xbaton_xspace._analysis.compare.evidence import RULED_OUT
+from xbaton_xspace._analysis.compare.evidence import SUSPECT_SHARE
 from xbaton_xspace._analysis.compare.hangs import describe_hang, describe_unexplained_end
-from xbaton_xspace._analysis.compare.verdict import Judgement, basis, headline, judge
+from xbaton_xspace._analysis.compare.verdict import CohortVerdict, describe_basis, headline, judge
 from xbaton_xspace._analysis.reduce.sources import Source, names_of
-from xbaton_xspace._analysis.report import Collective, Report, SourceReport, Step, Verdict
+from xbaton_xspace._analysis.report import Report, SourceReport, StepReport, Straggler, Verdict
 from xbaton_xspace._analysis.stretches import Floats
 
 # A report stays a few megabytes, however many sources there are.
@@ -40,12 +40,11 @@ def analyse(sources: Sequence[Source], missing: Sequence[str] = ()) -> Report:
     """`missing` has a sentence for each source that should be here, and is not."""
     jobs = [source for source in sources if source.profile.events and not source.watched]
     counters = {each.host: each.profile.counters for each in sources if each.profile.counters}
-    judged: list[tuple[list[Source], Judgement]] = []
-    collectives: list[Collective] = []
+    judged: list[CohortVerdict] = []
     excess_ms: dict[str, Floats] = {}
     bases: list[str | None] = []
-    hosts_only = _without_device_events(jobs)
-    excluded = {source.name for source in hosts_only}
+    host_only = _without_device_events(jobs)
+    excluded = {source.name for source in host_only}
     comparable = [source for source in jobs if source.name not in excluded]
     cohorts = [members for members in cohorts_of(comparable) if len(members) > 1]
     compared = {source.name for members in cohorts for source in members}
@@ -55,35 +54,31 @@ def analyse(sources: Sequence[Source], missing: Sequence[str] = ()) -> Report:
     for members in cohorts:
         cohort = tabulate(members)
         is_partial = bool(missing) or members[0].profile.framework in unmatched
-        judged.append((members, judge(cohort, counters, is_partial=is_partial)))
-        bases.append(basis(cohort))
-        collectives += (each for ranks in by_pace(members) for each in match_collectives(ranks))
-        if evidence := judged[-1][1].evidence:
+        judged.append(judge(cohort, counters, is_partial=is_partial))
+        bases.append(describe_basis(cohort))
+        if evidence := judged[-1].evidence:
             for source, row, own in zip(members, evidence.excess_ms, cohort.columns, strict=True):
                 excess_ms[source.name] = np.where(own < 0, np.nan, row[own])
+    paced = (ranks for members in cohorts for ranks in by_pace(members))
+    collectives = [each for ranks in paced for each in match_collectives(ranks)]
     groups = cohorts or [jobs]
     obstacles = list(filter(None, map(describe_hang, groups)))
-    if hosts_only:
-        obstacles.append(_NO_DEVICE_EVENTS.format(names_of(hosts_only)))
+    if host_only:
+        obstacles.append(_NO_DEVICE_EVENTS.format(names_of(host_only)))
     verdict, text = _conclude(judged, left_out, obstacles)
     origin_ns = min((source.start_ns for source in jobs if source.start_ns), default=None)
     reports = [_report(each, excess_ms.get(each.name), origin_ns, len(jobs)) for each in jobs]
-    stragglers = [each for _, judgement in judged for each in judgement.stragglers]
     step_times = [each.step_ms for each in reports if each.step_ms]
     watched = [replace(it, host=each.host or it.host) for each in sources for it in each.watched]
-    numerics = _first_bad.judge(watched, is_partial=bool(missing))
+    numerics = first_bad.judge(watched, is_partial=bool(missing))
+    notes = [each for each in obstacles if each not in text]
+    notes += _notes(judged, left_out, jobs)
+    notes += filter(None, [*bases, *map(describe_unexplained_end, groups)])
     return Report(
         verdict=verdict,
         headline=text,
-        stragglers=sorted(stragglers, key=lambda each: -each.excess_ms),
-        notes=distinct(
-            [
-                *(each for each in obstacles if each not in text),
-                *_notes(judged, left_out, jobs),
-                *filter(None, [*bases, *map(describe_unexplained_end, groups)]),
-                *missing,
-            ]
-        ),
+        stragglers=_stragglers(judged),
+        notes=distinct([*notes, *missing]),
         step_ms=round(median(step_times), 4) if step_times else None,
         origin_ns=origin_ns,
         sources=reports,
@@ -93,30 +88,33 @@ def analyse(sources: Sequence[Source], missing: Sequence[str] = ()) -> Report:
 
 
 def _conclude(
-    judged: list[tuple[list[Source], Judgement]], left_out: list[Source], obstacles: list[str]
+    judged: list[CohortVerdict], left_out: list[Source], obstacles: list[str]
 ) -> tuple[Verdict, str]:
     """Each of the `obstacles` is a reason why the job cannot be called healthy."""
-    if found := [(members, it) for members, it in judged if it.stragglers]:
-        members, _ = max(found, key=lambda pair: pair[1].stragglers[0].excess_ms)
-        everyone = [each for _, judgement in found for each in judgement.stragglers]
-        everyone.sort(key=lambda each: -each.excess_ms)
-        return "straggler", headline(everyone, has_collectives=bool(members[0].profile.collectives))
-    reasons = obstacles + [each.reason for _, each in judged if each.verdict == "unknown"]
-    frameworks = {source.profile.framework for members, _ in judged for source in members}
-    if stuck := [
-        s for s in left_out if not len(s.profile.steps) and s.profile.framework in frameworks
-    ]:
+    if found := [each for each in judged if each.stragglers]:
+        worst = max(found, key=lambda each: each.stragglers[0].excess_ms)
+        has_collectives = bool(worst.sources[0].profile.collectives)
+        return "straggler", headline(_stragglers(found), has_collectives=has_collectives)
+    reasons = obstacles + [each.reason for each in judged if each.verdict == "unknown"]
+    frameworks = {source.profile.framework for each in judged for source in each.sources}
+    stepless = [source for source in left_out if not len(source.profile.steps)]
+    if stuck := [source for source in stepless if source.profile.framework in frameworks]:
         reasons.append(f"{names_of(stuck)} made no whole step while others did, and may hang")
-    if slower := [source for source in left_out if _is_slower_than_its_like(source, judged)]:
+    if slower := [source for source in left_out if _is_slower_than_its_kind(source, judged)]:
         reasons.append(
             f"{names_of(slower)} made longer steps than the rest, which did not wait; it may be "
             "another job, or slow"
         )
     if not judged:
-        reasons.append(_why_nothing_compares(left_out))
+        reasons.append(_why_no_cohorts(left_out))
     if reasons:
         return "unknown", f"Cannot tell: {reasons[0]}."
-    return "healthy", f"No straggler: {', and '.join(each.reason for _, each in judged[:3])}."
+    return "healthy", f"No straggler: {', and '.join(each.reason for each in judged[:3])}."
+
+
+def _stragglers(judged: list[CohortVerdict]) -> list[Straggler]:
+    everyone = (each for result in judged for each in result.stragglers)
+    return sorted(everyone, key=lambda each: -each.excess_ms)
 
 
 def _without_device_events(jobs: list[Source]) -> list[Source]:
@@ -134,17 +132,14 @@ def _kind(source: Source) -> tuple[str, str, int | None]:
     return source.profile.framework, source.profile.step_name, source.world_size
 
 
-def _is_slower_than_its_like(source: Source, judged: list[tuple[list[Source], Judgement]]) -> bool:
-    paces_ms = [
-        it.evidence.step_ms
-        for (one, *_), it in judged
-        if it.evidence and _kind(one) == _kind(source)
-    ]
+def _is_slower_than_its_kind(source: Source, judged: list[CohortVerdict]) -> bool:
+    similar = (each.evidence for each in judged if _kind(each.sources[0]) == _kind(source))
+    paces_ms = [evidence.step_ms for evidence in similar if evidence]
     own_ms = _mean(source.profile.steps.lengths_ns / 1e6)
-    return bool(paces_ms and own_ms and own_ms > (1 + RULED_OUT) * max(paces_ms))
+    return bool(paces_ms and own_ms and own_ms > (1 + SUSPECT_SHARE) * max(paces_ms))
 
 
-def _why_nothing_compares(sources: list[Source]) -> str:
+def _why_no_cohorts(sources: list[Source]) -> str:
     stepping = [source for source in sources if len(source.profile.steps)]
     if len(sources) < 2:
         return f"it takes two traced processes to compare, not {len(sources)}"
@@ -161,14 +156,14 @@ def _why_nothing_compares(sources: list[Source]) -> str:
 
 
 def _notes(
-    judged: list[tuple[list[Source], Judgement]], left_out: list[Source], jobs: list[Source]
+    judged: list[CohortVerdict], left_out: list[Source], jobs: list[Source]
 ) -> Iterator[str]:
-    for members, judgement in judged:
-        yield from judgement.notes
+    for result in judged:
+        yield from result.notes
         if len(judged) > 1:
-            outcome = judgement.reason or "one is a straggler"
-            yield f"{names_of(members)} were compared among themselves: {outcome}"
-        if (profile := members[0].profile).is_inferred:
+            outcome = result.reason or "one is a straggler"
+            yield f"{names_of(result.sources)} were compared among themselves: {outcome}"
+        if (profile := result.sources[0].profile).is_inferred:
             name = printable(profile.step_name)
             yield f"no steps are marked, so the time from one {name} to the next stands for one"
     if judged and left_out:
@@ -183,17 +178,12 @@ def _report(
 ) -> SourceReport:
     profile = source.profile
     zero_ms = (source.start_ns - origin_ns) / 1e6 if source.start_ns and origin_ns else 0
-    steps_ms, compute_ms, wait_ms = (
-        profile.steps.lengths_ns / 1e6,
-        profile.compute_ns / 1e6,
-        profile.wait_ns / 1e6,
-    )
+    starts_ms, steps_ms = zero_ms + profile.steps.starts_ns / 1e6, profile.steps.lengths_ns / 1e6
+    compute_ms, wait_ms = profile.compute_ns / 1e6, profile.wait_ns / 1e6
     excess_ms = np.full(len(steps_ms), np.nan) if excess_ms is None else excess_ms
-    table = np.array(
-        [zero_ms + profile.steps.starts_ns / 1e6, steps_ms, compute_ms, wait_ms, excess_ms]
-    )
+    table = np.array([starts_ms, steps_ms, compute_ms, wait_ms, excess_ms])
     shown = table[:, : min(_MAX_STEPS, max(_MIN_STEPS, _ALL_STEPS // peers))].round(3).T.tolist()
-    activity = profile.activity
+    numbers, activity = profile.steps.labels.tolist(), profile.activity
     return SourceReport(
         name=source.name,
         host=source.host,
@@ -208,10 +198,8 @@ def _report(
         rest_ms=_mean(steps_ms - compute_ms - wait_ms),
         excess_ms=_mean(excess_ms[~np.isnan(excess_ms)]),
         steps=[
-            Step(number, start, ms, compute, wait, None if math.isnan(excess) else excess)
-            for number, (start, ms, compute, wait, excess) in zip(
-                profile.steps.labels.tolist(), shown, strict=False
-            )
+            StepReport(number, start, ms, compute, wait, None if math.isnan(excess) else excess)
+            for number, (start, ms, compute, wait, excess) in zip(numbers, shown, strict=False)
         ],
         costs=profile.costs[: max(_MIN_COSTS, _ALL_COSTS // peers)],
         activity=activity and replace(activity, start_ms=round(zero_ms + activity.start_ms, 6)),

@@ -10,7 +10,7 @@ from xbaton_xspace._analysis.stretches import Floats
 _MAX_DEGREES = 200
 
 
-def of_mean_above(values: Floats, level: float) -> float:
+def t_test(values: Floats, level: float) -> float:
     """Student's test: the chance of so high a mean, if the true one were `level`."""
     if len(values) < 2:
         return 1.0
@@ -30,7 +30,7 @@ def student_tail(difference: float, error: float, degrees: int) -> float:
     return (1 - (2 / math.pi * (angle + inside) if degrees % 2 else inside)) / 2
 
 
-def of_share(own: int, total: int, sources: int) -> float:
+def binomial_tail(own: int, total: int, sources: int) -> float:
     """The chance that one source gets so many of `total` events, which strike all alike."""
 
     def log_chance(hits: int) -> float:

@@ -12,15 +12,15 @@ from xbaton_xspace._analysis.chance import student_tail
 from xbaton_xspace._analysis.compare.causes import in_ms, title
 from xbaton_xspace._analysis.report import Report, SourceReport
 
-_CHANCE = 0.05
+_SIGNIFICANCE = 0.05
 _MAX_OPS = 100
-_MIN_LISTED = 20
+_MIN_LISTED_OPS = 20
 # As a share of the step.
-_NOTABLE = 0.002
+_NOTABLE_SHARE = 0.002
 
 
 class IncomparableError(Exception):
-    pass
+    """Two reports cannot be compared."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +61,7 @@ Pair = tuple[SourceReport, SourceReport]
 
 def compare(before: Report, after: Report, threshold: float) -> Diff:
     """A step regressed if it grew by more than `threshold`, a share, and beyond the noise."""
-    pairs, notes = _pair_up(_stepping(before, "the first"), _stepping(after, "the second"))
+    pairs, notes = _pair_up(_with_steps(before, "the first"), _with_steps(after, "the second"))
     changes = sorted(map(_change, pairs), key=lambda each: -each.own_change_ms)
     grown = [each for each in changes if each.after_ms > (1 + threshold) * each.before_ms]
     before_ms, after_ms = fmean(c.before_ms for c in changes), fmean(c.after_ms for c in changes)
@@ -78,13 +78,13 @@ def compare(before: Report, after: Report, threshold: float) -> Diff:
     if grown and not clear:
         notes.append("the growth is within the step-to-step noise; capture more steps")
     # What limits either analysis, such as a missing rank or a hang, limits this too.
-    notes += _doubts(before, after)
+    notes += _caveats(before, after)
     ops = sorted(_op_changes(pairs, before_ms), key=lambda op: -abs(op.after_ms - op.before_ms))
     ops = sorted(ops[:_MAX_OPS], key=lambda op: op.before_ms - op.after_ms)
     return Diff(bool(clear), headline, round(before_ms, 4), round(after_ms, 4), changes, ops, notes)
 
 
-def _doubts(before: Report, after: Report) -> list[str]:
+def _caveats(before: Report, after: Report) -> list[str]:
     old, new = (
         each.notes + [each.headline] * (each.verdict == "unknown" and len(each.sources) > 1)
         for each in (before, after)
@@ -93,7 +93,7 @@ def _doubts(before: Report, after: Report) -> list[str]:
     return only_before + [text if text in old else f"after: {text}" for text in new]
 
 
-def _stepping(report: Report, which: str) -> list[SourceReport]:
+def _with_steps(report: Report, which: str) -> list[SourceReport]:
     if not (sources := [source for source in report.sources if source.step_ms]):
         raise IncomparableError(f"{which} has no steps; capture for longer, or mark them")
     return sources
@@ -103,12 +103,11 @@ def _pair_up(before: list[SourceReport], after: list[SourceReport]) -> tuple[lis
     """By rank, since a job's next run may get other hosts. Else by name, or else in order."""
     for key in attrgetter("rank"), attrgetter("name"):
         old, new = ({key(source): source for source in side} for side in (before, after))
-        is_telling = (len(old), len(new)) == (len(before), len(after)) and None not in old | new
-        if is_telling and (pairs := [(old[each], new[each]) for each in new if each in old]):
+        is_unique = (len(old), len(new)) == (len(before), len(after)) and None not in old | new
+        if is_unique and (pairs := [(old[each], new[each]) for each in new if each in old]):
             alone = len(before) + len(after) - 2 * len(pairs)
-            return pairs, [f"left out: {plural(alone, 'source')} that only one side has"] * bool(
-                alone
-            )
+            note = f"left out: {plural(alone, 'source')} that only one side has"
+            return pairs, [note] if alone else []
     if len(before) != len(after):
         raise IncomparableError("their sources differ in number, and share no rank or name")
     note = "the sources share no rank or name, so they are paired in order"
@@ -138,9 +137,9 @@ def _op_changes(pairs: Sequence[Pair], step_ms: float) -> Iterator[OpChange]:
             hidden_ms = sum(
                 floor
                 for floor, cost in zip(floors_ms, costs, strict=True)
-                if not cost and len(old | new) > _MIN_LISTED
+                if not cost and len(old | new) > _MIN_LISTED_OPS
             )
-            is_notable = abs(new_ms - old_ms) > max(_NOTABLE * step_ms, hidden_ms)
+            is_notable = abs(new_ms - old_ms) > max(_NOTABLE_SHARE * step_ms, hidden_ms)
             is_clear = is_notable and _is_clear(new_ms - old_ms, deviations, pair)
             by_name[name].append((is_clear, abs(new_ms - old_ms), pair[1].name, old_ms, new_ms))
     for name, found in by_name.items():
@@ -156,4 +155,4 @@ def _is_clear(change_ms: float, deviations_ms: Sequence[float], pair: Pair) -> b
     variances = (
         each**2 / (side.step_count - 1) for each, side in zip(deviations_ms, pair, strict=True)
     )
-    return student_tail(abs(change_ms), math.sqrt(sum(variances)), degrees) < _CHANCE / 2
+    return student_tail(abs(change_ms), math.sqrt(sum(variances)), degrees) < _SIGNIFICANCE / 2

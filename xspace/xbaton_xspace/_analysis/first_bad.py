@@ -7,9 +7,9 @@ from typing import Any
 from xbaton_core.text import format_ns
 from xbaton_xspace._format.numerics import BadOp, Watched
 
-_BLIND_MODES = ("NO_TENSOR", "SHAPE")
-_MAX_RIVALS = 3
-_CARRIERS = {
+_MODES_WITHOUT_CHECKS = ("NO_TENSOR", "SHAPE")
+_MAX_OTHERS = 3
+_PASS_THROUGH_OPS = {
     "Const": "it is a constant, and may be meant, as in a mask",
     "Placeholder": "it is an input of its graph, so the value was made elsewhere",
     "ReadVariableOp": "it reads a variable, so the value was stored earlier",
@@ -51,46 +51,46 @@ def judge(watched: Iterable[Watched], *, is_partial: bool = False) -> Verdict | 
     firsts = [(each, each.first) for each in processes if each.first]
     firsts.sort(key=lambda pair: pair[1].time_ns)
     missed = "an earlier one may be missed" if firsts else "one may be missed"
-    doubts = [*_of_the_op(firsts[0][1]), *_of_the_order(firsts)] if firsts else []
+    doubts = [*_op_doubts(firsts[0][1]), *_order_doubts(firsts)] if firsts else []
     doubts += [
-        f"{each.source}: {text}" for each in processes for text in _blind_spots(each, missed)
+        f"{each.source}: {text}" for each in processes for text in _coverage_gaps(each, missed)
     ]
     if is_partial:
         doubts.append(f"some hosts or sources are missing, so {missed}")
     return Verdict(firsts, processes, doubts)
 
 
-def _of_the_op(op: BadOp) -> Iterator[str]:
-    if op.op_type in _CARRIERS:
-        yield _CARRIERS[op.op_type]
+def _op_doubts(op: BadOp) -> Iterator[str]:
+    if op.op_type in _PASS_THROUGH_OPS:
+        yield _PASS_THROUGH_OPS[op.op_type]
     elif (op.op_name or "").endswith(" (call)"):
         yield "it is a call to a function, and the op inside that made the value was not recorded"
 
 
-def _of_the_order(firsts: list[tuple[Watched, BadOp]]) -> Iterator[str]:
-    (winner, first), *later = firsts
-    rivals = []
+def _order_doubts(firsts: list[tuple[Watched, BadOp]]) -> Iterator[str]:
+    (earliest, first), *later = firsts
+    others = []
     for other, op in later:
         gap_ns = op.time_ns - first.time_ns
         opening = f"the one on {other.source} is {format_ns(gap_ns)} later"
-        if other.host == winner.host:
+        if other.host == earliest.host:
             continue
-        if winner.clock_bound_ns is None or other.clock_bound_ns is None:
-            rivals.append(f"{opening} by clocks whose error is not known here, so it may be first")
-        elif gap_ns <= (bound_ns := winner.clock_bound_ns + other.clock_bound_ns):
-            rivals.append(
+        if earliest.clock_bound_ns is None or other.clock_bound_ns is None:
+            others.append(f"{opening} by clocks whose error is not known here, so it may be first")
+        elif gap_ns <= (bound_ns := earliest.clock_bound_ns + other.clock_bound_ns):
+            others.append(
                 f"{opening}, within the clocks' error of {format_ns(bound_ns)}, so it may be first"
             )
-    yield from rivals[:_MAX_RIVALS]
-    if rivals[_MAX_RIVALS:]:
-        yield f"so may those on {len(rivals) - _MAX_RIVALS:,} more"
+    yield from others[:_MAX_OTHERS]
+    if others[_MAX_OTHERS:]:
+        yield f"so may those on {len(others) - _MAX_OTHERS:,} more"
 
 
-def _blind_spots(process: Watched, missed: str) -> Iterator[str]:
+def _coverage_gaps(process: Watched, missed: str) -> Iterator[str]:
     coverage = process.coverage
-    if blind := [mode for mode in _BLIND_MODES if mode in coverage.modes.split(", ")]:
+    if unchecked := [mode for mode in _MODES_WITHOUT_CHECKS if mode in coverage.modes.split(", ")]:
         yield (
-            f"the mode {' and '.join(blind)} does not record Inf or NaN; "
+            f"the mode {' and '.join(unchecked)} does not record Inf or NaN; "
             'give enable_dump_debug_info tensor_debug_mode="FULL_HEALTH"'
         )
     elif not coverage.checked_tensors:

@@ -13,7 +13,7 @@ CostKind = Literal["op", "scope", "gap"]
 
 
 @dataclass(frozen=True, slots=True)
-class Cost:
+class StepCost:
     """Time in each step that is not spent waiting in a collective."""
 
     kind: CostKind
@@ -25,7 +25,7 @@ class Cost:
 
 
 @dataclass(frozen=True, slots=True)
-class Activity:
+class ActivityBins:
     start_ms: float
     bin_ms: float
     bins: str
@@ -33,7 +33,7 @@ class Activity:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class StepReport:
     number: int
     start_ms: float
     ms: float
@@ -59,11 +59,11 @@ class SourceReport:
     wait_ms: float | None
     rest_ms: float | None
     excess_ms: float | None
-    steps: list[Step]
+    steps: list[StepReport]
     """The first of them, if they are many."""
-    costs: list[Cost]
+    costs: list[StepCost]
     """The largest first. Without steps, they are for the whole trace."""
-    activity: Activity | None
+    activity: ActivityBins | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,35 +15,35 @@ _FOREVER_NS = 2**62
 
 
 @dataclass(frozen=True, slots=True)
-class Stretches:
+class Intervals:
     starts_ns: Ints
     ends_ns: Ints
     labels: Ints
 
     @classmethod
-    def joined(cls, parts: Sequence["Stretches"]) -> Self:
+    def joined(cls, parts: Sequence["Intervals"]) -> Self:
         columns = ([getattr(part, name) for part in parts] for name in cls.__slots__)
         return cls(*(np.concatenate([np.zeros(0, np.int64), *column]) for column in columns))
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, which: Ints | NDArray[np.bool_] | slice) -> "Stretches":
+    def __getitem__(self, which: Ints | NDArray[np.bool_] | slice) -> "Intervals":
         if not isinstance(which, slice) and which.dtype == bool and which.all():
             return self
-        return Stretches(self.starts_ns[which], self.ends_ns[which], self.labels[which])
+        return Intervals(self.starts_ns[which], self.ends_ns[which], self.labels[which])
 
     @property
     def lengths_ns(self) -> Ints:
         return self.ends_ns - self.starts_ns
 
-    def in_order(self) -> "Stretches":
+    def in_order(self) -> "Intervals":
         """By start, each before those that it encloses."""
         if (self.starts_ns[1:] > self.starts_ns[:-1]).all():
             return self
         return self[np.lexsort((-self.ends_ns, self.starts_ns))]
 
-    def innermost(self) -> "Stretches":
+    def innermost(self) -> "Intervals":
         """Cut nested stretches up, so that each instant belongs to the innermost around it."""
         ordered = self[self.lengths_ns > 0].in_order()
         count, indexes = len(ordered), np.arange(len(ordered))
@@ -60,26 +60,26 @@ class Stretches:
         ends_ns, begun = ordered.ends_ns, np.maximum.accumulate(order[:-1]) - count
         lasting = np.maximum.accumulate(indexes * (ends_ns == np.maximum.accumulate(ends_ns)))
         owners = np.where((owners >= 0) & (ends_ns[owners] > instants[:-1]), owners, lasting[begun])
-        pieces = Stretches(instants[:-1], instants[1:], ordered.labels[owners])
+        pieces = Intervals(instants[:-1], instants[1:], ordered.labels[owners])
         return pieces[(ends_ns[owners] > pieces.starts_ns) & (pieces.lengths_ns > 0)]
 
-    def first_come(self) -> "Stretches":
+    def disjoint(self) -> "Intervals":
         """Where stretches overlap, the one that began first keeps the time."""
         if (self.starts_ns[1:] >= self.ends_ns[:-1]).all() and (self.lengths_ns > 0).all():
             return self
         ordered = self[np.argsort(self.starts_ns, kind="stable")]
         taken_ns = np.maximum.accumulate(np.concatenate([[-_FOREVER_NS], ordered.ends_ns]))[:-1]
-        pieces = Stretches(np.maximum(ordered.starts_ns, taken_ns), ordered.ends_ns, ordered.labels)
+        pieces = Intervals(np.maximum(ordered.starts_ns, taken_ns), ordered.ends_ns, ordered.labels)
         return pieces[pieces.lengths_ns > 0]
 
-    def gaps(self) -> "Stretches":
+    def gaps(self) -> "Intervals":
         """All other time. Each gap has the label of what follows it, and the last has -1."""
-        pieces = self.first_come()
+        pieces = self.disjoint()
         starts_ns = np.concatenate([[-_FOREVER_NS], pieces.ends_ns])
         ends_ns = np.concatenate([pieces.starts_ns, [_FOREVER_NS]])
-        return Stretches(starts_ns, ends_ns, np.append(pieces.labels, -1))[ends_ns > starts_ns]
+        return Intervals(starts_ns, ends_ns, np.append(pieces.labels, -1))[ends_ns > starts_ns]
 
-    def within(self, frames: "Stretches") -> tuple["Stretches", Ints]:
+    def within(self, frames: "Intervals") -> tuple["Intervals", Ints]:
         """The parts that lie in frames, and in which. The frames are in order and apart."""
         firsts = np.searchsorted(frames.ends_ns, self.starts_ns, "right")
         counts = np.maximum(0, np.searchsorted(frames.starts_ns, self.ends_ns) - firsts)
@@ -87,12 +87,12 @@ class Stretches:
         theirs = firsts[ours] + np.arange(len(ours)) - (np.cumsum(counts) - counts)[ours]
         starts_ns = np.maximum(self.starts_ns[ours], frames.starts_ns[theirs])
         ends_ns = np.minimum(self.ends_ns[ours], frames.ends_ns[theirs])
-        return Stretches(starts_ns, ends_ns, self.labels[ours]), theirs
+        return Intervals(starts_ns, ends_ns, self.labels[ours]), theirs
 
-    def outside(self, *others: "Stretches") -> "Stretches":
-        return self.within(Stretches.joined(others).gaps())[0] if len(self) else self
+    def outside(self, *others: "Intervals") -> "Intervals":
+        return self.within(Intervals.joined(others).gaps())[0] if len(self) else self
 
-    def time_in(self, frames: "Stretches") -> Floats:
+    def time_in(self, frames: "Intervals") -> Floats:
         """Nanoseconds for each frame. These stretches are in order and apart."""
         totals_ns = np.concatenate([[0], np.cumsum(self.lengths_ns)])
         edges_ns = np.array([frames.starts_ns, frames.ends_ns])
@@ -100,3 +100,6 @@ class Stretches:
         to_come_ns = np.maximum(0, np.append(-_FOREVER_NS, self.ends_ns)[begun] - edges_ns)
         at_starts_ns, at_ends_ns = totals_ns[begun] - to_come_ns
         return np.asarray(at_ends_ns - at_starts_ns, np.float64)
+
+    def relabelled(self, labels: Ints) -> "Intervals":
+        return Intervals(self.starts_ns, self.ends_ns, labels)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import count
 
 from xbaton_core.text import format_microseconds
-from xbaton_xspace._exporting.timeline import Event, Timeline, Track, Value, points_of
-from xbaton_xspace._format.links import Direction
+from xbaton_xspace._exporting.timeline import Timeline, Track, TrackEvent, Value, points_of
+from xbaton_xspace._format.arrows import Direction
 from xbaton_xspace._importing.trace_json import EVENTS, EXPORT_MARK
 
 _FLOW_PHASES = {Direction.OUT: '"s"', Direction.THROUGH: '"t"', Direction.IN: '"f","bp":"e"'}
@@ -19,7 +19,7 @@ def encode(timeline: Timeline) -> Iterator[bytes]:
     base = f'"baseTimeNanoseconds":{timeline.start_ns},' if timeline.start_ns else ""
     yield f'{{"{EXPORT_MARK}":1,"displayTimeUnit":"ns",{base}"{EVENTS}":['.encode()
     separator = ""
-    for event in _Writer(timeline).events():
+    for event in _JsonWriter(timeline).events():
         yield f"{separator}\n{event}".encode()
         separator = ","
     messages = timeline.messages()
@@ -27,7 +27,7 @@ def encode(timeline: Timeline) -> Iterator[bytes]:
     yield f"\n],{ending[1:]}\n".encode()
 
 
-class _Writer:
+class _JsonWriter:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self._pids: dict[str, int] = {}
@@ -38,7 +38,7 @@ class _Writer:
         for track in self._timeline.tracks():
             if (pid := self._pids.get(track.source)) is None:
                 pid = self._pids[track.source] = len(self._pids) + 1
-                yield from _named("process", track.source, pid, pid=pid)
+                yield from _name_and_order("process", track.source, pid, pid=pid)
             yield from self._counters(track, pid) if track.is_counters else self._spans(track, pid)
         messages = self._timeline.messages()
         for label, texts in ("error", messages.errors), ("warning", messages.warnings):
@@ -52,7 +52,7 @@ class _Writer:
                 tid, more = next(self._tids), f" ({lane + 1})" if lane else ""
                 threads.append(f'"pid":{pid},"tid":{tid}')
                 name = f"{track.group} {track.name}{more}"
-                yield from _named("thread", name, tid, pid=pid, tid=tid)
+                yield from _name_and_order("thread", name, tid, pid=pid, tid=tid)
             place = f'{threads[lane]},"ts":{self._time(event)}'
             length = format_microseconds(event.end_ns - event.start_ns)
             # Only a span can be the end of an arrow.
@@ -77,11 +77,11 @@ class _Writer:
                     f'"ts":{self._time(event)},"args":{_as_json({unit: value})}}}'
                 )
 
-    def _time(self, event: Event) -> str:
+    def _time(self, event: TrackEvent) -> str:
         return format_microseconds(event.start_ns - self._timeline.start_ns)
 
 
-def _named(kind: str, name: str, rank: int, **owner: int) -> Iterator[str]:
+def _name_and_order(kind: str, name: str, rank: int, **owner: int) -> Iterator[str]:
     yield _as_json({"ph": "M", "name": f"{kind}_name", **owner, "args": {"name": name}})
     yield _as_json({"ph": "M", "name": f"{kind}_sort_index", **owner, "args": {"sort_index": rank}})
 

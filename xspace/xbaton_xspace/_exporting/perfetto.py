@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import count
 
-from xbaton_xspace._exporting.timeline import Event, Timeline, Track, Value, points_of
-from xbaton_xspace._format.links import Direction
+from xbaton_xspace._exporting.timeline import Timeline, Track, TrackEvent, Value, points_of
+from xbaton_xspace._format.arrows import Direction
 from xbaton_xspace._format.wire import (
     DELIMITED,
     FIXED64,
@@ -30,7 +30,7 @@ class _Packet:
     TRACK_DESCRIPTOR = 60
 
 
-class _Track:
+class _Descriptor:
     UUID, NAME, PROCESS, PARENT_UUID, COUNTER, CHILD_ORDERING, RANK = 1, 2, 3, 5, 8, 11, 12
     MERGE_BEHAVIOR, MERGE_KEY = 15, 16
 
@@ -54,39 +54,39 @@ _BEGIN, _END, _INSTANT, _COUNTER = (varint_field(_Event.TYPE, kind) for kind in 
 _SEQUENCE = varint_field(_Packet.SEQUENCE_ID, 1)
 _CLEARS_INTERNED = _SEQUENCE + varint_field(_Packet.SEQUENCE_FLAGS, 1)
 _NEEDS_INTERNED = _SEQUENCE + varint_field(_Packet.SEQUENCE_FLAGS, 2)
-_ORDERED_BY_RANK = varint_field(_Track.CHILD_ORDERING, 3)
-_MERGED_BY_KEY = varint_field(_Track.MERGE_BEHAVIOR, 3)
+_ORDERED_BY_RANK = varint_field(_Descriptor.CHILD_ORDERING, 3)
+_MERGED_BY_KEY = varint_field(_Descriptor.MERGE_BEHAVIOR, 3)
 
 _PACKET_TAG = encode_varint(_PACKET << 3 | DELIMITED)
 _TIMESTAMP_TAG = _NEEDS_INTERNED + encode_varint(_Packet.TIMESTAMP << 3 | VARINT)
 _EVENT_TAG = encode_varint(_Packet.TRACK_EVENT << 3 | DELIMITED)
 
-_MAX_REMEMBERED = 30_000
+_MAX_CACHED = 30_000
 
 
 def encode(timeline: Timeline) -> Iterator[bytes]:
-    writer = _Writer()
+    writer = _PacketWriter()
     yield _nested(_PACKET, _CLEARS_INTERNED)
     for track in timeline.tracks():
         yield from writer.track(track)
     yield from writer.messages(timeline)
 
 
-class _Writer:
+class _PacketWriter:
     def __init__(self) -> None:
         self._uuids = count(1)
         self._parents: dict[tuple[str, ...], int] = {}
         self._ids = count(1)
         self._newly_interned = b""
-        self._intern = lru_cache(_MAX_REMEMBERED)(self._send_text)
-        self._recent_title = lru_cache(_MAX_REMEMBERED)(self._title)
-        self._recent_annotation = lru_cache(_MAX_REMEMBERED, typed=True)(self._annotation)
+        self._intern = lru_cache(_MAX_CACHED)(self._define_text)
+        self._cached_title = lru_cache(_MAX_CACHED)(self._title)
+        self._cached_annotation = lru_cache(_MAX_CACHED, typed=True)(self._annotation)
 
     def track(self, track: Track) -> Iterator[bytes]:
         if (process := self._parents.get((track.source,))) is None:
             process = self._parents[track.source,] = next(self._uuids)
             details = varint_field(_PID, process) + _text(_PROCESS_NAME, track.source)
-            yield _descriptor(process, _nested(_Track.PROCESS, details))
+            yield _descriptor(process, _nested(_Descriptor.PROCESS, details))
         if (group := self._parents.get((track.source, track.group))) is None:
             group = self._parents[track.source, track.group] = next(self._uuids)
             yield _descriptor(group, _child(process, track.group, group) + _ORDERED_BY_RANK)
@@ -96,9 +96,11 @@ class _Writer:
         messages = timeline.messages()
         for label, texts in ("Errors", messages.errors), ("Warnings", messages.warnings):
             if texts:
-                yield _descriptor(uuid := next(self._uuids), _text(_Track.NAME, label))
+                yield _descriptor(uuid := next(self._uuids), _text(_Descriptor.NAME, label))
                 for text in texts:
-                    yield self._packet(timeline.start_ns, _INSTANT + _on(uuid) + self._title(text))
+                    yield self._packet(
+                        timeline.start_ns, _INSTANT + _on_track(uuid) + self._title(text)
+                    )
 
     def _spans(self, track: Track, group: int) -> Iterator[bytes]:
         """Perfetto sorts packets by time and keeps the order of ties, which decides the nesting."""
@@ -106,11 +108,11 @@ class _Writer:
         rank = next(self._uuids)
         # The viewer shows one line's lanes as one track, and keeps lines of one name apart.
         details = _child(group, track.name, rank) + _MERGED_BY_KEY
-        details += _text(_Track.MERGE_KEY, str(rank))
+        details += _text(_Descriptor.MERGE_KEY, str(rank))
         for lane, event in track.events:
             if lane == len(lanes):
                 yield _descriptor(uuid := next(self._uuids), details)
-                lanes.append((_on(uuid), []))
+                lanes.append((_on_track(uuid), []))
             on_lane, open_ends_ns = lanes[lane]
             while open_ends_ns and open_ends_ns[-1] <= event.start_ns:
                 yield self._packet(open_ends_ns.pop(), _END + on_lane)
@@ -126,15 +128,15 @@ class _Writer:
         for _, event in track.events:
             for name, unit, value in points_of(event):
                 if name not in graphs:
-                    graphs[name] = _on(uuid := next(self._uuids))
-                    counter = _nested(_Track.COUNTER, _text(_UNIT_NAME, unit))
+                    graphs[name] = _on_track(uuid := next(self._uuids))
+                    counter = _nested(_Descriptor.COUNTER, _text(_UNIT_NAME, unit))
                     yield _descriptor(uuid, _child(group, name, uuid) + counter)
                 point = _COUNTER + graphs[name] + _fixed(_Event.COUNTER_VALUE, "<d", value)
                 yield self._packet(event.start_ns, point)
 
-    def _details(self, event: Event) -> bytes:
-        parts = [self._recent_title(event.name, event.category)]
-        parts += map(self._recent_annotation, event.arguments, event.arguments.values())
+    def _details(self, event: TrackEvent) -> bytes:
+        parts = [self._cached_title(event.name, event.category)]
+        parts += map(self._cached_annotation, event.arguments, event.arguments.values())
         for flow_id, direction in event.flows:
             field = _Event.TERMINATING_FLOW_ID if direction is Direction.IN else _Event.FLOW_ID
             parts.append(_fixed(field, "<Q", flow_id))
@@ -156,7 +158,7 @@ class _Writer:
         key = varint_field(_Annotation.NAME_ID, self._intern(_Interned.ANNOTATION_NAMES, name))
         return _nested(_Event.ANNOTATION, key + encoded)
 
-    def _send_text(self, table: int, text: str) -> int:
+    def _define_text(self, table: int, text: str) -> int:
         """Give the text a new id, which the next packet will define."""
         key = next(self._ids)
         entry = varint_field(_INTERNED_ID, key) + _text(_INTERNED_TEXT, text)
@@ -173,16 +175,16 @@ class _Writer:
 
 
 def _descriptor(uuid: int, details: bytes) -> bytes:
-    track = _nested(_Packet.TRACK_DESCRIPTOR, varint_field(_Track.UUID, uuid) + details)
+    track = _nested(_Packet.TRACK_DESCRIPTOR, varint_field(_Descriptor.UUID, uuid) + details)
     return _nested(_PACKET, _SEQUENCE + track)
 
 
 def _child(parent: int, name: str, rank: int) -> bytes:
-    place = varint_field(_Track.PARENT_UUID, parent) + varint_field(_Track.RANK, rank)
-    return place + _text(_Track.NAME, name)
+    place = varint_field(_Descriptor.PARENT_UUID, parent) + varint_field(_Descriptor.RANK, rank)
+    return place + _text(_Descriptor.NAME, name)
 
 
-def _on(uuid: int) -> bytes:
+def _on_track(uuid: int) -> bytes:
     return varint_field(_Event.TRACK_UUID, uuid)
 
 

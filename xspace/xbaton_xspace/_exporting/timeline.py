@@ -10,23 +10,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xbaton_core.text import plural
-from xbaton_protos.xplane_pb2 import XEvent, XLine, XPlane, XStat
-from xbaton_xspace._format import links as _links
+from xbaton_protos.xplane_pb2 import XEvent, XLine, XStat
+from xbaton_xspace._format import arrows
+from xbaton_xspace._format.arrows import LOCAL_PREFIX, Direction
 from xbaton_xspace._format.builder import CATEGORY, COUNTERS_LINE
 from xbaton_xspace._format.lanes import Lanes
 from xbaton_xspace._format.lines import Line, windows
-from xbaton_xspace._format.links import LOCAL_PREFIX, Direction
-from xbaton_xspace._format.outline import Plane, is_unix_time, read_outline
-from xbaton_xspace._format.wire import Data, open_data, parse
+from xbaton_xspace._format.outline import Plane, is_unix_time, read_event_metadata, read_outline
+from xbaton_xspace._format.stats import stat_names, stat_value
+from xbaton_xspace._format.wire import Data, open_data
 from xbaton_xspace._merge.merge import Messages
 
 Value = int | float | str
 
-_LINKS = frozenset({_links.CORRELATION, _links.PRODUCER, _links.CONSUMER, _links.FLOW})
-_LINK_TYPES = frozenset({_links.PRODUCER_TYPE, _links.CONSUMER_TYPE})
+_ARROW_IDS = frozenset({arrows.CORRELATION, arrows.PRODUCER, arrows.CONSUMER, arrows.FLOW})
+_ARROW_TYPES = frozenset({arrows.PRODUCER_TYPE, arrows.CONSUMER_TYPE})
 
 
-class Event(NamedTuple):
+class TrackEvent(NamedTuple):
     name: str
     category: str
     start_ns: int
@@ -36,14 +37,17 @@ class Event(NamedTuple):
     """Their ids are unique across sources."""
 
 
+LanedEvents = Iterator[tuple[int, TrackEvent]]
+"""Events in order of start, each with the number of a lane in which it nests."""
+
+
 @dataclass(frozen=True, slots=True)
 class Track:
     source: str
     group: str
     name: str
     is_counters: bool
-    events: Iterator[tuple[int, Event]]
-    """By start, each with the number of a lane in which it nests."""
+    events: LanedEvents
 
 
 class Timeline:
@@ -89,20 +93,23 @@ class Timeline:
             if line.has_events:
                 zero_ns = line.timestamp_ns
                 zero_ns += 0 if is_unix_time(zero_ns) else self.start_ns
-                events = (decoder.decode(each, zero_ns) for each in self._timed(data, line))
+                events = self._events(_in_order(data, line), decoder, zero_ns)
                 name = line.display_name or line.name or "(unnamed)"
-                yield Track(source, group, name, line.name == COUNTERS_LINE, _in_lanes(events))
+                yield Track(source, group, name, line.name == COUNTERS_LINE, events)
 
-    def _timed(self, data: Data, line: Line) -> Iterator[XEvent]:
-        for event in _in_order(data, line):
-            if event.HasField("num_occurrences"):
+    def _events(self, events: Iterable[XEvent], decoder: "_Decoder", zero_ns: int) -> LanedEvents:
+        """Decode events, and give each a lane. Viewers garble overlaps that do not nest."""
+        lanes = Lanes()
+        for encoded in events:
+            if encoded.HasField("num_occurrences"):
                 self._untimed += 1
             else:
                 self.events += 1
-                yield event
+                event = decoder.decode(encoded, zero_ns)
+                yield lanes.place(event.start_ns, event.end_ns), event
 
 
-def points_of(event: Event) -> Iterator[tuple[str, str, float]]:
+def points_of(event: TrackEvent) -> Iterator[tuple[str, str, float]]:
     """For an event of a track of counters: each graph's name, its unit and the value."""
     numbers = {key: value for key, value in event.arguments.items() if not isinstance(value, str)}
     for unit, value in numbers.items():
@@ -116,19 +123,12 @@ def _in_order(data: Data, line: Line) -> Iterable[XEvent]:
     def events() -> Iterator[XEvent]:
         return (event for window in windows(data, line.body, XLine) for event in window.events)
 
-    def place(event: XEvent) -> tuple[int, int]:
+    def sort_key(event: XEvent) -> tuple[int, int]:
         return event.offset_ps, -event.duration_ps
 
-    if all(first <= second for first, second in pairwise(map(place, events()))):
+    if all(first <= second for first, second in pairwise(map(sort_key, events()))):
         return events()
-    return sorted(events(), key=place)
-
-
-def _in_lanes(events: Iterable[Event]) -> Iterator[tuple[int, Event]]:
-    """Viewers drop or garble a span that overlaps another on its track without nesting."""
-    lanes = Lanes()
-    for event in events:
-        yield lanes.place(event.start_ns, event.end_ns), event
+    return sorted(events(), key=sort_key)
 
 
 class _Decoder:
@@ -137,27 +137,23 @@ class _Decoder:
     def __init__(self, data: Data, plane: Plane, source_number: int) -> None:
         self._source_number = source_number
         self._direction = Direction.IN if plane.is_device else Direction.OUT
-        self._strings = {key: each.name for key, each in plane.header.stat_metadata.items()}
-        self._stat_names = {
-            key: name.removeprefix(LOCAL_PREFIX) for key, name in self._strings.items()
-        }
+        self._names = stat_names(plane.header)
         # Most stats repeat, and their bytes are quicker to look up than their fields are to read.
-        self._recent_argument = lru_cache(8192)(lambda stat: self._argument(XStat.FromString(stat)))
+        self._cached_argument = lru_cache(8192)(lambda stat: self._argument(XStat.FromString(stat)))
         self._kinds: dict[int, tuple[str, dict[str, Value]]] = {}
-        for run in plane.event_metadata:
-            for key, kind in parse(XPlane, data.read(*run), run.start).event_metadata.items():
-                arguments = dict(map(self._argument, kind.stats))
-                if kind.display_name and kind.display_name != kind.name:
-                    arguments["long_name"] = kind.name
-                self._kinds[key] = kind.display_name or kind.name, arguments
+        for key, kind in read_event_metadata(data, plane).event_metadata.items():
+            arguments = dict(map(self._argument, kind.stats))
+            if kind.display_name and kind.display_name != kind.name:
+                arguments["long_name"] = kind.name
+            self._kinds[key] = kind.display_name or kind.name, arguments
 
-    def decode(self, event: XEvent, zero_ns: int) -> Event:
+    def decode(self, event: XEvent, zero_ns: int) -> TrackEvent:
         name, shared = self._kinds.get(event.metadata_id) or ("(unnamed)", {})
-        stats = list(map(self._recent_argument, map(XStat.SerializeToString, event.stats)))
+        stats = list(map(self._cached_argument, map(XStat.SerializeToString, event.stats)))
         arguments = shared | dict(stats)
-        flows = () if _LINKS.isdisjoint(arguments) else self._flows(stats, arguments)
+        flows = () if _ARROW_IDS.isdisjoint(arguments) else self._flows(stats, arguments)
         offset_ps = event.offset_ps
-        return Event(
+        return TrackEvent(
             name,
             str(arguments.pop(CATEGORY, "")),
             zero_ns + offset_ps // 1000,
@@ -167,13 +163,9 @@ class _Decoder:
         )
 
     def _argument(self, stat: XStat) -> tuple[str, Value]:
-        kind = stat.WhichOneof("value")
-        value = getattr(stat, kind) if kind else ""
-        if kind == "ref_value":
-            value = self._strings.get(stat.ref_value, "")
-        elif kind == "bytes_value":
-            value = f"({plural(len(value), 'byte')})"
-        return self._stat_names.get(stat.metadata_id, "(unnamed)"), value
+        name = self._names.get(stat.metadata_id, "(unnamed)").removeprefix(LOCAL_PREFIX)
+        value = stat_value(stat, self._names)
+        return name, f"({plural(len(value), 'byte')})" if isinstance(value, bytes) else value
 
     def _flows(
         self, stats: list[tuple[str, Value]], arguments: dict[str, Value]
@@ -181,20 +173,20 @@ class _Decoder:
         """Take the links out of the arguments. An event may have the stat `flow` several times."""
         flows = []
         for name, value in stats:
-            if name not in _LINKS or not isinstance(value, int):
+            if name not in _ARROW_IDS or not isinstance(value, int):
                 continue
-            if name == _links.CORRELATION:
+            if name == arrows.CORRELATION:
                 flows.append((self._id(0, value), self._direction))
-            elif name == _links.FLOW:
+            elif name == arrows.FLOW:
                 flows.append((self._id(1, value >> 2), Direction(value & 3 or 3)))
             else:
-                is_producer = name == _links.PRODUCER
-                kind = arguments.get(_links.PRODUCER_TYPE if is_producer else _links.CONSUMER_TYPE)
-                if kind != _links.LAUNCH_TYPE or (_links.CORRELATION, value) not in stats:
+                is_producer = name == arrows.PRODUCER
+                kind = arguments.get(arrows.PRODUCER_TYPE if is_producer else arrows.CONSUMER_TYPE)
+                if kind != arrows.LAUNCH_TYPE or (arrows.CORRELATION, value) not in stats:
                     flow_id = self._id(2, value, kind if isinstance(kind, int) else 0)
                     flows.append((flow_id, Direction.OUT if is_producer else Direction.IN))
             arguments.pop(name, None)
-        for name in _LINK_TYPES:
+        for name in _ARROW_TYPES:
             arguments.pop(name, None)
         return flows
 

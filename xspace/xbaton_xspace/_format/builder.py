@@ -8,27 +8,19 @@ move to further lanes.
 import struct
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import BinaryIO
 
-from xbaton_protos.xplane_pb2 import XLine, XPlane, XSpace, XStat
+from xbaton_protos.xplane_pb2 import XLine, XPlane, XSpace
 from xbaton_xspace._errors import TraceError
-from xbaton_xspace._format import environment as _environment
-from xbaton_xspace._format.environment import environment_plane
+from xbaton_xspace._format.arrows import CORRELATION
+from xbaton_xspace._format.environment import RANK, START, STOP, WORLD_SIZE, environment_plane
 from xbaton_xspace._format.lanes import Lanes
-from xbaton_xspace._format.links import CORRELATION
 from xbaton_xspace._format.outline import is_unix_time
 from xbaton_xspace._format.rewrite import MAX_SPAN_NS
-from xbaton_xspace._format.wire import (
-    MAX_MESSAGE_BYTES,
-    delimited_header,
-    encode_varint,
-    varint_field,
-)
-
-StatValue = bool | int | float | str | bytes
-Stats = Mapping[str, StatValue]
+from xbaton_xspace._format.stats import Stats, StatValue
+from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, delimited_header, encode_varint
 
 HOST_PLANE = "/host:CPU"
 # XProf draws the events of a line with this name as graphs.
@@ -38,9 +30,9 @@ CATEGORY = "category"
 TOO_LARGE = "as an XSpace it would pass 2 GiB; capture for less time"
 
 # Shorter strings tend to repeat, and are stored once in each plane.
-_SHARED_STRING_LENGTH = 200
+_MAX_SHARED_LENGTH = 200
 _MAX_SHARED_STRINGS = 100_000
-_RECENT_STATS = 8192
+_CACHED_STATS = 8192
 _pack_double = struct.Struct("<d").pack
 
 
@@ -74,7 +66,8 @@ class LineBuilder:
             raise TraceError(f"the event {name[:80]!r} has an impossible time or duration")
         self.starts_ns.append(start_ns)
         self.ends_ns.append(start_ns + duration_ns)
-        self._name_ids.append(self._plane.event_id(name))
+        event_ids = self._plane.event_ids
+        self._name_ids.append(event_ids.setdefault(name, len(event_ids) + 1))
         if stats:
             self._encoded += self._plane.encode_stats(stats)
         self._bounds.append(len(self._encoded))
@@ -138,9 +131,9 @@ class PlaneBuilder:
         self.id = plane_id
         self.stats: dict[str, StatValue] = {}
         self.lines: dict[Hashable, LineBuilder] = {}
-        self._event_ids: dict[str, int] = {}
+        self.event_ids: dict[str, int] = {}
         self._stat_ids: dict[str, bytes] = {}
-        self._encode_event_stat = lru_cache(_RECENT_STATS, typed=True)(
+        self._encode_event_stat = lru_cache(_CACHED_STATS, typed=True)(
             partial(self._encode_stat, b"\x22")
         )
 
@@ -154,13 +147,6 @@ class PlaneBuilder:
         """Add a point to the graph of that name."""
         self.line(COUNTERS_LINE).add(name, at_ns, 0, {unit: float(value)})
 
-    @property
-    def event_names(self) -> Collection[str]:
-        return self._event_ids.keys()
-
-    def event_id(self, name: str) -> int:
-        return self._event_ids.setdefault(name, len(self._event_ids) + 1)
-
     def encode_stats(self, stats: Stats) -> bytes:
         return b"".join(map(self._encode_event_stat, stats, stats.values()))
 
@@ -171,22 +157,22 @@ class PlaneBuilder:
             for number, events in enumerate(line.lanes(start_ns), start=1):
                 line_id += 1
                 name = line.name if number == 1 else f"{line.name} ({number})"
-                header = XLine(id=line_id, display_id=line_id, name=_valid(name))
+                header = XLine(id=line_id, display_id=line_id, name=_valid_utf8(name))
                 header.timestamp_ns = start_ns - origin_ns
                 encoded = header.SerializeToString()
                 yield delimited_header(XPlane.LINES_FIELD_NUMBER, len(encoded) + len(events))
                 yield from (encoded, events)
-        plane = XPlane(id=self.id, name=_valid(self.name))
-        for name, key in self._event_ids.items():
-            plane.event_metadata[key].id, plane.event_metadata[key].name = key, _valid(name)
+        plane = XPlane(id=self.id, name=_valid_utf8(self.name))
+        for name, key in self.event_ids.items():
+            plane.event_metadata[key].id, plane.event_metadata[key].name = key, _valid_utf8(name)
         for key, name in enumerate(self._stat_ids, start=1):
-            plane.stat_metadata[key].id, plane.stat_metadata[key].name = key, _valid(name)
+            plane.stat_metadata[key].id, plane.stat_metadata[key].name = key, _valid_utf8(name)
         yield plane.SerializeToString(deterministic=True)
 
     def _encode_stat(self, tag: bytes, name: str, value: StatValue) -> bytes:
         stat = b"\x08" + self._stat_id(name)
         if name == CORRELATION and isinstance(value, int):
-            stat += varint_field(XStat.UINT64_VALUE_FIELD_NUMBER, value)
+            stat += b"\x18" + encode_varint(value % 2**64)  # As uint64_value.
         else:
             stat += self._encode_value(value)
         return tag + encode_varint(len(stat)) + stat
@@ -206,7 +192,7 @@ class PlaneBuilder:
         if isinstance(value, bytes):
             return b"\x32%b%b" % (encode_varint(len(value)), value)
         has_room = len(self._stat_ids) < _MAX_SHARED_STRINGS
-        if value in self._stat_ids or (has_room and 0 < len(value) <= _SHARED_STRING_LENGTH):
+        if value in self._stat_ids or (has_room and 0 < len(value) <= _MAX_SHARED_LENGTH):
             return b"\x38" + self._stat_id(value)
         text = value.encode(errors="replace")
         return b"\x2a%b%b" % (encode_varint(len(text)), text)
@@ -246,18 +232,14 @@ class TraceBuilder:
     def write(self, output: BinaryIO) -> None:
         """Write the XSpace. This uses the builder up."""
         start_ns, stop_ns = self.span_ns()
-        is_dated = is_unix_time(start_ns)
-        times = {
-            _environment.START: start_ns if is_dated else None,
-            _environment.STOP: stop_ns if is_dated else None,
-            _environment.RANK: self.rank,
-            _environment.WORLD_SIZE: self.world_size,
-        }
+        times = {START: start_ns, STOP: stop_ns} if is_unix_time(start_ns) else {}
         tail = XSpace(
-            planes=[environment_plane(None, times)],
-            errors=map(_valid, self.errors),
-            warnings=map(_valid, self.warnings),
-            hostnames=map(_valid, self.hostnames),
+            planes=[
+                environment_plane(None, {**times, RANK: self.rank, WORLD_SIZE: self.world_size})
+            ],
+            errors=map(_valid_utf8, self.errors),
+            warnings=map(_valid_utf8, self.warnings),
+            hostnames=map(_valid_utf8, self.hostnames),
         ).SerializeToString(deterministic=True)
         self.write_planes(output, start_ns, room_bytes=MAX_MESSAGE_BYTES - len(tail))
         output.write(tail)
@@ -281,6 +263,6 @@ class TraceBuilder:
         return (line for plane in self.planes.values() for line in plane.lines.values())
 
 
-def _valid(text: str) -> str:
+def _valid_utf8(text: str) -> str:
     """Protobuf refuses lone surrogates, which JSON and Python allow."""
     return text if text.isascii() else text.encode(errors="replace").decode()

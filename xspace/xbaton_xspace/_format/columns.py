@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xbaton_protos.xplane_pb2 import XEvent, XLineOutline, XLineTimes
-from xbaton_xspace._format.lines import Line, placed_windows
+from xbaton_xspace._format.lines import Line, windows_with_spans
 from xbaton_xspace._format.wire import Data, Span, parse
 
 Ints = NDArray[np.int64]
@@ -43,7 +43,7 @@ class Columns:
 
 
 def columns(data: Data, line: Line) -> Iterator[Columns]:
-    for span, window in placed_windows(data, line.body, XLineTimes):
+    for span, window in windows_with_spans(data, line.body, XLineTimes):
         if not (count := len(window.events)):
             continue
         window.DiscardUnknownFields()

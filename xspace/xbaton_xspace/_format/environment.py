@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xbaton_protos.xplane_pb2 import XPlane
+from xbaton_xspace._format.stats import ensure_stat_id, read_stats, stat_names
 
-PLANE_NAME = "Task Environment"
+ENVIRONMENT_PLANE = "Task Environment"
 
 START = "profile_start_time"
 STOP = "profile_stop_time"
@@ -28,10 +29,8 @@ class Environment:
 
 
 def read_environment(plane: XPlane) -> Environment:
-    values = {
-        _stat_name(plane, stat.metadata_id): stat.uint64_value or stat.int64_value
-        for stat in plane.stats
-    }
+    stats = read_stats(plane.stats, stat_names(plane))
+    values = {name: value for name, value in stats.items() if isinstance(value, int)}
     return Environment(
         start_ns=values.get(START) or None,
         stop_ns=values.get(STOP) or None,
@@ -44,26 +43,13 @@ def read_environment(plane: XPlane) -> Environment:
 
 def environment_plane(base: XPlane | None, values: Mapping[str, int | None]) -> XPlane:
     """Return a copy of `base` in which the named stats are set, or removed where they are None."""
-    plane = XPlane(name=PLANE_NAME)
+    plane = XPlane(name=ENVIRONMENT_PLANE)
     if base is not None:
+        names = stat_names(base)
         plane.CopyFrom(base)
         del plane.stats[:]
-        plane.stats.extend(s for s in base.stats if _stat_name(base, s.metadata_id) not in values)
-    keys = {metadata.name: key for key, metadata in plane.stat_metadata.items()}
+        plane.stats.extend(each for each in base.stats if names.get(each.metadata_id) not in values)
     for name, value in values.items():
-        if value is None:
-            continue
-        if name not in keys:
-            free = (
-                n for n in range(1, len(plane.stat_metadata) + 2) if n not in plane.stat_metadata
-            )
-            key = keys[name] = next(free)
-            plane.stat_metadata[key].id = key
-            plane.stat_metadata[key].name = name
-        plane.stats.add(metadata_id=keys[name], uint64_value=value % 2**64)
+        if value is not None:
+            plane.stats.add(metadata_id=ensure_stat_id(plane, name), uint64_value=value % 2**64)
     return plane
-
-
-def _stat_name(plane: XPlane, key: int) -> str:
-    # Indexing a protobuf map would create the entry.
-    return plane.stat_metadata[key].name if key in plane.stat_metadata else ""

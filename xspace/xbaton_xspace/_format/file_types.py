@@ -9,55 +9,51 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from xbaton_xspace._errors import CutOffError, FramingError, TraceError
-from xbaton_xspace._format.wire import (
-    DELIMITED,
-    MAX_MESSAGE_BYTES,
-    VARINT,
-    MemoryData,
-    Span,
-    fields,
-    open_data,
-)
+from xbaton_xspace._errors import CutOffError, FramingError, TraceError, refusing_unreadable
+from xbaton_xspace._format import wire
 
 SUFFIX = ".xplane.pb"
 # Traces pack 4 to 40 times. Small files may do better, and do no harm.
-MAX_PACKING = 500
-PACKED_TOO_WELL = (
-    f"it unpacks to more than {MAX_PACKING} times its size, which no real trace does; "
+MAX_GZIP_RATIO = 500
+GZIP_BOMB = (
+    f"it unpacks to more than {MAX_GZIP_RATIO} times its size, which no real trace does; "
     "if it is one, unpack it first"
 )
 
-_HARMLESS_BYTES = 1 << 20
+_UNCHECKED_BYTES = 1 << 20
 _HEAD_BYTES = 4096
-_GZIP = b"\x1f\x8b"
-_RIEGELI = b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f"
+GZIP_MAGIC = b"\x1f\x8b"
+_RIEGELI_MAGIC = b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f"
 _ENDINGS = re.compile(
     r"((\.xplane)?(\.pb|\.riegeli)?|(\.pt)?(\.trace)?\.json|\.(pbtxt|txtpb|textproto|txt))(\.gz)?$"
 )
 _TOO_LARGE = "it is larger than 2 GiB, the most that a protobuf message can hold"
-_MANGLED = "it was altered by a copy in text mode ({}); copy it again in binary mode"
+_TEXT_MODE_COPY = "it was altered by a copy in text mode ({}); copy it again in binary mode"
 
 
 def stem(path: Path) -> str:
     return _ENDINGS.sub("", path.name, count=1) or path.name
 
 
-def is_gzipped(path: Path) -> bool:
+def read_head(path: Path, size_bytes: int) -> bytes:
     with path.open("rb") as file:
-        return file.read(len(_GZIP)) == _GZIP
+        return file.read(size_bytes)
+
+
+def is_gzipped(path: Path) -> bool:
+    return read_head(path, len(GZIP_MAGIC)) == GZIP_MAGIC
 
 
 @contextmanager
 def readable(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     """Yield a path that holds the plain XSpace: `path` itself, or a copy unpacked in `scratch`."""
-    head = _read_head(path)
-    if head.startswith(_RIEGELI) or path.suffix == ".riegeli":
+    head = _validated_head(path)
+    if head.startswith(_RIEGELI_MAGIC) or path.suffix == ".riegeli":
         raise TraceError(
             "it is in Riegeli format, which xbaton cannot read; "
             "have the runtime write .xplane.pb, or capture with `xbaton capture`"
         )
-    if not head.startswith(_GZIP):
+    if not head.startswith(GZIP_MAGIC):
         yield path
         return
     packed_bytes = path.stat().st_size
@@ -65,15 +61,15 @@ def readable(path: Path, scratch: Path | None = None) -> Iterator[Path]:
         try:
             with gzip.open(path) as packed:
                 while block := packed.read(1 << 20):
-                    if copy.tell() + len(block) > MAX_MESSAGE_BYTES:
+                    if copy.tell() + len(block) > wire.MAX_MESSAGE_BYTES:
                         raise TraceError(f"unpacked, {_TOO_LARGE}")
                     copy.write(block)
-                    if copy.tell() > max(_HARMLESS_BYTES, MAX_PACKING * packed_bytes):
-                        raise TraceError(PACKED_TOO_WELL)
+                    if copy.tell() > max(_UNCHECKED_BYTES, MAX_GZIP_RATIO * packed_bytes):
+                        raise TraceError(GZIP_BOMB)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise TraceError(f"its gzip data is cut off or damaged ({error})") from None
         copy.flush()
-        _read_head(Path(copy.name))
+        _validated_head(Path(copy.name))
         yield Path(copy.name)
 
 
@@ -83,20 +79,15 @@ def explaining_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except FramingError as error:
-        with open_data(path) as data:
-            head = data.read(0, min(data.size, _HEAD_BYTES))
-        raise TraceError(_explain(head, error)) from None
+        raise TraceError(_explain(read_head(path, _HEAD_BYTES), error)) from None
 
 
-def _read_head(path: Path) -> bytes:
-    try:
+def _validated_head(path: Path) -> bytes:
+    with refusing_unreadable():
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise TraceError("it is not a regular file")
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
-    except OSError as error:
-        raise TraceError(f"it cannot be read ({error.strerror})") from None
+        head = read_head(path, _HEAD_BYTES)
     if not head:
         raise TraceError("it is empty; its process may have died while writing it")
     if _is_perfetto(head):
@@ -104,18 +95,18 @@ def _read_head(path: Path) -> bytes:
             "it is a Perfetto trace, which xbaton writes but cannot read; "
             "name what it was made from, or export it from Perfetto as JSON"
         )
-    if status.st_size > MAX_MESSAGE_BYTES:
+    if status.st_size > wire.MAX_MESSAGE_BYTES:
         raise TraceError(_TOO_LARGE)
     return head
 
 
 def _is_perfetto(head: bytes) -> bool:
-    """Its packets would pass for nameless planes. Each has a sequence id, which no plane has."""
-    data = MemoryData(head)
+    """Recognise a Perfetto packet. It parses as a nameless plane, but has a sequence id too."""
+    data = wire.MemoryData(head)
     with suppress(FramingError):
-        first = next(fields(data, Span(0, data.size)))
-        found = {(field.number, field.wire_type) for field in fields(data, first.body)}
-        return first.number == 1 and (10, VARINT) in found and (2, DELIMITED) not in found
+        first = next(wire.fields(data, wire.Span(0, data.size)))
+        found = {(field.number, field.wire_type) for field in wire.fields(data, first.body)}
+        return first.number == 1 and (10, wire.VARINT) in found and (2, wire.DELIMITED) not in found
     return False
 
 
@@ -124,8 +115,8 @@ def _explain(head: bytes, error: FramingError) -> str:
         return "it is a Git LFS pointer, not the trace; run `git lfs pull`"
     if not re.search(rb"[\x00-\x08\x0e-\x1f]", head) and len(head) > 16:
         return "it is text, but neither a Chrome trace nor a StepStats or RunMetadata"
-    if mangling := _mangling(head):
-        return _MANGLED.format(mangling)
+    if damage := _text_mode_damage(head):
+        return _TEXT_MODE_COPY.format(damage)
     if not head.startswith(b"\n"):
         return f"it is not an XSpace: {error}"
     if isinstance(error, CutOffError):
@@ -133,7 +124,7 @@ def _explain(head: bytes, error: FramingError) -> str:
     return f"it is damaged: {error}"
 
 
-def _mangling(head: bytes) -> str | None:
+def _text_mode_damage(head: bytes) -> str | None:
     # An XSpace begins with the tag of its first plane, which happens to be a line feed.
     if head.startswith(b"\r\n"):
         return "its line feeds became CRLF"
@@ -141,10 +132,7 @@ def _mangling(head: bytes) -> str | None:
         return "it starts with a byte-order mark"
     if head.count(b"\xef\xbf\xbd") > 1:
         return "bytes became U+FFFD"
-    if len(re.findall(rb"[\xc2\xc3][\x80-\xbf]", head)) * 2 >= max(16, _high_bytes(head) - 1):
+    high_bytes = sum(byte > 0x7F for byte in head)
+    if len(re.findall(rb"[\xc2\xc3][\x80-\xbf]", head)) * 2 >= max(16, high_bytes - 1):
         return "it was recoded as UTF-8"
     return None
-
-
-def _high_bytes(head: bytes) -> int:
-    return sum(byte > 0x7F for byte in head)

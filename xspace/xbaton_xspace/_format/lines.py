@@ -51,17 +51,17 @@ def count_events(data: Data, line: Line) -> int:
     return sum(len(window.events) for window in windows(data, line.body, XLineOutline))
 
 
-def event_starts(block: bytes) -> int:
+def count_event_starts(block: bytes) -> int:
     """About how many events begin in any stretch of a line."""
     return len(_EVENT_START.findall(block))
 
 
 def windows(data: Data, body: Span, message_type: type[M]) -> Iterator[M]:
     """Parse a line as consecutive messages of about `WINDOW_BYTES` each."""
-    return (window for _, window in placed_windows(data, body, message_type))
+    return (window for _, window in windows_with_spans(data, body, message_type))
 
 
-def placed_windows(data: Data, body: Span, message_type: type[M]) -> Iterator[tuple[Span, M]]:
+def windows_with_spans(data: Data, body: Span, message_type: type[M]) -> Iterator[tuple[Span, M]]:
     position = body.start
     while position < body.end:
         rest = Span(position, body.end)

@@ -4,13 +4,14 @@ The importer puts its totals in the plane's stats, and the first bad tensor in a
 its own. Aligning and merging move that marker like any event, and finding it parses no other.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, get_type_hints
 
-from xbaton_protos.xplane_pb2 import XLine, XPlane, XSpace, XStat
+from xbaton_protos.xplane_pb2 import XLine, XPlane, XSpace
 from xbaton_xspace._format.lines import windows
 from xbaton_xspace._format.outline import Outline, Plane, top_level_fields
+from xbaton_xspace._format.stats import Stats, read_stats, stat_names
 from xbaton_xspace._format.wire import Data, fields
 
 PLANE_NAME = "/host:CPU debugger"
@@ -20,7 +21,7 @@ _PREFIX = "tfdbg_"
 
 
 @dataclass(frozen=True, slots=True)
-class Coverage:
+class DebuggerCoverage:
     """How much of one process the debugger saw."""
 
     host: str = ""
@@ -66,7 +67,7 @@ class Watched:
     source: str
     host: str
     clock_bound_ns: int | None
-    coverage: Coverage
+    coverage: DebuggerCoverage
     first: BadOp | None
 
 
@@ -87,8 +88,8 @@ def read_watched(data: Data, outline: Outline, source: str) -> Iterator[Watched]
         if not plane.name.startswith(PLANE_NAME):
             continue
         name = plane.name.removeprefix(PLANE_NAME).strip().removeprefix("[").removesuffix("]")
-        stats = _values(plane.header, plane.header.stats)
-        coverage = Coverage(**_fitting(Coverage, stats, _PREFIX))
+        stats = read_stats(plane.header.stats, stat_names(plane.header))
+        coverage = DebuggerCoverage(**_field_values(DebuggerCoverage, stats, _PREFIX))
         first = _read_marker(data, plane, outline.environment.start_ns or 0)
         bound_ns = outline.environment.clock_bound_ns
         yield Watched(name or source, coverage.host or name or source, bound_ns, coverage, first)
@@ -99,13 +100,13 @@ def _read_marker(data: Data, plane: Plane, origin_ns: int) -> BadOp | None:
         parsed = next(windows(data, line.body, XLine), XLine())
         if parsed.name == MARKER and parsed.events:
             event = parsed.events[0]
-            stats = _values(plane.header, event.stats)
+            stats = read_stats(event.stats, stat_names(plane.header))
             stats["time_ns"] = origin_ns + line.timestamp_ns + event.offset_ps // 1000
-            return BadOp(**_fitting(BadOp, stats))
+            return BadOp(**_field_values(BadOp, stats))
     return None
 
 
-def _fitting(kind: type, stats: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def _field_values(kind: type, stats: Stats, prefix: str = "") -> dict[str, Any]:
     """The stats that have the name and the type of one of the fields of `kind`."""
     values = {}
     for name, expected in get_type_hints(kind).items():
@@ -113,16 +114,3 @@ def _fitting(kind: type, stats: dict[str, Any], prefix: str = "") -> dict[str, A
         if isinstance(value := bool(value) if expected is bool else value, expected):
             values[name] = value
     return values
-
-
-def _values(plane: XPlane, stats: Iterable[XStat]) -> dict[str, Any]:
-    def name_of(key: int) -> str:
-        return plane.stat_metadata[key].name if key in plane.stat_metadata else ""
-
-    return {
-        name_of(stat.metadata_id): (
-            name_of(stat.ref_value % 2**63) if kind == "ref_value" else getattr(stat, kind)
-        )
-        for stat in stats
-        if (kind := stat.WhichOneof("value"))
-    }

@@ -6,8 +6,7 @@ from itertools import islice
 
 from xbaton_protos.xplane_pb2 import XPlane, XSpace
 from xbaton_xspace._errors import FramingError, TraceError
-from xbaton_xspace._format import environment as _environment
-from xbaton_xspace._format.environment import Environment, read_environment
+from xbaton_xspace._format.environment import ENVIRONMENT_PLANE, Environment, read_environment
 from xbaton_xspace._format.lines import Line, scan_line
 from xbaton_xspace._format.wire import Data, Field, Span, fields, parse
 
@@ -47,7 +46,7 @@ class Plane:
 
     @property
     def is_environment(self) -> bool:
-        return self.name == _environment.PLANE_NAME and not self.lines
+        return self.name == ENVIRONMENT_PLANE and not self.lines
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,32 +80,39 @@ class Outline:
         return self.environment.start_ns or min(filter(is_unix_time, stamps), default=None)
 
 
+def read_event_metadata(data: Data, plane: Plane) -> XPlane:
+    """Return a plane that holds only the event metadata, which an outline leaves unparsed."""
+    parsed = XPlane()
+    for run in plane.event_metadata:
+        parsed.MergeFrom(parse(XPlane, data.read(*run), run.start))
+    return parsed
+
+
 def is_unix_time(timestamp_ns: int) -> bool:
     return timestamp_ns >= _UNIX_TIME_NS
 
 
 def read_outline(data: Data, *, allow_empty: bool = False) -> Outline:
     """Outline a trace, checking its framing down to each event's length."""
-    header = XSpace()
-    planes = [_read_plane(data, body) for body in _plane_bodies(data, header)]
-    if not planes and not allow_empty:
+    outline = extend_outline(Outline(XSpace(), (), None), data, 0)
+    if not (outline.planes or outline.environment_plane or allow_empty):
         raise FramingError("it holds no planes")
-    return _assemble(header, planes)
+    return outline
 
 
 def extend_outline(known: Outline, data: Data, known_bytes: int) -> Outline:
-    """Outline two joined traces without scanning the first again."""
+    """Outline two joined traces. `known` outlines the first, which is not scanned again."""
     header = XSpace()
     header.CopyFrom(known.header)
     planes = [_read_plane(data, body) for body in _plane_bodies(data, header, known_bytes)]
-    added = _assemble(header, planes)
-    environment_plane = known.environment_plane or added.environment_plane
-    return Outline(header, known.planes + added.planes, environment_plane)
+    environment = next((plane.header for plane in planes if plane.is_environment), None)
+    others = tuple(plane for plane in planes if not plane.is_environment)
+    return Outline(header, known.planes + others, known.environment_plane or environment)
 
 
 def peek_environment(data: Data) -> Environment:
     """Find the environment without scanning the other planes."""
-    name = _environment.PLANE_NAME.encode()
+    name = ENVIRONMENT_PLANE.encode()
     for body in list(_plane_bodies(data, XSpace())):
         if body.size <= _MAX_ENVIRONMENT_BYTES and name in data.read(*body):
             plane = _read_plane(data, body)
@@ -125,14 +131,6 @@ def top_level_fields(data: Data, start: int = 0) -> list[Field]:
 
 def _too_many(limit: int, what: str) -> TraceError:
     return TraceError(f"it has more than {limit:,} {what}, which no real trace does")
-
-
-def _assemble(header: XSpace, planes: list[Plane]) -> Outline:
-    return Outline(
-        header,
-        tuple(plane for plane in planes if not plane.is_environment),
-        next((plane.header for plane in planes if plane.is_environment), None),
-    )
 
 
 def _plane_bodies(data: Data, header: XSpace, start: int = 0) -> Iterator[Span]:

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from xbaton_protos.xplane_pb2 import XLine, XPlane, XSpace
 from xbaton_xspace._errors import TraceError
-from xbaton_xspace._format import environment as _environment
-from xbaton_xspace._format.environment import environment_plane
+from xbaton_xspace._format.environment import CLOCK_BOUND, START, STOP, environment_plane
 from xbaton_xspace._format.lines import Line
 from xbaton_xspace._format.outline import Outline, Plane, is_unix_time
 from xbaton_xspace._format.pieces import Piece, size_of
@@ -54,9 +53,9 @@ def aligned(outline: Outline, alignment: Alignment) -> list[Piece]:
     environment = environment_plane(
         outline.environment_plane,
         {
-            _environment.START: alignment.origin_ns,
-            _environment.STOP: stop_ns and stop_ns - alignment.offset_ns,
-            _environment.CLOCK_BOUND: alignment.bound_ns,
+            START: alignment.origin_ns,
+            STOP: stop_ns and stop_ns - alignment.offset_ns,
+            CLOCK_BOUND: alignment.bound_ns,
         },
     )
     return [

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
@@ -17,19 +17,12 @@ VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 _READ_AHEAD_BYTES = 8192
 _MAX_HEADER_BYTES = 20  # A tag and a varint.
 _ONE_BYTE = [bytes([value]) for value in range(0x80)]
+# For each value of 14 bits, its two bytes in a varint that continues.
 _FOURTEEN_BITS = [
     b"%c%c" % (low, high) for high in range(0x80, 0x100) for low in range(0x80, 0x100)
 ]
 
 M = TypeVar("M", bound=Message)
-
-
-class Data(Protocol):
-    """Bytes that can be read at any position."""
-
-    size: int
-
-    def read(self, start: int, end: int) -> bytes: ...
 
 
 class MemoryData:
@@ -53,6 +46,9 @@ class FileData:
         if len(block) < end - start:
             raise CutOffError("it shrank while it was being read")
         return block
+
+
+Data = MemoryData | FileData
 
 
 @contextmanager

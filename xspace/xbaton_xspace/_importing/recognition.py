@@ -1,7 +1,6 @@
 """Telling formats apart by their content, and presenting each as XSpaces."""
 
 import gzip
-import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,12 +9,10 @@ from pathlib import Path
 
 from xbaton_core.files import scratch_folder
 from xbaton_xspace._format.builder import TraceBuilder
-from xbaton_xspace._format.file_types import SUFFIX, is_gzipped, readable, stem
-from xbaton_xspace._importing import trace_json as chrome_json
+from xbaton_xspace._format.file_types import SUFFIX, is_gzipped, read_head, readable, stem
+from xbaton_xspace._importing import trace_json
 from xbaton_xspace._importing.debugger import reader as debugger
 from xbaton_xspace._importing.step_stats import reader as step_stats
-
-_HEAD_BYTES = 16384
 
 
 class Format(Enum):
@@ -29,7 +26,7 @@ class Format(Enum):
 def format_of(path: Path) -> Format | None:
     """What is in no such format is taken for an XSpace, and refused when it is read as one."""
     with suppress(OSError, EOFError, zlib.error):
-        if path.is_file() and chrome_json.is_json(path):
+        if path.is_file() and trace_json.is_json(path):
             return Format.JSON
         if debugger.recognises(path):
             return Format.DUMP
@@ -77,7 +74,6 @@ def _read(path: Path, kind: Format, scratch: Path) -> dict[str, TraceBuilder]:
 
 def _is_step_stats(path: Path) -> bool:
     if not is_gzipped(path):
-        return step_stats.recognises(path)
-    with gzip.open(path) as packed, tempfile.NamedTemporaryFile(buffering=0) as head:
-        head.write(packed.read1(_HEAD_BYTES))
-        return step_stats.recognises(Path(head.name))
+        return step_stats.recognises(read_head(path, step_stats.HEAD_BYTES))
+    with gzip.open(path) as packed:
+        return step_stats.recognises(packed.read1(step_stats.HEAD_BYTES))

@@ -7,20 +7,20 @@ from functools import cache
 from typing import NamedTuple
 
 from xbaton_protos.tensor_pb2 import DataType, TensorProto, TensorShapeProto
-from xbaton_xspace._format.builder import StatValue
+from xbaton_xspace._format.stats import StatValue
 
 _SHOWN_VALUES = 8
 _FAMILIAR_NAMES = {"float": "float32", "double": "float64", "half": "float16"}
 
 
-class Health(NamedTuple):
+class InfNanCounts(NamedTuple):
     negative_inf: int = 0
     positive_inf: int = 0
     nan: int = 0
 
 
 @dataclass(frozen=True, slots=True)
-class _Format:
+class _Encoding:
     code: str
     """How `struct` reads one number."""
     field: str
@@ -32,27 +32,27 @@ class _Format:
     parts: int = 1
 
 
-_FORMATS = {
-    "float16": _Format("H", "half_val", 5),
-    "bfloat16": _Format("H", "half_val", 8),
-    "float32": _Format("f", "float_val", 8),
-    "float64": _Format("d", "double_val", 11),
-    "complex64": _Format("f", "scomplex_val", 8, parts=2),
-    "complex128": _Format("d", "dcomplex_val", 11, parts=2),
-    "float8_e5m2": _Format("B", "float8_val", 5),
-    "float8_e4m3fn": _Format("B", "float8_val", nans=b"\x7f\xff"),
-    "float8_e4m3fnuz": _Format("B", "float8_val", nans=b"\x80"),
-    "float8_e4m3b11fnuz": _Format("B", "float8_val", nans=b"\x80"),
-    "float8_e5m2fnuz": _Format("B", "float8_val", nans=b"\x80"),
-    "bool": _Format("?", "bool_val"),
-    "int8": _Format("b", "int_val"),
-    "int16": _Format("h", "int_val"),
-    "int32": _Format("i", "int_val"),
-    "int64": _Format("q", "int64_val"),
-    "uint8": _Format("B", "int_val"),
-    "uint16": _Format("H", "int_val"),
-    "uint32": _Format("I", "uint32_val"),
-    "uint64": _Format("Q", "uint64_val"),
+_ENCODINGS = {
+    "float16": _Encoding("H", "half_val", 5),
+    "bfloat16": _Encoding("H", "half_val", 8),
+    "float32": _Encoding("f", "float_val", 8),
+    "float64": _Encoding("d", "double_val", 11),
+    "complex64": _Encoding("f", "scomplex_val", 8, parts=2),
+    "complex128": _Encoding("d", "dcomplex_val", 11, parts=2),
+    "float8_e5m2": _Encoding("B", "float8_val", 5),
+    "float8_e4m3fn": _Encoding("B", "float8_val", nans=b"\x7f\xff"),
+    "float8_e4m3fnuz": _Encoding("B", "float8_val", nans=b"\x80"),
+    "float8_e4m3b11fnuz": _Encoding("B", "float8_val", nans=b"\x80"),
+    "float8_e5m2fnuz": _Encoding("B", "float8_val", nans=b"\x80"),
+    "bool": _Encoding("?", "bool_val"),
+    "int8": _Encoding("b", "int_val"),
+    "int16": _Encoding("h", "int_val"),
+    "int32": _Encoding("i", "int_val"),
+    "int64": _Encoding("q", "int64_val"),
+    "uint8": _Encoding("B", "int_val"),
+    "uint16": _Encoding("H", "int_val"),
+    "uint32": _Encoding("I", "uint32_val"),
+    "uint64": _Encoding("Q", "uint64_val"),
 }
 
 
@@ -83,20 +83,21 @@ def describe(tensor: TensorProto) -> dict[str, StatValue]:
         "shape": format_shape(tensor.tensor_shape),
         "elements": elements,
     }
-    if (form := _FORMATS.get(dtype)) is None:
+    if (encoding := _ENCODINGS.get(dtype)) is None:
         return stats
-    width = form.parts * struct.calcsize(f"<{form.code}")
-    content = tensor.tensor_content or _pack(form.code, getattr(tensor, form.field))
+    width = encoding.parts * struct.calcsize(f"<{encoding.code}")
+    content = tensor.tensor_content or _pack(encoding.code, getattr(tensor, encoding.field))
     stored, rest = divmod(len(content), width)
     if rest or stored > elements or (tensor.tensor_content and stored < elements):
         raise ValueError
     last, repeats = content[-width:] or bytes(width), elements - stored
-    if form.exponent_bits or form.nans:
-        counts = zip(Health._fields, _health(content, form), _health(last, form), strict=True)
+    if encoding.exponent_bits or encoding.nans:
+        in_content, in_last = _count_bad(content, encoding), _count_bad(last, encoding)
+        counts = zip(InfNanCounts._fields, in_content, in_last, strict=True)
         stats |= {name: found + repeats * repeated for name, found, repeated in counts}
-    if form.field != "float8_val":
+    if encoding.field != "float8_val":
         head = content[: _SHOWN_VALUES * width] + last * min(repeats, _SHOWN_VALUES)
-        shown = _spell(head[: _SHOWN_VALUES * width], dtype, form)
+        shown = _format_values(head[: _SHOWN_VALUES * width], dtype, encoding)
         stats["values"] = format_list([*shown, "..."] if elements > _SHOWN_VALUES else shown)
     return stats
 
@@ -118,28 +119,28 @@ def _pack(code: str, numbers: Sequence[float]) -> bytes:
         raise ValueError from None
 
 
-def _spell(content: bytes, dtype: str, form: _Format) -> list[str]:
-    code = "e" if dtype == "float16" else form.code
+def _format_values(content: bytes, dtype: str, encoding: _Encoding) -> list[str]:
+    code = "e" if dtype == "float16" else encoding.code
     if dtype == "bfloat16":  # The upper half of a float32.
         code = "f"
         content = b"".join(b"\0\0" + content[at : at + 2] for at in range(0, len(content), 2))
-    rows = struct.iter_unpack(f"<{form.parts}{code}", content)
-    if form.parts == 2:
+    rows = struct.iter_unpack(f"<{encoding.parts}{code}", content)
+    if encoding.parts == 2:
         return [f"{complex(*row):.6g}" for row in rows]
-    return [f"{value:.6g}" if form.exponent_bits else str(value) for (value,) in rows]
+    return [f"{value:.6g}" if encoding.exponent_bits else str(value) for (value,) in rows]
 
 
-def _health(content: bytes, form: _Format) -> Health:
+def _count_bad(content: bytes, encoding: _Encoding) -> InfNanCounts:
     """Test all the numbers at once, at the speed of C.
 
     A test of one byte of every number is a table look-up. Its answers, read as one long integer,
     combine with those for the other bytes by `&` and `|`.
     """
-    if form.nans:
-        return Health(nan=sum(map(content.count, form.nans)))
-    width = struct.calcsize(f"<{form.code}")
+    if encoding.nans:
+        return InfNanCounts(nan=sum(map(content.count, encoding.nans)))
+    width = struct.calcsize(f"<{encoding.code}")
     sign = 1 << (8 * width - 1)
-    fraction = (sign >> form.exponent_bits) - 1
+    fraction = (sign >> encoding.exponent_bits) - 1
 
     def where(mask: int, wanted: int) -> int:
         """Flag the numbers whose bits under `mask` are `wanted`."""
@@ -153,10 +154,10 @@ def _health(content: bytes, form: _Format) -> Health:
 
     exponent = sign - 1 - fraction
     if not (special := where(exponent, exponent)):
-        return Health()
+        return InfNanCounts()
     infinite = special & where(fraction, 0)
     negative = (infinite & where(sign, sign)).bit_count()
-    return Health(negative, infinite.bit_count() - negative, (special ^ infinite).bit_count())
+    return InfNanCounts(negative, infinite.bit_count() - negative, (special ^ infinite).bit_count())
 
 
 @cache

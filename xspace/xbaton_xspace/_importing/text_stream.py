@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
-from xbaton_xspace._errors import TraceError
-from xbaton_xspace._format.file_types import MAX_PACKING, PACKED_TOO_WELL
+from xbaton_xspace._errors import TraceError, refusing_unreadable
+from xbaton_xspace._format.file_types import GZIP_BOMB, GZIP_MAGIC, MAX_GZIP_RATIO
 
 BLOCK_BYTES = 128 * 1024
-_HARMLESS_BYTES = 32 << 20
+_UNCHECKED_BYTES = 32 << 20
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -29,7 +29,8 @@ class TextStream:
         """Whether gzip data ended early."""
 
     def __iter__(self) -> Iterator[str]:
-        blocks = self._unpacked() if self._file.peek(2)[:2] == b"\x1f\x8b" else self._plain()
+        is_gzipped = self._file.peek(2).startswith(GZIP_MAGIC)
+        blocks = self._unpacked() if is_gzipped else iter(lambda: self._file.read(BLOCK_BYTES), b"")
         first = next(blocks, b"")
         encoding = json.detect_encoding(first)
         errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
@@ -41,17 +42,13 @@ class TextStream:
                 self.invalid_bytes += replaced
             yield text
 
-    def _plain(self) -> Iterator[bytes]:
-        while block := self._file.read(BLOCK_BYTES):
-            yield block
-
     def _unpacked(self) -> Iterator[bytes]:
         try:
             with gzip.GzipFile(fileobj=self._file) as packed:
                 # `read` would lose what it had gathered on meeting a cut-off end.
                 while block := packed.read1(BLOCK_BYTES):
-                    if packed.tell() > max(_HARMLESS_BYTES, MAX_PACKING * self._file.tell()):
-                        raise TraceError(PACKED_TOO_WELL)
+                    if packed.tell() > max(_UNCHECKED_BYTES, MAX_GZIP_RATIO * self._file.tell()):
+                        raise TraceError(GZIP_BOMB)
                     yield block
         except EOFError:
             self.is_cut_off = True
@@ -61,9 +58,7 @@ class TextStream:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextStream]:
-    try:
+    with refusing_unreadable():
         file = path.open("rb")
-    except OSError as error:
-        raise TraceError(f"it cannot be read ({error.strerror})") from None
     with file:
         yield TextStream(file)

@@ -24,7 +24,7 @@ EXPORT_MARK = "xbatonExport"
 
 MAX_CHARACTERS = 16 << 20
 MAX_NESTING = 100
-_LOOK_AHEAD = 4096
+_LOOK_AHEAD_CHARACTERS = 4096
 # Other profilers' JSON, by a top-level member that only they write.
 _OTHER_FORMATS = {
     "rocprofiler-sdk-tool": (
@@ -58,27 +58,29 @@ _CONTROL = re.compile(r"[\x00-\x1f]")
 _LAST_COMMA = re.compile(r",\s*+(?=\}\s*+(?:[,}]|\Z))")
 
 
-class _DamageError(Exception):
+class _InvalidJsonError(Exception):
     """The text at the position is not JSON."""
 
 
 def is_json(path: Path) -> bool:
-    with suppress(TraceError), open_text(path) as stream:
-        return bool(_JSON_START.match(next(iter(stream))))
-    return False
+    return bool(_JSON_START.match(_first_block(path)))
 
 
 def is_export(path: Path) -> bool:
+    return _first_block(path).startswith(f'{{"{EXPORT_MARK}"')
+
+
+def _first_block(path: Path) -> str:
     with suppress(TraceError), open_text(path) as stream:
-        return next(iter(stream)).startswith(f'{{"{EXPORT_MARK}"')
-    return False
+        return next(iter(stream))
+    return ""
 
 
 def is_trace(path: Path) -> bool:
     """Whether this is a Chrome trace, other than one that xbaton exported."""
     if is_json(path) and not is_export(path):
         with suppress(TraceError), open_text(path) as stream:
-            document = Document(stream)
+            document = TraceJson(stream)
             for key, value, _ in document:
                 if key == EVENTS and not document.is_bare:
                     return True
@@ -87,7 +89,7 @@ def is_trace(path: Path) -> bool:
     return False
 
 
-class Document:
+class TraceJson:
     """The items of a trace, in order. The member `traceEvents` comes empty, then its events."""
 
     def __init__(self, stream: TextStream) -> None:
@@ -95,8 +97,8 @@ class Document:
         self._blocks = iter(stream)
         self._text = ""
         self._at = 0
-        self._passed = 0
-        self._mended = 0
+        self._offset = 0
+        self._repaired = 0
         self._lost = 0
         self._lost_members = 0
         self._is_cut_off = False
@@ -110,9 +112,9 @@ class Document:
         warnings = []
         if invalid := self._stream.invalid_bytes:
             warnings.append(f"repaired {plural(invalid, 'byte')} of invalid UTF-8, with U+FFFD")
-        if self._mended:
+        if self._repaired:
             warnings.append(
-                f"repaired the JSON of {plural(self._mended, 'event')}: "
+                f"repaired the JSON of {plural(self._repaired, 'event')}: "
                 "raw quotes, backslashes, control characters or malformed values"
             )
         if self._lost:
@@ -122,7 +124,7 @@ class Document:
             warnings.append(f"left out {values} or more from the metadata around the events")
         if self._is_cut_off or self._stream.is_cut_off:
             warnings.append(
-                f"the file is cut off after {plural(self._passed + len(self._text), 'character')}, "
+                f"the file is cut off after {plural(self._offset + len(self._text), 'character')}, "
                 "so the events after that are lost; copy it again, or wait until it is written"
             )
         return warnings
@@ -138,11 +140,11 @@ class Document:
         else:
             raise TraceError("it is not JSON" if first else "it is empty")
         if self._peek():
-            raise TraceError(f"more follows the end of the trace, {self._place}; split the file")
+            raise TraceError(f"more follows the end of the trace, {self._where}; split the file")
 
     @property
-    def _place(self) -> str:
-        return f"at character {self._passed + self._at:,}"
+    def _where(self) -> str:
+        return f"at character {self._offset + self._at:,}"
 
     def _members(self) -> Iterator[Item]:
         has_events = False
@@ -160,7 +162,7 @@ class Document:
             elif key and key != EVENTS and (value := self._member_value()):
                 yield key, *value
             elif self._peek():
-                self._lost_members += self._piece(_AFTER_MEMBER)[1]
+                self._lost_members += self._take_until(_AFTER_MEMBER)[1]
         self._close("}")
         if not has_events:
             if self._is_cut_off:
@@ -168,7 +170,7 @@ class Document:
             raise TraceError(f"it is JSON, but not a trace: it has no list named {EVENTS}")
 
     def _member_value(self) -> tuple[Any, str] | None:
-        with suppress(_DamageError):
+        with suppress(_InvalidJsonError):
             value = self._value()
             if self._at < len(self._text):  # Else a number may have lost its last digits.
                 return value
@@ -179,14 +181,14 @@ class Document:
         while (first := self._peek()) and first != "]":
             try:
                 value, text = self._value()
-            except _DamageError:
-                piece, is_whole = self._piece(_AFTER_EVENT, at_least=1)
+            except _InvalidJsonError:
+                piece, is_whole = self._take_until(_AFTER_EVENT, at_least=1)
                 try:
-                    value, text = _mend(piece)
+                    value, text = _repair(piece)
                 except (ValueError, RecursionError):
                     self._lost += is_whole
                     continue
-                self._mended += 1
+                self._repaired += 1
                 self._check(value, text)
             yield None, value, text
         self._close("]")
@@ -201,7 +203,7 @@ class Document:
         """Skip to the next token and return its first character, or nothing at the end."""
         while True:
             self._at = _GAP.match(self._text, self._at).end()  # type: ignore[union-attr]
-            if self._at + _LOOK_AHEAD < len(self._text) or not self._extend():
+            if self._at + _LOOK_AHEAD_CHARACTERS < len(self._text) or not self._read_more():
                 return self._text[self._at : self._at + 1]
 
     def _value(self) -> tuple[Any, str]:
@@ -210,11 +212,11 @@ class Document:
                 value, end = _decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 wants_more = error.pos + 16 > len(self._text) or "Unterminated" in error.msg
-                if wants_more and self._extend():
+                if wants_more and self._read_more():
                     continue
-                raise _DamageError from None
+                raise _InvalidJsonError from None
             except ValueError:  # An integer of thousands of digits.
-                raise _DamageError from None
+                raise _InvalidJsonError from None
             except RecursionError:
                 raise self._too_deep() from None
             text = self._text[self._at : end]
@@ -228,17 +230,17 @@ class Document:
         if text.count("[") + text.count("{") > MAX_NESTING and _is_too_deep(value):
             raise self._too_deep()
 
-    def _piece(self, boundary: re.Pattern[str], at_least: int = 0) -> tuple[str, bool]:
+    def _take_until(self, boundary: re.Pattern[str], at_least: int = 0) -> tuple[str, bool]:
         """Take the text up to the boundary, and say whether there was one before the end."""
         while True:
             match = boundary.search(self._text, self._at + at_least)
-            if (match and match.end() < len(self._text)) or not self._extend():
+            if (match and match.end() < len(self._text)) or not self._read_more():
                 break
         end = match.start() if match else len(self._text)
         piece, self._at = self._text[self._at : end], end
         return piece.rstrip(", \t\r\n"), bool(match)
 
-    def _extend(self) -> bool:
+    def _read_more(self) -> bool:
         """Double the text ahead, unless the file has no more."""
         ahead = self._text[self._at :]
         if len(ahead) > MAX_CHARACTERS:
@@ -249,7 +251,7 @@ class Document:
             wanted -= len(block)
         if blocks:
             self._text = "".join([ahead, *blocks])
-            self._passed, self._at = self._passed + self._at, 0
+            self._offset, self._at = self._offset + self._at, 0
         return bool(blocks)
 
     def _too_large(self) -> TraceError:
@@ -258,16 +260,16 @@ class Document:
                 f"it is JSON, but seems to be in another format: its member {self._member[:80]!r} "
                 f"is over the limit of 16 MiB, and no list named {EVENTS} comes before it"
             )
-        return TraceError(f"the value {self._place} is over the limit of 16 MiB for one event")
+        return TraceError(f"the value {self._where} is over the limit of 16 MiB for one event")
 
     def _too_deep(self) -> TraceError:
-        return TraceError(f"the value {self._place} nests deeper than the limit of {MAX_NESTING}")
+        return TraceError(f"the value {self._where} nests deeper than the limit of {MAX_NESTING}")
 
 
-def _mend(piece: str) -> tuple[Any, str]:
+def _repair(piece: str) -> tuple[Any, str]:
     if "\0" * 8 in piece:  # A hole in the file, whose two sides belong to different events.
         raise ValueError
-    text = _LAST_COMMA.sub("", _VALUE.sub(_mend_value, piece))
+    text = _LAST_COMMA.sub("", _VALUE.sub(_repair_value, piece))
     if not isinstance(value := _decode_leniently(text), dict):
         raise ValueError
     with suppress(ValueError):
@@ -277,7 +279,7 @@ def _mend(piece: str) -> tuple[Any, str]:
     return value, text
 
 
-def _mend_value(match: re.Match[str]) -> str:
+def _repair_value(match: re.Match[str]) -> str:
     if (word := match["word"]) is not None:
         return f": {json.dumps(word or None)}"
     text = match["text"]

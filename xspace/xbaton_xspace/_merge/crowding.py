@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from xbaton_xspace._format.lines import event_starts
+from xbaton_xspace._format.lines import count_event_starts
 from xbaton_xspace._format.outline import Plane
 from xbaton_xspace._format.pieces import size_of
 from xbaton_xspace._format.wire import Data, Span
@@ -22,7 +22,7 @@ def estimate_events(data: Data, planes: Iterable[Plane]) -> int:
         for middle in range(body.start + ahead, body.end, stride):
             start = max(middle - _SAMPLE_BYTES // 2, body.start)
             sample = Span(start, min(start + _SAMPLE_BYTES, body.end))
-            events += event_starts(data.read(*sample)) * stride / sample.size
+            events += count_event_starts(data.read(*sample)) * stride / sample.size
         ahead = (ahead - body.size) % stride
     return round(events)
 

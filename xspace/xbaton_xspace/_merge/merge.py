@@ -17,8 +17,8 @@ from xbaton_core.files import PendingFile, scratch_folder
 from xbaton_core.text import distinct, format_ns
 from xbaton_protos.xplane_pb2 import XPlane, XSpace
 from xbaton_xspace._errors import MergeError, TraceError
-from xbaton_xspace._format import environment as _environment
-from xbaton_xspace._format.environment import Environment, environment_plane
+from xbaton_xspace._format import environment
+from xbaton_xspace._format.environment import Environment
 from xbaton_xspace._format.file_types import SUFFIX, explaining_damage, is_gzipped, readable
 from xbaton_xspace._format.outline import Outline, peek_environment, read_outline
 from xbaton_xspace._format.pieces import write_pieces
@@ -27,7 +27,7 @@ from xbaton_xspace._format.verify import verify
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, open_data
 from xbaton_xspace._merge.crowding import crowding_warning, estimate_events
 from xbaton_xspace._merge.editing.edits import Drift, Edits
-from xbaton_xspace._merge.part import Layout, Limits, Part, Source
+from xbaton_xspace._merge.part import Limits, Part, PartSource, Placement
 from xbaton_xspace._merge.peers import NO_DEVICE_EVENTS_UNLIKE_PEERS, lacking_device_events
 from xbaton_xspace._merge.programs import holds_programs, read_programs
 from xbaton_xspace._merge.xprof_cache import clear_xprof_cache
@@ -129,8 +129,8 @@ def merge(
     MergeError, and nothing is written.
     """
     with ExitStack() as cleanup, ThreadPoolExecutor(1, "merge-copy") as copier:
-        job = _Merge(output, settings or Settings(), cleanup, copier)
-        return job.run(inputs, messages or Messages())
+        merger = _Merger(output, settings or Settings(), cleanup, copier)
+        return merger.run(inputs, messages or Messages())
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,7 +145,7 @@ class _Opened:
 
 
 @dataclass(slots=True)
-class _Output:
+class _PartFile:
     pending: PendingFile
     part: Part
     inputs: list[Input] = field(default_factory=list)
@@ -153,7 +153,7 @@ class _Output:
     estimated_events: int = 0
 
 
-class _Merge:
+class _Merger:
     def __init__(
         self, output: Path, settings: Settings, cleanup: ExitStack, copier: ThreadPoolExecutor
     ) -> None:
@@ -162,7 +162,7 @@ class _Merge:
         self._cleanup = cleanup
         self._copier = copier
         self._copy: Future[None] | None = None
-        self._outputs: list[_Output] = []
+        self._outputs: list[_PartFile] = []
         self._refused: dict[Input, str] = {}
         self._messages = Messages()
         self._split_reasons: list[str] = []
@@ -178,7 +178,7 @@ class _Merge:
         if edits := self._settings.edits:
             opened = self._edit_all(opened, edits, origin_ns)
         for each in opened:
-            with self._refusing(each.input), explaining_damage(each.plain_path):
+            with self._noting_refusal(each.input), explaining_damage(each.plain_path):
                 self._add(each, origin_ns, keep_arrows=bool(edits) or len(opened) == 1)
         self._finish_copy()
         if not self._outputs or (self._refused and not self._settings.skip_bad):
@@ -192,7 +192,7 @@ class _Merge:
         return Merged(parts, messages, list(self._refused), distinct(self._split_reasons))
 
     @contextmanager
-    def _refusing(self, source: Input) -> Iterator[None]:
+    def _noting_refusal(self, source: Input) -> Iterator[None]:
         try:
             yield
         except TraceError as error:
@@ -201,14 +201,14 @@ class _Merge:
     def _open_all(self, inputs: Sequence[Input]) -> list[_Opened]:
         opened = []
         for source in inputs:
-            with self._refusing(source):
+            with self._noting_refusal(source):
                 plain = self._cleanup.enter_context(readable(source.xspace(), self._output.parent))
                 with explaining_damage(plain), open_data(plain) as data:
-                    environment = peek_environment(data)
-                    start_ns = environment.start_ns or read_outline(data).start_ns
-                if environment.merged_part:
+                    peeked = peek_environment(data)
+                    start_ns = peeked.start_ns or read_outline(data).start_ns
+                if peeked.merged_part:
                     raise TraceError("it is already a merged file; merge its sources instead")
-                opened.append(_Opened(source, plain, start_ns, environment.stop_ns))
+                opened.append(_Opened(source, plain, start_ns, peeked.stop_ns))
         starts = [each.start_ns for each in opened if each.start_ns]
         middle_ns = median_low(starts or [0])
         for each in opened:
@@ -247,39 +247,39 @@ class _Merge:
         if self._refused and not self._settings.skip_bad:
             return  # Nothing will be written; we go on only to name every bad file.
         shift = opened.shift(origin_ns)
-        source = Source(opened.input.name, outline.planes, programs, shift, keep_arrows)
-        output, layout = self._place(source)
-        if obstacle := output.part.obstacle(layout):
-            self._warn(opened.input, f"it exceeds a limit on its own: {obstacle}")
-        if layout.programs_differ and outline.active_devices:
+        source = PartSource(opened.input.name, outline.planes, programs, shift, keep_arrows)
+        output, placement = self._choose_part(source)
+        if exceeded_limit := output.part.exceeded_limit(placement):
+            self._warn(opened.input, f"it exceeds a limit on its own: {exceeded_limit}")
+        if placement.programs_differ and outline.active_devices:
             self._warn(opened.input, _PROGRAMS_DIFFER)
-        output.part.add(layout)
+        output.part.add(placement)
         output.estimated_events += events
         self._finish_copy()
-        self._copy = self._copier.submit(_copy, opened, layout, output.pending)
-        self._note(opened, outline, output)
+        self._copy = self._copier.submit(_copy, opened, placement, output.pending)
+        self._record_source(opened, outline, output)
 
-    def _place(self, source: Source) -> tuple[_Output, Layout]:
+    def _choose_part(self, source: PartSource) -> tuple[_PartFile, Placement]:
         """Choose the part that takes the source: the last one, or a new one."""
         if self._outputs:
             last = self._outputs[-1]
-            layout = last.part.lay_out(source)
-            if not (obstacle := last.part.obstacle(layout)):
-                return last, layout
-            self._split_reasons.append(obstacle)
+            placement = last.part.place(source)
+            if not (exceeded_limit := last.part.exceeded_limit(placement)):
+                return last, placement
+            self._split_reasons.append(exceeded_limit)
         part = Part(self._settings.limits)
-        layout = part.lay_out(source)
+        placement = part.place(source)
         path = part_path(self._output, len(self._outputs) + 1)
-        if path.resolve() in self._input_paths or _is_precious(path):
+        if path.resolve() in self._input_paths or _must_not_replace(path):
             raise MergeError(f"{path}: the merge would replace this, which is no earlier merge")
-        self._outputs.append(_Output(self._cleanup.enter_context(PendingFile(path)), part))
-        return self._outputs[-1], layout
+        self._outputs.append(_PartFile(self._cleanup.enter_context(PendingFile(path)), part))
+        return self._outputs[-1], placement
 
     def _finish_copy(self) -> None:
         if self._copy:
             self._copy.result()
 
-    def _note(self, opened: _Opened, outline: Outline, output: _Output) -> None:
+    def _record_source(self, opened: _Opened, outline: Outline, output: _PartFile) -> None:
         source, header = opened.input, outline.header
         output.inputs.append(source)
         if outline.has_events:
@@ -328,12 +328,12 @@ class _Merge:
     def _publish(self, messages: Messages, origin_ns: int | None, stop_ns: int | None) -> None:
         for number, output in enumerate(self._outputs, start=1):
             stats = {
-                _environment.START: origin_ns,
-                _environment.STOP: stop_ns,
-                _environment.CLOCK_BOUND: None,
-                _environment.RANK: None,
-                _environment.WORLD_SIZE: None,
-                _environment.MERGED_PART: number,
+                environment.START: origin_ns,
+                environment.STOP: stop_ns,
+                environment.CLOCK_BOUND: None,
+                environment.RANK: None,
+                environment.WORLD_SIZE: None,
+                environment.MERGED_PART: number,
             }
             elsewhere = [
                 f"{source.label}: is in {other.pending.path.name}, not in this file"
@@ -342,7 +342,7 @@ class _Merge:
                 for source in other.inputs
             ]
             tail = XSpace(
-                planes=[environment_plane(self._environment, stats)],
+                planes=[environment.environment_plane(self._environment, stats)],
                 errors=messages.errors,
                 warnings=messages.warnings + elsewhere,
                 hostnames=distinct(output.hostnames),
@@ -366,20 +366,20 @@ class _Merge:
             path.unlink()
 
 
-def _is_precious(path: Path) -> bool:
+def _must_not_replace(path: Path) -> bool:
     """Whether something lies there that could be a trace or its record, or is not a file."""
     if not path.is_file():
         return path.exists()
     if not path.stat().st_size:
         return False
-    if environment := peek(path):
-        return not environment.merged_part
+    if peeked := peek(path):
+        return not peeked.merged_part
     return path.suffix in (".json", ".riegeli") or is_gzipped(path)
 
 
-def _copy(opened: _Opened, layout: Layout, pending: PendingFile) -> None:
+def _copy(opened: _Opened, placement: Placement, pending: PendingFile) -> None:
     try:
         with open_data(opened.plain_path) as data:
-            write_pieces(data, layout.pieces, pending.file)
+            write_pieces(data, placement.pieces, pending.file)
     except TraceError as error:
         raise MergeError(f"{opened.input.path}: {error}") from None

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from xbaton_protos.xplane_pb2 import XPlane
-from xbaton_xspace._format import links as _links
+from xbaton_xspace._format import arrows
 from xbaton_xspace._format.outline import CUSTOM_PREFIX, GPU_PREFIX, TPU_PREFIX, Plane
 from xbaton_xspace._format.pieces import Piece, size_of
 from xbaton_xspace._format.rewrite import Shift, plane_pieces
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES
-from xbaton_xspace._merge import programs as _programs
-from xbaton_xspace._merge.programs import Program, Programs, holds_programs
+from xbaton_xspace._merge.programs import PROGRAMS_PLANE, HloProgram, HloPrograms, holds_programs
 
 _PROGRAM_STATS = frozenset({"program_id"})
 
@@ -30,21 +29,21 @@ class Limits:
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class PartSource:
     name: str
     planes: Sequence[Plane]
-    programs: list[Program]
+    programs: list[HloProgram]
     shift: Shift
     keep_arrows: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class Placement:
     """One source as it would be written into one part."""
 
     pieces: list[Piece]
     plane_counts: Counter[str]
-    programs: list[Program]
+    programs: list[HloProgram]
     programs_differ: bool
 
 
@@ -53,13 +52,13 @@ class Part:
     limits: Limits
     size_bytes: int = 0
     plane_counts: Counter[str] = field(default_factory=Counter)
-    programs: Programs = field(default_factory=Programs)
+    programs: HloPrograms = field(default_factory=HloPrograms)
 
-    def lay_out(self, source: Source) -> Layout:
-        programs_differ = self.programs.contradict(source.programs)
+    def place(self, source: PartSource) -> Placement:
+        programs_differ = self.programs.conflict_with(source.programs)
         hidden = _PROGRAM_STATS if programs_differ else frozenset()
         if not source.keep_arrows:
-            hidden |= _links.IDS
+            hidden |= arrows.IDS
         pieces: list[Piece] = []
         counts: Counter[str] = Counter()
         for plane in source.planes:
@@ -75,17 +74,17 @@ class Part:
                 if not kept.event_metadata:
                     continue
                 if self.programs.is_empty:
-                    header.name = _programs.PLANE_NAME
+                    header.name = PROGRAMS_PLANE
             else:
-                _localise_stats(header, hidden)
+                _hide_stats(header, hidden)
             pieces += plane_pieces(replace(kept, header=header), source.shift)
             counts[kind] += 1
-        return Layout(pieces, counts, source.programs, programs_differ)
+        return Placement(pieces, counts, source.programs, programs_differ)
 
-    def obstacle(self, layout: Layout) -> str | None:
+    def exceeded_limit(self, placement: Placement) -> str | None:
         """Say why the layout does not fit, if it does not."""
-        counts = self.plane_counts + layout.plane_counts
-        if self.size_bytes + size_of(layout.pieces) > self.limits.size_bytes:
+        counts = self.plane_counts + placement.plane_counts
+        if self.size_bytes + size_of(placement.pieces) > self.limits.size_bytes:
             return "a protobuf message ends at 2 GiB"
         if max(counts[GPU_PREFIX], counts[TPU_PREFIX]) > self.limits.devices:
             return f"XProf shows at most {self.limits.devices} devices from one file"
@@ -95,10 +94,10 @@ class Part:
             return "XProf hides TPUs in a file that has GPUs"
         return None
 
-    def add(self, layout: Layout) -> None:
-        self.size_bytes += size_of(layout.pieces)
-        self.plane_counts += layout.plane_counts
-        self.programs.add(layout.programs)
+    def add(self, placement: Placement) -> None:
+        self.size_bytes += size_of(placement.pieces)
+        self.plane_counts += placement.plane_counts
+        self.programs.add(placement.programs)
 
 
 def _kind(plane: Plane) -> str:
@@ -106,7 +105,7 @@ def _kind(plane: Plane) -> str:
     return next((prefix for prefix in kinds if plane.name.startswith(prefix)), _HOST)
 
 
-def _localise_stats(header: XPlane, names: frozenset[str]) -> None:
+def _hide_stats(header: XPlane, names: frozenset[str]) -> None:
     for stat in header.stat_metadata.values():
         if stat.name in names:
-            stat.name = _links.LOCAL_PREFIX + stat.name
+            stat.name = arrows.LOCAL_PREFIX + stat.name

@@ -18,7 +18,7 @@ from xbaton_xspace._format.outline import Plane
 from xbaton_xspace._format.pieces import read_blocks, size_of
 from xbaton_xspace._format.wire import Data, Span, fields, parse
 
-PLANE_NAME = "/host:metadata"
+PROGRAMS_PLANE = "/host:metadata"
 
 _MAP_VALUE = 2
 _PROGRAM_ID = re.compile(r"\((\d+)\)$")
@@ -27,42 +27,42 @@ Fingerprint = tuple[str, int, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Program:
+class HloProgram:
     entry: Span
     id: str | None
     fingerprint: Fingerprint
 
 
 @dataclass(slots=True)
-class Programs:
+class HloPrograms:
     """The programs that one merged file holds."""
 
     _known: set[Fingerprint] = field(default_factory=set)
-    _shown: dict[str | None, Fingerprint] = field(default_factory=dict)
+    _by_id: dict[str | None, Fingerprint] = field(default_factory=dict)
 
     @property
     def is_empty(self) -> bool:
         return not self._known
 
-    def contradict(self, programs: list[Program]) -> bool:
+    def conflict_with(self, programs: list[HloProgram]) -> bool:
         """Whether XProf, looking one of these up by its id, would find a different program."""
-        return any(p.id and self._shown.get(p.id, p.fingerprint) != p.fingerprint for p in programs)
+        return any(p.id and self._by_id.get(p.id, p.fingerprint) != p.fingerprint for p in programs)
 
-    def without_known(self, plane: Plane, programs: list[Program]) -> Plane:
+    def without_known(self, plane: Plane, programs: list[HloProgram]) -> Plane:
         new = (program.entry for program in programs if program.fingerprint not in self._known)
         return replace(plane, event_metadata=tuple(new))
 
-    def add(self, programs: list[Program]) -> None:
+    def add(self, programs: list[HloProgram]) -> None:
         if self.is_empty:
-            self._shown = {program.id: program.fingerprint for program in programs}
+            self._by_id = {program.id: program.fingerprint for program in programs}
         self._known.update(program.fingerprint for program in programs)
 
 
 def holds_programs(plane: Plane) -> bool:
-    return plane.name == PLANE_NAME and not plane.lines
+    return plane.name == PROGRAMS_PLANE and not plane.lines
 
 
-def read_programs(data: Data, plane: Plane) -> list[Program]:
+def read_programs(data: Data, plane: Plane) -> list[HloProgram]:
     return [
         _read_program(data, entry.whole, value.body)
         for run in plane.event_metadata
@@ -72,7 +72,7 @@ def read_programs(data: Data, plane: Plane) -> list[Program]:
     ]
 
 
-def _read_program(data: Data, entry: Span, body: Span) -> Program:
+def _read_program(data: Data, entry: Span, body: Span) -> HloProgram:
     name = ""
     contents = []
     for part in fields(data, body):
@@ -88,4 +88,4 @@ def _read_program(data: Data, entry: Span, body: Span) -> Program:
         checksum = zlib.adler32(block, checksum)
     match = _PROGRAM_ID.search(name)
     # The low half of an Adler checksum is the plain sum of the bytes.
-    return Program(entry, match[1] if match else None, (name, size_of(contents), checksum & 0xFFFF))
+    return HloProgram(entry, match and match[1], (name, size_of(contents), checksum & 0xFFFF))

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from xbaton_protos.xplane_pb2 import XSpace
 from xbaton_xspace._analysis import chance
-from xbaton_xspace._analysis.compare.evidence import beyond_peers
-from xbaton_xspace._analysis.stretches import Stretches
+from xbaton_xspace._analysis.compare.evidence import minus_peers
+from xbaton_xspace._analysis.stretches import Intervals
 from xbaton_xspace._format.columns import columns
 from xbaton_xspace._format.outline import read_outline
 from xbaton_xspace._format.wire import MemoryData
@@ -20,9 +20,9 @@ SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 12)), max_size=12)
 INT64 = st.one_of(st.integers(0, 300), st.integers(-(2**63), 2**63 - 1))
 
 
-def stretches(spans):
+def intervals(spans):
     rows = [(start, start + length, label) for label, (start, length) in enumerate(spans)]
-    return Stretches(*np.array(rows, np.int64).reshape(-1, 3).T)
+    return Intervals(*np.array(rows, np.int64).reshape(-1, 3).T)
 
 
 def owners(pieces):
@@ -48,16 +48,16 @@ def test_each_instant_belongs_to_the_innermost_event(spans):
             nested.append((start, length))
     inner_last = sorted(range(len(nested)), key=lambda label: -nested[label][1])
     expected = {at: label for label in inner_last for at in instants([nested[label]])}
-    assert owners(stretches(nested).innermost()) == expected
+    assert owners(intervals(nested).innermost()) == expected
 
 
 @given(SPANS, SPANS)
 def test_overlapping_events_are_counted_once(ours, theirs):
-    assert set(owners(stretches(ours).innermost())) == instants(ours)
-    once = stretches(ours).first_come()
+    assert set(owners(intervals(ours).innermost())) == instants(ours)
+    once = intervals(ours).disjoint()
     assert set(owners(once)) == instants(ours)
-    assert set(owners(once.outside(stretches(theirs)))) == instants(ours) - instants(theirs)
-    frames = stretches(theirs).first_come()
+    assert set(owners(once.outside(intervals(theirs)))) == instants(ours) - instants(theirs)
+    frames = intervals(theirs).disjoint()
     expected = [
         len(instants(ours) & set(range(*f)))
         for f in zip(frames.starts_ns, frames.ends_ns, strict=True)
@@ -86,7 +86,7 @@ def test_columns_hold_what_the_events_do(numbers, repeats):
 def test_the_peers_median_leaves_the_source_itself_out(rows):
     rows[0] = rows[0][0], True
     own = np.array([[math.nan if value is None else value] for value, _ in rows], float)
-    found = beyond_peers(own, np.array([is_peer for _, is_peer in rows]))[:, 0]
+    found = minus_peers(own, np.array([is_peer for _, is_peer in rows]))[:, 0]
     for row, (value, _) in enumerate(rows):
         peers = [
             v for at, (v, is_peer) in enumerate(rows) if is_peer and at != row and v is not None
@@ -105,4 +105,4 @@ def test_the_chances_agree_with_scipy():
             )
     for own, total, sources in (7, 7, 2), (5, 9, 4), (40, 300, 1000):
         expected = stats.binom.sf(own - 1, total, 1 / sources)
-        assert chance.of_share(own, total, sources) == pytest.approx(expected)
+        assert chance.binomial_tail(own, total, sources) == pytest.approx(expected)

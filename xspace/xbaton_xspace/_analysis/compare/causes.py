@@ -6,30 +6,30 @@ from statistics import median
 
 from xbaton_core.text import format_ns, printable
 from xbaton_xspace._analysis.reduce.sources import Source
-from xbaton_xspace._analysis.report import Cost, Difference
+from xbaton_xspace._analysis.report import Difference, StepCost
 
 Counters = Mapping[tuple[str, str], float]
 
 _MAX_COSTS = 5
 _MAX_PEERS = 64
 # As shares of the excess: what is worth listing, and what is worth naming in the sentence.
-_LISTED, _NAMED = 0.05, 0.2
+_LISTED_SHARE, _NAMED_SHARE = 0.05, 0.2
 # A counter differs if it is this far from the peers', by its unit, and by half of the smaller.
 _MIN_DIFFERENCE = {"percent": 10, "GB": 1, "MB/s": 20}
 
 
-def title(cost: Cost) -> str:
+def title(cost: StepCost) -> str:
     if cost.kind != "gap":
         return cost.name
     return f"an untraced gap before {cost.name or 'a collective'}"
 
 
 def compare_costs(
-    own: Source, peers: Sequence[Source], *, without_pauses: bool = False
+    own: Source, peers: Sequence[Source], *, without_idle: bool = False
 ) -> list[Difference]:
     """Return the time in everything that the source or its peers do, against the peers' median."""
     sample = peers[:: -(-len(peers) // _MAX_PEERS)]
-    ours, *theirs = (_by_title(each, without_pauses=without_pauses) for each in (own, *sample))
+    ours, *theirs = (_by_title(each, without_idle=without_idle) for each in (own, *sample))
     return [
         Difference(
             name, "ms", ours.get(name, 0.0), round(median(it.get(name, 0.0) for it in theirs), 4)
@@ -39,7 +39,7 @@ def compare_costs(
 
 
 def largest_excesses(differences: Sequence[Difference], excess_ms: float) -> list[Difference]:
-    larger = [each for each in differences if each.own - each.peers > _LISTED * excess_ms]
+    larger = [each for each in differences if each.own - each.peers > _LISTED_SHARE * excess_ms]
     return sorted(larger, key=lambda each: each.peers - each.own)[:_MAX_COSTS]
 
 
@@ -51,13 +51,15 @@ def differing_counters(own: Counters, peers: Sequence[Counters]) -> Iterator[Dif
                 yield Difference(printable(name), printable(unit), round(value, 2), round(usual, 2))
 
 
-def sentence(
+def describe_cause(
     costs: Sequence[Difference],
     counters: Sequence[Difference],
     excess_ms: float,
     device: str | None,
 ) -> str:
-    named = [each for each in costs if each.own - each.peers > _NAMED * excess_ms] or costs[:2]
+    named = [each for each in costs if each.own - each.peers > _NAMED_SHARE * excess_ms] or costs[
+        :2
+    ]
     parts = [f"{in_ms(each.own - each.peers)} more in {brief(each.name, 80)}" for each in named]
     text = " and ".join(parts) or "the time is spread over many ops"
     text += f", on {device}" if device else ""
@@ -75,9 +77,9 @@ def brief(name: str, longest: int) -> str:
     return name if len(name) <= longest else f"{name[: longest - 3]}..."
 
 
-def _by_title(source: Source, *, without_pauses: bool) -> dict[str, float]:
-    pauses = source.profile.pauses
+def _by_title(source: Source, *, without_idle: bool) -> dict[str, float]:
+    idle = source.profile.idle
     totals: dict[str, float] = {}
-    for cost in pauses.work_costs if without_pauses and pauses else source.profile.costs:
+    for cost in idle.work_costs if without_idle and idle else source.profile.costs:
         totals[title(cost)] = round(totals.get(title(cost), 0) + cost.ms, 4)
     return totals

@@ -13,7 +13,7 @@ from xbaton_xspace._analysis.stretches import Floats
 from xbaton_xspace._format.columns import Ints
 
 # Ranks that wait for each other take equally long. Sources further apart are separate jobs.
-_LOCK_STEP = 1.25
+_MAX_PACE_RATIO = 1.25
 _MAX_CELLS = 4_000_000
 
 
@@ -27,14 +27,12 @@ class Cohort:
     step_ms: Floats
     """Of replicas, without the pauses between their requests."""
     wait_ms: Floats
+    are_replicas: bool
+    """Whether each source works alone and may be idle between steps, as a server's replicas do."""
 
     @property
     def has_collectives(self) -> bool:
         return any(source.profile.collectives for source in self.sources)
-
-    @property
-    def are_replicas(self) -> bool:
-        return _are_replicas(self.sources)
 
 
 def cohorts_of(sources: Sequence[Source]) -> Iterator[list[Source]]:
@@ -57,15 +55,16 @@ def tabulate(sources: list[Source]) -> Cohort:
     known, uses = np.unique(np.concatenate(list(map(np.unique, numbers))), return_counts=True)
     shared = known[uses >= max(2, len(sources) // 2)][: _MAX_CELLS // len(sources)]
     step_ms, wait_ms = np.full((2, len(sources), len(shared)), np.nan)
-    columns, are_replicas = [], _are_replicas(sources)
+    columns = []
+    are_replicas = all(each.profile.idle and (each.world_size or 1) == 1 for each in sources)
     for row, (source, own) in enumerate(zip(sources, numbers, strict=True)):
         is_shared = np.isin(own, shared)
         columns.append(np.where(is_shared, np.searchsorted(shared, own), -1))
-        pauses_ns = source.profile.pauses.ns if are_replicas and source.profile.pauses else 0
-        lengths_ms = (source.profile.steps.lengths_ns - pauses_ns) / 1e6
+        idle_ns = source.profile.idle.ns if are_replicas and source.profile.idle else 0
+        lengths_ms = (source.profile.steps.lengths_ns - idle_ns) / 1e6
         step_ms[row, columns[-1][is_shared]] = lengths_ms[is_shared]
         wait_ms[row, columns[-1][is_shared]] = source.profile.wait_ns[is_shared] / 1e6
-    return Cohort(sources, columns, step_ms, wait_ms)
+    return Cohort(sources, columns, step_ms, wait_ms, are_replicas)
 
 
 def numbers_agree(sources: Sequence[Source]) -> bool:
@@ -92,11 +91,6 @@ def _common_numbers(sources: list[Source]) -> list[Ints]:
     if not all(s.clock_bound_ns is not None and s.profile.collectives for s in sources):
         shifts = [0] * len(sources)
     return [shift + np.arange(len(each)) for shift, each in zip(shifts, ends_ns, strict=True)]
-
-
-def _are_replicas(sources: list[Source]) -> bool:
-    """Whether each works alone, as a server's replicas do, and may be idle between its steps."""
-    return all(each.profile.pauses and (each.world_size or 1) == 1 for each in sources)
 
 
 def _is_one_job(sources: list[Source]) -> bool:
@@ -127,6 +121,6 @@ def by_pace(sources: list[Source]) -> Iterator[list[Source]]:
     else:
         paces = np.array([np.median(source.profile.steps.lengths_ns) for source in sources])
     order = np.argsort(paces)
-    cuts = np.flatnonzero(paces[order][1:] > _LOCK_STEP * paces[order][:-1]) + 1
+    cuts = np.flatnonzero(paces[order][1:] > _MAX_PACE_RATIO * paces[order][:-1]) + 1
     for first, last in pairwise([0, *cuts.tolist(), len(sources)]):
         yield [sources[index] for index in np.sort(order[first:last])]

@@ -14,14 +14,15 @@ import numpy as np
 from xbaton_core.text import printable
 from xbaton_xspace._analysis.compare.cohorts import numbers_agree
 from xbaton_xspace._analysis.reduce import communication
+from xbaton_xspace._analysis.reduce.breakdown import MAX_NAME_LENGTH
 from xbaton_xspace._analysis.reduce.sources import Source
 from xbaton_xspace._analysis.report import Collective
-from xbaton_xspace._analysis.stretches import Floats, Stretches
+from xbaton_xspace._analysis.stretches import Floats, Intervals
 from xbaton_xspace._format.columns import Ints
 
 _MAX_CELLS = 2_000_000
 _MAX_SHIFTS = 16
-_SAMPLE = 200
+_SAMPLE_SIZE = 200
 
 
 def match_collectives(sources: Sequence[Source]) -> Iterator[Collective]:
@@ -40,15 +41,15 @@ def _match(identity: tuple[str, str], sources: list[Source]) -> Collective | Non
     anchors = first.profile.collectives[identity][: _MAX_CELLS // len(sources)]
     bounds_ns = [each.clock_bound_ns for each in sources if each.clock_bound_ns is not None]
     is_measured = len(bounds_ns) == len(sources)
-    doubt_ns = sum(sorted(bounds_ns)[-2:]) if is_measured else 0
+    bound_ns = sum(sorted(bounds_ns)[-2:]) if is_measured else 0
     starts_ns, ends_ns = np.full((2, len(sources), len(anchors)), np.nan)
     for row, source in enumerate(sources):
         own = source.profile.collectives[identity]
         shift_ns = (source.start_ns or 0) - (first.start_ns or 0)
         if not is_measured:
             shift_ns = _estimate_shift_ns(source, first, own, anchors, shift_ns)
-        own = Stretches(own.starts_ns + shift_ns, own.ends_ns + shift_ns, own.labels)
-        ours, theirs = _pair_up(own, anchors, doubt_ns)
+        own = Intervals(own.starts_ns + shift_ns, own.ends_ns + shift_ns, own.labels)
+        ours, theirs = _pair_up(own, anchors, bound_ns)
         starts_ns[row, theirs], ends_ns[row, theirs] = own.starts_ns[ours], own.ends_ns[ours]
     # One that a member's window cut off would blame whoever was next to last.
     counts = (~np.isnan(starts_ns)).sum(0)
@@ -57,10 +58,10 @@ def _match(identity: tuple[str, str], sources: list[Source]) -> Collective | Non
         return None
     lengths_ns = (ends_ns - starts_ns)[:, whole]
     arrivals_ns = starts_ns[:, whole] if is_measured else -lengths_ns
-    last, times, late_ns = _last_to_arrive(arrivals_ns, doubt_ns)
+    last, times, late_ns = _last_to_arrive(arrivals_ns, bound_ns)
     return Collective(
-        name=printable(identity[0][:200]),
-        group=printable(identity[1][:200]) or None,
+        name=printable(identity[0][:MAX_NAME_LENGTH]),
+        group=printable(identity[1][:MAX_NAME_LENGTH]) or None,
         sources=len(sources),
         matched=int(whole.sum()),
         ms=round(float(np.nanmean(lengths_ns)) / 1e6, 4),
@@ -71,14 +72,14 @@ def _match(identity: tuple[str, str], sources: list[Source]) -> Collective | Non
     )
 
 
-def _pair_up(own: Stretches, anchors: Stretches, doubt_ns: int) -> tuple[Ints, Ints]:
+def _pair_up(own: Intervals, anchors: Intervals, bound_ns: int) -> tuple[Ints, Ints]:
     """Return the places of the pairs in each. Two events that do not overlap are no pair."""
     theirs = _nearest(anchors.ends_ns, own.ends_ns)
     ours = np.flatnonzero(_nearest(own.ends_ns, anchors.ends_ns)[theirs] == np.arange(len(own)))
     theirs = theirs[ours]
     if not len(ours):
         return ours, theirs
-    slack_ns = doubt_ns + 2 * np.median(np.abs(own.ends_ns[ours] - anchors.ends_ns[theirs]))
+    slack_ns = bound_ns + 2 * np.median(np.abs(own.ends_ns[ours] - anchors.ends_ns[theirs]))
 
     def overlapping(ours: Ints, theirs: Ints) -> tuple[Ints, Ints]:
         last_start_ns = np.maximum(own.starts_ns[ours], anchors.starts_ns[theirs])
@@ -92,20 +93,20 @@ def _pair_up(own: Stretches, anchors: Stretches, doubt_ns: int) -> tuple[Ints, I
     return max(pairings, key=lambda pairs: len(pairs[0]))
 
 
-def _last_to_arrive(arrivals_ns: Floats, doubt_ns: int) -> tuple[int, int, float]:
+def _last_to_arrive(arrivals_ns: Floats, bound_ns: int) -> tuple[int, int, float]:
     """Return its row, how often it was surely last, and by how much on average."""
     columns, lasts = np.arange(arrivals_ns.shape[1]), np.nanargmax(arrivals_ns, 0)
     latest_ns, others_ns = arrivals_ns[lasts, columns], arrivals_ns.copy()
     others_ns[lasts, columns] = np.nan
-    is_sure = latest_ns - np.nanmax(others_ns, 0) > doubt_ns
+    is_sure = latest_ns - np.nanmax(others_ns, 0) > bound_ns
     late_ns = latest_ns - np.nanmedian(others_ns, 0)
     row = int(np.bincount(lasts[is_sure], minlength=1).argmax())
-    its_ns = late_ns[is_sure & (lasts == row)]
-    return row, len(its_ns), float(its_ns.mean()) if len(its_ns) else 0.0
+    own_late_ns = late_ns[is_sure & (lasts == row)]
+    return row, len(own_late_ns), float(own_late_ns.mean()) if len(own_late_ns) else 0.0
 
 
 def _estimate_shift_ns(
-    source: Source, first: Source, own: Stretches, anchors: Stretches, stated_ns: int
+    source: Source, first: Source, own: Intervals, anchors: Intervals, stated_ns: int
 ) -> int:
     """What to add to a source's times to get the first's, when their clocks may be wrong.
 
@@ -118,7 +119,7 @@ def _estimate_shift_ns(
         ours, theirs = source.profile.steps, first.profile.steps
         _, here, there = np.intersect1d(ours.labels, theirs.labels, return_indices=True)
         rough_ns = int(np.median(theirs.ends_ns[there] - ours.ends_ns[here]))
-    sample_ns = own.ends_ns[max(0, len(own) - _SAMPLE) // 2 :][:_SAMPLE]
+    sample_ns = own.ends_ns[max(0, len(own) - _SAMPLE_SIZE) // 2 :][:_SAMPLE_SIZE]
     middle_ns = int(sample_ns[len(sample_ns) // 2])
     nearby = np.argsort(np.abs(anchors.ends_ns - middle_ns - rough_ns))[:_MAX_SHIFTS]
 

@@ -21,17 +21,17 @@ from xbaton_xspace._analysis.stretches import Floats
 
 MIN_STEPS = 3
 # These are shares of a step.
-MATTERS = 0.05
-RULED_OUT = 0.10
-_STALLS_MATTER = 0.01
-_SLOW_STEP = (0.05, 0.1, 0.2, 0.4, 0.8)
+STRAGGLER_SHARE = 0.05
+SUSPECT_SHARE = 0.10
+_STALL_SHARE = 0.01
+_SLOW_STEP_SHARES = (0.05, 0.1, 0.2, 0.4, 0.8)
 # The chance, for each test, of naming anyone in a cohort of equals.
-_FALSE_ALARMS = 0.02
-_FAR_MORE = 4
+_FALSE_ALARM_RATE = 0.02
+_STALL_RATIO = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class SourceExcess:
     row: int
     excess_ms: float
     slow_steps: int
@@ -43,55 +43,58 @@ class Evidence:
     step_ms: float
     excess_ms: Floats
     """For each source and step."""
-    stragglers: list[Finding]
-    suspects: list[Finding]
+    stragglers: list[SourceExcess]
+    suspects: list[SourceExcess]
     """Those who may be slow by RULED_OUT, for all that the steps show."""
 
 
-def weigh(cohort: Cohort) -> Evidence:
+def find_evidence(cohort: Cohort) -> Evidence:
     own_ms, step_ms = cohort.step_ms - cohort.wait_ms, float(np.nanmean(cohort.step_ms))
-    excess_ms = beyond_peers(own_ms, np.ones(len(own_ms), bool))
-    slow_steps = np.array([(excess_ms > share * step_ms).sum(1) for share in _SLOW_STEP])
+    excess_ms = minus_peers(own_ms, np.ones(len(own_ms), bool))
+    slow_steps = np.array([(excess_ms > share * step_ms).sum(1) for share in _SLOW_STEP_SHARES])
     is_named = np.array(
-        [_stands_out(_known(each), slow_steps, row, step_ms) for row, each in enumerate(excess_ms)]
+        [
+            _stands_out(_drop_nan(each), slow_steps, row, step_ms)
+            for row, each in enumerate(excess_ms)
+        ]
     )
     if is_named.all():
         is_named[:] = False
     if is_named.any():  # A straggler is no measure for anyone who has another peer.
-        against_the_rest_ms = beyond_peers(own_ms, ~is_named)
+        against_the_rest_ms = minus_peers(own_ms, ~is_named)
         excess_ms = np.where(np.isnan(against_the_rest_ms), excess_ms, against_the_rest_ms)
-    findings = [_finding(row, _known(each), step_ms) for row, each in enumerate(excess_ms)]
-    findings.sort(key=lambda finding: -finding.excess_ms)
+    excesses = [_summarise(row, _drop_nan(each), step_ms) for row, each in enumerate(excess_ms)]
+    excesses.sort(key=lambda excess: -excess.excess_ms)
     suspects = [
-        finding
-        for finding in findings
-        if chance.of_mean_above(-_known(excess_ms[finding.row]), -RULED_OUT * step_ms) > 0.1
+        excess
+        for excess in excesses
+        if chance.t_test(-_drop_nan(excess_ms[excess.row]), -SUSPECT_SHARE * step_ms) > 0.1
     ]
-    return Evidence(step_ms, excess_ms, [each for each in findings if is_named[each.row]], suspects)
+    return Evidence(step_ms, excess_ms, [each for each in excesses if is_named[each.row]], suspects)
 
 
 def _stands_out(excess_ms: Floats, slow_steps: NDArray[np.int64], row: int, step_ms: float) -> bool:
     if len(excess_ms) < MIN_STEPS or not step_ms:
         return False
     sources, share = slow_steps.shape[1], float(excess_ms.mean()) / step_ms
-    if share >= MATTERS and chance.of_mean_above(excess_ms, 0) * sources < _FALSE_ALARMS:
+    if share >= STRAGGLER_SHARE and chance.t_test(excess_ms, 0) * sources < _FALSE_ALARM_RATE:
         return True
     for own, total in zip(slow_steps[:, row].tolist(), slow_steps.sum(1).tolist(), strict=True):
-        is_far_more = own * (sources - 1) >= _FAR_MORE * (total - own)
-        matters = share >= (_STALLS_MATTER if is_far_more else MATTERS)
-        is_rare = chance.of_share(own, total, sources) * sources < _FALSE_ALARMS
+        is_far_more = own * (sources - 1) >= _STALL_RATIO * (total - own)
+        matters = share >= (_STALL_SHARE if is_far_more else STRAGGLER_SHARE)
+        is_rare = chance.binomial_tail(own, total, sources) * sources < _FALSE_ALARM_RATE
         if own >= MIN_STEPS and matters and is_rare:
             return True
     return False
 
 
-def _finding(row: int, excess_ms: Floats, step_ms: float) -> Finding:
-    is_slow = excess_ms > _SLOW_STEP[0] * step_ms
+def _summarise(row: int, excess_ms: Floats, step_ms: float) -> SourceExcess:
+    is_slow = excess_ms > _SLOW_STEP_SHARES[0] * step_ms
     mean_ms = float(excess_ms.mean()) if len(excess_ms) else 0.0
-    return Finding(row, mean_ms, int(is_slow.sum()), len(excess_ms))
+    return SourceExcess(row, mean_ms, int(is_slow.sum()), len(excess_ms))
 
 
-def beyond_peers(own_ms: Floats, is_peer: NDArray[np.bool_]) -> Floats:
+def minus_peers(own_ms: Floats, is_peer: NDArray[np.bool_]) -> Floats:
     """Each source's time less the median of the other peers', without a median for each source."""
     peers = np.sort(own_ms[is_peer], axis=0)
     count = (~np.isnan(peers)).sum(0)
@@ -107,5 +110,5 @@ def beyond_peers(own_ms: Floats, is_peer: NDArray[np.bool_]) -> Floats:
     return np.where(others > 0, own_ms - (at((others - 1) // 2) + at(others // 2)) / 2, np.nan)
 
 
-def _known(values: Floats) -> Floats:
+def _drop_nan(values: Floats) -> Floats:
     return values[~np.isnan(values)]

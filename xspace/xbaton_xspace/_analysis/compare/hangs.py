@@ -13,12 +13,12 @@ _MAX_PLACES = 3
 
 def describe_hang(sources: Sequence[Source]) -> str | None:
     """Say where each stands, if none of them moves. The odd one out comes first."""
-    still_ns = min((source.profile.standstill.ns for source in sources), default=0)
+    still_ns = min((source.profile.inactivity.ns for source in sources), default=0)
     if not _is_too_long(still_ns, sources):
         return None
     places = defaultdict(list)
     for source in sources:
-        places[source.profile.standstill.is_waiting, source.profile.standstill.place].append(source)
+        places[source.profile.inactivity.is_waiting, source.profile.inactivity.place].append(source)
     ordered = sorted(places.items(), key=lambda item: (item[0][0], len(item[1])))
     where = "; ".join(
         f"{names_of(there)} {'waiting ' * is_waiting}{place}"
@@ -31,7 +31,7 @@ def describe_hang(sources: Sequence[Source]) -> str | None:
 
 def describe_unexplained_end(sources: Sequence[Source]) -> str | None:
     """Tell of a silence that is long enough for a hang, but may be the profiler's own stop."""
-    silent_ns = min((source.profile.standstill.longest_ns for source in sources), default=0)
+    silent_ns = min((source.profile.inactivity.longest_ns for source in sources), default=0)
     if describe_hang(sources) or not _is_too_long(silent_ns, sources):
         return None
     return (

@@ -6,11 +6,9 @@ healthy: doubts.py looks for its effects without knowing its name.
 """
 
 import re
-from collections.abc import Mapping
 
 from xbaton_xspace._format.builder import CATEGORY
-
-Stats = Mapping[str, object]
+from xbaton_xspace._format.stats import Stats
 
 # PyTorch gives these arguments to each kernel that a process group launches.
 _COLLECTIVE_NAME = "Collective name"

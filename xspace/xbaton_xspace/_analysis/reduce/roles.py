@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection
 from enum import IntEnum
 
-from xbaton_xspace._analysis.reduce.communication import Stats, waits_on_device, waits_on_host
+from xbaton_xspace._analysis.reduce.communication import waits_on_device, waits_on_host
+from xbaton_xspace._format.stats import Stats
 
 
 class Role(IntEnum):

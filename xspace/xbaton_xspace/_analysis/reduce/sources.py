@@ -1,26 +1,22 @@
 """Profiling many sources, on all cores, with one source at a time in each."""
 
 import ctypes
-import multiprocessing
-import os
-import signal
 from collections.abc import Sequence
-from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from xbaton_core.text import plural
+from xbaton_xspace._analysis.reduce.events import SourceEvents
+from xbaton_xspace._analysis.reduce.inactivity import RecordingEnd
 from xbaton_xspace._analysis.reduce.profile import Profile, profile
-from xbaton_xspace._analysis.reduce.reading import Events
-from xbaton_xspace._analysis.reduce.standstill import Ending
-from xbaton_xspace._errors import TraceError
+from xbaton_xspace._errors import TraceError, refusing_unreadable
 from xbaton_xspace._format.devices import lacks_device_events
 from xbaton_xspace._format.file_types import explaining_damage
 from xbaton_xspace._format.numerics import Watched, read_watched
 from xbaton_xspace._format.outline import Outline, read_outline
 from xbaton_xspace._format.wire import open_data
+from xbaton_xspace._workers import in_processes
 
 # Starting the workers takes as long as reading this much.
 _PARALLEL_BYTES = 20_000_000
@@ -71,19 +67,17 @@ def names_of(sources: Sequence[Source]) -> str:
 
 
 def read_sources(subjects: Sequence[Subject]) -> list[Source | TraceError]:
-    read = partial(_read, bins=min(_MAX_BINS, max(_MIN_BINS, _ALL_BINS // len(subjects))))
+    bins = min(_MAX_BINS, max(_MIN_BINS, _ALL_BINS // len(subjects)))
     paths = {subject.path for subject in subjects}
     size_bytes = sum(path.stat().st_size for path in paths if path.exists())
-    workers = min(len(subjects), len(os.sched_getaffinity(0)))
-    if workers == 1 or size_bytes < _PARALLEL_BYTES:
-        return list(map(read, subjects))
-    # Not forked, as our caller may have gRPC's threads. On Ctrl-C they end without a traceback.
-    context, quiet = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_DFL)
-    try:
-        with ProcessPoolExecutor(workers, context, signal.signal, quiet) as pool:
-            return list(pool.map(read, subjects))
-    except BrokenProcessPool:
-        raise TraceError("a worker was killed, probably for lack of memory") from None
+    return in_processes(
+        _read,
+        [(subject, bins) for subject in subjects],
+        len(subjects) if size_bytes >= _PARALLEL_BYTES else 1,
+        if_killed="a worker was killed, probably for lack of memory",
+        error_type=TraceError,
+        start_method="spawn",  # After a capture, this process has gRPC threads.
+    )
 
 
 def _reuse_freed_memory() -> None:
@@ -96,15 +90,18 @@ def _reuse_freed_memory() -> None:
 def _read(subject: Subject, bins: int) -> Source | TraceError:
     _reuse_freed_memory()
     try:
-        with explaining_damage(subject.path), open_data(subject.path) as data:
+        with (
+            refusing_unreadable(),
+            explaining_damage(subject.path),
+            open_data(subject.path) as data,
+        ):
             outline = subject.outline or read_outline(data)
             environment, start_ns = outline.environment, outline.start_ns
-            events = Events(data, outline.planes, 0 if environment.start_ns else start_ns or 0)
+            origin_ns = 0 if environment.start_ns else start_ns or 0
+            events = SourceEvents(data, outline.planes, origin_ns)
             watched = list(read_watched(data, outline, subject.name))
     except TraceError as error:
         return error
-    except OSError as error:
-        return TraceError(f"it cannot be read ({error.strerror})")
     # A merged file tells only when the last of its sources ended.
     stop_ns = None if environment.merged_part else environment.stop_ns
     return Source(
@@ -115,19 +112,21 @@ def _read(subject: Subject, bins: int) -> Source | TraceError:
         start_ns=start_ns,
         stop_ns=stop_ns,
         clock_bound_ns=environment.clock_bound_ns,
-        profile=profile(events, bins, _ending(subject, outline, events, stop_ns)),
+        profile=profile(events, bins, _recording_end(subject, outline, events.count, stop_ns)),
         lacks_device_events=lacks_device_events(outline),
         warnings=list(outline.header.warnings),
         watched=watched,
     )
 
 
-def _ending(subject: Subject, outline: Outline, events: Events, stamp_ns: int | None) -> Ending:
+def _recording_end(
+    subject: Subject, outline: Outline, events: int, stamp_ns: int | None
+) -> RecordingEnd:
     """The time that a profiler took to stop must not count as a silence of the job."""
-    stopping_ns = events.count * _STOP_NS_PER_EVENT
+    stopping_ns = events * _STOP_NS_PER_EVENT
     if not (stamp_ns and (start_ns := outline.start_ns)):
-        return Ending(stopping_ns=stopping_ns)
+        return RecordingEnd(stopping_ns=stopping_ns)
     is_on_session_clock = outline.environment.clock_bound_ns is not None
     if is_on_session_clock and subject.stop_ns and subject.stop_ns < stamp_ns - _STOP_MARGIN_NS:
-        return Ending(closed_ns=subject.stop_ns - start_ns)
-    return Ending(stamp_ns - start_ns, stopping_ns)
+        return RecordingEnd(closed_ns=subject.stop_ns - start_ns)
+    return RecordingEnd(stamp_ns - start_ns, stopping_ns)

@@ -4,73 +4,69 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xbaton_xspace._analysis.reduce.reading import Events, Track
-from xbaton_xspace._analysis.stretches import Stretches
+from xbaton_xspace._analysis.reduce.events import EventGroup, SourceEvents
+from xbaton_xspace._analysis.stretches import Intervals
 
 _MIN_INFERRED_STEPS = 3
 # The hook and PyTorch's profiler know only where a step ends, and begin the next one there.
-_COUNTED_STEPS = ("step", "ProfilerStep")
+_END_ONLY_STEPS = ("step", "ProfilerStep")
 
-Recurring = dict[tuple[str, str], Stretches]
+Recurring = dict[tuple[str, str], Intervals]
 
 
 @dataclass(frozen=True, slots=True)
-class Steps:
+class FoundSteps:
     name: str
-    stretches: Stretches
+    intervals: Intervals
     """In order and apart, and labelled by their numbers."""
     are_marked: bool
-    annotated: Stretches
+    annotated: Intervals
     """The parts of them that the job itself enclosed in a step annotation."""
 
-    @property
-    def is_inferred(self) -> bool:
-        return not self.are_marked and bool(len(self.stretches))
 
-
-def find_steps(events: Events, tracks: list[Track], collectives: Recurring) -> Steps:
-    name, marks = _marks(tracks)
-    if len(marks) and len(steps := _until_the_next(marks)):
-        return Steps(name, steps, True, marks[:0] if name in _COUNTED_STEPS else marks)
-    names, stepped = list(events.labels), Stretches.joined(events.host.optimizer_steps)
+def find_steps(events: SourceEvents, groups: list[EventGroup], called: Recurring) -> FoundSteps:
+    name, marks = _marks(groups)
+    if len(marks) and len(steps := _with_time_before(marks)):
+        return FoundSteps(name, steps, True, marks[:0] if name in _END_ONLY_STEPS else marks)
+    names, stepped = list(events.labels), Intervals.joined(events.host.optimizer_steps)
     optimizers = {
         (names[label], ""): stepped[stepped.labels == label]
         for label in np.unique(stepped.labels).tolist()
     }
     name, steps = _inferred_steps(optimizers)
     if not len(steps):
-        name, steps = _inferred_steps(collectives)
-    return Steps(name, steps, False, steps[:0])
+        name, steps = _inferred_steps(called)
+    return FoundSteps(name, steps, False, steps[:0])
 
 
-def _marks(tracks: list[Track]) -> tuple[str, Stretches]:
+def _marks(groups: list[EventGroup]) -> tuple[str, Intervals]:
     """A device's own steps come first, since its host runs ahead. Of several kinds, the longest."""
-    for track in tracks:
-        kinds = {name: Stretches.joined(parts).first_come() for name, parts in track.steps.items()}
+    for group in groups:
+        kinds = {name: Intervals.joined(parts).disjoint() for name, parts in group.steps.items()}
         if kinds:
             name = max(kinds, key=lambda each: (len(kinds[each]) > 2, kinds[each].lengths_ns.sum()))
             return name, kinds[name]
-    return "", Stretches.joined([])
+    return "", Intervals.joined([])
 
 
-def _until_the_next(steps: Stretches) -> Stretches:
+def _with_time_before(steps: Intervals) -> Intervals:
     """Jobs often load their input between two annotations, which belongs to the later step."""
     follows = np.flatnonzero(np.diff(steps.labels) == 1) + 1
     between_ns = steps.starts_ns[follows] - steps.ends_ns[follows - 1]
     starts_ns = steps.starts_ns.copy()
     starts_ns[follows] -= between_ns
-    whole = Stretches(starts_ns, steps.ends_ns, steps.labels)
+    whole = Intervals(starts_ns, steps.ends_ns, steps.labels)
     # What came before the first is unknown, which matters only where there is such time.
     return whole[1:] if between_ns.sum() > 0.01 * steps.lengths_ns.sum() else whole
 
 
-def _inferred_steps(events: Recurring) -> tuple[str, Stretches]:
+def _inferred_steps(events: Recurring) -> tuple[str, Intervals]:
     """The rarest of these that recurs most likely comes once in a step."""
     counts = {key: len(each) for key, each in events.items()}
     if not (recurring := [key for key in counts if counts[key] > _MIN_INFERRED_STEPS]):
-        return "", Stretches.joined([])
+        return "", Intervals.joined([])
     # A window may cut one more off here than on a peer, which must still choose the same.
     fewest = min(counts[key] for key in recurring)
     key = min(key for key in recurring if counts[key] <= fewest + 1)
     ends_ns = np.unique(events[key].ends_ns)
-    return key[0], Stretches(ends_ns[:-1], ends_ns[1:], np.arange(len(ends_ns) - 1))
+    return key[0], Intervals(ends_ns[:-1], ends_ns[1:], np.arange(len(ends_ns) - 1))

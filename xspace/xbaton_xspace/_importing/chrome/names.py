@@ -29,10 +29,10 @@ def _as_number(text: str) -> int | str:
     return int(match[1]) if (match := _NUMBER.fullmatch(text)) else text
 
 
-class Labels:
+class LineNames:
     def __init__(self) -> None:
         self._names: dict[tuple[Hashable, ...], str] = {}
-        self._ranks: dict[tuple[Hashable, ...], int] = {}
+        self._sort_indexes: dict[tuple[Hashable, ...], int] = {}
         self.process_labels: dict[Hashable, str] = {}
 
     def add(self, event: dict[str, Any]) -> None:
@@ -41,7 +41,7 @@ class Labels:
         if owner in ("process", "thread") and what == "name":
             self._names[key] = str(event["args"]["name"]).strip()
         elif owner in ("process", "thread") and what == "sort_index":
-            self._ranks[key] = int(event["args"]["sort_index"])
+            self._sort_indexes[key] = int(event["args"]["sort_index"])
         elif owner == "process" and what == "labels":
             self.process_labels[key[0]] = str(event["args"]["labels"])
 
@@ -49,7 +49,7 @@ class Labels:
         """A host line's key is its pid and tid, then what sets it apart from the thread's own."""
         for plane in trace.planes.values():
             keys = [key for key, line in plane.lines.items() if line.starts_ns]
-            threads = sorted((key for key in keys if isinstance(key, tuple)), key=self._place)
+            threads = sorted((key for key in keys if isinstance(key, tuple)), key=self._sort_key)
             others = sorted((key for key in keys if isinstance(key, str)), key=natural_key)
             named = {(key[0], self._thread_name(key)) for key in threads}
             processes = {key[0] for key in threads} - _NOT_PROCESSES
@@ -72,14 +72,14 @@ class Labels:
         name, pid = self._names.get(key[:1]), key[0]
         return name or pid if isinstance(pid, str) else f"{name or 'process'} {pid!s}"
 
-    def _place(self, key: tuple[Hashable, ...]) -> tuple[Any, ...]:
+    def _sort_key(self, key: tuple[Hashable, ...]) -> tuple[Any, ...]:
         pid, tid = key[:2]
         return (
             isinstance(pid, str) and pid in _NOT_PROCESSES,
-            self._ranks.get(key[:1], 0),
+            self._sort_indexes.get(key[:1], 0),
             natural_key(str(pid)),
             ASYNC in key[2:],
-            self._ranks.get(key[:2], 0),
+            self._sort_indexes.get(key[:2], 0),
             natural_key(str(tid)),
             len(key),
         )

@@ -6,43 +6,36 @@ All processes share the host plane, since that is the one in which XProf looks f
 import json
 import marshal
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from xbaton_core.text import plural, printable
 from xbaton_xspace._errors import TraceError
-from xbaton_xspace._format import links as _links
-from xbaton_xspace._format.builder import (
-    CATEGORY,
-    TOO_LARGE,
-    LineBuilder,
-    PlaneBuilder,
-    StatValue,
-    TraceBuilder,
-    step_stats,
-)
-from xbaton_xspace._format.links import Direction
+from xbaton_xspace._format import arrows, builder
+from xbaton_xspace._format.arrows import Direction
+from xbaton_xspace._format.builder import CATEGORY, LineBuilder, PlaneBuilder, TraceBuilder
 from xbaton_xspace._format.outline import GPU_PREFIX
+from xbaton_xspace._format.stats import StatValue
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES
-from xbaton_xspace._importing.chrome import times as chrome_times
-from xbaton_xspace._importing.chrome.links import UNFINISHED, Flows, Pairs, Point
-from xbaton_xspace._importing.chrome.names import ASYNC, PYTHON, Labels, thread_of
+from xbaton_xspace._importing.chrome import times
+from xbaton_xspace._importing.chrome.names import ASYNC, PYTHON, LineNames, thread_of
+from xbaton_xspace._importing.chrome.pairing import UNFINISHED, BeginEndPairs, FlowPoint, Flows
 from xbaton_xspace._importing.chrome.times import PROVISIONAL_BASE_NS
-from xbaton_xspace._importing.kineto import categories as kineto
-from xbaton_xspace._importing.kineto.devices import DeviceSigns
+from xbaton_xspace._importing.kineto import categories
+from xbaton_xspace._importing.kineto.missing_devices import MissingDeviceCheck
 from xbaton_xspace._importing.text_stream import open_text
-from xbaton_xspace._importing.trace_json import EVENTS, EXPORT_MARK, MEMBERS, Document, nanoseconds
+from xbaton_xspace._importing.trace_json import EVENTS, EXPORT_MARK, MEMBERS, TraceJson, nanoseconds
 
 MAX_THREADS = 100_000
 
 _MAX_DEVICES = 500
 _MAX_NS = 2**61 - 1
 _DIRECTIONS = {"s": Direction.OUT, "t": Direction.THROUGH, "f": Direction.IN}
-_HEADER = {*MEMBERS, EXPORT_MARK, "errors", "warnings"}
+_HEADER_MEMBERS = {*MEMBERS, EXPORT_MARK, "errors", "warnings"}
 
-Event = dict[str, Any]
+JsonEvent = dict[str, Any]
 _as_json = json.JSONEncoder(default=float, ensure_ascii=False, check_circular=False).encode
 
 
@@ -53,20 +46,18 @@ def read(path: Path, *, is_foreign: bool = False) -> TraceBuilder:
     """
     importer = _Importer()
     with open_text(path) as stream:
-        document = Document(stream)
+        document = TraceJson(stream)
         for number, (key, value, _) in enumerate(document):
             if key is None:
                 importer.add(value)
-            elif key in _HEADER:
+            elif key in _HEADER_MEMBERS:
                 importer.header[key] = value
             elif key in ("samples", "systemTraceEvents") and value:
                 importer.trace.warnings.append(f"left out its {key}; only {EVENTS} are read")
             if not number % 65_536:
                 importer.check_size()
     importer.trace.warnings += document.warnings
-    trace = importer.finish()
-    trace.warnings += importer.device_warnings(trusts_inventory=is_foreign)
-    return trace
+    return importer.finish(is_foreign=is_foreign)
 
 
 class _Importer:
@@ -75,15 +66,15 @@ class _Importer:
         self.header: dict[str, Any] = {}
         self._host = self.trace.plane()
         self._threads: dict[Hashable, LineBuilder] = {}
-        self._labels = Labels()
-        self._pairs = Pairs()
+        self._labels = LineNames()
+        self._pairs = BeginEndPairs()
         self._flows = Flows()
-        self._signs = DeviceSigns()
+        self._device_check = MissingDeviceCheck()
         self._counter_owners: dict[str, Hashable] = {}
         self._has_launches = False
         self._malformed = 0
         self._unknown: Counter[str] = Counter()
-        self._handlers: dict[str, Callable[[Event], None]] = {
+        self._handlers: dict[str, Callable[[JsonEvent], None]] = {
             "X": self._span,
             "C": self._counter,
             "M": self._labels.add,
@@ -93,7 +84,7 @@ class _Importer:
             **dict.fromkeys("stf", self._flow),
         }
 
-    def add(self, event: Event) -> None:
+    def add(self, event: JsonEvent) -> None:
         # Any field may be missing or of any type. Trying is several times quicker than checking.
         try:
             if handler := self._handlers.get(event["ph"]):
@@ -105,13 +96,9 @@ class _Importer:
 
     def check_size(self) -> None:
         if sum(line.size_bytes for line in self.trace.lines()) > MAX_MESSAGE_BYTES:
-            raise TraceError(TOO_LARGE)
+            raise TraceError(builder.TOO_LARGE)
 
-    def device_warnings(self, *, trusts_inventory: bool) -> Iterator[str]:
-        names, labels = self._host.event_names, self._labels.process_labels
-        return self._signs.warnings(self.header, names, labels, trusts_inventory=trusts_inventory)
-
-    def _span(self, event: Event) -> None:
+    def _span(self, event: JsonEvent) -> None:
         start_ns, stats = _time_ns(event), _stats(event)
         duration_ns = nanoseconds(event.get("dur", -1))
         if duration_ns > _MAX_NS:
@@ -119,34 +106,35 @@ class _Importer:
         if duration_ns < 0:
             duration_ns = 0
             stats |= UNFINISHED
-        self._place(event, start_ns, duration_ns, stats)
+        self._add_event(event, start_ns, duration_ns, stats)
 
-    def _instant(self, event: Event) -> None:
+    def _instant(self, event: JsonEvent) -> None:
         at_ns, stats = _time_ns(event), _stats(event)
-        if event.get("name") == kineto.MEMORY:
+        if event.get("name") == categories.MEMORY:
             stats.pop("finished", None)  # Kineto sets it on all of them.
             self._memory(at_ns, stats)
-        self._place(event, at_ns, 0, stats)
+        self._add_event(event, at_ns, 0, stats)
 
-    def _begin(self, event: Event) -> None:
-        stack = _stack(event)
-        self._pairs.begin(stack, self._place(event, _time_ns(event), 0, _stats(event)))
+    def _begin(self, event: JsonEvent) -> None:
+        stack = _pair_key(event)
+        self._pairs.begin(stack, self._add_event(event, _time_ns(event), 0, _stats(event)))
 
-    def _end(self, event: Event) -> None:
+    def _end(self, event: JsonEvent) -> None:
         stats = _stats(event)
         stats.pop(CATEGORY, None)
-        self._pairs.end(_stack(event), _time_ns(event), stats)
+        self._pairs.end(_pair_key(event), _time_ns(event), stats)
 
-    def _flow(self, event: Event) -> None:
+    def _flow(self, event: JsonEvent) -> None:
         category, phase = event.get("cat"), event["ph"]
-        if category in kineto.LAUNCH_FLOWS and self._has_launches:
+        if category in categories.LAUNCH_FLOWS and self._has_launches:
             return
         is_enclosed = phase != "f" or event.get("bp") == "e"
-        point = Point(_time_ns(event), _shared(thread_of(event)), _DIRECTIONS[phase], is_enclosed)
-        key = _shared((category, event.get("name"))), _id(event)
-        self._flows.add(key, point, joins_step=category in kineto.BACKWARD_FLOWS)
+        thread = _interned(thread_of(event))
+        point = FlowPoint(_time_ns(event), thread, _DIRECTIONS[phase], is_enclosed)
+        key = _interned((category, event.get("name"))), _id(event)
+        self._flows.add(key, point, joins_step=category in categories.BACKWARD_FLOWS)
 
-    def _counter(self, event: Event) -> None:
+    def _counter(self, event: JsonEvent) -> None:
         at_ns, name, pid = _time_ns(event), str(event["name"]), event.get("pid")
         if "id" in event:
             name = f"{name} {_text(event['id'])}"
@@ -159,21 +147,23 @@ class _Importer:
             self._host.count(f"{name} {key}" if len(series) > 1 else name, at_ns, value, key)
 
     def _memory(self, at_ns: int, stats: dict[str, StatValue]) -> None:
-        kind, number = _whole(stats.get("Device Type")), stats.get("Device Id")
-        device = self._device(number) if kind == kineto.CUDA_DEVICE_TYPE else None
+        kind, number = _as_uint(stats.get("Device Type")), stats.get("Device Id")
+        device = self._device(number) if kind == categories.CUDA_DEVICE_TYPE else None
         where = f" on device {kind}:{number!s}" if kind and not device else ""
-        for key, name in kineto.MEMORY_COUNTERS.items():
+        for key, name in categories.MEMORY_COUNTERS.items():
             # The host's allocator reserves nothing.
-            if (value := _whole(stats.get(key))) is not None and (kind or key == "Total Allocated"):
+            if (value := _as_uint(stats.get(key))) is not None and (
+                kind or key == "Total Allocated"
+            ):
                 (device or self._host).count(name + where, at_ns, value, "bytes")
 
-    def _place(
-        self, event: Event, start_ns: int, duration_ns: int, stats: dict[str, StatValue]
+    def _add_event(
+        self, event: JsonEvent, start_ns: int, duration_ns: int, stats: dict[str, StatValue]
     ) -> LineBuilder:
         name = _text(event.get("name", "(unnamed)"))
         line = None
         if EXPORT_MARK not in self.header:  # Ours may hold several sources, whose ids collide.
-            line = self._interpret(event, name, stats)
+            line = self._apply_kineto_rules(event, name, stats)
         if "bind_id" in event:
             way = bool(event.get("flow_in")) | bool(event.get("flow_out")) << 1
             stats |= self._flows.bound(event["bind_id"], Direction(way)) if way else {}
@@ -181,36 +171,37 @@ class _Importer:
         line.add(name, start_ns, duration_ns, stats)
         return line
 
-    def _interpret(
-        self, event: Event, name: str, stats: dict[str, StatValue]
+    def _apply_kineto_rules(
+        self, event: JsonEvent, name: str, stats: dict[str, StatValue]
     ) -> LineBuilder | None:
         """Add the stats that XProf needs. Return the line, unless it is the thread's own."""
         category = str(event.get("cat")).lower()
-        is_launch, is_work, aside = kineto.meaning_of(category)
-        is_linked = is_work or is_launch
-        if is_linked and (correlation := _whole(stats.get("correlation"))) is not None:
-            stats[_links.CORRELATION] = correlation
+        is_launch, is_work, side = categories.classify(category)
+        if (is_work or is_launch) and (
+            correlation := _as_uint(stats.get("correlation"))
+        ) is not None:
+            stats[arrows.CORRELATION] = correlation
             self._has_launches = True
-        if (is_work or aside) and (device := self._device(stats.get("device", event.get("pid")))):
+        if (is_work or side) and (device := self._device(stats.get("device", event.get("pid")))):
             if category == "kernel":
-                stats["kernel_details"] = kineto.kernel_details(stats)
+                stats["kernel_details"] = categories.kernel_details(stats)
             stream = _stream_name(stats.get("stream", event.get("tid")))
-            line = self._line(device, f"Stream #{stream} {aside}" if aside else f"Stream #{stream}")
+            line = self._line(device, f"Stream #{stream} {side}" if side else f"Stream #{stream}")
             if is_work:
                 self._threads.setdefault(thread_of(event), line)
-                self._signs.has_device_events = True
+                self._device_check.has_device_events = True
             return line
         if event["ph"] == "X":
-            self._signs.note_host_event(
+            self._device_check.note_host_event(
                 category, thread_of(event)[0], names_stream="stream" in stats
             )
-        if category == kineto.PYTHON_CALLS:
+        if category == categories.PYTHON_CALLS:
             return self._line(self._host, (*thread_of(event), PYTHON))
-        if step := kineto.STEP.fullmatch(name):
-            stats |= step_stats(int(step[1]))
+        if step := categories.STEP.fullmatch(name):
+            stats |= builder.step_stats(int(step[1]))
         return None
 
-    def _host_line(self, event: Event) -> LineBuilder:
+    def _host_line(self, event: JsonEvent) -> LineBuilder:
         if event["ph"] in "benSTpF":
             category = _text(event.get("cat", ""))
             return self._line(self._host, (thread_of(event)[0], None, ASYNC, category))
@@ -225,28 +216,28 @@ class _Importer:
         return plane.line(key)
 
     def _device(self, given: object) -> PlaneBuilder | None:
-        if (number := _whole(given)) is None or number >= _MAX_DEVICES:
+        if (number := _as_uint(given)) is None or number >= _MAX_DEVICES:
             return None
         plane = self.trace.plane(f"{GPU_PREFIX}{number}")
         plane.id = number
         return plane
 
-    def finish(self) -> TraceBuilder:
+    def finish(self, *, is_foreign: bool) -> TraceBuilder:
         trace, base_ns = self.trace, self._base_ns()
-        unfinished, unbegun = self._pairs.join()
-        last_ns = chrome_times.last_ns(trace) if unfinished else 0
+        unfinished, orphan_ends = self._pairs.join()
+        last_ns = times.last_ns(trace) if unfinished else 0
         for line, index in unfinished:
             line.ends_ns[index] = max(last_ns, line.starts_ns[index])
             line.annotate(index, UNFINISHED)
-        chrome_times.set_aside(trace, base_ns, trusts_zero=EXPORT_MARK in self.header)
+        times.drop_outliers(trace, base_ns, trusts_zero=EXPORT_MARK in self.header)
         unbound = self._flows.join(self._threads)
-        chrome_times.settle(trace, base_ns)
+        times.apply_base(trace, base_ns)
         self._labels.apply(trace)
-        self._describe()
+        self._apply_header()
         phases = ", ".join(map(repr, sorted(self._unknown)[:10]))
         for number, noun, text in (
             (len(unfinished), "span", "kept {} whose end is missing, until the trace ends"),
-            (unbegun, "span", "left out {} whose beginning is missing"),
+            (orphan_ends, "span", "left out {} whose beginning is missing"),
             (unbound, "flow point", "left out {} with no span to attach to"),
             (self._malformed, "event", "left out {} with a missing or invalid field"),
             (self._unknown.total(), "event", "left out {} that a timeline cannot show (phase {})"),
@@ -255,47 +246,51 @@ class _Importer:
                 trace.warnings.append(text.format(plural(number, noun), phases))
         if self._malformed and not trace.events:
             raise TraceError("it is JSON, but none of its events is a valid trace event")
+        trace.warnings += self._device_check.warnings(
+            self.header, self._host.event_ids, self._labels.process_labels, is_foreign=is_foreign
+        )
         return trace
 
     def _base_ns(self) -> int | None:
         if (base := self.header.get("baseTimeNanoseconds")) is None:
             return None
-        if (base_ns := _whole(base)) is None or base_ns >= PROVISIONAL_BASE_NS:
+        if (base_ns := _as_uint(base)) is None or base_ns >= PROVISIONAL_BASE_NS:
             raise TraceError("its baseTimeNanoseconds is not a Unix time, so no event has a time")
         return base_ns
 
-    def _describe(self) -> None:
+    def _apply_header(self) -> None:
         trace, header = self.trace, self.header
         if isinstance(host := header.get("host_name"), str) and host:
             trace.hostnames.append(host)
         if isinstance(job := header.get("distributedInfo"), dict):
-            trace.rank, trace.world_size = _whole(job.get("rank")), _whole(job.get("world_size"))
+            trace.rank = _as_uint(job.get("rank"))
+            trace.world_size = _as_uint(job.get("world_size"))
         devices = header.get("deviceProperties")
         for each in devices if isinstance(devices, list) else ():
             if isinstance(each, dict) and (
                 plane := trace.planes.get(f"{GPU_PREFIX}{each.get('id')}")
             ):
-                plane.stats |= kineto.device_stats(each)
+                plane.stats |= categories.device_stats(each)
         for name, texts in ("errors", trace.errors), ("warnings", trace.warnings):
             if EXPORT_MARK in header and isinstance(header.get(name), list):
                 texts.extend(map(_text, header[name]))
 
 
-def _time_ns(event: Event) -> int:
+def _time_ns(event: JsonEvent) -> int:
     at_ns = PROVISIONAL_BASE_NS + nanoseconds(event["ts"])
     if not 0 <= at_ns < PROVISIONAL_BASE_NS + _MAX_NS:
         raise ValueError
     return at_ns
 
 
-def _id(event: Event) -> Hashable:
+def _id(event: JsonEvent) -> Hashable:
     scoped = event.get("id2", {})
     key = (event.get("pid"), scoped["local"]) if "local" in scoped else scoped.get("global")
     key = event["id"] if key is None else key
     return (event["scope"], key) if "scope" in event else key
 
 
-def _stack(event: Event) -> Hashable:
+def _pair_key(event: JsonEvent) -> Hashable:
     """What a begin and its end have in common."""
     is_async = event["ph"] not in "BE"
     stack = (event.get("cat"), event.get("name"), _id(event)) if is_async else thread_of(event)
@@ -304,26 +299,26 @@ def _stack(event: Event) -> Hashable:
 
 
 @lru_cache(4096)
-def _shared(key: Hashable) -> Hashable:
+def _interned(key: Hashable) -> Hashable:
     """One object for the equal keys of many events, which saves memory."""
     return key
 
 
-def _stats(event: Event) -> dict[str, StatValue]:
+def _stats(event: JsonEvent) -> dict[str, StatValue]:
     stats = event.get("args") or {}
     if not isinstance(stats, dict):
         stats = {"args": stats}
     for key, value in stats.items():
         kind = type(value)
         if kind is not int and kind is not str:
-            stats[key] = float(value) if kind is bytes else _recent_json(marshal.dumps(value, 2))
+            stats[key] = float(value) if kind is bytes else _cached_json(marshal.dumps(value, 2))
     if category := event.get("cat"):
         stats.setdefault(CATEGORY, _text(category))
     return stats
 
 
 @lru_cache(8192)
-def _recent_json(marshalled: bytes) -> str:
+def _cached_json(marshalled: bytes) -> str:
     """Shapes repeat. Marshalling makes a key of a list several times quicker than it makes JSON."""
     return _as_json(marshal.loads(marshalled))
 
@@ -333,11 +328,11 @@ def _text(value: object) -> str:
 
 
 def _stream_name(stream: object) -> str:
-    number = _whole(stream)
+    number = _as_uint(stream)
     return _text(stream).removeprefix("stream ") if number is None else str(number)
 
 
-def _whole(value: object) -> int | None:
+def _as_uint(value: object) -> int | None:
     """A count or an id. Tools that rewrite traces may have made 7 into 7.0 or "7"."""
     if type(value) is not int:
         try:

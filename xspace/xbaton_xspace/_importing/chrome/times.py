@@ -10,16 +10,16 @@ from xbaton_xspace._format.builder import LineBuilder, TraceBuilder
 # from this.
 PROVISIONAL_BASE_NS = 2**62
 
-_FARTHEST_DAYS = 40
-_FARTHEST_NS = _FARTHEST_DAYS * 86_400 * 10**9
+_MAX_DAYS = 40
+_MAX_GAP_NS = _MAX_DAYS * 86_400 * 10**9
 _SAMPLES = 1000
 
 
-def set_aside(trace: TraceBuilder, base_ns: int | None, *, trusts_zero: bool) -> None:
+def drop_outliers(trace: TraceBuilder, base_ns: int | None, *, trusts_zero: bool) -> None:
     lines = [line for line in trace.lines() if line.starts_ns]
-    zeros = set() if trusts_zero else _false_zeros(lines, base_ns)
-    middle_ns = _middle_ns(lines, zeros)
-    low_ns, high_ns = middle_ns - _FARTHEST_NS, middle_ns + _FARTHEST_NS
+    zeros = set() if trusts_zero else _bogus_zeros(lines, base_ns)
+    median_ns = _median_ns(lines, zeros)
+    low_ns, high_ns = median_ns - _MAX_GAP_NS, median_ns + _MAX_GAP_NS
     at_zero = far = 0
     for line in lines:
         own_zeros = sum(map(line.starts_ns.count, zeros))
@@ -38,11 +38,11 @@ def set_aside(trace: TraceBuilder, base_ns: int | None, *, trusts_zero: bool) ->
         )
     if far:
         trace.warnings.append(
-            f"set aside {plural(far, 'event')} more than {_FARTHEST_DAYS} days from the rest"
+            f"set aside {plural(far, 'event')} more than {_MAX_DAYS} days from the rest"
         )
 
 
-def settle(trace: TraceBuilder, base_ns: int | None) -> None:
+def apply_base(trace: TraceBuilder, base_ns: int | None) -> None:
     """Move the events from the provisional base to the real one."""
     later_ns = max((base_ns or 0) - PROVISIONAL_BASE_NS, -trace.span_ns()[0])
     for line in trace.lines():
@@ -52,17 +52,17 @@ def settle(trace: TraceBuilder, base_ns: int | None) -> None:
 def last_ns(trace: TraceBuilder) -> int:
     """The last instant, not counting those that will be set aside."""
     lines = list(trace.lines())
-    high_ns = _middle_ns(lines, {PROVISIONAL_BASE_NS}) + _FARTHEST_NS
+    high_ns = _median_ns(lines, {PROVISIONAL_BASE_NS}) + _MAX_GAP_NS
     return max((at for line in lines for at in line.ends_ns if at <= high_ns), default=0)
 
 
-def _middle_ns(lines: list[LineBuilder], zeros: set[int]) -> int:
+def _median_ns(lines: list[LineBuilder], zeros: set[int]) -> int:
     stride = sum(len(line.starts_ns) for line in lines) // _SAMPLES + 1
     sample = [at for line in lines for at in line.starts_ns[::stride] if at not in zeros]
     return median_low(sample or [_first_besides(lines, zeros) or PROVISIONAL_BASE_NS])
 
 
-def _false_zeros(lines: list[LineBuilder], base_ns: int | None) -> set[int]:
+def _bogus_zeros(lines: list[LineBuilder], base_ns: int | None) -> set[int]:
     """Many traces do begin at zero. It stands for "unknown" only if the rest are far from it."""
     zeros = {PROVISIONAL_BASE_NS, PROVISIONAL_BASE_NS - (base_ns or 0)}
     if not any(zero in line.starts_ns for zero in zeros for line in lines):

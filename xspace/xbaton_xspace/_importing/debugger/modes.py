@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from xbaton_protos import debug_event_pb2 as modes
 from xbaton_protos.tensor_pb2 import DT_DOUBLE, DT_FLOAT, TensorProto
-from xbaton_xspace._format.builder import StatValue
-from xbaton_xspace._importing.tensors import Health, describe, dtype_name, format_list
+from xbaton_xspace._format.stats import StatValue
+from xbaton_xspace._importing.tensors import InfNanCounts, describe, dtype_name, format_list
 
 IS_BAD = "inf_or_nan"
 TENSOR_ID = "tensor_id"
 
-_HEALTH = Health._fields
+_HEALTH = InfNanCounts._fields
 _MAX_DIMENSIONS = 6
 _LAYOUTS: dict[int, tuple[str, ...]] = {
     modes.CURT_HEALTH: (TENSOR_ID, IS_BAD),

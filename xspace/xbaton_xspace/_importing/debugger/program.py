@@ -9,15 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from xbaton_protos.debug_event_pb2 import (
-    CodeLocation,
-    DebuggedGraph,
-    Execution,
-    GraphOpCreation,
-    SourceFile,
-)
-from xbaton_xspace._format.builder import Stats
-from xbaton_xspace._importing.debugger.files import GRAPHS, SOURCE_FILES, STACK_FRAMES, Dump
+from xbaton_protos.debug_event_pb2 import CodeLocation, DebuggedGraph, Execution, GraphOpCreation
+from xbaton_xspace._format.stats import Stats
+from xbaton_xspace._importing.debugger.files import GRAPHS, SOURCE_FILES, STACK_FRAMES, DumpFiles
 
 _CALL = re.compile(r"__(?:inference|forward)_(.*)_\d+")
 _MAX_NESTED_GRAPHS = 32
@@ -38,14 +32,8 @@ class Op:
     added_ns: int
 
 
-@dataclass(frozen=True, slots=True)
-class _Frame:
-    stats: Stats
-    is_framework: bool
-
-
-class Program:
-    def __init__(self, dumps: Iterable[Dump]) -> None:
+class GraphTable:
+    def __init__(self, dumps: Iterable[DumpFiles]) -> None:
         self.ops: dict[tuple[str, str], Op] = {}
         """By graph id and name."""
         self.outputs: dict[tuple[str, int], tuple[Op, int]] = {}
@@ -55,7 +43,8 @@ class Program:
         self._graphs: dict[str, DebuggedGraph] = {}
         self._ids_by_name: dict[str, list[str]] = defaultdict(list)
         self._contexts: dict[str, str] = {}
-        self._frames: dict[str, _Frame] = {}
+        self._frames: dict[str, Stats] = {}
+        self._framework_frames: set[str] = set()
         for dump in dumps:
             self._read_frames(dump)
             self._read_graphs(dump)
@@ -85,13 +74,13 @@ class Program:
         for frame_id in reversed(location.stack_frame_ids):
             if (frame := self._frames.get(frame_id)) is None:
                 return {}  # It may be the one; a line further out would mislead.
-            if not frame.is_framework:
-                return frame.stats
-            innermost = innermost or frame.stats
+            if frame_id not in self._framework_frames:
+                return frame
+            innermost = innermost or frame
         return innermost
 
-    def _read_frames(self, dump: Dump) -> None:
-        files: list[SourceFile] = []
+    def _read_frames(self, dump: DumpFiles) -> None:
+        files = []
         with dump.open(SOURCE_FILES) as events:
             for _, event in events:
                 if events.lost:  # Frames refer to files by position, which is now unknown.
@@ -106,10 +95,11 @@ class Program:
                 stats = {"source_line": f"{file.file_path}:{place.line}", "function": place.func}
                 if 0 < place.line <= len(file.lines):
                     stats["code"] = file.lines[place.line - 1].strip()[:_MAX_CODE_CHARACTERS]
-                is_framework = bool(_FRAMEWORK.search(file.file_path.replace("\\", "/")))
-                self._frames[event.stack_frame_with_id.id] = _Frame(stats, is_framework)
+                self._frames[event.stack_frame_with_id.id] = stats
+                if _FRAMEWORK.search(file.file_path.replace("\\", "/")):
+                    self._framework_frames.add(event.stack_frame_with_id.id)
 
-    def _read_graphs(self, dump: Dump) -> None:
+    def _read_graphs(self, dump: DumpFiles) -> None:
         with dump.open(GRAPHS) as events:
             for at_ns, event in events:
                 match event.WhichOneof("what"):

@@ -6,9 +6,9 @@ from pathlib import Path
 from xbaton_core.text import Names, file_safe
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.builder import TraceBuilder
+from xbaton_xspace._importing.debugger.converter import DumpConverter
 from xbaton_xspace._importing.debugger.files import find_dumps
-from xbaton_xspace._importing.debugger.program import Program
-from xbaton_xspace._importing.debugger.timeline import Timeline
+from xbaton_xspace._importing.debugger.program import GraphTable
 
 
 def recognises(path: Path) -> bool:
@@ -29,11 +29,11 @@ def read(path: Path, window_ns: tuple[int, int] | None = None) -> dict[str, Trac
         raise TraceError(
             "it holds no debugger dump; name the folder given to enable_dump_debug_info"
         )
-    program = Program(neighbours)
+    program = GraphTable(neighbours)
     hosts, names = Counter(dump.host for dump in dumps), Names()
     traces = {}
     for dump in dumps:
-        trace = Timeline(dump, program, window_ns).finish()
+        trace = DumpConverter(dump, program, window_ns).finish()
         traces[names.claim(file_safe(dump.host or dump.prefix))] = trace
         if dump.host and hosts[dump.host] > 1:
             trace.warnings.append(

@@ -35,18 +35,18 @@ def record_length(header: bytes) -> int | None:
     return length if checksum(header[:8]) == expected else None
 
 
-class Records:
+class RecordReader:
     """The intact records of a file, as far as it went when it was opened."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._size = os.fstat(file.fileno()).st_size
+        self._size = file.seek(0, os.SEEK_END)
         self.start = 0
         self.lost = 0
         """At least this many records were passed over so far, as damaged or too large."""
         self.is_cut_off = False
 
-    def __iter__(self) -> Iterator[bytes]:
+    def payloads(self) -> Iterator[bytes]:
         file, position = self._file, self._file.seek(self.start)
         while position + _HEADER.size <= self._size:
             length = record_length(file.read(_HEADER.size))

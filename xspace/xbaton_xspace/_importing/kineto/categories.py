@@ -3,15 +3,15 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from xbaton_xspace._format.builder import StatValue
+from xbaton_xspace._format.stats import StatValue
 
 # Categories in lower case, with those of PyTorch before 1.13.
-_LAUNCH = re.compile(r"runtime|\w+_(runtime|driver)")
+LAUNCH = re.compile(r"runtime|\w+_(runtime|driver)")
 _DEVICE_WORK = re.compile(r"kernel|(\w+_)?mem(cpy|set)|mtia_ccp_events")
 # These lie on a stream too, but get lines of their own so that they do not look like work.
-_BESIDE_STREAMS = {
+_SIDE_LINES = {
     "annotations": re.compile(r"\w+_user_annotation"),
     "waits": re.compile(r"(cuda|xpu|gcu)_sync"),
 }
@@ -43,20 +43,14 @@ _DEVICE_STATS = {
 }
 
 
-class Category(NamedTuple):
-    is_launch: bool
-    is_device_work: bool
-    beside_streams: str | None
-    """What to call the line that it gets beside its stream's."""
-
-
 @lru_cache(256)
-def meaning_of(category: str) -> Category:
-    """Vendors name their categories after CUDA's, as in `mlu_memcpy` and `xpu_runtime`."""
-    aside = next((name for name, it in _BESIDE_STREAMS.items() if it.fullmatch(category)), None)
-    return Category(
-        bool(_LAUNCH.fullmatch(category)), bool(_DEVICE_WORK.fullmatch(category)), aside
-    )
+def classify(category: str) -> tuple[bool, bool, str | None]:
+    """Return whether a category is a launch, whether it is device work, and any side line's name.
+
+    Vendors name their categories after CUDA's, as in `mlu_memcpy` and `xpu_runtime`.
+    """
+    side = next((name for name, each in _SIDE_LINES.items() if each.fullmatch(category)), None)
+    return bool(LAUNCH.fullmatch(category)), bool(_DEVICE_WORK.fullmatch(category)), side
 
 
 def kernel_details(stats: Mapping[str, StatValue]) -> str:

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 
 from xbaton_core.text import format_microseconds
 from xbaton_xspace._importing.text_stream import open_text
-from xbaton_xspace._importing.trace_json import EVENTS, Document, nanoseconds
+from xbaton_xspace._importing.trace_json import EVENTS, TraceJson, nanoseconds
 
 _TS = re.compile(r'"ts"\s*:\s*([-+.\deE]+)')
 
@@ -42,10 +42,10 @@ def write_corrected(
         text.write("{\n")
         for key, value in (more_members or {}).items():
             text.write(f"{json.dumps(key)}: {json.dumps(value)},\n")
-        text.writelines(_corrected(Document(stream), offset_ns, more_events))
+        text.writelines(_corrected(TraceJson(stream), offset_ns, more_events))
 
 
-def _corrected(document: Document, offset_ns: int, more_events: Sequence[str]) -> Iterator[str]:
+def _corrected(document: TraceJson, offset_ns: int, more_events: Sequence[str]) -> Iterator[str]:
     separator = ""
     for is_event, items in groupby(document, lambda item: item[0] in (None, EVENTS)):
         if is_event:

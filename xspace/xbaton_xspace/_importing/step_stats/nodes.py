@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from google.protobuf.message import Message
 
 from xbaton_protos.step_stats_pb2 import NodeExecStats
-from xbaton_xspace._format.builder import StatValue
+from xbaton_xspace._format.stats import StatValue
 from xbaton_xspace._importing.tensors import dtype_name, format_list, format_shape
 
 # A label reads "[cpu 0.1MB 0.1MB] dense/MatMul = MatMul(x, w)", with or without the brackets.

@@ -8,16 +8,16 @@ from google.protobuf.message import DecodeError
 
 from xbaton_core.text import decode
 from xbaton_protos.step_stats_pb2 import RunMetadata, StepStats
-from xbaton_xspace._errors import TraceError
+from xbaton_xspace._errors import TraceError, refusing_unreadable
 from xbaton_xspace._format.builder import TraceBuilder
-from xbaton_xspace._importing.step_stats.devices import LOCAL_TASK, by_task
-from xbaton_xspace._importing.step_stats.timeline import add_task
+from xbaton_xspace._importing.step_stats.converter import add_task
+from xbaton_xspace._importing.step_stats.device_names import LOCAL_TASK, by_task
 
 # A step of a large model takes a few megabytes. Text is parsed in Python, some 50 times slower.
 MAX_BINARY_BYTES = 256 << 20
 MAX_TEXT_BYTES = 128 << 20
 
-_HEAD_BYTES = 16384
+HEAD_BYTES = 16384
 # A device's name lies under two length-delimited fields numbered 1, or three in a RunMetadata. In
 # an XSpace the second would be a varint, and in a GraphDef the name would be a node's.
 _FIELD_1 = rb"\n[\x80-\xff]{0,4}[\x00-\x7f]"
@@ -32,25 +32,16 @@ _NO_NODES = (
 )
 
 
-def recognises(path: Path) -> bool:
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
-    except OSError:
-        return False
+def recognises(head: bytes) -> bool:
+    """Whether a file that begins with these bytes is a StepStats or a RunMetadata."""
     return bool(_TEXT.match(decode(head)) or _BINARY.match(head))
 
 
 def read(path: Path) -> dict[str, TraceBuilder]:
     """Return one trace for each task."""
-    try:
-        with path.open("rb") as file:
-            _check_size(path.stat().st_size, MAX_BINARY_BYTES, "a RunMetadata")
-            content = file.read()
-    except OSError as error:
-        raise TraceError(f"it cannot be read ({error.strerror})") from None
+    with refusing_unreadable():
+        _check_size(path.stat().st_size, MAX_BINARY_BYTES, "a RunMetadata")
+        content = path.read_bytes()
     traces = {}
     for task, devices in by_task(_parse(content)).items():
         traces[task] = TraceBuilder()
@@ -65,7 +56,7 @@ def add(trace: TraceBuilder, content: bytes) -> None:
 
 
 def _parse(content: bytes) -> StepStats:
-    head, run = content[:_HEAD_BYTES], RunMetadata()
+    head, run = content[:HEAD_BYTES], RunMetadata()
     if text := _TEXT.match(decode(head)):
         _check_size(len(content), MAX_TEXT_BYTES, "a RunMetadata as text")
         _parse_text(decode(content), run if text["wrapped"] else run.step_stats)

@@ -14,20 +14,14 @@ from xbaton_xspace._format.lines import Line, windows
 from xbaton_xspace._format.outline import read_outline
 from xbaton_xspace._format.pieces import write_pieces
 from xbaton_xspace._format.rewrite import Shift
-from xbaton_xspace._format.wire import (
-    DELIMITED,
-    MAX_MESSAGE_BYTES,
-    Data,
-    encode_varint,
-    open_data,
-    parse,
-)
-from xbaton_xspace._merge.editing.edits import Drift, Edits, Tally
-from xbaton_xspace._merge.editing.events import Editor, PlaneEditor
+from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, Data, delimited_header, open_data, parse
+from xbaton_xspace._merge.editing.edits import Drift, EditCounts, Edits
+from xbaton_xspace._merge.editing.events import SourceEditor
 from xbaton_xspace._workers import in_processes
 
 # Less than this is edited before more processes would have started.
 _PARALLEL_BYTES = 4_000_000
+_MAX_WORKERS = 8
 _LENGTH_BYTES = 5
 _TOO_LARGE = "edited, it would pass 2 GiB; take less of it with --from, --to or --min-duration"
 
@@ -47,51 +41,48 @@ def edit_all(
     originals: Sequence[Original], edits: Edits, folder: Path, *, to_merge: bool
 ) -> list[Path | TraceError]:
     """For each source: its edited copy in `folder`, with warnings of what changed, or its fault."""
-    paths = [folder / f"edited-{number}{SUFFIX}" for number in range(len(originals))]
     jobs = [
-        (original, edits, original.name if to_merge else None, path)
-        for original, path in zip(originals, paths, strict=True)
+        (original, edits, original.name if to_merge else None, folder / f"edited-{number}{SUFFIX}")
+        for number, original in enumerate(originals)
     ]
     is_large = sum(each.path.stat().st_size for each in originals) > _PARALLEL_BYTES
     killed = "a process that edits events was killed, probably for lack of memory"
-    results = in_processes(_edit, jobs, len(jobs) if is_large else 1, if_killed=killed)
-    tallies = [each for each in results if isinstance(each, Tally) and each.events]
-    if tallies and all(tally.outside == tally.events for tally in tallies):
-        end = format_ns(max(tally.last_ns for tally in tallies))
+    results = in_processes(_edit, jobs, _MAX_WORKERS if is_large else 1, if_killed=killed)
+    counted = [each for each in results if isinstance(each, EditCounts) and each.events]
+    if counted and all(counts.outside == counts.events for counts in counted):
+        end = format_ns(max(counts.last_ns for counts in counted))
         raise MergeError(
             f"--from, --to: there are no events from {edits.range}; times count from the "
             f"timeline's start, and its last event ends at {end}"
         )
     return [
         result if isinstance(result, TraceError) else path
-        for result, path in zip(results, paths, strict=True)
+        for result, (*_, path) in zip(results, jobs, strict=True)
     ]
 
 
-def _edit(original: Original, edits: Edits, source: str | None, path: Path) -> Tally | TraceError:
+def _edit(
+    original: Original, edits: Edits, name: str | None, copy: Path
+) -> EditCounts | TraceError:
     drift = original.drift if edits.correct_drift and isinstance(original.drift, Drift) else None
-    editor = Editor(edits, drift, source, Tally())
+    editor, path = SourceEditor(edits, drift, name), original.path
     try:
-        with (
-            explaining_damage(original.path),
-            open_data(original.path) as data,
-            path.open("wb") as output,
-        ):
+        with explaining_damage(path), open_data(path) as data, copy.open("wb") as output:
             _write(data, original, editor, output)
     except TraceError as error:
         return error
-    return editor.tally
+    return editor.counts
 
 
-def _write(data: Data, original: Original, editor: Editor, output: BinaryIO) -> None:
+def _write(data: Data, original: Original, editor: SourceEditor, output: BinaryIO) -> None:
     outline = read_outline(data)
     for plane in outline.planes:
-        plane_editor = PlaneEditor(plane, editor)
+        editor.begin_plane(plane)
         with _delimited(output, XSpace.PLANES_FIELD_NUMBER):
             output.write(plane.header.SerializeToString(deterministic=True))
             for line in plane.lines:
                 header, zero_ns = _line_header(data, line, original.shift, editor.drift)
-                events = plane_editor.edited(data, line, zero_ns)
+                events = editor.edited(data, line, zero_ns)
                 if (first := next(events, b"")) or not line.has_events:
                     with _delimited(output, XPlane.LINES_FIELD_NUMBER):
                         output.write(header.SerializeToString() + first)
@@ -99,7 +90,7 @@ def _write(data: Data, original: Original, editor: Editor, output: BinaryIO) -> 
             write_pieces(data, plane.event_metadata, output)
     tail = outline.header
     tail.planes.extend(filter(None, [outline.environment_plane]))
-    tail.warnings.extend(editor.tally.warnings(editor.edits, original.drift))
+    tail.warnings.extend(editor.counts.warnings(editor.edits, original.drift))
     output.write(tail.SerializeToString(deterministic=True))
     if output.tell() > MAX_MESSAGE_BYTES:
         raise TraceError(_TOO_LARGE)
@@ -121,7 +112,7 @@ def _line_header(data: Data, line: Line, shift: Shift, drift: Drift | None) -> t
 @contextmanager
 def _delimited(output: BinaryIO, number: int) -> Iterator[None]:
     """Write a field whose length is known only afterwards. A varint may be padded with zeros."""
-    output.write(encode_varint(number << 3 | DELIMITED) + bytes(_LENGTH_BYTES))
+    output.write(delimited_header(number, 0) + bytes(_LENGTH_BYTES - 1))
     start = output.tell()
     yield
     end = output.tell()

@@ -48,7 +48,7 @@ class Drift:
 
 
 @dataclass(slots=True)
-class Tally:
+class EditCounts:
     """What became of one source's events."""
 
     events: int = 0
@@ -72,8 +72,8 @@ class Tally:
             whole = f", and kept whole {self.straddling:,} partly outside" * bool(self.straddling)
             texts.append(f"cut to {edits.range}: removed {self.outside:,} {of_all}{whole}")
         if edits.min_duration_ns:
-            least = _exact(edits.min_duration_ns)
-            texts.append(f"removed {self.short:,} {of_all} for lasting under {least}")
+            minimum = _exact(edits.min_duration_ns)
+            texts.append(f"removed {self.short:,} {of_all} for lasting under {minimum}")
         return texts
 
 

@@ -6,7 +6,6 @@ must change, and looks into an event's stats only if its bytes hold the id of on
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
@@ -17,107 +16,96 @@ from xbaton_xspace._format.builder import COUNTERS_LINE, step_stats
 from xbaton_xspace._format.columns import Columns, Ints, columns
 from xbaton_xspace._format.lines import Line
 from xbaton_xspace._format.outline import Plane
+from xbaton_xspace._format.stats import stat_names
 from xbaton_xspace._format.wire import Data, parse, varint_field
-from xbaton_xspace._merge.editing.edits import Drift, Edits, Tally
-from xbaton_xspace._merge.editing.linking import Linker
+from xbaton_xspace._merge.editing.arrow_ids import ArrowIdRewriter
+from xbaton_xspace._merge.editing.edits import Drift, EditCounts, Edits
 
 Mask = NDArray[np.bool_]
 
+_STEP_STATS = step_stats(0).keys()
 # A TPU marks its steps by their line, where a host marks them by their stats.
 _LINES_OF_ANY_DURATION = (COUNTERS_LINE, "Steps")
 
 
-@dataclass(frozen=True, slots=True)
-class Editor:
-    edits: Edits
-    drift: Drift | None
-    source: str | None
-    """Its name, if it is to be merged."""
-    tally: Tally
+class SourceEditor:
+    """Edits one source's events, and counts those that it removes."""
 
+    def __init__(self, edits: Edits, drift: Drift | None, merged_name: str | None) -> None:
+        self.edits, self.drift, self.counts = edits, drift, EditCounts()
+        self._merged_name = merged_name
 
-class PlaneEditor:
-    """Making one may add to the plane's header."""
-
-    def __init__(self, plane: Plane, editor: Editor) -> None:
-        self._edits, self._drift, self._tally = editor.edits, editor.drift, editor.tally
-        names = step_stats(0)
-        self._step_keys = {
-            k for k, each in plane.header.stat_metadata.items() if each.name in names
-        }
-        self._linker = Linker(plane, editor.source) if editor.source else None
+    def begin_plane(self, plane: Plane) -> None:
+        """Prepare for the plane's lines. This may add stat names to the plane's header."""
+        names = stat_names(plane.header)
+        self._step_keys = {key for key, name in names.items() if name in _STEP_STATS}
+        self._arrows = ArrowIdRewriter(plane, self._merged_name) if self._merged_name else None
 
     def edited(self, data: Data, line: Line, zero_ns: int) -> Iterator[bytes]:
         """Yield the events of a line that begins `zero_ns` into the timeline, as its fields."""
+        low, high = self._range_ps(zero_ns)
         for window in columns(data, line):
-            starts_ps = self._true(window.offsets_ps)
+            starts_ps = self._without_drift(window.offsets_ps)
             # From the ends, so that rounding cannot push an event out of the one around it.
-            ends_ps = self._true(window.offsets_ps + window.durations_ps)
-            stays = self._in_range(window, starts_ps, ends_ps, zero_ns)
-            if self._edits.min_duration_ns and line.name not in _LINES_OF_ANY_DURATION:
+            ends_ps = self._without_drift(window.offsets_ps + window.durations_ps)
+            outside = (starts_ps >= high) | ((starts_ps < low) & (ends_ps <= low))
+            stays = ~(outside & window.is_timed)
+            self.counts.events += len(stays)
+            self.counts.outside += int((~stays).sum())
+            last_ps = int(ends_ps.max(where=window.is_timed, initial=0))
+            self.counts.last_ns = max(self.counts.last_ns, zero_ns + last_ps // 1000)
+            if self.edits.min_duration_ns and line.name not in _LINES_OF_ANY_DURATION:
                 stays &= ~self._too_short(window, ends_ps - starts_ps, stays)
-            self._count_straddling(starts_ps, ends_ps, zero_ns, stays & window.is_timed)
+            straddles = (starts_ps < low) | (ends_ps > high)
+            self.counts.straddling += int((stays & window.is_timed & straddles).sum())
             if not stays.any():
                 continue
             encoded = list(compress(window.encoded.events, stays.tolist()))
             kept = parse(XLine, XLineOutline(events=encoded).SerializeToString(), line.body.start)
-            if self._linker:
-                places = _that_may_have(self._linker.keys, encoded)
-                self._linker.relink(map(kept.events.__getitem__, places))
-            if self._drift:
+            if self._arrows:
+                indexes = _maybe_with_stats(self._arrows.salts, encoded)
+                self._arrows.rewrite(map(kept.events.__getitem__, indexes))
+            if self.drift:
                 times = window.is_timed[stays], starts_ps[stays], (ends_ps - starts_ps)[stays]
                 _retime(kept.events, *times)
             yield kept.SerializeToString()
 
-    def _true(self, times_ps: Ints) -> Ints:
-        if not self._drift:
+    def _without_drift(self, times_ps: Ints) -> Ints:
+        if not self.drift:
             return times_ps
-        excess_ps: Ints = np.rint(times_ps * self._drift.excess).astype(np.int64)
+        excess_ps: Ints = np.rint(times_ps * self.drift.excess).astype(np.int64)
         return times_ps - excess_ps
 
     def _range_ps(self, zero_ns: int) -> tuple[int, int]:
         """The range as offsets on a line, as far as those can go."""
-        least, most = -(2**63), 2**63 - 1
+        lowest, highest = -(2**63), 2**63 - 1
         low, high = (
-            default if end_ns is None else min(max((end_ns - zero_ns) * 1000, least), most)
-            for end_ns, default in ((self._edits.from_ns, least), (self._edits.to_ns, most))
+            default if end_ns is None else min(max((end_ns - zero_ns) * 1000, lowest), highest)
+            for end_ns, default in ((self.edits.from_ns, lowest), (self.edits.to_ns, highest))
         )
         return low, high
 
-    def _in_range(self, window: Columns, starts_ps: Ints, ends_ps: Ints, zero_ns: int) -> Mask:
-        low, high = self._range_ps(zero_ns)
-        outside = window.is_timed & ((starts_ps >= high) | ((starts_ps < low) & (ends_ps <= low)))
-        self._tally.events += len(outside)
-        self._tally.outside += int(outside.sum())
-        last_ps = int(ends_ps.max(where=window.is_timed, initial=0))
-        self._tally.last_ns = max(self._tally.last_ns, zero_ns + last_ps // 1000)
-        return ~outside
-
     def _too_short(self, window: Columns, durations_ps: Ints, among: Mask) -> Mask:
-        least_ps = min(self._edits.min_duration_ns * 1000, 2**63 - 1)
-        short = among & window.is_timed & (durations_ps > 0) & (durations_ps < least_ps)
+        min_ps = min(self.edits.min_duration_ns * 1000, 2**63 - 1)
+        short = among & window.is_timed & (durations_ps > 0) & (durations_ps < min_ps)
         if self._step_keys and short.any():
-            places = np.flatnonzero(short)
+            indexes = np.flatnonzero(short)
             encoded = compress(window.encoded.events, short.tolist())
-            for place in places[_that_may_have(self._step_keys, encoded)].tolist():
-                keys = (stat.metadata_id for stat in window.event(place).stats)
-                short[place] = self._step_keys.isdisjoint(keys)
-        self._tally.short += int(short.sum())
+            for index in indexes[_maybe_with_stats(self._step_keys, encoded)].tolist():
+                keys = (stat.metadata_id for stat in window.event(index).stats)
+                short[index] = self._step_keys.isdisjoint(keys)
+        self.counts.short += int(short.sum())
         return short
 
-    def _count_straddling(self, starts_ps: Ints, ends_ps: Ints, zero_ns: int, among: Mask) -> None:
-        low, high = self._range_ps(zero_ns)
-        self._tally.straddling += int((among & ((starts_ps < low) | (ends_ps > high))).sum())
 
-
-def _that_may_have(keys: Iterable[int], events: Iterable[bytes]) -> list[int]:
+def _maybe_with_stats(keys: Iterable[int], events: Iterable[bytes]) -> list[int]:
     """The places of all events that have a stat with one of these keys, and of a few more."""
     # A key of 0 is not written, so any event may have it.
     ids = [varint_field(XStat.METADATA_ID_FIELD_NUMBER, key) if key else b"" for key in keys]
     if not ids:
         return []
     search = re.compile(b"|".join(map(re.escape, ids))).search
-    return [place for place, found in enumerate(map(search, events)) if found]
+    return [index for index, found in enumerate(map(search, events)) if found]
 
 
 def _retime(events: Iterable[XEvent], is_timed: Mask, starts_ps: Ints, durations_ps: Ints) -> None:

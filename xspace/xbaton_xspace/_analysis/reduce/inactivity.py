@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 
-from xbaton_core.text import printable
+from xbaton_xspace._analysis.reduce.breakdown import Layer
 from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
-from xbaton_xspace._analysis.stretches import Stretches
-
-_MAX_NAME_LENGTH = 200
+from xbaton_xspace._analysis.stretches import Intervals
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class RecordingEnd:
     """When a source stopped recording, counted as its events are."""
 
     stamp_ns: int = 0
@@ -22,7 +20,7 @@ class Ending:
 
 
 @dataclass(frozen=True, slots=True)
-class Standstill:
+class Inactivity:
     """The time from the start of a source's last event to the end of its recording."""
 
     ns: int = 0
@@ -33,25 +31,22 @@ class Standstill:
     is_waiting: bool = False
 
 
-def find_standstill(
-    layers: list[tuple[Stretches, list[str]]], steps: Stretches, ending: Ending
-) -> Standstill:
+def find_inactivity(layers: list[Layer], steps: Intervals, end: RecordingEnd) -> Inactivity:
     """Each layer is in order and comes with its names. The last one is the waiting."""
-    lasts = [(int(each.starts_ns[-1]), row) for row, (each, _) in enumerate(layers) if len(each)]
-    if not lasts:
-        return Standstill()
-    start_ns, row = max(lasts)
-    layer, names = layers[row]
-    end_ns, name = int(layer.ends_ns[-1]), printable(names[layer.labels[-1]][:_MAX_NAME_LENGTH])
+    if not (layers := [layer for layer in layers if len(layer.intervals)]):
+        return Inactivity()
+    last = max(layers, key=lambda layer: layer.intervals.starts_ns[-1])
+    start_ns, end_ns = int(last.intervals.starts_ns[-1]), int(last.intervals.ends_ns[-1])
+    name = last.display_name(last.intervals.labels[-1])
     moved_ns = int(steps.ends_ns.max(initial=start_ns))
-    if ending.closed_ns is None:
-        longest_ns = max(end_ns, ending.stamp_ns) - moved_ns
-        still_ns = max(0, longest_ns - ending.stopping_ns)
+    if end.closed_ns is None:
+        longest_ns = max(end_ns, end.stamp_ns) - moved_ns
+        still_ns = max(0, longest_ns - end.stopping_ns)
     else:
-        still_ns = longest_ns = max(0, ending.closed_ns - moved_ns)
+        still_ns = longest_ns = max(0, end.closed_ns - moved_ns)
     # A framework records nothing of an event that never ended, but the hook keeps open spans.
     if end_ns - moved_ns < still_ns / 2:
-        return Standstill(still_ns, longest_ns, f"after {name}")
+        return Inactivity(still_ns, longest_ns, f"after {name}")
     if name == IDLE_SPAN:
-        return Standstill()
-    return Standstill(still_ns, longest_ns, f"in {name}", is_waiting=row == len(layers) - 1)
+        return Inactivity()
+    return Inactivity(still_ns, longest_ns, f"in {name}", is_waiting=last.kind == "wait")

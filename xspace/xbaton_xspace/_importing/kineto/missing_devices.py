@@ -7,7 +7,7 @@ from typing import Any
 
 from xbaton_core.text import plural, printable
 from xbaton_xspace._format.devices import DEVICE_NOT_TRACED, NO_DEVICE_EVENTS
-from xbaton_xspace._importing.kineto import categories as kineto
+from xbaton_xspace._importing.kineto import categories
 
 # Host events that only a process with a device has: launches, collectives, and torch_xla's ops.
 _DEVICE_USE = re.compile(r"(cuda|cu|hip)\w*Launch\w*|[nrx]ccl:\w+|xla::\w+")
@@ -15,13 +15,13 @@ _DEVICE_BACKENDS = ("nccl", "xccl", "hccl", "xla")
 # Kineto labels each process of its trace, as "CPU" or as in "GPU 0".
 _DEVICE_LABEL = re.compile(r"(?!CPU)[A-Z]{3,4}( \d+)?")
 # Kineto puts its own marks, and host threads that it cannot place, in a device's process too.
-_NO_DEVICE_WORK = kineto.HOST_WORK.union(
-    {kineto.PYTHON_CALLS, "cuda_event", "cuda_profiler_range", "overhead", "trace"}
+_NO_DEVICE_WORK = categories.HOST_WORK.union(
+    {categories.PYTHON_CALLS, "cuda_event", "cuda_profiler_range", "overhead", "trace"}
 )
 _MAX_CATEGORIES_NAMED = 5
 
 
-class DeviceSigns:
+class MissingDeviceCheck:
     def __init__(self) -> None:
         self.has_device_events = False
         self._on_host: Counter[tuple[str, Hashable, bool]] = Counter()
@@ -35,10 +35,10 @@ class DeviceSigns:
         host_names: Collection[str],
         process_labels: Mapping[Hashable, str],
         *,
-        trusts_inventory: bool,
+        is_foreign: bool,
     ) -> Iterator[str]:
-        """`trusts_inventory`: take a GPU that the header lists for one that the job may use."""
-        if not any(category in kineto.HOST_WORK for category, _, _ in self._on_host):
+        """`is_foreign`: take a GPU that the header lists for one that the job may use."""
+        if not any(category in categories.HOST_WORK for category, _, _ in self._on_host):
             return  # In another tool's trace these words may mean anything.
         if unknown := self._unknown_device_events(process_labels):
             names = ", ".join(printable(it[:40]) for it in sorted(unknown)[:_MAX_CATEGORIES_NAMED])
@@ -52,13 +52,13 @@ class DeviceSigns:
         backend = job.get("backend") if isinstance(job, dict) else None
         if unknown or backend in _DEVICE_BACKENDS or any(map(_DEVICE_USE.fullmatch, host_names)):
             yield NO_DEVICE_EVENTS
-        elif trusts_inventory and header.get("deviceProperties") and backend != "gloo":
+        elif is_foreign and header.get("deviceProperties") and backend != "gloo":
             yield DEVICE_NOT_TRACED
 
     def _unknown_device_events(self, process_labels: Mapping[Hashable, str]) -> Counter[str]:
         unknown: Counter[str] = Counter()
         for (category, pid, names_stream), count in self._on_host.items():
-            if category in _NO_DEVICE_WORK or kineto.meaning_of(category).is_launch:
+            if category in _NO_DEVICE_WORK or categories.LAUNCH.fullmatch(category):
                 continue
             if names_stream or _DEVICE_LABEL.fullmatch(process_labels.get(pid, "")):
                 unknown[category] += count

@@ -7,46 +7,51 @@ from xbaton_core.text import plural
 from xbaton_protos.debug_event_pb2 import DebugEvent, Execution, GraphExecutionTrace
 from xbaton_protos.tensor_pb2 import TensorProto
 from xbaton_xspace._errors import TraceError
-from xbaton_xspace._format import numerics as _numerics
-from xbaton_xspace._format.builder import Stats, StatValue, TraceBuilder
-from xbaton_xspace._importing.debugger.files import EXECUTIONS, TRACES, Dump, Events
-from xbaton_xspace._importing.debugger.gaps import DEFAULT_BUFFER, Activity, Gap, fills_buffers
+from xbaton_xspace._format import numerics
+from xbaton_xspace._format.builder import TraceBuilder
+from xbaton_xspace._format.stats import Stats, StatValue
+from xbaton_xspace._importing.debugger.dropped_records import GraphRecords, Shortfall
+from xbaton_xspace._importing.debugger.files import EXECUTIONS, TRACES, DumpFiles, EventReader
 from xbaton_xspace._importing.debugger.modes import IS_BAD, TENSOR_ID, decode, mode_name
-from xbaton_xspace._importing.debugger.program import Op, Program
+from xbaton_xspace._importing.debugger.program import GraphTable, Op
 
 # About as many as fit in the 2 GiB of an XSpace.
 MAX_EVENTS = 15_000_000
 _SAMPLE_RECORDS = 10_000
+# By default, TensorFlow keeps this many records of each kind between flushes.
+_BUFFER_RECORDS = 1000
 
 # Threads stamp a record before they write it, so a file is only roughly in order.
 _DISORDER_NS = 10 * 10**9
 _KEEP_ALL = "give enable_dump_debug_info circular_buffer_size=-1 to keep them all"
 
 
-class Timeline:
-    def __init__(self, dump: Dump, program: Program, window_ns: tuple[int, int] | None) -> None:
+class DumpConverter:
+    def __init__(
+        self, dump: DumpFiles, program: GraphTable, window_ns: tuple[int, int] | None
+    ) -> None:
         self._dump, self._program = dump, program
         self._start_ns, self._stop_ns = window_ns or (0, 2**63)
         self._trace = TraceBuilder()
         self._trace.window_ns = window_ns
         self._trace.hostnames += [dump.host] if dump.host else []
-        self._plane = self._trace.plane(_numerics.PLANE_NAME)
-        self._marker_line = self._plane.line(_numerics.MARKER)
+        self._plane = self._trace.plane(numerics.PLANE_NAME)
+        self._marker_line = self._plane.line(numerics.MARKER)
         self._first: tuple[int, Stats] | None = None
         self._modes: set[int] = set()
         self._records: Counter[str] = Counter()
         """By the kind of file: how many there are from the start of the window on."""
         self._checked = self._bad = self._undecoded = self._unknown = self._lost = 0
         self._is_cut_off = False
-        self._graphs: dict[str, Activity] = defaultdict(Activity)
+        self._graphs: dict[str, GraphRecords] = defaultdict(GraphRecords)
         """By id, in the window and near it."""
 
         for at_ns, event in self._read(TRACES, "graph_execution_trace"):
             trace = event.graph_execution_trace
-            activity = self._graphs[trace.tfdbg_context_id]
-            activity.traces_ns.append(at_ns)
+            graph = self._graphs[trace.tfdbg_context_id]
+            graph.traces_ns.append(at_ns)
             if op := program.ops.get((trace.tfdbg_context_id, trace.op_name)):
-                activity.watched.add((op.added_ns, op.name, trace.output_slot))
+                graph.watched.add((op.added_ns, op.name, trace.output_slot))
             if self._start_ns <= at_ns <= self._stop_ns:
                 self._add_trace(at_ns, trace, op)
         for at_ns, event in self._read(EXECUTIONS, "execution"):
@@ -56,39 +61,41 @@ class Timeline:
                 self._add_execution(at_ns, event.execution, graph_id)
 
     def finish(self) -> TraceBuilder:
-        gaps = [
+        shortfalls = [
             gap
-            for activity in self._graphs.values()
-            for gap in activity.gaps()
+            for graph in self._graphs.values()
+            for gap in graph.shortfalls()
             if self._start_ns <= gap.before_ns and gap.after_ns < self._stop_ns
         ]
-        is_full = any(map(fills_buffers, self._records.values()))
-        self._trace.warnings += self._warnings(gaps, is_full=is_full)
+        # A whole number of full buffers suggests that each of them overflowed.
+        is_full = any(count and count % _BUFFER_RECORDS == 0 for count in self._records.values())
+        self._trace.warnings += self._warnings(shortfalls, is_full=is_full)
         first_ns = self._first[0] if self._first else self._stop_ns
         is_damaged = self._undecoded or self._lost or (self._is_cut_off and not self._first)
-        coverage = _numerics.Coverage(
+        coverage = numerics.DebuggerCoverage(
             host=self._dump.host or "",
             modes=", ".join(map(mode_name, sorted(self._modes))),
             checked_tensors=self._checked,
             bad_tensors=self._bad,
             is_windowed=self._trace.window_ns is not None,
             is_damaged=bool(is_damaged),
-            has_dropped_earlier=is_full or any(gap.after_ns < first_ns for gap in gaps),
+            has_dropped_earlier=is_full or any(gap.after_ns < first_ns for gap in shortfalls),
         )
         self._plane.stats |= coverage.as_stats()
         if self._first:
-            self._marker_line.add(_numerics.MARKER, self._first[0], 0, self._first[1])
+            self._marker_line.add(numerics.MARKER, self._first[0], 0, self._first[1])
         return self._trace
 
     def _read(self, kind: str, field: str) -> Iterator[tuple[int, DebugEvent]]:
         with self._dump.open(kind) as events:
+            is_past_window = False
             if self._start_ns:
                 events.skip_to(self._start_ns - _DISORDER_NS)
             for at_ns, event in events:
                 if event.WhichOneof("what") != field:
-                    events.malformed += 1
+                    events.lost += 1
                     continue
-                events.end_matters = at_ns <= self._stop_ns
+                is_past_window = at_ns > self._stop_ns
                 if at_ns > self._stop_ns + _DISORDER_NS:
                     break
                 self._records[kind] += at_ns >= self._start_ns
@@ -96,9 +103,10 @@ class Timeline:
                     self._check_size(kind, events)
                 yield at_ns, event
             self._lost += events.lost + (kind not in self._dump.files)
+            events.is_cut_off &= not is_past_window  # The file may be growing after the window.
             self._is_cut_off |= events.is_cut_off
 
-    def _check_size(self, kind: str, events: Events) -> None:
+    def _check_size(self, kind: str, events: EventReader) -> None:
         """Judge a whole file by what was read of it, rather than refuse it after minutes."""
         fraction = 1 if self._trace.window_ns else events.fraction_read
         if (expected := self._records[kind] / fraction) > MAX_EVENTS:
@@ -169,17 +177,17 @@ class Timeline:
         if self._first is None or at_ns < self._first[0]:  # Of equal times, the first written.
             self._first = at_ns, stats
 
-    def _warnings(self, gaps: list[Gap], *, is_full: bool) -> Iterator[str]:
+    def _warnings(self, shortfalls: list[Shortfall], *, is_full: bool) -> Iterator[str]:
         yield from self._dump.faults.values()
-        if gaps:
+        if shortfalls:
             yield (
-                f"{plural(len(gaps), 'function call')} left no record of at least "
-                f"{plural(sum(gap.traces for gap in gaps), 'tensor')}: TensorFlow's circular "
+                f"{plural(len(shortfalls), 'function call')} left no record of at least "
+                f"{plural(sum(gap.traces for gap in shortfalls), 'tensor')}: TensorFlow's circular "
                 f"buffer dropped them, or was not flushed; {_KEEP_ALL}"
             )
         elif is_full:
             yield (
-                f"TensorFlow's circular buffer of {DEFAULT_BUFFER:,} records was full, and has "
+                f"TensorFlow's circular buffer of {_BUFFER_RECORDS:,} records was full, and has "
                 f"probably dropped earlier ones; {_KEEP_ALL}"
             )
         if self._unknown:

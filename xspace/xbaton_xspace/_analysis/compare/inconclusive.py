@@ -12,36 +12,41 @@ import numpy as np
 from xbaton_xspace._analysis.compare import causes
 from xbaton_xspace._analysis.compare.causes import brief, in_ms
 from xbaton_xspace._analysis.compare.cohorts import Cohort
-from xbaton_xspace._analysis.compare.evidence import MATTERS, RULED_OUT, Evidence, beyond_peers
+from xbaton_xspace._analysis.compare.evidence import (
+    STRAGGLER_SHARE,
+    SUSPECT_SHARE,
+    Evidence,
+    minus_peers,
+)
 from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
 from xbaton_xspace._analysis.reduce.sources import Source
 from xbaton_xspace._analysis.stretches import Floats
 
 # As a share of a step. A rank that takes a fifth longer than its peers is late by 17% of one.
-_MAX_UNTRACED = 0.15
+_MAX_UNTRACED_SHARE = 0.15
 # A busy host's pauses land on random positions, and would add up to any share. A stall does not.
-_MIN_STALL = 0.02
+_MIN_STALL_SHARE = 0.02
 _MAX_NAME_LENGTH = 60
 
 
-def doubt_about(cohort: Cohort, evidence: Evidence, absent: str | None) -> str | None:
-    """`absent` tells of the ranks that are missing, as in "2 of the job's 8 ranks were"."""
+def why_inconclusive(cohort: Cohort, evidence: Evidence, missing: str | None) -> str | None:
+    """`missing` tells of the ranks that are missing, as in "2 of the job's 8 ranks were"."""
     return (
-        _waiting_for_the_absent(cohort, evidence, absent)
+        _waiting_for_missing(cohort, evidence, missing)
         or _untraced_between_steps(cohort, evidence)
         or _spent_differently(cohort)
         or _untraced_within_steps(cohort)
     )
 
 
-def _waiting_for_the_absent(cohort: Cohort, evidence: Evidence, absent: str | None) -> str | None:
+def _waiting_for_missing(cohort: Cohort, evidence: Evidence, missing: str | None) -> str | None:
     seen = (~np.isnan(cohort.wait_ms)).sum(1)
-    least_ms = float((np.nansum(cohort.wait_ms, 1)[seen > 0] / seen[seen > 0]).min())
-    if not absent or not least_ms or (share := least_ms / evidence.step_ms) <= RULED_OUT:
+    min_ms = float((np.nansum(cohort.wait_ms, 1)[seen > 0] / seen[seen > 0]).min())
+    if not missing or not min_ms or (share := min_ms / evidence.step_ms) <= SUSPECT_SHARE:
         return None
     return (
         f"these sources keep pace, but all wait for at least {share:.0%} of each step, "
-        f"and {absent} not compared; capture all ranks"
+        f"and {missing} not compared; capture all ranks"
     )
 
 
@@ -49,9 +54,9 @@ def _untraced_between_steps(cohort: Cohort, evidence: Evidence) -> str | None:
     """A replica that waits for a request looks the same as one that loads its input slowly."""
     if not cohort.are_replicas:
         return None
-    pauses = [(each, each.profile.pauses) for each in cohort.sources]
-    share, name = max((it.untraced_share, each.name) for each, it in pauses if it)
-    if share <= RULED_OUT:
+    idle = [(each, each.profile.idle) for each in cohort.sources]
+    share, name = max((it.untraced_share, each.name) for each, it in idle if it)
+    if share <= SUSPECT_SHARE:
         return None
     if not evidence.step_ms:
         return "nothing is traced within the steps; put spans around their work"
@@ -66,12 +71,12 @@ def _spent_differently(cohort: Cohort) -> str | None:
     shares = np.zeros(len(cohort.sources))
     comparable = defaultdict(list)
     for row, source in enumerate(cohort.sources):
-        for key in source.profile.layout:
+        for key in source.profile.breakdown:
             comparable[key].append(row)
     for key, rows in comparable.items():
         if len(rows) > 1:
-            tables = np.array([cohort.sources[row].profile.layout[key] for row in rows], float)
-            found = _telling_differences(tables, _MIN_STALL if key.is_by_position else 0)
+            tables = np.array([cohort.sources[row].profile.breakdown[key] for row in rows], float)
+            found = _significant_differences(tables, _MIN_STALL_SHARE if key.is_by_position else 0)
             shares[rows] = np.maximum(shares[rows], found)
     if not shares.any():
         return None
@@ -88,7 +93,7 @@ def _spent_differently(cohort: Cohort) -> str | None:
     return f"the steps take equally long, but {difference}; {advice}"
 
 
-def _telling_differences(tables: Floats, min_bin_share: float) -> Floats:
+def _significant_differences(tables: Floats, min_bin_share: float) -> Floats:
     """Return the share of its time that each source spends unlike its peers, or 0 if that is small.
 
     Noise adds up over the bins too. So the whole difference must be large, counting only bins that
@@ -96,8 +101,8 @@ def _telling_differences(tables: Floats, min_bin_share: float) -> Floats:
     steps, in the bins where the other half differs in the same direction.
     """
     tables, everyone = tables[:, :, tables.any((0, 1))], np.ones(len(tables), bool)
-    early, late = (beyond_peers(tables[:, half], everyone) for half in (0, 1))
-    whole = beyond_peers(tables.mean(1), everyone)
+    early, late = (minus_peers(tables[:, half], everyone) for half in (0, 1))
+    whole = minus_peers(tables.mean(1), everyone)
     total = max(1.0, float(np.median(tables.mean(1).sum(1))))
     whole[np.abs(whole) < min_bin_share * total] = 0
     share, steady = np.zeros((2, len(tables)))
@@ -105,7 +110,8 @@ def _telling_differences(tables: Floats, min_bin_share: float) -> Floats:
         share = np.maximum(share, np.maximum(0, sign * whole).sum(1) / total)
         confirmed = sign * (late * (sign * early > 0) + early * (sign * late > 0)) / 2
         steady = np.maximum(steady, confirmed.sum(1) / total)
-    return np.where((share > RULED_OUT) | (steady > MATTERS), np.maximum(share, steady), 0)
+    is_significant = (share > SUSPECT_SHARE) | (steady > STRAGGLER_SHARE)
+    return np.where(is_significant, np.maximum(share, steady), 0)
 
 
 def _describe_difference(source: Source, peers: list[Source], share: float) -> str:
@@ -127,7 +133,7 @@ def _describe_difference(source: Source, peers: list[Source], share: float) -> s
 def _untraced_within_steps(cohort: Cohort) -> str | None:
     """One gap can hold both a rank's delay and its peers' wait, and then all ranks look alike."""
     share = float(np.median([each.profile.untraced_share for each in cohort.sources]))
-    if share <= _MAX_UNTRACED:
+    if share <= _MAX_UNTRACED_SHARE:
         return None
     return (
         f"the sources keep pace, but nothing is traced for {share:.0%} of each step, which could "

@@ -9,18 +9,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-# Unless told otherwise, TensorFlow keeps this many records of each kind between flushes.
-DEFAULT_BUFFER = 1000
 
-
-class Gap(NamedTuple):
+class Shortfall(NamedTuple):
     after_ns: int
     before_ns: int
     traces: int
 
 
 @dataclass(slots=True)
-class Activity:
+class GraphRecords:
     """What one dump holds of one graph."""
 
     calls_ns: list[int] = field(default_factory=list)
@@ -28,7 +25,7 @@ class Activity:
     watched: set[tuple[int, str, int]] = field(default_factory=set)
     """Each traced tensor: when its op was added to the graph, that op's name, and the slot."""
 
-    def gaps(self) -> Iterator[Gap]:
+    def shortfalls(self) -> Iterator[Shortfall]:
         calls_ns, traces_ns = sorted(self.calls_ns), sorted(self.traces_ns)
         if not calls_ns:
             return
@@ -38,10 +35,5 @@ class Activity:
         for call_ns in calls_ns:
             found = min(due, bisect_right(traces_ns, call_ns) - claimed)
             if found < due:
-                yield Gap(previous_ns, call_ns, due - found)
+                yield Shortfall(previous_ns, call_ns, due - found)
             claimed, previous_ns = claimed + found, call_ns
-
-
-def fills_buffers(records: int) -> bool:
-    """Whether that many records look like full buffers, each of which has likely overflowed."""
-    return records > 0 and records % DEFAULT_BUFFER == 0

@@ -8,21 +8,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xbaton_xspace._analysis.report import Cost
-from xbaton_xspace._analysis.stretches import Floats, Stretches
+from xbaton_xspace._analysis.report import StepCost
+from xbaton_xspace._analysis.stretches import Floats, Intervals
 
 
 @dataclass(frozen=True, slots=True)
-class Pauses:
+class IdleTime:
     ns: Floats
     """For each step."""
     untraced_share: float
     """The share of the steps' time that is a pause only by our guess, with no span to say so."""
-    work_costs: list[Cost]
+    work_costs: list[StepCost]
     """The source's costs without its pauses."""
 
 
-def untraced_edges(gaps: Stretches, steps: Stretches, annotated: Stretches) -> Stretches:
+def untraced_edges(gaps: Intervals, steps: Intervals, annotated: Intervals) -> Intervals:
     """Return the gaps at each step's start and end. Time that a job annotated as a step is work."""
     pieces, step_of = gaps.within(steps)
     is_edge = np.logical_or(

@@ -9,7 +9,7 @@ from statistics import median_high
 from xbaton_core.text import plural
 from xbaton_xspace._format.builder import HOST_PLANE, LineBuilder, PlaneBuilder, TraceBuilder
 from xbaton_xspace._format.outline import GPU_PREFIX
-from xbaton_xspace._importing.step_stats.devices import Device
+from xbaton_xspace._importing.step_stats.device_names import DeviceNodes
 from xbaton_xspace._importing.step_stats.nodes import Node
 
 OP_MARKER = "(compute)"
@@ -19,7 +19,7 @@ DELAY_MARKER = "(scheduled)"
 _FAR_NS = 30 * 86_400 * 10**9
 
 
-def add_task(trace: TraceBuilder, devices: Sequence[Device], suffix: str = "") -> None:
+def add_task(trace: TraceBuilder, devices: Sequence[DeviceNodes], suffix: str = "") -> None:
     """`suffix` ends the name of each plane."""
     nodes = {device.name: [Node(record) for record in device.nodes] for device in devices}
     starts_ns = [node.start_ns for each in nodes.values() for node in each if node.start_ns > 0]
@@ -30,7 +30,7 @@ def add_task(trace: TraceBuilder, devices: Sequence[Device], suffix: str = "") -
 
     _drop_repeats(devices, nodes)
     host = trace.plane(HOST_PLANE + suffix)
-    timed: list[tuple[PlaneBuilder, Device, list[Node]]] = []
+    timed: list[tuple[PlaneBuilder, DeviceNodes, list[Node]]] = []
     for device in devices:
         kept = [
             node
@@ -49,10 +49,10 @@ def add_task(trace: TraceBuilder, devices: Sequence[Device], suffix: str = "") -
     _add_memory(host, [node for _, _, kept in timed for node in kept], is_possible)
 
 
-def _drop_repeats(devices: Sequence[Device], nodes: dict[str, list[Node]]) -> None:
+def _drop_repeats(devices: Sequence[DeviceNodes], nodes: dict[str, list[Node]]) -> None:
     """Keep in /stream:all only the kernels that no single stream of its GPU lists."""
 
-    def identity(device: Device, node: Node) -> tuple[object, ...]:
+    def identity(device: DeviceNodes, node: Node) -> tuple[object, ...]:
         return device.gpu, node.name, node.start_ns // 1000
 
     streams = (device for device in devices if device.gpu and not device.repeats_streams)
@@ -67,7 +67,7 @@ def _drop_repeats(devices: Sequence[Device], nodes: dict[str, list[Node]]) -> No
             nodes[device.name] = others
 
 
-def _add_nodes(plane: PlaneBuilder, device: Device, nodes: list[Node]) -> None:
+def _add_nodes(plane: PlaneBuilder, device: DeviceNodes, nodes: list[Node]) -> None:
     threads: dict[int, list[tuple[int, int, Node]]] = defaultdict(list)
     for node in nodes:
         threads[node.record.thread_id].append((node.start_ns, node.end_ns, node))
@@ -83,7 +83,7 @@ def _add_nodes(plane: PlaneBuilder, device: Device, nodes: list[Node]) -> None:
                 line.add(OP_MARKER, node.start_ns + start_ns, end_ns - start_ns)
 
 
-def _add_delays(plane: PlaneBuilder, device: Device, nodes: list[Node]) -> None:
+def _add_delays(plane: PlaneBuilder, device: DeviceNodes, nodes: list[Node]) -> None:
     if device.gpu:  # A wait drawn among the kernels would count as time that the GPU was busy.
         return
     spans = [(n.scheduled_ns, n.start_ns, n) for n in nodes if 0 < n.scheduled_ns < n.start_ns]

@@ -14,7 +14,7 @@ _GPU_QUEUE = re.compile(r"gpu:(\d+)/((?:stream|memcpy).*)", re.IGNORECASE)
 
 
 @dataclass(slots=True)
-class Device:
+class DeviceNodes:
     """Everything that the entries of one name hold."""
 
     name: str
@@ -37,16 +37,16 @@ class Device:
         return _TASK.sub("", self.name).removeprefix("/").removeprefix("device:") or "device"
 
 
-def by_task(step: StepStats) -> dict[str, list[Device]]:
-    devices: dict[str, Device] = {}
+def by_task(step: StepStats) -> dict[str, list[DeviceNodes]]:
+    devices: dict[str, DeviceNodes] = {}
     for entry in step.dev_stats:
-        device = devices.setdefault(entry.device, Device(entry.device))
+        device = devices.setdefault(entry.device, DeviceNodes(entry.device))
         device.nodes += entry.node_stats
         device.thread_names.update(entry.thread_names)
     # The GPU tracer leaves the task out of its devices' names. With several, we do not guess.
     named = {task for name in devices if (task := _task(name))} or {LOCAL_TASK}
     otherwise = named.pop() if len(named) == 1 else UNKNOWN_TASK
-    tasks: dict[str, list[Device]] = {}
+    tasks: dict[str, list[DeviceNodes]] = {}
     for name in sorted(devices, key=natural_key):
         if devices[name].nodes:
             tasks.setdefault(_task(name) or otherwise, []).append(devices[name])

@@ -9,32 +9,34 @@ A job may have any number of names and positions, and a report any number of sou
 hashed into a fixed number of bins. Names are hashed twice, in case two collide that matter.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xbaton_xspace._analysis.stretches import Stretches
+from xbaton_core.text import printable
+from xbaton_xspace._analysis.stretches import Intervals
 from xbaton_xspace._format.columns import Ints
 
+MAX_NAME_LENGTH = 200
 _BINS = 1024
 _NAME_HASHES = 2
 
 
-@dataclass(frozen=True, slots=True)
-class Named:
-    """Stretches of one kind, such as ops or gaps."""
+class Layer(NamedTuple):
+    """Intervals of one kind, such as ops or gaps. Their labels index `names`."""
 
     kind: str
-    stretches: Stretches
+    intervals: Intervals
     names: Sequence[str]
-    """By label."""
+
+    def display_name(self, label: int) -> str:
+        return printable(self.names[label][:MAX_NAME_LENGTH])
 
 
-class Key(NamedTuple):
+class TableKey(NamedTuple):
     """Two sources' tables can be compared if their keys are equal."""
 
     is_by_position: bool
@@ -44,35 +46,35 @@ class Key(NamedTuple):
     """Of a process's several devices: this one's place, and their number."""
 
 
-Layout = dict[Key, NDArray[np.float32]]
+Breakdown = dict[TableKey, NDArray[np.float32]]
 """Tables of nanoseconds in a mean step.
 
 A table has a column for each bin, and a row each for the earlier and the later half of the steps.
 """
 
 
-def by_name(parts: Sequence[Named], steps: Stretches) -> Layout:
+def by_name(layers: Sequence[Layer], steps: Intervals) -> Breakdown:
     if len(steps) < 2:
         return {}
     middle = len(steps) // 2
     tables = np.zeros((_NAME_HASHES, 2, _BINS))
-    for part in parts:
-        pieces, step_of = part.stretches.within(steps)
-        count = len(part.names)
+    for layer in layers:
+        pieces, step_of = layer.intervals.within(steps)
+        count = len(layer.names)
         cells = (step_of >= middle) * count + pieces.labels % max(1, count)
         totals_ns = np.bincount(cells, pieces.lengths_ns, 2 * count).reshape(2, count)
         used = np.flatnonzero(totals_ns.any(0))
-        hashes = _hashes(part, used)
+        hashes = _hashes(layer, used)
         for number, table in enumerate(tables):
             bins = (hashes >> 16 * number) % _BINS
             table += [np.bincount(bins, half_ns[used], _BINS) for half_ns in totals_ns]
     tables /= [[middle], [len(steps) - middle]]
-    return {Key(False, number): table.astype(np.float32) for number, table in enumerate(tables)}
+    return {TableKey(False, n): table for n, table in enumerate(tables.astype(np.float32))}
 
 
-def by_position(parts: Sequence[Named], steps: Stretches) -> Layout:
+def by_position(layers: Sequence[Layer], steps: Intervals) -> Breakdown:
     """Lay out the events and the gaps between them, if most steps run them in one order."""
-    events = Stretches.joined(list(map(_labelled_by_hash, parts))).first_come()
+    events = Intervals.joined(list(map(_labelled_by_hash, layers))).disjoint()
     firsts, lasts = np.searchsorted(events.starts_ns, [steps.starts_ns, steps.ends_ns])
     counts = lasts - firsts
     if len(steps) < 2 or not (count := int(np.median(counts))):
@@ -90,22 +92,20 @@ def by_position(parts: Sequence[Named], steps: Stretches) -> Layout:
     edges_ns[:, 1:-1:2], edges_ns[:, 2:-1:2] = events.starts_ns[indexes], events.ends_ns[indexes]
     lengths_ns, bins = np.maximum(0, np.diff(edges_ns)), np.arange(2 * count + 1) % _BINS
     halves = [np.bincount(bins, half.mean(0), _BINS) for half in np.array_split(lengths_ns, 2)]
-    return {Key(True, int(order)): np.array(halves, np.float32)}
+    return {TableKey(True, int(order)): np.array(halves, np.float32)}
 
 
-def _labelled_by_hash(part: Named) -> Stretches:
-    stretches, hashes = part.stretches, np.zeros(len(part.names), np.int64)
-    used = np.flatnonzero(np.bincount(stretches.labels))
-    hashes[used] = _hashes(part, used)
-    return Stretches(stretches.starts_ns, stretches.ends_ns, hashes[stretches.labels])
+def _labelled_by_hash(layer: Layer) -> Intervals:
+    labels, hashes = layer.intervals.labels, np.zeros(len(layer.names), np.int64)
+    used = np.flatnonzero(np.bincount(labels))
+    hashes[used] = _hashes(layer, used)
+    return layer.intervals.relabelled(hashes[labels])
 
 
-def _hashes(part: Named, labels: Ints) -> Ints:
-    """Python's own hash differs from one worker process to the next."""
-
-    def digests() -> Iterator[int]:
-        for label in labels.tolist():
-            text = f"{part.kind} {part.names[label]}".encode(errors="replace")
-            yield int.from_bytes(blake2b(text, digest_size=4).digest())
-
-    return np.fromiter(digests(), np.int64, len(labels))
+def _hashes(layer: Layer, labels: Ints) -> Ints:
+    """Hash the labels' names. Python's own hash would differ between worker processes."""
+    texts = (
+        f"{layer.kind} {layer.names[each]}".encode(errors="replace") for each in labels.tolist()
+    )
+    digests = (int.from_bytes(blake2b(text, digest_size=4).digest()) for text in texts)
+    return np.fromiter(digests, np.int64, len(labels))

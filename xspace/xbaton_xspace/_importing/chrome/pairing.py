@@ -11,14 +11,15 @@ from itertools import count
 from operator import itemgetter
 from typing import NamedTuple
 
-from xbaton_xspace._format import links as _links
-from xbaton_xspace._format.builder import LineBuilder, Stats
-from xbaton_xspace._format.links import Direction, flow_value
+from xbaton_xspace._format import arrows
+from xbaton_xspace._format.arrows import Direction, flow_value
+from xbaton_xspace._format.builder import LineBuilder
+from xbaton_xspace._format.stats import Stats
 
 UNFINISHED: Stats = {"finished": "false"}
 
 
-class Pairs:
+class BeginEndPairs:
     """A begin is added to its line at once, without length, and is stretched to its end later."""
 
     def __init__(self) -> None:
@@ -34,7 +35,7 @@ class Pairs:
 
     def join(self) -> tuple[list[tuple[LineBuilder, int]], int]:
         """Return the begins without an end, and the number of ends without a begin."""
-        unfinished, unbegun = [], 0
+        unfinished, orphan_ends = [], 0
         while self._marks:
             begun: list[tuple[LineBuilder, int]] = []
             for at_ns, line, detail in sorted(self._marks.popitem()[1], key=itemgetter(0)):
@@ -46,12 +47,12 @@ class Pairs:
                     if isinstance(detail, Mapping):
                         ended.annotate(index, detail)
                 else:
-                    unbegun += 1
+                    orphan_ends += 1
             unfinished += begun
-        return unfinished, unbegun
+        return unfinished, orphan_ends
 
 
-class Point(NamedTuple):
+class FlowPoint(NamedTuple):
     at_ns: int
     thread: Hashable
     direction: Direction
@@ -61,33 +62,33 @@ class Point(NamedTuple):
 
 class Flows:
     def __init__(self) -> None:
-        self._points: dict[tuple[Hashable, bool], list[Point]] = defaultdict(list)
+        self._points: dict[tuple[Hashable, bool], list[FlowPoint]] = defaultdict(list)
         self._ids = count(1)
         self._bound_ids: dict[Hashable, int] = defaultdict(self._ids.__next__)
 
     def bound(self, key: Hashable, direction: Direction) -> Stats:
         """The stats of a span that names its flow itself."""
-        return {_links.FLOW: flow_value(self._bound_ids[key], direction)}
+        return {arrows.FLOW: flow_value(self._bound_ids[key], direction)}
 
-    def add(self, key: Hashable, point: Point, *, joins_step: bool) -> None:
+    def add(self, key: Hashable, point: FlowPoint, *, joins_step: bool) -> None:
         self._points[key, joins_step].append(point)
 
     def join(self, lines: Mapping[Hashable, LineBuilder]) -> int:
         """Mark the spans at each point, and return the number of points that have none."""
-        stats_at: dict[Hashable, list[tuple[Point, str, int]]] = defaultdict(list)
+        stats_at: dict[Hashable, list[tuple[FlowPoint, str, int]]] = defaultdict(list)
         while self._points:
             (_, joins_step), points = self._points.popitem()
             for point, flow_id in self._numbered(points):
                 if not joins_step:
-                    stat = _links.FLOW, flow_value(flow_id, point.direction)
+                    stat = arrows.FLOW, flow_value(flow_id, point.direction)
                 elif point.direction is Direction.OUT:
-                    stat = _links.PRODUCER, flow_id
+                    stat = arrows.PRODUCER, flow_id
                 else:
-                    stat = _links.CONSUMER, flow_id
+                    stat = arrows.CONSUMER, flow_id
                 stats_at[point.thread].append((point, *stat))
         return sum(_bind(lines.get(thread), stats) for thread, stats in stats_at.items())
 
-    def _numbered(self, points: list[Point]) -> Iterator[tuple[Point, int]]:
+    def _numbered(self, points: list[FlowPoint]) -> Iterator[tuple[FlowPoint, int]]:
         """An id may be used again: a second start begins another flow."""
         flow_id, has_started = next(self._ids), False
         for point in sorted(points, key=itemgetter(0)):
@@ -96,7 +97,7 @@ class Flows:
             yield point, flow_id
 
 
-def _bind(line: LineBuilder | None, stats: list[tuple[Point, str, int]]) -> int:
+def _bind(line: LineBuilder | None, stats: list[tuple[FlowPoint, str, int]]) -> int:
     if line is None:
         return len(stats)
     stats.sort(key=lambda each: each[0].at_ns)
@@ -105,15 +106,15 @@ def _bind(line: LineBuilder | None, stats: list[tuple[Point, str, int]]) -> int:
     for index, (_, name, value) in zip(spans, stats, strict=True):
         if index is None:
             unbound += 1
-        elif name == _links.FLOW:
+        elif name == arrows.FLOW:
             line.annotate(index, {name: value})
         else:
-            kind = _links.PRODUCER_TYPE if name == _links.PRODUCER else _links.CONSUMER_TYPE
+            kind = arrows.PRODUCER_TYPE if name == arrows.PRODUCER else arrows.CONSUMER_TYPE
             line.annotate(index, {kind: 0, name: value})
     return unbound
 
 
-def _spans_at(line: LineBuilder, points: Sequence[Point]) -> Iterator[int | None]:
+def _spans_at(line: LineBuilder, points: Sequence[FlowPoint]) -> Iterator[int | None]:
     """For points in order of time: the innermost span around each, or the next span."""
     order = line.in_order()
     starts_ns, ends_ns = array("q", map(line.starts_ns.__getitem__, order)), line.ends_ns

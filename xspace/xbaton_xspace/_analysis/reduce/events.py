@@ -1,0 +1,175 @@
+"""Reading one source's events, and sorting them by what they are to the analysis."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+import numpy as np
+
+from xbaton_protos.xplane_pb2 import XEvent
+from xbaton_xspace._analysis.reduce import communication, roles
+from xbaton_xspace._analysis.reduce.roles import Role
+from xbaton_xspace._analysis.stretches import Intervals
+from xbaton_xspace._format.builder import COUNTERS_LINE, HOST_PLANE
+from xbaton_xspace._format.columns import Columns, Ints, columns
+from xbaton_xspace._format.devices import shows_device_work
+from xbaton_xspace._format.lines import Line
+from xbaton_xspace._format.outline import Plane, read_event_metadata
+from xbaton_xspace._format.stats import Stats, read_stats, stat_names
+from xbaton_xspace._format.wire import Data
+
+_HOST_COUNTERS = f"{HOST_PLANE} counters"
+_SPANS = " spans"
+_MAIN_SPANS = f"MainThread{_SPANS}"
+_DEVICE_STEPS = "Steps"
+
+
+@dataclass(slots=True)
+class EventGroup:
+    """The host's threads, or one device's streams."""
+
+    ops: list[Intervals] = field(default_factory=list)
+    """One for each line, with nothing counted twice."""
+    scopes: list[Intervals] = field(default_factory=list)
+    launching_scopes: list[Intervals] = field(default_factory=list)
+    """Of threads that launch ops but make no steps. They stand in if no thread does."""
+    other_spans: list[Intervals] = field(default_factory=list)
+    """Of threads not known to be the main one. They stand in if there are no scopes at all."""
+    optimizer_steps: list[Intervals] = field(default_factory=list)
+    collectives: list[Intervals] = field(default_factory=list)
+    """Labelled by their place in `SourceEvents.identities`."""
+    steps: dict[str, list[Intervals]] = field(default_factory=lambda: defaultdict(list))
+    """By name, and labelled by their numbers."""
+
+
+class _Metadata:
+    """Looks up the names and stats of one plane's events."""
+
+    def __init__(self, data: Data, plane: Plane) -> None:
+        self.plane = plane
+        self.labels_and_roles: dict[int, tuple[int, Role]] = {}
+        self._stat_names = stat_names(plane.header)
+        self._events = read_event_metadata(data, plane).event_metadata
+
+    def name(self, key: int) -> str:
+        return roles.plain_name(self._events[key].name)
+
+    def stats(self, event: XEvent) -> Stats:
+        return read_stats([*self._events[event.metadata_id].stats, *event.stats], self._stat_names)
+
+
+class SourceEvents:
+    def __init__(self, data: Data, planes: Sequence[Plane], origin_ns: int) -> None:
+        """`origin_ns` is subtracted from the lines' timestamps."""
+        self.count = 0
+        self.labels: dict[str, int] = {}
+        self.identities: dict[tuple[str, str], int] = {}
+        self.host = EventGroup()
+        self.devices: dict[str, EventGroup] = {}
+        self.counters: dict[tuple[str, str], float] = {}
+        """The mean of each of the host's, by name and unit."""
+        self._data, self._origin_ns = data, origin_ns
+        self._has_devices = any(map(shows_device_work, planes))
+        for plane in (each for each in planes if each.has_events):
+            if plane.name.startswith(_HOST_COUNTERS):
+                self._read_counters(_Metadata(data, plane))
+            elif plane.name.startswith(HOST_PLANE) or shows_device_work(plane):
+                self._read_plane(_Metadata(data, plane))
+        stats = {each.name for plane in planes for each in plane.header.stat_metadata.values()}
+        self.framework = roles.framework_of(self.labels, stats)
+
+    def _read_counters(self, meta: _Metadata) -> None:
+        values = defaultdict(list)
+        for line in meta.plane.lines:
+            for run in columns(self._data, line):
+                for event in map(run.event, range(len(run.metadata_ids))):
+                    for unit, value in meta.stats(event).items():
+                        if isinstance(value, float) and np.isfinite(value):
+                            values[meta.name(event.metadata_id), unit].append(value)
+        self.counters |= {key: fmean(each) for key, each in values.items()}
+
+    def _read_plane(self, meta: _Metadata) -> None:
+        plane = meta.plane
+        lines = [(line.name, line) for line in plane.lines if line.has_events]
+        group, working = self.host, {name for name, _ in lines}
+        if plane.is_device:
+            group = self.devices[plane.name.partition(" [")[0]] = EventGroup()
+            working = roles.working_lines(working)
+        for name, line in lines:
+            if name != COUNTERS_LINE and name in working:
+                self._read_line(meta, line, group)
+            elif name == _DEVICE_STEPS:
+                for run in columns(self._data, line):
+                    events = self._times(line, run)
+                    _add_steps(group, meta, run, events, np.arange(len(events)))
+
+    def _read_line(self, meta: _Metadata, line: Line, group: EventGroup) -> None:
+        """Only the thread that makes steps explains them by its scopes. Others may just wait."""
+        work, is_op, seen = [], [], set[int]()
+        is_main = meta.plane.is_device or line.name == _MAIN_SPANS
+        for run in columns(self._data, line):
+            self.count += len(run.metadata_ids)
+            events, kinds = self._classify(meta, line, run)
+            for index in np.flatnonzero(kinds == Role.COLLECTIVE).tolist():
+                event = run.event(index)
+                identity = communication.identity(meta.name(event.metadata_id), meta.stats(event))
+                events.labels[index] = self.identities.setdefault(identity, len(self.identities))
+            group.collectives.append(events[(kinds == Role.COLLECTIVE) & (events.lengths_ns > 0)])
+            is_main |= _add_steps(group, meta, run, events, np.flatnonzero(kinds == Role.STEP))
+            chosen = (kinds <= Role.OP) & (events.lengths_ns > 0)
+            seen.update(np.unique(run.metadata_ids).tolist())
+            work.append(events[chosen])
+            is_op.append(kinds[chosen] == Role.OP)
+        everything, ops = Intervals.joined(work), np.concatenate([np.zeros(0, bool), *is_op])
+        group.ops.append(everything[ops].innermost())
+        if is_main:
+            group.scopes.append(everything[~ops].innermost())
+        elif line.name.endswith(_SPANS):
+            group.other_spans.append(everything[~ops].innermost())
+        elif any(roles.is_launch(meta.name(key)) for key in seen):
+            group.launching_scopes.append(everything[~ops].innermost())
+        names = map(meta.name, seen)
+        stepped = [self.labels[name] for name in names if name.startswith(roles.OPTIMIZER_STEP)]
+        group.optimizer_steps.append(everything[np.isin(everything.labels, stepped)])
+
+    def _classify(self, meta: _Metadata, line: Line, run: Columns) -> tuple[Intervals, Ints]:
+        """The first event of each name decides for all."""
+        ids, firsts, which = np.unique(run.metadata_ids, return_index=True, return_inverse=True)
+        for key, first in zip(ids.tolist(), firsts.tolist(), strict=True):
+            if key not in meta.labels_and_roles:
+                name, stats = meta.name(key), meta.stats(run.event(first))
+                if meta.plane.is_device:
+                    role = roles.role_on_device(name, stats)
+                else:
+                    role = roles.role_on_host(name, stats, has_devices=self._has_devices)
+                meta.labels_and_roles[key] = self.labels.setdefault(name, len(self.labels)), role
+        known = [meta.labels_and_roles[key] for key in ids.tolist()]
+        labels, kinds = np.array(known, np.int64)[which].T
+        return self._times(line, run).relabelled(labels.copy()), kinds
+
+    def _times(self, line: Line, run: Columns) -> Intervals:
+        zero_ns = line.timestamp_ns - self._origin_ns
+        ends_ps = run.offsets_ps + np.where(run.is_timed, np.maximum(0, run.durations_ps), 0)
+        starts_ns, ends_ns = zero_ns + run.offsets_ps // 1000, zero_ns + ends_ps // 1000
+        return Intervals(starts_ns, ends_ns, np.zeros_like(starts_ns))
+
+
+def _add_steps(
+    group: EventGroup, meta: _Metadata, run: Columns, events: Intervals, indexes: Ints
+) -> bool:
+    """Add the events at `indexes` as steps, and return whether any had a step number.
+
+    A step's name may end in its number, as in `ProfilerStep#7`, or be only that number.
+    """
+    found = defaultdict(list)
+    for index in indexes.tolist():
+        event = run.event(index)
+        name = meta.name(event.metadata_id)
+        number = str(meta.stats(event).get(roles.STEP_NUMBER, name))
+        if number.isascii() and number.isdigit() and len(number) < 19:
+            found[name.rstrip("0123456789#_ ") or "step"].append((index, int(number)))
+    for name, pairs in found.items():
+        at, numbers = np.array(pairs, np.int64).T
+        group.steps[name].append(events[at].relabelled(numbers))
+    return bool(found)
