@@ -10,6 +10,7 @@ from xbaton_xspace._workers import in_processes
 # An import takes about a second for this much text, which gzip would shrink 20 times.
 _SLOW_BYTES = 20_000_000
 _PACKING = 20
+_MAX_WORKERS = 8
 _KILLED = (
     "an import was killed, probably for lack of memory; "
     "`xbaton convert` the files one at a time, and merge the results"
@@ -26,8 +27,8 @@ def import_all(formats: dict[Path, Format], scratch: Path) -> dict[Path, Importe
     """Import into `scratch`. Map each path to its XSpaces by source name, or to its error."""
     paths = list(formats)
     jobs = [(scratch / str(number), *item) for number, item in enumerate(formats.items())]
-    most = _room_for_workers(paths) if is_slow(paths) else 1
-    return dict(zip(paths, in_processes(_import, jobs, most, if_killed=_KILLED), strict=True))
+    workers = min(_MAX_WORKERS, _room_for_workers(paths)) if is_slow(paths) else 1
+    return dict(zip(paths, in_processes(_import, jobs, workers, if_killed=_KILLED), strict=True))
 
 
 def _import(folder: Path, path: Path, kind: Format) -> Imported:
