@@ -1,4 +1,4 @@
-"""The same client for asyncio. Each request runs in a thread, so no event loop is tied to it."""
+"""The client for asyncio. Each request runs in a thread, so any event loop can use it."""
 
 import asyncio
 import os

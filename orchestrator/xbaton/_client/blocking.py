@@ -20,7 +20,8 @@ from xbaton_xspace._merge.xprof_cache import clear_xprof_cache
 Json = dict[str, Any]
 
 POLL_S = 0.1
-_PATIENCE_S = 60
+_MAX_OUTAGE_S = 60
+_MAX_PAGE_SIZE = 500
 _DOWNLOAD_TRIES = 3
 _FILE_IN_A_RUN = re.compile(rf"{RUNS}/\w[\w.-]*(/kineto)?/\w[\w.-]*")
 
@@ -65,10 +66,8 @@ class Client:
             body["labels"] = dict(labels)
         if duration is not None:
             duration_ms = parse_duration_ms(str(duration))  # A bare 2 could mean 2 s or 2 ms.
-            body["profiler_options"] = {
-                **body.get("profiler_options", {}),
-                "duration_ms": duration_ms,
-            }
+            given = body.get("profiler_options", {})
+            body["profiler_options"] = {**given, "duration_ms": duration_ms}
         key = {"Idempotency-Key": quote(idempotency_key or uuid.uuid4().hex)}
         return self.session(self._connection.call("POST", "/sessions", body, key)["id"])
 
@@ -85,18 +84,9 @@ class Client:
         limit: int = 50,
     ) -> list[Json]:
         """Return the manifests of the newest sessions that match."""
-        label = [f"{name}={value}" for name, value in (labels or {}).items()]
-        query: Json = {"state": state, "group": group, "schedule": schedule, "label": label}
-        found: list[Json] = []
-        while len(found) < limit:
-            query["limit"] = min(500, limit - len(found))
-            given = {name: value for name, value in query.items() if value is not None}
-            page = self._connection.call("GET", f"/sessions?{urlencode(given, doseq=True)}")
-            found += page["sessions"]
-            if not (cursor := page["next"]):
-                break
-            query["cursor"] = cursor
-        return found
+        query = {"state": state, "group": group, "schedule": schedule}
+        pages = session_pages(self._connection, limit, labels, query)
+        return [manifest for page in pages for manifest in page["sessions"]]
 
 
 class Session:
@@ -115,14 +105,14 @@ class Session:
         self._connection.call("POST", f"{self._path}/stop")
 
     def wait(self, timeout_s: float | None = None) -> Json:
-        """Return the final manifest, or raise TimeoutError. It waits through a daemon's restart."""
+        """Return the final manifest, or raise TimeoutError. The daemon may restart meanwhile."""
         waiting = Waiting(self, timeout_s)
         while not (manifest := waiting.poll()):
             time.sleep(POLL_S)
         return manifest
 
     def analysis(self, timeout_s: float | None = None) -> Json:
-        """Return the daemon's report, waiting for it as `wait` does for the end."""
+        """Return the daemon's report once it is ready, or raise TimeoutError."""
         waiting = Waiting(self, timeout_s)
         while not (report := waiting.poll_analysis()):
             time.sleep(POLL_S)
@@ -142,10 +132,9 @@ class Session:
             path = Path(folder, PurePosixPath(name))
             path.parent.mkdir(parents=True, exist_ok=True)
             if route:
-                self._fetch(self._path + route, path)
-        write_whole(
-            path, json.dumps({**manifest, "location": None}, indent=2).encode(), durable=False
-        )
+                self._download_file(self._path + route, path)
+        text = json.dumps({**manifest, "location": None}, indent=2)
+        write_whole(path, text.encode(), durable=False)
         return path
 
     def _analysis_if_ready(self) -> Json | None:
@@ -156,7 +145,8 @@ class Session:
                 raise
         return None
 
-    def _fetch(self, route: str, path: Path) -> None:
+    def _download_file(self, route: str, path: Path) -> None:
+        """Save a file. A broken transfer is retried from where it broke."""
         with PendingFile(path) as pending:
             headers: dict[str, str] = {}
             for tries_left in reversed(range(_DOWNLOAD_TRIES)):
@@ -178,34 +168,47 @@ class Session:
 
 
 class Waiting:
-    """Polls a session, and bears with a daemon that is away for up to a minute."""
+    """Polls a session until a timeout. The daemon may be down for up to a minute meanwhile."""
 
     def __init__(self, session: Session, timeout_s: float | None) -> None:
         self._session = session
-        self._heard_at = time.monotonic()
-        self._deadline = None if timeout_s is None else self._heard_at + timeout_s
+        self._last_reply_s = time.monotonic()
+        self._deadline_s = None if timeout_s is None else self._last_reply_s + timeout_s
 
     def poll(self) -> Json | None:
-        """The manifest, once it has ended."""
-        return self._try(self._final_manifest, "has not ended")
+        """Return the manifest if the session has ended."""
+        return self._poll(self._final_manifest, "has not ended")
 
     def poll_analysis(self) -> Json | None:
-        return self._try(self._session._analysis_if_ready, "has not been analysed")  # noqa: SLF001
+        return self._poll(self._session._analysis_if_ready, "has not been analysed")  # noqa: SLF001
 
     def _final_manifest(self) -> Json | None:
         return manifest if has_ended(manifest := self._session.manifest()) else None
 
-    def _try(self, ask: Callable[[], Json | None], lack: str) -> Json | None:
+    def _poll(self, fetch: Callable[[], Json | None], unfinished: str) -> Json | None:
         try:
-            if answer := ask():
+            if answer := fetch():
                 return answer
-            self._heard_at = time.monotonic()
+            self._last_reply_s = time.monotonic()
         except CoordinatorError as error:
-            if (error.status or 500) < 500 or time.monotonic() - self._heard_at > _PATIENCE_S:
+            if (error.status or 500) < 500 or time.monotonic() - self._last_reply_s > _MAX_OUTAGE_S:
                 raise
-        if self._deadline is not None and time.monotonic() >= self._deadline:
-            raise TimeoutError(f"session {self._session.id} {lack} yet")
+        if self._deadline_s is not None and time.monotonic() >= self._deadline_s:
+            raise TimeoutError(f"session {self._session.id} {unfinished} yet")
         return None
+
+
+def session_pages(
+    connection: Connection, limit: int, labels: Mapping[str, str] | None, query: Json
+) -> Iterator[Json]:
+    """Yield the pages of a listing until they hold `limit` sessions. None in `query` is skipped."""
+    query = {name: value for name, value in query.items() if value is not None}
+    query["label"] = [f"{name}={value}" for name, value in (labels or {}).items()]
+    while limit > 0:
+        query["limit"] = min(_MAX_PAGE_SIZE, limit)
+        yield (page := connection.call("GET", f"/sessions?{urlencode(query, doseq=True)}"))
+        limit = limit - len(page["sessions"]) if page["next"] else 0
+        query["cursor"] = page["next"]
 
 
 def session_path(session_id: str) -> str:
@@ -217,7 +220,7 @@ def has_ended(manifest: Json) -> bool:
 
 
 def _files(manifest: Json) -> Iterator[tuple[str, str]]:
-    """Each file's route and name."""
+    """Yield the route and the name of each of a session's files."""
     for host in manifest["hosts"]:
         for source in host["sources"]:
             route = f"/sources/{quote(source['name'], safe='')}"

@@ -1,4 +1,4 @@
-"""Talking to the daemon's API."""
+"""Sending HTTP requests to the daemon's API."""
 
 import http.client
 import json
@@ -27,7 +27,7 @@ class CoordinatorError(Exception):
 
 
 class Connection:
-    """Connects anew for each request, so it is safe across threads and forks. It uses no proxy."""
+    """Sends requests, each on a new connection, so it is thread-safe and fork-safe. No proxy."""
 
     def __init__(
         self,
@@ -58,6 +58,7 @@ class Connection:
     def call(
         self, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None
     ) -> Any:  # noqa: ANN401
+        """Send a request, and return the response's JSON."""
         with self.open(method, path, body, headers) as response:
             content = response.read()
         try:
@@ -68,6 +69,7 @@ class Connection:
             ) from None
 
     def events(self, path: str) -> Iterator[tuple[str, Any]]:
+        """Yield the name and the data of each server-sent event."""
         with self.open("GET", path) as response:
             name = ""
             for line in response:
@@ -89,30 +91,29 @@ class Connection:
         all_headers = {"Content-Type": "application/json", **self._headers, **(headers or {})}
         content = None if body is None else json.dumps(body).encode()
         with closing(connection):
-            with self._reaching(OSError):
+            with self._translating(OSError):
                 connection.request(
                     method, f"{self._parts.path.rstrip('/')}/api/v1{path}", content, all_headers
                 )
                 response = connection.getresponse()
-            # Other OSErrors from here on are the caller's own, such as a full disk.
-            with closing(response), self._reaching(ConnectionError, TimeoutError, ssl.SSLError):
+            # From here on, any other OSError comes from the caller, such as a full disk.
+            with closing(response), self._translating(ConnectionError, TimeoutError, ssl.SSLError):
                 if response.status >= 300:
-                    raise self._refusal(response)
+                    raise self._error_from(response)
                 yield response
 
     @contextmanager
-    def _reaching(self, *kinds: type[OSError]) -> Iterator[None]:
+    def _translating(self, *kinds: type[OSError]) -> Iterator[None]:
         expected: tuple[type[Exception], ...] = (http.client.HTTPException, *kinds)
         try:
             yield
         except expected as error:
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            message = (
+            raise CoordinatorError(
                 f"cannot reach the coordinator at {self.url} ({cause}); is `xbaton serve` running?"
-            )
-            raise CoordinatorError(message) from error
+            ) from error
 
-    def _refusal(self, response: http.client.HTTPResponse) -> CoordinatorError:
+    def _error_from(self, response: http.client.HTTPResponse) -> CoordinatorError:
         try:
             message = json.loads(response.read(1 << 20))["error"]["message"]
         except (ValueError, LookupError, TypeError):

@@ -1,13 +1,16 @@
-"""What becomes of a transaction when PostgreSQL has closed its connection, or cannot write."""
+"""The database on PostgreSQL: the unit tests again, and lost or read-only connections."""
 
 from contextlib import closing
 
 import pytest
 
 from tests.support.servers import Postgres
+from tests.unit.orchestrator.db.test_migration import *  # noqa: F403
+from tests.unit.orchestrator.db.test_reads import *  # noqa: F403
+from tests.unit.orchestrator.db.test_store import *  # noqa: F403
 from xbaton._daemon.db import postgres as locks
 from xbaton._daemon.db import store
-from xbaton._daemon.db.database import Database, DatabaseError
+from xbaton._daemon.db.database import Database, DatabaseError, read_only
 from xbaton._daemon.db.store import Filter
 from xbaton._model.manifest import Manifest
 from xbaton_core.status import SetupError
@@ -16,13 +19,23 @@ pytestmark = pytest.mark.heavy
 
 
 @pytest.fixture
-def database(postgres):
-    with closing(Database(postgres.new_database())) as database:
+def place(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture
+def database(place):
+    with closing(Database(place)) as database:
         yield database
 
 
 def backend_of(db):
     return db.exec_driver_sql("SELECT pg_backend_pid()").scalar_one()
+
+
+@read_only
+def reading_backend_of(db):
+    return backend_of(db)
 
 
 async def stored(database):
@@ -33,6 +46,26 @@ async def test_a_connection_that_was_closed_while_idle_costs_no_request(database
     postgres.hang_up(await database.run(backend_of))
     await database.run(store.add_session, Manifest(id="a"), None)
     assert (await stored(database), database.is_suspect) == (["a"], False)
+
+
+async def test_reads_do_not_use_the_leaders_connection(database, postgres):
+    assert await database.run(locks.try_to_lead)
+    postgres.hang_up(await database.run(reading_backend_of))
+    await database.run_as_leader(store.add_session, Manifest(id="a"), None)
+    assert (await stored(database), database.is_suspect) == (["a"], False)
+
+
+async def test_a_replicas_two_connections_count_as_one_replica(database, place):
+    assert await database.run(locks.other_replicas) == 0
+    with closing(Database(place)):
+        assert await database.run(locks.other_replicas) == 1
+
+
+async def test_reads_follow_the_writes_to_a_new_connection(database, postgres):
+    before = await database.run(reading_backend_of)
+    postgres.hang_up(await database.run(backend_of))
+    await database.run(store.try_writing)
+    assert await database.run(reading_backend_of) != before
 
 
 async def test_a_transaction_that_is_cut_short_is_made_again_whole(database, postgres):
@@ -94,7 +127,7 @@ async def test_a_connection_that_turns_read_only_is_given_up_with_its_lead(datab
 async def test_a_new_connection_does_not_inherit_the_lead(database, postgres):
     assert await database.run(locks.try_to_lead)
     postgres.hang_up(await database.run_as_leader(backend_of))
-    assert await stored(database) == []
+    await database.run(store.try_writing)
     with pytest.raises(DatabaseError, match="lost the lead"):
         await database.run_as_leader(store.add_session, Manifest(id="a"), None)
     assert await stored(database) == []

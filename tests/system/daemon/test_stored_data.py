@@ -95,14 +95,14 @@ def test_an_ambiguous_retention_is_suspended_at_a_start_and_refused_at_a_reload(
 
 
 DAMAGE = {
-    "cut-off": "manifest = substr(manifest, 1, 40)",
-    "not-utf-8": "manifest = CAST(x'7bff7d' AS TEXT)",
-    "bytes": "manifest = x'00ff'",
-    "unknown-state": "manifest = replace(manifest, 'complete', 'compl')",
-    "id-of-another": "manifest = (SELECT manifest FROM sessions WHERE id = 'new')",
+    "cut-off": "header = substr(header, 1, 40)",
+    "not-utf-8": "header = CAST(x'7bff7d' AS TEXT)",
+    "bytes": "header = x'00ff'",
+    "unknown-state": "header = replace(header, 'complete', 'compl')",
+    "id-of-another": "header = (SELECT header FROM sessions WHERE id = 'new')",
     "end-is-text": "closed_ns = 'x'",
     "size-is-text": "size_bytes = 'x'",
-    "open": "manifest = '', closed_ns = NULL, asked = 'x'",
+    "open": "header = '', closed_ns = NULL, asked = 'x'",
 }
 
 
@@ -142,8 +142,8 @@ def test_damage_elsewhere_costs_only_what_was_in_that_row(cluster, data, fake):
         data,
         f"""
         UPDATE sessions SET closed_ns = NULL, progress = 'x',
-            manifest = json_set(manifest, '$.options', json('{options}')) WHERE id = 'a';
-        UPDATE sessions SET manifest = '', pinned = 1 WHERE id = 'b';
+            header = json_set(header, '$.options', json('{options}')) WHERE id = 'a';
+        UPDATE sessions SET header = '', pinned = 1 WHERE id = 'b';
         INSERT INTO analyses VALUES ('c', 'x', 1, NULL, x'1f8b08');
         INSERT INTO schedules VALUES ('s', '', 'x');
         INSERT INTO firings VALUES ('s', 'x', NULL, 'why');
@@ -163,7 +163,7 @@ def test_deleting_a_damaged_session_empties_its_folders_in_the_bucket(cluster, f
     daemon = cluster.daemon(config, env=minio.environment)
     damaged, kept = daemon.capture()["id"], daemon.capture()["id"]
     daemon.kill()
-    execute(daemon.data, f"UPDATE sessions SET manifest = '' WHERE id = '{damaged}'")
+    execute(daemon.data, f"UPDATE sessions SET header = '' WHERE id = '{damaged}'")
     before = set(minio.objects("damaged"))
     daemon = cluster.daemon(env=minio.environment)
     assert daemon.http("DELETE", f"sessions/{damaged}").status == 204

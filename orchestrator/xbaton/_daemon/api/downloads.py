@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from aiohttp import web
 
-from xbaton._daemon.api.errors import RefusalError
+from xbaton._daemon.api.errors import HttpError
 from xbaton._model.manifest import Manifest
 from xbaton._storage.bucket import Bucket, StorageError
 from xbaton_core.tasks import in_thread
@@ -29,20 +29,20 @@ async def send_file(
             try:
                 file = stack.enter_context(await in_thread(_open, root / name))
             except FileNotFoundError:
-                raise RefusalError(
+                raise HttpError(
                     404,
                     f"{name} is gone from the daemon's data folder, or is in another replica's; "
                     f"`xbaton sessions gather {manifest.id}` fetches what the agents still hold",
                 ) from None
             size = os.fstat(file.fileno()).st_size
-        choice = zlib.crc32(repr(manifest.policy.merge_only).encode())
+        selection = zlib.crc32(repr(manifest.policy.merge_only).encode())
         response = web.StreamResponse(
             headers={
                 "Content-Type": "application/octet-stream",
                 "Content-Disposition": f'attachment; filename="{PurePosixPath(name).name}"',
                 "Accept-Ranges": "bytes",
-                # Gathering the same choice of sources again only makes a merged file longer.
-                "ETag": (tag := f'"{manifest.id}-{size}-{choice:x}"'),
+                # Merging the same sources again can only add data, so the size shows a change.
+                "ETag": (tag := f'"{manifest.id}-{size}-{selection:x}"'),
             }
         )
         wanted = _range(request, size) if request.headers.get("If-Range", tag) == tag else None
@@ -54,7 +54,7 @@ async def send_file(
         await response.prepare(request)
         if request.method == "GET":
             blocks = bucket.read(name, start, end) if location else _read(file, start, end)
-            await _pour(blocks, request, response)
+            await _send_blocks(blocks, request, response)
         return response
 
 
@@ -63,7 +63,7 @@ def _open(path: Path) -> BinaryIO:
 
 
 def _range(request: web.Request, size: int) -> tuple[int, int] | None:
-    """HTTP lets a server ignore a Range that it does not understand, such as one of many parts."""
+    """Parse the Range header. HTTP lets a server ignore an unusual one, such as several ranges."""
     match = re.fullmatch(r"bytes=([0-9]{0,20})-([0-9]{0,20})", request.headers.get("Range", ""))
     if not match or not any(match.groups()):
         return None
@@ -73,7 +73,7 @@ def _range(request: web.Request, size: int) -> tuple[int, int] | None:
     else:
         start, end = max(0, size - int(last)), size
     if start >= end:
-        raise RefusalError(416, f"the file has {size} bytes", {"Content-Range": f"bytes */{size}"})
+        raise HttpError(416, f"the file has {size} bytes", {"Content-Range": f"bytes */{size}"})
     return start, end
 
 
@@ -82,7 +82,7 @@ async def _read(file: BinaryIO, start: int, end: int) -> AsyncGenerator[bytes, N
         yield await in_thread(os.pread, file.fileno(), min(_BLOCK_BYTES, end - position), position)
 
 
-async def _pour(
+async def _send_blocks(
     blocks: AsyncGenerator[bytes, None], request: web.Request, response: web.StreamResponse
 ) -> None:
     try:
@@ -90,6 +90,6 @@ async def _pour(
             async for block in blocks:
                 await response.write(block)
     except (StorageError, OSError):
-        # The status has gone out. Hanging up short of the stated length is the error.
+        # The status is already sent, so signal the error by closing short of Content-Length.
         if request.transport:
             request.transport.close()

@@ -1,11 +1,11 @@
-"""One shape for every error."""
+"""Turning any exception into an HTTP status and the API's one error body."""
 
 from http import HTTPStatus
 
 import structlog
 from aiohttp import web
 
-from xbaton._daemon.api.shapes import ErrorBody, ErrorDetail, FieldFault
+from xbaton._daemon.api.models import ErrorBody, ErrorDetail, FieldFault
 from xbaton._daemon.config.requests import InvalidError
 from xbaton._daemon.db.damage import DamagedError
 from xbaton._daemon.db.database import DatabaseError
@@ -49,7 +49,9 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}}
 _MAX_FIELDS = 20
 
 
-class RefusalError(Exception):
+class HttpError(Exception):
+    """A request is refused with this status."""
+
     def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -58,7 +60,7 @@ class RefusalError(Exception):
 
 def error_response(error: Exception) -> web.Response:
     message, headers = str(error), {}
-    if isinstance(error, RefusalError):
+    if isinstance(error, HttpError):
         status, headers = error.status, error.headers
     elif isinstance(error, web.HTTPException):
         status, message = error.status, f"{HTTPStatus(error.status).phrase}; see /openapi.json"
@@ -69,15 +71,13 @@ def error_response(error: Exception) -> web.Response:
         log.error("A request broke off.", exc_info=error)
         message = "the daemon could not handle this; see its log"
     faults = error.faults[:_MAX_FIELDS] if isinstance(error, InvalidError) else []
-    fields = [FieldFault(field=_brief(field), message=_brief(cause)) for field, cause in faults]
-    detail = ErrorDetail(code=CODES.get(status, "internal"), message=_brief(message), fields=fields)
-    return web.json_response(
-        text=ErrorBody(error=detail).model_dump_json(),
-        status=status,
-        headers={**_HEADERS.get(status, {}), **headers},
-    )
+    fields = [FieldFault(field=_truncate(name), message=_truncate(why)) for name, why in faults]
+    code = CODES.get(status, "internal")
+    detail = ErrorDetail(code=code, message=_truncate(message), fields=fields)
+    body = ErrorBody(error=detail).model_dump_json()
+    return web.json_response(text=body, status=status, headers=_HEADERS.get(status, {}) | headers)
 
 
-def _brief(text: str) -> str:
-    """Errors quote their input, which may be long, or not valid Unicode."""
+def _truncate(text: str) -> str:
+    """Shorten a message and make it valid Unicode, since errors quote the request."""
     return text[:2000].encode(errors="replace").decode()

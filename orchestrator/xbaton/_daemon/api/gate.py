@@ -1,7 +1,7 @@
-"""What every request passes before its handler: who is asking, from where, and with what."""
+"""The aiohttp application, which checks each request's origin, token, query and body."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, get_origin
 from urllib.parse import urlsplit
 
@@ -11,8 +11,8 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ValidationError
 
 from xbaton._daemon.api import tickets
-from xbaton._daemon.api.errors import RefusalError, error_response
-from xbaton._daemon.api.routes import Call, Route
+from xbaton._daemon.api.errors import HttpError, error_response
+from xbaton._daemon.api.routes import ApiRequest, Route
 from xbaton._daemon.config.requests import InvalidError
 from xbaton._daemon.config.settings import Caller, Settings
 from xbaton._daemon.context import Context
@@ -24,40 +24,35 @@ from xbaton_core.text import format_bytes
 log = structlog.get_logger()
 
 _BODY_TIMEOUT_S = 30
-# The last two are what curl and urllib send unasked. A browser's forms are stopped by their origin.
+# The last two are the defaults of curl and urllib. The origin check stops a browser's forms.
 _JSON_TYPES = ("application/json", "application/octet-stream", "application/x-www-form-urlencoded")
 
 
 def build_app(routes: Sequence[Route], context: Context) -> web.Application:
     @web.middleware
-    async def answer(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def catch_and_log(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             response = await handler(request)
         except Exception as error:  # noqa: BLE001
             response = error_response(error)
         resource = request.match_info.route.resource
-        context.metrics.requests.labels(
-            resource.canonical if resource else "", response.status
-        ).inc()
+        path_pattern = resource.canonical if resource else ""
+        context.metrics.requests.labels(path_pattern, response.status).inc()
         if request.method not in ("GET", "HEAD") or response.status in (401, 403):
             facts = {"method": request.method, "path": request.path, "status": response.status}
-            log.info(
-                "Answered a request.",
-                **{"by": request.remote, **structlog.contextvars.get_contextvars(), **facts},
-            )
+            caller = {"by": request.remote, **structlog.contextvars.get_contextvars()}
+            log.info("Answered a request.", **caller | facts)
         return response
 
-    app = web.Application(middlewares=[answer])
+    app = web.Application(middlewares=[catch_and_log])
     for route in routes:
-        app.router.add_route(route.method, route.path, _guarded(route, context))
+        app.router.add_route(route.method, route.path, _checked_handler(route, context))
         if route.is_download:
-            app.router.add_route("HEAD", route.path, _guarded(route, context))
+            app.router.add_route("HEAD", route.path, _checked_handler(route, context))
     return app
 
 
-def _guarded(
-    route: Route, context: Context
-) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+def _checked_handler(route: Route, context: Context) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
         settings, caller, query = context.settings, Caller("", "read"), None
         if route.access != "open":
@@ -65,7 +60,7 @@ def _guarded(
             caller = _authenticate(request, route, settings)
             query = validated(route.query, _query_of(request, route))
         body = await _read_body(request, settings.config.limits.max_body) if route.body else {}
-        reply = await route.handler(Call(request, caller.name, caller.access, query, body))
+        reply = await route.handler(ApiRequest(request, caller.name, caller.access, query, body))
         if isinstance(reply, BaseModel):
             return web.json_response(text=reply.model_dump_json(), status=route.status)
         return web.Response(status=route.status) if reply is None else reply
@@ -81,7 +76,7 @@ def validated(model: type[BaseModel], data: object) -> Any:  # noqa: ANN401
 
 
 def _refuse_other_origins(request: web.Request, settings: Settings) -> None:
-    """A page in the user's browser can reach loopback too. It cannot know a token, though."""
+    """Without tokens, refuse other sites' pages, which can reach loopback through a browser."""
     if settings.callers:
         return
     host = request.headers.get("Host", "").lower()
@@ -89,12 +84,10 @@ def _refuse_other_origins(request: web.Request, settings: Settings) -> None:
     is_foreign = origin is not None and origin.lower().partition("://")[2] != host
     is_sent_by_other_site = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
     if is_foreign or is_sent_by_other_site:
-        raise RefusalError(403, "a web page from another origin may not use this daemon")
+        raise HttpError(403, "a web page from another origin may not use this daemon")
     # A page can also point its own name at 127.0.0.1, and so become the same origin.
     if Address.parse(settings.config.listen, any_port=True).is_loopback and not _is_loopback(host):
-        raise RefusalError(
-            403, "without tokens, this daemon answers only to localhost; add `tokens`"
-        )
+        raise HttpError(403, "without tokens, this daemon answers only to localhost; add `tokens`")
 
 
 def _is_loopback(host_header: str) -> bool:
@@ -110,12 +103,12 @@ def token_of(request: web.Request) -> str:
 
 
 def _authenticate(request: web.Request, route: Route, settings: Settings) -> Caller:
-    """The name that comes back also says where the request came from."""
+    """Return the caller, with the peer's address added to its name, if it may use the route."""
     caller = _identify(request, route, settings)
     who = f"{caller.name} at {request.remote}"
     structlog.contextvars.bind_contextvars(by=who)
     if route.access == "full" and caller.access != "full":
-        raise RefusalError(403, f"the token {caller.name} may only read")
+        raise HttpError(403, f"the token {caller.name} may only read")
     return Caller(who, caller.access)
 
 
@@ -127,43 +120,38 @@ def _identify(request: web.Request, route: Route, settings: Settings) -> Caller:
     if route.is_download and (ticket := request.query.get("ticket")):
         if caller := tickets.holder_of(ticket, request.match_info["id"], settings):
             return Caller(caller.name, "read")
-        raise RefusalError(
-            401, "the ticket has expired, or is another session's; ask for a new one"
-        )
-    raise RefusalError(401, "the token is wrong or missing; send `Authorization: Bearer TOKEN`")
+        raise HttpError(401, "the ticket has expired, or is another session's; ask for a new one")
+    raise HttpError(401, "the token is wrong or missing; send `Authorization: Bearer TOKEN`")
 
 
 def _query_of(request: web.Request, route: Route) -> dict[str, object]:
-    """A repeated name is a list, which only the fields that are lists accept."""
-    lists = {
-        name
-        for name, field in route.query.model_fields.items()
-        if get_origin(field.annotation) is list
-    }
+    """Collect the query. A repeated parameter becomes a list, which only list fields accept."""
+    fields = route.query.model_fields
+    lists = {name for name, field in fields.items() if get_origin(field.annotation) is list}
     values = {name: request.query.getall(name) for name in request.query}
     if route.is_download and len(values.get("ticket", ())) == 1:
         del values["ticket"]
     return {name: each if name in lists or each[1:] else each[0] for name, each in values.items()}
 
 
-async def _read_body(request: web.Request, most_bytes: int) -> dict[str, Any]:
+async def _read_body(request: web.Request, max_bytes: int) -> dict[str, Any]:
     if request.content_type not in _JSON_TYPES:
-        raise RefusalError(415, "send the body as application/json")
-    too_large = RefusalError(413, f"the body is over limits.max_body, {format_bytes(most_bytes)}")
-    if (request.content_length or 0) > most_bytes:
+        raise HttpError(415, "send the body as application/json")
+    too_large = HttpError(413, f"the body is over limits.max_body, {format_bytes(max_bytes)}")
+    if (request.content_length or 0) > max_bytes:
         raise too_large
     content = bytearray()
     try:
         async with asyncio.timeout(_BODY_TIMEOUT_S):
             while block := await request.content.readany():
                 content += block
-                if len(content) > most_bytes:
+                if len(content) > max_bytes:
                     raise too_large
         body = parse_json(decode_text(bytes(content)))
     except TimeoutError:
-        raise RefusalError(408, f"the body did not arrive within {_BODY_TIMEOUT_S} s") from None
+        raise HttpError(408, f"the body did not arrive within {_BODY_TIMEOUT_S} s") from None
     except (DocumentError, ValueError, RecursionError, web.RequestPayloadError) as error:
-        raise RefusalError(400, f"the body cannot be read: {error}") from None
+        raise HttpError(400, f"the body cannot be read: {error}") from None
     if not isinstance(body, dict):
         raise InvalidError([((), "the body must be a JSON object")])
     return body

@@ -1,6 +1,6 @@
-"""The API's socket.
+"""Listening for the API's connections.
 
-We accept connections ourselves. asyncio would accept without limit, and would not tell of a
+This module accepts connections itself. asyncio would accept without limit, and would not report a
 connection until its TLS handshake was done.
 """
 
@@ -16,8 +16,8 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from xbaton._daemon.api.connections import Connection, Connections, max_connections
-from xbaton._daemon.api.errors import RefusalError, error_response
+from xbaton._daemon.api.connections import ConnectionLimiter, max_connections
+from xbaton._daemon.api.errors import HttpError, error_response
 from xbaton_core.address import Address
 from xbaton_core.status import SetupError
 
@@ -30,6 +30,7 @@ _ACCEPT_RETRY_S = 1.0
 async def listening(
     app: web.Application, address: Address, tls: ssl.SSLContext | None
 ) -> AsyncIterator[Address]:
+    """Serve `app`, and yield the address with the port that was bound."""
     app.middlewares.insert(0, _mark_busy)
     runner = web.AppRunner(app, shutdown_timeout=1)
     await runner.setup()
@@ -48,7 +49,7 @@ async def listening(
 
 
 async def _bind(address: Address) -> list[socket.socket]:
-    """A listening socket for each address that the host resolves to."""
+    """Return a listening socket for each address that the host resolves to."""
     loop = asyncio.get_running_loop()
     try:
         server = await loop.create_server(
@@ -67,18 +68,18 @@ class _Acceptor:
     def __init__(self, server: web.Server, tls: ssl.SSLContext | None) -> None:
         self._server = server
         self._tls = tls
-        self._connections = Connections(max_connections())
+        self._limiter = ConnectionLimiter(max_connections())
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self, listener: socket.socket) -> None:
-        self._keep(asyncio.create_task(self._accept(listener), name="accept"))
+        self._track(asyncio.create_task(self._accept(listener), name="accept"))
 
     async def stop(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _keep(self, task: asyncio.Task[None]) -> None:
+    def _track(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -88,35 +89,34 @@ class _Acceptor:
                 peer, _ = await asyncio.get_running_loop().sock_accept(listener)
             except ConnectionError:
                 continue
-            except OSError as error:  # Out of descriptors. Trying at once would spin.
+            except OSError as error:  # Out of file descriptors. An immediate retry would spin.
                 log.warning("The API cannot accept a connection.", cause=str(error))
                 await asyncio.sleep(_ACCEPT_RETRY_S)
                 continue
-            with ExitStack() as unless_served:
-                unless_served.enter_context(peer)
-                await self._connections.make_room()
-                unless_served.pop_all()
-            handler = _Handler(self._server, self._connections, peer)
-            self._keep(asyncio.create_task(handler.connect(self._tls), name="handshake"))
-            await asyncio.sleep(0)  # Closed connections give their descriptors back meanwhile.
+            with ExitStack() as close_if_cancelled:
+                close_if_cancelled.enter_context(peer)
+                await self._limiter.make_room()
+                close_if_cancelled.pop_all()
+            handler = _HttpProtocol(self._server, self._limiter, peer)
+            self._track(asyncio.create_task(handler.connect(self._tls), name="handshake"))
+            await asyncio.sleep(0)  # Let closed connections release their file descriptors.
 
 
 @web.middleware
 async def _mark_busy(request: web.Request, handler: Handler) -> web.StreamResponse:
-    cast("_Handler", request.protocol).mark_busy()
+    cast("_HttpProtocol", request.protocol).mark_busy()
     return await handler(request)
 
 
-class _Handler(web.RequestHandler):
-    """One connection, which tells `Connections` when it is idle."""
+class _HttpProtocol(web.RequestHandler):
+    """Serves one connection, and tells the limiter when the connection is busy or idle."""
 
-    def __init__(self, server: web.Server, connections: Connections, peer: socket.socket) -> None:
-        # Its access log stays silent, below the level that we log at.
+    def __init__(self, server: web.Server, limiter: ConnectionLimiter, peer: socket.socket) -> None:
+        # aiohttp's access log stays silent, since it is below the daemon's log level.
         super().__init__(server, loop=asyncio.get_running_loop())
         self._peer = peer
-        self._connections = connections
-        self._connection = Connection(self._hang_up)
-        connections.add(self._connection)
+        self._limiter = limiter
+        limiter.add(self._disconnect)
 
     async def connect(self, tls: ssl.SSLContext | None) -> None:
         try:
@@ -124,10 +124,10 @@ class _Handler(web.RequestHandler):
                 lambda: self, self._peer, ssl=tls
             )
         except OSError:  # The handshake failed.
-            self._connections.remove(self._connection)
+            self._limiter.remove(self._disconnect)
 
     def mark_busy(self) -> None:
-        self._connections.mark_busy(self._connection)
+        self._limiter.mark_busy(self._disconnect)
 
     async def finish_response(
         self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
@@ -135,10 +135,10 @@ class _Handler(web.RequestHandler):
         try:
             return await super().finish_response(request, resp, start_time)
         finally:
-            self._connections.mark_idle(self._connection)
+            self._limiter.mark_idle(self._disconnect)
 
     def connection_lost(self, exc: BaseException | None) -> None:
-        self._connections.remove(self._connection)
+        self._limiter.remove(self._disconnect)
         super().connection_lost(exc)
 
     def handle_error(
@@ -148,21 +148,19 @@ class _Handler(web.RequestHandler):
         exc: BaseException | None = None,
         message: str | None = None,
     ) -> web.StreamResponse:
-        """Answer even a request that is not valid HTTP in our shape.
+        """Answer invalid HTTP with the API's usual error body.
 
         aiohttp's own answer, and its log line, quote the offending bytes, which may be a token.
         """
         if status != 400:
             return super().handle_error(request, status, exc, message)
-        response = error_response(
-            RefusalError(400, "this is not valid HTTP, or a line is too long")
-        )
+        response = error_response(HttpError(400, "this is not valid HTTP, or a line is too long"))
         response.force_close()
         return response
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self.transport:
             self.transport.abort()
-        else:  # There is no transport until the handshake is done. This makes that fail.
+        else:  # There is no transport until the handshake is done. Make the handshake fail.
             with suppress(OSError):
                 self._peer.shutdown(socket.SHUT_RDWR)

@@ -9,25 +9,21 @@ from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from xbaton._daemon.api.errors import CODES
+from xbaton._daemon.api.models import ErrorBody
 from xbaton._daemon.api.routes import Route
-from xbaton._daemon.api.shapes import ErrorBody
 
 Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{model}"
-_HEADERS = {
+_HEADER_HELP = {
     "Idempotency-Key": "Repeating a request with its key returns the session that it began.",
     "Range": "One range of bytes.",
 }
-_TICKET = "From the session's /ticket, instead of a token."
 
 
 def openapi_document(routes: Sequence[Route], version: str) -> Json:
-    replies: list[type[BaseModel]] = [ErrorBody]
-    replies += (route.reply for route in routes if isinstance(route.reply, type))
-    models: list[tuple[type[BaseModel], JsonSchemaMode]] = [
-        (each, "serialization") for each in replies
-    ]
+    models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(ErrorBody, "serialization")]
+    models += [(route.reply, "serialization") for route in routes if isinstance(route.reply, type)]
     models += [(route.body, "validation") for route in routes if route.body]
     _, definitions = models_json_schema(models, ref_template=_REFERENCE)
     paths: dict[str, Json] = {}
@@ -84,20 +80,18 @@ def _parameters(route: Route) -> list[Json]:
         {"name": name, "in": "path", "required": True, "schema": text}
         for name in re.findall(r"{(\w+)}", route.path)
     ]
-    for name, schema in route.query.model_json_schema(ref_template=_REFERENCE)[
-        "properties"
-    ].items():
+
+    def add(name: str, place: str, description: str, schema: Json) -> None:
+        parameters.append({"name": name, "in": place, "description": description, "schema": schema})
+
+    query = route.query.model_json_schema(ref_template=_REFERENCE)
+    for name, schema in query["properties"].items():
         without_null = schema.get("anyOf", [schema])[0]
-        description = schema.get("description", "")
-        parameters.append(
-            {"name": name, "in": "query", "description": description, "schema": without_null}
-        )
+        add(name, "query", schema.get("description", ""), without_null)
     if route.is_download:
-        parameters.append({"name": "ticket", "in": "query", "description": _TICKET, "schema": text})
-    parameters += (
-        {"name": name, "in": "header", "description": _HEADERS[name], "schema": text}
-        for name in route.headers
-    )
+        add("ticket", "query", "From the session's /ticket, instead of a token.", text)
+    for name in route.headers:
+        add(name, "header", _HEADER_HELP[name], text)
     return parameters
 
 

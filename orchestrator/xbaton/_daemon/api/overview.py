@@ -1,4 +1,4 @@
-"""The routes that tell about the daemon itself."""
+"""The routes about the daemon itself: groups, schedules, status, metrics, probes and the pages."""
 
 import asyncio
 from collections.abc import Sequence
@@ -8,16 +8,9 @@ from importlib.metadata import version
 from aiohttp import web
 from prometheus_client import generate_latest
 
+from xbaton._daemon.api import models
 from xbaton._daemon.api.openapi import openapi_document
-from xbaton._daemon.api.routes import Call, Route
-from xbaton._daemon.api.shapes import (
-    DaemonStatus,
-    GroupList,
-    GroupView,
-    Health,
-    ScheduleList,
-    ScheduleView,
-)
+from xbaton._daemon.api.routes import ApiRequest, Route
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import DatabaseError
@@ -51,35 +44,31 @@ class OverviewRoutes:
         self._routes: list[Route] = []
 
     def routes_with(self, others: Sequence[Route]) -> list[Route]:
+        """Return `others` and these routes. /openapi.json describes them all."""
         self._routes = [
             *others,
-            Route("GET", "/api/v1/groups", self.list_groups, "read", GroupList),
-            Route("GET", "/api/v1/schedules", self.list_schedules, "read", ScheduleList),
-            Route("GET", "/api/v1/status", self.get_status, "read", DaemonStatus),
+            Route("GET", "/api/v1/groups", self.list_groups, "read", models.GroupList),
+            Route("GET", "/api/v1/schedules", self.list_schedules, "read", models.ScheduleList),
+            Route("GET", "/api/v1/status", self.get_status, "read", models.DaemonStatus),
             Route("GET", "/metrics", self.get_metrics, "read", "text/plain"),
-            Route("GET", "/healthz", self.get_health, "open", Health),
-            Route("GET", "/readyz", self.get_readiness, "open", Health, errors=(503,)),
+            Route("GET", "/healthz", self.get_health, "open", models.Health),
+            Route("GET", "/readyz", self.get_readiness, "open", models.Health, errors=(503,)),
             Route("GET", "/openapi.json", self.get_openapi, "open", "application/json"),
             Route("GET", "/", self.get_home, "open", "text/html"),
         ]
         return self._routes
 
-    async def list_groups(self, _: Call) -> GroupList:
+    async def list_groups(self, _: ApiRequest) -> models.GroupList:
         """List the groups, with each host's health and clock as last checked."""
         groups = self._context.groups
         await groups.wait_until_known()
-        return GroupList(
-            groups=[
-                GroupView(
-                    name=name,
-                    hosts=list(map(self._hosts.view, found.members)),
-                    error=groups.error_of(name),
-                )
-                for name, found in groups.members.items()
-            ]
-        )
+        views = []
+        for name, found in groups.members.items():
+            hosts = list(map(self._hosts.view, found.members))
+            views.append(models.GroupView(name=name, hosts=hosts, error=groups.error_of(name)))
+        return models.GroupList(groups=views)
 
-    async def list_schedules(self, _: Call) -> ScheduleList:
+    async def list_schedules(self, _: ApiRequest) -> models.ScheduleList:
         """List the schedules, with their next firing and what came of the latest."""
         views = []
         for schedule in self._context.settings.config.schedules:
@@ -87,19 +76,19 @@ class OverviewRoutes:
             upcoming = self._scheduler.next_firing(schedule)
             next_ns = upcoming.due_ns if upcoming else None
             views.append(
-                ScheduleView(
+                models.ScheduleView(
                     name=schedule.name, group=schedule.group, next_ns=next_ns, firings=firings
                 )
             )
-        return ScheduleList(schedules=views)
+        return models.ScheduleList(schedules=views)
 
-    async def get_status(self, call: Call) -> DaemonStatus:
+    async def get_status(self, request: ApiRequest) -> models.DaemonStatus:
         """Get the daemon's version and load, and whether its configuration file is in force."""
         queued, running = await self._sessions.load()
-        return DaemonStatus(
+        return models.DaemonStatus(
             version=self._version,
             leads=self._queue.leads,
-            access=call.access,
+            access=request.access,
             queued=queued,
             running=running,
             config_loaded_ns=self._reloader.loaded_ns,
@@ -115,7 +104,7 @@ class OverviewRoutes:
             warnings.insert(0, str(error))
         return warnings + list(map(str, await self._sessions.damaged(_MAX_DAMAGED_SHOWN)))
 
-    async def get_metrics(self, _: Call) -> web.Response:
+    async def get_metrics(self, _: ApiRequest) -> web.Response:
         """Get metrics in Prometheus's text format."""
         metrics = self._context.metrics
         with suppress(DatabaseError):  # Metrics are needed most when something is broken.
@@ -136,11 +125,11 @@ class OverviewRoutes:
         media_type = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=generate_latest(metrics.registry), headers=media_type)
 
-    async def get_health(self, _: Call) -> Health:
+    async def get_health(self, _: ApiRequest) -> models.Health:
         """Succeed while the daemon is alive."""
-        return Health(status="ok")
+        return models.Health(status="ok")
 
-    async def get_readiness(self, _: Call) -> Health:
+    async def get_readiness(self, _: ApiRequest) -> models.Health:
         """Succeed while the daemon takes sessions."""
         if self._queue.is_draining:
             raise DrainingError("the daemon is shutting down")
@@ -148,13 +137,13 @@ class OverviewRoutes:
         if (database := self._context.database).is_suspect:
             await database.run(store.try_writing)
             database.is_suspect = False
-        return Health(status="ok")
+        return models.Health(status="ok")
 
-    async def get_openapi(self, _: Call) -> web.Response:
+    async def get_openapi(self, _: ApiRequest) -> web.Response:
         """Get this document."""
         return web.json_response(openapi_document(self._routes, self._version))
 
-    async def get_home(self, _: Call) -> web.Response:
+    async def get_home(self, _: ApiRequest) -> web.Response:
         """Get the web pages, which hold no data and ask the other routes for it."""
         headers = {
             "Content-Security-Policy": f"{self._page.policy}; frame-ancestors 'none'",

@@ -1,4 +1,4 @@
-"""Routes as data, from which both the server and its OpenAPI document are made."""
+"""Routes as data. Both the server and the OpenAPI document are built from them."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -7,16 +7,16 @@ from typing import Any, Literal
 from aiohttp import web
 from pydantic import BaseModel
 
-from xbaton._daemon.api.shapes import Query
+from xbaton._daemon.api.models import Query
 
 Access = Literal["open", "read", "full"]
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
-    """A request that was let through."""
+class ApiRequest:
+    """An authenticated request, with its validated query and its parsed body."""
 
-    request: web.Request
+    http: web.Request
     caller: str
     access: Literal["read", "full"]
     query: Any
@@ -24,10 +24,10 @@ class Call:
 
     @property
     def session_id(self) -> str:
-        return self.request.match_info["id"]
+        return self.http.match_info["id"]
 
 
-Handler = Callable[[Call], Awaitable[BaseModel | web.StreamResponse | None]]
+Handler = Callable[[ApiRequest], Awaitable[BaseModel | web.StreamResponse | None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,18 +35,18 @@ class Route:
     method: str
     path: str
     handler: Handler
-    """Its docstring describes the route."""
+    """The handler's name and docstring go into the OpenAPI document."""
     access: Access
     reply: type[BaseModel] | str | None
-    """A model, or the media type of something else."""
+    """The response's model, or else its media type."""
     status: int = 200
     query: type[Query] = Query
     body: type[BaseModel] | None = None
     errors: tuple[int, ...] = ()
-    """Beyond those that its access, path, query and body imply."""
+    """Error statuses besides those that the access, path, query and body imply."""
     headers: tuple[str, ...] = ()
 
     @property
     def is_download(self) -> bool:
-        """Such a route also answers HEAD, and takes a ticket instead of a token."""
+        """Whether the route sends a file. If so it also answers HEAD, and accepts a ticket."""
         return "Range" in self.headers

@@ -1,7 +1,7 @@
 """The stock profiler protocol, so that XProf's Capture button can capture a whole group.
 
-The stock client saves each `tool_data` entry of the reply in its own log folder. That is how the
-trace gets there: the paths that a request names are ignored.
+The stock client saves each `tool_data` entry of the reply in its own log folder. So the trace
+travels in the reply, and the paths that a request names are ignored.
 """
 
 import asyncio
@@ -32,9 +32,9 @@ from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES
 
 log = structlog.get_logger()
 
-Call = grpc.aio.ServicerContext[Any, Any]
+RpcContext = grpc.aio.ServicerContext[Any, Any]
 
-# Of the time that the client will wait beyond the window, this is kept for merging and sending.
+# The share of the client's time after the window that is reserved for merging and replying.
 _REPLY_SHARE = 0.2
 _MAX_IDLE_MS = 60_000
 
@@ -44,8 +44,8 @@ class StockService:
         self._context = context
         self._sessions = sessions
         self._archive = archive
-        self._ours: dict[str, str] = {}
-        """Our session for each id that a client chose."""
+        self._session_ids: dict[str, str] = {}
+        """The daemon's session id for each id that a stock client chose."""
 
     @asynccontextmanager
     async def serving(self, listen: Address) -> AsyncIterator[Address]:
@@ -59,7 +59,7 @@ class StockService:
         handler = grpc.method_handlers_generic_handler(SERVICE, methods)
         options = {
             "grpc.so_reuseport": 0,
-            # Clients must leave the daemon's file descriptors to its sessions.
+            # Keep clients from using up the file descriptors that sessions need.
             "grpc.max_allowed_incoming_connections": max(1, max_connections() // 4),
             "grpc.server_handshake_timeout_ms": round(FIRST_REQUEST_TIMEOUT_S * 1000),
             "grpc.max_connection_idle_ms": _MAX_IDLE_MS,
@@ -75,51 +75,51 @@ class StockService:
         finally:
             await server.stop(grace=1)
 
-    async def _profile(self, request: ProfileRequest, call: Call) -> ProfileResponse:
+    async def _profile(self, request: ProfileRequest, rpc: RpcContext) -> ProfileResponse:
         try:
-            manifest = await self._sessions.submit(self._admit(request, call))
+            manifest = await self._sessions.submit(self._admit(request, rpc))
             log.info(
                 "A stock client asked for a session.", session=manifest.id, by=manifest.requested_by
             )
-            manifest = await self._wait(manifest, request.session_id, call)
+            manifest = await self._wait(manifest, request.session_id, rpc)
             if not manifest.merged:
                 causes = [
                     *manifest.errors,
                     *(f"{h.name}: {e}" for h in manifest.hosts for e in h.errors),
                 ]
                 message = f"session {manifest.id} is {manifest.state}: {'; '.join(causes)}"
-                await call.abort(grpc.StatusCode.FAILED_PRECONDITION, message[:2000])
+                await rpc.abort(grpc.StatusCode.FAILED_PRECONDITION, message[:2000])
             return await self._reply(manifest, as_xspace=request.emit_xspace)
         except (InvalidError, ValidationError) as error:
-            await call.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+            await rpc.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except (DrainingError, QueueFullError, DatabaseError, StorageError, OSError) as error:
-            await call.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+            await rpc.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
 
-    async def _terminate(self, request: TerminateRequest, _: Call) -> bytes:
-        if session_id := self._ours.get(request.session_id):
+    async def _terminate(self, request: TerminateRequest, _: RpcContext) -> bytes:
+        if session_id := self._session_ids.get(request.session_id):
             await self._sessions.stop(session_id)
         return b""
 
-    def _admit(self, request: ProfileRequest, call: Call) -> Manifest:
+    def _admit(self, request: ProfileRequest, rpc: RpcContext) -> Manifest:
         options = ProfileOptions.from_proto(request.opts).model_dump(mode="json")
         duration_ms = request.opts.duration_ms or request.duration_ms
         if not duration_ms:
             raise InvalidError([(("duration_ms",), "must be more than 0")])
-        # The client's start time is on its own clock, and we start as soon as we can anyway.
+        # Ignore the client's start time, which is on its own clock. Start as soon as possible.
         options |= {"duration_ms": duration_ms, "start_timestamp_ns": 0, "repository_path": ""}
         body = {"group": self._context.settings.config.profiler_group, "profiler_options": options}
-        return self._context.admit(body, f"stock client at {call.peer()}")
+        return self._context.admit(body, f"stock client at {rpc.peer()}")
 
-    async def _wait(self, pending: Manifest, their_id: str, call: Call) -> Manifest:
-        self._ours[their_id] = pending.id
-        # A slow host must cost only its own trace, so we finish before the client gives up.
-        patience_s = call.time_remaining()
+    async def _wait(self, pending: Manifest, client_id: str, rpc: RpcContext) -> Manifest:
+        self._session_ids[client_id] = pending.id
+        # Abandon slow hosts before the client's deadline, so that it gets the others' traces.
+        timeout_s = rpc.time_remaining()
         window_s = pending.options["profiler_options"]["duration_ms"] / 1000
-        if patience_s is not None:
-            patience_s -= max(0, patience_s - window_s) * _REPLY_SHARE
+        if timeout_s is not None:
+            timeout_s -= max(0, timeout_s - window_s) * _REPLY_SHARE
         try:
             with suppress(TimeoutError):
-                return await asyncio.wait_for(self._sessions.wait(pending.id), patience_s)
+                return await asyncio.wait_for(self._sessions.wait(pending.id), timeout_s)
             await self._sessions.stop(pending.id, abandon=True)
             return await self._sessions.wait(pending.id)
         except asyncio.CancelledError:
@@ -127,7 +127,7 @@ class StockService:
                 await self._sessions.stop(pending.id)
             raise
         finally:
-            self._ours.pop(their_id, None)
+            self._session_ids.pop(client_id, None)
 
     async def _reply(self, manifest: Manifest, *, as_xspace: bool) -> ProfileResponse:
         reply, total_bytes = ProfileResponse(), 0

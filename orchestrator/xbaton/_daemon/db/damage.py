@@ -1,4 +1,4 @@
-"""Sessions whose rows cannot be read. Each is named and skipped, so that it costs no other."""
+"""Sessions whose rows cannot be read. Each is reported and skipped, so the others still work."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,6 +19,12 @@ class Damage:
     id: str
     cause: str
 
+    @classmethod
+    def from_error(cls, session_id: str, error: ValidationError, *parents: str) -> "Damage":
+        first = error.errors()[0]
+        field = ".".join(map(str, (*parents, *first["loc"]))) or "manifest"
+        return cls(session_id, f"{field}: {first['msg']}")
+
     def __str__(self) -> str:
         return (
             f"the database's record of session {self.id} is damaged ({self.cause}), so it is "
@@ -36,17 +42,14 @@ def parse_manifest(session_id: str, text: str) -> Manifest | Damage:
     try:
         manifest = Manifest.model_validate_json(text)
     except ValidationError as error:
-        first = error.errors()[0]
-        return Damage(
-            session_id, f"{'.'.join(map(str, first['loc'])) or 'manifest'}: {first['msg']}"
-        )
-    if manifest.id != session_id:  # Removing it would remove another session's files.
+        return Damage.from_error(session_id, error)
+    if manifest.id != session_id:  # Removal goes by this id, and would hit another session.
         return Damage(session_id, "its manifest has another id")
     return manifest
 
 
 class DamageLog:
-    """The damage that this daemon has met."""
+    """The damaged sessions that this daemon has found. Each is logged once."""
 
     def __init__(self) -> None:
         self.by_id: dict[str, Damage] = {}

@@ -1,10 +1,14 @@
-"""The connection to the database: opening it, migrating it, and keeping it off the event loop."""
+"""Opening and migrating the database, and running transactions off the event loop.
+
+There are two connections, each with a thread of its own. One carries the writes, and on PostgreSQL
+holds the leader's lock. The other carries the reads, so that a long listing delays no write.
+"""
 
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 import structlog
@@ -21,6 +25,8 @@ log = structlog.get_logger()
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_READ_ONLY_QUERIES: set[object] = set()
+
 
 class DatabaseError(Exception):
     pass
@@ -34,23 +40,38 @@ class DiskFullError(DatabaseError):
     """SQLite has no room to write."""
 
 
+def read_only(query: T) -> T:
+    """Have `Database.run` call this query on the reading connection.
+
+    The query sees one snapshot, with every write that has returned but none that is still queued.
+    """
+    _READ_ONLY_QUERIES.add(query)
+    return query
+
+
+class _Worker(NamedTuple):
+    engine: sa.Engine
+    thread: ThreadPoolExecutor
+
+
 class Database:
-    """Runs transactions one at a time, in the order that they were asked for."""
+    """Runs the writes one at a time, in the order of the calls, and likewise the reads."""
 
     def __init__(self, place: Path | str) -> None:
-        """`place` is an SQLite file, or a PostgreSQL URL."""
+        """Open and migrate an SQLite file, or the database at a PostgreSQL URL."""
         self.is_shared = isinstance(place, str)
-        """Other daemons may be using it."""
+        """Whether other daemons may be using the database."""
         self.is_suspect = False
-        """A transaction has failed, and nobody has since made sure that writing works."""
-        self._thread = ThreadPoolExecutor(1, "database")
-        self._engine = postgres.engine(place) if isinstance(place, str) else sqlite.engine(place)
+        """Whether a transaction has failed since the last check that writing works."""
+        engine = postgres.engine(place) if isinstance(place, str) else sqlite.engine(place)
+        self._reader = self._writer = _Worker(engine, ThreadPoolExecutor(1, "database"))
         self._file = place if isinstance(place, Path) else None
         self._identities: dict[Path, tuple[int, int]] = {}
         self._is_loss_logged = False
         name = "database" if self.is_shared else place  # A URL may hold a password.
         try:
-            self._transact(self._migrate)
+            self._transact(engine, self._migrate)
+            self._open_reader(place)
         except CommandError:
             self.close()
             raise SetupError(f"{name}: a newer xbaton has written it; upgrade this one") from None
@@ -65,8 +86,8 @@ class Database:
     ) -> T:
         """Call `work` in one transaction, or raise DatabaseError.
 
-        PostgreSQL closes our connection when it restarts or we are paused, and we find out only by
-        using it. Nothing is committed by then, so `work` is called once more, on a new one.
+        PostgreSQL closes a connection when it restarts or the daemon is paused, which shows only at
+        the next statement. Nothing is committed by then, so `work` is retried on a new connection.
         """
 
         def reconnecting(db: sa.Connection) -> T:
@@ -79,14 +100,15 @@ class Database:
             db.rollback()
             return work(db, *args, **kwargs)
 
-        return await self._in_turn(reconnecting)
+        worker = self._reader if work in _READ_ONLY_QUERIES else self._writer
+        return await self._submit(worker, reconnecting)
 
     async def run_as_leader(
         self, work: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Like `run`, but fail rather than write if another replica may have taken over.
 
-        The lead goes with the connection, so there is no second try.
+        There is no retry, because a lost connection has lost the leader's lock.
         """
 
         def fenced(db: sa.Connection) -> T:
@@ -94,22 +116,37 @@ class Database:
                 raise DatabaseError("this replica has lost the lead")
             return work(db, *args, **kwargs)
 
-        return await self._in_turn(fenced)
+        return await self._submit(self._writer, fenced)
 
     async def check_files(self) -> None:
-        """Raise DatabaseError if what is written would be gone after a restart."""
+        """Raise DatabaseError if SQLite's files were removed or replaced while they were open."""
         await in_thread(self._check_files)
 
     def close(self) -> None:
-        self._thread.shutdown()
-        self._engine.dispose()
+        self._writer.thread.shutdown()
+        self._reader.thread.shutdown()
+        self._reader.engine.dispose()
+        self._writer.engine.dispose()
 
-    async def _in_turn(self, work: Callable[[sa.Connection], T]) -> T:
-        return await asyncio.wrap_future(self._thread.submit(self._transact, work))
+    def _open_reader(self, place: Path | str) -> None:
+        if isinstance(place, str):
+            engine = postgres.reading_engine(place)
+        elif self._transact(self._writer.engine, sqlite.is_exclusive):
+            return  # No second connection can be opened, so the writer's serves reads too.
+        else:
+            engine = sqlite.engine(place, "query_only = ON")
+        self._reader = _, thread = _Worker(engine, ThreadPoolExecutor(1, "database-reads"))
+        self._transact(engine, lambda _: None)  # Connect now, while the files are surely there.
+        # The writer may reconnect to another server. The one that it left would serve stale rows.
+        sa.event.listen(self._writer.engine, "connect", lambda *_: thread.submit(engine.dispose))
 
-    def _transact(self, work: Callable[[sa.Connection], T]) -> T:
+    async def _submit(self, worker: _Worker, work: Callable[[sa.Connection], T]) -> T:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(worker.thread, self._transact, worker.engine, work)
+
+    def _transact(self, engine: sa.Engine, work: Callable[[sa.Connection], T]) -> T:
         try:
-            with self._engine.connect() as connection:
+            with engine.connect() as connection:
                 connection.begin()
                 result = work(connection)
                 self._check_files()
@@ -140,7 +177,7 @@ class Database:
 
     def _migrate(self, connection: sa.Connection) -> None:
         if self.is_shared:
-            postgres.take_turn_to_migrate(connection)
+            postgres.lock_for_migration(connection)
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", "xbaton._daemon.db:migrations")
         command.upgrade(config, "head")

@@ -1,12 +1,13 @@
-"""What replicas ask of PostgreSQL besides the tables: its locks and its clock.
+"""Connecting to PostgreSQL, and using its locks and its clock to coordinate replicas.
 
-A lease in a table would let a leader that was paused write once more before it noticed. So the lead
-is an advisory lock, held by the one connection that carries all of a replica's transactions. A
-replica that has lost the lock has lost that connection, and cannot write as the leader any more.
-The server frees the lock when the connection closes, or has been silent for too long.
+A lease in a table would let a leader that was paused write once more before it noticed. So the
+leader holds an advisory lock, on the one connection that carries all of its writes. A replica that
+has lost the lock has lost that connection, and cannot write as the leader any more. The server
+frees the lock when the connection closes, or has been silent for `SILENCE_MS`.
 """
 
 import time
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -17,12 +18,12 @@ from xbaton_core.status import SetupError
 
 SILENCE_MS = 8000
 
-_NAMESPACE = int.from_bytes(b"xbat")
-_LEAD, _PRESENT, _MIGRATING = range(3)
-_LEADS = "xbaton.leads"
-_OLDEST_SERVER = 14
-_PROBES = 4
-_READ_ONLY = "25006"
+_LOCK_NAMESPACE = int.from_bytes(b"xbat")
+_LEADER_LOCK, _PRESENCE_LOCK, _MIGRATION_LOCK = range(3)
+_IS_LEADER = "xbaton.leads"
+_MIN_SERVER_VERSION = 14
+_CLOCK_PROBES = 4
+_READ_ONLY_SQLSTATE = "25006"
 _CLIENT_SETTINGS: dict[str, str | int | None] = {
     "application_name": "xbaton",
     "connect_timeout": 5,
@@ -30,80 +31,89 @@ _CLIENT_SETTINGS: dict[str, str | int | None] = {
     "keepalives_idle": 2,
     "keepalives_interval": 2,
 }
+_create_engine = partial(sa.create_engine, "postgresql+psycopg://", pool_size=1, max_overflow=0)
 
 
 def engine(url: str) -> sa.Engine:
+    """Make the engine for writes. Its connection also shows other replicas that this one exists."""
     if not find_spec("psycopg"):
         raise SetupError("database: PostgreSQL needs an extra; install xbaton[postgres]")
-
-    def connect() -> Any:  # noqa: ANN401
-        import psycopg
-
-        try:
-            given = psycopg.conninfo.conninfo_to_dict(url)
-        except psycopg.ProgrammingError:  # Its text would quote the password.
-            raise SetupError("database: the URL is not one that PostgreSQL understands") from None
-        # A standby grants advisory locks too, so a replica there would lead and never write.
-        settings = _CLIENT_SETTINGS | given | {"target_session_attrs": "read-write"}
-        connection = psycopg.connect(psycopg.conninfo.make_conninfo("", **settings))
-        if connection.info.server_version < _OLDEST_SERVER * 10_000:
-            connection.close()
-            raise SetupError(f"database: it must be PostgreSQL {_OLDEST_SERVER} or newer")
-        for setting in "idle_session_timeout", "idle_in_transaction_session_timeout":
-            connection.execute(f"SET {setting} = {SILENCE_MS}")
-        connection.execute(f"SELECT pg_advisory_lock_shared({_NAMESPACE}, {_PRESENT})")
-        connection.commit()
-        return connection
-
-    engine = sa.create_engine("postgresql+psycopg://", creator=connect, pool_size=1, max_overflow=0)
-    sa.event.listen(engine, "handle_error", _leave_if_read_only)
+    setup = (
+        f"SET idle_session_timeout = {SILENCE_MS}",
+        f"SELECT pg_advisory_lock_shared({_LOCK_NAMESPACE}, {_PRESENCE_LOCK})",
+    )
+    engine = _create_engine(creator=lambda: _connect(url, *setup))
+    sa.event.listen(engine, "handle_error", _disconnect_if_read_only)
     return engine
 
 
-def _leave_if_read_only(failure: sa.engine.ExceptionContext) -> None:
-    """A server can turn read-only under a connection, as in a switchover. Look for another."""
-    if getattr(failure.original_exception, "sqlstate", None) == _READ_ONLY:
+def reading_engine(url: str) -> sa.Engine:
+    """Make the engine for reads. Each sees one snapshot, since a session spans several rows."""
+    engine = _create_engine(creator=lambda: _connect(url), isolation_level="REPEATABLE READ")
+    return engine.execution_options(postgresql_readonly=True)
+
+
+def _connect(url: str, *setup: str) -> Any:  # noqa: ANN401
+    import psycopg
+
+    try:
+        given = psycopg.conninfo.conninfo_to_dict(url)
+    except psycopg.ProgrammingError:  # The error's text would quote the password.
+        raise SetupError("database: the URL is not one that PostgreSQL understands") from None
+    # A standby grants advisory locks too, so a replica there would lead and never write.
+    settings = _CLIENT_SETTINGS | given | {"target_session_attrs": "read-write"}
+    connection = psycopg.connect(psycopg.conninfo.make_conninfo("", **settings))
+    if connection.info.server_version < _MIN_SERVER_VERSION * 10_000:
+        connection.close()
+        raise SetupError(f"database: it must be PostgreSQL {_MIN_SERVER_VERSION} or newer")
+    for statement in f"SET idle_in_transaction_session_timeout = {SILENCE_MS}", *setup:
+        connection.execute(statement)
+    connection.commit()
+    return connection
+
+
+def _disconnect_if_read_only(failure: sa.engine.ExceptionContext) -> None:
+    """Drop a connection whose server has turned read-only, as in a switchover, to find another."""
+    if getattr(failure.original_exception, "sqlstate", None) == _READ_ONLY_SQLSTATE:
         failure.is_disconnect = True
 
 
-def take_turn_to_migrate(db: sa.Connection) -> None:
-    db.execute(sa.select(sa.func.pg_advisory_xact_lock(_NAMESPACE, _MIGRATING)))
+def lock_for_migration(db: sa.Connection) -> None:
+    db.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK_NAMESPACE, _MIGRATION_LOCK)))
 
 
 def try_to_lead(db: sa.Connection) -> bool:
-    # This dictionary is emptied when the connection is replaced.
-    db.info[_LEADS] = db.scalar(sa.select(sa.func.pg_try_advisory_lock(_NAMESPACE, _LEAD)))
+    # SQLAlchemy empties `info` when the connection is replaced.
+    db.info[_IS_LEADER] = db.scalar(sa.func.pg_try_advisory_lock(_LOCK_NAMESPACE, _LEADER_LOCK))
     return leads(db)
 
 
 def leads(db: sa.Connection) -> bool:
-    return bool(db.info.get(_LEADS))
+    return bool(db.info.get(_IS_LEADER))
 
 
 def resign(db: sa.Connection) -> None:
-    if db.info.pop(_LEADS, False):
-        db.execute(sa.select(sa.func.pg_advisory_unlock(_NAMESPACE, _LEAD)))
+    if db.info.pop(_IS_LEADER, False):
+        db.execute(sa.select(sa.func.pg_advisory_unlock(_LOCK_NAMESPACE, _LEADER_LOCK)))
 
 
 def other_replicas(db: sa.Connection) -> int:
     query = (
         "SELECT count(*) FROM pg_locks JOIN pg_database ON pg_database.oid = database "
         "WHERE datname = current_database() AND pid <> pg_backend_pid() "
-        f"AND locktype = 'advisory' AND classid = {_NAMESPACE} AND objid = {_PRESENT}"
+        f"AND locktype = 'advisory' AND classid = {_LOCK_NAMESPACE} AND objid = {_PRESENCE_LOCK}"
     )
     return int(db.scalar(sa.text(query)))
 
 
 def read_clock(db: sa.Connection) -> Reading:
-    """The server's clock, against our monotonic one."""
+    """Measure the server's clock against this process's monotonic clock."""
 
     def probe() -> Reading:
         sent_ns = time.monotonic_ns()
         seconds = db.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one()
         stamp_ns = int(seconds * 10**9)
-        # It tells whole microseconds.
-        return Reading.from_round_trip(sent_ns, stamp_ns, stamp_ns, time.monotonic_ns()).widened(
-            1000
-        )
+        reading = Reading.from_round_trip(sent_ns, stamp_ns, stamp_ns, time.monotonic_ns())
+        return reading.widened(1000)  # The server tells whole microseconds.
 
-    return min((probe() for _ in range(_PROBES)), key=lambda each: each.width_ns)
+    return min((probe() for _ in range(_CLOCK_PROBES)), key=lambda each: each.width_ns)

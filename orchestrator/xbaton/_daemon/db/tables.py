@@ -1,78 +1,88 @@
 """The database's tables as they are today. Each change to them needs a migration."""
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    ForeignKey,
-    Index,
-    Integer,
-    LargeBinary,
-    MetaData,
-    String,
-    Table,
-    Text,
-    false,
-)
+import sqlalchemy as sa
 
-metadata = MetaData()
+metadata = sa.MetaData()
 
-sessions = Table(
+
+def _session_key() -> sa.Column[str]:
+    return sa.Column(
+        "session_id", sa.ForeignKey("sessions.id", ondelete="CASCADE"), primary_key=True
+    )
+
+
+sessions = sa.Table(
     "sessions",
     metadata,
-    Column("id", String(100), primary_key=True),
-    Column("state", String(20), nullable=False, index=True),
-    Column("group_name", String(63), index=True),
-    Column("schedule", String(63), index=True),
-    Column("pinned", Boolean, nullable=False),
-    Column("size_bytes", BigInteger, nullable=False),
-    # Null while anything is left to do for it, even the analysis and the webhook.
-    Column("closed_ns", BigInteger, index=True),
-    Column("idempotency_key", String(64), index=True, unique=True),
-    Column("request_digest", String(64)),
-    Column("manifest", Text, nullable=False),
-    # An order that the leader has yet to hear, or that a replica is carrying out.
-    Column("asked", String(20)),
-    # What the leader last saw the hosts doing.
-    Column("progress", Text),
-    Column("expired", Boolean, nullable=False, server_default=false(), index=True),
+    sa.Column("id", sa.String(100), primary_key=True),
+    sa.Column("state", sa.String(20), nullable=False, index=True),
+    sa.Column("group_name", sa.String(63), index=True),
+    sa.Column("schedule", sa.String(63), index=True),
+    sa.Column("pinned", sa.Boolean, nullable=False),
+    sa.Column("size_bytes", sa.BigInteger, nullable=False),
+    # Null while the session is open: some work remains, if only the analysis or the webhook.
+    sa.Column("closed_ns", sa.BigInteger, index=True),
+    sa.Column("idempotency_key", sa.String(64), index=True, unique=True),
+    sa.Column("request_digest", sa.String(64)),
+    # The manifest without its hosts, as JSON.
+    sa.Column("header", sa.Text, nullable=False),
+    # A user's request that the leader has yet to read, or that a replica is carrying out.
+    sa.Column("asked", sa.String(20)),
+    # What the leader last saw the hosts doing, as JSON.
+    sa.Column("progress", sa.Text),
+    sa.Column("expired", sa.Boolean, nullable=False, server_default=sa.false(), index=True),
+    # The fields of `Totals`.
+    sa.Column("host_count", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("ok_host_count", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("trace_bytes", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("recorded_ns", sa.BigInteger, nullable=False, server_default="0"),
+    # All hosts as one JSON array, until the session ends and they move to the table `hosts`.
+    sa.Column("live_hosts", sa.Text),
 )
 
-analyses = Table(
+hosts = sa.Table(
+    "hosts",
+    metadata,
+    _session_key(),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("record", sa.Text, nullable=False),  # One of the manifest's hosts, as JSON.
+)
+
+analyses = sa.Table(
     "analyses",
     metadata,
-    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), primary_key=True),
-    # Of the report, and of the manifest too once that is all there is. Summed from the index.
-    Column("size_bytes", BigInteger, nullable=False, index=True),
-    Column("tries", Integer, nullable=False),
-    # Why there is no report. Both are null while it is under way.
-    Column("absence", Text),
-    Column("report", LargeBinary),
+    _session_key(),
+    # The report's size, plus the manifest's once the traces have expired. Summed from the index.
+    sa.Column("size_bytes", sa.BigInteger, nullable=False, index=True),
+    sa.Column("tries", sa.Integer, nullable=False),
+    # Why there is no report. This and `report` are both null while the analysis runs.
+    sa.Column("absence", sa.Text),
+    sa.Column("report", sa.LargeBinary),
 )
 
-labels = Table(
+labels = sa.Table(
     "labels",
     metadata,
-    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), primary_key=True),
-    Column("name", String(63), primary_key=True),
-    Column("value", String(256), nullable=False),
-    Index("ix_labels_name_value", "name", "value"),
+    _session_key(),
+    sa.Column("name", sa.String(63), primary_key=True),
+    sa.Column("value", sa.String(256), nullable=False),
+    sa.Index("ix_labels_name_value", "name", "value"),
 )
 
-schedules = Table(
+schedules = sa.Table(
     "schedules",
     metadata,
-    Column("name", String(63), primary_key=True),
-    Column("fingerprint", Text, nullable=False),
-    # Every slot up to here has fired or was skipped.
-    Column("settled_ns", BigInteger, nullable=False),
+    sa.Column("name", sa.String(63), primary_key=True),
+    sa.Column("fingerprint", sa.Text, nullable=False),
+    # Every slot up to this time has fired or was skipped.
+    sa.Column("settled_ns", sa.BigInteger, nullable=False),
 )
 
-firings = Table(
+firings = sa.Table(
     "firings",
     metadata,
-    Column("schedule", String(63), primary_key=True),
-    Column("slot_ns", BigInteger, primary_key=True),
-    Column("session_id", String(100)),
-    Column("skipped", Text),
+    sa.Column("schedule", sa.String(63), primary_key=True),
+    sa.Column("slot_ns", sa.BigInteger, primary_key=True),
+    sa.Column("session_id", sa.String(100)),
+    sa.Column("skipped", sa.Text),
 )

@@ -1,4 +1,4 @@
-"""Run by Alembic, on the connection and in the transaction that the store opened."""
+"""Run by Alembic, on the connection and in the transaction that `Database` opened."""
 
 from alembic import context
 

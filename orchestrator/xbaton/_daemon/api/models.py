@@ -1,4 +1,4 @@
-"""The bodies and queries of the API, beyond a request and a manifest."""
+"""The API's queries and bodies, other than `SessionRequest` and `Manifest`."""
 
 from typing import Annotated, Literal
 
@@ -7,8 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StringConstraints
 from xbaton._daemon.db.store import FiringRecord
 from xbaton._daemon.fleet.hosts import HostHealth
 from xbaton._model.manifest import Manifest, State
+from xbaton._model.totals import Totals
 
-Word = Annotated[str, StringConstraints(max_length=100, pattern=r"^[A-Za-z0-9._-]+$")]
+Name = Annotated[str, StringConstraints(max_length=100, pattern=r"^[A-Za-z0-9._-]+$")]
 Pattern = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 Label = Annotated[str, StringConstraints(max_length=400, pattern=r"^[A-Za-z0-9._-]+=")]
 
@@ -19,12 +20,13 @@ class Query(BaseModel):
 
 class SessionQuery(Query):
     state: list[State] = Field([], description="Any of these.")
-    group: Word | None = None
-    schedule: Word | None = None
+    group: Name | None = None
+    schedule: Name | None = None
     label: list[Label] = Field([], max_length=32, description="NAME=VALUE. All must match.")
     limit: int = Field(50, ge=1, le=500)
-    cursor: Word | None = Field(None, description="The `next` of the page before.")
+    cursor: Name | None = Field(None, description="The `next` of the page before.")
     hosts: bool = Field(True, description="False empties `hosts`, which is most of a manifest.")
+    totals: bool = Field(False, description="True adds the page's `totals`.")
 
 
 class PartQuery(Query):
@@ -44,9 +46,7 @@ class StopQuery(Query):
     abandon: bool = Field(False, description="Also stop waiting for hosts that have not delivered.")
 
 
-class SessionChange(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class SessionChange(BaseModel, extra="forbid"):
     pinned: StrictBool
 
 
@@ -54,6 +54,7 @@ class SessionPage(BaseModel):
     sessions: list[Manifest]
     next: str | None
     damaged: list[str] = Field(description="Sessions left out, as their records are damaged.")
+    totals: dict[str, Totals] = Field({}, description="Each session's hosts added up, by its id.")
 
 
 class Ticket(BaseModel):

@@ -1,27 +1,25 @@
-"""Every query, on SQLite and on PostgreSQL."""
-
-from contextlib import closing
+"""Every query. tests/system/daemon/test_database.py runs these on PostgreSQL too."""
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from tests.support.manifests import TRACE_BYTES, manifest_of
 from xbaton._daemon.db import store
-from xbaton._daemon.db.database import Database, DuplicateError
+from xbaton._daemon.db.damage import DamagedError
+from xbaton._daemon.db.database import DuplicateError
 from xbaton._daemon.db.store import Analysis, Filter, FiringRecord, Holding, Idempotency, Order
 from xbaton._daemon.db.tables import metadata
 from xbaton._model.manifest import Manifest, State, Summary
+from xbaton._model.totals import Totals
 from xbaton._session.progress import Activity, HostProgress, Progress
 
 LATE_NS = 1_800_000_000 * 10**9
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.heavy)])
-def run(request, tmp_path):
-    is_shared = request.param == "postgres"
-    place = request.getfixturevalue("postgres").new_database() if is_shared else tmp_path / "db"
-    with closing(Database(place)) as database:
-        yield database.run
+@pytest.fixture
+def run(database):
+    return database.run
 
 
 async def add(run, name, *, closed_ns=None, size_bytes=0, **fields):
@@ -42,6 +40,60 @@ async def test_a_manifest_comes_back_as_it_went_in_whatever_its_text(run):
     manifest = await add(run, "a", errors=["é \0 '; %s 🙂"], labels={"run": "é%"})
     assert await run(store.get_session, "a") == manifest
     assert await run(store.get_session, "a\0") is None
+
+
+def count_host_rows(db):
+    return db.exec_driver_sql("SELECT count(*) FROM hosts").scalar_one()
+
+
+async def test_hosts_get_their_rows_when_a_session_ends_and_lose_them_with_it(run):
+    await run(store.add_session, manifest_of("a", 2, state=State.PENDING), None)
+    for state, hosts, rows in (
+        (State.RUNNING, 3, 0),
+        (State.PARTIAL, 12, 12),
+        (State.RUNNING, 12, 0),
+        (State.COMPLETE, 4, 4),
+    ):
+        await run(store.save_session, manifest := manifest_of("a", hosts, state=state))
+        assert await run(store.get_session, "a") == manifest
+        assert await run(count_host_rows) == rows
+    await run(store.delete_session, "a")
+    await run(store.save_session, manifest)
+    assert await run(count_host_rows) == 0
+
+
+@pytest.mark.parametrize("state", [State.RUNNING, State.PARTIAL])
+async def test_a_listing_without_hosts_does_not_read_them_and_has_their_totals(run, state):
+    await run(store.add_session, manifest := manifest_of("a", state=state), None)
+    assert await run(store.list_sessions, Filter(), None, 9) == [manifest]
+    for change in "hosts SET record = 'x'", "sessions SET live_hosts = 'x'":
+        await run(lambda db, change=change: db.exec_driver_sql(f"UPDATE {change}").close())
+    manifest.hosts = []
+    assert await run(store.list_sessions, Filter(with_hosts=False), None, 9) == [manifest]
+    totals = Totals(host_count=3, ok_host_count=2, trace_bytes=4 * TRACE_BYTES, recorded_ns=10**9)
+    assert await run(store.totals_of, ["a", "gone"]) == {"a": totals}
+
+
+async def test_a_session_is_saved_however_large_the_numbers_that_agents_report(run):
+    manifest = manifest_of("a")
+    manifest.stored_sources[0].stop_ns = manifest.stored_sources[0].size_bytes = 2**64 - 1
+    await run(store.add_session, manifest, None)
+    assert await run(store.get_session, "a") == manifest
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("UPDATE hosts SET record = '{' WHERE position = 1", "hosts: Invalid JSON"),
+        ("UPDATE hosts SET record = '{}' WHERE position = 1", "hosts.1.address: Field required"),
+        ("DELETE FROM hosts WHERE position = 1", "it has 2 of its 3 hosts"),
+    ],
+)
+async def test_a_damaged_or_missing_host_is_reported_and_never_left_out(run, change, cause):
+    await run(store.add_session, manifest_of("a"), None)
+    await run(lambda db: db.exec_driver_sql(change).close())
+    with pytest.raises(DamagedError, match=cause):
+        await run(store.get_session, "a")
 
 
 async def test_sessions_are_filtered_and_paged_newest_first(run):

@@ -1,0 +1,5 @@
+"""Every query, under one name. Each function is one transaction, to pass to `Database.run`."""
+
+from xbaton._daemon.db.store.analyses import *  # noqa: F403
+from xbaton._daemon.db.store.schedules import *  # noqa: F403
+from xbaton._daemon.db.store.sessions import *  # noqa: F403

@@ -1,0 +1,76 @@
+"""Queries on schedules and their firings. A slot is settled once it has fired or was skipped."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+import sqlalchemy as sa
+
+from xbaton._daemon.db.database import read_only
+from xbaton._daemon.db.store.rows import as_integer
+from xbaton._daemon.db.store.sessions import add_session
+from xbaton._daemon.db.tables import firings, schedules
+from xbaton._model.manifest import Manifest
+
+_MAX_FIRINGS_KEPT = 200
+
+
+@dataclass(frozen=True, slots=True)
+class FiringRecord:
+    slot_ns: int
+    session_id: str | None = None
+    skipped: str | None = None
+    """Why no session was started."""
+
+
+def track_schedules(
+    db: sa.Connection, fingerprints: Mapping[str, str], now_ns: int
+) -> dict[str, int]:
+    """Return the time up to which each schedule is settled: now, for a new or retimed one."""
+    settled = {}
+    for row in db.execute(schedules.select()).all():
+        if fingerprints.get(row.name) == row.fingerprint and isinstance(row.settled_ns, int):
+            settled[row.name] = row.settled_ns
+        else:
+            db.execute(schedules.delete().where(schedules.c.name == row.name))
+    is_damaged = firings.c.slot_ns != as_integer(firings.c.slot_ns)
+    db.execute(firings.delete().where(firings.c.schedule.not_in(fingerprints) | is_damaged))
+    for name in fingerprints.keys() - settled.keys():
+        last_ns = db.scalar(
+            sa.select(sa.func.max(firings.c.slot_ns)).where(firings.c.schedule == name)
+        )
+        settled[name] = max(now_ns, last_ns or 0)
+        values = {"name": name, "fingerprint": fingerprints[name], "settled_ns": settled[name]}
+        db.execute(schedules.insert().values(values))
+    return settled
+
+
+def record_firing(
+    db: sa.Connection, name: str, firing: FiringRecord, manifest: Manifest | None
+) -> None:
+    """Settle a slot and add its session in one transaction, so that no slot fires twice."""
+    if manifest:
+        add_session(db, manifest, None)
+    db.execute(firings.insert().values(schedule=name, **asdict(firing)))
+    db.execute(schedules.update().where(schedules.c.name == name).values(settled_ns=firing.slot_ns))
+    of_schedule = firings.c.schedule == name
+    newest = sa.select(firings.c.slot_ns).where(of_schedule).order_by(firings.c.slot_ns.desc())
+    if (cutoff_ns := db.scalar(newest.offset(_MAX_FIRINGS_KEPT).limit(1))) is not None:
+        db.execute(firings.delete().where(of_schedule, firings.c.slot_ns <= cutoff_ns))
+
+
+def rewind_schedule(db: sa.Connection, name: str, now_ns: int) -> None:
+    db.execute(firings.delete().where(firings.c.schedule == name, firings.c.slot_ns > now_ns))
+    db.execute(schedules.update().where(schedules.c.name == name).values(settled_ns=now_ns))
+
+
+def try_writing(db: sa.Connection) -> None:
+    """Check that the database takes writes, by adding a row and deleting it."""
+    db.execute(schedules.insert().values(name="", fingerprint="", settled_ns=0))
+    db.execute(schedules.delete().where(schedules.c.name == ""))
+
+
+@read_only
+def recent_firings(db: sa.Connection, name: str) -> list[FiringRecord]:
+    columns = sa.select(firings.c.slot_ns, firings.c.session_id, firings.c.skipped)
+    query = columns.where(firings.c.schedule == name).order_by(firings.c.slot_ns.desc())
+    return [FiringRecord(*row) for row in db.execute(query)]

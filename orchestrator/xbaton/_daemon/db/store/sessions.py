@@ -1,0 +1,232 @@
+"""Queries on sessions: saving, listing and removing them, and passing requests to the leader."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import StrEnum
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter, ValidationError
+
+from xbaton._daemon.db.damage import Damage, DamagedError
+from xbaton._daemon.db.database import read_only
+from xbaton._daemon.db.store import rows
+from xbaton._daemon.db.store.rows import IS_OPEN, has_id
+from xbaton._daemon.db.tables import analyses, labels, sessions
+from xbaton._model.manifest import Manifest, State
+from xbaton._model.totals import Totals
+from xbaton._session.progress import Progress
+from xbaton_core.failpoints import failpoint
+
+
+class Order(StrEnum):
+    """What a user has asked to be done with a session. Every replica sees it in the row."""
+
+    STOP = "stop"
+    ABANDON = "abandon"
+    DELETE = "delete"
+    SKIP_ANALYSIS = "skip_analysis"
+
+
+IS_NOT_BEING_REMOVED = sessions.c.asked.is_distinct_from(Order.DELETE)
+_IS_REMOVABLE = ~IS_OPEN & ~sessions.c.pinned
+_HAS_ENDED = sessions.c.state.not_in((State.PENDING, State.RUNNING))
+_PROGRESS = TypeAdapter(Progress)
+
+
+@dataclass(frozen=True, slots=True)
+class Idempotency:
+    key: str
+    request_digest: str
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    states: Sequence[State] = ()
+    group: str | None = None
+    schedule: str | None = None
+    labels: Sequence[tuple[str, str]] = ()
+    with_hosts: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """A session that retention may remove: closed, and neither pinned nor expired."""
+
+    id: str
+    closed_ns: int
+    size_bytes: int
+
+
+def add_session(db: sa.Connection, manifest: Manifest, idempotency: Idempotency | None) -> None:
+    db.execute(
+        sessions.insert().values(
+            id=manifest.id,
+            state=manifest.state,
+            group_name=manifest.group,
+            schedule=manifest.schedule,
+            pinned=False,
+            size_bytes=0,
+            idempotency_key=idempotency and idempotency.key,
+            request_digest=idempotency and idempotency.request_digest,
+            header="",
+        )
+    )
+    rows.write_manifest(db, manifest, {})
+    for name, value in manifest.labels.items():
+        db.execute(labels.insert().values(session_id=manifest.id, name=name, value=value))
+
+
+def save_session(db: sa.Connection, manifest: Manifest, size_bytes: int | None = None) -> None:
+    """Store a session's latest manifest. The session stays open until `close_session`."""
+    size = {} if size_bytes is None else {"size_bytes": size_bytes}
+    rows.write_manifest(db, manifest, {"closed_ns": None, **size})
+
+
+def close_session(db: sa.Connection, session_id: str, now_ns: int) -> None:
+    rows.update(db, session_id, {"closed_ns": now_ns, "asked": None, "progress": None})
+
+
+def reopen_session(db: sa.Connection, manifest: Manifest) -> bool:
+    """Have a closed session gathered and analysed again, unless its files are gone or going."""
+    values = {"closed_ns": None, "asked": Order.STOP}
+    conditions = ~IS_OPEN, IS_NOT_BEING_REMOVED, ~sessions.c.expired
+    if is_reopened := rows.write_manifest(db, manifest, values, *conditions):
+        db.execute(analyses.delete().where(analyses.c.session_id == manifest.id))
+    return is_reopened
+
+
+def pin_session(db: sa.Connection, session_id: str, pinned: bool) -> bool:
+    return rows.update(db, session_id, {"pinned": pinned}, IS_NOT_BEING_REMOVED)
+
+
+def condemn_session(db: sa.Connection, session_id: str) -> Manifest | None:
+    """Mark a session for removal, which bars pinning and reopening. None if pinned or open."""
+    is_marked = rows.update(db, session_id, {"asked": Order.DELETE}, _IS_REMOVABLE)
+    return get_session(db, session_id) if is_marked else None
+
+
+def removable_session(db: sa.Connection, session_id: str) -> Manifest | None:
+    """Like `condemn_session`, without the mark. Not `read_only`: it must follow queued writes."""
+    return get_session(db, session_id, _IS_REMOVABLE)
+
+
+def spare_session(db: sa.Connection, session_id: str) -> None:
+    """Take back the mark for removal."""
+    rows.update(db, session_id, {"asked": None})
+
+
+def delete_session(db: sa.Connection, session_id: str) -> None:
+    db.execute(sessions.delete().where(sessions.c.id == session_id))
+
+
+def ask_to_stop(db: sa.Connection, session_id: str, *, abandon: bool) -> None:
+    failpoint("database.ask_to_stop")
+    order = {"asked": Order.ABANDON if abandon else Order.STOP}
+    rows.update(db, session_id, order, IS_OPEN, sessions.c.asked.is_distinct_from(Order.ABANDON))
+
+
+def ask_to_skip_analysis(db: sa.Connection, session_id: str) -> None:
+    rows.update(db, session_id, {"asked": Order.SKIP_ANALYSIS}, IS_OPEN, _HAS_ENDED)
+
+
+def exchange(
+    db: sa.Connection, known: Collection[str], news: Mapping[str, Progress]
+) -> tuple[list[Manifest | Damage], dict[str, Order]]:
+    """Save the leader's progress. Return the open sessions not in `known`, and users' requests."""
+    for session_id, progress in news.items():
+        rows.update(db, session_id, {"progress": _PROGRESS.dump_json(progress).decode()}, IS_OPEN)
+    found = db.execute(sa.select(sessions.c.id, sessions.c.asked).where(IS_OPEN)).all()
+    unknown = [row.id for row in found if row.id not in known]
+    manifests = rows.read_manifests(db, sessions.c.id.in_(unknown))[::-1] if unknown else []
+    return manifests, {row.id: Order(row.asked) for row in found if row.asked in tuple(Order)}
+
+
+@read_only
+def progress_of(db: sa.Connection, session_id: str) -> Progress | None:
+    """Return the progress that the leader last saved, or None once the session has ended."""
+    query = sa.select(sessions.c.progress).where(has_id(session_id), ~_HAS_ENDED)
+    if not (row := db.execute(query).first()):
+        return None
+    with suppress(ValidationError):  # Unset or damaged. The leader writes it at the next change.
+        return _PROGRESS.validate_json(row.progress or "")
+    return Progress("queued", [])
+
+
+@read_only
+def is_open(db: sa.Connection, session_id: str) -> bool:
+    return bool(db.scalar(sa.select(sessions.c.id).where(has_id(session_id), IS_OPEN)))
+
+
+def is_pinned(db: sa.Connection, session_id: str) -> bool:
+    """Not `read_only`: a removal must see a pin that is still queued."""
+    return bool(db.scalar(sa.select(sessions.c.pinned).where(has_id(session_id))))
+
+
+@read_only
+def load(db: sa.Connection) -> tuple[int, int]:
+    """Count the queued sessions and the running ones."""
+    states = list(db.scalars(sa.select(sessions.c.state).where(IS_OPEN)))
+    return states.count(State.PENDING), states.count(State.RUNNING)
+
+
+@read_only
+def get_session(db: sa.Connection, session_id: str, *conditions: rows.Condition) -> Manifest | None:
+    """Return a session's manifest. Raise DamagedError if its rows cannot be read."""
+    found = next(iter(rows.read_manifests(db, has_id(session_id), *conditions)), None)
+    if isinstance(found, Damage):
+        raise DamagedError(found)
+    return found
+
+
+@read_only
+def has_sessions(db: sa.Connection) -> bool:
+    return db.scalar(sa.select(sessions.c.id).limit(1)) is not None
+
+
+@read_only
+def find_by_key(db: sa.Connection, key: str) -> tuple[str, str] | None:
+    """Return the id and the request's digest of the session that has this idempotency key."""
+    columns = sa.select(sessions.c.id, sessions.c.request_digest)
+    row = db.execute(columns.where(sessions.c.idempotency_key == key)).first()
+    return (row.id, row.request_digest) if row else None
+
+
+@read_only
+def list_sessions(
+    db: sa.Connection, wanted: Filter, before_id: str | None, limit: int
+) -> list[Manifest | Damage]:
+    conditions: list[rows.Condition] = []
+    for name, value in wanted.labels:
+        has_label = labels.c.name == name, labels.c.value == rows.without_nul(value)
+        conditions.append(sessions.c.id.in_(sa.select(labels.c.session_id).where(*has_label)))
+    if wanted.states:
+        conditions.append(sessions.c.state.in_(wanted.states))
+    if wanted.group is not None:
+        conditions.append(sessions.c.group_name == wanted.group)
+    if wanted.schedule is not None:
+        conditions.append(sessions.c.schedule == wanted.schedule)
+    if before_id:
+        conditions.append(sessions.c.id < before_id)
+    return rows.read_manifests(db, *conditions, limit=limit, with_hosts=wanted.with_hosts)
+
+
+@read_only
+def totals_of(db: sa.Connection, session_ids: Collection[str]) -> dict[str, Totals]:
+    columns = (rows.as_integer(sessions.c[name]).label(name) for name in Totals.model_fields)
+    query = sa.select(sessions.c.id, *columns).where(sessions.c.id.in_(session_ids))
+    return {row.id: Totals.model_validate(row, from_attributes=True) for row in db.execute(query)}
+
+
+@read_only
+def holdings(db: sa.Connection) -> list[Holding | Damage]:
+    """List the sessions that retention may remove, the most recently closed first."""
+    columns = sa.select(*sessions.c["id", "closed_ns", "size_bytes"])
+    query = columns.where(_IS_REMOVABLE, ~sessions.c.expired).order_by(sessions.c.closed_ns.desc())
+    return [rows.damage_to_numbers(row) or Holding(*row) for row in db.execute(query)]
+
+
+@read_only
+def stored_bytes(db: sa.Connection) -> int:
+    total = sa.select(sa.func.sum(sessions.c.size_bytes)).where(~sessions.c.expired)
+    return int(db.scalar(total) or 0)
