@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import signal
 import threading
-from contextlib import chdir
+from contextlib import ExitStack, chdir
 from subprocess import CompletedProcess
 
 from click.testing import CliRunner
@@ -24,7 +25,11 @@ def invoke(*arguments, env=None, cwd=None, stdin=None):
     """Return what `processes.xbaton` would. An exception that escapes the command is raised."""
     words = list(map(str, arguments))
     inherited = {name: None for name in os.environ if name.startswith("XBATON_")}
-    with chdir(cwd or os.curdir):
+    with chdir(cwd or os.curdir), ExitStack() as restore:
+        # A command may leave a signal ignored, and the tests' later children would inherit that.
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+                restore.callback(signal.signal, number, signal.getsignal(number))
         result = CliRunner().invoke(
             command_line,
             words,
