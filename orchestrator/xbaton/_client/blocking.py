@@ -85,7 +85,7 @@ class Client:
     ) -> list[Json]:
         """Return the manifests of the newest sessions that match."""
         query = {"state": state, "group": group, "schedule": schedule}
-        pages = session_pages(self._connection, limit, labels, query)
+        pages = session_pages(self._connection, limit, labels, **query)
         return [manifest for page in pages for manifest in page["sessions"]]
 
 
@@ -199,7 +199,7 @@ class Waiting:
 
 
 def session_pages(
-    connection: Connection, limit: int, labels: Mapping[str, str] | None, query: Json
+    connection: Connection, limit: int, labels: Mapping[str, str] | None = None, **query: object
 ) -> Iterator[Json]:
     """Yield the pages of a listing until they hold `limit` sessions. None in `query` is skipped."""
     query = {name: value for name, value in query.items() if value is not None}

@@ -4,10 +4,9 @@ Older replicas may still be running. Renaming `manifest` makes their reads and w
 fail, where they would otherwise serve sessions without hosts, or store hosts that nobody reads.
 """
 
-import json
-
 import sqlalchemy as sa
 from alembic import op
+from pydantic_core import from_json, to_json
 
 from xbaton._daemon.db.damage import Damage, parse_manifest
 from xbaton._model.totals import Totals
@@ -39,15 +38,12 @@ def upgrade() -> None:
         text = db.scalar(sa.select(sessions.c.header).where(is_this)) or ""
         if isinstance(manifest := parse_manifest(session_id, text), Damage):
             continue  # The row stays as it is, for an operator to repair.
-        header = json.loads(text)  # Unlike the model, plain JSON keeps unknown fields.
+        header = from_json(text)  # Unlike the model, plain JSON keeps unknown fields.
         rows = [
-            {"session_id": session_id, "position": position, "record": _compact(host)}
+            {"session_id": session_id, "position": position, "record": to_json(host).decode()}
             for position, host in enumerate(header.pop("hosts", ()))
         ]
         op.bulk_insert(hosts, rows)
         totals = Totals.of(manifest).model_dump(include=set(_TOTALS))
-        db.execute(sessions.update().where(is_this).values(header=_compact(header), **totals))
-
-
-def _compact(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"))
+        values = {"header": to_json(header).decode(), **totals}
+        db.execute(sessions.update().where(is_this).values(values))
