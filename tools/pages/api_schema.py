@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
-from xbaton._daemon.api import shapes
+from xbaton._daemon.api import models
 from xbaton._model.manifest import Manifest
 from xbaton._session.progress import Progress
 from xbaton_xspace._analysis.report import Report
@@ -17,15 +17,15 @@ from xbaton_xspace._analysis.report import Report
 class Data(BaseModel):
     """Everything that a page receives. A field that is named for a route holds its reply."""
 
-    status: shapes.DaemonStatus
-    groups: shapes.GroupList
-    schedules: shapes.ScheduleList
-    sessions: shapes.SessionPage
-    ticket: shapes.Ticket
+    status: models.DaemonStatus
+    groups: models.GroupList
+    schedules: models.ScheduleList
+    sessions: models.SessionPage
+    ticket: models.Ticket
     analysis: Report
     manifest: Manifest
     progress: Progress
-    error: shapes.ErrorBody
+    error: models.ErrorBody
 
 
 class _ForTypeScript(GenerateJsonSchema):
