@@ -45,7 +45,7 @@ class Context:
     def admit(self, body: Mapping[Any, Any], requested_by: str) -> Manifest:
         """Turn a request into a pending session, or raise InvalidError or NotReadyError."""
         self._require_ready()
-        return self.settings.admit(body, requested_by, self.groups.members)
+        return self.settings.admit(body, requested_by, self.groups.members, self.clock.now_ns())
 
     async def require_sound_storage(self) -> None:
         """Raise DatabaseError if the database is gone, or does not belong to the data folder."""

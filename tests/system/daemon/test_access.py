@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 import trustme
@@ -131,8 +132,9 @@ def test_a_ticket_opens_one_sessions_files_for_a_while_on_any_daemon_with_its_to
         assert status(route, ticket) == 401
     assert status(own, ticket, "DELETE") == 401
 
-    monkeypatch.setattr(tickets, "LIFE_S", -1)
-    expired = tickets.issue("secret", own.removeprefix("sessions/"))
+    expired = tickets.issue(
+        "secret", own.removeprefix("sessions/"), time.time_ns() - (tickets.LIFE_S + 1) * 10**9
+    )
     for wrong in expired, f"9{ticket}", "%C3%A9", "":
         assert status(f"{own}/merged", wrong) == 401
     assert ticket not in daemon.log.read_text()

@@ -184,5 +184,7 @@ def test_a_variable_keeps_a_daemon_from_starting_only_to_make_a_folder_of_it(wri
 
 def test_only_the_first_of_many_unknown_keys_are_explained():
     with pytest.raises(InvalidError) as refusal:
-        read_request({"service_addresses": "w0:1", **{f"key{n}": 1 for n in range(5000)}}, {})
+        read_request(
+            {"service_addresses": "w0:1", **{f"key{n}": 1 for n in range(5000)}}, {}, now_ns=0
+        )
     assert refusal.value.faults[20:] == [("", "and 4,980 more faults")]

@@ -57,7 +57,7 @@ def _checked_handler(route: Route, context: Context) -> Handler:
         settings, caller, query = context.settings, Caller("", "read"), None
         if route.access != "open":
             _refuse_other_origins(request, settings)
-            caller = _authenticate(request, route, settings)
+            caller = _authenticate(request, route, settings, context.clock.now_ns())
             query = validated(route.query, _query_of(request, route))
         body = await _read_body(request, settings.config.limits.max_body) if route.body else {}
         reply = await route.handler(ApiRequest(request, caller.name, caller.access, query, body))
@@ -102,9 +102,9 @@ def token_of(request: web.Request) -> str:
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
-def _authenticate(request: web.Request, route: Route, settings: Settings) -> Caller:
+def _authenticate(request: web.Request, route: Route, settings: Settings, now_ns: int) -> Caller:
     """Return the caller, with the peer's address added to its name, if it may use the route."""
-    caller = _identify(request, route, settings)
+    caller = _identify(request, route, settings, now_ns)
     who = f"{caller.name} at {request.remote}"
     structlog.contextvars.bind_contextvars(by=who)
     if route.access == "full" and caller.access != "full":
@@ -112,13 +112,13 @@ def _authenticate(request: web.Request, route: Route, settings: Settings) -> Cal
     return Caller(who, caller.access)
 
 
-def _identify(request: web.Request, route: Route, settings: Settings) -> Caller:
+def _identify(request: web.Request, route: Route, settings: Settings, now_ns: int) -> Caller:
     if not settings.callers:
         return Caller("anonymous", "full")
     if (token := token_of(request)) and (caller := settings.caller_with(token)):
         return caller
     if route.is_download and (ticket := request.query.get("ticket")):
-        if caller := tickets.holder_of(ticket, request.match_info["id"], settings):
+        if caller := tickets.holder_of(ticket, request.match_info["id"], settings, now_ns):
             return Caller(caller.name, "read")
         raise HttpError(401, "the ticket has expired, or is another session's; ask for a new one")
     raise HttpError(401, "the token is wrong or missing; send `Authorization: Bearer TOKEN`")

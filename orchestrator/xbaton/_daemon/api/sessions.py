@@ -174,8 +174,10 @@ class SessionRoutes:
     async def get_ticket(self, request: ApiRequest) -> models.Ticket:
         """Get a ticket, which for five minutes stands in for the token in a session's downloads."""
         manifest, token = await self._sessions.get(request.session_id), token_of(request.http)
-        is_needed = bool(self._context.settings.callers)
-        return models.Ticket(ticket=tickets.issue(token, manifest.id) if is_needed else None)
+        is_needed, now_ns = bool(self._context.settings.callers), self._context.clock.now_ns()
+        return models.Ticket(
+            ticket=tickets.issue(token, manifest.id, now_ns) if is_needed else None
+        )
 
     async def download_merged(self, request: ApiRequest) -> web.StreamResponse:
         """Download the merged file, or a further part of it."""

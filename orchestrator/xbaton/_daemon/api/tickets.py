@@ -6,7 +6,6 @@ storing it, and revoking the token revokes its tickets.
 
 import hmac
 import re
-import time
 
 from xbaton._daemon.config.settings import Caller, Settings
 from xbaton._session.timing import S
@@ -14,13 +13,13 @@ from xbaton._session.timing import S
 LIFE_S = 300
 
 
-def issue(token: str, session_id: str, now_ns: int = 0) -> str:
-    return _signed(token, session_id, (now_ns or time.time_ns()) // S + LIFE_S)
+def issue(token: str, session_id: str, now_ns: int) -> str:
+    return _signed(token, session_id, now_ns // S + LIFE_S)
 
 
-def holder_of(ticket: str, session_id: str, settings: Settings, now_ns: int = 0) -> Caller | None:
+def holder_of(ticket: str, session_id: str, settings: Settings, now_ns: int) -> Caller | None:
     match = re.fullmatch(r"([0-9]{1,12})\.[0-9a-f]{64}", ticket)
-    if not match or (expiry_s := int(match[1])) * S < (now_ns or time.time_ns()):
+    if not match or (expiry_s := int(match[1])) * S < now_ns:
         return None
     for token, caller in settings.callers.items():
         if hmac.compare_digest(ticket, _signed(token, session_id, expiry_s)):

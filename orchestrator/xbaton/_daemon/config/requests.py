@@ -2,7 +2,6 @@
 
 import random
 import re
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -85,7 +84,7 @@ class SessionRequest(RemoteProfilerSessionManagerOptions):
 
 
 def read_request(
-    body: Mapping[Any, Any], groups: Mapping[str, Found], now_ns: int = 0
+    body: Mapping[Any, Any], groups: Mapping[str, Found], now_ns: int
 ) -> tuple[SessionRequest, list[str]]:
     """Return a request with its group's listed addresses, and warnings; or raise InvalidError."""
     try:
@@ -109,7 +108,7 @@ def read_request(
         request = SessionRequest.model_validate(data, context=context)
     except ValidationError as error:
         raise InvalidError(explain(error, SessionRequest)) from None
-    faults = list(unstartable(request, now_ns or time.time_ns()))
+    faults = list(unstartable(request, now_ns))
     if request.steps and request.profiler_options.duration_ms:
         faults.append((("steps",), "cannot be used with profiler_options.duration_ms; keep one"))
     if 0 < (count := host_count(request)) < request.min_hosts:
@@ -124,7 +123,7 @@ def host_count(request: SessionRequest) -> int:
 
 
 def manifest_for(
-    request: SessionRequest, warnings: Sequence[str], max_duration_ms: int, now_ns: int = 0
+    request: SessionRequest, warnings: Sequence[str], max_duration_ms: int, now_ns: int
 ) -> Manifest:
     """Describe a request as a pending session, whose hosts are yet to be enrolled."""
     fields = {
@@ -133,7 +132,7 @@ def manifest_for(
     policy = {name: getattr(request, name) for name in Policy.model_fields}
     policy["cap_ms"] = request.cap_ms or max_duration_ms
     options = RemoteProfilerSessionManagerOptions.model_construct(**fields)
-    manifest = pending_manifest(options, Policy(**policy), now_ns or time.time_ns(), warnings)
+    manifest = pending_manifest(options, Policy(**policy), now_ns, warnings)
     manifest.group, manifest.labels = request.group, dict(request.labels)
     manifest.sample, manifest.hosts = request.sample, []
     return manifest

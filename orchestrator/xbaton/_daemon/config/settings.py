@@ -3,6 +3,7 @@
 import hmac
 import os
 import ssl
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -88,13 +89,13 @@ class Settings:
         return {name: query for name, group in groups if (query := group.query(self.base))}
 
     def admit(
-        self, body: Mapping[Any, Any], requested_by: str, groups: Mapping[str, Found]
+        self, body: Mapping[Any, Any], requested_by: str, groups: Mapping[str, Found], now_ns: int
     ) -> Manifest:
         """Turn a request into a pending session, or raise InvalidError."""
-        request, warnings = read_request(body, self.config.members)
+        request, warnings = read_request(body, self.config.members, now_ns)
         if faults := list(refusals(request, self.config, self.base, groups)):
             raise InvalidError(faults)
-        manifest = manifest_for(request, warnings, self.config.limits.max_duration)
+        manifest = manifest_for(request, warnings, self.config.limits.max_duration, now_ns)
         if request.group in self.queries:  # Until it starts, these only give it its turn.
             enrol(groups.get(request.group, Found()), manifest, is_final=False)
         else:
@@ -255,7 +256,7 @@ def _schedule_faults(schedule: Schedule, config: Config, path: Path) -> Iterator
             yield ("schedules", schedule.name, "options", key), "the schedule's own fields set this"
             return
     try:
-        request, _ = read_request(schedule.request_body, config.members)
+        request, _ = read_request(schedule.request_body, config.members, time.time_ns())
     except InvalidError as error:
         yield from ((at(field), cause) for field, cause in error.faults)
         return
