@@ -8,17 +8,18 @@ does not free it. With `version` 0 it ignores the start time. It returns at once
 import asyncio
 import time
 import uuid
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 
 import grpc
 
 from xbaton_core.address import Address
 from xbaton_core.clock.probing import Stamps
 from xbaton_core.clock.window import STOPPED_BEFORE_START, Window
-from xbaton_core.rpc.channels import GONE, call_bytes, connection_fault, open_channel
+from xbaton_core.retry import retry
+from xbaton_core.rpc.channels import GONE, connection_fault
 from xbaton_core.status import CaptureError, Status
 from xbaton_core.tasks import in_thread, with_helpers
 from xbaton_core.text import format_bytes
@@ -28,25 +29,27 @@ from xbaton_protos.profiler_pb2 import (
     ProfileResponse,
     TerminateRequest,
 )
-from xbaton_stock.deadlock import may_deadlock
+from xbaton_stock.http2 import Http2Client, WaitForSlot
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.outline import Outline, read_outline
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, MemoryData, Span, fields
 
 SERVICE = "tensorflow.ProfilerService"
+_PROFILE, _MONITOR, _TERMINATE = (f"/{SERVICE}/{m}" for m in ("Profile", "Monitor", "Terminate"))
 
-# How long before the start we call, on top of the round trip.
-CALL_AHEAD_NS = 50_000_000
-_OVERRUN_NS = 1_000_000_000
+# How long before the start the Profile call is sent, on top of the round trip.
+_CALL_AHEAD_NS = 50_000_000
+# How long after the window's end a server that is still recording is told to stop.
+_TERMINATE_AFTER_NS = 1_000_000_000
 _HEARTBEAT_S = 0.5
-# A process that wants to exit is kept waiting for no more of the window than this.
-_MAX_HOLD_NS = 2_000_000_000
+# With more of the window left than this, the trace is given up so that the job can exit.
+_MAX_EXIT_DELAY_NS = 2_000_000_000
 _BUSY_RETRY_S = (0.01, 0.04)
 
 # A server too old for `emit_xspace` writes files instead. Nothing can be created under this path.
 _NOWHERE = "/dev/null"
 _TRACE_NOTHING = ProfileOptions(version=1, device_type=ProfileOptions.CPU)
-_SAYS_EMPTY = ProfileResponse(empty_trace=True).SerializeToString()
+_EMPTY_REPLY = ProfileResponse(empty_trace=True).SerializeToString()
 
 _BUSY = (
     "another profiling session is active, perhaps the job's own; "
@@ -77,68 +80,61 @@ class Trace:
     outline: Outline
 
 
-@dataclass(frozen=True, slots=True)
-class Terms:
-    silence_s: float
-    """A server that answers nothing for this long is given up."""
-    max_reply_bytes: int = MAX_MESSAGE_BYTES
-    if_too_large: str = "the most that a protobuf message can hold; capture for less time"
-    use_proxy: bool = False
-
-
 class StockProfiler:
-    def __init__(self, address: Address, terms: Terms) -> None:
-        self._address, self._terms = address, terms
-        self._channel = open_channel(
-            address,
-            {
-                "grpc.max_receive_message_length": terms.max_reply_bytes,
-                "grpc.enable_http_proxy": int(terms.use_proxy),
-            },
-        )
+    """Each method raises CaptureError, also if the server answers nothing for `timeout_s`."""
+
+    def __init__(
+        self,
+        address: Address,
+        timeout_s: float,
+        max_reply_bytes: int = MAX_MESSAGE_BYTES,
+        if_too_large: str = "the most that a protobuf message can hold; capture for less time",
+        *,
+        use_proxy: bool = False,
+    ) -> None:
         self.hostname = ""
         """What the server calls its machine; known after a probe."""
+        self._timeout_s = timeout_s
+        self._limit_text = f"{format_bytes(max_reply_bytes)}, {if_too_large}"
+        self._client = Http2Client(address, max_reply_bytes, use_proxy=use_proxy)
 
     async def aclose(self) -> None:
-        await self._channel.close()
+        await self._client.aclose()
 
     async def probe(self) -> Stamps:
         """Read the server's clock by recording nothing, which takes its lock for a millisecond."""
-        return partial(self._read_stamps, await self._record_nothing())
-
-    async def _record_nothing(self) -> bytes:
+        began_ns, request = time.monotonic_ns(), _request(_TRACE_NOTHING).SerializeToString()
         try:
-            return await self._call("Profile", _request(_TRACE_NOTHING).SerializeToString())
+            reply = await self._client.call(_PROFILE, request, self._timeout_s)
         except grpc.aio.AioRpcError as error:
             raise self._translate(error, Status.UNREACHABLE) from None
+        before_ns, after_ns = reply.sent_ns - began_ns, time.monotonic_ns() - reply.received_ns
 
-    def _read_stamps(self, reply: bytes) -> tuple[int, int]:
-        outline = _read_trace(reply).outline
-        start_ns, stop_ns = outline.environment.start_ns, outline.environment.stop_ns
-        if not start_ns or not stop_ns:
-            raise CaptureError(Status.FAILED, _TOO_OLD)
-        self.hostname = next(iter(outline.header.hostnames), "")
-        return start_ns, stop_ns
+        def read_stamps() -> tuple[int, int]:
+            outline = _read_trace(reply.content).outline
+            start_ns, stop_ns = outline.environment.start_ns, outline.environment.stop_ns
+            if not start_ns or not stop_ns:
+                raise CaptureError(Status.FAILED, _TOO_OLD)
+            self.hostname = next(iter(outline.header.hostnames), "")
+            # Count our own encoding and decoding as the server's time, or they would be error.
+            return start_ns - before_ns, stop_ns + after_ns
+
+        return read_stamps
 
     async def check(self) -> None:
-        """Connect, and make sure that the server could record."""
-        for pause_s in _BUSY_RETRY_S:
-            try:
-                self._read_stamps(await self._record_nothing())
-            except CaptureError as error:
-                if error.status is not Status.BUSY:
-                    raise
-                await asyncio.sleep(pause_s)  # It may have been only somebody else's probe.
-            else:
-                return
-        self._read_stamps(await self._record_nothing())
+        """Make sure that the server could record. If busy, retry: it may be just another probe."""
+        read_stamps = await retry(
+            self.probe, CaptureError, _BUSY_RETRY_S, lambda error: error.status is Status.BUSY
+        )
+        read_stamps()
 
     async def may_deadlock(self) -> bool:
-        """Whether recording could deadlock its job. _deadlock.py explains."""
-        try:
-            return await may_deadlock(self._channel, SERVICE, self._terms.silence_s)
-        except grpc.aio.AioRpcError as error:
-            raise self._translate(error, Status.UNREACHABLE) from None
+        """Whether the server is of a JAX release that deadlock.py describes. No method is run."""
+        # GetSnapshot came with the fix. A server that has it rejects this unparsable request.
+        if await self._why_unimplemented(f"/{SERVICE}/GetSnapshot", b"\xff") is None:
+            return False
+        # These are XLA's words. Other implementations of the protocol do not have the fault.
+        return await self._why_unimplemented(_MONITOR, b"") == "unimplemented."
 
     async def record(
         self,
@@ -147,13 +143,13 @@ class StockProfiler:
         server_now_ns: Callable[[], int],
         *,
         round_trip_ns: int = 0,
-        turn_to_read: Callable[[], Awaitable[object]] | None = None,
+        wait_for_slot: WaitForSlot | None = None,
     ) -> Trace:
-        """Record the window, and wait for the export for as long as the server shows life.
+        """Record the window, and wait for the export for as long as the server answers calls.
 
-        The reply stays with the server until `turn_to_read` returns.
+        The reply stays on the server until `wait_for_slot` returns.
         """
-        await window.wait_until(window.start_ns - CALL_AHEAD_NS - round_trip_ns)
+        await window.wait_until(window.start_ns - _CALL_AHEAD_NS - round_trip_ns)
         if window.was_stopped:
             raise CaptureError(Status.EMPTY, STOPPED_BEFORE_START)
         request = _request(options)
@@ -163,82 +159,61 @@ class StockProfiler:
             raise CaptureError(Status.TIMED_OUT, "the window was over before it could be started")
         request.opts.start_timestamp_ns = server_ns + start_ns - now_ns
         request.opts.duration_ms = request.duration_ms = -(-(window.end_ns - start_ns) // 10**6)
-        reply = await with_helpers(
-            self._profile(request, turn_to_read),
-            self._terminate_when_due(request.session_id, window),
-            self._expect_heartbeat(window),
-        )
-        trace = await in_thread(_read_trace, reply)
+        try:
+            reply = await with_helpers(
+                self._client.call(_PROFILE, request.SerializeToString(), None, wait_for_slot),
+                self._terminate_when_due(request.session_id, window),
+                self._watch_heartbeat(window),
+            )
+        except grpc.aio.AioRpcError as error:
+            raise self._translate(error, Status.LOST) from None
+        trace = await in_thread(_read_trace, reply.content)
         if not trace.outline.has_events:
             header = trace.outline.header
             raise CaptureError(Status.EMPTY, "; ".join([*header.errors, *header.warnings, _EMPTY]))
         return trace
 
-    async def _profile(
-        self, request: ProfileRequest, turn_to_read: Callable[[], Awaitable[object]] | None
-    ) -> bytes | memoryview:
-        path, encoded = f"/{SERVICE}/Profile", request.SerializeToString()
+    async def _why_unimplemented(self, path: str, request: bytes) -> str | None:
+        """Return the server's message if it lacks the method, and None if it has it."""
         try:
-            if turn_to_read:
-                return await self._read_in_turn(path, encoded, turn_to_read)
-            from xbaton_stock.large_reply import call_for_large_reply
-
-            most_bytes = self._terms.max_reply_bytes
-            return await call_for_large_reply(self._address, path, encoded, most_bytes)
+            await self._client.call(path, request, self._timeout_s)
         except grpc.aio.AioRpcError as error:
-            raise self._translate(error, Status.LOST) from None
-
-    async def _read_in_turn(
-        self, path: str, request: bytes, turn_to_read: Callable[[], Awaitable[object]]
-    ) -> bytes:
-        # Called as a stream, since gRPC then leaves the one reply alone until we read it.
-        method: grpc.aio.UnaryStreamMultiCallable[bytes, bytes]
-        method = self._channel.unary_stream(path)
-        call = method(request)
-        try:
-            await call.initial_metadata()  # The server sends it once the export is done.
-            await turn_to_read()
-            reply = await call.read()
-        finally:
-            call.cancel()
-        return reply if isinstance(reply, bytes) else b""
+            if error.code() in GONE:
+                raise self._translate(error, Status.UNREACHABLE) from None
+            if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+                return error.details() or ""
+        return None
 
     async def _terminate_when_due(self, session_id: str, window: Window) -> None:
         # The server times itself by its wall clock, which may step back.
-        await window.wait_until(window.end_ns + _OVERRUN_NS)
-        while True:
-            with suppress(grpc.aio.AioRpcError):
-                request = TerminateRequest(session_id=session_id)
-                await self._call("Terminate", request.SerializeToString())
-                return
-            await asyncio.sleep(_HEARTBEAT_S)
+        await window.wait_until(window.end_ns + _TERMINATE_AFTER_NS)
+        request = TerminateRequest(session_id=session_id).SerializeToString()
+        terminate = partial(self._client.call, _TERMINATE, request, self._timeout_s)
+        await retry(terminate, grpc.aio.AioRpcError, repeat(_HEARTBEAT_S))
 
-    async def _expect_heartbeat(self, window: Window) -> None:
+    async def _watch_heartbeat(self, window: Window) -> None:
         """Raise if the server is frozen, or is waiting for our call to end so that it can close.
 
-        gRPC's own keepalive would make the server hang up on us, for pinging too often.
+        This makes calls rather than HTTP/2 pings, since a server hangs up on frequent pings.
         """
         heard_at = time.monotonic()
         while True:
             await asyncio.sleep(_HEARTBEAT_S)
-            overdue_at = time.monotonic() + self._terms.silence_s + _HEARTBEAT_S
+            overdue_at = time.monotonic() + self._timeout_s + _HEARTBEAT_S
             try:
-                await self._call("Monitor", b"")
+                await self._client.call(_MONITOR, b"", self._timeout_s)
             except grpc.aio.AioRpcError as error:
                 if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
-                    if time.monotonic() > overdue_at:  # It is we who were frozen.
+                    if time.monotonic() > overdue_at:  # This process was frozen, not the server.
                         continue
-                    raise self._translate(error, Status.LOST) from None
+                    raise
                 if error.code() in GONE:
-                    # It takes no more calls, not even Terminate. Only hanging up releases it.
-                    is_long_hold = window.end_ns - time.monotonic_ns() > _MAX_HOLD_NS
-                    if is_long_hold or time.monotonic() - heard_at > self._terms.silence_s:
+                    # A closing server refuses even Terminate. Only hanging up lets it exit.
+                    is_far_from_end = window.end_ns - time.monotonic_ns() > _MAX_EXIT_DELAY_NS
+                    if is_far_from_end or time.monotonic() - heard_at > self._timeout_s:
                         raise CaptureError(Status.LOST, _EXITING) from None
                     continue
             heard_at = time.monotonic()
-
-    async def _call(self, name: str, request: bytes) -> bytes:
-        return await call_bytes(self._channel, f"/{SERVICE}/{name}", request, self._terms.silence_s)
 
     def _translate(self, error: grpc.aio.AioRpcError, if_gone: Status) -> CaptureError:
         details = error.details() or error.code().name
@@ -246,9 +221,7 @@ class StockProfiler:
             case grpc.StatusCode.UNIMPLEMENTED:
                 return CaptureError(Status.FAILED, _NOT_A_PROFILER)
             case grpc.StatusCode.RESOURCE_EXHAUSTED if "larger than max" in details:
-                limit = format_bytes(self._terms.max_reply_bytes)
-                message = f"its trace is larger than {limit}, {self._terms.if_too_large}"
-                return CaptureError(Status.FAILED, message)
+                return CaptureError(Status.FAILED, f"its trace is larger than {self._limit_text}")
             case code if code in GONE:
                 message = _LOST if if_gone is Status.LOST else _UNREACHABLE
                 return CaptureError(if_gone, message.format(connection_fault(error)))
@@ -259,17 +232,17 @@ class StockProfiler:
         return CaptureError(Status.FAILED, f"the profiler failed: {details}; see the job's log")
 
 
-def _read_trace(reply: bytes | memoryview) -> Trace:
+def _read_trace(reply: memoryview) -> Trace:
     """Find the XSpace in a reply without parsing or copying it."""
     try:
         for field in fields(MemoryData(reply), Span(0, len(reply))):
             if field.number == ProfileResponse.XSPACE_FIELD_NUMBER:
-                content = memoryview(reply)[field.body.start : field.end]
+                content = reply[field.body.start : field.end]
                 return Trace(content, read_outline(MemoryData(content), allow_empty=True))
     except TraceError as error:
         message = f"the profiler sent a damaged trace ({error}); capture again"
         raise CaptureError(Status.FAILED, message) from None
-    if reply == _SAYS_EMPTY:
+    if reply == _EMPTY_REPLY:
         return Trace(memoryview(b""), read_outline(MemoryData(b""), allow_empty=True))
     raise CaptureError(Status.FAILED, _TOO_OLD)
 

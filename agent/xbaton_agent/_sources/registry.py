@@ -16,7 +16,6 @@ from xbaton_agent._sources.hooked import HookedProcess
 from xbaton_agent._sources.missing import MissingJob
 from xbaton_agent._sources.source import Source
 from xbaton_agent._sources.stacks import Stacks
-from xbaton_agent._sources.target import Target
 from xbaton_core.address import Address
 from xbaton_core.clock.probing import Prober
 from xbaton_core.status import CaptureError, SourceKind
@@ -153,13 +152,11 @@ def _dump_name(number: int) -> str:
     return f"debugger-{number + 1}" if number else "debugger"
 
 
-def _name_targets(addresses: Sequence[Address], prober: Prober) -> list[Target]:
-    """Tell targets apart by as little as will do."""
+def _name_targets(addresses: Sequence[Address], prober: Prober) -> Iterator[Source]:
+    """Yield the targets, each with the shortest suffix that tells it from the others."""
     ports = Counter(address.port for address in addresses)
+    for address in addresses:
+        from xbaton_agent._sources.target import Target  # An agent without targets loads no h2.
 
-    def suffix(address: Address) -> str:
-        if len(addresses) == 1:
-            return ""
-        return str(address.port) if ports[address.port] == 1 else f"{address.host}-{address.port}"
-
-    return [Target(address, suffix(address), prober) for address in addresses]
+        suffix = str(address.port) if ports[address.port] == 1 else f"{address.host}-{address.port}"
+        yield Target(address, suffix if addresses[1:] else "", prober)

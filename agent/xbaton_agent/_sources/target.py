@@ -3,8 +3,6 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import replace
-from importlib import import_module
 
 from xbaton_agent._sources.source import CHECK_TIMEOUT_S, Order, Recorded
 from xbaton_core.address import Address
@@ -12,18 +10,15 @@ from xbaton_core.clock.offsets import Reading
 from xbaton_core.clock.probing import Prober
 from xbaton_core.status import CaptureError, SourceKind
 from xbaton_protos.agent_pb2 import SourceReport
-from xbaton_stock.client import StockProfiler, Terms
+from xbaton_stock.client import StockProfiler
 from xbaton_stock.deadlock import refuse_deadlock
 
-_RECORDING = Terms(silence_s=30)
+_RECORDING_TIMEOUT_S = 30
 _PROBES = 16
 
 
 class Target:
     def __init__(self, address: Address, suffix: str, prober: Prober) -> None:
-        import_module(
-            "xbaton_stock.large_reply"
-        )  # Only targets need it, and not at the last moment.
         self.address = address
         self._suffix = suffix
         self._prober = prober
@@ -37,7 +32,7 @@ class Target:
     async def check(self, timeout_s: float = CHECK_TIMEOUT_S) -> None:
         """Make sure that the server could record, and learn whether it keeps the agent's time."""
         self._checked = False
-        async with self._server(replace(_RECORDING, silence_s=timeout_s)) as server:
+        async with self._server(timeout_s) as server:
             await server.check()
             self._may_deadlock = await server.may_deadlock()
             reading = await self._prober.measure(server.probe, 2)
@@ -53,7 +48,7 @@ class Target:
         self._checked = False  # Another job may listen there by the next capture.
         own_clock = self._own_clock
         offset_ns = own_clock.middle_ns if own_clock else 0
-        async with self._server(_RECORDING) as server:
+        async with self._server(_RECORDING_TIMEOUT_S) as server:
             if self._may_deadlock:
                 refuse_deadlock(order.options)
             trace = await server.record(
@@ -62,9 +57,9 @@ class Target:
         return Recorded([trace.content], trace.outline, own_clock)
 
     @asynccontextmanager
-    async def _server(self, terms: Terms) -> AsyncIterator[StockProfiler]:
+    async def _server(self, timeout_s: float) -> AsyncIterator[StockProfiler]:
         try:
-            async with aclosing(StockProfiler(self.address, terms)) as server:
+            async with aclosing(StockProfiler(self.address, timeout_s)) as server:
                 yield server
         except CaptureError as error:
             raise CaptureError(error.status, f"{self.address}: {error}") from None

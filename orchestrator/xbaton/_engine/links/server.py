@@ -11,7 +11,7 @@ from xbaton_core.address import Address
 from xbaton_core.status import CaptureError, Status
 from xbaton_core.tasks import in_thread
 from xbaton_core.text import printable
-from xbaton_stock.client import StockProfiler, Terms, Trace
+from xbaton_stock.client import StockProfiler, Trace
 from xbaton_stock.deadlock import refuse_deadlock
 from xbaton_xspace._format.pieces import write_pieces
 from xbaton_xspace._format.rewrite import Alignment, aligned
@@ -32,8 +32,9 @@ class ServerLink:
         self._shared = shared
         self._warnings = warnings
         reach = shared.reach
-        terms = Terms(reach.timeout_s, shared.max_reply_bytes, _USE_AGENTS, reach.use_proxy)
-        self._server = StockProfiler(address, terms)
+        self._server = StockProfiler(
+            address, reach.timeout_s, shared.max_reply_bytes, _USE_AGENTS, use_proxy=reach.use_proxy
+        )
         self._trace: Trace | None = None
         self._holds_slot = False
         self._may_deadlock = False
@@ -54,7 +55,7 @@ class ServerLink:
             order.window,
             lambda: self._shared.clock.now_ns() + order.offset_ns,
             round_trip_ns=order.round_trip_ns,
-            turn_to_read=self._take_slot,
+            wait_for_slot=self._take_slot,
         )
         clock = None
         with suppress(CaptureError):  # The data is here; without this reading its bound is wider.
