@@ -1,46 +1,34 @@
 """The standard gRPC health service. It needs no token, so that a kubelet can ask it."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from typing import Any
 
 import grpc
 
 from xbaton_core.rpc.agent_protocol import HEALTH_SERVICE, SERVICE
-from xbaton_protos.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from xbaton_core.rpc.methods import CallContext, ServerStream, Unary
+from xbaton_protos.health_pb2 import HealthCheckRequest as Request
+from xbaton_protos.health_pb2 import HealthCheckResponse as Response
 
-_KNOWN = ("", SERVICE)
+_KNOWN_SERVICES = ("", SERVICE)
 
 
-class Health:
-    def __init__(self) -> None:
-        self.stopping = asyncio.Event()
+def health_handlers(stopping: asyncio.Event) -> list[grpc.GenericRpcHandler]:
+    def status(request: Request) -> Response:
+        if request.service not in _KNOWN_SERVICES:
+            return Response(status=Response.SERVICE_UNKNOWN)
+        return Response(status=Response.NOT_SERVING if stopping.is_set() else Response.SERVING)
 
-    def handler(self) -> grpc.GenericRpcHandler:
-        codec = (HealthCheckRequest.FromString, HealthCheckResponse.SerializeToString)
-        methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            "Check": grpc.unary_unary_rpc_method_handler(self._check, *codec),
-            "Watch": grpc.unary_stream_rpc_method_handler(self._watch, *codec),
-        }
-        return grpc.method_handlers_generic_handler(HEALTH_SERVICE, methods)
-
-    async def _check(
-        self, request: HealthCheckRequest, context: grpc.aio.ServicerContext[Any, Any]
-    ) -> HealthCheckResponse:
-        if request.service not in _KNOWN:
+    async def check(request: Request, context: "CallContext[Request, Response]") -> Response:
+        if request.service not in _KNOWN_SERVICES:
             await context.abort(grpc.StatusCode.NOT_FOUND, "unknown service")
-        return self._answer(request)
+        return status(request)
 
-    async def _watch(
-        self, request: HealthCheckRequest, _: object
-    ) -> AsyncIterator[HealthCheckResponse]:
-        yield self._answer(request)
-        await self.stopping.wait()
-        yield self._answer(request)
+    async def watch(request: Request, context: "CallContext[Request, Response]") -> None:
+        await context.write(status(request))
+        await stopping.wait()
+        await context.write(status(request))
 
-    def _answer(self, request: HealthCheckRequest) -> HealthCheckResponse:
-        if request.service not in _KNOWN:
-            return HealthCheckResponse(status=HealthCheckResponse.SERVICE_UNKNOWN)
-        if self.stopping.is_set():
-            return HealthCheckResponse(status=HealthCheckResponse.NOT_SERVING)
-        return HealthCheckResponse(status=HealthCheckResponse.SERVING)
+    return [
+        Unary(HEALTH_SERVICE, "Check", Request, Response).serve(check),
+        ServerStream(HEALTH_SERVICE, "Watch", Request, Response).serve(watch),
+    ]

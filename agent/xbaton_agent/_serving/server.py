@@ -15,7 +15,7 @@ import structlog
 from xbaton_agent._capture.agent import Agent
 from xbaton_agent._capture.spool import Spool
 from xbaton_agent._hook.wire import default_socket
-from xbaton_agent._serving.health import Health
+from xbaton_agent._serving.health import health_handlers
 from xbaton_agent._serving.service import AgentService
 from xbaton_agent._sources.registry import SourceRegistry
 from xbaton_agent._sources.stacks import find_py_spy
@@ -67,9 +67,9 @@ async def serving(settings: AgentSettings) -> AsyncIterator[Address]:
         _open_socket(registry, settings.socket, settings.socket_mode, hooks)
         async with asyncio.TaskGroup() as tasks:
             agent = Agent(settings.name, registry, spool, settings.keep_s, tasks)
-            health = Health()
+            stopping = asyncio.Event()
             service = AgentService(agent, settings.security.authorization)
-            server.add_generic_rpc_handlers([health.handler(), service.handler()])
+            server.add_generic_rpc_handlers(health_handlers(stopping) + service.handlers())
             await server.start()
             targets = [str(target) for target in settings.targets]
             log.info(
@@ -81,7 +81,7 @@ async def serving(settings: AgentSettings) -> AsyncIterator[Address]:
             )
             try:
                 yield address
-                health.stopping.set()
+                stopping.set()
                 await agent.drain(settings.grace_s)
             finally:
                 await server.stop(grace=0.5)

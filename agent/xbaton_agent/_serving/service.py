@@ -1,12 +1,14 @@
 """The agent's gRPC methods. agent.proto describes each."""
 
+from __future__ import annotations
+
 import asyncio
 import hmac
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import grpc
 import structlog
@@ -18,19 +20,16 @@ from xbaton_agent._serving.fetching import chunks
 from xbaton_agent._serving.uploading import upload
 from xbaton_agent._sources.source import CHECK_TIMEOUT_S
 from xbaton_core.address import Address
-from xbaton_core.rpc.agent_protocol import (
-    OLDEST_PROTOCOL,
-    PROTOCOL,
-    SERVICE,
-    STATUS_KEY,
-    message_types,
-)
+from xbaton_core.rpc import agent_protocol as rpc
+from xbaton_core.rpc.methods import CallContext, R
 from xbaton_core.status import CaptureError, SourceKind, Status
 from xbaton_protos import agent_pb2 as pb
 
 log = structlog.get_logger()
 
-Context = grpc.aio.ServicerContext[Any, Any]
+T = TypeVar("T")
+U = TypeVar("U")
+Context: TypeAlias = "CallContext[Any, R]"
 
 _MAX_WAIT_MS = 30_000
 _GONE = (
@@ -45,52 +44,43 @@ class AgentService:
         self._authorization = authorization
         self._version = version("xbaton")
 
-    def handler(self) -> grpc.GenericRpcHandler:
-        unary = grpc.unary_unary_rpc_method_handler
-        methods: dict[str, tuple[Any, Callable[[Any, Context], Awaitable[Any]]]] = {
-            "Prepare": (unary, self._prepare),
-            "ReadClock": (grpc.stream_stream_rpc_method_handler, self._read_clock),
-            "Arm": (unary, self._arm),
-            "Watch": (unary, self._watch),
-            "Stop": (unary, self._stop),
-            "Shorten": (unary, self._shorten),
-            "Fetch": (grpc.unary_stream_rpc_method_handler, self._fetch),
-            "Upload": (grpc.unary_stream_rpc_method_handler, self._upload),
-            "Acknowledge": (unary, self._acknowledge),
-        }
-        handlers = {}
-        for name, (make_handler, method) in methods.items():
-            request_type, reply_type = message_types(name)
-            guarded = self._guard(method)
-            handlers[name] = make_handler(
-                guarded, request_type.FromString, reply_type.SerializeToString
-            )
-        return grpc.method_handlers_generic_handler(SERVICE, handlers)
+    def handlers(self) -> list[grpc.GenericRpcHandler]:
+        return [
+            rpc.PREPARE.serve(self._guard(self._prepare)),
+            rpc.READ_CLOCK.serve(self._guard(self._read_clock)),
+            rpc.ARM.serve(self._guard(self._arm)),
+            rpc.WATCH.serve(self._guard(self._watch)),
+            rpc.STOP.serve(self._guard(self._stop)),
+            rpc.SHORTEN.serve(self._guard(self._shorten)),
+            rpc.FETCH.serve(self._guard(self._fetch)),
+            rpc.UPLOAD.serve(self._guard(self._upload)),
+            rpc.ACKNOWLEDGE.serve(self._guard(self._acknowledge)),
+        ]
 
     def _guard(
-        self, method: Callable[[Any, Context], Awaitable[Any]]
-    ) -> Callable[[object, Context], Awaitable[object]]:
-        """Check the token before a method, and turn its refusals into gRPC's."""
+        self, method: Callable[[T, Context[R]], Awaitable[U]]
+    ) -> Callable[[T, Context[R]], Awaitable[U]]:
+        """Check the token before a method, and turn its CaptureError into a gRPC status."""
 
-        async def guarded(request: object, context: Context) -> object:
-            if not self._admits(context):
+        async def guarded(request: T, context: Context[R]) -> U:
+            if not self._has_token(context):
                 log.warning("Refused a caller without the right token.", peer=context.peer())
                 await context.abort(grpc.StatusCode.UNAUTHENTICATED, "wrong or missing token")
             try:
                 return await method(request, context)
             except CaptureError as error:
-                status = ((STATUS_KEY, error.status.value),)
+                status = ((rpc.STATUS_KEY, error.status.value),)
                 await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error), status)
 
         return guarded
 
-    def _admits(self, context: Context) -> bool:
+    def _has_token(self, context: Context[R]) -> bool:
         if self._authorization is None:
             return True
         offered = dict(context.invocation_metadata() or ()).get("authorization", "")
         return hmac.compare_digest(str(offered).encode(), self._authorization.encode())
 
-    async def _prepare(self, request: pb.PrepareRequest, context: Context) -> pb.PrepareReply:
+    async def _prepare(self, request: pb.PrepareRequest, context: Context[R]) -> pb.PrepareReply:
         # A hung target must not make the whole agent look silent.
         timeout_s = min(CHECK_TIMEOUT_S, (context.time_remaining() or 2 * CHECK_TIMEOUT_S) / 2)
         agent = self._agent
@@ -103,20 +93,20 @@ class AgentService:
             targets = (s for s in jobs if not s.framework)
             await asyncio.gather(*(_try_port(target, timeout_s) for target in targets))
         return pb.PrepareReply(
-            protocol=PROTOCOL,
-            oldest_protocol=OLDEST_PROTOCOL,
+            protocol=rpc.PROTOCOL,
+            oldest_protocol=rpc.OLDEST_PROTOCOL,
             name=agent.name,
             instance=agent.instance,
             sources=sources,
             version=self._version,
         )
 
-    async def _read_clock(self, _: object, context: Context) -> None:
+    async def _read_clock(self, _: object, context: Context[pb.ClockReply]) -> None:
         while await context.read() is not grpc.aio.EOF:
             await context.write(pb.ClockReply(now_ns=self._agent.tell_time()))
 
-    async def _arm(self, request: pb.ArmRequest, _: Context) -> pb.CaptureReport:
-        if not OLDEST_PROTOCOL <= request.protocol <= PROTOCOL:
+    async def _arm(self, request: pb.ArmRequest, _: object) -> pb.CaptureReport:
+        if not rpc.OLDEST_PROTOCOL <= request.protocol <= rpc.PROTOCOL:
             message = (
                 f"the agent does not speak protocol {request.protocol}; upgrade the older side"
             )
@@ -125,30 +115,30 @@ class AgentService:
             raise CaptureError(Status.FAILED, "a session id may hold only letters, digits and ._-")
         return self._agent.arm(request).report
 
-    async def _watch(self, request: pb.WatchRequest, _: Context) -> pb.CaptureReport:
+    async def _watch(self, request: pb.WatchRequest, _: object) -> pb.CaptureReport:
         capture = self._capture(request.session_id)
         await capture.wait_for_news(request.revision, min(request.wait_ms, _MAX_WAIT_MS) / 1000)
         return capture.report
 
-    async def _stop(self, request: pb.StopRequest, _: Context) -> pb.CaptureReport:
+    async def _stop(self, request: pb.StopRequest, _: object) -> pb.CaptureReport:
         capture = self._capture(request.session_id)
         capture.stop()
         return capture.report
 
-    async def _shorten(self, request: pb.ShortenRequest, _: Context) -> pb.CaptureReport:
+    async def _shorten(self, request: pb.ShortenRequest, _: object) -> pb.CaptureReport:
         capture = self._capture(request.session_id)
         capture.early_end.lower_to(request.end_step)
         return capture.report
 
-    async def _fetch(self, request: pb.FetchRequest, context: Context) -> None:
+    async def _fetch(self, request: pb.FetchRequest, context: Context[pb.Chunk]) -> None:
         capture = self._capture(request.session_id)
         await _send_all(chunks(capture, request), capture, context)
 
-    async def _upload(self, request: pb.UploadRequest, context: Context) -> None:
+    async def _upload(self, request: pb.UploadRequest, context: Context[pb.UploadReport]) -> None:
         capture = self._capture(request.trace.session_id)
         await _send_all(upload(capture, request), capture, context)
 
-    async def _acknowledge(self, request: pb.AcknowledgeRequest, _: Context) -> pb.AcknowledgeReply:
+    async def _acknowledge(self, request: pb.AcknowledgeRequest, _: object) -> pb.AcknowledgeReply:
         await self._agent.acknowledge(request.session_id, request.sources)
         return pb.AcknowledgeReply()
 
@@ -160,7 +150,7 @@ class AgentService:
 
 
 async def _send_all(
-    replies: AsyncGenerator[object, None], capture: Capture, context: Context
+    replies: AsyncGenerator[R, None], capture: Capture, context: Context[R]
 ) -> None:
     async with aclosing(replies):
         async for reply in replies:

@@ -1,46 +1,50 @@
-"""What both ends of the agent's protocol must agree on, beyond its messages."""
+"""The agent's protocol beyond its messages: methods, versions and the packing of chunks."""
 
 from collections.abc import Iterable, Iterator
 
 import zstandard
-from google.protobuf.message import Message
-from google.protobuf.message_factory import GetMessageClass
 
-from xbaton_protos.agent_pb2 import DESCRIPTOR, Chunk
+from xbaton_core.rpc.methods import ServerStream, TwoWayStream, Unary
+from xbaton_protos import agent_pb2 as pb
 
 SERVICE = "xbaton.agent.Agent"
 HEALTH_SERVICE = "grpc.health.v1.Health"
 
-# Adding a field changes neither. A change that an older peer would misread raises the first.
+# agent.proto describes each method. A test compares this list with that file.
+PREPARE = Unary(SERVICE, "Prepare", pb.PrepareRequest, pb.PrepareReply)
+READ_CLOCK = TwoWayStream(SERVICE, "ReadClock", pb.ClockRequest, pb.ClockReply)
+ARM = Unary(SERVICE, "Arm", pb.ArmRequest, pb.CaptureReport)
+WATCH = Unary(SERVICE, "Watch", pb.WatchRequest, pb.CaptureReport)
+STOP = Unary(SERVICE, "Stop", pb.StopRequest, pb.CaptureReport)
+SHORTEN = Unary(SERVICE, "Shorten", pb.ShortenRequest, pb.CaptureReport)
+FETCH = ServerStream(SERVICE, "Fetch", pb.FetchRequest, pb.pb.Chunk)
+UPLOAD = ServerStream(SERVICE, "Upload", pb.UploadRequest, pb.UploadReport)
+ACKNOWLEDGE = Unary(SERVICE, "Acknowledge", pb.AcknowledgeRequest, pb.AcknowledgeReply)
+
+# Raise PROTOCOL for a change that an older peer would misread. Adding a field is not one.
 PROTOCOL = 1
 OLDEST_PROTOCOL = 1
 
-# A refusal carries the status that the host should get in this trailing metadata.
+# When the agent refuses a call, this trailing metadata holds the host's status for the manifest.
 STATUS_KEY = "xbaton-status"
 
 CHUNK_BYTES = 1 << 20
 # Twice as quick as level 1, and the job pays for the agent's CPU. Traces still shrink threefold.
-_LEVEL = -7
-
-
-def message_types(method_name: str) -> tuple[type[Message], type[Message]]:
-    """The request and the reply of one of the agent's methods."""
-    method = DESCRIPTOR.services_by_name["Agent"].methods_by_name[method_name]
-    return GetMessageClass(method.input_type), GetMessageClass(method.output_type)
+_ZSTD_LEVEL = -7
 
 
 class DamagedChunkError(Exception):
     pass
 
 
-def pack_chunks(blocks: Iterable[bytes], position: int, total_bytes: int) -> Iterator[Chunk]:
-    compressor = zstandard.ZstdCompressor(_LEVEL, write_checksum=True)
+def pack_chunks(blocks: Iterable[bytes], position: int, total_bytes: int) -> Iterator[pb.Chunk]:
+    compressor = zstandard.ZstdCompressor(_ZSTD_LEVEL, write_checksum=True)
     for block in blocks:
-        yield Chunk(position=position, total_bytes=total_bytes, data=compressor.compress(block))
+        yield pb.Chunk(position=position, total_bytes=total_bytes, data=compressor.compress(block))
         position += len(block)
 
 
-def unpack_chunk(chunk: Chunk) -> bytes:
+def unpack_chunk(chunk: pb.Chunk) -> bytes:
     data = chunk.data
     try:
         frame = zstandard.get_frame_parameters(data)

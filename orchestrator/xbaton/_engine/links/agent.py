@@ -1,4 +1,4 @@
-"""An agent as a host. Every call may be repeated, so a broken connection is only a pause."""
+"""The link to a host that runs an agent. Every call is safe to retry after a broken connection."""
 
 import asyncio
 import time
@@ -6,21 +6,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, BinaryIO, TypeAlias
+from itertools import repeat
+from typing import BinaryIO, TypeVar
 
 import grpc
-from google.protobuf.message import Message
 
-from xbaton._engine.links.agent_replies import (
-    NO_TOKEN,
-    TOKEN_REFUSED,
-    TOKEN_WITHHELD,
-    Tally,
-    agree_on_protocol,
-    capture_error,
-    news_of,
-    stamps_of,
-)
+from xbaton._engine.links import agent_replies as replies
 from xbaton._engine.links.download import Download
 from xbaton._engine.links.link import Order, Shared, WarmAgent
 from xbaton._model.manifest import HostKind
@@ -32,35 +23,31 @@ from xbaton_core.clock.offsets import Reading
 from xbaton_core.clock.probing import Stamps
 from xbaton_core.clock.window import Window
 from xbaton_core.failpoints import failpoint
-from xbaton_core.rpc.agent_protocol import (
-    PROTOCOL,
-    SERVICE,
-    DamagedChunkError,
-    message_types,
-)
+from xbaton_core.retry import retry
+from xbaton_core.rpc import agent_protocol as rpc
 from xbaton_core.rpc.channels import GONE, hang_up_error, rpc_error
+from xbaton_core.rpc.methods import Q, R, Unary
 from xbaton_core.status import CaptureError, Status
 from xbaton_core.tasks import with_helpers
 from xbaton_core.text import printable
 from xbaton_protos import agent_pb2 as pb
 
-_Replies: TypeAlias = "grpc.aio.UnaryStreamCall[Any, Any] | grpc.aio.StreamStreamCall[Any, Any]"
+T = TypeVar("T")
 
-# A reading that is wider than usual gets up to three times as many.
+# A reading that is wider than usual gets up to three times as many probes.
 _MIN_PROBES = 10
-_GENTLE_PROBES = 4
-# Probes take turns, so many hosts get fewer each.
-_PROBES_IN_ALL = 800
+_FEW_PROBES = 4
+# Probes run one at a time, so all hosts of a session share this many.
+_PROBES_PER_SESSION = 800
 _MAX_HOSTS_TO_PROBE_ANEW = 8
 _WATCH_MS = 2500
 _MIN_LEASE_MS = 3000
 _RETRY_S = 0.2
-_DAMAGED_CHUNK_TRIES = 3
-_MAX_NAME = 255
+_MAX_NAME_LENGTH = 255
 
 
 class NoUploadError(Exception):
-    pass
+    """The agent cannot upload, so the coordinator must fetch the trace."""
 
 
 class AgentLink:
@@ -76,37 +63,40 @@ class AgentLink:
         self._address = str(address)
         self._shared = shared
         self._session_id = shared.session_id
+        self._stop_request = pb.StopRequest(session_id=shared.session_id)
         self._timeout_s = shared.reach.timeout_s
         is_withheld = self._address in shared.reach.withhold_token_from
         authorization = None if is_withheld else shared.reach.security.authorization
-        self._if_denied = (
-            TOKEN_WITHHELD if is_withheld else TOKEN_REFUSED if authorization else NO_TOKEN
+        self._if_denied = replies.denial_message(
+            has_token=bool(authorization), is_withheld=is_withheld
         )
         self._metadata = (("authorization", authorization),) if authorization else ()
-        self._protocol = PROTOCOL
+        self._protocol = rpc.PROTOCOL
         self._upload_failure = ""
-        self._unstopped: Window | None = None
-        """A window that the agent records, as far as we know."""
+        self._open_window: Window | None = None
+        """The window that the agent is still recording, as far as we know."""
 
     async def prepare(self) -> Prepared:
         failpoint("link.prepare")
-        if self._shared.may_skip_asking and (known := self._as_tracked()):
+        if self._shared.may_skip_asking and (known := self._from_tracking()):
             self._protocol = known.protocol
             # The agent checks its sources as it is armed, and reports those that it has by then.
             sources = tuple(replace(each, is_tentative=True) for each in known.sources)
             return replace(known, sources=sources)
-        return await self._ask(pb.PrepareRequest(), self._clock_before)
+        return await self._request_prepare(pb.PrepareRequest(), self._clock_before)
 
     async def identify(self, *, try_targets: bool = False) -> Prepared:
         """Like `prepare`, but with few probes and without touching the job."""
         request = pb.PrepareRequest(identify_only=True, try_targets=try_targets)
-        return await self._ask(request, partial(self._read_clock, _GENTLE_PROBES))
+        return await self._request_prepare(request, partial(self._read_clock, _FEW_PROBES))
 
     async def record(self, order: Order, post: Callable[[HostEvent], None]) -> None:
         failpoint("link.arm")
-        self._unstopped = order.window
+        self._open_window = order.window
         if order.resumed and time.monotonic_ns() >= order.window.start_ns:
-            report = await self._persist("Watch", pb.WatchRequest(session_id=self._session_id))
+            report = await self._call_with_retries(
+                rpc.WATCH, pb.WatchRequest(session_id=self._session_id)
+            )
         else:
             lease_ms = max(_MIN_LEASE_MS, round(self._timeout_s * 1000))
             request = pb.ArmRequest(
@@ -120,24 +110,18 @@ class AgentLink:
                 steps=len(order.steps),
                 job_budget_bytes=order.budget_bytes,
             )
-            report = await self._persist("Arm", request)
+            report = await self._call_with_retries(rpc.ARM, request)
         following = self._follow(report, order.window, post)
-        await with_helpers(following, self._pass_on_stop(order), self._pass_on_early_end(order))
+        await with_helpers(following, self._forward_stop(order), self._forward_early_end(order))
 
     async def fetch(self, order: Fetch, output: BinaryIO, progress: Callable[[int], None]) -> None:
         download = Download(order, output, progress)
-        damaged = 0
-        while not download.is_complete:
-            position = download.position
-            try:
-                await self._stream(download)
-            except DamagedChunkError as error:
-                damaged = 1 if download.position > position else damaged + 1
-                if damaged == _DAMAGED_CHUNK_TRIES:
-                    message = f"its trace keeps arriving damaged ({error}); {STILL_ON_AGENT}"
-                    raise CaptureError(Status.FAILED, message) from None
-            except grpc.aio.AioRpcError as error:
-                await self._pause_or_raise(error, download.heard_at)
+        resume = partial(self._retry, partial(self._stream, download), lambda: download.heard_at)
+        try:
+            await retry(resume, rpc.DamagedChunkError, repeat(0), download.count_damage)
+        except rpc.DamagedChunkError as error:
+            message = f"its trace keeps arriving damaged ({error}); {STILL_ON_AGENT}"
+            raise CaptureError(Status.FAILED, message) from None
 
     async def upload(
         self, order: Fetch, url: str, progress: Callable[[int], None], *, verify: bool
@@ -145,44 +129,50 @@ class AgentLink:
         """Have the agent put a trace in object storage. Raise NoUploadError to fetch it instead."""
         request = pb.UploadRequest(trace=self._fetch_request(order), url=url, verify=verify)
         heard_at = time.monotonic()
-        while not self._upload_failure:
-            method = self._method("Upload", self.channel.unary_stream)
-            call = method(request, metadata=self._metadata)
+
+        async def attempt() -> pb.UploadReport | None:
+            nonlocal heard_at
+            call = rpc.UPLOAD.on(self.channel)(request, metadata=self._metadata)
             try:
-                while isinstance(report := await _read(call, self._timeout_s), pb.UploadReport):
+                while isinstance(report := await self._read(call.read()), pb.UploadReport):
                     if report.stored:
                         return report
                     heard_at, self._upload_failure = time.monotonic(), printable(report.failure)
                     progress(min(report.position, order.size_bytes))
-                self._upload_failure = self._upload_failure or "it did not say why"
             except grpc.aio.AioRpcError as error:
                 if error.code() is grpc.StatusCode.UNIMPLEMENTED:
                     self._upload_failure = "it is too old for that"
-                else:
-                    await self._pause_or_raise(error, heard_at)
+                elif not self._upload_failure:
+                    raise
             finally:
                 call.cancel()
+            return None
+
+        if not self._upload_failure and (stored := await self._retry(attempt, lambda: heard_at)):
+            return stored
+        self._upload_failure = self._upload_failure or "it did not say why"
         raise NoUploadError(self._upload_failure)
 
     async def acknowledge(self, keys: Sequence[str]) -> None:
         with suppress(grpc.aio.AioRpcError):  # The traces then simply expire.
             request = pb.AcknowledgeRequest(session_id=self._session_id, sources=keys)
-            await self._call("Acknowledge", request, timeout_s=min(2, self._timeout_s))
+            await self._call(rpc.ACKNOWLEDGE, request, timeout_s=min(2, self._timeout_s))
 
     async def aclose(self) -> None:
-        if self._unstopped and self._unstopped.was_stopped:
-            with suppress(grpc.aio.AioRpcError, CaptureError):  # We left before the order went out.
-                await self._call("Stop", pb.StopRequest(session_id=self._session_id), timeout_s=1)
+        if self._open_window and self._open_window.was_stopped:
+            # The session was abandoned before the Stop call was sent.
+            with suppress(grpc.aio.AioRpcError, CaptureError):
+                await self._call(rpc.STOP, self._stop_request, timeout_s=1)
         if not self._warm:
             await self.channel.close()
 
     async def _clock_before(self) -> Reading:
-        """Probes take turns, so a large session starts on tracked readings while they are fresh."""
-        if self._shared.hosts > _MAX_HOSTS_TO_PROBE_ANEW and (known := self._as_tracked()):
+        """Read the clock. A large session uses the daemon's last reading, as probes are slow."""
+        if self._shared.hosts > _MAX_HOSTS_TO_PROBE_ANEW and (known := self._from_tracking()):
             return known.clock
         return await self._read_clock()
 
-    def _as_tracked(self) -> Prepared | None:
+    def _from_tracking(self) -> Prepared | None:
         if not (warm := self._warm):
             return None
         clock = self._shared.clock
@@ -190,16 +180,16 @@ class AgentLink:
         is_fresh = clock.now_ns() - reading.taken_ns < FRESH_NS
         return replace(warm.seen, clock=reading) if is_fresh else None
 
-    async def _ask(
+    async def _request_prepare(
         self, request: pb.PrepareRequest, read_clock: Callable[[], Awaitable[Reading]]
     ) -> Prepared:
         try:
-            reply: pb.PrepareReply = await self._call("Prepare", request)
-            self._protocol = agree_on_protocol(reply)
+            reply = await self._call(rpc.PREPARE, request)
+            self._protocol = replies.agree_on_protocol(reply)
             clock = await read_clock()
         except grpc.aio.AioRpcError as error:
-            raise capture_error(error, Status.UNREACHABLE, self._if_denied) from None
-        name, sources = printable(reply.name[:_MAX_NAME]), news_of(reply.sources)
+            raise replies.capture_error(error, Status.UNREACHABLE, self._if_denied) from None
+        name, sources = printable(reply.name[:_MAX_NAME_LENGTH]), replies.source_news(reply.sources)
         return Prepared(
             self._address,
             name,
@@ -216,20 +206,24 @@ class AgentLink:
     ) -> None:
         failpoint("link.armed")
         measured, wait_ms = False, min(_WATCH_MS, round(self._timeout_s * 1000 / 4))
-        # Until the start there is no news, and other hosts' orders are still going out.
+        # Do not poll before the start: nothing changes, and other hosts are still being armed.
         await window.wait_until(min(window.start_ns, time.monotonic_ns() + wait_ms * 10**6))
-        tally = Tally()
+        limit = replies.ReportLimit()
         while True:
-            tally.add(report)
+            limit.add(report)
             if report.HasField("overrun"):
                 post(BudgetReached(self._address, report.overrun.source, report.overrun.end_step))
             if (report.window_closed or report.finished) and not measured:
-                measured, clock, self._unstopped = True, None, None
+                measured, clock, self._open_window = True, None, None
                 with suppress(grpc.aio.AioRpcError):  # Without this reading the bound is wider.
                     clock = await self._read_clock()
                 post(WindowClosed(self._address, clock))
             warnings = tuple(map(printable, report.warnings))
-            post(Reported(self._address, news_of(report.sources), report.finished, warnings))
+            post(
+                Reported(
+                    self._address, replies.source_news(report.sources), report.finished, warnings
+                )
+            )
             if report.finished:
                 return
             revision = report.revision
@@ -238,32 +232,41 @@ class AgentLink:
                 watch = pb.WatchRequest(
                     session_id=self._session_id, revision=revision, wait_ms=wait_ms
                 )
-                report = await self._persist("Watch", watch)
+                report = await self._call_with_retries(rpc.WATCH, watch)
 
-    async def _pass_on_stop(self, order: Order) -> None:
+    async def _forward_stop(self, order: Order) -> None:
         await order.window.wait_closed()
         # An earlier coordinator may have cut the window short, and died before it told the agent.
         if order.window.was_stopped or (order.resumed and order.leased):
-            await self._persist("Stop", pb.StopRequest(session_id=self._session_id))
+            await self._call_with_retries(rpc.STOP, self._stop_request)
 
-    async def _pass_on_early_end(self, order: Order) -> None:
+    async def _forward_early_end(self, order: Order) -> None:
         async for end_step in order.early_end.changes():
             request = pb.ShortenRequest(session_id=self._session_id, end_step=end_step)
             try:
-                await self._call("Shorten", request)
-            except grpc.aio.AioRpcError:  # It is too old for that, or it did not hear.
-                await self._persist("Stop", pb.StopRequest(session_id=self._session_id))
+                await self._call(rpc.SHORTEN, request)
+            except grpc.aio.AioRpcError:  # The agent lacks Shorten, or missed the call.
+                await self._call_with_retries(rpc.STOP, self._stop_request)
 
-    async def _read_clock(self, least_probes: int = _MIN_PROBES) -> Reading:
-        least = min(least_probes, max(_GENTLE_PROBES, _PROBES_IN_ALL // self._shared.hosts))
-        call = self._method("ReadClock", self.channel.stream_stream)(metadata=self._metadata)
-        probe = partial(_ask_the_time, call, self._timeout_s)
+    async def _read_clock(self, min_probes: int = _MIN_PROBES) -> Reading:
+        count = min(min_probes, max(_FEW_PROBES, _PROBES_PER_SESSION // self._shared.hosts))
+        call = rpc.READ_CLOCK.on(self.channel)(metadata=self._metadata)
+
+        async def probe() -> Stamps:
+            try:
+                with suppress(asyncio.InvalidStateError):  # The call has ended; reading tells why.
+                    await call.write(pb.ClockRequest())
+            except grpc.aio.AioRpcError as error:
+                # When a write meets the end of its call, gRPC puts INTERNAL over the true status.
+                is_internal = error.code() is grpc.StatusCode.INTERNAL
+                raise hang_up_error() if is_internal else error from None
+            if (reply := await self._read(call.read())) is grpc.aio.EOF:
+                raise hang_up_error()
+            return partial(replies.clock_stamps, reply)
+
         try:
-            async with asyncio.timeout(self._timeout_s):
-                await probe()  # The first round trip also opens the stream.
-            return await self._shared.prober.measure(probe, 3 * least, least)
-        except TimeoutError:
-            raise rpc_error(grpc.StatusCode.DEADLINE_EXCEEDED) from None
+            await self._read(probe())  # The first round trip also opens the stream.
+            return await self._shared.prober.measure(probe, 3 * count, count)
         finally:
             call.cancel()
 
@@ -281,67 +284,48 @@ class AgentLink:
 
     async def _stream(self, download: Download) -> None:
         request = self._fetch_request(download.order, download.position)
-        call = self._method("Fetch", self.channel.unary_stream)(request, metadata=self._metadata)
+        call = rpc.FETCH.on(self.channel)(request, metadata=self._metadata)
         try:
             while not download.is_complete:
-                chunk = await _read(call, self._timeout_s)
-                if not isinstance(chunk, pb.Chunk):
-                    raise DamagedChunkError("it ends early")
-                await download.take(chunk)
+                if not isinstance(chunk := await self._read(call.read()), pb.Chunk):
+                    raise rpc.DamagedChunkError("it ends early")
+                await download.add(chunk)
         finally:
             call.cancel()
 
-    async def _persist(self, name: str, request: Message) -> pb.CaptureReport:
-        """Call until the agent answers, or has been silent for too long."""
-        heard_at = time.monotonic()
-        while True:
-            try:
-                left_s = max(_RETRY_S, self._patience_s(heard_at))
-                report: pb.CaptureReport = await self._call(name, request, timeout_s=left_s)
-            except grpc.aio.AioRpcError as error:
-                await self._pause_or_raise(error, heard_at)
-            else:
-                return report
+    async def _call_with_retries(self, method: Unary[Q, R], request: Q) -> R:
+        began_at = time.monotonic()
+        return await self._retry(
+            lambda: self._call(method, request, max(_RETRY_S, self._time_left_s(began_at))),
+            lambda: began_at,
+        )
 
-    def _patience_s(self, heard_at: float) -> float:
+    async def _retry(self, attempt: Callable[[], Awaitable[T]], heard_at: Callable[[], float]) -> T:
+        """Retry after connection errors, until the host timeout has passed since `heard_at`."""
+
+        def should_retry(error: grpc.aio.AioRpcError) -> bool:
+            return error.code() in GONE and self._time_left_s(heard_at()) > _RETRY_S
+
+        try:
+            return await retry(attempt, grpc.aio.AioRpcError, repeat(_RETRY_S), should_retry)
+        except grpc.aio.AioRpcError as error:
+            raise replies.capture_error(error, Status.LOST, self._if_denied) from None
+
+    def _time_left_s(self, heard_at: float) -> float:
+        """What is left of the host timeout. Time while this process was frozen does not count."""
         return heard_at + self._timeout_s + self._shared.pauses.since_s(heard_at) - time.monotonic()
 
-    async def _pause_or_raise(self, error: grpc.aio.AioRpcError, heard_at: float) -> None:
-        if error.code() not in GONE or self._patience_s(heard_at) <= _RETRY_S:
-            raise capture_error(error, Status.LOST, self._if_denied) from None
-        await asyncio.sleep(_RETRY_S)
-
-    async def _call(self, name: str, request: Message, timeout_s: float | None = None) -> Any:  # noqa: ANN401
-        method = self._method(name, self.channel.unary_unary)
-        reply = await method(request, timeout=timeout_s or self._timeout_s, metadata=self._metadata)
-        if reply is None:  # gRPC's way of saying that it did not parse.
+    async def _call(self, method: Unary[Q, R], request: Q, timeout_s: float | None = None) -> R:
+        timeout_s = timeout_s or self._timeout_s
+        reply = await method.on(self.channel)(request, timeout=timeout_s, metadata=self._metadata)
+        if reply is None:  # gRPC returns that for a reply that does not parse.
             raise CaptureError(Status.FAILED, "the agent's answer makes no sense; see its log")
         return reply
 
-    @staticmethod
-    def _method(name: str, kind: Callable[..., Any]) -> Callable[..., Any]:
-        request_type, reply_type = message_types(name)
-        method: Callable[..., Any] = kind(
-            f"/{SERVICE}/{name}", request_type.SerializeToString, reply_type.FromString
-        )
-        return method
-
-
-async def _read(call: _Replies, timeout_s: float) -> object:
-    try:
-        async with asyncio.timeout(timeout_s):
-            return await call.read()
-    except TimeoutError:
-        raise rpc_error(grpc.StatusCode.DEADLINE_EXCEEDED) from None
-
-
-async def _ask_the_time(call: grpc.aio.StreamStreamCall[Any, Any], timeout_s: float) -> Stamps:
-    try:
-        with suppress(asyncio.InvalidStateError):  # The call has ended; reading tells why.
-            await call.write(pb.ClockRequest())
-    except grpc.aio.AioRpcError as error:
-        # When a write meets the end of its call, gRPC puts INTERNAL over the true status.
-        raise hang_up_error() if error.code() is grpc.StatusCode.INTERNAL else error from None
-    if (reply := await _read(call, timeout_s)) is grpc.aio.EOF:
-        raise hang_up_error()
-    return partial(stamps_of, reply)
+    async def _read(self, next_reply: Awaitable[T]) -> T:
+        """Apply the host timeout to one reply of a stream, which has no deadline as a whole."""
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                return await next_reply
+        except TimeoutError:
+            raise rpc_error(grpc.StatusCode.DEADLINE_EXCEEDED) from None

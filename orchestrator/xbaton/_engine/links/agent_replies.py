@@ -1,4 +1,4 @@
-"""What an agent says, checked and put in the session's terms. It may be broken, or newer."""
+"""Validating an agent's replies, and translating them. The agent may be broken, or newer."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -15,25 +15,18 @@ from xbaton_protos import agent_pb2 as pb
 
 E = TypeVar("E", Status, SourceKind)
 
-NO_TOKEN = "the agent wants a token; give its own with --token-file or XBATON_TOKEN"
-TOKEN_REFUSED = "the agent refused our token; give its own with --token-file or XBATON_TOKEN"
-TOKEN_WITHHELD = (
-    "the agent wants a token, and a daemon without `tokens` sends that only to configured hosts; "
-    "put this address in a group, list it with its port in allowed_addresses, or add `tokens`"
-)
-
 _MAX_SOURCES = 4096
-_MAX_TOLD_BYTES = 4 * 2**20
+_MAX_REPORTED_BYTES = 4 * 2**20
 # In the year 2116. Sums of such instants still fit the protocol's fields.
-_LAST_INSTANT_NS = 2**62
+_MAX_INSTANT_NS = 2**62
 
 
 class ProtocolMismatchError(CaptureError):
     pass
 
 
-class Tally:
-    """The session keeps all that an agent's reports have told, so that must have an end."""
+class ReportLimit:
+    """Bounds the sources and warnings in all of one agent's reports, since a session keeps them."""
 
     def __init__(self) -> None:
         self._source_bytes: dict[str, int] = {}
@@ -44,17 +37,28 @@ class Tally:
             known_bytes = self._source_bytes.get(source.key, 0)
             self._source_bytes[source.key] = max(known_bytes, source.ByteSize())
         self._warnings.update(report.warnings)
-        told_bytes = sum(self._source_bytes.values()) + sum(map(len, self._warnings))
-        told = len(self._source_bytes) + len(self._warnings)
-        if told > _MAX_SOURCES or told_bytes > _MAX_TOLD_BYTES:
+        total_bytes = sum(self._source_bytes.values()) + sum(map(len, self._warnings))
+        count = len(self._source_bytes) + len(self._warnings)
+        if count > _MAX_SOURCES or total_bytes > _MAX_REPORTED_BYTES:
             message = "the agent reports ever more sources or warnings; see its log"
             raise CaptureError(Status.FAILED, message)
+
+
+def denial_message(*, has_token: bool, is_withheld: bool) -> str:
+    if is_withheld:
+        return (
+            "the agent wants a token, and a daemon without `tokens` sends that only to configured "
+            "hosts; put this address in a group, list it with its port in allowed_addresses, or "
+            "add `tokens`"
+        )
+    cause = "refused our token" if has_token else "wants a token"
+    return f"the agent {cause}; give its own with --token-file or XBATON_TOKEN"
 
 
 def capture_error(error: grpc.aio.AioRpcError, if_gone: Status, if_denied: str) -> CaptureError:
     details = printable(error.details() or error.code().name)
     if status := dict(tuple(error.trailing_metadata() or ())).get(STATUS_KEY):
-        known = _member(Status, str(status), Status.FAILED)
+        known = _parse_enum(Status, str(status), Status.FAILED)
         return CaptureError(Status.FAILED if known is Status.OK else known, details)
     if error.code() is grpc.StatusCode.UNAUTHENTICATED:
         return CaptureError(Status.DENIED, if_denied)
@@ -66,10 +70,10 @@ def capture_error(error: grpc.aio.AioRpcError, if_gone: Status, if_denied: str) 
     return CaptureError(if_gone, message)
 
 
-def stamps_of(reply: object) -> tuple[int, int]:
+def clock_stamps(reply: object) -> tuple[int, int]:
     if not isinstance(reply, pb.ClockReply):
         raise CaptureError(Status.FAILED, "the agent does not tell the time; see its log")
-    if not 0 < reply.now_ns < _LAST_INSTANT_NS:
+    if not 0 < reply.now_ns < _MAX_INSTANT_NS:
         raise CaptureError(Status.FAILED, f"its clock reads {reply.now_ns} ns; set it")
     return reply.now_ns, reply.now_ns
 
@@ -86,15 +90,15 @@ def agree_on_protocol(reply: pb.PrepareReply) -> int:
     return protocol
 
 
-def news_of(reports: Sequence[pb.SourceReport]) -> tuple[SourceNews, ...]:
+def source_news(reports: Sequence[pb.SourceReport]) -> tuple[SourceNews, ...]:
     if len(reports) > _MAX_SOURCES:
         raise CaptureError(Status.FAILED, f"the agent reports more than {_MAX_SOURCES} sources")
     return tuple(
         SourceNews(
             key=report.key,
             suffix=report.suffix,
-            kind=_member(SourceKind, report.kind, SourceKind.PROFILER),
-            status=_member(Status, report.status, Status.FAILED) if report.status else None,
+            kind=_parse_enum(SourceKind, report.kind, SourceKind.PROFILER),
+            status=_parse_enum(Status, report.status, Status.FAILED) if report.status else None,
             errors=tuple(map(printable, report.errors)),
             warnings=tuple(map(printable, report.warnings)),
             size_bytes=report.size_bytes,
@@ -117,16 +121,16 @@ def news_of(reports: Sequence[pb.SourceReport]) -> tuple[SourceNews, ...]:
     )
 
 
-def _cost_of(told: pb.Cost) -> Cost:
+def _cost_of(cost: pb.Cost) -> Cost:
     return Cost(
-        stall_ns=told.stall_ns,
-        peak_bytes=told.peak_bytes,
-        kept_bytes=told.kept_bytes,
-        step_before_ns=told.step_before_ns or None,
-        step_after_ns=told.step_after_ns or None,
+        stall_ns=cost.stall_ns,
+        peak_bytes=cost.peak_bytes,
+        kept_bytes=cost.kept_bytes,
+        step_before_ns=cost.step_before_ns or None,
+        step_after_ns=cost.step_after_ns or None,
     )
 
 
-def _member(kind: type[E], value: str, otherwise: E) -> E:
-    """A newer agent may know values that we do not."""
+def _parse_enum(kind: type[E], value: str, otherwise: E) -> E:
+    """Return the enum member, or `otherwise` for a value that only a newer agent knows."""
     return next((member for member in kind if member.value == value), otherwise)

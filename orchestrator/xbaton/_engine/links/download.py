@@ -15,18 +15,19 @@ from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES
 # A larger write takes one large folio of the page cache, which in a virtual machine costs five
 # times as much for each byte.
 _WRITE_BYTES = 128 * 1024
-_WRITE_OUT_BYTES = 16 * 2**20
-_MAX_PULSES_PER_S = 50
+_WRITEBACK_BYTES = 16 * 2**20
+_MAX_HEARTBEATS_PER_S = 50
+_MAX_DAMAGED_IN_A_ROW = 3
 
 
 class Download:
-    """Writes only what it has checked, so `position` is always a safe place to resume from."""
+    """Writes only validated chunks, so `position` is always a safe place to resume from."""
 
     def __init__(self, order: Fetch, output: BinaryIO, progress: Callable[[int], None]) -> None:
         self.order = order
         self.position = 0
         self.heard_at = self._began_at = time.monotonic()
-        self._pulses = self._written_out = 0
+        self._heartbeats = self._writeback_position = self._damaged = 0
         self._output = output
         self._progress = progress
         self._total_bytes: int | None = None
@@ -35,23 +36,28 @@ class Download:
     def is_complete(self) -> bool:
         return self.position == self._total_bytes
 
-    async def take(self, chunk: pb.Chunk) -> None:
+    def count_damage(self, _: DamagedChunkError) -> bool:
+        """Count a damaged chunk, and return whether to ask for it again."""
+        self._damaged += 1
+        return self._damaged < _MAX_DAMAGED_IN_A_ROW
+
+    async def add(self, chunk: pb.Chunk) -> None:
         failpoint("link.chunk")
-        if not chunk.ListFields():  # It is still preparing the trace.
-            self.heard_at, self._pulses = time.monotonic(), self._pulses + 1
-            if self._pulses > _MAX_PULSES_PER_S * (1 + self.heard_at - self._began_at):
+        if not chunk.ListFields():  # A heartbeat: the agent is still preparing the trace.
+            self.heard_at, self._heartbeats = time.monotonic(), self._heartbeats + 1
+            if self._heartbeats > _MAX_HEARTBEATS_PER_S * (1 + self.heard_at - self._began_at):
                 raise DamagedChunkError("it is a flood of empty chunks")
             return
-        # Correcting a trace adds a few bytes to each line, and no line is that small.
-        most_bytes = min(
+        # Aligning a trace adds only a few bytes to each line, so it cannot grow fourfold.
+        max_bytes = min(
             MAX_MESSAGE_BYTES, 4 * (self.order.kineto_bytes or self.order.size_bytes) + 4096
         )
-        if chunk.total_bytes > most_bytes or self._total_bytes not in (None, chunk.total_bytes):
+        if chunk.total_bytes > max_bytes or self._total_bytes not in (None, chunk.total_bytes):
             raise DamagedChunkError("it is not the size that was announced")
         if chunk.position != self.position:
             raise DamagedChunkError("a chunk is out of place")
         self.position += await in_thread(self._write, chunk)
-        self._total_bytes, self.heard_at = chunk.total_bytes, time.monotonic()
+        self._total_bytes, self.heard_at, self._damaged = chunk.total_bytes, time.monotonic(), 0
         self._progress(min(self.position, self.order.size_bytes))
 
     def _write(self, chunk: pb.Chunk) -> int:
@@ -62,7 +68,9 @@ class Download:
         self._output.writelines(
             view[at : at + _WRITE_BYTES] for at in range(0, len(block), _WRITE_BYTES)
         )
-        if (unwritten := chunk.position + len(block) - self._written_out) >= _WRITE_OUT_BYTES:
-            start_writing_out(self._output, self._written_out, unwritten)
-            self._written_out += unwritten
+        if (
+            unwritten := chunk.position + len(block) - self._writeback_position
+        ) >= _WRITEBACK_BYTES:
+            start_writing_out(self._output, self._writeback_position, unwritten)
+            self._writeback_position += unwritten
         return len(block)

@@ -1,4 +1,4 @@
-"""A bare stock profiler server as a host: the coordinator does an agent's work for it."""
+"""The link to a stock profiler server that has no agent. The trace is held in memory here."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
