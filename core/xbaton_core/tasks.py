@@ -75,6 +75,7 @@ async def child_process(
         stderr=asyncio.subprocess.PIPE,
         pass_fds=descriptors,
         start_new_session=True,
+        limit=1 << 20,  # Standard error can wait in this buffer while the caller reads the output.
     )
     try:
         yield child

@@ -131,6 +131,7 @@ class Recorder:
                     self.window,
                     steps,
                     files,
+                    partial(self._capture.spool.receive, self._capture.session_id, files),
                     stopped.set,
                     request.job_budget_bytes
                     if self._coordinator_knows_budgets

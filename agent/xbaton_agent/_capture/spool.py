@@ -1,12 +1,13 @@
 """The folder where an agent keeps traces until a coordinator has them."""
 
+import asyncio
 import glob
 import hashlib
 import re
 import shutil
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -15,6 +16,7 @@ from xbaton_agent._sources.source import Content, size_of_content
 from xbaton_core.failpoints import failpoint
 from xbaton_core.files import PendingFile, remove_unfinished, write_whole
 from xbaton_core.status import CaptureError, Status, remedy
+from xbaton_core.tasks import in_thread
 from xbaton_core.text import format_bytes
 from xbaton_protos.agent_pb2 import CaptureReport
 from xbaton_xspace._errors import TraceError
@@ -26,8 +28,17 @@ KINETO = ".kineto"
 
 # The job probably writes to the same disk.
 _LEAVE_FREE_BYTES = 256 * 10**6
+_BLOCK_BYTES = 2 << 20
 _PREFIX = "session-"
 _REPORT = "report.pb"
+
+
+class _Draft(FileData):
+    """A converter's output, which lies in the spool under a hidden name until it is published."""
+
+    def __init__(self, folder: Path, files: ExitStack) -> None:
+        self.pending = files.enter_context(PendingFile(folder / "draft"))
+        super().__init__(files.enter_context(self.pending.hidden_path.open("rb")).fileno())
 
 
 class Spool:
@@ -36,7 +47,7 @@ class Spool:
     def __init__(self, folder: Path, quota_bytes: int) -> None:
         self.folder = folder
         self._quota_bytes = quota_bytes
-        self._writing = threading.Lock()
+        self._lock = threading.Lock()
 
     def trace_path(self, session_id: str, key: str, kind: str = "") -> Path:
         stem = hashlib.sha256(key.encode()).hexdigest()[:16]
@@ -46,30 +57,62 @@ class Spool:
         for kind in "", KINETO:
             self.trace_path(session_id, key, kind).unlink(missing_ok=True)
 
+    async def receive(
+        self,
+        session_id: str,
+        files: ExitStack,
+        stream: asyncio.StreamReader,
+        *,
+        capped: bool = True,
+    ) -> FileData:
+        """Copy a stream to a file that lasts until `files` closes, or raise CaptureError.
+
+        Unless it is `capped`, the file may exceed the quota and use the space left for the job.
+        """
+
+        def create() -> _Draft:
+            with self._writing(session_id) as folder:
+                return _Draft(folder, files)
+
+        def append(block: bytes) -> str | None:
+            with self._writing(session_id):
+                if capped and (shortage := self._shortage(draft.size + len(block), draft.size)):
+                    draft.pending.file.truncate(0)  # At once, so that other traces still fit.
+                    return shortage
+                failpoint("agent.spool_write")
+                draft.size += draft.pending.file.write(block)
+                draft.pending.file.flush()
+                return None
+
+        draft, size, shortage = await in_thread(create), 0, None
+        while block := await _read_block(stream):
+            size += len(block)  # After a shortage, read on to learn the size for the message.
+            shortage = shortage or await in_thread(append, block)
+        _require_fit(size, shortage)
+        return draft
+
     def save_trace(
         self, session_id: str, key: str, parts: Sequence[Content], kind: str = ""
     ) -> int:
-        """Write a trace and return its size, or raise CaptureError. Nothing is ever evicted."""
-        failpoint("agent.spool")
+        """Join the parts into a trace and return its size, or raise CaptureError.
+
+        A first part that `receive` returned is not copied. No older trace is ever evicted.
+        """
         size = sum(map(size_of_content, parts))
-        with self._writing:
-            try:
-                self._check_room(size)
-                self._folder(session_id).mkdir(mode=0o700, parents=True, exist_ok=True)
-                failpoint("agent.spool_write")
-                with PendingFile(self.trace_path(session_id, key, kind)) as pending:
-                    for part in parts:
-                        if isinstance(part, FileData):
-                            write_pieces(part, [Span(0, part.size)], pending.file)
-                        else:
-                            pending.file.write(part)
-                    pending.publish(durable=False)
-            except TraceError as error:
-                raise CaptureError(Status.FAILED, f"its trace is unusable: {error}") from None
-            except OSError as error:
-                advice = remedy(error, "choose another --spool")
-                message = f"the agent cannot write to {self.folder} ({error.strerror}); {advice}"
-                raise CaptureError(Status.FAILED, message) from None
+        with self._writing(session_id) as folder, ExitStack() as files:
+            _require_fit(
+                size, self._shortage(size, sum(p.size for p in parts if type(p) is _Draft))
+            )
+            failpoint("agent.spool_write")
+            draft = parts[0] if isinstance(parts[0], _Draft) else _Draft(folder, files)
+            pending = draft.pending
+            for part in parts:
+                if not isinstance(part, FileData):
+                    pending.file.write(part)
+                elif part is not draft:
+                    write_pieces(part, [Span(0, part.size)], pending.file)
+            pending.path = self.trace_path(session_id, key, kind)
+            pending.publish(durable=False)
         return size
 
     def save_report(self, session_id: str, report: CaptureReport) -> None:
@@ -77,7 +120,7 @@ class Spool:
         write_whole(self._folder(session_id) / _REPORT, report.SerializeToString(), durable=False)
 
     def recover(self) -> Iterator[tuple[str, CaptureReport, float]]:
-        """Yield what an earlier agent left: each session's id, its report, and its time."""
+        """Yield each session that an earlier agent left: its id, report and time of saving."""
         for folder in self.folder.glob(f"{_PREFIX}*/"):
             path = folder / _REPORT
             remove_unfinished(folder)
@@ -95,24 +138,52 @@ class Spool:
     def _folder(self, session_id: str) -> Path:
         return self.folder / f"{_PREFIX}{session_id}"
 
-    def _check_room(self, size: int) -> None:
-        used = 0
+    @contextmanager
+    def _writing(self, session_id: str) -> Iterator[Path]:
+        """Lock the spool, yield the session's folder, and turn errors into CaptureError."""
+        failpoint("agent.spool")
+        try:
+            with self._lock:
+                for folder in self.folder, self._folder(session_id):  # A cleaner may remove them.
+                    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                yield folder
+        except TraceError as error:
+            raise CaptureError(Status.FAILED, f"its trace is unusable: {error}") from None
+        except OSError as error:
+            advice = remedy(error, "choose another --spool")
+            message = f"the agent cannot write to {self.folder} ({error.strerror}); {advice}"
+            raise CaptureError(Status.FAILED, message) from None
+
+    def _shortage(self, size: int, written: int) -> str | None:
+        """Say what a trace does not fit, if anything. `written` bytes of it are here already."""
+        used = -written
         # Unlike Path.glob, this does not raise when an acknowledged session vanishes under it.
-        for name in glob.iglob(f"{_PREFIX}*/*.trace", root_dir=self.folder):  # noqa: PTH207
-            with suppress(FileNotFoundError):
-                used += (self.folder / name).stat().st_size
-        what = f"its trace of {format_bytes(size)} does not fit"
+        for pattern in "*.trace", ".*.part":
+            for name in glob.iglob(f"{_PREFIX}*/{pattern}", root_dir=self.folder):  # noqa: PTH207
+                with suppress(FileNotFoundError):
+                    used += (self.folder / name).stat().st_size
         if used + size > self._quota_bytes:
-            raise CaptureError(
-                Status.FAILED,
-                f"{what} the agent's spool quota ({format_bytes(used)} of "
-                f"{format_bytes(self._quota_bytes)} in use); raise --quota, or capture less",
+            return (
+                f"the agent's spool quota ({format_bytes(used)} of "
+                f"{format_bytes(self._quota_bytes)} in use); raise --quota, or capture less"
             )
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Temporary files get tidied.
-        free = shutil.disk_usage(self.folder).free
+        free = shutil.disk_usage(self.folder).free + written
         if size + _LEAVE_FREE_BYTES > free:
-            raise CaptureError(
-                Status.FAILED,
-                f"{what} in {self.folder}, which has {format_bytes(free)} free and leaves "
-                f"{format_bytes(_LEAVE_FREE_BYTES)} to the job; make room, or move --spool",
+            return (
+                f"in {self.folder}, which has {format_bytes(free)} free and leaves "
+                f"{format_bytes(_LEAVE_FREE_BYTES)} to the job; make room, or move --spool"
             )
+        return None
+
+
+def _require_fit(size: int, shortage: str | None) -> None:
+    if shortage:
+        message = f"its trace of {format_bytes(size)} does not fit {shortage}"
+        raise CaptureError(Status.FAILED, message)
+
+
+async def _read_block(stream: asyncio.StreamReader) -> bytes:
+    try:
+        return await stream.readexactly(_BLOCK_BYTES)
+    except asyncio.IncompleteReadError as end:
+        return end.partial

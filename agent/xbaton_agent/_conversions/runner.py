@@ -1,4 +1,4 @@
-"""Converting in a process of its own.
+"""Running a conversion in a child process, whose output streams to the spool.
 
 Parsing a large trace would hold the agent's interpreter for minutes, spoil its clock readings and
 leave it large. A child uses another core at low priority, and gives its memory back.
@@ -8,7 +8,7 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,34 +17,41 @@ from xbaton_core.tasks import child_process, in_thread
 from xbaton_core.text import printable
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.outline import Outline, read_outline
-from xbaton_xspace._format.wire import Data, FileData, MemoryData
+from xbaton_xspace._format.wire import FileData
+
+Receiver = Callable[[asyncio.StreamReader], Awaitable[FileData]]
+"""Stores a converter's output, and returns the file."""
 
 _MAX_AT_ONCE = 8
 # What converting a gigabyte of Kineto's JSON takes, with room for the result.
-_BYTES_EACH = 800 * 10**6
+_BYTES_PER_CONVERTER = 800 * 10**6
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def _at_once() -> int:
-    """A sidecar that passes its container's limit is killed whole."""
+def _max_converters() -> int:
+    """How many converters the cores and memory allow. A container over its limit is killed."""
     limits = [_MAX_AT_ONCE, len(os.sched_getaffinity(0))]
     for path in _MEMORY_LIMITS:
         with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()) // _BYTES_EACH)
+            limits.append(int(Path(path).read_text()) // _BYTES_PER_CONVERTER)
     return max(1, min(limits))
 
 
-_slots = asyncio.Semaphore(_at_once())
+_slots = asyncio.Semaphore(_max_converters())
 
 
-async def convert(conversion: str, files: Mapping[str, FileData], **facts: object) -> bytes:
-    """Run one of the functions in _conversions, and return what it wrote."""
-    descriptors = {name: file.descriptor for name, file in files.items()}
+async def convert(
+    conversion: str, inputs: Mapping[str, FileData], receive: Receiver, **arguments: object
+) -> FileData:
+    """Run `convert` of the named module in this package, and return the file that it wrote."""
+    descriptors = {name: file.descriptor for name, file in inputs.items()}
     command = [sys.executable, "-P", "-m", "xbaton_agent._conversions", conversion]
-    command += [json.dumps(descriptors), json.dumps(facts)]
+    command += [json.dumps(descriptors), json.dumps(arguments)]
     try:
         async with _slots, child_process(command, list(descriptors.values())) as child:
-            output, errors = await child.communicate()
+            assert child.stdout
+            output = await receive(child.stdout)
+            _, errors = await child.communicate()
     except OSError as error:
         advice = remedy(error, "see to its limits")
         message = f"the agent cannot start its converter ({error.strerror}); {advice}"
@@ -56,14 +63,7 @@ async def convert(conversion: str, files: Mapping[str, FileData], **facts: objec
     return output
 
 
-async def convert_whole(
-    conversion: str, files: Mapping[str, FileData], **facts: object
-) -> tuple[bytes, Outline]:
-    content = await convert(conversion, files, **facts)
-    return content, await outline_of(MemoryData(content))
-
-
-async def outline_of(data: Data) -> Outline:
+async def outline_of(data: FileData) -> Outline:
     try:
         return await in_thread(lambda: read_outline(data, allow_empty=True))
     except TraceError as error:

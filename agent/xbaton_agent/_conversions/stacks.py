@@ -19,7 +19,7 @@ _FRAMES_TO_NAME = 3
 
 
 def convert(
-    output: BinaryIO, *, samples: Path, rank: int | None, greeted_ns: int, done_ns: int
+    output: BinaryIO, *, samples: Path, rank: int | None, banner_ns: int, done_ns: int
 ) -> None:
     """py-spy counts from an instant before it greeted us, and stamps its last event before it is
     done. The earlier of those two limits is the closer.
@@ -31,7 +31,7 @@ def convert(
     threads: dict[int, list[Event]] = defaultdict(list)
     for event in events:
         threads[event["tid"]].append(event)
-    zero_ns = min(greeted_ns, done_ns - 1000 * max((event["ts"] for event in events), default=0))
+    zero_ns = min(banner_ns, done_ns - 1000 * max((event["ts"] for event in events), default=0))
     trace = TraceBuilder()
     trace.hostnames, trace.rank = [socket.gethostname()], rank
     for key, (label, *frames, _) in threads.items():

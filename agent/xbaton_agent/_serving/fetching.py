@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.outline import Outline, extend_outline, read_outline
 from xbaton_xspace._format.pieces import Piece, read_blocks, size_of
 from xbaton_xspace._format.rewrite import Alignment, aligned
-from xbaton_xspace._format.wire import Data, MemoryData, Span, open_data
+from xbaton_xspace._format.wire import Data, Span, open_data
 
 _SIGN_OF_LIFE_S = 0.25
 
@@ -47,18 +47,21 @@ async def corrected(capture: Capture, request: FetchRequest) -> AsyncIterator[Co
     )
     path = capture.spool.trace_path(capture.session_id, source.key, KINETO * request.kineto)
     try:
-        async with entered_in_thread(partial(open_data, path)) as file:
+        async with entered_in_thread(ExitStack) as files:
+            file = await in_thread(lambda: files.enter_context(open_data(path)))
             if file.size != size_bytes:
                 raise TraceError("its size has changed")
             if request.kineto:
                 content = await convert(
                     "kineto",
                     {"kineto": file},
+                    # Not capped, since fetching is how a full spool gets emptied.
+                    partial(capture.spool.receive, capture.session_id, files, capped=False),
                     offset_ns=alignment.offset_ns,
                     rank=_kineto_rank(request, source),
                     world_size=source.world_size,
                 )
-                yield Corrected(MemoryData(content), [Span(0, len(content))])
+                yield Corrected(content, [Span(0, content.size)])
             else:
                 outline = await in_thread(_outline, file, capture.outlines.get(source.key))
                 yield Corrected(file, await in_thread(aligned, outline, alignment), outline)

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 
-from xbaton_agent._conversions.runner import convert_whole
+from xbaton_agent._conversions.runner import convert, outline_of
 from xbaton_agent._sources.source import Order, Recorded
 from xbaton_core.clock.window import STOPPED_BEFORE_START
 from xbaton_core.status import CaptureError, Status
@@ -59,9 +59,8 @@ class Dump:
                 f"the job keeps only its last {self._kept:,} traces between two of our flushes, "
                 "which came four times a second; circular_buffer_size=0 keeps all"
             )
-        content, outline = await convert_whole(
-            "dump", {}, folder=self._folder, window_ns=(start_ns, stop_ns)
-        )
-        if not outline.has_events:
+        arguments = {"folder": self._folder, "window_ns": (start_ns, stop_ns)}
+        content = await convert("dump", {}, order.receive, **arguments)
+        if not (outline := await outline_of(content)).has_events:
             raise CaptureError(Status.EMPTY, _EMPTY)
         return Recorded([content], outline, warnings=warnings)

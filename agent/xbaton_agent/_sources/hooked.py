@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from xbaton_agent._attach.process import Answer, Description, Process, silence
-from xbaton_agent._conversions.runner import convert, convert_whole, outline_of
+from xbaton_agent._conversions.runner import Receiver, convert, outline_of
 from xbaton_agent._hook import wire
 from xbaton_agent._sources.source import CHECK_TIMEOUT_S, Content, Order, Recorded
 from xbaton_core.clock.offsets import Reading
@@ -120,7 +120,8 @@ class HookedProcess:
         answer.raise_refusal()
         # An older hook does not tell, but it never starts its profiler before it was ordered to.
         starting_ns = answer.values.get("starting_ns", request["start_ns"])
-        stopped_ns, recorded = time.monotonic_ns(), await self._assemble(answer, starting_ns)
+        stopped_ns = time.monotonic_ns()
+        recorded = await self._assemble(answer, starting_ns, order.receive)
         first_step, parts = answer.values.get("first_step", 0), list(recorded.parts)
         warnings = [*self.description.warnings, *map(printable, answer.values["warnings"])]
         if order.budget_bytes and not self.description.keeps_budget:
@@ -182,7 +183,7 @@ class HookedProcess:
                 await order.window.wait_until(time.monotonic_ns() + round(_HEARTBEAT_S * 1e9))
         raise silence(Status.LOST, silent_s)
 
-    async def _assemble(self, answer: Answer, starting_ns: int) -> Recorded:
+    async def _assemble(self, answer: Answer, starting_ns: int, receive: Receiver) -> Recorded:
         """The profiler started between `starting_ns` and the answer's "start_ns"."""
         files, description = answer.files, self.description
         start_ns, stop_ns = answer.values["start_ns"], answer.values["stop_ns"]
@@ -202,10 +203,12 @@ class HookedProcess:
                 parts.append(XSpace(planes=[window]).SerializeToString())
                 doubt_ns = max(0, start_ns - starting_ns)
             if any(file.size for file in files.values()) and outline.start_ns:
-                parts.append(await convert("process", files, **facts, joins_ns=outline.start_ns))
+                parts.append(
+                    await convert("process", files, receive, **facts, joins_ns=outline.start_ns)
+                )
         else:
-            content, outline = await convert_whole("process", files, **facts)
-            parts = [content]
+            converted = await convert("process", files, receive, **facts)
+            outline, parts = await outline_of(converted), [converted]
         if not (outline.has_events or parts[1:]):
             header = outline.header
             raise CaptureError(Status.EMPTY, "; ".join([*header.errors, *header.warnings, _EMPTY]))

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import structlog
 
+from xbaton_agent._conversions.runner import Receiver
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
@@ -49,6 +50,8 @@ class Order:
     """The steps to record, if they are to bound the capture of a source that counts them."""
     files: ExitStack
     """Closed once the trace is spooled."""
+    receive: Receiver
+    """Stores a converter's output in the spool."""
     has_stopped: Callable[[], None]
     """For a source that stops between steps, and so not with the window, to say when it has."""
     budget_bytes: int

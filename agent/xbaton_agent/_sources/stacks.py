@@ -9,7 +9,7 @@ import tempfile
 import time
 from contextlib import suppress
 
-from xbaton_agent._conversions.runner import convert_whole
+from xbaton_agent._conversions.runner import convert, outline_of
 from xbaton_agent._sources.hooked import HookedProcess
 from xbaton_agent._sources.source import Order, Recorded
 from xbaton_core.clock.window import STOPPED_BEFORE_START, Window
@@ -70,19 +70,16 @@ class Stacks:
         async with child_process(command, [descriptor]) as spy:
             assert spy.stdout
             await spy.stdout.readline()
-            greeted_ns = time.time_ns()
+            banner_ns = time.time_ns()
             _, errors = await with_helpers(spy.communicate(), _interrupt(spy, window))
         if spy.returncode:
             raise _failure(errors.decode(errors="replace"))
-        facts = {"greeted_ns": greeted_ns, "done_ns": time.time_ns()}
-        files = {"samples": FileData(descriptor)}
-        content, outline = await convert_whole(
-            "stacks", files, rank=self._owner.description.rank, **facts
-        )
-        if not outline.has_events:
+        times = {"banner_ns": banner_ns, "done_ns": time.time_ns()}
+        inputs, rank = {"samples": FileData(descriptor)}, self._owner.description.rank
+        content = await convert("stacks", inputs, order.receive, rank=rank, **times)
+        if not (outline := await outline_of(content)).has_events:
             raise CaptureError(Status.EMPTY, "py-spy took no samples; capture for longer")
-        doubt_ns = greeted_ns - spawned_ns
-        return Recorded([content], outline, doubt_ns=doubt_ns)
+        return Recorded([content], outline, doubt_ns=banner_ns - spawned_ns)
 
 
 async def _interrupt(spy: asyncio.subprocess.Process, window: Window) -> None:
