@@ -63,7 +63,7 @@ def run_stock_s(addresses: list[str], folder: Path) -> float:
 
 
 def measure_stock(addresses: list[str], folder: Path) -> tuple[float, float]:
-    """Return its time, and how far apart its windows truly began."""
+    """Return how long the stock client took, and how far apart its windows truly began."""
     took_s, true_starts_ns = run_stock_s(addresses, folder), []
     for address, offset_ns in zip(addresses, OFFSETS_NS, strict=True):
         (path,) = folder.rglob(f"*{address.rpartition(':')[2]}.xplane.pb")

@@ -21,7 +21,7 @@ REPEATS = sized(5, tiny=1)
 
 
 def plain_copy_s(trace: Path) -> float:
-    """It too returns only once the files would survive a power cut."""
+    """Time a socket copy of the trace. Like a gather, it ends once the files are synced."""
 
     def send(_: int) -> None:
         with socket.create_connection(listener.getsockname()) as peer, trace.open("rb") as file:
@@ -44,7 +44,7 @@ def plain_copy_s(trace: Path) -> float:
 
 
 def bare_stream_s(ports: list[str], trace: Path) -> float:
-    plain_copy_s(trace)  # Leaves recycled pages.
+    plain_copy_s(trace)  # So that this run writes to recycled pages too.
     began = time.perf_counter()
     asyncio.run(bare_stream.receive_all(ports, trace.parent))
     took_s = time.perf_counter() - began
@@ -57,8 +57,8 @@ def remove_copies(folder: Path) -> None:
         path.unlink()
 
 
-def both_s(daemon: Daemon, trace: Path, answers_ms: list[float]) -> tuple[float, float]:
-    """The daemon is paused while the agents fill their spools, which each would do on its own."""
+def copy_and_gather_s(daemon: Daemon, trace: Path, answers_ms: list[float]) -> tuple[float, float]:
+    """Time a plain copy and a gather. The daemon is paused while the agents fill their spools."""
     path = f"sessions/{daemon.start(1000, merge=False)}"
     wait_for(lambda: len(list(daemon.config.parent.glob("f*/0/*/report.pb"))) == AGENTS)
     daemon.process.send_signal(signal.SIGSTOP)
@@ -86,7 +86,7 @@ def main() -> None:
         group = group_of(*(replaying.addresses_of(each)[0] for each in fleets))
         daemon = cluster.daemon({**group, "agents": {"timeout": "2m"}})
         answers_ms: list[float] = []
-        runs = [both_s(daemon, trace, answers_ms) for _ in range(REPEATS)]
+        runs = [copy_and_gather_s(daemon, trace, answers_ms) for _ in range(REPEATS)]
         peak_mb = replaying.peak_mb(daemon.process.pid)
         serving = [sys.executable, bare_stream.__file__, trace]
         ports = [cluster.start(Worker, serving, None).next_line().strip() for _ in range(AGENTS)]

@@ -14,14 +14,14 @@ _EVENTS = 40_000
 
 
 def write_trace(path: Path, size_bytes: int) -> Path:
-    """Events vary as real ones do, so that it compresses about as well: four to one."""
-    space, chance, now_ps = make_trace(None, events=0), random.Random(1), 0
+    """Write a trace whose events vary as real ones do, so that it compresses four to one."""
+    space, generator, now_ps = make_trace(None, events=0), random.Random(1), 0
     line = space.planes[0].lines[0]
     while len(line.events) < _EVENTS and (len(line.events) % 500 or line.ByteSize() < size_bytes):
-        now_ps += chance.randrange(30_000) * 1000
+        now_ps += generator.randrange(30_000) * 1000
         event = line.events.add(metadata_id=1, offset_ps=now_ps)
-        event.duration_ps = chance.randrange(500) * 1000
-        for value in len(line.events), 7, 256, 0, 32, chance.randrange(8):
+        event.duration_ps = generator.randrange(500) * 1000
+        for value in len(line.events), 7, 256, 0, 32, generator.randrange(8):
             event.stats.add(metadata_id=1, int64_value=value)
     encoded = line.SerializeToString()
     for _ in range(round(size_bytes / len(encoded)) - 1):
@@ -33,7 +33,7 @@ def write_trace(path: Path, size_bytes: int) -> Path:
 def start_fleet(
     cluster: Cluster, name: str, count: int, trace: Path, env: dict[str, str] | None = None
 ) -> Worker:
-    """The spools go beside the trace."""
+    """Start `count` agents in one process, with their spools beside the trace."""
     script = Path(__file__).with_name("fleet.py")
     return cluster.start(Worker, [sys.executable, script, trace.with_name(name), count, trace], env)
 

@@ -1,4 +1,4 @@
-"""Network addresses as people write them."""
+"""Parsing and printing `host:port` addresses."""
 
 import ipaddress
 import re

@@ -5,5 +5,5 @@ DEFAULT_BUDGET_BYTES = 250 * 10**6
 
 
 def is_earlier_end(end_step: int, known: int | None) -> bool:
-    """Whether a proposal replaces the known one. 0 only asks for a step, which replaces it."""
+    """Whether a proposed end step replaces the known one. 0 means "soon"; any step beats it."""
     return known is None or (end_step > 0 and (known == 0 or end_step < known))

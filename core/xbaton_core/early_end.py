@@ -1,7 +1,7 @@
 """The step at which a window ends early, because a process has reached its budget.
 
-Hooks propose it, and each proposal travels to the coordinator and from there to every hook. The
-agent and the coordinator each keep the earliest so far. _hook/guard.py describes the whole.
+Hooks propose a step, and each proposal travels to the coordinator and from there to every hook. The
+agent and the coordinator each keep the earliest so far. See _hook/recording/guard.py.
 """
 
 import asyncio
@@ -13,16 +13,16 @@ from xbaton_core.budget import is_earlier_end
 class EarlyEnd:
     def __init__(self) -> None:
         self.end_step: int | None = None
-        """The first step not to record. 0 if a source without steps has stopped, and no more."""
+        """The first step not to record, or 0 while only a source without steps has stopped."""
         self._changed = asyncio.Event()
 
     def lower_to(self, end_step: int) -> bool:
-        """Return whether that is news."""
-        if is_news := is_earlier_end(end_step, self.end_step):
+        """Take a proposal, and return whether it changed the end."""
+        if is_earlier := is_earlier_end(end_step, self.end_step):
             self.end_step = end_step
             self._changed.set()
             self._changed = asyncio.Event()
-        return is_news
+        return is_earlier
 
     async def next_after(self, known: int | None) -> int:
         while self.end_step is None or self.end_step == known:

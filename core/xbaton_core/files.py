@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Writing files atomically, so that a reader sees a whole file or none."""
 
 import os
 import secrets
@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from types import TracebackType
 from typing import BinaryIO, Self
 
 
@@ -36,17 +35,12 @@ class PendingFile:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        at: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.discard()
 
 
 def start_writing_out(file: BinaryIO, start: int, size: int) -> None:
-    """Have the disk begin on bytes just written, so that a later fsync finds little left to do."""
+    """Start the writeback of bytes just written, so that a later fsync is quick."""
     file.flush()
     if hasattr(os, "posix_fadvise"):
         # Linux writes dirty pages out on this advice, and keeps them, since they are not clean yet.
@@ -62,7 +56,7 @@ def write_whole(path: Path, content: bytes, *, durable: bool) -> None:
 
 @contextmanager
 def holding_room(folder: Path, size_bytes: int) -> Iterator[Callable[[], None]]:
-    """Keep disk space from others, if there is any, and yield what gives it back early."""
+    """Reserve disk space if possible, and yield a function that releases it early."""
     with ExitStack() as stack:
         if hasattr(os, "posix_fallocate"):
             with suppress(OSError):
@@ -72,7 +66,7 @@ def holding_room(folder: Path, size_bytes: int) -> Iterator[Callable[[], None]]:
 
 
 def remove_unfinished(folder: Path) -> None:
-    """Remove what a killed writer left in a folder that nobody else is writing to."""
+    """Remove the hidden files that a killed writer left. Nobody may be writing to the folder."""
     for path in folder.glob(".xbaton-*.part"):
         path.unlink(missing_ok=True)
 

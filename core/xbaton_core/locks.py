@@ -12,7 +12,7 @@ from xbaton_core.status import SetupError
 
 @contextmanager
 def sole_user(folder: Path, what: str, rival: str, mode: int = 0o777) -> Iterator[None]:
-    """Create a folder if need be and lock it, or raise SetupError. The lock dies with us."""
+    """Create a folder if needed and lock it for the block, or raise SetupError."""
     try:
         folder.mkdir(mode, parents=True, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY)
@@ -33,7 +33,7 @@ def sole_user(folder: Path, what: str, rival: str, mode: int = 0o777) -> Iterato
 
 
 def own_folder(folder: Path, flag: str) -> Path:
-    """Create a private folder where anybody could, or make sure that it is this user's."""
+    """Create a private folder in a shared place such as /tmp, or verify that it is this user's."""
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
         status = folder.lstat()

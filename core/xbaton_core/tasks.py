@@ -1,7 +1,7 @@
-"""Running a coroutine with helpers that live no longer than it does."""
+"""asyncio helpers whose tasks, threads and processes never outlive their caller."""
 
 import asyncio
-import concurrent.futures.thread  # noqa: F401  Later, there may be no descriptor to import it with.
+import concurrent.futures.thread  # noqa: F401  A lazy import could find no free descriptor.
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 async def with_helpers(main: Coroutine[Any, Any, T], *helpers: Coroutine[Any, Any, object]) -> T:
-    """Return the result of `main`. The first error, in it or in a helper, is raised as it is."""
+    """Return the result of `main`, then cancel the helpers. Raise the first error of any."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(helper) for helper in helpers]
@@ -25,7 +25,7 @@ async def with_helpers(main: Coroutine[Any, Any, T], *helpers: Coroutine[Any, An
 async def map_concurrently(
     work: Callable[[T], Coroutine[Any, Any, object]], items: Iterable[T], at_once: int
 ) -> None:
-    """Work on every item, a few at a time. The first error ends the rest, and is raised."""
+    """Run `work` on each item, `at_once` at a time. The first error cancels the rest."""
     left = iter(items)
 
     async def worker() -> None:
@@ -67,7 +67,7 @@ async def entered_in_thread(make: Callable[[], AbstractContextManager[T]]) -> As
 async def child_process(
     command: Sequence[str], descriptors: Sequence[int]
 ) -> AsyncIterator[asyncio.subprocess.Process]:
-    """Run a program that does not outlive the block, and that a Ctrl-C meant for us spares."""
+    """Run a program until the block ends, in its own Unix session so that Ctrl-C misses it."""
     child = await asyncio.create_subprocess_exec(
         *command,
         stdin=asyncio.subprocess.DEVNULL,

@@ -12,8 +12,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import grpc
 
 from tests.support.traces import add_environment, make_trace
+from xbaton_core.rpc import agent_protocol
+from xbaton_core.rpc.methods import Method
 from xbaton_protos.profiler_pb2 import ProfileRequest, ProfileResponse, TerminateRequest
 from xbaton_protos.xplane_pb2 import XSpace
+
+AGENT_METHODS = {m.name: m for m in vars(agent_protocol).values() if isinstance(m, Method)}
 
 
 class FakeProfiler:

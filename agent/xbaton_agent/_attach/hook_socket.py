@@ -1,7 +1,7 @@
 """The Unix socket to which the hooks in a host's processes connect.
 
-Its file lies among temporary files, which get tidied away. No new job could attach after that, so
-the agent looks at the file now and then, and makes it again.
+A cleaner of temporary files may remove the socket, and then no new job could attach. So the agent
+checks the socket every few seconds, and creates it again.
 """
 
 import asyncio
@@ -17,37 +17,37 @@ from pathlib import Path
 
 import structlog
 
-from xbaton_agent._attach.process import Process
+from xbaton_agent._attach.process import AttachedProcess
 from xbaton_core.locks import own_folder
 from xbaton_core.status import SetupError
 
 log = structlog.get_logger()
 
-MAX_PATH_BYTES = 107
+_MAX_PATH_BYTES = 107
 _MAX_PROCESSES = 2048
-_PAUSE_S = 1.0
+_ACCEPT_RETRY_S = 1.0
 _CHECK_EVERY_S = 2.0
 # A hook tries to attach twice a second.
-_ATTACH_S = 0.7
+_ATTACH_WAIT_S = 0.7
 
 
 class HookSocket:
-    def __init__(self, on_detach: Callable[[Process], None]) -> None:
-        """`on_detach` is told of a process that has gone, while `processes` still lists it."""
-        self.processes: list[Process] = []
+    def __init__(self, on_detach: Callable[[AttachedProcess], None]) -> None:
+        """`on_detach` is called for a process that has disconnected, before it is unlisted."""
+        self.processes: list[AttachedProcess] = []
         self.fault: str | None = None
-        """Why the socket cannot be made again, while that lasts."""
+        """Why the socket could not be created again, or None while it works."""
         self._on_detach = on_detach
         self._numbers = count(1)
         self._file: _SocketFile | None = None
-        self._remade_at = -_ATTACH_S
+        self._recreated_at = -_ATTACH_WAIT_S
         self._timer: asyncio.TimerHandle | None = None
 
     @contextmanager
     def listening(self, path: Path, mode: int, *, is_private: bool) -> Iterator[None]:
-        """Raise SetupError if the path cannot be used. A private folder must be this user's."""
-        if len(os.fsencode(path)) > MAX_PATH_BYTES:
-            raise SetupError(f"{path}: a socket's path holds at most {MAX_PATH_BYTES} bytes")
+        """Listen for the block, or raise SetupError. A private folder must belong to this user."""
+        if len(os.fsencode(path)) > _MAX_PATH_BYTES:
+            raise SetupError(f"{path}: a socket's path holds at most {_MAX_PATH_BYTES} bytes")
         file = _SocketFile(path, mode, self._accept, is_private=is_private)
         file.open()
         self._file = file
@@ -63,9 +63,9 @@ class HookSocket:
                 process.close()
 
     async def repair_and_wait(self, timeout_s: float) -> None:
-        """Make the socket again if it is gone, and give waiting jobs time to attach."""
+        """Create the socket again if it is gone, and give waiting jobs time to attach."""
         self._repair()
-        if (left_s := self._remade_at + _ATTACH_S - time.monotonic()) > 0:
+        if (left_s := self._recreated_at + _ATTACH_WAIT_S - time.monotonic()) > 0:
             await asyncio.sleep(min(left_s, timeout_s))
 
     def _keep_checking(self) -> None:
@@ -84,36 +84,36 @@ class HookSocket:
             self.fault = str(error)
         else:
             log.warning("The socket was removed, and is made again.", socket=str(file.path))
-            self.fault, self._remade_at = None, time.monotonic()
+            self.fault, self._recreated_at = None, time.monotonic()
 
     def _accept(self, listener: socket.socket) -> None:
         try:
             peer, _ = listener.accept()
         except BlockingIOError:
             return
-        except OSError as error:  # Out of descriptors. Trying at once would spin.
+        except OSError as error:  # Out of file descriptors. An immediate retry would spin.
             log.warning("A process could not attach.", error=str(error))
             asyncio.get_running_loop().remove_reader(listener)
-            asyncio.get_running_loop().call_later(_PAUSE_S, self._resume, listener)
+            asyncio.get_running_loop().call_later(_ACCEPT_RETRY_S, self._resume, listener)
             return
         if len(self.processes) >= _MAX_PROCESSES:
             log.warning("Too many processes are attached.", limit=_MAX_PROCESSES)
             peer.close()
             return
         key = f"process-{next(self._numbers)}"
-        self.processes.append(Process(peer, key, self._detach))
+        self.processes.append(AttachedProcess(peer, key, self._detach))
 
     def _resume(self, listener: socket.socket) -> None:
         if listener.fileno() >= 0:
             asyncio.get_running_loop().add_reader(listener, self._accept, listener)
 
-    def _detach(self, process: Process) -> None:
+    def _detach(self, process: AttachedProcess) -> None:
         self._on_detach(process)
         self.processes.remove(process)
 
 
 class _SocketFile:
-    """A listening socket, and the lock that tells it from one that a killed agent left."""
+    """A listening socket, and a lock file that shows whether the socket's agent is alive."""
 
     def __init__(
         self, path: Path, mode: int, accept: Callable[[socket.socket], None], *, is_private: bool
@@ -124,7 +124,7 @@ class _SocketFile:
         self._accept = accept
         self._is_private = is_private
         self._folder_mode: int | None = None
-        self._made: dict[Path, os.stat_result] = {}
+        self._created: dict[Path, os.stat_result] = {}
         self._resources = ExitStack()
 
     @property
@@ -132,7 +132,7 @@ class _SocketFile:
         return self._is_ours(self.path) and self._is_ours(self._lock_path)
 
     def open(self) -> None:
-        """Raise SetupError if the path cannot be used."""
+        """Create the socket and listen on it, or raise SetupError."""
         try:
             self._make_folder()
             self._listen()
@@ -148,12 +148,12 @@ class _SocketFile:
         if self._is_ours(self.path):  # Another agent may have made its own there.
             with suppress(OSError):
                 self.path.unlink()
-        self._made.clear()
+        self._created.clear()
         self._resources.close()
 
     def _is_ours(self, path: Path) -> bool:
         try:
-            return path in self._made and os.path.samestat(path.lstat(), self._made[path])
+            return path in self._created and os.path.samestat(path.lstat(), self._created[path])
         except OSError:
             return False
 
@@ -163,7 +163,7 @@ class _SocketFile:
             own_folder(folder, "--socket")
         elif not folder.is_dir():
             folder.mkdir(mode=0o770, parents=True, exist_ok=True)
-            if self._folder_mode is not None:  # Whoever could attach before still can.
+            if self._folder_mode is not None:  # Restore the removed folder's permissions.
                 folder.chmod(self._folder_mode)
         self._folder_mode = stat.S_IMODE(folder.stat().st_mode)
 
@@ -178,8 +178,8 @@ class _SocketFile:
             raise FileExistsError("something else lies there")
         listener = resources.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
         listener.bind(os.fspath(path))
-        self._made = {path: path.lstat(), self._lock_path: os.fstat(lock)}
-        path.chmod(self._mode)  # Nobody can connect before it listens.
+        self._created = {path: path.lstat(), self._lock_path: os.fstat(lock)}
+        path.chmod(self._mode)  # No race: nobody can connect before listen().
         listener.listen(socket.SOMAXCONN)
         listener.setblocking(False)
         loop.add_reader(listener, self._accept, listener)

@@ -22,12 +22,12 @@ def hooked_environment(base: Mapping[str, str], socket: Path | None) -> dict[str
 
 
 def copy_hook(folder: Path) -> None:
-    """Fill a folder that needs nothing else of xbaton, for any user's PYTHONPATH."""
+    """Copy the hook to a folder that any user can put on PYTHONPATH, without xbaton installed."""
     library = folder / "lib" / _PACKAGE.name
     modules = [path for path in _BOOT.parent.rglob("*.py") if path.parent != _BOOT]
     modules.append(_PACKAGE / "__init__.py")
     copies = {library / path.relative_to(_PACKAGE): path for path in modules}
-    # Last, and each file whole, since a job may be starting from the folder meanwhile.
+    # A job may be starting from the folder, so copy these entry points last, and each atomically.
     copies |= {folder / name: _BOOT / name for name in ("run", "sitecustomize.py")}
     for inner in sorted({library.parent, *(copy.parent for copy in copies)}):
         if not inner.is_dir():

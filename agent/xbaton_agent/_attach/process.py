@@ -1,4 +1,4 @@
-"""The agent's end of one hook's socket. _hook/wire.py lists what can be asked."""
+"""The agent's connection to one process with the hook. _hook/wire.py lists the requests."""
 
 import asyncio
 import json
@@ -33,10 +33,12 @@ _SILENT = (
 
 
 @dataclass(frozen=True, slots=True)
-class Description:
+class ProcessInfo:
+    """What a hook reports about its process."""
+
     protocol: int
     pid: int
-    """As the process sees it, which in another container is not as we do."""
+    """In the process's own PID namespace, which may differ from the agent's."""
     parent: int
     program: str
     role: str
@@ -73,46 +75,46 @@ class Description:
 
 
 @dataclass(slots=True)
-class Answer:
+class HookReply:
     values: dict[str, Any]
     files: dict[str, FileData] = field(default_factory=dict)
 
-    def raise_refusal(self) -> None:
+    def raise_if_error(self) -> None:
         if "error" in self.values:
             known = (each for each in Status if each == self.values.get("status") != Status.OK)
             raise CaptureError(next(known, Status.FAILED), printable(str(self.values["error"])))
 
 
-class Process:
+class AttachedProcess:
     def __init__(
-        self, peer: socket.socket, key: str, on_close: Callable[["Process"], None]
+        self, peer: socket.socket, key: str, on_close: Callable[["AttachedProcess"], None]
     ) -> None:
         self.key = key
-        self.description: Description | None = None
+        self.description: ProcessInfo | None = None
         self.heard_at = time.monotonic()
-        self.on_news: Callable[[Mapping[str, Any]], None] | None = None
+        self.on_notice: Callable[[Mapping[str, Any]], None] | None = None
         credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
         self.visible_pid: int = struct.unpack("3i", credentials)[0]
-        """0 if it is in a container whose processes we cannot see."""
+        """The PID in the agent's namespace, or 0 if the process is invisible there."""
         self._peer = peer
         self._on_close = on_close
         self._ids = count(1)
-        self._waiting: dict[int, tuple[asyncio.Future[Answer | None], ExitStack | None]] = {}
+        self._waiting: dict[int, tuple[asyncio.Future[HookReply | None], ExitStack | None]] = {}
         peer.setblocking(False)
         asyncio.get_running_loop().add_reader(peer, self._read)
 
     @property
     def is_suspended(self) -> bool:
-        """Whether a signal has stopped it, as far as we can see."""
+        """Whether a signal has stopped the process. False if the process is invisible."""
         try:
             return psutil.Process(self.visible_pid).status() == psutil.STATUS_STOPPED
         except psutil.Error:
             return False
 
-    async def ask(self, request: Mapping[str, object], files: ExitStack | None = None) -> Answer:
-        """`files` will close the descriptors that come with the answer."""
+    async def ask(self, request: Mapping[str, object], files: ExitStack | None = None) -> HookReply:
+        """Send a request and return the hook's reply, whose descriptors `files` will close."""
         number = next(self._ids)
-        future: asyncio.Future[Answer | None] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[HookReply | None] = asyncio.get_running_loop().create_future()
         self._waiting[number] = future, files
         try:
             self.tell({**request, "id": number})
@@ -122,20 +124,20 @@ class Process:
             del self._waiting[number]
         return answer
 
-    async def ask_within(self, what: str, timeout_s: float) -> Answer:
+    async def ask_within(self, what: str, timeout_s: float) -> HookReply:
         try:
             async with asyncio.timeout(timeout_s):
                 return await self.ask({"do": what})
         except TimeoutError:
-            raise silence(Status.UNREACHABLE, timeout_s) from None
+            raise silence_error(Status.UNREACHABLE, timeout_s) from None
 
     def tell(self, request: Mapping[str, object]) -> None:
         try:
             self._peer.send(json.dumps({"id": 0, **request}).encode(), socket.MSG_NOSIGNAL)
         except BlockingIOError:
-            raise silence(Status.UNREACHABLE, time.monotonic() - self.heard_at) from None
+            raise silence_error(Status.UNREACHABLE, time.monotonic() - self.heard_at) from None
         except OSError:
-            self._read()  # It may have answered before it went.
+            self._read()  # The process may have replied before it exited.
             raise CaptureError(Status.LOST, _GONE) from None
 
     def close(self) -> None:
@@ -157,7 +159,7 @@ class Process:
             except BlockingIOError:
                 return
             except ConnectionResetError:
-                continue  # It left our last packet unread. Its own are still to be read.
+                continue  # The process exited with a request unread. Its replies can still be read.
             except OSError:
                 packet, descriptors = b"", []
             if not packet:
@@ -171,20 +173,20 @@ class Process:
                     message = json.loads(packet)
                     if flags & socket.MSG_CTRUNC and len(descriptors) < _MAX_FILES:
                         message, descriptors = {"id": message["id"], "error": _NO_DESCRIPTORS}, []
-                    self._take(message, descriptors, files)
+                    self._dispatch(message, descriptors, files)
                 except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
                     log.warning("A process sent nonsense.", pid=self.visible_pid, error=repr(error))
                     self.close()
 
-    def _take(self, message: dict[str, Any], descriptors: list[int], files: ExitStack) -> None:
+    def _dispatch(self, message: dict[str, Any], descriptors: list[int], files: ExitStack) -> None:
         self.heard_at = time.monotonic()
         if "role" in message:
-            self.description = Description.of(message)
-        if "news" in message and self.on_news:
-            self.on_news(message)
+            self.description = ProcessInfo.of(message)
+        if "news" in message and self.on_notice:
+            self.on_notice(message)
         future, owner = self._waiting.get(message.get("id", 0), (None, None))
         if future and not future.done():
-            answer = Answer(message)
+            answer = HookReply(message)
             if owner is not None:
                 for kind, descriptor in zip(message.get("files", ()), descriptors, strict=True):
                     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -194,5 +196,5 @@ class Process:
             future.set_result(answer)
 
 
-def silence(status: Status, for_s: float) -> CaptureError:
+def silence_error(status: Status, for_s: float) -> CaptureError:
     return CaptureError(status, _SILENT.format(format_ns(round(for_s * 1e9))))

@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import structlog
 
-from xbaton_agent._capture.capture import Capture
+from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.recorder import Recorder
 from xbaton_agent._capture.spool import Spool
 from xbaton_agent._sources.registry import SourceRegistry
-from xbaton_agent._sources.source import Source, as_source_fault
+from xbaton_agent._sources.source import TraceSource, as_capture_error
 from xbaton_core.failpoints import failpoint
 from xbaton_core.status import CaptureError, Status
 from xbaton_core.tasks import in_thread
@@ -21,9 +21,9 @@ from xbaton_protos.agent_pb2 import ArmRequest, CaptureReport, SourceReport
 
 log = structlog.get_logger()
 
-_PROMISE_S = 60
-_STEP_NS = 50_000_000
-_OVERTAKEN = "the agent has just been armed for another session; wait for that to end"
+_CHECK_VALID_S = 60
+_MIN_CLOCK_STEP_NS = 50_000_000
+_ARMED_MEANWHILE = "the agent has just been armed for another session; wait for that to end"
 
 
 class Agent:
@@ -37,21 +37,21 @@ class Agent:
     ) -> None:
         self.name = name
         self.instance = uuid.uuid4().hex
-        self.captures: dict[str, Capture] = {}
+        self.captures: dict[str, SessionState] = {}
         self._registry = registry
-        self._promised: tuple[float, list[Source]] | None = None
-        """When sources were last checked, and which. A capture must account for just those."""
+        self._last_check: tuple[float, list[TraceSource]] | None = None
+        """When sources were last checked, and which. The next capture reports on exactly those."""
         self._spool = spool
         self._keep_s = keep_s
         self._tasks = tasks
-        self._lifetimes: dict[str, asyncio.Task[None]] = {}
+        self._session_tasks: dict[str, asyncio.Task[None]] = {}
         self._checking = asyncio.Lock()
         self._check_scope: asyncio.Timeout | None = None
-        self._told: tuple[int, int] | None = None
-        """The time that a coordinator was last told, and the monotonic clock then."""
+        self._wall_offset_ns: int | None = None
+        """The wall clock minus the monotonic clock, when a coordinator last read the time."""
         self._draining = False
         for session_id, report, saved_at in spool.recover():
-            capture = Capture(session_id, report, spool)
+            capture = SessionState(session_id, report, spool)
             capture.close_unfinished()
             self._hold(capture, keep_s - max(0, time.time() - saved_at))
             log.info("Holding a result from before the restart.", session=session_id)
@@ -69,18 +69,19 @@ class Agent:
                     sources = self._registry.sources()
                     reports = await asyncio.gather(*(_check(each, timeout_s) for each in sources))
             except TimeoutError:
-                raise CaptureError(Status.BUSY, _OVERTAKEN) from None
+                raise CaptureError(Status.BUSY, _ARMED_MEANWHILE) from None
             finally:
                 self._check_scope = None
             self._require_idle()
-            self._promised = time.monotonic(), sources
+            self._last_check = time.monotonic(), sources
             return reports
 
-    def tell_time(self) -> int:
-        self._told = time.time_ns(), time.monotonic_ns()
-        return self._told[0]
+    def read_clock(self) -> int:
+        now_ns = time.time_ns()
+        self._wall_offset_ns = now_ns - time.monotonic_ns()
+        return now_ns
 
-    def arm(self, request: ArmRequest) -> Capture:
+    def arm(self, request: ArmRequest) -> SessionState:
         failpoint("agent.arm")
         if known := self.captures.get(request.session_id):
             if known.report.start_ns != request.start_ns:
@@ -88,21 +89,23 @@ class Agent:
                 raise CaptureError(Status.BUSY, message)
             return known
         self._require_idle()
-        capture = Capture(request.session_id, CaptureReport(start_ns=request.start_ns), self._spool)
-        checked_at, sources = self._promised or (-_PROMISE_S, [])
-        if time.monotonic() - checked_at >= _PROMISE_S:
+        capture = SessionState(
+            request.session_id, CaptureReport(start_ns=request.start_ns), self._spool
+        )
+        checked_at, sources = self._last_check or (-_CHECK_VALID_S, [])
+        if time.monotonic() - checked_at >= _CHECK_VALID_S:
             sources = self._registry.sources()
         if not sources:
-            capture.report.warnings.append(self._registry.why_none())
+            capture.report.warnings.append(self._registry.explain_no_sources())
         recorder = Recorder(capture, request, sources, self._to_monotonic_ns(request.start_ns))
         if recorder.window.is_closed:
             message = (
                 "the order to record arrived after the window; check the host's load and network"
             )
             raise CaptureError(Status.TIMED_OUT, message)
-        self._promised = None
+        self._last_check = None
         if self._check_scope and not self._check_scope.expired():
-            self._check_scope.reschedule(0)  # Its probes would take a target's profiler from us.
+            self._check_scope.reschedule(0)  # Cancel it: a probe would hold a target's profiler.
         self._hold(capture, self._keep_s, recorder)
         return capture
 
@@ -116,28 +119,30 @@ class Agent:
                 await in_thread(self._spool.remove_traces, session_id, source.key)
         await capture.publish()
         if capture.report.finished and not any(s.size_bytes for s in capture.report.sources):
-            capture.handed_over.set()
+            capture.acknowledged.set()
 
     async def drain(self, grace_s: float) -> None:
-        """End any recording, and give its coordinator a while to fetch it."""
+        """Stop any recording, and wait up to `grace_s` for its coordinator to fetch the traces."""
         self._draining = True
-        live = [capture for capture in self.captures.values() if capture.is_wanted]
-        for capture in live:
+        wanted = [capture for capture in self.captures.values() if capture.is_wanted]
+        for capture in wanted:
             capture.stop("the agent was told to exit")
-        if live:
-            await asyncio.wait([self._lifetimes[each.session_id] for each in live], timeout=grace_s)
+        if wanted:
+            await asyncio.wait(
+                [self._session_tasks[each.session_id] for each in wanted], timeout=grace_s
+            )
 
     def close(self) -> None:
-        """Cancel what is left. Spooled results stay for the next agent."""
-        for lifetime in self._lifetimes.values():
-            lifetime.cancel()
+        """Cancel the remaining tasks. Spooled results stay for the next agent."""
+        for task in self._session_tasks.values():
+            task.cancel()
 
     def _to_monotonic_ns(self, instant_ns: int) -> int:
-        """A coordinator means the clock that it read, even if that has stepped since."""
-        anchor_ns = time.time_ns() - time.monotonic_ns()
-        if self._told and abs((told_ns := self._told[0] - self._told[1]) - anchor_ns) > _STEP_NS:
-            anchor_ns = told_ns
-        return instant_ns - anchor_ns
+        """Convert an instant by the wall clock that the coordinator read, despite a later step."""
+        offset_ns, earlier_ns = time.time_ns() - time.monotonic_ns(), self._wall_offset_ns
+        if earlier_ns is not None and abs(earlier_ns - offset_ns) > _MIN_CLOCK_STEP_NS:
+            offset_ns = earlier_ns
+        return instant_ns - offset_ns
 
     def _require_idle(self) -> None:
         if self._draining:
@@ -147,52 +152,54 @@ class Agent:
                 message = f"the agent is capturing session {capture.session_id}; wait for it to end"
                 raise CaptureError(Status.BUSY, message)
 
-    def _hold(self, capture: Capture, keep_s: float, recorder: Recorder | None = None) -> None:
+    def _hold(self, capture: SessionState, keep_s: float, recorder: Recorder | None = None) -> None:
         session_id = capture.session_id
         self.captures[session_id] = capture
-        lifetime = self._live(capture, keep_s, recorder)
-        self._lifetimes[session_id] = self._tasks.create_task(lifetime, name=session_id)
+        task = self._record_and_hold(capture, keep_s, recorder)
+        self._session_tasks[session_id] = self._tasks.create_task(task, name=session_id)
 
-    async def _live(self, capture: Capture, keep_s: float, recorder: Recorder | None) -> None:
+    async def _record_and_hold(
+        self, capture: SessionState, keep_s: float, recorder: Recorder | None
+    ) -> None:
         session_id = capture.session_id
         structlog.contextvars.bind_contextvars(session=session_id)
         if recorder:
-            await _record(capture, recorder)
+            await _record(capture, recorder, self._registry)
         try:
             async with asyncio.timeout(keep_s):
-                await capture.handed_over.wait()
+                await capture.acknowledged.wait()
             log.info("The coordinator has the result.")
         except TimeoutError:
             log.warning("Nobody fetched the result in time, so it is dropped.")
         del self.captures[session_id]
         try:
             await in_thread(self._spool.remove_session, session_id)
-            await in_thread(_give_memory_back)
+            await in_thread(_trim_heap)
         except (OSError, RuntimeError) as error:  # No descriptor or thread is left.
             log.warning("Its folder stays in the spool.", error=str(error))
         if session_id not in self.captures:
-            self._lifetimes.pop(session_id, None)
+            self._session_tasks.pop(session_id, None)
 
 
-def _give_memory_back() -> None:
-    """glibc would keep the buffers of a transfer for ever, in the heap of each thread."""
+def _trim_heap() -> None:
+    """Return freed memory to the system. glibc would keep it in each thread's heap for ever."""
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
 
 
-async def _record(capture: Capture, recorder: Recorder) -> None:
+async def _record(capture: SessionState, recorder: Recorder, registry: SourceRegistry) -> None:
     log.info("Armed.", duration_ms=(recorder.window.end_ns - recorder.window.start_ns) // 10**6)
     try:
-        await recorder.run()
+        await recorder.run(registry.sample_counters)
     except Exception as error:  # A fault in one capture must not end the agent.
         log.exception("The capture failed.")
         capture.close_unfinished(f"the agent failed ({error!r}); see its log", Status.FAILED)
         await capture.publish()
 
 
-async def _check(source: Source, timeout_s: float) -> SourceReport:
+async def _check(source: TraceSource, timeout_s: float) -> SourceReport:
     try:
-        with as_source_fault():
+        with as_capture_error():
             await source.check(timeout_s)
     except CaptureError as error:
         report = source.blank_report()

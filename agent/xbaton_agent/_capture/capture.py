@@ -1,4 +1,4 @@
-"""One session as an agent sees it: the report on its sources."""
+"""One session on an agent: the report on its sources."""
 
 import asyncio
 import time
@@ -17,34 +17,35 @@ from xbaton_xspace._format.outline import Outline
 
 log = structlog.get_logger()
 
-_ATTENTION_NS = 5_000_000_000
+# A coordinator that has asked within this time counts as still gathering.
+_RECENTLY_NS = 5_000_000_000
 # More than the revisions that a killed agent can have announced without saving them.
-_REVISION_JUMP = 2**32
+_REVISIONS_TO_SKIP = 2**32
 _RESTARTED = "the agent was restarted during the capture; see its log, and capture again"
 
 
-class Capture:
-    """A report that others can wait on, kept in step with its copy in the spool."""
+class SessionState:
+    """A report that callers can wait on for changes. Each change is also saved in the spool."""
 
     def __init__(self, session_id: str, report: CaptureReport, spool: Spool) -> None:
         self.session_id = session_id
         self.report = report
         self.spool = spool
         self.window: Window | None = None
-        """None if an earlier agent recorded it."""
+        """None for a session that was recorded before the agent restarted."""
         self.early_end = EarlyEnd()
         self.outlines: dict[str, tuple[Outline, int]] = {}
-        """For each source that this agent recorded, the outline of its trace's first bytes."""
+        """By source key: the outline and size of its trace's first part, which is read only once."""
         self._changed = asyncio.Event()
         self._saving = asyncio.Lock()
         self.asked_at_ns: int | None = None
-        """When a coordinator last asked about it, on the monotonic clock."""
-        self.handed_over = asyncio.Event()
+        """When a coordinator last made a call for this session, on the monotonic clock."""
+        self.acknowledged = asyncio.Event()
 
     @property
     def is_wanted(self) -> bool:
-        """Whether it is still recording, or a coordinator seems to be gathering it."""
-        asked = self.asked_at_ns and time.monotonic_ns() - self.asked_at_ns < _ATTENTION_NS
+        """Whether the session is still recording, or a coordinator seems to be gathering it."""
+        asked = self.asked_at_ns and time.monotonic_ns() - self.asked_at_ns < _RECENTLY_NS
         return not self.report.finished or bool(asked)
 
     def source(self, key: str) -> SourceReport | None:
@@ -70,7 +71,7 @@ class Capture:
             except OSError as error:
                 log.warning("The report would not survive a restart.", error=str(error))
 
-    async def wait_for_news(self, revision: int, timeout_s: float) -> None:
+    async def wait_for_change(self, revision: int, timeout_s: float) -> None:
         failpoint("agent.watch")
         if revision == self.report.revision:
             with suppress(TimeoutError):
@@ -78,7 +79,7 @@ class Capture:
                     await self._changed.wait()
 
     def close_unfinished(self, message: str = _RESTARTED, status: Status = Status.LOST) -> None:
-        """End a capture whose recording broke off, under a revision that no watcher has seen."""
+        """Fail the unfinished sources and end the report, under a revision no watcher has seen."""
         if self.report.finished:
             return
         if not self.report.sources:
@@ -88,4 +89,4 @@ class Capture:
                 source.status = status
                 source.errors.append(message)
         self.report.window_closed = self.report.finished = True
-        self.report.revision += _REVISION_JUMP
+        self.report.revision += _REVISIONS_TO_SKIP

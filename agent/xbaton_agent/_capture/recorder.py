@@ -2,22 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
 import structlog
 
-from xbaton_agent._capture.capture import Capture
+from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.spool import KINETO
 from xbaton_agent._hook.wire import DEFAULT_BUDGET_BYTES, ENDED_BY_DEFAULT_BUDGET
-from xbaton_agent._sources.counters import Counters, sample_counters
+from xbaton_agent._sources.counters import HostCounters
 from xbaton_agent._sources.source import (
     Content,
-    Order,
-    Recorded,
-    Source,
-    as_source_fault,
+    RecordedTrace,
+    RecordRequest,
+    TraceSource,
+    as_capture_error,
     size_of_content,
 )
 from xbaton_core.clock.window import STOPPED_BEFORE_START, Window
@@ -34,44 +34,48 @@ _MAX_EXPORT_NS = 3600 * 10**9
 
 class Recorder:
     def __init__(
-        self, capture: Capture, request: ArmRequest, sources: Sequence[Source], start_ns: int
+        self,
+        capture: SessionState,
+        request: ArmRequest,
+        sources: Sequence[TraceSource],
+        start_ns: int,
     ) -> None:
         """`start_ns` is on the monotonic clock."""
         self.window = capture.window = Window(start_ns, request.duration_ms)
         self._capture = capture
         self._request = request
         self._armed_ns = time.monotonic_ns()
-        self._counters_taken = False
+        self._counters_stored = False
         self._coordinator_knows_budgets = request.HasField("job_budget_bytes")
-        self._reports: list[tuple[Source, SourceReport]] = []
+        self._reports: list[tuple[TraceSource, SourceReport]] = []
         for source in sources:
             if not (report := source.blank_report()).is_tentative:
                 capture.report.sources.append(report)
                 report = capture.report.sources[-1]
             self._reports.append((source, report))
         self._stopped = {report.key: asyncio.Event() for _, report in self._reports if report.step}
-        """For each source that counts steps."""
+        """By key, for each source that counts steps: set once that source stops recording."""
 
-    async def run(self) -> None:
+    async def run(self, sample: Callable[[Window], Awaitable[HostCounters | None]]) -> None:
         await self._capture.publish()
         async with asyncio.TaskGroup() as group:
             group.create_task(self._close_window())
-            counters = group.create_task(self._sample())
+            counters = group.create_task(self._sample(sample(self.window)))
             for source, report in self._reports:
                 group.create_task(self._record(source, report, counters))
-        self._account_for_the_tentative()
-        if not self._counters_taken:
-            await self._store_alone(counters.result())
+        self._list_tentative_sources()
+        if not self._counters_stored:
+            await self._store_counters_alone(counters.result())
         self._capture.report.finished = True
         await self._capture.publish()
 
     async def _close_window(self) -> None:
-        await with_helpers(self._wait_for_steps(), self._keep_lease(), self._report_overruns())
+        await with_helpers(self._wait_for_steps(), self._enforce_lease(), self._report_overruns())
         self._capture.report.window_closed = True
         await self._capture.publish()
 
     async def _wait_for_steps(self) -> None:
-        """A source that stops between steps does so after the window's end, or else decides it."""
+        """Wait until recording is over. Step-counting sources stop last, or end the window."""
         for stopped in self._stopped.values():
             await stopped.wait()
         if self._request.steps and self._stopped:
@@ -79,7 +83,7 @@ class Recorder:
         await with_helpers(self.window.wait_closed(), self._stop_at_early_end())
 
     async def _stop_at_early_end(self) -> None:
-        """Without steps of our own, we record until the coordinator says that the others have."""
+        """Stop the window at an early end, unless the coordinator will stop this stepless host."""
         await self._capture.early_end.next_after(None)
         if self._stopped or not self._coordinator_knows_budgets:
             self.window.stop()
@@ -95,23 +99,25 @@ class Recorder:
             return
         if not (self._coordinator_knows_budgets or report.HasField("overrun")):
             report.warnings.append(ENDED_BY_DEFAULT_BUDGET)
-        if report.overrun.end_step or not report.overrun.source:  # Else it only names the step.
+        if report.overrun.end_step or not report.overrun.source:  # Else keep the first source.
             report.overrun.source = key
         report.overrun.end_step = end_step
 
-    async def _keep_lease(self) -> None:
+    async def _enforce_lease(self) -> None:
         lease_ns = self._request.lease_ms * 10**6
         while lease_ns and not self.window.is_closed:
-            lapses_ns = (self._capture.asked_at_ns or self._armed_ns) + lease_ns
-            if time.monotonic_ns() >= lapses_ns:
+            expires_ns = (self._capture.asked_at_ns or self._armed_ns) + lease_ns
+            if time.monotonic_ns() >= expires_ns:
                 self._capture.stop(
                     f"it heard nothing from the coordinator for {format_ns(lease_ns)}"
                 )
-            await self.window.wait_until(min(self.window.end_ns, lapses_ns))
+            await self.window.wait_until(min(self.window.end_ns, expires_ns))
 
-    async def _sample(self) -> Counters | CaptureError:
+    async def _sample(
+        self, sampling: Awaitable[HostCounters | None]
+    ) -> HostCounters | CaptureError:
         try:
-            counters = await sample_counters(self.window)
+            counters = await sampling
         except Exception as error:  # noqa: BLE001  The job's traces do not need the counters.
             advice = remedy(error, "check that /proc is mounted")
             message = f"the agent cannot read the host's counters ({error}); {advice}"
@@ -120,27 +126,30 @@ class Recorder:
         return counters or CaptureError(Status.EMPTY, STOPPED_BEFORE_START)
 
     async def _record(
-        self, source: Source, report: SourceReport, counters: asyncio.Task[Counters | CaptureError]
+        self,
+        source: TraceSource,
+        report: SourceReport,
+        counters: asyncio.Task[HostCounters | CaptureError],
     ) -> None:
-        request, stopped = self._request, self._stopped.get(report.key, asyncio.Event())
-        steps = range(request.first_step, request.first_step + request.steps)
+        arm, stopped = self._request, self._stopped.get(report.key, asyncio.Event())
+        steps = range(arm.first_step, arm.first_step + arm.steps)
+        knows_budgets = self._coordinator_knows_budgets
+        budget_bytes = arm.job_budget_bytes if knows_budgets else DEFAULT_BUDGET_BYTES
         try:
-            with as_source_fault(), ExitStack() as files:
-                order = Order(
-                    request.options,
+            with as_capture_error(), ExitStack() as files:
+                request = RecordRequest(
+                    arm.options,
                     self.window,
                     steps,
                     files,
                     partial(self._capture.spool.receive, self._capture.session_id, files),
                     stopped.set,
-                    request.job_budget_bytes
-                    if self._coordinator_knows_budgets
-                    else DEFAULT_BUDGET_BYTES,
+                    budget_bytes,
                     self._capture.early_end,
                     partial(self._propose_end, report.key),
                 )
-                recorded = await with_helpers(source.record(order), self._limit_export())
-                _describe(recorded, report)
+                recorded = await with_helpers(source.record(request), self._limit_export())
+                _fill_report(recorded, report)
                 outlined_bytes = size_of_content(recorded.parts[0])
                 self._capture.outlines[report.key] = recorded.outline, outlined_bytes
                 await self._store_job(recorded, report, await counters)
@@ -161,33 +170,33 @@ class Recorder:
         )
         raise CaptureError(Status.TIMED_OUT, message)
 
-    def _account_for_the_tentative(self) -> None:
-        """One that recorded nothing was no worker, unless there is no other."""
+    def _list_tentative_sources(self) -> None:
+        """List the tentative sources that recorded nothing, if no other job source is listed."""
         listed = self._capture.report.sources
         if not any(report.kind == SourceKind.PROFILER for report in listed):
             listed.extend(report for _, report in self._reports if report.is_tentative)
 
     async def _store_job(
-        self, recorded: Recorded, report: SourceReport, counters: Counters | CaptureError
+        self, recorded: RecordedTrace, report: SourceReport, counters: HostCounters | CaptureError
     ) -> None:
         """Spool a job's trace. The first one also carries the host's counters.
 
         In a file of their own they would count as a host without steps, and XProf's overview of a
         job without accelerators shows only the steps that all hosts have.
         """
-        is_carrier = report.kind == SourceKind.PROFILER and report.start_ns
-        if self._counters_taken or not is_carrier or isinstance(counters, CaptureError):
+        can_hold_counters = report.kind == SourceKind.PROFILER and report.start_ns
+        if self._counters_stored or not can_hold_counters or isinstance(counters, CaptureError):
             await self._store(report, recorded.parts, recorded.kineto)
             return
-        self._counters_taken = True
+        self._counters_stored = True
         try:
             addition = await in_thread(counters.as_addition, report.start_ns)
             await self._store(report, [*recorded.parts, addition], recorded.kineto)
         except Exception:
-            self._counters_taken = False
+            self._counters_stored = False
             raise
 
-    async def _store_alone(self, counters: Counters | CaptureError) -> None:
+    async def _store_counters_alone(self, counters: HostCounters | CaptureError) -> None:
         sources = self._capture.report.sources
         if sources and isinstance(counters, CaptureError):
             return
@@ -196,7 +205,7 @@ class Recorder:
             if isinstance(counters, CaptureError):
                 raise counters
             report.start_ns, report.stop_ns = counters.start_ns, counters.stop_ns
-            with as_source_fault():
+            with as_capture_error():
                 await self._store(report, [await in_thread(counters.as_trace)])
         except CaptureError as error:
             _fail(report, error)
@@ -217,13 +226,13 @@ class Recorder:
         log.info("Spooled a trace.", source=report.key, size_bytes=size)
 
 
-def _describe(recorded: Recorded, report: SourceReport) -> None:
+def _fill_report(recorded: RecordedTrace, report: SourceReport) -> None:
     environment = recorded.outline.environment
     if recorded.own_clock:
         clock = recorded.own_clock.at(time.time_ns())
         report.clock_offset_ns = clock.middle_ns
         report.clock_bound_ns = clock.distance_ns(clock.middle_ns)
-    report.clock_bound_ns += recorded.doubt_ns
+    report.clock_bound_ns += recorded.uncertainty_ns
     if environment.start_ns and environment.stop_ns:
         report.start_ns = environment.start_ns - report.clock_offset_ns
         stop_ns = min(environment.stop_ns, recorded.stop_ns or environment.stop_ns)

@@ -1,1 +1,1 @@
-"""What sources record, made into traces. The agent runs these in a child: see _converter.py."""
+"""Converting what sources record into traces. runner.py runs each conversion in a child process."""

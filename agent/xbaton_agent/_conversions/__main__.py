@@ -1,4 +1,4 @@
-"""Run as `CONVERSION DESCRIPTORS FACTS`, the last two in JSON. It writes to standard output."""
+"""The child: `MODULE DESCRIPTORS ARGUMENTS`, the last two in JSON. It writes to stdout."""
 
 import json
 import os
@@ -9,13 +9,13 @@ from pathlib import Path
 from xbaton_xspace._errors import TraceError
 
 
-def main(conversion: str, descriptors: str, facts: str) -> None:
+def main(conversion: str, descriptors: str, arguments: str) -> None:
     os.nice(10)
     paths = {name: Path(f"/proc/self/fd/{each}") for name, each in json.loads(descriptors).items()}
     module = import_module(f"{__package__}.{conversion}")
     try:
         with os.fdopen(sys.stdout.fileno(), "wb", closefd=False) as output:
-            module.convert(output, **paths, **json.loads(facts))
+            module.convert(output, **paths, **json.loads(arguments))
     except TraceError as error:
         sys.exit(str(error))
 

@@ -1,4 +1,4 @@
-"""The part of a debugger dump that this host wrote during the window."""
+"""Converting the part of a debugger dump that this host wrote during the window."""
 
 import socket
 from pathlib import Path

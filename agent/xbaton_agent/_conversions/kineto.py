@@ -25,20 +25,20 @@ def convert(
     with kineto.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as text:
         steps = list(_step_events(text, offset_ns))
         lacks_rank = rank is not None and text.find(b'"distributedInfo"') < 0
-    place = {"rank": rank} | ({"world_size": world_size} if world_size else {})
-    members = {"distributedInfo": place} if lacks_rank else {}
+    info = {"rank": rank} | ({"world_size": world_size} if world_size else {})
+    members = {"distributedInfo": info} if lacks_rank else {}
     write_corrected(kineto, output, offset_ns, more_members=members, more_events=steps)
 
 
 def _step_events(text: mmap.mmap, offset_ns: int) -> Iterator[str]:
     if not (found := _STEPS.search(text)) or text.find(b'"ProfilerStep#') >= 0:
         return
-    told, base = json.loads(found[1]), _BASE.search(text)
+    hook_steps, base = json.loads(found[1]), _BASE.search(text)
     zero_ns = offset_ns + (int(base[1]) if base else 0)
-    for number, start_ns, end_ns, thread in told["steps"]:
+    for number, start_ns, end_ns, thread in hook_steps["steps"]:
         yield (
             f'{{"ph": "X", "cat": "user_annotation", "name": "ProfilerStep#{number}", '
-            f'"pid": {told["pid"]}, "tid": {thread}, '
+            f'"pid": {hook_steps["pid"]}, "tid": {thread}, '
             f'"ts": {format_microseconds(start_ns - zero_ns)}, '
             f'"dur": {format_microseconds(max(0, end_ns - start_ns))}, "args": {{}}}}'
         )

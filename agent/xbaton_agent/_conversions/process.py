@@ -1,4 +1,4 @@
-"""What the hook hands over: PyTorch's trace, the job's spans and steps, and its RunMetadata."""
+"""Converting a hook's files: PyTorch's trace, the journal of spans and steps, and RunMetadata."""
 
 import json
 import socket
@@ -20,20 +20,20 @@ def convert(  # noqa: PLR0913
     rank: int | None,
     world_size: int | None,
     kineto: Path | None = None,
-    joins_ns: int | None = None,
+    append_to_ns: int | None = None,
 ) -> None:
-    """With `joins_ns`, write what is to be appended to the framework's trace that began then."""
+    """Write a trace, or only planes to append to the trace that began at `append_to_ns`."""
     trace = TraceBuilder()
     if kineto:
         from xbaton_xspace._importing.chrome import reader as chrome
 
         trace = chrome.read(kineto)
-    plane = trace.plane(f"{HOST_PLANE} spans" if joins_ns else HOST_PLANE)
+    plane = trace.plane(f"{HOST_PLANE} spans" if append_to_ns else HOST_PLANE)
     _add_journal(plane, journal, window_ns[0])
     if run_metadata.stat().st_size:
         _add_run_metadata(trace, run_metadata)
-    if joins_ns:
-        trace.write_planes(output, joins_ns)
+    if append_to_ns:
+        trace.write_planes(output, append_to_ns)
         output.write(XSpace(warnings=trace.warnings).SerializeToString())
         return
     trace.hostnames = trace.hostnames or [socket.gethostname()]
@@ -54,7 +54,7 @@ def _add_journal(plane: PlaneBuilder, journal: Path, window_start_ns: int) -> No
                 from_ns = max(start_ns, window_start_ns)
                 line = plane.line(("spans", thread), f"{threads.get(str(thread), 'thread')} spans")
                 line.add(name, from_ns, max(0, end_ns - from_ns), stats)
-    # Part of a step would pass for a whole.
+    # Leave out a step that began before the window: it would look like a short one.
     add_steps(plane, [step for step in steps if window_start_ns <= step.start_ns <= step.end_ns])
 
 

@@ -1,4 +1,4 @@
-"""py-spy's samples as flame charts, one for each thread."""
+"""Converting py-spy's samples into flame charts, one for each thread."""
 
 import json
 import socket
@@ -13,16 +13,18 @@ from xbaton_xspace._format.builder import HOST_PLANE, LineBuilder, TraceBuilder
 
 Event = dict[str, Any]
 
-# Standing still for less says little.
-_MIN_STILL_US = 200_000
+# A main thread whose stack did not change for at least this long gets a warning.
+_MIN_STUCK_US = 200_000
 _FRAMES_TO_NAME = 3
 
 
 def convert(
     output: BinaryIO, *, samples: Path, rank: int | None, banner_ns: int, done_ns: int
 ) -> None:
-    """py-spy counts from an instant before it greeted us, and stamps its last event before it is
-    done. The earlier of those two limits is the closer.
+    """Write the trace. py-spy's times are relative, so their zero has to be estimated.
+
+    py-spy starts counting before it prints its banner, and stamps its last event before it exits.
+    Both give an upper limit for the zero, and the lower of the two is used.
     """
     try:
         events: list[Event] = json.loads(samples.read_bytes())
@@ -40,7 +42,7 @@ def convert(
                 trace.plane(f"{HOST_PLANE} stacks").line(key, label["name"]), frames, zero_ns
             )
             if label["name"].endswith(("MainThread", f"({label['pid']})")):
-                trace.warnings += _standstill(frames)
+                trace.warnings += _warn_if_stuck(frames)
     trace.write(output)
 
 
@@ -55,9 +57,9 @@ def _add_frames(line: LineBuilder, events: Sequence[Event], zero_ns: int) -> Non
             line.add(begin["name"], start_ns, duration_ns, {"source": _source(begin)})
 
 
-def _standstill(events: Sequence[Event]) -> list[str]:
+def _warn_if_stuck(events: Sequence[Event]) -> list[str]:
     first_us, last_us = events[0]["ts"], events[-1]["ts"]
-    if last_us - first_us < _MIN_STILL_US or any(first_us < e["ts"] < last_us for e in events):
+    if last_us - first_us < _MIN_STUCK_US or any(first_us < e["ts"] < last_us for e in events):
         return []
     frames = [f"{each['name']} ({_source(each)})" for each in events if each["ph"] == "B"]
     return [

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeGuard
 
 from xbaton_xspace._format.builder import LineBuilder, PlaneBuilder, step_stats
 
-# How far a step's end may move, as a share of the step, to take in the scopes that it ended in.
-_SLACK = 0.05
+# How far a step's end may move, as a share of its length, to include a scope that was still open.
+_MAX_SHIFT_SHARE = 0.05
 
 
 class Step(NamedTuple):
@@ -19,15 +19,15 @@ class Step(NamedTuple):
 
 
 def add_steps(plane: PlaneBuilder, steps: Sequence[Step]) -> None:
-    """XProf's overview counts a step only on the line of its ops, so it goes there if it can."""
+    """Add each step to its thread's line: XProf's overview counts a step only beside its ops."""
     threads = {key[1]: line for key, line in plane.lines.items() if _is_thread(key)}
     by_thread = defaultdict(list)
     for step in steps:
         by_thread[step.thread].append(step)
-    for thread, made in by_thread.items():
+    for thread, own_steps in by_thread.items():
         line = threads.get(thread) or plane.line("Steps")
-        moved = _ends_outside_scopes(line, made)
-        for number, start_ns, end_ns, _ in made:
+        moved = _ends_outside_scopes(line, own_steps)
+        for number, start_ns, end_ns, _ in own_steps:
             from_ns = moved.get(start_ns, start_ns)
             length_ns = max(0, moved.get(end_ns, end_ns) - from_ns)
             line.add("step", from_ns, length_ns, step_stats(number))
@@ -38,11 +38,14 @@ def _is_thread(key: object) -> TypeGuard[tuple[object, object]]:
 
 
 def _ends_outside_scopes(line: LineBuilder, steps: Sequence[Step]) -> dict[int, int]:
-    """PyTorch tells of a step from inside `Optimizer.step`, which would then straddle two."""
+    """Map step ends that fall inside a scope to that scope's end.
+
+    PyTorch reports a step from inside `Optimizer.step`, which would otherwise straddle two steps.
+    """
     ends_ns, moved = [step.end_ns for step in steps], dict[int, int]()
     for start_ns, end_ns in zip(line.starts_ns, line.ends_ns, strict=True):
         if (index := bisect_right(ends_ns, start_ns)) + 1 == bisect_left(ends_ns, end_ns):
             step = steps[index]
-            if end_ns - step.end_ns <= _SLACK * (step.end_ns - step.start_ns):
+            if end_ns - step.end_ns <= _MAX_SHIFT_SHARE * (step.end_ns - step.start_ns):
                 moved[step.end_ns] = max(end_ns, moved.get(step.end_ns, 0))
     return moved

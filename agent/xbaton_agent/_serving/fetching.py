@@ -1,4 +1,4 @@
-"""Reading a spooled trace out, moved onto the session's time axis."""
+"""Reading a spooled trace for a coordinator, aligned to the session's time axis."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from xbaton_agent._capture.capture import Capture
+from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.spool import KINETO
 from xbaton_agent._conversions.runner import convert
 from xbaton_core.failpoints import failpoint
@@ -21,11 +21,11 @@ from xbaton_xspace._format.pieces import Piece, read_blocks, size_of
 from xbaton_xspace._format.rewrite import Alignment, aligned
 from xbaton_xspace._format.wire import Data, Span, open_data
 
-_SIGN_OF_LIFE_S = 0.25
+_HEARTBEAT_S = 0.25
 
 
 @dataclass(frozen=True, slots=True)
-class Corrected:
+class AlignedTrace:
     data: Data
     pieces: list[Piece]
     outline: Outline | None = None
@@ -33,8 +33,8 @@ class Corrected:
 
 
 @asynccontextmanager
-async def corrected(capture: Capture, request: FetchRequest) -> AsyncIterator[Corrected]:
-    """The trace is corrected as it is read, so that the spool never holds a second copy."""
+async def open_aligned(capture: SessionState, request: FetchRequest) -> AsyncIterator[AlignedTrace]:
+    """Open a trace that is aligned as it is read, so that the spool needs no second copy."""
     failpoint("agent.send")
     source = capture.source(request.source)
     size_bytes = source and (source.kineto_bytes if request.kineto else source.size_bytes)
@@ -61,10 +61,10 @@ async def corrected(capture: Capture, request: FetchRequest) -> AsyncIterator[Co
                     rank=_kineto_rank(request, source),
                     world_size=source.world_size,
                 )
-                yield Corrected(content, [Span(0, content.size)])
+                yield AlignedTrace(content, [Span(0, content.size)])
             else:
                 outline = await in_thread(_outline, file, capture.outlines.get(source.key))
-                yield Corrected(file, await in_thread(aligned, outline, alignment), outline)
+                yield AlignedTrace(file, await in_thread(aligned, outline, alignment), outline)
     except (OSError, TraceError) as error:
         advice = remedy(error, "capture again")
         message = f"the agent cannot read its spooled trace ({error}); {advice}"
@@ -81,20 +81,20 @@ def _outline(file: Data, head: tuple[Outline, int] | None) -> Outline:
     return extend_outline(head[0], file, head[1]) if head else read_outline(file)
 
 
-async def pulses(task: asyncio.Task[Any]) -> AsyncGenerator[None, None]:
-    """Yield now and then until the task is done, for a coordinator gives up on a silent agent."""
+async def heartbeats(task: asyncio.Task[Any]) -> AsyncGenerator[None, None]:
+    """Yield regularly until the task is done, since a coordinator gives up on a silent agent."""
     try:
-        while not (await asyncio.wait([task], timeout=_SIGN_OF_LIFE_S))[0]:
+        while not (await asyncio.wait([task], timeout=_HEARTBEAT_S))[0]:
             yield
     finally:
         task.cancel()
         await asyncio.wait([task])
 
 
-async def chunks(capture: Capture, request: FetchRequest) -> AsyncGenerator[Chunk, None]:
+async def chunks(capture: SessionState, request: FetchRequest) -> AsyncGenerator[Chunk, None]:
     async with AsyncExitStack() as stack:
-        opening = asyncio.create_task(stack.enter_async_context(corrected(capture, request)))
-        async for _ in await stack.enter_async_context(aclosing(pulses(opening))):
+        opening = asyncio.create_task(stack.enter_async_context(open_aligned(capture, request)))
+        async for _ in await stack.enter_async_context(aclosing(heartbeats(opening))):
             yield Chunk()
         trace, position = opening.result(), request.position
         blocks = read_blocks(trace.data, trace.pieces, skip=position, block_bytes=CHUNK_BYTES)

@@ -31,7 +31,7 @@ _SERVER_OPTIONS = (
     # Otherwise a second agent on the same port would silently take half of the calls.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", 1 << 20),
-    # Connections that say nothing would hold descriptors that the spool needs for two minutes.
+    # Otherwise a silent connection holds a file descriptor for two minutes.
     ("grpc.server_handshake_timeout_ms", 10_000),
 )
 
@@ -42,7 +42,7 @@ class AgentSettings:
     name: str = field(default_factory=gethostname)
     targets: tuple[Address, ...] = ()
     socket: Path | None = None
-    """If None, the default one, unless another agent has it."""
+    """If None, the default socket is used, unless another agent listens there."""
     socket_mode: int = 0o660
     sample_stacks: bool = False
     dumps: tuple[Path, ...] = ()
@@ -55,14 +55,19 @@ class AgentSettings:
 
 
 @asynccontextmanager
-async def serving(settings: AgentSettings) -> AsyncIterator[Address]:
-    """Run an agent, yielding the address that it listens on. On leaving, it hands over its data."""
+async def serving(
+    settings: AgentSettings, registry: SourceRegistry | None = None
+) -> AsyncIterator[Address]:
+    """Run an agent and yield its address. On exit, wait for coordinators to fetch their traces.
+
+    A `registry` replaces the sources that the settings name.
+    """
     server = grpc.aio.server(options=_SERVER_OPTIONS)
     address = _bind(server, settings)
     folder = settings.spool or _default_spool(address)
     spool = Spool(folder, settings.quota_bytes)
     py_spy = find_py_spy() if settings.sample_stacks else None
-    registry = SourceRegistry(settings.targets, settings.dumps, py_spy)
+    registry = registry or SourceRegistry(settings.targets, settings.dumps, py_spy)
     with sole_user(folder, "the spool folder", "another agent", mode=0o700), ExitStack() as hooks:
         _open_socket(registry, settings.socket, settings.socket_mode, hooks)
         async with asyncio.TaskGroup() as tasks:
@@ -87,7 +92,7 @@ async def serving(settings: AgentSettings) -> AsyncIterator[Address]:
                 await server.stop(grace=0.5)
                 agent.close()
     if not settings.spool:
-        with suppress(OSError):  # It still holds a result.
+        with suppress(OSError):  # The spool still holds a result.
             folder.rmdir()
 
 
@@ -122,6 +127,6 @@ def _open_socket(registry: SourceRegistry, given: Path | None, mode: int, stack:
 
 
 def _default_spool(address: Address) -> Path:
-    """A folder that the next agent on this address will find again."""
+    """Return a folder that a restarted agent on this address will find again."""
     parent = own_folder(Path(tempfile.gettempdir()) / f"xbaton-{os.getuid()}", "--spool")
     return parent / file_safe(f"{gethostname()[:40]}-{address}")

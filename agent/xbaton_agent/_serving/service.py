@@ -14,7 +14,7 @@ import grpc
 import structlog
 
 from xbaton_agent._capture.agent import Agent
-from xbaton_agent._capture.capture import Capture
+from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.spool import SESSION_ID
 from xbaton_agent._serving.fetching import chunks
 from xbaton_agent._serving.uploading import upload
@@ -103,7 +103,7 @@ class AgentService:
 
     async def _read_clock(self, _: object, context: Context[pb.ClockReply]) -> None:
         while await context.read() is not grpc.aio.EOF:
-            await context.write(pb.ClockReply(now_ns=self._agent.tell_time()))
+            await context.write(pb.ClockReply(now_ns=self._agent.read_clock()))
 
     async def _arm(self, request: pb.ArmRequest, _: object) -> pb.CaptureReport:
         if not rpc.OLDEST_PROTOCOL <= request.protocol <= rpc.PROTOCOL:
@@ -117,7 +117,7 @@ class AgentService:
 
     async def _watch(self, request: pb.WatchRequest, _: object) -> pb.CaptureReport:
         capture = self._capture(request.session_id)
-        await capture.wait_for_news(request.revision, min(request.wait_ms, _MAX_WAIT_MS) / 1000)
+        await capture.wait_for_change(request.revision, min(request.wait_ms, _MAX_WAIT_MS) / 1000)
         return capture.report
 
     async def _stop(self, request: pb.StopRequest, _: object) -> pb.CaptureReport:
@@ -142,7 +142,7 @@ class AgentService:
         await self._agent.acknowledge(request.session_id, request.sources)
         return pb.AcknowledgeReply()
 
-    def _capture(self, session_id: str) -> Capture:
+    def _capture(self, session_id: str) -> SessionState:
         if not (capture := self._agent.captures.get(session_id)):
             raise CaptureError(Status.LOST, _GONE)
         capture.asked_at_ns = time.monotonic_ns()
@@ -150,7 +150,7 @@ class AgentService:
 
 
 async def _send_all(
-    replies: AsyncGenerator[R, None], capture: Capture, context: Context[R]
+    replies: AsyncGenerator[R, None], capture: SessionState, context: Context[R]
 ) -> None:
     async with aclosing(replies):
         async for reply in replies:

@@ -13,8 +13,7 @@ from xbaton_core.clock.window import Window
 from xbaton_core.failpoints import failpoint
 from xbaton_core.tasks import in_thread
 from xbaton_protos.xplane_pb2 import XPlane, XSpace
-from xbaton_xspace._format import environment as _environment
-from xbaton_xspace._format.environment import environment_plane
+from xbaton_xspace._format.environment import START, STOP, environment_plane
 
 # XProf shows a plane only under a few prefixes, and draws a line as graphs only under this name.
 PLANE_NAME = "/host:CPU counters"
@@ -22,12 +21,12 @@ _LINE_NAME = "_counters_"
 
 # The kernel counts CPU time in steps of 10 ms, so faster samples would be noise.
 _INTERVAL_NS = 100_000_000
-_MIN_STRETCH_NS = 20_000_000
+_MIN_LAST_INTERVAL_NS = 20_000_000
 _MAX_SAMPLES = 6000
 
 
 @dataclass(frozen=True, slots=True)
-class _Sample:
+class Sample:
     monotonic_ns: int
     cpu_s: dict[str, float]
     memory_used_bytes: int
@@ -35,21 +34,21 @@ class _Sample:
 
 
 @dataclass(frozen=True, slots=True)
-class Counters:
+class HostCounters:
     start_ns: int
-    samples: list[_Sample]
+    samples: list[Sample]
 
     @property
     def stop_ns(self) -> int:
         return self.start_ns + self.samples[-1].monotonic_ns - self.samples[0].monotonic_ns
 
     def as_trace(self) -> bytes:
-        times = {_environment.START: self.start_ns, _environment.STOP: self.stop_ns}
+        times = {START: self.start_ns, STOP: self.stop_ns}
         planes = [self._plane(0), environment_plane(None, times)]
         return XSpace(planes=planes, hostnames=[socket.gethostname()]).SerializeToString()
 
     def as_addition(self, trace_start_ns: int) -> bytes:
-        """Bytes that add the counters to a trace that began at `trace_start_ns`, when appended."""
+        """Return bytes to append to a trace that began at `trace_start_ns`."""
         return XSpace(planes=[self._plane(self.start_ns - trace_start_ns)]).SerializeToString()
 
     def _plane(self, timestamp_ns: int) -> XPlane:
@@ -57,11 +56,11 @@ class Counters:
         line = plane.lines.add(name=_LINE_NAME, timestamp_ns=timestamp_ns)
         names: dict[str, int] = {}
         units: dict[str, int] = {}
-        # A value is drawn from the start of the stretch that it describes; the last one is repeated
+        # A value is drawn from the start of its interval. The last value is repeated at the end,
         # to close the graph.
-        stretches = list(pairwise(self.samples))
-        points = [(first, first, last) for first, last in stretches]
-        points += [(last, first, last) for first, last in stretches[-1:]]
+        intervals = list(pairwise(self.samples))
+        points = [(first, first, last) for first, last in intervals]
+        points += [(last, first, last) for first, last in intervals[-1:]]
         for at, first, last in points:
             offset_ps = (at.monotonic_ns - self.samples[0].monotonic_ns) * 1000
             for name, unit, value in _values(first, last):
@@ -76,23 +75,23 @@ class Counters:
         return plane
 
 
-async def sample_counters(window: Window) -> Counters | None:
+async def sample_counters(window: Window) -> HostCounters | None:
     """Sample until the window closes. Return None if it was stopped before its start."""
     await window.wait_until(window.start_ns)
     if window.was_stopped:
         return None
     interval_ns = max(_INTERVAL_NS, (window.end_ns - window.start_ns) // _MAX_SAMPLES)
     wall_minus_monotonic_ns = time.time_ns() - time.monotonic_ns()
-    samples = [await in_thread(_sample)]
+    samples = [await in_thread(take_sample)]
     while len(samples) < 2 or not window.is_closed:
         await window.wait_until(min(window.end_ns, samples[-1].monotonic_ns + interval_ns))
-        samples.append(await in_thread(_sample))
-    if samples[2:] and samples[-1].monotonic_ns - samples[-2].monotonic_ns < _MIN_STRETCH_NS:
+        samples.append(await in_thread(take_sample))
+    if samples[2:] and samples[-1].monotonic_ns - samples[-2].monotonic_ns < _MIN_LAST_INTERVAL_NS:
         del samples[-2]
-    return Counters(samples[0].monotonic_ns + wall_minus_monotonic_ns, samples)
+    return HostCounters(samples[0].monotonic_ns + wall_minus_monotonic_ns, samples)
 
 
-def _sample() -> _Sample:
+def take_sample() -> Sample:
     failpoint("agent.sample")
     monotonic_ns = time.monotonic_ns()
     cpu_s = psutil.cpu_times()._asdict()
@@ -104,10 +103,10 @@ def _sample() -> _Sample:
     with suppress(OSError):
         if net := psutil.net_io_counters():
             transferred |= {"Network received": net.bytes_recv, "Network sent": net.bytes_sent}
-    return _Sample(monotonic_ns, cpu_s, memory.total - memory.available, transferred)
+    return Sample(monotonic_ns, cpu_s, memory.total - memory.available, transferred)
 
 
-def _values(first: _Sample, last: _Sample) -> Iterator[tuple[str, str, float]]:
+def _values(first: Sample, last: Sample) -> Iterator[tuple[str, str, float]]:
     spent = {state: max(0, last.cpu_s[state] - first.cpu_s[state]) for state in last.cpu_s}
     # Guest time is also counted as user time.
     total_s = sum(seconds for state, seconds in spent.items() if not state.startswith("guest"))

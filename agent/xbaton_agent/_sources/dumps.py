@@ -1,33 +1,34 @@
-"""The part of a TensorFlow debugger dump that falls in the window."""
+"""A TensorFlow debugger dump as a source, which gives the part that falls in the window."""
 
 import os
 import time
 from collections.abc import Awaitable, Callable
 
 from xbaton_agent._conversions.runner import convert, outline_of
-from xbaton_agent._sources.source import Order, Recorded
+from xbaton_agent._sources.source import RecordedTrace, RecordRequest
 from xbaton_core.clock.window import STOPPED_BEFORE_START
 from xbaton_core.status import CaptureError, Status
 from xbaton_core.tasks import in_thread
 from xbaton_protos.agent_pb2 import SourceReport
 
-_FLUSH_NS = 250_000_000
+_FLUSH_EVERY_NS = 250_000_000
 _EMPTY = (
     "the dump holds nothing from the window; a job without the hook must flush it, or pass "
     "circular_buffer_size=0 to enable_dump_debug_info"
 )
 
 
-class Dump:
+class DebuggerDump:
     def __init__(
         self,
         folder: str,
         report: SourceReport,
         flush: Callable[[], Awaitable[object]] | None = None,
-        kept: int = 0,
+        buffer_size: int = 0,
     ) -> None:
-        """`kept` is the size of the job's circular buffer, if it is known to have one."""
-        self._folder, self._report, self._flush, self._kept = folder, report, flush, kept
+        """`buffer_size` is that of the job's circular buffer, or 0 if none is known."""
+        self._folder, self._report, self._flush = folder, report, flush
+        self._buffer_size = buffer_size
 
     def blank_report(self) -> SourceReport:
         return SourceReport.FromString(self._report.SerializeToString())
@@ -37,15 +38,15 @@ class Dump:
             message = f"the agent cannot read {self._folder}; share it with the agent, at that path"
             raise CaptureError(Status.FAILED, message)
 
-    async def record(self, order: Order) -> Recorded:
+    async def record(self, request: RecordRequest) -> RecordedTrace:
         await self.check(0)
-        window, warnings = order.window, []
+        window, warnings = request.window, []
         await window.wait_until(window.start_ns)
         if window.was_stopped:
             raise CaptureError(Status.EMPTY, STOPPED_BEFORE_START)
         start_ns = window.start_ns - time.monotonic_ns() + time.time_ns()
         while True:
-            await window.wait_until(min(window.end_ns, time.monotonic_ns() + _FLUSH_NS))
+            await window.wait_until(min(window.end_ns, time.monotonic_ns() + _FLUSH_EVERY_NS))
             stop_ns, is_last = time.time_ns(), window.is_closed
             try:
                 if self._flush:
@@ -54,13 +55,13 @@ class Dump:
                 warnings = [f"its newest traces may be missing, as it was not flushed: {error}"]
             if is_last:
                 break
-        if self._kept:
+        if self._buffer_size:
             warnings.append(
-                f"the job keeps only its last {self._kept:,} traces between two of our flushes, "
-                "which came four times a second; circular_buffer_size=0 keeps all"
+                f"the job keeps only its last {self._buffer_size:,} traces between two of our "
+                "flushes, which came four times a second; circular_buffer_size=0 keeps all"
             )
         arguments = {"folder": self._folder, "window_ns": (start_ns, stop_ns)}
-        content = await convert("dump", {}, order.receive, **arguments)
+        content = await convert("dump", {}, request.receive, **arguments)
         if not (outline := await outline_of(content)).has_events:
             raise CaptureError(Status.EMPTY, _EMPTY)
-        return Recorded([content], outline, warnings=warnings)
+        return RecordedTrace([content], outline, warnings=warnings)

@@ -8,10 +8,10 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from xbaton_agent._attach.process import Answer, Description, Process, silence
+from xbaton_agent._attach.process import AttachedProcess, HookReply, ProcessInfo, silence_error
 from xbaton_agent._conversions.runner import Receiver, convert, outline_of
 from xbaton_agent._hook import wire
-from xbaton_agent._sources.source import CHECK_TIMEOUT_S, Content, Order, Recorded
+from xbaton_agent._sources.source import CHECK_TIMEOUT_S, Content, RecordedTrace, RecordRequest
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.clock.probing import Prober, Stamps
 from xbaton_core.status import CaptureError, SourceKind, Status
@@ -26,9 +26,9 @@ from xbaton_xspace._format.outline import Outline
 
 _PROBES = 24
 _HEARTBEAT_S = 1.0
-_SILENCE_S = 30
+_TIMEOUT_S = 30
 # An export holds Python's lock, and can take minutes for a large device trace.
-_SILENCE_WHILE_EXPORTING_S = 900
+_EXPORT_TIMEOUT_S = 900
 # How long a result may wait for the job to make a step after its stall.
 _MAX_WAIT_FOR_STEP_NS = 10 * 10**9
 _COST_POLL_S = 0.05
@@ -42,7 +42,7 @@ _EMPTY = (
 
 class HookedProcess:
     def __init__(
-        self, process: Process, description: Description, suffix: str, prober: Prober
+        self, process: AttachedProcess, description: ProcessInfo, suffix: str, prober: Prober
     ) -> None:
         self.process = process
         self.description = description
@@ -62,18 +62,18 @@ class HookedProcess:
             rank=self.description.rank,
             world_size=self.description.world_size,
             local_world_size=self.description.local_world_size,
-            step=self._step or int(self.description.has_steps),  # Unchecked, it has no number.
+            step=self._step or int(self.description.has_steps),  # 1 stands for unknown.
             step_ns=self._step_ns,
         )
 
     def companion_report(self, name: str, kind: SourceKind) -> SourceReport:
-        """For another source that looks at this process."""
+        """Return the blank report of another source that observes this process."""
         suffix = f"{self.suffix}-{name}".removeprefix("-")
         key, rank = f"{self.process.key}/{name}", self.description.rank
         return SourceReport(key=key, suffix=suffix, kind=kind, rank=rank)
 
     async def flush_dumps(self) -> None:
-        (await self.process.ask_within("flush", CHECK_TIMEOUT_S)).raise_refusal()
+        (await self.process.ask_within("flush", CHECK_TIMEOUT_S)).raise_if_error()
 
     async def check(self, timeout_s: float = CHECK_TIMEOUT_S) -> None:
         if (theirs := self.description.protocol) != wire.HOOK_PROTOCOL:
@@ -85,48 +85,50 @@ class HookedProcess:
             return lambda: (now_ns, now_ns)
 
         # Only a preloaded library gives a process on this kernel a clock of its own.
-        shares_ours = (await self._prober.measure(probe, 2)).admits(0)
-        self.own_clock = None if shares_ours else await self._prober.measure(probe, _PROBES)
+        shares_our_clock = (await self._prober.measure(probe, 2)).admits(0)
+        self.own_clock = None if shares_our_clock else await self._prober.measure(probe, _PROBES)
         answer = await self.process.ask_within("check", timeout_s)
-        answer.raise_refusal()
+        answer.raise_if_error()
         self._step = answer.values["step"]
         self._step_ns = round(fmean(answer.values["step_lengths_ns"] or [0]))
         self._checked = True
 
-    async def record(self, order: Order) -> Recorded:
+    async def record(self, request: RecordRequest) -> RecordedTrace:
         if not self._checked:
             await self.check()
-        window, steps = order.window, order.steps if self._step else range(0)
+        window, steps = request.window, request.steps if self._step else range(0)
         offset_ns = self.own_clock.middle_ns if self.own_clock else 0
-        request = {
+        message = {
             "do": "record",
-            "options": plain_options(order.options),
+            "options": plain_options(request.options),
             "start_ns": window.start_ns - time.monotonic_ns() + time.time_ns() + offset_ns,
             "duration_ms": (window.end_ns - window.start_ns) // 10**6,
             "first_step": steps.start,
             "steps": len(steps),
-            "budget_bytes": order.budget_bytes,
+            "budget_bytes": request.budget_bytes,
         }
         try:
-            asking = self.process.ask(request, order.files)
-            answer = await with_helpers(asking, self._attend(order), self._pass_on_early_end(order))
+            asking = self.process.ask(message, request.files)
+            answer = await with_helpers(
+                asking, self._supervise(request), self._forward_early_end(request)
+            )
         except BaseException:
             with suppress(CaptureError):
                 self.process.tell({"do": "stop"})
             raise
         finally:
-            self.process.on_news = None
-        order.has_stopped()
-        answer.raise_refusal()
-        # An older hook does not tell, but it never starts its profiler before it was ordered to.
-        starting_ns = answer.values.get("starting_ns", request["start_ns"])
+            self.process.on_notice = None
+        request.on_stopped()
+        answer.raise_if_error()
+        # An older hook omits this, but never starts its profiler before the requested start.
+        starting_ns = answer.values.get("starting_ns", message["start_ns"])
         stopped_ns = time.monotonic_ns()
-        recorded = await self._assemble(answer, starting_ns, order.receive)
+        recorded = await self._assemble(answer, starting_ns, request.receive)
         first_step, parts = answer.values.get("first_step", 0), list(recorded.parts)
         warnings = [*self.description.warnings, *map(printable, answer.values["warnings"])]
-        if order.budget_bytes and not self.description.keeps_budget:
+        if request.budget_bytes and not self.description.keeps_budget:
             warnings.append(_NO_BUDGET)
-        if _lacks_device_warning(order.options, answer, recorded.outline):
+        if _lacks_device_warning(request.options, answer, recorded.outline):
             parts.append(XSpace(warnings=[NO_DEVICE_EVENTS]).SerializeToString())
         return replace(
             recorded,
@@ -135,11 +137,11 @@ class HookedProcess:
             steps=range(first_step, first_step + answer.values.get("steps", 0)),
             warnings=warnings,
             stop_ns=answer.values["stop_ns"],
-            cost=await self._settled_cost(answer, stopped_ns),
+            cost=await self._final_cost(answer, stopped_ns),
         )
 
-    async def _settled_cost(self, answer: Answer, stopped_ns: int) -> Cost | None:
-        """Wait for the time of a step after the capture, unless steps are too long for that."""
+    async def _final_cost(self, answer: HookReply, stopped_ns: int) -> Cost | None:
+        """Return the cost, with the duration of a step after the capture if one ends soon."""
         if not (cost := _cost_in(answer)):
             return None
         wait_ns = min(4 * cost.step_before_ns + cost.stall_ns, _MAX_WAIT_FOR_STEP_NS)
@@ -152,48 +154,54 @@ class HookedProcess:
                 await asyncio.sleep(_COST_POLL_S)
         return cost
 
-    async def _pass_on_early_end(self, order: Order) -> None:
-        async for end_step in order.early_end.changes():
+    async def _forward_early_end(self, request: RecordRequest) -> None:
+        async for end_step in request.early_end.changes():
             verb = "shorten" if self.description.keeps_budget else "stop"
-            with suppress(CaptureError):  # The answer to the order tells how it ended.
+            with suppress(CaptureError):  # The reply to "record" reports the failure.
                 self.process.tell({"do": verb, "end_step": end_step})
 
-    async def _attend(self, order: Order) -> None:
-        """Renew the hook's lease, pass an early stop on, and notice a process that has frozen."""
-        limit_s = _SILENCE_S
+    async def _supervise(self, request: RecordRequest) -> None:
+        """Renew the hook's lease, forward an early stop, and raise if the process has frozen."""
+        limit_s = _TIMEOUT_S
 
-        def hear(message: Mapping[str, Any]) -> None:
+        def on_notice(message: Mapping[str, Any]) -> None:
             nonlocal limit_s
             if message["news"] == "stopping":
-                limit_s = _SILENCE_WHILE_EXPORTING_S
-                order.has_stopped()
+                limit_s = _EXPORT_TIMEOUT_S
+                request.on_stopped()
             elif message["news"] == "budget":
-                order.propose_end(_unsigned(message["end_step"]))
+                request.propose_end(_unsigned(message["end_step"]))
 
-        self.process.on_news, self.process.heard_at = hear, time.monotonic()
+        self.process.on_notice, self.process.heard_at = on_notice, time.monotonic()
         while (silent_s := time.monotonic() - self.process.heard_at) < limit_s:
-            if order.window.is_closed and silent_s > CHECK_TIMEOUT_S and self.process.is_suspended:
+            if (
+                request.window.is_closed
+                and silent_s > CHECK_TIMEOUT_S
+                and self.process.is_suspended
+            ):
                 break
-            if silent_s < _SILENCE_S:
-                with suppress(CaptureError):  # The answer to the order tells how it ended.
-                    self.process.tell({"do": "stop" if order.window.was_stopped else "clock"})
-            if order.window.was_stopped:
+            if silent_s < _TIMEOUT_S:
+                with suppress(CaptureError):  # The reply to "record" reports the failure.
+                    self.process.tell({"do": "stop" if request.window.was_stopped else "clock"})
+            if request.window.was_stopped:
                 await asyncio.sleep(_HEARTBEAT_S)
             else:
-                await order.window.wait_until(time.monotonic_ns() + round(_HEARTBEAT_S * 1e9))
-        raise silence(Status.LOST, silent_s)
+                await request.window.wait_until(time.monotonic_ns() + round(_HEARTBEAT_S * 1e9))
+        raise silence_error(Status.LOST, silent_s)
 
-    async def _assemble(self, answer: Answer, starting_ns: int, receive: Receiver) -> Recorded:
-        """The profiler started between `starting_ns` and the answer's "start_ns"."""
+    async def _assemble(
+        self, answer: HookReply, starting_ns: int, receive: Receiver
+    ) -> RecordedTrace:
+        """Build the trace. The profiler started between `starting_ns` and the reply's start_ns."""
         files, description = answer.files, self.description
         start_ns, stop_ns = answer.values["start_ns"], answer.values["stop_ns"]
-        facts = {
+        arguments = {
             "window_ns": (start_ns, stop_ns),
             "rank": description.rank,
             "world_size": description.world_size,
         }
         parts: list[Content]
-        doubt_ns = 0
+        uncertainty_ns = 0
         if native := files.pop(wire.XSPACE, None):
             outline, parts = await outline_of(native), [native]
             if outline.has_events and not outline.start_ns:
@@ -201,22 +209,26 @@ class HookedProcess:
                 window = environment_plane(None, {START: starting_ns, STOP: stop_ns})
                 outline = replace(outline, environment_plane=window)
                 parts.append(XSpace(planes=[window]).SerializeToString())
-                doubt_ns = max(0, start_ns - starting_ns)
+                uncertainty_ns = max(0, start_ns - starting_ns)
             if any(file.size for file in files.values()) and outline.start_ns:
                 parts.append(
-                    await convert("process", files, receive, **facts, joins_ns=outline.start_ns)
+                    await convert(
+                        "process", files, receive, **arguments, append_to_ns=outline.start_ns
+                    )
                 )
         else:
-            converted = await convert("process", files, receive, **facts)
+            converted = await convert("process", files, receive, **arguments)
             outline, parts = await outline_of(converted), [converted]
         if not (outline.has_events or parts[1:]):
             header = outline.header
             raise CaptureError(Status.EMPTY, "; ".join([*header.errors, *header.warnings, _EMPTY]))
-        return Recorded(parts, outline, doubt_ns=doubt_ns, kineto=files.get(wire.KINETO))
+        return RecordedTrace(
+            parts, outline, uncertainty_ns=uncertainty_ns, kineto=files.get(wire.KINETO)
+        )
 
 
-def _lacks_device_warning(options: ProfileOptions, answer: Answer, outline: Outline) -> bool:
-    """Whether a device was to be traced, and the trace has neither its events nor says so."""
+def _lacks_device_warning(options: ProfileOptions, answer: HookReply, outline: Outline) -> bool:
+    """Whether a device was to be traced, but the trace has no device events and no warning."""
     is_named = options.device_tracer_level > 0 and options.device_type in _DEVICES
     is_expected = is_named or bool(answer.values.get("uses_device"))
     return is_expected and not (
@@ -224,10 +236,10 @@ def _lacks_device_warning(options: ProfileOptions, answer: Answer, outline: Outl
     )
 
 
-def _cost_in(answer: Answer) -> Cost | None:
-    if not (told := answer.values.get("cost")):
+def _cost_in(answer: HookReply) -> Cost | None:
+    if not (cost := answer.values.get("cost")):
         return None
-    return Cost(**{field.name: _unsigned(told[field.name]) for field in Cost.DESCRIPTOR.fields})
+    return Cost(**{field.name: _unsigned(cost[field.name]) for field in Cost.DESCRIPTOR.fields})
 
 
 def _unsigned(number: int) -> int:

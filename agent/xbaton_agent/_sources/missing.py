@@ -4,13 +4,13 @@ Without it an agent whose job has died would give its host's counters, and pass 
 ordinary failed source, it is understood by coordinators of every release.
 """
 
-from xbaton_agent._sources.source import Order, Recorded
+from xbaton_agent._sources.source import RecordedTrace, RecordRequest
 from xbaton_core.status import CaptureError, SourceKind, Status
 from xbaton_protos.agent_pb2 import SourceReport
 
 
 class MissingJob:
-    """It is `unreachable`, like a target that is down, so that --wait waits for the job."""
+    """Its status is `unreachable`, like a target that is down, so that --wait waits for it."""
 
     def __init__(self, key: str, suffix: str, cause: str) -> None:
         self._key, self._suffix, self._cause = key, suffix, cause
@@ -27,5 +27,5 @@ class MissingJob:
     async def check(self, timeout_s: float) -> None:  # noqa: ARG002
         raise CaptureError(Status.UNREACHABLE, self._cause)
 
-    async def record(self, order: Order) -> Recorded:  # noqa: ARG002
+    async def record(self, request: RecordRequest) -> RecordedTrace:  # noqa: ARG002
         raise CaptureError(Status.UNREACHABLE, self._cause)

@@ -9,22 +9,24 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from xbaton_agent._attach.hook_socket import HookSocket
-from xbaton_agent._attach.process import Description, Process
+from xbaton_agent._attach.process import AttachedProcess, ProcessInfo
 from xbaton_agent._hook import wire
-from xbaton_agent._sources.dumps import Dump
+from xbaton_agent._sources.counters import HostCounters, sample_counters
+from xbaton_agent._sources.dumps import DebuggerDump
 from xbaton_agent._sources.hooked import HookedProcess
 from xbaton_agent._sources.missing import MissingJob
-from xbaton_agent._sources.source import Source
-from xbaton_agent._sources.stacks import Stacks
+from xbaton_agent._sources.source import TraceSource
+from xbaton_agent._sources.stacks import StackSampler
 from xbaton_core.address import Address
 from xbaton_core.clock.probing import Prober
+from xbaton_core.clock.window import Window
 from xbaton_core.status import CaptureError, SourceKind
 from xbaton_core.text import plural
 from xbaton_protos.agent_pb2 import SourceReport
 
-_PLAIN = "python"
+_NO_FRAMEWORK = "python"
 _MAX_DUMPS = 8
-# A worker's helpers end soon after it, and it is the worker that people look for.
+# A worker's helpers exit soon after the worker, whose name should stay in the error message.
 _HELPERS_END_WITHIN_S = 30
 _ONLY_COUNTERS = "the agent has no job to profile, so it gave only the host's counters; "
 
@@ -38,29 +40,35 @@ class SourceRegistry:
         self._prober = Prober(time.time_ns)
         self._py_spy = py_spy
         self._has_targets = bool(targets)
-        self._last_ended: tuple[Description, datetime] | None = None
-        """The last process that was a source and has gone, and when it went."""
-        self._fixed: list[Source] = [*_name_targets(targets, self._prober), *_name_dumps(dumps)]
+        self._last_ended: tuple[ProcessInfo, datetime] | None = None
+        """The last source process that exited, and when."""
+        self._configured: list[TraceSource] = [
+            *_name_targets(targets, self._prober),
+            *_name_dumps(dumps),
+        ]
 
     async def refresh(self, timeout_s: float) -> None:
-        """Processes tell of changes by themselves, but only once a second."""
+        """Ask each process to describe itself. Unasked, hooks report changes only once a second."""
         await self.hooks.repair_and_wait(timeout_s)
         asked = (each.ask_within("describe", timeout_s) for each in self.hooks.processes)
         for outcome in await asyncio.gather(*asked, return_exceptions=True):
             if isinstance(outcome, BaseException) and not isinstance(outcome, CaptureError):
                 raise outcome
 
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[TraceSource]:
         chosen, sampled = self._choose()
-        sources = [*self._fixed, *self._missing(has_hooked_job=bool(chosen or sampled))]
+        sources = [*self._configured, *self._missing(has_hooked_job=bool(chosen or sampled))]
         for hooked in _name_processes(chosen | sampled, self._prober):
             if hooked.process in chosen:
                 sources += [hooked, *_dumps_of(hooked)]
             if self._py_spy and hooked.process in sampled:
-                sources.append(Stacks(hooked, self._py_spy))
+                sources.append(StackSampler(hooked, self._py_spy))
         return sources
 
-    def why_none(self) -> str:
+    async def sample_counters(self, window: Window) -> HostCounters | None:
+        return await sample_counters(window)
+
+    def explain_no_sources(self) -> str:
         if attached := len(self._described()):
             return (
                 f"{_ONLY_COUNTERS}of {plural(attached, 'attached process')}, none has used "
@@ -72,25 +80,35 @@ class SourceRegistry:
         first = "start the job with" if self.socket_path else "give it a --socket for"
         return f"{_ONLY_COUNTERS}{first} `xbaton run{flag}`, or give the agent a --target"
 
-    def _choose(self) -> tuple[dict[Process, Description], dict[Process, Description]]:
+    def _choose(
+        self,
+    ) -> tuple[dict[AttachedProcess, ProcessInfo], dict[AttachedProcess, ProcessInfo]]:
         """The processes to profile, and those whose stacks are worth sampling."""
         described = self._described()
-        chosen = {process: it for process, it in described.items() if _is_source(it, described)}
-        sampled = {process: it for process, it in chosen.items() if it.role == wire.WORKER}
+        chosen = {
+            process: info for process, info in described.items() if _is_source(info, described)
+        }
+        sampled = {process: info for process, info in chosen.items() if info.role == wire.WORKER}
         if self._py_spy and not sampled:  # Nothing tells which of them does the work.
-            sampled = {process: it for process, it in described.items() if it.role != wire.HELPER}
+            sampled = {
+                process: info for process, info in described.items() if info.role != wire.HELPER
+            }
         return chosen, sampled
 
-    def _note_detached(self, process: Process) -> None:
-        it = process.description
-        if not it or it.role == wire.HELPER or not any(process in each for each in self._choose()):
+    def _note_detached(self, process: AttachedProcess) -> None:
+        info = process.description
+        if (
+            not info
+            or info.role == wire.HELPER
+            or not any(process in each for each in self._choose())
+        ):
             return
         now = datetime.now(UTC)
-        if self._last_ended and it.role != wire.WORKER:
+        if self._last_ended and info.role != wire.WORKER:
             earlier, ended = self._last_ended
             if earlier.role == wire.WORKER and (now - ended).seconds < _HELPERS_END_WITHIN_S:
                 return
-        self._last_ended = it, now
+        self._last_ended = info, now
 
     def _missing(self, *, has_hooked_job: bool) -> Iterator[MissingJob]:
         if self._has_targets and not has_hooked_job:
@@ -99,60 +117,64 @@ class SourceRegistry:
             cause = f"no job can attach, as the agent's socket was removed: {self.hooks.fault}"
             yield MissingJob("socket", "socket", cause)
         elif self._last_ended and not has_hooked_job:
-            it, ended = self._last_ended
-            rank = "" if it.rank is None else f", rank {it.rank}"
+            info, ended = self._last_ended
+            rank = "" if info.rank is None else f", rank {info.rank}"
             cause = (
-                f"its job is gone: {it.program or _PLAIN} (pid {it.pid}{rank}) ended at "
+                f"its job is gone: {info.program or _NO_FRAMEWORK} (pid {info.pid}{rank}) ended at "
                 f"{ended:%Y-%m-%d %H:%M:%S} UTC, and no other has attached since; "
                 "check the job's log, or use --wait if it is restarting"
             )
             yield MissingJob("job", "", cause)
 
-    def _described(self) -> dict[Process, Description]:
+    def _described(self) -> dict[AttachedProcess, ProcessInfo]:
         processes = (each for each in self.hooks.processes if each.visible_pid != os.getpid())
         return {process: process.description for process in processes if process.description}
 
 
-def _is_source(it: Description, described: dict[Process, Description]) -> bool:
-    """What a worker has started to help it, such as a compiler, imports its framework too."""
-    if it.role != wire.MAYBE or it.framework == _PLAIN:
-        return it.role == wire.WORKER
+def _is_source(info: ProcessInfo, described: dict[AttachedProcess, ProcessInfo]) -> bool:
+    """Whether to profile a process. A worker's helper may import the framework too."""
+    if info.role != wire.MAYBE or info.framework == _NO_FRAMEWORK:
+        return info.role == wire.WORKER
     by_pid = {each.pid: each for each in described.values()}
-    above = it
-    while parent := by_pid.pop(above.parent, None):
-        if parent.role == wire.WORKER and parent.framework != _PLAIN:
+    child = info
+    while parent := by_pid.pop(child.parent, None):
+        if parent.role == wire.WORKER and parent.framework != _NO_FRAMEWORK:
             return False
-        above = parent
+        child = parent
     return True
 
 
-def _name_processes(chosen: dict[Process, Description], prober: Prober) -> Iterator[HookedProcess]:
-    ranks = Counter(it.rank for it in chosen.values() if it.role == wire.WORKER)
-    for process, it in sorted(chosen.items(), key=lambda pair: (pair[1].rank or 0, pair[1].pid)):
-        words = [] if it.rank is None else [f"rank{it.rank}"]
-        is_clear = it.rank is not None and ranks[it.rank] == (it.role == wire.WORKER)
-        if not is_clear and len(chosen) > 1:
-            words += [it.program.removesuffix(".py").strip("-_") or _PLAIN, str(it.pid)]
-        yield HookedProcess(process, it, "-".join(words), prober)
+def _name_processes(
+    chosen: dict[AttachedProcess, ProcessInfo], prober: Prober
+) -> Iterator[HookedProcess]:
+    ranks = Counter(info.rank for info in chosen.values() if info.role == wire.WORKER)
+    for process, info in sorted(chosen.items(), key=lambda pair: (pair[1].rank or 0, pair[1].pid)):
+        words = [] if info.rank is None else [f"rank{info.rank}"]
+        rank_is_unique = info.rank is not None and ranks[info.rank] == (info.role == wire.WORKER)
+        if not rank_is_unique and len(chosen) > 1:
+            words += [info.program.removesuffix(".py").strip("-_") or _NO_FRAMEWORK, str(info.pid)]
+        yield HookedProcess(process, info, "-".join(words), prober)
 
 
-def _dumps_of(hooked: HookedProcess) -> Iterator[Dump]:
+def _dumps_of(hooked: HookedProcess) -> Iterator[DebuggerDump]:
     for number, (folder, kept) in enumerate(list(hooked.description.dumps.items())[:_MAX_DUMPS]):
         report = hooked.companion_report(_dump_name(number), SourceKind.DEBUGGER)
-        yield Dump(folder, report, hooked.flush_dumps, kept)
+        yield DebuggerDump(folder, report, hooked.flush_dumps, kept)
 
 
-def _name_dumps(folders: Sequence[Path]) -> Iterator[Dump]:
+def _name_dumps(folders: Sequence[Path]) -> Iterator[DebuggerDump]:
     for number, folder in enumerate(folders):
         name = _dump_name(number)
-        yield Dump(str(folder), SourceReport(key=name, suffix=name, kind=SourceKind.DEBUGGER))
+        yield DebuggerDump(
+            str(folder), SourceReport(key=name, suffix=name, kind=SourceKind.DEBUGGER)
+        )
 
 
 def _dump_name(number: int) -> str:
     return f"debugger-{number + 1}" if number else "debugger"
 
 
-def _name_targets(addresses: Sequence[Address], prober: Prober) -> Iterator[Source]:
+def _name_targets(addresses: Sequence[Address], prober: Prober) -> Iterator[TraceSource]:
     """Yield the targets, each with the shortest suffix that tells it from the others."""
     ports = Counter(address.port for address in addresses)
     for address in addresses:

@@ -1,4 +1,4 @@
-"""What the agent asks of a source, whichever kind it is."""
+"""The interface between the agent and each kind of source."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -29,7 +29,7 @@ def size_of_content(content: Content) -> int:
 
 
 @contextmanager
-def as_source_fault() -> Iterator[None]:
+def as_capture_error() -> Iterator[None]:
     """Turn any unexpected error into a CaptureError, so that it fails only one source."""
     try:
         yield
@@ -43,49 +43,49 @@ def as_source_fault() -> Iterator[None]:
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class RecordRequest:
     options: ProfileOptions
     window: Window
     steps: range
-    """The steps to record, if they are to bound the capture of a source that counts them."""
+    """If not empty, a source that counts steps records these instead of the window."""
     files: ExitStack
-    """Closed once the trace is spooled."""
+    """Holds open files until the trace is spooled."""
     receive: Receiver
     """Stores a converter's output in the spool."""
-    has_stopped: Callable[[], None]
-    """For a source that stops between steps, and so not with the window, to say when it has."""
+    on_stopped: Callable[[], None]
+    """Called by a source that counts steps when it stops, which may be after the window."""
     budget_bytes: int
     """The memory that recording may cost a process with the hook, or 0 for no limit."""
     early_end: EarlyEnd
     propose_end: Callable[[int], None]
-    """For a source to name the step at which its budget ends."""
+    """Called by a source with the first step that its budget cannot afford."""
 
 
 @dataclass(frozen=True, slots=True)
-class Recorded:
+class RecordedTrace:
     parts: Sequence[Content]
-    """Joined, they are an XSpace."""
+    """Concatenated, the parts are one XSpace."""
     outline: Outline
-    """Of the first part."""
+    """The outline of the first part."""
     own_clock: Reading | None = None
     """The source's clock against the agent's, unless they share one."""
-    doubt_ns: int = 0
-    """How far its events may be from their true time on that clock."""
+    uncertainty_ns: int = 0
+    """How far the events may be from their true time on the source's clock."""
     kineto: FileData | None = None
     steps: range = range(0)
-    """The whole steps in it, if it started and stopped between steps."""
+    """The complete steps in the trace, if the source started and stopped between steps."""
     warnings: list[str] = field(default_factory=list)
     stop_ns: int | None = None
-    """When it was told to stop, if that is known. A trace's own stamp comes after the export."""
+    """When recording stopped, if known. The trace's own stop time is taken after the export."""
     cost: Cost | None = None
 
 
-class Source(Protocol):
+class TraceSource(Protocol):
     """Each method raises CaptureError for a fault of the source."""
 
     def blank_report(self) -> SourceReport: ...
 
     async def check(self, timeout_s: float) -> None:
-        """Make sure that it could record now."""
+        """Make sure that the source could record now."""
 
-    async def record(self, order: Order) -> Recorded: ...
+    async def record(self, request: RecordRequest) -> RecordedTrace: ...

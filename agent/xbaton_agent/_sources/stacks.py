@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from xbaton_agent._conversions.runner import convert, outline_of
 from xbaton_agent._sources.hooked import HookedProcess
-from xbaton_agent._sources.source import Order, Recorded
+from xbaton_agent._sources.source import RecordedTrace, RecordRequest
 from xbaton_core.clock.window import STOPPED_BEFORE_START, Window
 from xbaton_core.status import CaptureError, SetupError, SourceKind, Status, remedy
 from xbaton_core.tasks import child_process, in_thread, with_helpers
@@ -19,7 +19,7 @@ from xbaton_core.text import printable
 from xbaton_protos.agent_pb2 import SourceReport
 from xbaton_xspace._format.wire import FileData
 
-# Without --nonblocking it would pause the job for each sample.
+# Without --nonblocking, py-spy would pause the job for each sample.
 _RECORD = "record --format chrometrace --nonblocking --idle --threads --full-filenames"
 _MAX_EXIT_S = 30
 _INVISIBLE = "the agent cannot see the process; in a pod, set shareProcessNamespace"
@@ -34,7 +34,7 @@ def find_py_spy() -> str:
     raise SetupError("--sample-stacks needs py-spy; install the `pyspy` extra, xbaton[pyspy]")
 
 
-class Stacks:
+class StackSampler:
     def __init__(self, owner: HookedProcess, py_spy: str) -> None:
         self._owner = owner
         self._py_spy = py_spy
@@ -46,23 +46,23 @@ class Stacks:
         if not self._owner.process.visible_pid:
             raise CaptureError(Status.DENIED, _INVISIBLE)
 
-    async def record(self, order: Order) -> Recorded:
+    async def record(self, request: RecordRequest) -> RecordedTrace:
         await self.check(0)
-        window = order.window
+        window = request.window
         await window.wait_until(window.start_ns)
         if window.was_stopped:
             raise CaptureError(Status.EMPTY, STOPPED_BEFORE_START)
         try:
-            return await self._sample(order)
+            return await self._sample(request)
         except OSError as error:
             advice = remedy(error, f"check that {self._py_spy} is still installed")
             message = f"the agent cannot run py-spy ({error.strerror}); {advice}"
             raise CaptureError(Status.FAILED, message) from None
 
-    async def _sample(self, order: Order) -> Recorded:
-        window = order.window
-        descriptor = order.files.enter_context(await in_thread(tempfile.TemporaryFile)).fileno()
-        # With a duration it ends even if the agent is killed.
+    async def _sample(self, request: RecordRequest) -> RecordedTrace:
+        window = request.window
+        descriptor = request.files.enter_context(await in_thread(tempfile.TemporaryFile)).fileno()
+        # With a duration, py-spy exits even if the agent is killed.
         duration_s = math.ceil((window.end_ns - window.start_ns) / 1e9) + 1
         command = [self._py_spy, *_RECORD.split(), f"--pid={self._owner.process.visible_pid}"]
         command += [f"--duration={duration_s}", f"--output=/proc/self/fd/{descriptor}"]
@@ -76,10 +76,10 @@ class Stacks:
             raise _failure(errors.decode(errors="replace"))
         times = {"banner_ns": banner_ns, "done_ns": time.time_ns()}
         inputs, rank = {"samples": FileData(descriptor)}, self._owner.description.rank
-        content = await convert("stacks", inputs, order.receive, rank=rank, **times)
+        content = await convert("stacks", inputs, request.receive, rank=rank, **times)
         if not (outline := await outline_of(content)).has_events:
             raise CaptureError(Status.EMPTY, "py-spy took no samples; capture for longer")
-        return Recorded([content], outline, doubt_ns=banner_ns - spawned_ns)
+        return RecordedTrace([content], outline, uncertainty_ns=banner_ns - spawned_ns)
 
 
 async def _interrupt(spy: asyncio.subprocess.Process, window: Window) -> None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
-from xbaton_agent._sources.source import CHECK_TIMEOUT_S, Order, Recorded
+from xbaton_agent._sources.source import CHECK_TIMEOUT_S, RecordedTrace, RecordRequest
 from xbaton_core.address import Address
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.clock.probing import Prober
@@ -30,7 +30,7 @@ class Target:
         return SourceReport(key=str(self.address), suffix=self._suffix, kind=SourceKind.PROFILER)
 
     async def check(self, timeout_s: float = CHECK_TIMEOUT_S) -> None:
-        """Make sure that the server could record, and learn whether it keeps the agent's time."""
+        """Make sure that the server could record, and measure its clock against the agent's."""
         self._checked = False
         async with self._server(timeout_s) as server:
             await server.check()
@@ -42,7 +42,7 @@ class Target:
                 self._own_clock = await self._prober.measure(server.probe, _PROBES)
         self._checked = True
 
-    async def record(self, order: Order) -> Recorded:
+    async def record(self, request: RecordRequest) -> RecordedTrace:
         if not self._checked:
             await self.check()
         self._checked = False  # Another job may listen there by the next capture.
@@ -50,11 +50,11 @@ class Target:
         offset_ns = own_clock.middle_ns if own_clock else 0
         async with self._server(_RECORDING_TIMEOUT_S) as server:
             if self._may_deadlock:
-                refuse_deadlock(order.options)
+                refuse_deadlock(request.options)
             trace = await server.record(
-                order.options, order.window, lambda: time.time_ns() + offset_ns
+                request.options, request.window, lambda: time.time_ns() + offset_ns
             )
-        return Recorded([trace.content], trace.outline, own_clock)
+        return RecordedTrace([trace.content], trace.outline, own_clock)
 
     @asynccontextmanager
     async def _server(self, timeout_s: float) -> AsyncIterator[StockProfiler]:

@@ -9,7 +9,7 @@ round trips intersect to the fastest way out and the fastest way back.
 from dataclasses import dataclass
 from typing import Self
 
-# The fastest that ntpd will steer a clock. One left alone drifts by 5 to 30.
+# The fastest that ntpd will steer a clock. An unsteered clock drifts by 5 to 30.
 MAX_DRIFT_PPM = 500
 
 
@@ -27,7 +27,7 @@ class Reading:
 
     @classmethod
     def from_round_trip(cls, sent_ns: int, first_ns: int, last_ns: int, received_ns: int) -> Self:
-        """`first_ns` and `last_ns` are stamps that the other side took meanwhile."""
+        """`first_ns` and `last_ns` are times that the other side read during the round trip."""
         low_ns, high_ns = sorted((last_ns - received_ns, first_ns - sent_ns))
         drift_ns = max_drift_ns(received_ns - sent_ns)
         return cls(low_ns - drift_ns, high_ns + drift_ns, received_ns)
@@ -48,7 +48,7 @@ class Reading:
         return self.low_ns <= offset_ns <= self.high_ns
 
     def at(self, instant_ns: int) -> "Reading":
-        """What this reading still tells about another instant."""
+        """Return the interval at another instant, widened by the possible drift."""
         drift_ns = max_drift_ns(instant_ns - self.taken_ns)
         return Reading(self.low_ns - drift_ns, self.high_ns + drift_ns, instant_ns)
 
@@ -56,11 +56,11 @@ class Reading:
         return Reading(self.low_ns - by_ns, self.high_ns + by_ns, self.taken_ns)
 
     def rebased(self, ahead_ns: int) -> "Reading":
-        """The same reading, against a clock that is this far ahead of ours."""
+        """Return this reading against a clock that is `ahead_ns` ahead of ours."""
         return Reading(self.low_ns - ahead_ns, self.high_ns - ahead_ns, self.taken_ns + ahead_ns)
 
     def combined(self, other: "Reading", instant_ns: int) -> "Reading | None":
-        """What both readings tell about an instant, or None if the clock stepped between them."""
+        """Intersect two readings at an instant. Return None if the clock stepped between them."""
         ours, theirs = self.at(instant_ns), other.at(instant_ns)
         low_ns, high_ns = max(ours.low_ns, theirs.low_ns), min(ours.high_ns, theirs.high_ns)
         return Reading(low_ns, high_ns, instant_ns) if low_ns <= high_ns else None

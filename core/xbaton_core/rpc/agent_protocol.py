@@ -17,7 +17,7 @@ ARM = Unary(SERVICE, "Arm", pb.ArmRequest, pb.CaptureReport)
 WATCH = Unary(SERVICE, "Watch", pb.WatchRequest, pb.CaptureReport)
 STOP = Unary(SERVICE, "Stop", pb.StopRequest, pb.CaptureReport)
 SHORTEN = Unary(SERVICE, "Shorten", pb.ShortenRequest, pb.CaptureReport)
-FETCH = ServerStream(SERVICE, "Fetch", pb.FetchRequest, pb.pb.Chunk)
+FETCH = ServerStream(SERVICE, "Fetch", pb.FetchRequest, pb.Chunk)
 UPLOAD = ServerStream(SERVICE, "Upload", pb.UploadRequest, pb.UploadReport)
 ACKNOWLEDGE = Unary(SERVICE, "Acknowledge", pb.AcknowledgeRequest, pb.AcknowledgeReply)
 

@@ -6,7 +6,7 @@ import grpc
 
 from xbaton_core.address import Address
 
-# What a call ends with when the other side is not there.
+# The status codes that mean a failed connection or a silent peer.
 GONE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 
 _OPTIONS = {
@@ -21,14 +21,14 @@ _OPTIONS = {
     "grpc.enable_http_proxy": 0,
 }
 
-_SILENCE = "no answer"
+_NO_ANSWER = "no answer"
 _NO_CONNECTION = {
     "connection refused": "connection refused",
     "dns resolution failed": "its name does not resolve",
     "errors resolving": "its name does not resolve",
     "no route to host": "no route to it",
     "is unreachable": "no route to it",
-    "timed out": _SILENCE,
+    "timed out": _NO_ANSWER,
     "too many open files": "this process is out of file descriptors, so raise `ulimit -n`",
 }
 _BROKEN_CONNECTION = dict.fromkeys(
@@ -41,7 +41,7 @@ def open_channel(
     options: Mapping[str, int | str],
     credentials: grpc.ChannelCredentials | None = None,
 ) -> grpc.aio.Channel:
-    # Without the scheme, gRPC would take a host named "unix" for one.
+    # Without the scheme, gRPC would take a host named "unix" for a scheme.
     target = f"dns:///{address}"
     settings = list({**_OPTIONS, **options}.items())
     if credentials is None:
@@ -65,14 +65,14 @@ def hang_up_error() -> grpc.aio.AioRpcError:
 
 
 def never_connected(error: grpc.aio.AioRpcError) -> bool:
-    """Whether a call failed with no word from the other side, not even a wrong one."""
-    return connection_fault(error) in {_SILENCE, *_NO_CONNECTION.values()}
+    """Whether a call failed without receiving a single byte from the other side."""
+    return connection_fault(error) in {_NO_ANSWER, *_NO_CONNECTION.values()}
 
 
 def connection_fault(error: grpc.aio.AioRpcError) -> str:
-    """Boil gRPC's account of a failed connection down to its cause."""
+    """Return the cause of a failed connection in a few words, from gRPC's long message."""
     if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
-        return _SILENCE
+        return _NO_ANSWER
     details = error.details() or error.code().name
     causes = {**_NO_CONNECTION, **_BROKEN_CONNECTION}
     return next((cause for mark, cause in causes.items() if mark in details.lower()), details)

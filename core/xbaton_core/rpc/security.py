@@ -11,7 +11,7 @@ from xbaton_core.status import SetupError
 
 
 class Security:
-    """One end's credentials. `ca` vouches for the other end. The files are read once, here."""
+    """The token and TLS files of a client or a server. `ca` verifies the peer's certificate."""
 
     def __init__(
         self,
@@ -45,6 +45,7 @@ class Security:
         return grpc.ssl_channel_credentials(self._ca, self._key, self._certificate)
 
     def require_closed(self, listen: Address) -> None:
+        """Refuse to listen beyond loopback without a token or mutual TLS."""
         if not (listen.is_loopback or self.authorization or self.ca):
             raise SetupError(
                 f"anyone who can reach {listen} could profile this host; give a token "
@@ -54,7 +55,7 @@ class Security:
 
 
 def _client_context(certificate: Path | None, key: Path | None, ca: Path | None) -> ssl.SSLContext:
-    """Load the files as a client would. Python names their faults, and gRPC does not."""
+    """Load the files with `ssl`, which unlike gRPC says what is wrong with them."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if ca:

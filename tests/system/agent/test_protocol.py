@@ -6,10 +6,11 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from tests.support.faults import AGENT_METHODS
 from tests.support.processes import xbaton
 from tests.support.traces import environment_of
 from tests.support.waiting import wait_for
-from xbaton_core.rpc.agent_protocol import SERVICE, STATUS_KEY, message_types, unpack_chunk
+from xbaton_core.rpc.agent_protocol import STATUS_KEY, unpack_chunk
 from xbaton_protos.profiler_pb2 import ProfileOptions
 from xbaton_protos.xplane_pb2 import XSpace
 
@@ -20,10 +21,8 @@ class Client:
         self.channel = cluster.enter_context(grpc.insecure_channel(agent.address, options))
 
     def call(self, name, **fields):
-        request_type, reply_type = message_types(name)
-        kind = self.channel.unary_stream if name == "Fetch" else self.channel.unary_unary
-        method = kind(f"/{SERVICE}/{name}", request_type.SerializeToString, reply_type.FromString)
-        return method(request_type(**fields))
+        method = AGENT_METHODS[name]
+        return method.on(self.channel)(method.request_type(**fields))
 
     def arm(self, session_id="s", **fields):
         defaults = {"protocol": 1, "start_ns": time.time_ns() + 10**9, "duration_ms": 300}
@@ -66,9 +65,9 @@ def test_the_standard_health_client_needs_no_token(cluster):
 
 def test_every_method_needs_the_token(cluster):
     channel = Client(cluster, cluster.agent(env={"XBATON_TOKEN": "secret"})).channel
-    for name in "Prepare", "ReadClock", "Arm", "Watch", "Stop", "Fetch", "Acknowledge":
+    for method in AGENT_METHODS.values():
         with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
-            list(channel.unary_stream(f"/{SERVICE}/{name}")(b""))
+            list(channel.unary_stream(method.path)(b""))
 
 
 def test_arming_twice_records_once_and_another_session_must_wait(cluster, fake):

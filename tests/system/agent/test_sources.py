@@ -9,7 +9,7 @@ from xbaton_agent._capture import recorder as _recorder
 from xbaton_agent._capture.agent import Agent
 from xbaton_agent._capture.spool import Spool
 from xbaton_agent._sources.registry import SourceRegistry
-from xbaton_agent._sources.source import Recorded
+from xbaton_agent._sources.source import RecordedTrace
 from xbaton_protos.agent_pb2 import ArmRequest, SourceReport
 from xbaton_xspace._format.outline import read_outline
 from xbaton_xspace._format.wire import MemoryData
@@ -25,7 +25,7 @@ class Sound:
     async def record(self, order):
         await order.window.wait_closed()
         content = make_trace(time.time_ns()).SerializeToString()
-        return Recorded([content], read_outline(MemoryData(content)))
+        return RecordedTrace([content], read_outline(MemoryData(content)))
 
 
 class Raising(Sound):
@@ -39,7 +39,7 @@ class Raising(Sound):
 class Unstorable(Sound):
     async def record(self, order):
         recorded = await super().record(order)
-        return Recorded([*recorded.parts, None], recorded.outline)
+        return RecordedTrace([*recorded.parts, None], recorded.outline)
 
 
 class Hung(Sound):
@@ -57,7 +57,7 @@ async def check_and_record(folder, *sources):
         start_ns = time.time_ns() + 100 * 10**6
         capture = agent.arm(ArmRequest(session_id="s", start_ns=start_ns, duration_ms=50))
         while not capture.report.finished:
-            await capture.wait_for_news(capture.report.revision, 1)
+            await capture.wait_for_change(capture.report.revision, 1)
         agent.close()
     return checked, capture.report
 

@@ -9,12 +9,13 @@ import pytest
 
 from tests.support.aftermath import check_aftermath, check_intact
 from tests.support.failpoints import preloading
+from tests.support.faults import AGENT_METHODS
 from tests.support.traces import make_trace
 from xbaton._clock import SteadyClock
 from xbaton._engine.links.connecting import link_to_agent
 from xbaton._engine.links.link import ConnectionSettings, Shared
 from xbaton_core.address import Address
-from xbaton_core.rpc.agent_protocol import SERVICE, message_types, pack_chunks
+from xbaton_core.rpc.agent_protocol import SERVICE, pack_chunks
 from xbaton_core.status import CaptureError
 from xbaton_protos.agent_pb2 import Chunk
 
@@ -46,7 +47,7 @@ class Meddler(grpc.GenericRpcHandler):
             replies = self._channel.stream_stream(details.method)(requests)
             context.add_callback(replies.cancel)
             if name in self._methods:
-                replies = self._change(map(message_types(name)[1].FromString, replies))
+                replies = self._change(map(AGENT_METHODS[name].reply_type.FromString, replies))
             for reply in replies:
                 yield reply if isinstance(reply, bytes) else reply.SerializeToString()
 

@@ -7,7 +7,7 @@ import grpc
 
 from xbaton._model.manifest import Cost
 from xbaton._session.events import SourceNews
-from xbaton_core.rpc.agent_protocol import OLDEST_PROTOCOL, PROTOCOL, STATUS_KEY
+from xbaton_core.rpc import agent_protocol as rpc
 from xbaton_core.rpc.channels import GONE, connection_fault
 from xbaton_core.status import CaptureError, SourceKind, Status
 from xbaton_core.text import printable
@@ -57,7 +57,7 @@ def denial_message(*, has_token: bool, is_withheld: bool) -> str:
 
 def capture_error(error: grpc.aio.AioRpcError, if_gone: Status, if_denied: str) -> CaptureError:
     details = printable(error.details() or error.code().name)
-    if status := dict(tuple(error.trailing_metadata() or ())).get(STATUS_KEY):
+    if status := dict(tuple(error.trailing_metadata() or ())).get(rpc.STATUS_KEY):
         known = _parse_enum(Status, str(status), Status.FAILED)
         return CaptureError(Status.FAILED if known is Status.OK else known, details)
     if error.code() is grpc.StatusCode.UNAUTHENTICATED:
@@ -79,12 +79,12 @@ def clock_stamps(reply: object) -> tuple[int, int]:
 
 
 def agree_on_protocol(reply: pb.PrepareReply) -> int:
-    protocol = min(PROTOCOL, reply.protocol)
-    if protocol < max(OLDEST_PROTOCOL, reply.oldest_protocol):
-        older = "the agent" if reply.protocol < PROTOCOL else "this coordinator"
+    protocol = min(rpc.PROTOCOL, reply.protocol)
+    if protocol < max(rpc.OLDEST_PROTOCOL, reply.oldest_protocol):
+        older = "the agent" if reply.protocol < rpc.PROTOCOL else "this coordinator"
         raise ProtocolMismatchError(
             Status.FAILED,
-            f"the agent speaks protocol {reply.protocol} and this coordinator {PROTOCOL}; "
+            f"the agent speaks protocol {reply.protocol} and this coordinator {rpc.PROTOCOL}; "
             f"upgrade {older}",
         )
     return protocol
