@@ -2,7 +2,9 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
+from unittest.mock import patch
 
 import psutil
 
@@ -10,9 +12,11 @@ from tests.support.processes import Agent, Worker, free_address
 from tests.support.traces import events_of, load, mark_errors_ns
 from tests.support.waiting import wait_for
 from xbaton._clock import SteadyClock
+from xbaton._engine.links import connecting
 
 # The least time between a mark's own stamp and the profiler's.
 STAMPING_NS = 200_000
+SHORT_TIMEOUT_S = 2
 
 
 @dataclass
@@ -59,11 +63,25 @@ def wait_until_frozen(child):
     wait_for(lambda: psutil.Process(child.process.pid).status() == psutil.STATUS_STOPPED)
 
 
-def check_aftermath(cluster, result, healthy, *others, flags=()):
-    """Check the four things, given that the first host of `result` was the healthy one.
+def capture_with_short_timeout(cluster, *arguments, victims, **settings):
+    """Capture in this process. Only the victims get a short host timeout, so only they time out."""
+    addresses = {victim.address for victim in victims}
 
-    `others` are the hosts or addresses that must work by now. `result` is None for a session
-    that never started.
+    def connect(address, shared, connect=connecting.connect):
+        if str(address) in addresses:
+            shared = copy(shared)
+            shared.reach = replace(shared.reach, timeout_s=SHORT_TIMEOUT_S)
+        return connect(address, shared)
+
+    with patch.object(connecting, "connect", connect):
+        return cluster.capture(*arguments, "--host-timeout", "2m", **settings)
+
+
+def check_aftermath(cluster, result, healthy, *others, flags=()):
+    """Check the manifest and the healthy host's data, that no job records, and a new capture.
+
+    The healthy host is the first of `result`, which is None for a session that never started.
+    `others` are the hosts or addresses that must work by now.
     """
     if result:
         check_manifest(result)
@@ -73,7 +91,7 @@ def check_aftermath(cluster, result, healthy, *others, flags=()):
             wait_for(lambda host=host: not host.is_recording())
 
     def capture_unless_busy():
-        # An agent finishes what it was told to do, whatever became of who told it.
+        # An agent finishes its capture even if the coordinator has died.
         again = cluster.capture(healthy, *others, *flags)
         return "busy" not in again.statuses and again
 
@@ -83,7 +101,7 @@ def check_aftermath(cluster, result, healthy, *others, flags=()):
 
 
 def check_manifest(result):
-    """It is the one on disk, names just the files that are there, and explains every gap."""
+    """Check that the manifest is on disk, lists exactly the files there, and explains each gap."""
     manifest = result.manifest
     run = result.root / "plugins/profile" / manifest["id"]
     assert json.loads((run / "session.json").read_text()) == manifest
@@ -109,7 +127,7 @@ def check_manifest(result):
 
 
 def check_intact(result, host):
-    """The host's job is in the merged file, and on the true time."""
+    """Check that the host's job is in the merged file, at the true time."""
     assert host["status"] == "ok", host
     (source,) = host["sources"]
     truth_ns = -SteadyClock().to_monotonic_ns(0)

@@ -2,7 +2,9 @@
 
 import json
 import random
+import signal
 import socket
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import grpc
 
+from tests.support.paths import ROOT
 from tests.support.traces import add_environment, make_trace
 from xbaton_core.rpc import agent_protocol
 from xbaton_core.rpc.methods import Method
@@ -50,6 +53,10 @@ class FakeProfiler:
         self.release.set()
         self._server.stop(0).wait()
 
+    def close_gracefully(self):
+        """Refuse new calls, and return once those under way have ended, as an exiting job does."""
+        self._server.stop(3600).wait()
+
     def now_ns(self):
         return time.time_ns() + self.offset_ns
 
@@ -80,6 +87,52 @@ class FakeProfiler:
     def _terminate(self, request, context):
         self._terminated.add(request.session_id)
         return b""
+
+
+def fake_profiler_process(cluster, *modes):
+    """Start a FakeProfiler that can be killed, frozen, or put in another network namespace.
+
+    In the mode "large" it sends 8 MB. In "freezing" it stops itself at its first export.
+    """
+    from tests.support.processes import Job  # The new process need not import all that.
+
+    command = [sys.executable, "-m", __name__, *modes]
+    return cluster.start(Job, command, {"PYTHONPATH": str(ROOT)})
+
+
+class Meddler(grpc.GenericRpcHandler):
+    """A relay to a real agent that passes the replies of some methods through `change`.
+
+    `change` gets each call's replies and yields others, as messages or as bytes.
+    """
+
+    def __init__(self, agent, methods, change):
+        self._methods, self._change = methods, change
+        options = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 100)]
+        self._channel = grpc.insecure_channel(agent.address, options)
+        self._server = grpc.server(ThreadPoolExecutor(8), [self])
+        self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        self._server.start()
+
+    def close(self):
+        self._server.stop(0).wait()
+        self._channel.close()
+
+    def service(self, details):
+        name = details.method.rpartition("/")[2]
+
+        def relay(requests, context):
+            replies = self._channel.stream_stream(details.method)(requests)
+            context.add_callback(replies.cancel)
+            if name in self._methods:
+                replies = self._change(map(AGENT_METHODS[name].reply_type.FromString, replies))
+            try:
+                for reply in replies:
+                    yield reply if isinstance(reply, bytes) else reply.SerializeToString()
+            except grpc.RpcError as error:
+                context.abort(error.code(), error.details())
+
+        return grpc.stream_stream_rpc_method_handler(relay)
 
 
 class FaultyPath:
@@ -185,3 +238,17 @@ def late_orders(agent, delay_s):
         server.start()
         yield f"127.0.0.1:{port}"
         server.stop(0).wait()
+
+
+if __name__ == "__main__":
+    freezes = ["freezing"] if "freezing" in sys.argv else []
+
+    def alter_served(space):
+        if "large" in sys.argv:
+            enlarge(space)
+        if freezes and freezes.pop():
+            signal.raise_signal(signal.SIGSTOP)
+
+    served = FakeProfiler(alter=alter_served)
+    print("port", served.address.rpartition(":")[2], flush=True)
+    sys.stdin.read()

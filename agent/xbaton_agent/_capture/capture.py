@@ -35,7 +35,7 @@ class SessionState:
         """None for a session that was recorded before the agent restarted."""
         self.early_end = EarlyEnd()
         self.outlines: dict[str, tuple[Outline, int]] = {}
-        """By source key: the outline and size of its trace's first part, which is read only once."""
+        """By source key: the outline and size of its trace's first part, to avoid rereading."""
         self._changed = asyncio.Event()
         self._saving = asyncio.Lock()
         self.asked_at_ns: int | None = None

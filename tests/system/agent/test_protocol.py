@@ -6,8 +6,8 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from tests.support.cli import invoke
 from tests.support.faults import AGENT_METHODS
-from tests.support.processes import xbaton
 from tests.support.traces import environment_of
 from tests.support.waiting import wait_for
 from xbaton_core.rpc.agent_protocol import STATUS_KEY, unpack_chunk
@@ -176,7 +176,7 @@ def test_a_port_or_a_spool_in_use_is_refused(cluster):
         (["--listen", "127.0.0.1:0", "--spool", agent.spool], "another agent is using"),
         (["--target", "9012"], "--target: '9012' has no port"),
     ):
-        done = xbaton("agent", *flags)
+        done = invoke("agent", *flags)
         assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
 
 

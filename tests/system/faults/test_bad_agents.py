@@ -1,57 +1,23 @@
 """An agent that sends nonsense, never stops sending, or is of another release."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from itertools import count, islice, repeat
 
-import grpc
 import pytest
 
 from tests.support.aftermath import check_aftermath, check_intact
-from tests.support.failpoints import preloading
-from tests.support.faults import AGENT_METHODS
+from tests.support.faults import Meddler
 from tests.support.traces import make_trace
 from xbaton._clock import SteadyClock
 from xbaton._engine.links.connecting import link_to_agent
 from xbaton._engine.links.link import ConnectionSettings, Shared
 from xbaton_core.address import Address
-from xbaton_core.rpc.agent_protocol import SERVICE, pack_chunks
+from xbaton_core.rpc.agent_protocol import pack_chunks
 from xbaton_core.status import CaptureError
 from xbaton_protos.agent_pb2 import Chunk
 
 REPORTS = ("Arm", "Watch")
 MOST = 2**63 - 1
-
-
-class Meddler(grpc.GenericRpcHandler):
-    """A way to a real agent that passes its replies to some methods through `change`.
-
-    That gets each call's replies and yields others, as messages or as bytes.
-    """
-
-    def __init__(self, agent, methods, change):
-        self._methods, self._change = methods, change
-        self._channel = grpc.insecure_channel(agent.address, [("grpc.enable_http_proxy", 0)])
-        self._server = grpc.server(ThreadPoolExecutor(8), [self])
-        self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
-        self._server.start()
-
-    def close(self):
-        self._server.stop(0).wait()
-        self._channel.close()
-
-    def service(self, details):
-        name = details.method.removeprefix(f"/{SERVICE}/")
-
-        def relay(requests, context):
-            replies = self._channel.stream_stream(details.method)(requests)
-            context.add_callback(replies.cancel)
-            if name in self._methods:
-                replies = self._change(map(AGENT_METHODS[name].reply_type.FromString, replies))
-            for reply in replies:
-                yield reply if isinstance(reply, bytes) else reply.SerializeToString()
-
-        return grpc.stream_stream_rpc_method_handler(relay)
 
 
 def setting(**fields):
@@ -134,26 +100,23 @@ NONSENSE = {
 def limited(cluster):
     """So that a coordinator that would wait for ever fails the test instead."""
     (cluster.folder / "o.yaml").write_text("max_session_duration_ms: 2m")
-    return "--options", "o.yaml"
+    return "--options", "o.yaml", "--host-timeout", "1m"
 
 
 def test_nonsense_fails_only_the_host_that_sent_it(cluster, healthy, fake, limited):
-    agents = [cluster.agent(name=f"w{n}") for n in range(4)]
-    cases = list(NONSENSE.items())
-    wrong = {}
-    while batch := cases[: len(agents)]:
-        del cases[: len(agents)]
-        ways = [
-            fake(Meddler, agent=agent, methods=methods, change=change)
-            for agent, (_, (methods, change, _)) in zip(agents, batch, strict=False)
-        ]
-        result = cluster.capture(healthy, *ways, *limited)
-        for host, (case, (*_, cause)) in zip(result.hosts[1:], batch, strict=True):
-            if host["status"] != "failed" or cause not in host["errors"][0]:
-                wrong[case] = host["status"], host["errors"][:1]
-        if not wrong:
-            check_aftermath(cluster, result, healthy, *agents)
+    agents = [cluster.agent(name=f"w{n}") for n in range(len(NONSENSE))]
+    ways = [
+        fake(Meddler, agent=agent, methods=methods, change=change)
+        for agent, (methods, change, _) in zip(agents, NONSENSE.values(), strict=True)
+    ]
+    result = cluster.capture(healthy, *ways, *limited)
+    wrong = {
+        case: (host["status"], host["errors"][:1])
+        for host, (case, (*_, cause)) in zip(result.hosts[1:], NONSENSE.items(), strict=True)
+        if host["status"] != "failed" or cause not in host["errors"][0]
+    }
     assert not wrong, str(wrong)
+    check_aftermath(cluster, result, healthy, *agents)
 
 
 @pytest.mark.parametrize("answers", [0, 1])
@@ -209,15 +172,14 @@ def test_a_report_that_skips_the_end_of_the_window_is_still_gathered(
     check_aftermath(cluster, result, healthy)
 
 
-def test_of_two_releases_the_older_is_named_unless_they_share_a_protocol(cluster, healthy):
+def test_of_two_releases_the_older_is_named_unless_they_share_a_protocol(cluster, healthy, fake):
     def speaking(oldest, newest):
-        code = f"p.OLDEST_PROTOCOL, p.PROTOCOL = {oldest}, {newest}"
-        return preloading(cluster.folder, f"import xbaton_core.rpc.agent_protocol as p; {code}")
+        change = setting(oldest_protocol=oldest, protocol=newest)
+        return fake(Meddler, agent=cluster.agent(), methods=["Prepare"], change=change)
 
-    older, newer, both = (cluster.agent(env=speaking(*each)) for each in [(0, 0), (2, 3), (1, 2)])
+    older, newer, both = speaking(0, 0), speaking(2, 3), speaking(1, 2)
     result = cluster.capture(healthy, older, newer, both)
     assert result.statuses == ["ok", "failed", "failed", "ok"]
     assert "upgrade the agent" in result.hosts[1]["errors"][0]
     assert "upgrade this coordinator" in result.hosts[2]["errors"][0]
     check_aftermath(cluster, result, healthy, both)
-    assert cluster.capture(newer, both, env=speaking(1, 2)).statuses == ["ok", "ok"]

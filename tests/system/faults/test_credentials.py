@@ -4,7 +4,7 @@ import pytest
 import trustme
 
 from tests.support.aftermath import Host, check_aftermath
-from tests.support.processes import xbaton
+from tests.support.cli import invoke
 from tests.support.waiting import wait_for
 
 
@@ -93,7 +93,7 @@ def test_with_tls_a_bare_server_is_flagged_and_a_plain_agent_is_refused(cluster,
 @pytest.mark.parametrize("listen", ["0.0.0.0:8471", "[::]:8471", "w0:8471"])
 def test_an_agent_is_closed_by_default(listen, tls):
     for flags in [], tls(trusts=None):
-        done = xbaton("agent", "--listen", listen, *flags)
+        done = invoke("agent", "--listen", listen, *flags)
         assert (done.returncode, "--insecure" in done.stderr) == (2, True)
 
 
@@ -106,5 +106,5 @@ def test_unusable_credentials_are_refused_at_the_start(tmp_path, tls):
         (first[:2] + second[2:4], "with its own unencrypted key"),
         (first[4:], "needs the agent's own --tls-cert"),
     ):
-        done = xbaton("agent", "--listen", "127.0.0.1:0", *flags)
+        done = invoke("agent", "--listen", "127.0.0.1:0", *flags)
         assert (done.returncode, cause in done.stderr) == (2, True), done.stderr

@@ -4,11 +4,17 @@ import signal
 
 import pytest
 
-from tests.support.aftermath import Host, check_aftermath, check_manifest, wait_until_frozen
-from tests.support.failpoints import dying_at, preloading
+from tests.support.aftermath import (
+    Host,
+    capture_with_short_timeout,
+    check_aftermath,
+    check_manifest,
+    wait_until_frozen,
+)
+from tests.support.failpoints import dying_at
+from tests.support.faults import Meddler
 from tests.support.waiting import wait_for
 
-IMPATIENT = ("--host-timeout", "3s")
 SIGNALS = pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["kill", "stop"])
 
 # Where it is struck, the status that it gets, and whether its trace has reached the spool.
@@ -33,7 +39,7 @@ JOB_PHASES = {
 def test_an_agent(cluster, healthy, phase, number):
     place, status, is_spooled = AGENT_PHASES[phase]
     victim = Host.start(cluster, "victim", agent_env=dying_at(cluster.folder, place, number))
-    result = cluster.capture(healthy, victim, *IMPATIENT)
+    result = capture_with_short_timeout(cluster, healthy, victim, victims=[victim])
     assert result.statuses == ["ok", status]
     if number == signal.SIGKILL:
         victim.restart_agent(cluster)
@@ -48,15 +54,24 @@ def test_an_agent(cluster, healthy, phase, number):
 
 
 @pytest.mark.parametrize("is_older", [False, True], ids=["this release", "an older one"])
-def test_an_agent_that_is_back_at_once_ends_an_open_ended_session(cluster, is_older):
-    victim = Host.start(cluster, "victim")
-    capture = cluster.start_capture(victim, "--host-timeout", "5m", duration="0")
+def test_an_agent_that_is_back_at_once_ends_an_open_ended_session(cluster, fake, is_older):
+    revisions = []
+
+    def without_a_new_revision(reports):
+        """An older agent ends a capture after its restart under the revision that it had."""
+        for report in reports:
+            if report.finished:
+                report.revision = revisions[-1]
+            revisions.append(report.revision)
+            yield report
+
+    way = victim = Host.start(cluster, "victim")
+    if is_older:
+        way = fake(Meddler, agent=victim, methods=["Arm", "Watch"], change=without_a_new_revision)
+    capture = cluster.start_capture(way, "--host-timeout", "5m", duration="0")
     wait_for(lambda: victim.is_recording() and list(victim.agent.spool.glob("*/report.pb")))
     victim.agent.process.kill()
-    older = preloading(
-        cluster.folder, "import xbaton_agent._capture.capture as c; c._REVISION_JUMP = 0"
-    )
-    victim.restart_agent(cluster, env=older if is_older else None)
+    victim.restart_agent(cluster)
     (host,) = capture.result().hosts
     assert (host["status"], "was restarted" in host["errors"][0]) == ("lost", True)
 

@@ -5,7 +5,8 @@ import signal
 import stat
 
 from tests.support.aftermath import Host, check_manifest, wait_until_frozen
-from tests.support.processes import free_address, group_of, xbaton
+from tests.support.cli import invoke
+from tests.support.processes import free_address, group_of
 from tests.support.waiting import wait_for
 
 
@@ -28,7 +29,7 @@ def test_a_job_that_died_is_flagged_everywhere_until_another_attaches(cluster):
     assert "no job is attached" in hosts()[1]["warning"]
     assert daemon.metric("xbaton_host_up") == 3
 
-    doctor = xbaton("doctor", host.address)
+    doctor = invoke("doctor", host.address)
     assert (doctor.returncode, cause in " ".join(doctor.stdout.split())) == (1, True)
 
     result = cluster.capture(host)
@@ -62,7 +63,7 @@ def test_a_socket_that_cannot_be_made_again_is_flagged_while_that_lasts(cluster)
     assert result.manifest["state"] == "partial"
     assert "no job can attach" in result.hosts[0]["errors"][0]
     assert [source["status"] for source in result.sources] == ["unreachable", "ok"]
-    assert xbaton("doctor", host.address).returncode == 1
+    assert invoke("doctor", host.address).returncode == 1
     host.agent.socket.unlink()
     assert cluster.capture(host).manifest["state"] == "complete"
 

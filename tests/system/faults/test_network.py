@@ -3,25 +3,17 @@
 import json
 import random
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support import wire
 from tests.support.aftermath import Host, check_aftermath, check_intact, check_manifest
-from tests.support.faults import FaultyPath, enlarge
+from tests.support.faults import FaultyPath, enlarge, fake_profiler_process
 from tests.support.processes import Worker, skewed
 from tests.support.traces import load, stats_of
 from tests.support.waiting import wait_for
 
 LARGE_BYTES = 8_000_000
-SERVE_LARGE_TRACES = f"""
-import sys
-sys.path.append({str(Path(wire.__file__).parents[2])!r})
-from tests.support.faults import FakeProfiler, enlarge
-print((server := FakeProfiler(alter=enlarge)).address, flush=True)
-sys.stdin.read()
-"""
 WAIT = ("--wait", "1m")
 
 
@@ -46,9 +38,9 @@ class Network:
 
     def far_agent_with_large_traces(self):
         with self._cluster.through(self._nsenter, self._far):
-            server = self._cluster.start(Worker, [sys.executable, "-c", SERVE_LARGE_TRACES], None)
+            server = fake_profiler_process(self._cluster, "large")
             listen = {"listen": f"{wire.FAR}:0", "flags": ["--insecure"]}
-            return self._cluster.agent(server.next_line(), name="far", **listen)
+            return self._cluster.agent(server, name="far", **listen)
 
     def set(self, **conditions):
         return json.loads(self._wire.tell(json.dumps(conditions)))

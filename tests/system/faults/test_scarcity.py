@@ -10,6 +10,7 @@ from tests.support.aftermath import Host, check_aftermath
 from tests.support.disk import Disk
 from tests.support.failpoints import doing_at, preloading
 from tests.support.faults import enlarge
+from tests.support.forking import NEW_INTERPRETER
 
 USE_UP_DESCRIPTORS = (
     "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, "
@@ -89,7 +90,9 @@ def test_a_disk_that_leaves_no_room_even_for_the_manifest(cluster, healthy, prog
 def test_a_coordinator_with_too_few_descriptors_keeps_what_it_can(cluster, healthy, fake):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))"
     servers = [fake() for _ in range(48)]
-    result = cluster.capture(healthy, *servers, env=preloading(cluster.folder, limit))
+    result = cluster.capture(
+        healthy, *servers, env=preloading(cluster.folder, limit) | NEW_INTERPRETER
+    )
     assert result.statuses.count("ok") > 4
     assert all("ulimit -n" in host["errors"][0] for host in result.hosts if host["status"] != "ok")
     check_aftermath(cluster, result, healthy)
@@ -105,7 +108,8 @@ def test_a_coordinator_with_too_few_descriptors_keeps_what_it_can(cluster, healt
     ids=["an agent that records", "an agent that sends", "a job"],
 )
 def test_a_host_runs_out_of_descriptors(cluster, healthy, who, place):
-    fault = doing_at(cluster.folder, place, USE_UP_DESCRIPTORS)
+    # A forked agent would have imported modules that a real one may fail to open by then.
+    fault = doing_at(cluster.folder, place, USE_UP_DESCRIPTORS) | NEW_INTERPRETER
     victim = Host.start(cluster, "victim", **{f"{who}_env": fault})
     result = cluster.capture(healthy, victim)
     assert result.statuses == ["ok", "failed"]

@@ -10,11 +10,15 @@ import threading
 import grpc
 import pytest
 
-from tests.support.failpoints import doing_at
-from tests.support.faults import FakeProfiler, enlarge
-from tests.support.processes import XBATON, environment, free_address, is_listening, xbaton
+from tests.support.aftermath import SHORT_TIMEOUT_S, capture_with_short_timeout
+from tests.support.cli import invoke
+from tests.support.failpoints import doing_at, dying_at
+from tests.support.faults import FakeProfiler, enlarge, fake_profiler_process
+from tests.support.processes import XBATON, environment, free_address, is_listening
 from tests.support.traces import events_named, load
 from tests.support.waiting import PATIENCE_S, wait_for
+
+SHORT_TIMEOUT = "--host-timeout", f"{SHORT_TIMEOUT_S}s"
 
 
 def event_count(path):
@@ -40,12 +44,15 @@ def test_a_late_server_is_captured_only_if_the_user_waits(cluster, fake):
 
 
 def test_one_host_dies_another_is_late_and_three_are_merged(cluster, jobs, fake):
-    doomed, late = cluster.job(), fake(hold=True)
+    doomed, late = fake_profiler_process(cluster), fake(hold=True)
     hosts = [cluster.agent(target, name=f"w{n}") for n, target in enumerate([jobs[0], late])]
-    capture = cluster.start_capture(*hosts, jobs[1], doomed, duration="5s")
-    capture.wait_until_it_says(f"{doomed.address}: recording")
+    capture = cluster.start_capture(*hosts, jobs[1], doomed, duration="0")
+    late.recording.wait()
     doomed.process.kill()
-    capture.wait_until_it_says(f"{hosts[1].address}: exporting, 5")
+    capture.wait_until_it_says(f"{doomed.address}: lost")
+    capture.process.send_signal(signal.SIGINT)
+    capture.wait_until_it_says(f"{hosts[0].address}: ok")
+    capture.wait_until_it_says(f"{jobs[1].address}: ok")
     late.release.set()
     result = capture.result()
     assert (result.status, result.statuses) == (3, ["ok", "ok", "ok", "lost"])
@@ -56,20 +63,18 @@ def test_one_host_dies_another_is_late_and_three_are_merged(cluster, jobs, fake)
 
 def test_a_killed_agent_is_lost_and_its_job_stops_recording(cluster, jobs):
     agent = cluster.agent(jobs[0])
-    capture = cluster.start_capture(agent, "--host-timeout", "3s", duration="10m")
+    capture = cluster.start_capture(agent, *SHORT_TIMEOUT, duration="10m")
     capture.wait_until_it_says("recording")
     agent.process.kill()
     assert capture.result().statuses == ["lost"]
 
 
-def test_a_frozen_host_is_given_up(cluster, jobs):
-    frozen = [cluster.agent(), cluster.job()]
-    capture = cluster.start_capture(*frozen, jobs[0], "--host-timeout", "3s", duration="5s")
-    capture.wait_until_it_says("recording")
-    for host in frozen:
-        host.process.send_signal(signal.SIGSTOP)
-    assert capture.result().statuses == ["lost", "lost", "ok"]
-    assert cluster.capture(*frozen, "--host-timeout", "1s").statuses == ["unreachable"] * 2
+def test_a_frozen_host_is_given_up(cluster, fake):
+    stopping = dying_at(cluster.folder, "agent.sample", signal.SIGSTOP)
+    frozen = [cluster.agent(env=stopping), fake_profiler_process(cluster, "freezing")]
+    result = capture_with_short_timeout(cluster, *frozen, fake(), victims=frozen)
+    assert result.statuses == ["lost", "lost", "ok"]
+    assert cluster.capture(*frozen, "--host-timeout", "500ms").statuses == ["unreachable"] * 2
     for host in frozen:
         host.process.send_signal(signal.SIGCONT)
     wait_for(lambda: cluster.capture(*frozen).statuses == ["ok", "ok"])
@@ -78,7 +83,7 @@ def test_a_frozen_host_is_given_up(cluster, jobs):
 def test_a_long_export_is_waited_for_with_progress_while_the_host_shows_life(cluster, fake):
     servers = [fake(hold=True), fake(hold=True)]
     hosts = [servers[0], cluster.agent(servers[1])]
-    capture = cluster.start_capture(*hosts, "--host-timeout", "3s")
+    capture = cluster.start_capture(*hosts, *SHORT_TIMEOUT)
     for host in hosts:
         capture.wait_until_it_says(f"{host.address}: exporting, 5")
     for server in servers:
@@ -143,15 +148,15 @@ def test_when_the_coordinator_dies_jobs_stop_by_themselves_and_agents_keep_the_d
     cluster, jobs, duration
 ):
     agent = cluster.agent(jobs[0], name="w0")
-    capture = cluster.start_capture(agent, jobs[1], "--host-timeout", "3s", duration=duration)
+    capture = cluster.start_capture(agent, jobs[1], *SHORT_TIMEOUT, duration=duration)
     capture.wait_until_it_says("recording")
     # A command could take longer to start than the window lasts.
     wait_for(lambda: saved_manifest(cluster).get("state") == "running")
     capture.process.kill()
     wait_for(agent.spooled)
     assert not any(job.is_recording() for job in jobs)
-    assert json.loads(xbaton("inspect", cluster.out, "--json").stdout)["state"] == "running"
-    assert "xbaton gather" in xbaton("inspect", cluster.out).stdout
+    assert json.loads(invoke("inspect", cluster.out, "--json").stdout)["state"] == "running"
+    assert "xbaton gather" in invoke("inspect", cluster.out).stdout
 
     result = cluster.gather()
     assert (result.status, result.statuses) == (3, ["ok", "lost"])
@@ -165,7 +170,7 @@ def test_a_running_session_cannot_be_gathered_twice_and_its_agent_is_busy(cluste
     agent = cluster.agent(jobs[0])
     capture = cluster.start_capture(agent, duration="0")
     capture.wait_until_it_says("recording")
-    done = xbaton("gather", cluster.out)
+    done = invoke("gather", cluster.out)
     assert (done.returncode, "another xbaton is using" in done.stderr) == (2, True)
     assert cluster.capture(agent).statuses == ["busy"]
     capture.process.send_signal(signal.SIGINT)
@@ -206,7 +211,7 @@ def test_dropped_events_and_missing_devices_are_shown_with_the_host(cluster, fak
     if behind_agent:
         hosts = [cluster.agent(host, name=f"w{n}") for n, host in enumerate(hosts)]
     result = cluster.capture(*hosts)
-    for shown in xbaton("inspect", cluster.out).stdout, "\n".join(load(result.merged).warnings):
+    for shown in invoke("inspect", cluster.out).stdout, "\n".join(load(result.merged).warnings):
         assert shown.count("w0: 9 events dropped") == 1
         assert shown.count("w1: has no device events") == 1
 
@@ -304,16 +309,22 @@ def test_servers_that_cannot_deliver_are_named_and_the_rest_kept(cluster, fake):
         assert cause in host["errors"][0]
 
 
-@pytest.mark.parametrize("behind_agent", [False, True])
-def test_a_job_that_finishes_is_not_kept_from_exiting(cluster, behind_agent):
+def test_a_job_that_finishes_is_not_kept_from_exiting(cluster):
     job = cluster.job()
-    capture = cluster.start_capture(cluster.agent(job) if behind_agent else job, duration="10m")
+    capture = cluster.start_capture(job, duration="10m")
     capture.wait_until_it_says("recording")
     print("exit", file=job.process.stdin, flush=True)
     job.process.wait(PATIENCE_S)
+    assert capture.result().statuses == ["lost"]
+
+
+def test_an_agent_does_not_keep_its_target_from_exiting(cluster, fake):
+    capture = cluster.start_capture(cluster.agent(server := fake()), duration="10m")
+    server.recording.wait()
+    server.close_gracefully()
     capture.process.send_signal(signal.SIGINT)  # An agent goes on sampling its host.
-    result = capture.result()
-    assert result.statuses == ["lost"]
+    (host,) = capture.result().hosts
+    assert (host["status"], "closed its profiler server" in host["errors"][0]) == ("lost", True)
 
 
 def test_two_interrupts_at_once_still_stop_the_agent(cluster, fake):
@@ -359,7 +370,7 @@ def test_closed_pipes_end_neither_an_agent_nor_a_capture(cluster):
 def test_inspect_fails_on_a_session_whose_file_is_damaged(cluster, fake):
     (path,) = cluster.capture(fake()).files
     path.write_bytes(path.read_bytes()[:50])
-    done = xbaton("inspect", cluster.out)
+    done = invoke("inspect", cluster.out)
     assert (done.returncode, f"{path}: it is missing, or is not the size" in done.stderr) == (
         2,
         True,
