@@ -84,7 +84,8 @@ class Spool:
                 draft.pending.file.flush()
                 return None
 
-        draft, size, shortage = await in_thread(create), 0, None
+        draft, size = await in_thread(create), 0
+        shortage: str | None = None
         while block := await _read_block(stream):
             size += len(block)  # After a shortage, read on to learn the size for the message.
             shortage = shortage or await in_thread(append, block)

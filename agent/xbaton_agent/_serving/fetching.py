@@ -46,8 +46,9 @@ async def open_aligned(capture: SessionState, request: FetchRequest) -> AsyncIte
         origin_ns=request.origin_ns,
     )
     path = capture.spool.trace_path(capture.session_id, source.key, KINETO * request.kineto)
+    files = ExitStack()
     try:
-        async with entered_in_thread(ExitStack) as files:
+        async with entered_in_thread(lambda: files):
             file = await in_thread(lambda: files.enter_context(open_data(path)))
             if file.size != size_bytes:
                 raise TraceError("its size has changed")
