@@ -27,9 +27,24 @@ from xbaton._cli.commands import (
     serve,
     sessions,
 )
+from xbaton._cli.exits import fail
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        """Run a command, and report a SetupError from it as bad input."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            from xbaton_core.status import SetupError
+
+            if isinstance(error, SetupError):
+                fail(error)
+            raise
 
 
 @click.group(
+    cls=_Commands,
     commands=[
         agent.agent,
         analyze.analyze,

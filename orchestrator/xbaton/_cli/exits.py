@@ -1,5 +1,6 @@
-"""Exit statuses, and refusing bad input."""
+"""How a command ends: its exit status, its result, and its messages on standard error."""
 
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ def exit_for(state: str) -> Exit:
 
 
 def print_result(text: str) -> None:
-    """A reader that has gone must not change the exit status."""
+    """Print to standard output. A closed pipe is ignored, so that the exit status stays true."""
     try:
         click.echo(text)
     except OSError:
@@ -32,8 +33,12 @@ def print_result(text: str) -> None:
 
 
 def discard_output(descriptor: int) -> None:
-    """Python flushes its streams at exit, and would fail again on one whose reader has gone."""
+    """Point a file descriptor at /dev/null, or Python's flush at exit would fail on it again."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
 
 
 def say(label: str, message: object) -> None:
@@ -49,7 +54,7 @@ def fail(message: object, status: Exit = Exit.BAD_INPUT) -> NoReturn:
 
 @contextmanager
 def refusing(*kinds: type[Exception]) -> Iterator[None]:
-    """Treat these errors, whose messages say all, as bad input."""
+    """Report errors of these kinds as bad input: print the message, and exit with 2."""
     try:
         yield
     except kinds as error:

@@ -1,27 +1,28 @@
-"""Kinds of flag, and flags that several commands share."""
+"""The flags that several commands share, and shorthands for declaring others."""
+# ruff: noqa: ANN401  Click passes values of any type.
 
 import re
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from xbaton._cli.exits import refusing
+from xbaton._cli.exits import fail
 from xbaton_core.units import parse_duration_ms, parse_size_bytes
 
 if TYPE_CHECKING:
-    from xbaton_core.rpc.security import Security
+    from xbaton_core.address import Address
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
 
 class _LocalPath(click.Path):
-    """Otherwise a URL would be reported as a missing folder named `s3:`."""
+    """Refuses a URL, which would otherwise be reported as a missing folder named `s3:`."""
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:  # noqa: ANN401
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if isinstance(value, str) and re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", value):
             self.fail(f"{value} is a URL; download it, and give its path", param, ctx)
         return super().convert(value, param, ctx)
@@ -41,27 +42,30 @@ An ADDRESS is one of these. A PORT left out is 8471.
 
 
 class _Quantity(click.ParamType):  # type: ignore[type-arg]  # Generic only in the newest Click.
-    def __init__(self, name: str, parse: Callable[[str], int], least: int) -> None:
-        self.name = name
-        self._parse = parse
-        self._least = least
+    """A number with a unit. A time is passed on in milliseconds, and a size in bytes."""
+
+    def __init__(self, name: str, parse: Callable[[str], int], *, allow_zero: bool) -> None:
+        self.name, self._parse, self._allow_zero = name, parse, allow_zero
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> int:
         try:
             number = self._parse(value)
         except ValueError as error:
             self.fail(str(error), param, ctx)
-        if number < self._least:
+        if not (number or self._allow_zero):
             self.fail(f"{value!r} must be more than 0", param, ctx)
         return number
 
 
-# Written like `2s`, and passed as milliseconds.
-TIME = _Quantity("time", parse_duration_ms, 0)
-POSITIVE_TIME = _Quantity("time", parse_duration_ms, 1)
-# Written like `500MB`, and passed as bytes.
-SIZE = _Quantity("size", parse_size_bytes, 1)
-SIZE_OR_ZERO = _Quantity("size", parse_size_bytes, 0)
+# `click.option`, for each common kind of value.
+time = partial(click.option, type=_Quantity("time", parse_duration_ms, allow_zero=True))
+positive_time = partial(click.option, type=_Quantity("time", parse_duration_ms, allow_zero=False))
+size = partial(click.option, type=_Quantity("size", parse_size_bytes, allow_zero=True))
+positive_size = partial(click.option, type=_Quantity("size", parse_size_bytes, allow_zero=False))
+count = partial(click.option, type=click.IntRange(0), metavar="N")
+file = partial(click.option, type=PATH, metavar="FILE")
+folder = partial(click.option, type=PATH, metavar="DIR")
+switch = partial(click.option, is_flag=True)
 
 
 def repeatable(name: str, parameter: str, metavar: str, help_text: str) -> Decorator:
@@ -75,91 +79,13 @@ def repeatable(name: str, parameter: str, metavar: str, help_text: str) -> Decor
     )
 
 
-as_json: Decorator = click.option(
-    "--json", "as_json", is_flag=True, help="Print JSON, and nothing else."
-)
-verify: Decorator = click.option(
-    "--verify", is_flag=True, help="Parse every event, not only the framing."
-)
-socket: Decorator = click.option(
-    "--socket",
-    "socket_path",
-    type=PATH,
-    metavar="PATH",
-    envvar="XBATON_SOCKET",
-    help="Where the job's processes meet the agent.  [default: $XBATON_SOCKET, or one in /tmp]",
-)
+def parse_address(flag: str, text: str, *, any_port: bool = False) -> "Address":
+    from xbaton_core.address import Address
 
-
-def security(command: Command) -> Command:
-    """Add the token and TLS flags, and pass them on as `security`."""
-
-    @click.option(
-        "--token-file",
-        type=PATH,
-        metavar="FILE",
-        help="The agents' token.  [default: $XBATON_TOKEN]",
-    )
-    @click.option("--tls-cert", type=PATH, metavar="FILE", help="This side's certificate (PEM).")
-    @click.option("--tls-key", type=PATH, metavar="FILE", help="That certificate's key (PEM).")
-    @click.option(
-        "--tls-ca", type=PATH, metavar="FILE", help="Accept only peers that this authority signed."
-    )
-    @wraps(command)
-    def with_security(
-        token_file: Path | None,
-        tls_cert: Path | None,
-        tls_key: Path | None,
-        tls_ca: Path | None,
-        **rest: object,
-    ) -> None:
-        from xbaton_core.rpc.security import Security
-        from xbaton_core.rpc.tokens import read_token
-        from xbaton_core.status import SetupError
-
-        with refusing(SetupError):
-            loaded = Security(read_token(token_file), tls_cert, tls_key, tls_ca)
-        command(security=loaded, **rest)
-
-    return with_security
-
-
-def reach(command: Command) -> Command:
-    """Add the flags that say how to reach hosts, and pass them on as `reach`."""
-
-    @click.option(
-        "--host-timeout",
-        type=POSITIVE_TIME,
-        default="10s",
-        help="Give up on a host that is silent this long.",
-    )
-    @click.option(
-        "--use-proxy", is_flag=True, help="Honour proxy variables, which are else ignored."
-    )
-    @security
-    @click.option(
-        "--tls-server-name",
-        metavar="NAME",
-        help="The name in the agents' certificates, if not their address.",
-    )
-    @wraps(command)
-    def with_reach(
-        host_timeout: int,
-        use_proxy: bool,
-        security: "Security",
-        tls_server_name: str | None,
-        **rest: object,
-    ) -> None:
-        from xbaton._engine.links.link import ConnectionSettings
-        from xbaton_core.status import SetupError
-
-        with refusing(SetupError):
-            built = ConnectionSettings(
-                security, tls_server_name, use_proxy, timeout_s=host_timeout / 1000
-            )
-        command(reach=built, **rest)
-
-    return with_reach
+    try:
+        return Address.parse(text, any_port=any_port)
+    except ValueError as error:
+        fail(f"{flag}: {error}")
 
 
 def _parse_labels(_: object, __: object, values: tuple[str, ...]) -> dict[str, str]:
@@ -176,16 +102,75 @@ labels: Decorator = click.option(
     callback=_parse_labels,
     help="Repeatable.",
 )
-api_token_file: Decorator = click.option(
-    "--api-token-file",
+socket: Decorator = click.option(
+    "--socket",
     type=PATH,
-    metavar="FILE",
-    help="The daemon's token.  [default: $XBATON_API_TOKEN]",
+    metavar="PATH",
+    envvar="XBATON_SOCKET",
+    help="Where the job's processes meet the agent.  [default: $XBATON_SOCKET, or one in /tmp]",
 )
+as_json = switch("--json", "as_json", help="Print JSON, and nothing else.")
+verify = switch("--verify", help="Parse every event, not only the framing.")
+api_token_file = file("--api-token-file", help="The daemon's token.  [default: $XBATON_API_TOKEN]")
+targets = repeatable(
+    "--target", "targets", "HOST:PORT", "A JAX or TensorFlow profiler server. Repeatable."
+)
+quota = partial(positive_size, "--quota", "quota_bytes", help="The most that the spool may hold.")
+
+
+def merge_again(command: Command) -> Command:
+    """Add the flags that choose what a `gather` merges."""
+    only = repeatable("--merge-only", "merge_only", "PATTERN", "Merge only such hosts or sources.")
+    return switch("--merge", help="Merge all, whatever was asked at first.")(only(command))
+
+
+def security(command: Command) -> Command:
+    """Add the token and TLS flags, and pass them on as `security`."""
+
+    @file("--token-file", help="The agents' token.  [default: $XBATON_TOKEN]")
+    @file("--tls-cert", help="This side's certificate (PEM).")
+    @file("--tls-key", help="That certificate's key (PEM).")
+    @file("--tls-ca", help="Accept only peers that this authority signed.")
+    @wraps(command)
+    def with_security(token_file: Path | None, **rest: Any) -> None:
+        from xbaton_core.rpc.security import Security
+        from xbaton_core.rpc.tokens import read_token
+
+        tls_files = [rest.pop(name) for name in ("tls_cert", "tls_key", "tls_ca")]
+        command(security=Security(read_token(token_file), *tls_files), **rest)
+
+    return with_security
+
+
+def reach(command: Command) -> Command:
+    """Add the flags that say how to connect to hosts, and pass them on as `reach`."""
+
+    @positive_time(
+        "--host-timeout", default="10s", help="Give up on a host that is silent this long."
+    )
+    @switch("--use-proxy", help="Honour proxy variables, which are else ignored.")
+    @security
+    @click.option(
+        "--tls-server-name",
+        metavar="NAME",
+        help="The name in the agents' certificates, if not their address.",
+    )
+    @wraps(command)
+    def with_reach(
+        host_timeout: int, use_proxy: bool, tls_server_name: str | None, **rest: Any
+    ) -> None:
+        from xbaton._engine.links.link import ConnectionSettings
+
+        settings = ConnectionSettings(
+            rest.pop("security"), tls_server_name, use_proxy, timeout_s=host_timeout / 1000
+        )
+        command(reach=settings, **rest)
+
+    return with_reach
 
 
 def remote(command: Command) -> Command:
-    """Add the flags that say how to reach a daemon, and pass them on as `remote`."""
+    """Add the flags that say how to connect to a daemon, and pass its client on as `remote`."""
 
     @click.option(
         "--coordinator",
@@ -193,9 +178,7 @@ def remote(command: Command) -> Command:
         help="[default: $XBATON_COORDINATOR, or http://127.0.0.1:8470]",
     )
     @api_token_file
-    @click.option(
-        "--tls-ca", type=PATH, metavar="FILE", help="The authority that signed its certificate."
-    )
+    @file("--tls-ca", help="The authority that signed its certificate.")
     @wraps(command)
     def with_remote(
         coordinator: str | None, api_token_file: Path | None, tls_ca: Path | None, **rest: object
@@ -206,9 +189,3 @@ def remote(command: Command) -> Command:
             command(remote=daemon, **rest)
 
     return with_remote
-
-
-def merge_again(command: Command) -> Command:
-    only = repeatable("--merge-only", "merge_only", "PATTERN", "Merge only such hosts or sources.")
-    every = click.option("--merge", is_flag=True, help="Merge all, whatever was asked at first.")
-    return every(only(command))

@@ -5,16 +5,16 @@ import os
 import sys
 from contextlib import suppress
 
-# For tracebacks that we do not want, structlog would load Rich: a tenth of an agent's memory.
-_is_hidden = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
+# Keep structlog from loading Rich, which we do not log with: it is a tenth of an agent's memory.
+_is_rich_hidden = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
 import structlog  # noqa: E402
 
-if _is_hidden:
+if _is_rich_hidden:
     del sys.modules["rich"]
 
 
-class _Lines:
-    """Writes to standard error. A log pipe that has closed, or a full disk, must not end us."""
+class _StderrLogger:
+    """Ignores write errors, so that a closed log pipe or a full disk does not end the process."""
 
     def msg(self, line: str) -> None:
         with suppress(OSError):
@@ -24,7 +24,7 @@ class _Lines:
 
 
 def configure_logging() -> None:
-    """Sentences for a terminal, JSON for a log collector. Libraries' warnings go the same way."""
+    """Log text to a terminal, and JSON to anything else. This includes libraries' warnings."""
     common: list[structlog.typing.Processor] = [
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
@@ -35,7 +35,7 @@ def configure_logging() -> None:
     renderer: structlog.typing.Processor = structlog.processors.JSONRenderer()
     if sys.stderr.isatty():
         renderer = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
-    structlog.configure([*common, renderer], logger_factory=_Lines)
+    structlog.configure([*common, renderer], logger_factory=_StderrLogger)
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=common))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)

@@ -1,17 +1,14 @@
 """`xbaton agent`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from xbaton._cli import flags
-from xbaton._cli.exits import fail, refusing
 
 if TYPE_CHECKING:
     from xbaton_agent._serving.server import AgentSettings
-    from xbaton_core.address import Address
-    from xbaton_core.rpc.security import Security
 
 
 @click.command(short_help="Run beside a job, and record it when asked.")
@@ -24,9 +21,7 @@ if TYPE_CHECKING:
 @click.option(
     "--name", metavar="NAME", help="What results call this host.  [default: its own name]"
 )
-@flags.repeatable(
-    "--target", "targets", "HOST:PORT", "A JAX or TensorFlow profiler server. Repeatable."
-)
+@flags.targets
 @flags.socket
 @click.option(
     "--socket-mode",
@@ -34,58 +29,30 @@ if TYPE_CHECKING:
     default="660",
     help="Who may attach: this user, its group too, or all who can reach the socket's folder.",
 )
-@click.option(
-    "--sample-stacks", is_flag=True, help="Add Python stacks, by py-spy. Needs ptrace rights."
-)
+@flags.switch("--sample-stacks", help="Add Python stacks, by py-spy. Needs ptrace rights.")
 @flags.repeatable(
     "--debugger-dump", "dumps", "DIR", "A TensorFlow debugger dump to collect from. Repeatable."
 )
-@click.option(
-    "--spool",
-    type=flags.PATH,
-    metavar="DIR",
-    help="Where traces wait.  [default: in the temporary folder]",
+@flags.folder("--spool", help="Where traces wait.  [default: in the temporary folder]")
+@flags.quota(default="8GB")
+@flags.positive_time(
+    "--keep", "keep_ms", default="1h", help="How long to keep a result that nobody fetched."
 )
-@click.option(
-    "--quota",
-    "quota_bytes",
-    type=flags.SIZE,
-    default="8GB",
-    help="The most that the spool may hold.",
-)
-@click.option(
-    "--keep",
-    "keep_ms",
-    type=flags.POSITIVE_TIME,
-    default="1h",
-    help="How long to keep a result that nobody fetched.",
-)
-@click.option(
-    "--grace",
-    "grace_ms",
-    type=flags.TIME,
-    default="10s",
-    help="When told to exit, how long to wait for a handover.",
+@flags.time(
+    "--grace", "grace_ms", default="10s", help="When told to exit, how long to wait for a handover."
 )
 @flags.security
-@click.option(
-    "--insecure", is_flag=True, help="Listen beyond loopback with no token or mutual TLS."
-)
+@flags.switch("--insecure", help="Listen beyond loopback with no token or mutual TLS.")
 def agent(
     *,
     listen: str,
     name: str | None,
     targets: tuple[str, ...],
-    socket_path: Path | None,
     socket_mode: str,
-    sample_stacks: bool,
     dumps: tuple[str, ...],
-    spool: Path | None,
-    quota_bytes: int,
     keep_ms: int,
     grace_ms: int,
-    security: "Security",
-    insecure: bool,
+    **rest: Any,  # noqa: ANN401  The other flags are named after the fields of AgentSettings.
 ) -> None:
     """Run beside a job, and record it on a coordinator's order.
 
@@ -96,35 +63,19 @@ def agent(
 
     from xbaton._cli.logs import configure_logging
     from xbaton_agent._serving.server import AgentSettings
-    from xbaton_core.status import SetupError
 
-    with refusing(SetupError):
-        settings = AgentSettings(
-            listen=_address("--listen", listen),
-            name=name or socket.gethostname(),
-            targets=tuple(dict.fromkeys(_address("--target", text) for text in targets)),
-            socket=socket_path,
-            socket_mode=int(socket_mode, 8),
-            sample_stacks=sample_stacks,
-            dumps=tuple(Path(folder).absolute() for folder in dumps),
-            spool=spool,
-            quota_bytes=quota_bytes,
-            keep_s=keep_ms / 1000,
-            grace_s=grace_ms / 1000,
-            security=security,
-            insecure=insecure,
-        )
-        configure_logging()
-        asyncio.run(_serve_until_signalled(settings))
-
-
-def _address(flag: str, text: str) -> "Address":
-    from xbaton_core.address import Address
-
-    try:
-        return Address.parse(text, any_port=flag == "--listen")
-    except ValueError as error:
-        fail(f"{flag}: {error}")
+    settings = AgentSettings(
+        listen=flags.parse_address("--listen", listen, any_port=True),
+        name=name or socket.gethostname(),
+        targets=tuple(dict.fromkeys(flags.parse_address("--target", text) for text in targets)),
+        socket_mode=int(socket_mode, 8),
+        dumps=tuple(Path(folder).absolute() for folder in dumps),
+        keep_s=keep_ms / 1000,
+        grace_s=grace_ms / 1000,
+        **rest,
+    )
+    configure_logging()
+    asyncio.run(_serve_until_signalled(settings))
 
 
 async def _serve_until_signalled(settings: "AgentSettings") -> None:

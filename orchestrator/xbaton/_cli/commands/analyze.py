@@ -1,5 +1,6 @@
 """`xbaton analyze` and `xbaton diff`."""
 
+import json
 import re
 from pathlib import Path
 
@@ -27,14 +28,12 @@ def analyze(*, paths: tuple[Path, ...], as_json: bool, html: Path | None) -> Non
     from xbaton._traces.analysing import analyse_paths, report_to_json
     from xbaton._web.pages import session_file
     from xbaton_core.files import write_whole
-    from xbaton_core.status import SetupError
 
     if html and html.suffix.lower() not in (".html", ".htm"):
         fail(f"--html: {html} must end in .html, for a browser to open it")
     if html and not html.parent.is_dir():
         fail(f"--html: there is no folder {html.parent}")
-    with refusing(SetupError):
-        report, manifest = analyse_paths(paths)
+    report, manifest = analyse_paths(paths)
     if html:
         page = session_file(report_to_json(report), manifest)
         try:
@@ -64,17 +63,15 @@ def diff(*, before: Path, after: Path, threshold: str, as_json: bool) -> None:
 
     BEFORE and AFTER are each anything that analyze reads, or a report that it printed with --json.
     """
-    import json
     from dataclasses import asdict
 
     from xbaton._cli.render.analysis import print_diff
     from xbaton._traces.analysing import analyse_paths
-    from xbaton_core.status import SetupError
     from xbaton_xspace._analysis.diff import IncomparableError, compare
 
     if not (percent := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?%", threshold.strip())):
         fail(f"--threshold: write {threshold!r} as a percentage, like 5%")
-    with refusing(SetupError, IncomparableError):
+    with refusing(IncomparableError):
         old, new = (analyse_paths([path])[0] for path in (before, after))
         changes = compare(old, new, float(percent[1]) / 100)
     if as_json:

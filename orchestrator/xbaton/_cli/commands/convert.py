@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from xbaton._cli import edit_flags as editing
-from xbaton._cli import flags
+from xbaton._cli import edit_flags, flags
 
 if TYPE_CHECKING:
     from xbaton_xspace._merge.editing.edits import Edits
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     "-o", "--output", required=True, metavar="FILE", help="*.xplane.pb, *.pftrace or *.json.gz."
 )
 @flags.repeatable("--only", "only", "PATTERN", "Take only such hosts or sources, as in 'w[0-3]'.")
-@editing.edits
+@edit_flags.edits
 def convert(*, path: Path, output: str, only: tuple[str, ...], edits: "Edits | None") -> None:
     """Convert a trace for XProf, Perfetto or Chrome's viewer.
 
@@ -29,7 +28,7 @@ def convert(*, path: Path, output: str, only: tuple[str, ...], edits: "Edits | N
     The ending of FILE chooses the format: .xplane.pb for XProf, .pftrace for Perfetto, and .json.gz
     or .json for Chrome's JSON.
     """
-    from xbaton._cli.workflows.timelines import Request, write
+    from xbaton._cli.workflows.timelines import write_timeline
     from xbaton_xspace._merge.merge import Settings
 
-    write(Request([path], output, only, Settings(edits=edits), is_conversion=True))
+    write_timeline([path], output, only, Settings(edits=edits), is_conversion=True)

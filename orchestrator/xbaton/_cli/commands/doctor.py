@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from xbaton._cli import flags
-from xbaton._cli.exits import fail, refusing
+from xbaton._cli.exits import fail
 
 if TYPE_CHECKING:
     from xbaton._engine.links.link import ConnectionSettings
@@ -17,12 +17,7 @@ if TYPE_CHECKING:
     epilog=flags.ADDRESS_FORMS,
 )
 @click.argument("addresses", nargs=-1, metavar="[ADDRESS]...")
-@click.option(
-    "--config",
-    type=flags.PATH,
-    metavar="FILE",
-    help="Check a daemon's groups instead, with its credentials.",
-)
+@flags.file("--config", help="Check a daemon's groups instead, with its credentials.")
 @flags.as_json
 @flags.reach
 def doctor(
@@ -34,21 +29,19 @@ def doctor(
     The exit status is 3 if some hosts fail a check, and 1 if all do.
     """
     from xbaton._cli.workflows.addresses import read_arguments
-    from xbaton._cli.workflows.checkups import check_up
+    from xbaton._cli.workflows.checkups import diagnose
     from xbaton._discovery.queries import AGENT_PORT
 
     if not config:
         wanted = read_arguments(addresses or [f"127.0.0.1:{AGENT_PORT}"])
-        raise SystemExit(check_up(wanted, reach, str, as_json=as_json))
+        raise SystemExit(diagnose(wanted, reach, str, as_json=as_json))
 
     from xbaton._daemon.config.settings import load_settings
     from xbaton._daemon.wording import in_daemon_terms
-    from xbaton_core.status import SetupError
 
     if addresses:
         fail("--config names the hosts already; give no addresses")
-    with refusing(SetupError):
-        settings = load_settings(config)
+    settings = load_settings(config)
     if not (groups := list({**settings.config.members, **settings.queries}.values())):
         fail(f"{config} has no groups, so there is nothing to check; give addresses instead")
-    raise SystemExit(check_up(groups, settings.reach, in_daemon_terms, as_json=as_json))
+    raise SystemExit(diagnose(groups, settings.reach, in_daemon_terms, as_json=as_json))

@@ -1,12 +1,11 @@
 """`xbaton hosts` and `xbaton schedules`."""
 
-import json
 from typing import TYPE_CHECKING
 
 import click
 
 from xbaton._cli import flags
-from xbaton._cli.exits import Exit, fail
+from xbaton._cli.exits import Exit, fail, print_json
 
 if TYPE_CHECKING:
     from xbaton._cli.workflows.remote import Remote
@@ -25,11 +24,10 @@ def hosts(*, group: str | None, as_json: bool, remote: "Remote") -> None:
 
     known = remote.connection.call("GET", "/groups")["groups"]
     if not (groups := [each for each in known if group in (None, each["name"])]) and group:
-        fail(
-            f"--group: there is no such group; the groups are {', '.join(g['name'] for g in known)}"
-        )
+        names = ", ".join(each["name"] for each in known)
+        fail(f"--group: there is no such group; the groups are {names}")
     if as_json:
-        click.echo(json.dumps({"groups": groups}, indent=2))
+        print_json({"groups": groups})
     else:
         print_hosts(groups)
     if any(each.get("error") or any(host["error"] for host in each["hosts"]) for each in groups):
@@ -45,6 +43,6 @@ def schedules(*, as_json: bool, remote: "Remote") -> None:
 
     reply = remote.connection.call("GET", "/schedules")
     if as_json:
-        click.echo(json.dumps(reply, indent=2))
+        print_json(reply)
     else:
         print_schedules(reply["schedules"])

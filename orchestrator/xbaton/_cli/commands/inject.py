@@ -1,7 +1,7 @@
 """`xbaton inject`."""
 
 import re
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
@@ -39,9 +39,7 @@ def _secret_name(_: object, __: object, name: str | None) -> str | None:
 @click.option(
     "--port", type=click.IntRange(1024, 65535), metavar="PORT", default=8471, help="The agent's."
 )
-@flags.repeatable(
-    "--target", "targets", "HOST:PORT", "A JAX or TensorFlow profiler server. Repeatable."
-)
+@flags.targets
 @click.option(
     "--token-secret",
     metavar="NAME",
@@ -55,28 +53,17 @@ def _secret_name(_: object, __: object, name: str | None) -> str | None:
     callback=_secret_name,
     help="A Secret with tls.crt, tls.key and ca.crt, for mutual TLS.",
 )
-@click.option(
-    "--quota",
-    "quota_bytes",
-    type=flags.SIZE,
-    default="4GB",
-    help="The most that the spool may hold.",
-)
-@click.option(
-    "--memory", "memory_bytes", type=flags.SIZE, default="2GiB", help="The sidecar's memory limit."
-)
+@flags.quota(default="4GB")
+@flags.positive_size("--memory", "memory_bytes", default="2GiB", help="The sidecar's memory limit.")
 def inject(
     *,
     file: BinaryIO,
     image: str | None,
     containers: tuple[str, ...],
     pythonpath: str | None,
-    port: int,
     targets: tuple[str, ...],
-    token_secret: str,
-    tls_secret: str | None,
-    quota_bytes: int,
     memory_bytes: int,
+    **rest: Any,  # noqa: ANN401  The other flags are named after the fields of Sidecar.
 ) -> None:
     """Print the manifests in FILE with the agent and the hook added to each pod.
 
@@ -89,17 +76,13 @@ def inject(
     from xbaton._inject.documents import ManifestError, ManifestFile
     from xbaton._inject.sidecar import Sidecar
     from xbaton._inject.workloads import Injection
-    from xbaton_core.address import Address
 
     if image is not None and not re.fullmatch(r"[!-~]+", image):
         fail(f"--image: {image!r} is no image's name")
     if memory_bytes < _MIN_MEMORY_BYTES:
         fail("--memory: the agent needs at least 256MiB")
-    try:
-        addresses = tuple(str(Address.parse(target)) for target in targets)
-    except ValueError as error:
-        fail(f"--target: {error}")
-    sidecar = Sidecar(image, port, addresses, token_secret, tls_secret, quota_bytes, memory_bytes)
+    addresses = tuple(str(flags.parse_address("--target", text)) for text in targets)
+    sidecar = Sidecar(image, targets=addresses, memory_bytes=memory_bytes, **rest)
     injection = Injection(sidecar, containers, pythonpath)
     origin = getattr(file, "name", "<stdin>")
     try:
@@ -113,9 +96,7 @@ def inject(
     for warning in injection.warnings:
         say("warning", warning)
     if manifests.lost_layout:
-        say(
-            "note",
-            "an anchor was in the way, so that object has its anchors written out, and no comments",
-        )
+        loss = "that object has its anchors written out, and no comments"
+        say("note", f"an anchor was in the way, so {loss}")
     print_result(text.removesuffix("\n"))
     raise SystemExit(Exit.PARTIAL if injection.is_partial else Exit.COMPLETE)

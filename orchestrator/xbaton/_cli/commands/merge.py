@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from xbaton._cli import edit_flags as editing
-from xbaton._cli import flags
+from xbaton._cli import edit_flags, flags
 
 if TYPE_CHECKING:
     from xbaton_xspace._merge.editing.edits import Edits
@@ -16,9 +15,9 @@ if TYPE_CHECKING:
 @click.argument("paths", nargs=-1, required=True, type=flags.PATH, metavar="PATH...")
 @click.option("-o", "--output", required=True, metavar="FILE", help="The merged file, *.xplane.pb.")
 @flags.repeatable("--only", "only", "PATTERN", "Merge only such hosts or sources, as in 'w[0-3]'.")
-@editing.edits
+@edit_flags.edits
 @flags.verify
-@click.option("--skip-bad", is_flag=True, help="Leave out unreadable files instead of refusing.")
+@flags.switch("--skip-bad", help="Leave out unreadable files instead of refusing.")
 def merge(
     *,
     paths: tuple[Path, ...],
@@ -36,7 +35,7 @@ def merge(
     Files that xbaton did not capture are aligned by their recorded start times, which are only as
     good as their hosts' clocks. Past a limit of the format or of XProf, further parts are numbered.
     """
-    from xbaton._cli.workflows.timelines import Request, write
+    from xbaton._cli.workflows.timelines import write_timeline
     from xbaton_xspace._merge.merge import Settings
 
-    write(Request(paths, output, only, Settings(verify=verify, skip_bad=skip_bad, edits=edits)))
+    write_timeline(paths, output, only, Settings(verify=verify, skip_bad=skip_bad, edits=edits))

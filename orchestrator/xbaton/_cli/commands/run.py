@@ -10,7 +10,7 @@ import click
 from xbaton._cli import flags
 from xbaton._cli.exits import Exit, fail, say
 
-_CANNOT_RUN, _NOT_FOUND = 126, 127
+_CANNOT_RUN, _NOT_FOUND = 126, 127  # A shell's exit statuses.
 
 
 @click.command(
@@ -19,7 +19,7 @@ _CANNOT_RUN, _NOT_FOUND = 126, 127
 )
 @flags.socket
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-def run(*, socket_path: Path | None, command: tuple[str, ...]) -> None:
+def run(*, socket: Path | None, command: tuple[str, ...]) -> None:
     """Run a command so that this host's agent can capture each of its Python processes.
 
     xbaton is replaced by the command, so signals and the exit status are the command's own. With no
@@ -31,12 +31,11 @@ def run(*, socket_path: Path | None, command: tuple[str, ...]) -> None:
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], command, hooked_environment(_original_environment(), socket_path))
+        os.execvpe(command[0], command, hooked_environment(_original_environment(), socket))
     except (OSError, ValueError) as error:
         say("error", f"cannot run {command[0]!r}: {getattr(error, 'strerror', None) or error}")
-        raise SystemExit(
-            _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
-        ) from None
+        status = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+        raise SystemExit(status) from None
 
 
 @click.command(short_help="Copy the hook to a folder, for jobs that have no xbaton.")
@@ -50,8 +49,8 @@ def hook(*, folder: Path) -> None:
 
     folder = folder.absolute()
     try:
-        is_other = (folder / "sitecustomize.py").exists() or (folder / "run").exists()
-        if is_other and not (folder / "lib/xbaton_agent").is_dir():
+        has_clash = (folder / "sitecustomize.py").exists() or (folder / "run").exists()
+        if has_clash and not (folder / "lib/xbaton_agent").is_dir():
             fail(f"{folder} has a sitecustomize.py or a run of its own; name a new folder")
         copy_hook(folder)
     except OSError as error:
@@ -61,7 +60,7 @@ def hook(*, folder: Path) -> None:
 
 
 def _original_environment() -> dict[str, str]:
-    """Python may have changed the locale since it started, and we quieten gRPC."""
+    """Return the environment that we were given, without Python's locale or our gRPC setting."""
     try:
         entries = Path("/proc/self/environ").read_bytes().split(b"\0")
     except OSError:

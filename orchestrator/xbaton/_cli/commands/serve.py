@@ -5,13 +5,10 @@ from pathlib import Path
 import click
 
 from xbaton._cli import flags
-from xbaton._cli.exits import refusing
 
 
 @click.command(short_help="Run the coordinator as a daemon, with an API and schedules.")
-@click.option(
-    "--config", "path", required=True, type=flags.PATH, metavar="FILE", help="YAML, JSON or TOML."
-)
+@flags.file("--config", "path", required=True, help="YAML, JSON or TOML.")
 def serve(*, path: Path) -> None:
     """Run the coordinator as a daemon, with an HTTP API, schedules and a history.
 
@@ -20,9 +17,7 @@ def serve(*, path: Path) -> None:
     from xbaton._cli.logs import configure_logging
     from xbaton._cli.workflows.foreground import allow_many_connections
     from xbaton._daemon import server
-    from xbaton_core.status import SetupError
 
     configure_logging()
     allow_many_connections()
-    with refusing(SetupError):
-        server.serve(path, lambda url: click.echo(f"xbaton is listening on {url}"))
+    server.serve(path, lambda url: click.echo(f"xbaton is listening on {url}"))

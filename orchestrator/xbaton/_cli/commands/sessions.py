@@ -2,12 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from xbaton._cli import flags
-from xbaton._cli.exits import fail, print_result, refusing, say
+from xbaton._cli.exits import fail, print_json, print_result, say
 from xbaton._storage.layout import DEFAULT_OUT
 
 if TYPE_CHECKING:
@@ -31,24 +31,13 @@ def sessions() -> None:
 @click.option("--limit", type=click.IntRange(1), default=20, metavar="N")
 @flags.as_json
 @flags.remote
-def list_sessions(
-    *,
-    state: str | None,
-    group: str | None,
-    schedule: str | None,
-    labels: dict[str, str],
-    limit: int,
-    as_json: bool,
-    remote: "Remote",
-) -> None:
+def list_sessions(*, as_json: bool, remote: "Remote", **filters: Any) -> None:  # noqa: ANN401
     """List the newest sessions."""
     from xbaton._cli.render.listings import print_sessions
 
-    found = remote.client.sessions(
-        state=state, group=group, schedule=schedule, labels=labels, limit=limit
-    )
+    found = remote.client.sessions(**filters)
     if as_json:
-        click.echo(json.dumps({"sessions": found}, indent=2))
+        print_json({"sessions": found})
     else:
         print_sessions(found)
     say("warning", "\n".join(remote.connection.call("GET", "/status").get("warnings", ())))
@@ -77,10 +66,8 @@ def analyze(*, session_id: str, as_json: bool, remote: "Remote") -> None:
         print_result(json.dumps(session.analysis(), indent=2))
         return
     from xbaton._cli.render.analysis import print_report
-    from xbaton_core.status import SetupError
 
-    with refusing(SetupError):
-        print_report(remote.report(session))
+    print_report(remote.report(session))
 
 
 @sessions.command()
@@ -101,14 +88,12 @@ def download(*, session_id: str, out: str, remote: "Remote") -> None:
 
 @sessions.command()
 @session_id
-@click.option(
-    "--abandon", is_flag=True, help="Also stop waiting for hosts that have not delivered."
-)
+@flags.switch("--abandon", help="Also stop waiting for hosts that have not delivered.")
 @flags.remote
 def stop(*, session_id: str, abandon: bool, remote: "Remote") -> None:
     """End a recording and keep its data, or cancel a queued session."""
     session = remote.session(session_id)
-    remote.act("POST", session, f"/stop?abandon={abandon}")
+    remote.request("POST", session, f"/stop?abandon={abandon}")
     click.echo(f"Session {session.id} is {session.wait()['state']}.")
 
 
@@ -125,7 +110,7 @@ def gather(
 
     query = urlencode({"merge": merge, "merge_only": merge_only}, doseq=True)
     session = remote.session(session_id)
-    remote.act("POST", session, f"/gather?{query}")
+    remote.request("POST", session, f"/gather?{query}")
     raise SystemExit(remote.follow(session, None, as_json=as_json))
 
 
@@ -134,7 +119,7 @@ def gather(
 @flags.remote
 def pin(*, session_id: str, remote: "Remote") -> None:
     """Keep a session from retention and deletion."""
-    remote.act("PATCH", session := remote.session(session_id), body={"pinned": True})
+    remote.request("PATCH", session := remote.session(session_id), body={"pinned": True})
     click.echo(f"Session {session.id} is pinned.")
 
 
@@ -143,7 +128,7 @@ def pin(*, session_id: str, remote: "Remote") -> None:
 @flags.remote
 def unpin(*, session_id: str, remote: "Remote") -> None:
     """Let a pinned session be removed again."""
-    remote.act("PATCH", session := remote.session(session_id), body={"pinned": False})
+    remote.request("PATCH", session := remote.session(session_id), body={"pinned": False})
     click.echo(f"Session {session.id} is no longer pinned.")
 
 
@@ -152,5 +137,5 @@ def unpin(*, session_id: str, remote: "Remote") -> None:
 @flags.remote
 def delete(*, session_id: str, remote: "Remote") -> None:
     """Delete a session with its files and its analysis."""
-    remote.act("DELETE", session := remote.session(session_id))
+    remote.request("DELETE", session := remote.session(session_id))
     click.echo(f"Session {session.id} is deleted.")

@@ -1,14 +1,12 @@
-"""An analysis or a diff as people read it."""
+"""Printing an analysis or a diff."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
-from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from xbaton._cli.render.session import VERDICT_STYLES
-from xbaton._cli.render.terminal import add_row, console, plain_table, print_messages, print_table
+from xbaton._cli.render.terminal import Row, console, print_messages, print_table, truncated
 from xbaton_core.text import printable
 from xbaton_xspace._analysis.compare.causes import brief, in_ms
 from xbaton_xspace._analysis.diff import Diff
@@ -20,7 +18,7 @@ _brief = partial(brief, longest=60)
 
 
 def print_verdict(report: Report) -> None:
-    """The answer alone."""
+    """Print the headline, the causes and the notes, without the tables."""
     out = console()
     out.print(Text(report.headline, VERDICT_STYLES[report.verdict]))
     for each in report.stragglers[:_MAX_CAUSES]:
@@ -32,15 +30,15 @@ def print_verdict(report: Report) -> None:
         place = f", at {first['source_line']}" if first["source_line"] else ""
         text = printable(f"First Inf or NaN: {first['op_name']} on {first['host']}{place}.")
         out.print(Text(text, "bold red"))
-    print_messages(out, [], [], report.notes + doubts)
+    print_messages(notes=report.notes + doubts)
 
 
 def print_report(report: Report) -> None:
-    out, named = console(), {each.source for each in report.stragglers}
+    named = {each.source for each in report.stragglers}
     sources = [each for each in report.sources if each.step_count]
     if sources[_MAX_ROWS:]:
         sources.sort(key=lambda each: -(each.excess_ms or 0))
-    rows: list[tuple[str | Text, ...]] = [
+    rows: list[Row] = [
         (
             Text(each.name, "red" if each.name in named else ""),
             f"{each.step_count:,}",
@@ -50,7 +48,7 @@ def print_report(report: Report) -> None:
         for each in sources
     ]
     columns = "Source", "Steps>", "Step>", "Compute>", "Waiting>", "Rest>", "Against peers>"
-    _print_rows(out, plain_table(*columns), rows)
+    _print_rows(columns, rows)
     arrivals = [
         (
             _brief(f"{each.name} ({each.group})" if each.group else each.name),
@@ -61,22 +59,17 @@ def print_report(report: Report) -> None:
         )
         for each in report.collectives
     ]
-    _print_rows(
-        out, plain_table("Collective", "Mean>", "Last to arrive", "Times>", "By>"), arrivals
-    )
+    _print_rows(["Collective", "Mean>", "Last to arrive", "Times>", "By>"], arrivals)
     if report.stragglers:
-        worst = report.stragglers[0]
         costs = [
             (_brief(each.name), _time(each.own), _time(each.peers), _signed(each.own - each.peers))
-            for each in worst.costs
+            for each in report.stragglers[0].costs
         ]
-        table = plain_table("Time in a step", "Straggler>", "Peers>", "Difference>")
-        _print_rows(out, table, costs)
+        _print_rows(["Time in a step", "Straggler>", "Peers>", "Difference>"], costs)
     print_verdict(report)
 
 
 def print_diff(changes: Diff) -> None:
-    out = console()
     sources = [
         (
             each.source,
@@ -88,7 +81,7 @@ def print_diff(changes: Diff) -> None:
         for each in changes.sources
     ]
     columns = "Source", "Step before>", "After>", "Change>", "Outside collectives>"
-    _print_rows(out, plain_table(*columns), sources)
+    _print_rows(columns, sources)
     ops = [
         (
             _brief(each.name),
@@ -99,20 +92,15 @@ def print_diff(changes: Diff) -> None:
         )
         for each in changes.ops
     ]
-    _print_rows(out, plain_table("Time in a step", "Most on", "Before>", "After>", "Change>"), ops)
-    out.print(Text(changes.headline, "bold red" if changes.regressed else "bold green"))
-    print_messages(out, [], [], changes.notes)
+    _print_rows(["Time in a step", "Most on", "Before>", "After>", "Change>"], ops)
+    console().print(Text(changes.headline, "bold red" if changes.regressed else "bold green"))
+    print_messages(notes=changes.notes)
 
 
-def _print_rows(out: Console, table: Table, rows: Iterable[tuple[str | Text, ...]]) -> None:
-    if not (listed := list(rows)):
-        return
-    for row in listed[:_MAX_ROWS]:
-        add_row(table, *row)
-    if listed[_MAX_ROWS:]:
-        add_row(table, f"{len(listed) - _MAX_ROWS:,} more")
-    print_table(out, table)
-    out.print()
+def _print_rows(headings: Iterable[str], rows: Sequence[Row]) -> None:
+    if rows:
+        print_table(headings, truncated(rows, _MAX_ROWS))
+        console().print()
 
 
 def _time(value_ms: float | None) -> str:
@@ -120,6 +108,6 @@ def _time(value_ms: float | None) -> str:
 
 
 def _signed(value_ms: float | None) -> str:
-    return (
-        _time(value_ms) if not value_ms else f"{'+' if value_ms > 0 else '-'}{in_ms(abs(value_ms))}"
-    )
+    if not value_ms:
+        return _time(value_ms)
+    return f"{'+' if value_ms > 0 else '-'}{in_ms(abs(value_ms))}"

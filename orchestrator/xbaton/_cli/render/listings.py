@@ -1,11 +1,11 @@
-"""Tables of what a daemon holds."""
+"""Printing a daemon's sessions, hosts and schedules as tables."""
 
 from typing import Any
 
 from rich.text import Text
 
 from xbaton._cli.render.session import VERDICT_STYLES, status_text
-from xbaton._cli.render.terminal import add_row, console, plain_table, print_messages, print_table
+from xbaton._cli.render.terminal import Row, console, print_messages, print_table
 from xbaton._model.manifest import Manifest, Summary
 from xbaton._session.clocks import format_offset
 from xbaton_core.status import Status
@@ -20,36 +20,27 @@ def print_sessions(found: list[Json]) -> None:
     if not found:
         console().print("There are no such sessions.")
         return
-    table = plain_table(
-        "Session",
-        "State",
-        "Hosts ok>",
-        "Length>",
-        "Size>",
-        "Step>",
-        "Verdict",
-        "Group",
-        "Asked by",
-        "",
+    headings = "Session", "State", "Hosts ok>", "Length>", "Size>", "Step>", "Verdict", "Group"
+    rows = (_session_row(Manifest.model_validate(each)) for each in found)
+    print_table([*headings, "Asked by", ""], rows)
+
+
+def _session_row(manifest: Manifest) -> Row:
+    healthy = sum(host.status is Status.OK for host in manifest.hosts)
+    size_bytes = sum(source.size_bytes for source in manifest.stored_sources)
+    notes = ["pinned"] * manifest.pinned + ["expired"] * manifest.expired
+    notes += (f"{name}={value}" for name, value in manifest.labels.items())
+    return (
+        manifest.id,
+        status_text(manifest.state),
+        f"{healthy} of {len(manifest.hosts)}",
+        format_ns(manifest.recorded_ns) if size_bytes else "",
+        format_bytes(size_bytes) if size_bytes else "",
+        *_summary_cells(manifest.summary),
+        manifest.group or "",
+        manifest.requested_by or "",
+        " ".join(notes),
     )
-    for manifest in map(Manifest.model_validate, found):
-        healthy = sum(host.status is Status.OK for host in manifest.hosts)
-        size_bytes = sum(source.size_bytes for source in manifest.stored_sources)
-        notes = ["pinned"] * manifest.pinned + ["expired"] * manifest.expired
-        notes += (f"{name}={value}" for name, value in manifest.labels.items())
-        add_row(
-            table,
-            manifest.id,
-            status_text(manifest.state),
-            f"{healthy} of {len(manifest.hosts)}",
-            format_ns(manifest.recorded_ns) if size_bytes else "",
-            format_bytes(size_bytes) if size_bytes else "",
-            *_summary_cells(manifest.summary),
-            manifest.group or "",
-            manifest.requested_by or "",
-            " ".join(notes),
-        )
-    print_table(console(), table)
 
 
 def _summary_cells(summary: Summary | None) -> tuple[str, str | Text]:
@@ -63,25 +54,14 @@ def _summary_cells(summary: Summary | None) -> tuple[str, str | Text]:
 
 
 def print_hosts(groups: list[Json]) -> None:
-    out, errors = console(), {}
+    rows, errors = [], {}
     has_nodes = any(host.get("node") for group in groups for host in group["hosts"])
-    table = plain_table(
-        "Group",
-        "Host",
-        "Address",
-        *["Node"] * has_nodes,
-        "Kind",
-        "Status",
-        "Sources>",
-        "Clock offset>",
-    )
     for group in groups:
         if group.get("error"):
             errors[group["name"]] = f"group {group['name']}: {group['error']}"
         for host in group["hosts"]:
             offset_ns, bound_ns = host["clock_offset_ns"], host["clock_bound_ns"]
-            add_row(
-                table,
+            row = (
                 group["name"],
                 host["name"] or "",
                 host["address"],
@@ -91,26 +71,25 @@ def print_hosts(groups: list[Json]) -> None:
                 "" if host["sources"] is None else str(host["sources"]),
                 "" if offset_ns is None else format_offset(offset_ns, bound_ns),
             )
+            rows.append(row)
             if host["error"]:
                 errors[host["address"]] = f"{host.get('pod') or host['address']}: {host['error']}"
-    print_table(out, table)
-    print_messages(out, errors.values(), [])
+    identity = ["Group", "Host", "Address", *["Node"] * has_nodes]
+    print_table([*identity, "Kind", "Status", "Sources>", "Clock offset>"], rows)
+    print_messages(errors.values())
 
 
 def print_schedules(schedules: list[Json]) -> None:
-    out, skips = console(), []
-    table = plain_table("Schedule", "Group", "Next", "Fired>", "Skipped>", "Latest session")
+    rows, skips = [], []
     for schedule in schedules:
         fired = [each["session_id"] for each in schedule["firings"] if each["session_id"]]
         skipped = [each for each in schedule["firings"] if each["skipped"]]
         upcoming = format_instant(schedule["next_ns"]) if schedule["next_ns"] else "never again"
         counts = (str(len(fired)), str(len(skipped)))
-        add_row(
-            table, schedule["name"], schedule["group"], upcoming, *counts, next(iter(fired), "")
-        )
+        rows.append((schedule["name"], schedule["group"], upcoming, *counts, next(iter(fired), "")))
         skips += [
             f"{schedule['name']}: skipped {format_instant(each['slot_ns'])}: {each['skipped']}"
             for each in skipped[:_SKIPS_SHOWN]
         ]
-    print_table(out, table)
-    print_messages(out, [], skips)
+    print_table(["Schedule", "Group", "Next", "Fired>", "Skipped>", "Latest session"], rows)
+    print_messages(warnings=skips)

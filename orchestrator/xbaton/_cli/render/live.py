@@ -17,27 +17,27 @@ from xbaton_core.status import Status
 from xbaton_core.text import format_bytes, plural
 
 _REFRESH_S = 0.1
-_REMIND_S = 5.0
+_REPEAT_S = 5.0
 _MAX_ROWS = 16
 
 
-async def show_progress(watch: Callable[[], Progress], console: Console) -> None:
+async def show_progress(get_progress: Callable[[], Progress], console: Console) -> None:
     """Show progress until cancelled."""
-    await (_draw if console.is_terminal else _log)(watch, console)
+    await (_draw if console.is_terminal else _log)(get_progress, console)
 
 
-async def _draw(watch: Callable[[], Progress], console: Console) -> None:
-    # Drawn from the event loop: Rich's own thread would take turns with the clock probes.
+async def _draw(get_progress: Callable[[], Progress], console: Console) -> None:
+    # Draw from the event loop: Rich's own thread would hold the GIL and delay the clock probes.
     with Live(console=console, auto_refresh=False, transient=True) as live:
         while True:
-            live.update(_table(watch()), refresh=True)
+            live.update(_table(get_progress()), refresh=True)
             await asyncio.sleep(_REFRESH_S)
 
 
 def _table(progress: Progress) -> RenderableType:
     hosts = progress.hosts
     table = Table.grid(padding=(0, 2))
-    # In a large session the hosts that hold it up, or failed, come first.
+    # If not all hosts fit, show those that failed, and then those that are furthest behind.
     shown = hosts if len(hosts) <= _MAX_ROWS else sorted(hosts, key=_urgency)[:_MAX_ROWS]
     for host in shown:
         bar = ProgressBar(host.total, host.done, width=24) if host.total else Text()
@@ -46,26 +46,28 @@ def _table(progress: Progress) -> RenderableType:
     return Group(Text(_headline(progress), "bold"), table)
 
 
-async def _log(watch: Callable[[], Progress], console: Console) -> None:
-    said: dict[str, tuple[str, float]] = {}
+async def _log(get_progress: Callable[[], Progress], console: Console) -> None:
+    """Print a line when a state changes, and every few seconds while only its details do."""
+    printed: dict[str, tuple[str, float]] = {}
     while True:
-        progress = watch()
+        progress = get_progress()
         hosts = progress.hosts
         lines = {"": (_headline(progress),) * 2}
         if len(hosts) <= _MAX_ROWS and progress.stage == "capturing":
             lines = {host.address: _line(host) for host in hosts}
-        for key, (gist, line) in lines.items():
-            last_gist, said_at = said.get(key, ("", 0.0))
-            is_due = gist != line and time.monotonic() - said_at > _REMIND_S
-            if gist != last_gist or is_due:
-                said[key] = (gist, time.monotonic())
+        for key, (state, line) in lines.items():
+            last_state, printed_at_s = printed.get(key, ("", 0.0))
+            is_due = state != line and time.monotonic() - printed_at_s > _REPEAT_S
+            if state != last_state or is_due:
+                printed[key] = (state, time.monotonic())
                 console.print(line)
         await asyncio.sleep(_REFRESH_S if len(hosts) <= _MAX_ROWS else 10 * _REFRESH_S)
 
 
 def _line(host: HostProgress) -> tuple[str, str]:
-    gist = f"{host.address}: {host.status or host.activity}"
-    return gist, f"{gist}, {detail}" if (detail := _detail(host)) else gist
+    """Return the host's state, without and with its details."""
+    state = f"{host.address}: {host.status or host.activity}"
+    return state, f"{state}, {detail}" if (detail := _detail(host)) else state
 
 
 def _headline(progress: Progress) -> str:

@@ -14,7 +14,7 @@ _MAX_LINES = 20
 
 
 def grouped(messages: Iterable[str]) -> list[str]:
-    """Say once what many hosts say. A host's message starts with its name and a colon."""
+    """Combine equal messages from many hosts into one line. A host's starts with `name: `."""
     owners: dict[str, list[str]] = defaultdict(list)
     for message in map(printable, messages):
         owner, colon, text = message.partition(": ")
@@ -28,14 +28,13 @@ def grouped(messages: Iterable[str]) -> list[str]:
         each = "each of " if names[1:] else ""
         lines.append(f"{each}{', '.join(names[:_MAX_NAMES])}{more}: {text}" if names else text)
     if lines[_MAX_LINES + 1 :]:
-        lines[_MAX_LINES:] = [
-            f"and {len(lines) - _MAX_LINES:,} more; `xbaton inspect --json` has all"
-        ]
+        hidden = len(lines) - _MAX_LINES
+        lines[_MAX_LINES:] = [f"and {hidden:,} more; `xbaton inspect --json` has all"]
     return lines
 
 
 def view_command(logdir: Path) -> str:
-    """A command that works as typed, also when our virtual environment is not activated."""
+    """Return a command that starts XProf, even if our virtual environment is not activated."""
     arguments = f"--logdir {shlex.quote(str(logdir))}"
     if shutil.which("xprof"):
         return f"xprof {arguments}"

@@ -1,13 +1,13 @@
-"""A session's result as people read it."""
+"""Printing a session's result."""
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
-from rich.table import Table
 from rich.text import Text
 
 from xbaton._cli.render.messages import view_command
-from xbaton._cli.render.terminal import add_row, console, plain_table, print_messages, print_table
+from xbaton._cli.render.terminal import Row, console, print_messages, print_table
 from xbaton._model.manifest import HostRecord, Manifest, SourceRecord, State
 from xbaton._session.clocks import format_offset
 from xbaton._storage.layout import RUNS
@@ -31,16 +31,15 @@ def status_text(status: Status | State | None) -> Text:
 
 
 def print_session(manifest: Manifest, root: Path | None) -> None:
-    """`root` is the log folder, if the files are on this machine."""
+    """Print the hosts, messages and outcome. `root` is the log folder, if the files are local."""
     out = console()
-    print_table(out, _table(manifest.hosts))
+    headings = "Host", "Address", "Source", "Status", "Size>", "Planes>", "Clock offset>"
+    print_table(headings, _rows(manifest.hosts))
     errors = [f"{host.name}: {text}" for host in manifest.hosts for text in host.errors]
     warnings = [f"{host.name}: {text}" for host in manifest.hosts for text in host.warnings]
-    print_messages(out, errors + manifest.errors, warnings + manifest.warnings, manifest.notes)
-    out.print()
-    out.print(
-        Text.assemble(f"Session {manifest.id} is ", status_text(manifest.state), _facts(manifest))
-    )
+    print_messages(errors + manifest.errors, warnings + manifest.warnings, manifest.notes)
+    state = status_text(manifest.state)
+    out.print(Text.assemble(f"\nSession {manifest.id} is ", state, _facts(manifest)))
     if cost := _worst_cost(manifest):
         out.print(Text(printable(cost)))
     if summary := manifest.summary:
@@ -52,18 +51,16 @@ def print_session(manifest: Manifest, root: Path | None) -> None:
     if root is None:
         return
     if manifest.state is State.RUNNING:
-        run = shlex.quote(str(root / RUNS / manifest.id))
-        out.print(
-            f"If its coordinator is gone, close it and save what is left: xbaton gather {run}"
-        )
+        command = f"xbaton gather {shlex.quote(str(root / RUNS / manifest.id))}"
+        out.print(f"If its coordinator is gone, close it and save what is left: {command}")
     for path in manifest.merged:
         out.print(f"Timeline: {root / path}")
     if manifest.stored_sources:
         out.print(Text.assemble("View it:  ", (view_command(root), "bold")))
 
 
-def _table(hosts: list[HostRecord]) -> Table:
-    table = plain_table("Host", "Address", "Source", "Status", "Size>", "Planes>", "Clock offset>")
+def _rows(hosts: list[HostRecord]) -> Iterator[Row]:
+    """Yield a row for each source. Past a limit, healthy hosts are only counted."""
     healthy = [host for host in hosts if host.status is Status.OK]
     hidden = {host.address for host in healthy[_MAX_HEALTHY_ROWS:]}
     for host in hosts:
@@ -74,20 +71,17 @@ def _table(hosts: list[HostRecord]) -> Table:
             clock = format_offset(host.clock_offset_ns, host.clock_bound_ns)
         name, address = host.name if host.name != host.address else "", host.address
         for source in host.sources or [SourceRecord(name="", status=host.status)]:
-            size, planes = (
+            sizes = (
                 (format_bytes(source.size_bytes), str(source.planes)) if source.file else ("", "")
             )
-            add_row(
-                table, name, address, source.name, status_text(source.status), size, planes, clock
-            )
+            yield name, address, source.name, status_text(source.status), *sizes, clock
             name = address = clock = ""
     if hidden:
-        table.add_row(f"{len(hidden):,} more", "", "", status_text(Status.OK))
-    return table
+        yield f"{len(hidden):,} more", "", "", status_text(Status.OK)
 
 
 def _worst_cost(manifest: Manifest) -> str | None:
-    """Each figure is the worst among the processes, since the others wait for that one."""
+    """Describe what the capture cost the job. Ranks wait for each other, so take the worst."""
     costs = [source.cost for source in manifest.stored_sources if source.cost]
     if not costs:
         return None
@@ -114,9 +108,8 @@ def _facts(manifest: Manifest) -> str:
     counts = [source.steps for source in stored if source.steps]
     if (first := manifest.first_step) and counts:
         last = first + max(counts) - 1
-        length = (
-            f"step {first} in {length}" if last == first else f"steps {first} to {last} in {length}"
-        )
+        steps = f"step {first}" if last == first else f"steps {first} to {last}"
+        length = f"{steps} in {length}"
     return (
         f": {healthy:,} of {plural(len(manifest.hosts), 'host')} ok, "
         f"{plural(len(stored), 'source')}, {length}, "

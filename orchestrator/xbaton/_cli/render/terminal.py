@@ -1,6 +1,6 @@
-"""Tables and coloured messages. Text from traces and hosts is never taken for markup."""
+"""Printing tables and coloured messages. Text from traces and hosts is never read as markup."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 from rich.measure import Measurement
@@ -11,9 +11,11 @@ from xbaton._cli.exits import discard_output
 from xbaton._cli.render.messages import grouped
 from xbaton_core.text import printable
 
+Row = Sequence[str | Text]
+
 
 class _Console(Console):
-    """Falls silent when its pipe or terminal has gone, rather than end a capture."""
+    """Stops printing when its pipe or terminal closes. Rich would exit, and so end a capture."""
 
     def on_broken_pipe(self) -> None:
         self.quiet = True
@@ -31,34 +33,29 @@ def console(*, stderr: bool = False) -> Console:
     return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def plain_table(*headings: str) -> Table:
-    """A heading that ends in `>` is set to the right."""
-    table = Table(box=None, pad_edge=False, header_style="bold")
+def print_table(headings: Iterable[str], rows: Iterable[Row]) -> None:
+    """Print every cell whole, however narrow the terminal. `>` after a heading aligns it right."""
+    out, table = console(), Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
         name = heading.removesuffix(">")
         table.add_column(name, justify="left" if name == heading else "right", no_wrap=True)
-    return table
-
-
-def add_row(table: Table, *cells: str | Text) -> None:
-    table.add_row(*(Text(printable(cell)) if isinstance(cell, str) else cell for cell in cells))
-
-
-def print_table(out: Console, table: Table) -> None:
-    """Print every cell whole, however narrow the terminal."""
-    width = out.width
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) if isinstance(cell, str) else cell for cell in row))
     out.width = Measurement.get(out, out.options.update_width(10_000), table).maximum
     out.print(table)
-    out.width = width
+
+
+def truncated(rows: Sequence[Row], max_rows: int) -> list[Row]:
+    """Return the first rows, and one that counts the rest."""
+    rest = [[f"{len(rows) - max_rows:,} more"]] if len(rows) > max_rows else []
+    return [*rows[:max_rows], *rest]
 
 
 def print_messages(
-    out: Console, errors: Iterable[str], warnings: Iterable[str], notes: Iterable[str] = ()
+    errors: Iterable[str] = (), warnings: Iterable[str] = (), notes: Iterable[str] = ()
 ) -> None:
     lines = [Text.assemble(("error: ", "red"), text) for text in grouped(errors)]
     lines += [Text.assemble(("warning: ", "yellow"), text) for text in grouped(warnings)]
     lines += [Text.assemble(("note: ", "dim"), text) for text in grouped(notes)]
     if lines:
-        out.print()
-    for line in lines:
-        out.print(line)
+        console().print("", *lines, sep="\n")

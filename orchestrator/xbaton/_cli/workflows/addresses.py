@@ -1,4 +1,4 @@
-"""The ADDRESS arguments of `capture` and `doctor`."""
+"""Turning the ADDRESS arguments of `capture` and `doctor` into hosts."""
 
 import os
 import time
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from xbaton._cli.exits import fail, say
+from xbaton._cli.exits import fail, refusing, say
 from xbaton._discovery.lookup import look_up
 from xbaton._discovery.members import DiscoveryError, Found, NotYetError
 from xbaton._discovery.queries import Query, parse_query, with_port
@@ -16,37 +16,38 @@ from xbaton._model.options.ranges import entries
 from xbaton._model.selection import matches
 
 Wanted = Query | Found
+"""One argument: a query that must be looked up, or hosts that it lists itself."""
 
 _RETRY_S = 2.0
 
 
 def has_queries(arguments: Sequence[str]) -> bool:
-    return any(_query(text) for text in arguments)
+    return any(_parse_query(text) for text in arguments)
 
 
 def with_ports(arguments: Sequence[str]) -> tuple[str, ...]:
     """Fill in the port of each plain address that has none."""
-    return tuple(text if _query(text) else _with_ports(text) for text in arguments)
+    return tuple(text if _parse_query(text) else _add_ports(text) for text in arguments)
 
 
 def read_arguments(arguments: Sequence[str]) -> list[Wanted]:
-    return [_query(text) or _listed(text) for text in with_ports(arguments)]
+    return [_parse_query(text) or _parse_list(text) for text in with_ports(arguments)]
 
 
-def answer(wanted: Wanted) -> Found:
+def resolve(wanted: Wanted) -> Found:
     return wanted if isinstance(wanted, Found) else look_up(wanted)
 
 
 def find_hosts(wanted: Sequence[Wanted], only: Sequence[str], wait_ms: int) -> Found:
-    """Look until every host is there, or the wait is over. Raise DiscoveryError."""
-    deadline_s, has_told = time.monotonic() + wait_ms / 1000, False
+    """Repeat the look-ups until every host is found or `wait_ms` is over. Raise DiscoveryError."""
+    deadline_s, has_printed = time.monotonic() + wait_ms / 1000, False
     while True:
         is_last = time.monotonic() >= deadline_s
         try:
-            found = _narrowed(Found.joined(map(answer, wanted)), only)
+            found = _select(Found.joined(map(resolve, wanted)), only)
         except DiscoveryError as error:
             if isinstance(error, NotYetError) and not is_last:
-                lack = str(error)
+                missing = str(error)
             elif isinstance(error.query, Path):
                 fail(error)
             else:
@@ -54,14 +55,15 @@ def find_hosts(wanted: Sequence[Wanted], only: Sequence[str], wait_ms: int) -> F
         else:
             if is_last or not found.absent:
                 return found
-            lack = f"{found.absent[0].name}: {found.absent[0].absence}"
-        if not has_told:
-            has_told = True
-            say("note", f"waiting for {lack.rpartition('; ')[0]}")
+            missing = f"{found.absent[0].name}: {found.absent[0].absence}"
+        if not has_printed:
+            has_printed = True
+            say("note", f"waiting for {missing.rpartition('; ')[0]}")
         time.sleep(max(0, min(_RETRY_S, deadline_s - time.monotonic())))
 
 
-def _narrowed(found: Found, only: Sequence[str]) -> Found:
+def _select(found: Found, only: Sequence[str]) -> Found:
+    """Keep the hosts whose address, pod or node matches a pattern of --only."""
     names = {each: [each.address, *filter(None, (each.pod, each.node))] for each in found.members}
     for pattern in only:
         if not any(matches([pattern], *each) for each in names.values()):
@@ -74,23 +76,19 @@ def _narrowed(found: Found, only: Sequence[str]) -> Found:
     return Found(chosen, (*found.warnings, warning), found.queries)
 
 
-def _query(text: str) -> Query | None:
-    try:
+def _parse_query(text: str) -> Query | None:
+    with refusing(ValueError):
         return parse_query(text)
-    except ValueError as error:
-        fail(error)
 
 
-def _with_ports(text: str) -> str:
+def _add_ports(text: str) -> str:
     if "." in text and ":" not in text and os.path.isfile(text):  # noqa: PTH113
         fail(f"{text} is a file; write @{text} for the hosts that it lists, or else {text}:PORT")
-    try:
+    with refusing(ValueError):
         return ",".join(map(with_port, entries(text)))
-    except ValueError as error:
-        fail(error)
 
 
-def _listed(text: str) -> Found:
+def _parse_list(text: str) -> Found:
     try:
         return Found.listed(TypeAdapter(Addresses).validate_python(text))
     except ValidationError as error:

@@ -1,15 +1,14 @@
-"""What `doctor` does once its flags are read."""
+"""Checking hosts for `doctor`, and printing the results."""
 
 import asyncio
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from rich.table import Table
 from rich.text import Text
 
 from xbaton._cli.exits import Exit, print_result
-from xbaton._cli.render.terminal import add_row, console, plain_table, print_messages, print_table
-from xbaton._cli.workflows.addresses import Wanted, answer
+from xbaton._cli.render.terminal import Row, console, print_messages, print_table
+from xbaton._cli.workflows.addresses import Wanted, resolve
 from xbaton._cli.workflows.foreground import allow_many_connections
 from xbaton._discovery.members import DiscoveryError, Found
 from xbaton._engine.checkup import Checkup, Finding, Result, Step, examine
@@ -20,20 +19,21 @@ _STYLES = {Result.OK: "green", Result.WARNING: "yellow", Result.FAILED: "red"}
 _MAX_HEALTHY_ROWS = 32
 
 
-def check_up(
+def diagnose(
     wanted: Sequence[Wanted],
     reach: ConnectionSettings,
     reword: Callable[[str], str],
     *,
     as_json: bool,
 ) -> Exit:
-    answers, errors = [], []
+    """`reword` adapts advice to where the settings came from: flags, or a configuration."""
+    resolved, errors = [], []
     for each in wanted:
         try:
-            answers.append(answer(each))
+            resolved.append(resolve(each))
         except DiscoveryError as error:
             errors.append(reword(str(error)))
-    found = Found.joined(answers)
+    found = Found.joined(resolved)
     allow_many_connections()
     hosts = asyncio.run(examine(found.members, reach))
     for finding in (finding for host in hosts for finding in host.checks.values()):
@@ -44,28 +44,25 @@ def check_up(
         report = {"hosts": records, "errors": errors, "warnings": found.warnings}
         print_result(json.dumps(report, indent=2))
     else:
-        out = console()
         if hosts:
-            print_table(out, _table(hosts))
+            print_table(["Host", "Address", *(step.capitalize() for step in Step)], _rows(hosts))
         warnings = [*found.warnings, *_messages(hosts, Result.WARNING)]
-        print_messages(out, errors + _messages(hosts, Result.FAILED), warnings)
+        print_messages(errors + _messages(hosts, Result.FAILED), warnings)
         if hosts:
-            out.print(f"\n{healthy:,} of {plural(len(hosts), 'host')} passed.")
+            console().print(f"\n{healthy:,} of {plural(len(hosts), 'host')} passed.")
     if not healthy:
         return Exit.FAILED
     return Exit.PARTIAL if errors or healthy < len(hosts) else Exit.COMPLETE
 
 
-def _table(hosts: list[Checkup]) -> Table:
-    table = plain_table("Host", "Address", *(step.capitalize() for step in Step))
-    sound = [h.address for h in hosts if not any(each.fix for each in h.checks.values())]
-    hidden = set(sound[_MAX_HEALTHY_ROWS:])
+def _rows(hosts: list[Checkup]) -> Iterator[Row]:
+    healthy = [h.address for h in hosts if not any(each.fix for each in h.checks.values())]
+    hidden = set(healthy[_MAX_HEALTHY_ROWS:])
     for host in hosts:
         if host.address not in hidden:
-            add_row(table, host.name or "", host.address, *map(_cell, host.checks.values()))
+            yield host.name or "", host.address, *map(_cell, host.checks.values())
     if hidden:
-        add_row(table, f"{len(hidden):,} more", "", Text("all well", "green"))
-    return table
+        yield f"{len(hidden):,} more", "", Text("all well", "green")
 
 
 def _cell(finding: Finding) -> Text:

@@ -1,4 +1,4 @@
-"""Ending a command with the verdict. It is an extra: nothing here changes the exit status."""
+"""Printing the verdict after a session's result. No failure here changes the exit status."""
 
 import multiprocessing
 import os
@@ -15,45 +15,44 @@ from xbaton._model.manifest import Manifest
 if TYPE_CHECKING:
     from xbaton_xspace._analysis.report import Report
 
-_ENDINGS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+_EXIT_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 class Epilogue:
-    """Make one before showing a result. From then on, Ctrl-C only skips the verdict."""
+    """Create one before printing a result. From then on, Ctrl-C only skips the verdict."""
 
     def __init__(self) -> None:
         self._is_skipped = self._is_waiting = False
-        for number in _ENDINGS:
+        for number in _EXIT_SIGNALS:
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, self._skip)
 
-    def print_verdict(self, obtain: Callable[[], "Report"]) -> "Report | None":
-        out, errors = console(), console(stderr=True)
-        if errors.is_terminal:
+    def print_verdict(self, get_report: Callable[[], "Report"]) -> "Report | None":
+        if (errors := console(stderr=True)).is_terminal:
             errors.print("Analysing. Ctrl-C skips this.", style="dim")
         try:
             with _without_standard_error():
-                report = self._unless_skipped(obtain)
+                report = self._unless_skipped(get_report)
         except (KeyboardInterrupt, Exception) as error:  # noqa: BLE001
-            # An interrupt can come out of an import or a worker as any error.
+            # An import or a worker process can turn an interrupt into any other error.
             cause = "it was interrupted" if self._is_skipped else str(error) or repr(error)
-            print_messages(out, [], [], [f"there is no verdict: {cause}"])
+            print_messages(notes=[f"there is no verdict: {cause}"])
             return None
         from xbaton._cli.render.analysis import print_verdict
 
-        out.print()
+        console().print()
         print_verdict(report)
         return report
 
-    def _unless_skipped(self, obtain: Callable[[], "Report"]) -> "Report":
+    def _unless_skipped(self, get_report: Callable[[], "Report"]) -> "Report":
         try:
             self._is_waiting = True
             if self._is_skipped:
                 raise KeyboardInterrupt
-            return obtain()
+            return get_report()
         finally:
             self._is_waiting = False
-            for number in _ENDINGS:  # Python would restore their defaults as it exits.
+            for number in _EXIT_SIGNALS:  # At exit Python would reset a handler, but not SIG_IGN.
                 signal.signal(number, signal.SIG_IGN)
 
     def _skip(self, *_: object) -> None:
@@ -67,7 +66,7 @@ class Epilogue:
 
 @contextmanager
 def _without_standard_error() -> Iterator[None]:
-    """On Ctrl-C, a pool's own thread and its workers that are still starting print tracebacks."""
+    """Discard standard error, where an interrupted process pool would print tracebacks."""
     saved = os.dup(2)
     discard_output(2)
     try:

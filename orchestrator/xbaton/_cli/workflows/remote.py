@@ -24,7 +24,6 @@ from xbaton._client.http import COORDINATOR_VARIABLE, DEFAULT_URL, Connection, C
 from xbaton._model.manifest import Manifest
 from xbaton._session.progress import Progress
 from xbaton_core.rpc.tokens import API_TOKEN_VARIABLE, read_token
-from xbaton_core.status import SetupError
 from xbaton_core.tasks import with_helpers
 
 if TYPE_CHECKING:
@@ -32,11 +31,13 @@ if TYPE_CHECKING:
 
 _TIMEOUT_S = 15
 _RETRY_S = 0.5
-_OUR_MISTAKES = (400, 404, 409, 413, 422)
+_BAD_INPUT_STATUSES = (400, 404, 409, 413, 422)
 _PROGRESS = TypeAdapter(Progress)
 
 
 class Remote:
+    """A client of one daemon, which prints what it fetches."""
+
     def __init__(self, url: str | None, token: str | None, ca_file: Path | None) -> None:
         self.client = Client(url, token=token, ca_file=ca_file)
         self.connection = Connection(url, token, ca_file, _TIMEOUT_S)
@@ -49,7 +50,7 @@ class Remote:
             fail("the coordinator has no sessions")
         return self.client.session(newest[0]["id"])
 
-    def act(self, method: str, session: Session, route: str = "", body: object = None) -> None:
+    def request(self, method: str, session: Session, route: str = "", body: object = None) -> None:
         self.connection.call(method, session_path(session.id) + route, body)
 
     def follow(self, session: Session, out: Path | None, *, as_json: bool) -> Exit:
@@ -59,15 +60,14 @@ class Remote:
             try:
                 session.download(out)
             except (CoordinatorError, OSError) as error:
-                fail(
-                    f"session {session.id} is on the coordinator, but was not saved: {error}",
-                    Exit.FAILED,
-                )
+                cause = f"session {session.id} is on the coordinator, but was not saved: {error}"
+                fail(cause, Exit.FAILED)
         if as_json:
             print_result(manifest.to_json())
         else:
             epilogue = Epilogue()
-            self._print(manifest.model_copy(update={"summary": None}), out)  # It comes last.
+            # The summary is left out, since the verdict that follows repeats it.
+            self._print(manifest.model_copy(update={"summary": None}), out)
             if manifest.stored_sources or manifest.summary:
                 epilogue.print_verdict(lambda: self.report(session))
         return exit_for(manifest.state)
@@ -98,10 +98,11 @@ class Remote:
         return f"xbaton sessions {name} {manifest.id}{flag}"
 
     async def _watch(self, session: Session) -> Json:
+        """Show progress, stop the session on Ctrl-C, and return the final manifest."""
         loop, errors = asyncio.get_running_loop(), console(stderr=True)
 
         def stop() -> None:
-            with suppress(CoordinatorError):  # Following it will report a daemon that is gone.
+            with suppress(CoordinatorError):  # If the daemon is gone, `_listen` reports that.
                 session.stop()
 
         def interrupt() -> None:
@@ -133,15 +134,16 @@ class Remote:
 
 @contextmanager
 def talking_to(url: str | None, token_file: Path | None, ca_file: Path | None) -> Iterator[Remote]:
+    """Yield a daemon's client, and turn its errors into a message and an exit status."""
     try:
         remote = Remote(url, read_token(token_file, API_TOKEN_VARIABLE), ca_file)
-    except (SetupError, ValueError) as error:
+    except ValueError as error:
         fail(error)
     except OSError as error:
         fail(f"{ca_file}: not a usable PEM certificate ({error.strerror})")
     try:
         yield remote
     except CoordinatorError as error:
-        fail(error, Exit.BAD_INPUT if error.status in _OUR_MISTAKES else Exit.FAILED)
+        fail(error, Exit.BAD_INPUT if error.status in _BAD_INPUT_STATUSES else Exit.FAILED)
     except OSError as error:
         fail(error, Exit.FAILED)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,7 +16,6 @@ from xbaton._storage.layout import MANIFEST, log_folder_of
 from xbaton._traces.imports import is_slow
 from xbaton._traces.inputs import Inputs, find_inputs, import_inputs
 from xbaton_core.files import PendingFile, scratch_folder
-from xbaton_core.status import SetupError
 from xbaton_core.text import format_bytes, plural
 from xbaton_xspace._errors import MergeError, TraceError
 from xbaton_xspace._exporting.export import CHROME, PERFETTO, export
@@ -38,27 +37,26 @@ _ENDINGS = f"{SUFFIX} for XProf, {PERFETTO[0]} for Perfetto or {CHROME[0]} for C
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
-    paths: Sequence[Path]
-    output: str
-    only: Sequence[str]
-    settings: Settings = field(default_factory=Settings)
-    is_conversion: bool = False
-    """A lone source is then written as it is, and not as a merged file."""
-
-
-@dataclass(frozen=True, slots=True)
 class _Result:
     contents: dict[Path, str]
+    """For each file that was written, a description such as "3 sources"."""
     messages: Messages
     merged: Merged | None = None
 
 
-def write(request: Request) -> None:
-    path, edits = _checked_output(request), request.settings.edits
+def write_timeline(
+    paths: Sequence[Path],
+    output: str,
+    only: Sequence[str],
+    settings: Settings,
+    *,
+    is_conversion: bool = False,
+) -> None:
+    """Merge traces into `output`, and exit. A conversion writes a lone source without merging."""
+    path, edits = _validate_output(output, is_conversion=is_conversion), settings.edits
     try:
-        with refusing(MergeError, SetupError):
-            inputs = find_inputs(request.paths, path, request.only, lone=request.is_conversion)
+        with refusing(MergeError):
+            inputs = find_inputs(paths, path, only, lone=is_conversion)
             _refuse_to_replace(path, inputs)
             if edits and edits.correct_drift:
                 _refuse_without_drift(inputs.sources)
@@ -67,11 +65,11 @@ def write(request: Request) -> None:
                 say("note", f"importing {plural(len(inputs.formats), 'trace')}; this takes a while")
             path.parent.mkdir(parents=True, exist_ok=True)
             with scratch_folder(path.parent) as scratch:
-                import_inputs(inputs, request.only, scratch)
-                if request.is_conversion and inputs.is_lone:
+                import_inputs(inputs, only, scratch)
+                if is_conversion and inputs.is_lone:
                     result = _write_lone(inputs.sources[0], path, edits, scratch)
                 else:
-                    result = _write_merged(inputs, path, request.settings, scratch)
+                    result = _write_merged(inputs, path, settings, scratch)
     except OSError as error:
         fail(f"{path} was not written ({error.strerror}: {error.filename or path})", Exit.FAILED)
     _report(result, path)
@@ -83,14 +81,14 @@ def _is_export(path: Path) -> bool:
     return path.name.endswith(PERFETTO + CHROME)
 
 
-def _checked_output(request: Request) -> Path:
-    path = Path(request.output)
-    if cause := local_path_fault(request.output):
+def _validate_output(output: str, *, is_conversion: bool) -> Path:
+    path = Path(output)
+    if cause := local_path_fault(output):
         fail(f"-o: {cause}")
-    if request.output.endswith("/") or path.is_dir():
-        fail(f"-o: {request.output} is a folder; name a file, such as {path / f'merged{SUFFIX}'}")
+    if output.endswith("/") or path.is_dir():
+        fail(f"-o: {output} is a folder; name a file, such as {path / f'merged{SUFFIX}'}")
     is_known = _is_export(path) or path.name.endswith(SUFFIX)
-    if not is_known and (request.is_conversion or path.suffix == ".gz"):
+    if not is_known and (is_conversion or path.suffix == ".gz"):
         fail(f"-o: {path.name} names no format; end it in {_ENDINGS}")
     return path
 
@@ -108,14 +106,12 @@ def _refuse_to_replace(path: Path, inputs: Inputs) -> None:
 def _refuse_without_drift(sources: list[Input]) -> None:
     causes = [f"{each.name}: {each.drift}" for each in sources if isinstance(each.drift, str)]
     if causes and len(causes) == len(sources):
-        refusal = (
-            "--correct-drift: no source can be corrected; leave the flag out, or name a session"
-        )
-        fail("\n".join([refusal, *grouped(causes)]))
+        refusal = "no source can be corrected; leave the flag out, or name a session"
+        fail("\n".join([f"--correct-drift: {refusal}", *grouped(causes)]))
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _errors_naming(path: Path) -> Iterator[None]:
     try:
         yield
     except TraceError as error:
@@ -124,7 +120,7 @@ def _blaming(path: Path) -> Iterator[None]:
 
 def _write_lone(source: Input, path: Path, edits: Edits | None, scratch: Path) -> _Result:
     with (
-        _blaming(source.path),
+        _errors_naming(source.path),
         readable(source.xspace(), scratch) as plain,
         explaining_damage(plain),
     ):
@@ -135,7 +131,7 @@ def _write_lone(source: Input, path: Path, edits: Edits | None, scratch: Path) -
 
 
 def _edited(source: Input, plain: Path, edits: Edits, scratch: Path) -> Path:
-    from xbaton_xspace._merge.editing.copies import Original, edit_all  # It needs NumPy.
+    from xbaton_xspace._merge.editing.copies import Original, edit_all  # NumPy loads slowly.
 
     with open_data(plain) as data:
         outline = read_outline(data)
@@ -158,7 +154,7 @@ def _copy(plain: Path, path: Path) -> _Result:
     clear_xprof_cache(path)
     messages = Messages(list(outline.header.errors), list(outline.header.warnings))
     messages.warnings += [] if events else [NO_EVENTS]
-    if events > Limits().events and not outline.environment.merged_part:  # That says so itself.
+    if events > Limits().events and not outline.environment.merged_part:  # A merge warns already.
         messages.warnings.append(crowding_warning(path.name, events))
     return _Result({path: plural(events, "event")}, messages)
 
@@ -168,10 +164,10 @@ def _write_merged(inputs: Inputs, path: Path, settings: Settings, scratch: Path)
         merged = merge(inputs.sources, path, inputs.messages, settings)
         contents = {part: plural(len(names), "source") for part, names in merged.parts.items()}
         return _Result(contents, merged.messages, merged)
-    # Exporting parses every event, so damage is best found while its file can still be named.
+    # Exporting parses every event anyway. Verify first, so that damage is traced to its input file.
     checking = replace(settings, verify=True, limits=Limits(events=math.inf))
     merged = merge(inputs.sources, scratch / f"merged{SUFFIX}", inputs.messages, checking)
-    with _blaming(path):
+    with _errors_naming(path):
         result = _export(Timeline(list(merged.parts), "", merged.messages), path)
     return replace(result, merged=replace(merged, split_reasons=[]))
 

@@ -1,0 +1,120 @@
+"""Validating options or a configuration for `check`, and showing what they mean."""
+
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from difflib import get_close_matches
+from itertools import islice
+from pathlib import Path
+from shlex import quote
+from zoneinfo import ZoneInfo
+
+import click
+
+from xbaton._cli.exits import print_json, refusing, say
+from xbaton._daemon.config.schema import Config, Retention, Schedule
+from xbaton._daemon.config.settings import absent_secrets, read_config, with_secrets
+from xbaton._daemon.schedules.firings import firings_after
+from xbaton._discovery.queries import spelling
+from xbaton._model.options.documents import DocumentError
+from xbaton._model.options.fields import squash
+from xbaton._model.options.files import read_document
+from xbaton._model.options.loading import OptionsError, read_options
+from xbaton._model.options.models import Model, RemoteProfilerSessionManagerOptions
+from xbaton._model.options.yaml_format import format_yaml
+from xbaton_core.text import format_bytes, format_ns, plural
+
+_FIRINGS_SHOWN = 5
+_MAX_KEYS_COMPARED = 50
+
+
+def is_config(file: Path) -> bool:
+    """Whether the file's keys, even if misspelt, look more like a configuration than options."""
+
+    try:
+        document = read_document(file) if file.is_file() else None  # A pipe can be read only once.
+    except (DocumentError, ValueError, OSError):
+        return False
+    keys = list(document)[:_MAX_KEYS_COMPARED] if isinstance(document, Mapping) else []
+    keys = [squash(key)[:100] for key in keys]
+
+    def resemblance(model: type[Model]) -> int:
+        names = [squash(name) for name in model.model_fields]
+        return sum(bool(get_close_matches(key, names, cutoff=0.8)) for key in keys)
+
+    return resemblance(Config) > resemblance(RemoteProfilerSessionManagerOptions)
+
+
+def check_options(file: Path, *, as_json: bool) -> None:
+
+    with refusing(OptionsError):
+        loaded = read_options(file, {})
+    for text in loaded.warnings:
+        say("warning", f"{file}: {text}")
+    if as_json:
+        click.echo(loaded.options.model_dump_json(indent=2))
+    else:
+        click.echo("# The options are valid. With every default filled in:")
+        click.echo(format_yaml(loaded.options.model_dump(mode="json")), nl=False)
+
+
+def check_config(file: Path, *, as_json: bool) -> None:
+
+    checked = read_config(file)
+    config = checked.config
+    say("warning", "\n".join(checked.warnings))
+    if absent := absent_secrets(config, file):
+        say("warning", f"{file}: not here, so no secret was checked: {', '.join(absent)}")
+    else:
+        with_secrets(checked, file)
+    upcoming = {schedule.name: _next_firings(schedule) for schedule in config.schedules}
+    look_ups = {
+        name: spelling(query)
+        for name, group in config.groups.items()
+        if (query := group.query(file.parent))
+    }
+    if as_json:
+        groups = {name: found.addresses for name, found in config.members.items()}
+        rules = config.retention.model_dump()
+        summary = {
+            "groups": groups,
+            "look_ups": look_ups,
+            "next_firings": upcoming,
+            "retention": {"max_age_ms": rules.pop("max_age"), **rules},
+        }
+        print_json(summary)
+        return
+    click.echo(f"The configuration is valid. It listens on {config.listen}.")
+    for name, found in config.members.items():
+        if name in look_ups:
+            command = f"xbaton doctor {quote(look_ups[name])}"
+            click.echo(f"Group {name} is looked up; try it with: {command}")
+        else:
+            click.echo(f"Group {name} has {plural(len(found.members), 'host')}.")
+    for schedule in config.schedules:
+        times = upcoming[schedule.name]
+        when = "next at:" if times else "no more."
+        click.echo(f"Schedule {schedule.name} captures {schedule.group} {when}")
+        click.echo("".join(f"  {moment}\n" for moment in times), nl=False)
+    click.echo(_describe_retention(config.retention))
+
+
+def _next_firings(schedule: Schedule) -> list[str]:
+    zone = ZoneInfo(schedule.timezone)
+    firings = islice(firings_after(schedule, time.time_ns()), _FIRINGS_SHOWN)
+    return [str(datetime.fromtimestamp(each.due_ns // 10**9, zone)) for each in firings]
+
+
+def _describe_retention(rules: Retention) -> str:
+
+    limits = []
+    if rules.max_age:
+        limits.append(f"for {format_ns(rules.max_age * 10**6)}")
+    if rules.max_count:
+        limits.append(f"for the newest {plural(rules.max_count, 'session')}")
+    if rules.max_bytes:
+        limits.append(f"up to {format_bytes(rules.max_bytes)} in all")
+    traces = "Retention keeps all traces."
+    if limits:
+        traces = f"Retention keeps traces only {', and only '.join(limits)}, unless pinned."
+    return f"{traces}\nIt keeps reports up to {format_bytes(rules.max_report_bytes)} in all."

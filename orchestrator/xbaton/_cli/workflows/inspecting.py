@@ -1,0 +1,117 @@
+"""Summarising a session or traces for `inspect`. A lone trace needs no pydantic, so loads none."""
+
+import os
+import re
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import click
+
+from xbaton._cli.exits import fail, print_json, refusing, say
+from xbaton._cli.render.trace import print_first_bad, print_summary
+from xbaton._storage.layout import MANIFEST, manifests_at
+from xbaton_xspace._analysis.first_bad import Verdict, judge
+from xbaton_xspace._errors import TraceError
+from xbaton_xspace._summary import Summary, summarise, watched_in
+
+_MANIFEST_START = re.compile(rb'\s*\{\s*"format"\s*:\s*\d')
+
+
+def inspect_path(path: Path, *, as_json: bool, verify: bool) -> None:
+
+    with refusing(OSError):
+        manifests = [each for each in manifests_at(path) if _is_manifest(each)]
+    if manifests:
+        if manifests[1:]:
+            say("note", f"{path} holds {len(manifests)} sessions; this is the newest")
+        _inspect_session(manifests[-1], as_json=as_json, verify=verify)
+    else:
+        _inspect_traces(path, as_json=as_json, verify=verify)
+
+
+def _is_manifest(path: Path) -> bool:
+    """Whether a path is a session's manifest. Any other JSON file is read as a Chrome trace."""
+
+    if path.name == MANIFEST or not path.is_file():
+        return True
+    with path.open("rb") as file:
+        return bool(_MANIFEST_START.match(file.read(256)))
+
+
+def _inspect_session(path: Path, *, as_json: bool, verify: bool) -> None:
+    from xbaton._cli.render.session import print_session
+    from xbaton._model.manifest import State
+    from xbaton._storage.folder import read_manifest
+
+    manifest = read_manifest(path)
+    run = path.resolve().parent
+    faults, watched = [], []
+    stored = [(host, source) for host in manifest.hosts for source in host.sources if source.file]
+    for host, source in stored:
+        trace = run / Path(source.file or "").name
+        if not trace.is_file() or trace.stat().st_size != source.size_bytes:
+            faults.append(f"{trace}: it is missing, or is not the size that the manifest states")
+            continue
+        try:
+            if verify:
+                summarise(trace, parse_all=True)
+            watched += [replace(each, host=host.name) for each in watched_in(trace, source.name)]
+        except (TraceError, OSError) as error:
+            faults.append(f"{trace}: {error}")
+    verdict = judge(watched, is_partial=bool(faults) or manifest.state is not State.COMPLETE)
+    if as_json:
+        _print_json(manifest.model_dump(mode="json"), verdict)
+    else:
+        print_session(manifest, Path(os.path.relpath(run / "../../..")))
+        print_first_bad(verdict)
+    if faults:
+        fail("\n".join(faults))
+
+
+def _inspect_traces(path: Path, *, as_json: bool, verify: bool) -> None:
+
+    found: list[tuple[Path, Summary]] = []
+    for trace in _traces_at(path):
+        try:
+            found += [(trace, summary) for summary in summarise(trace, parse_all=verify)]
+        except (TraceError, OSError) as error:
+            fail(f"{trace}: {error}")
+    # A folder can hold a trace both alone and merged.
+    watched = {(each.source, each.coverage): each for _, one in found for each in one.watched}
+    verdict = judge(watched.values(), is_partial=any(_lacks_sources(one) for _, one in found))
+    if as_json:
+        files = [{"path": str(trace), **asdict(summary)} for trace, summary in found]
+        for file in files:
+            del file["watched"]
+        _print_json({"files": files} if path.is_dir() or files[1:] else files[0], verdict)
+        return
+    for number, (trace, summary) in enumerate(found):
+        click.echo("\n" if number else "", nl=False)
+        print_summary(trace, summary, is_alone=sum(each == trace for each, _ in found) == 1)
+    print_first_bad(verdict)
+
+
+def _traces_at(path: Path) -> list[Path]:
+    from xbaton._traces.inputs import traces_at
+    from xbaton_xspace._importing.debugger import reader as debugger
+
+    if not path.is_dir():
+        return [path]
+    with refusing(OSError):
+        traces = traces_at(path) + ([path] if debugger.recognises(path) else [])
+    if not traces:
+        fail(
+            f"{path}: it holds no session and no *.xplane.pb, directly or in plugins/profile, "
+            "and no debugger dump"
+        )
+    return traces
+
+
+def _lacks_sources(summary: Summary) -> bool:
+    """Whether this is a merged file that some of its session's sources are missing from."""
+    elsewhere = (text.endswith("not in this file") for text in summary.warnings)
+    return bool(summary.merged_part and (summary.errors or any(elsewhere)))
+
+
+def _print_json(result: dict[str, object], verdict: Verdict | None) -> None:
+    print_json(result | ({"inf_or_nan": verdict.as_json()} if verdict else {}))
