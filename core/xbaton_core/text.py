@@ -1,4 +1,4 @@
-"""Names, and the way messages write sizes and times."""
+"""Decoding text, making names safe and distinct, and formatting sizes and times."""
 
 import json
 import re
@@ -15,13 +15,13 @@ def decode(content: bytes, errors: str = "replace") -> str:
 
 
 class Names:
-    """Hands out distinct names, also on a file system that ignores case."""
+    """Hands out names that are distinct even on a file system that ignores case."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._taken = {name.casefold() for name in taken}
 
     def claim(self, *choices: str) -> str:
-        """Take the first free choice, or else the last with a number added."""
+        """Reserve and return the first free choice, or else the last choice with a number added."""
         numbered = (f"{choices[-1]}-{number}" for number in count(2))
         name = next(n for n in chain(choices, numbered) if n.casefold() not in self._taken)
         self._taken.add(name.casefold())
@@ -39,7 +39,7 @@ def printable(text: str) -> str:
 
 
 def natural_key(name: str) -> list[tuple[int, str]]:
-    """Sort so that w10 comes after w9."""
+    """Return a sort key that puts w10 after w9."""
     runs = re.split(r"(\d{1,18})", name)
     return [(int(run), "") if run.isdecimal() else (-1, run) for run in runs]
 
@@ -65,17 +65,10 @@ def format_instant(unix_ns: int) -> str:
 
 
 def format_ns(duration_ns: int) -> str:
-    """Write a duration to about three digits."""
-    units = (
-        ("days", 86_400e9, 2),
-        ("h", 3600e9, 2),
-        ("min", 60e9, 2),
-        ("s", 1e9, 1),
-        ("ms", 1e6, 1),
-    )
-    for unit, scale, least in units:
-        if abs(duration_ns) >= least * scale:
-            return f"{float(f'{duration_ns / scale:.3g}'):g} {unit}"
+    """Format a duration to about three digits. 90 s stays in seconds, and 90 min in minutes."""
+    for unit, scale_ns in ("days", 86_400e9), ("h", 3600e9), ("min", 60e9), ("s", 1e9), ("ms", 1e6):
+        if abs(duration_ns) >= (scale_ns if unit in ("s", "ms") else 2 * scale_ns):
+            return f"{float(f'{duration_ns / scale_ns:.3g}'):g} {unit}"
     return f"{round(duration_ns / 1e3)} µs"
 
 
@@ -89,7 +82,7 @@ def format_signed_ns(offset_ns: int) -> str:
 
 
 def format_microseconds(time_ns: int) -> str:
-    """Write a time exactly, as Chrome's JSON wants it."""
+    """Format nanoseconds as exact microseconds, the unit of Chrome's trace format."""
     whole, fraction = divmod(abs(time_ns), 1000)
     sign = "-" if time_ns < 0 else ""
     return f"{sign}{whole}.{fraction:03}" if fraction else f"{sign}{whole}"

@@ -1,12 +1,12 @@
-"""Durations and sizes as people write them."""
+"""Parsing durations and sizes as people write them."""
 
 import re
 from decimal import Decimal
 
-_MAX_LENGTH = 100
+_MAX_CHARS = 100
 _NUMBER = r"([0-9]{1,20}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})"
 _DURATION_TERM = re.compile(rf"{_NUMBER}\s*([a-z]+)\s*")
-_MS_IN = {
+_MS_PER_UNIT = {
     name: milliseconds
     for names, milliseconds in (
         ("ms msec msecs millisecond milliseconds", 1),
@@ -20,7 +20,7 @@ _MS_IN = {
 }
 _CALENDAR_UNIT = re.compile(r"mos?|mon|mths?|months?|y|yrs?|years?")
 _SIZE = re.compile(rf"{_NUMBER}\s*([a-z]*)")
-_BYTES_IN = {
+_BYTES_PER_UNIT = {
     prefix + ending: scale
     for prefixes, scale in (
         ([""], 1),
@@ -40,15 +40,16 @@ _BYTES_IN = {
 
 def parse_duration_ms(text: str) -> int:
     """Read `500ms`, `1m30s` or `14 days`, or raise ValueError. Only 0 needs no unit."""
-    cleaned, quoted = text.strip().lower(), repr(text[:_MAX_LENGTH])
+    cleaned, quoted = text.strip().lower(), repr(text[:_MAX_CHARS])
     if cleaned == "0":
         return 0
-    terms = _DURATION_TERM.findall(cleaned) if len(cleaned) <= _MAX_LENGTH else []
-    if any(_CALENDAR_UNIT.fullmatch(unit) for _, unit in terms):
+    terms = _DURATION_TERM.findall(cleaned) if len(cleaned) <= _MAX_CHARS else []
+    units = {unit for _, unit in terms}
+    if any(map(_CALENDAR_UNIT.fullmatch, units)):
         raise ValueError(f"{quoted} is not a fixed length of time; write it in days, like 180d")
-    if not terms or _DURATION_TERM.sub("", cleaned) or any(u not in _MS_IN for _, u in terms):
+    if not terms or _DURATION_TERM.sub("", cleaned) or units - _MS_PER_UNIT.keys():
         raise ValueError(f"{quoted} is not a duration; write it like 500ms, 2s, 1.5h or 14d")
-    total_ms = sum(Decimal(number) * _MS_IN[unit] for number, unit in terms)
+    total_ms = sum(Decimal(number) * _MS_PER_UNIT[unit] for number, unit in terms)
     if total_ms != int(total_ms):
         raise ValueError(f"{quoted} is not a whole number of milliseconds")
     return int(total_ms)
@@ -57,6 +58,6 @@ def parse_duration_ms(text: str) -> int:
 def parse_size_bytes(text: str) -> int:
     """Read `500MB`, `2GiB` or a bare number of bytes, or raise ValueError."""
     match = _SIZE.fullmatch(text.strip().lower())
-    if not match or match[2] not in _BYTES_IN:
-        raise ValueError(f"{text[:_MAX_LENGTH]!r} is not a size; write it like 500MB or 1.5GiB")
-    return int(Decimal(match[1]) * _BYTES_IN[match[2]])
+    if not match or match[2] not in _BYTES_PER_UNIT:
+        raise ValueError(f"{text[:_MAX_CHARS]!r} is not a size; write it like 500MB or 1.5GiB")
+    return int(Decimal(match[1]) * _BYTES_PER_UNIT[match[2]])

@@ -22,22 +22,19 @@ __all__ = [
     "load_options",
 ]
 
-# Loaded on first use: agents and jobs import this package too, and must not pay for pydantic.
-_HOMES = {
-    "AsyncClient": "_client.asynchronous",
-    "AsyncSession": "_client.asynchronous",
-    "Client": "_client.blocking",
-    "CoordinatorError": "_client.http",
-    "OptionsError": "_model.options.loading",
-    "ProfileOptions": "_model.options.models",
-    "RemoteProfilerSessionManagerOptions": "_model.options.models",
-    "Session": "_client.blocking",
-    "load_options": "_model.options.loading",
+# Imported on first use: agents and jobs import this package too, and must not pay for pydantic.
+_NAMES_BY_MODULE = {
+    "_client.asynchronous": ("AsyncClient", "AsyncSession"),
+    "_client.blocking": ("Client", "Session"),
+    "_client.http": ("CoordinatorError",),
+    "_model.options.loading": ("OptionsError", "load_options"),
+    "_model.options.models": ("ProfileOptions", "RemoteProfilerSessionManagerOptions"),
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

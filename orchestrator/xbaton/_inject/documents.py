@@ -1,8 +1,8 @@
 """Rewriting a file of manifests so that a diff shows only what was added.
 
-Edits are made to plain copies, and then grafted onto the parsed file, which holds the comments and
-the layout. Through an anchor a graft can reach further than was meant, so the result is read back,
-and if it is not what was wanted the anchors are written out in full instead.
+Callers edit plain copies of the documents. The differences are then patched into the parsed file,
+which holds the comments and the layout. A patch to a YAML anchor would also change its aliases, so
+the result is parsed again. If it differs from the edited copy, that copy is printed instead.
 """
 
 import json
@@ -46,8 +46,8 @@ class ManifestFile:
 
     @property
     def documents(self) -> list[object]:
-        """To be edited in place."""
-        return [part.wanted for part in self._parts]
+        """A plain copy of each document, for the caller to edit in place."""
+        return [part.edited for part in self._parts]
 
     @property
     def lost_layout(self) -> bool:
@@ -58,7 +58,7 @@ class ManifestFile:
 
 
 class _Document:
-    """One that is not edited is printed as it came."""
+    """One YAML or JSON document. Unless it is edited, its text is printed unchanged."""
 
     def __init__(self, text: str, first_line: int) -> None:
         self._text = text
@@ -66,17 +66,17 @@ class _Document:
             self._parsed, self._is_json = json.loads(text), True
         except ValueError:
             self._parsed, self._is_json = _parse(text, first_line), False
-        self.wanted = _plain(self._parsed)
+        self.edited = _unshared(self._parsed)
         self.lost_layout = False
 
     def render(self) -> str:
-        if self.wanted == _plain(self._parsed):
+        if self.edited == _unshared(self._parsed):
             return self._text
         if self._is_json:
-            return json.dumps(self.wanted, indent=2) + "\n"
-        text = self._dump(_graft(self._parsed, self.wanted))
-        self.lost_layout = _plain(_parse(text, 1)) != self.wanted
-        return self._dump(_styled(self.wanted)) if self.lost_layout else text
+            return json.dumps(self.edited, indent=2) + "\n"
+        text = self._dump(_patch(self._parsed, self.edited))
+        self.lost_layout = _unshared(_parse(text, 1)) != self.edited
+        return self._dump(_with_block_strings(self.edited)) if self.lost_layout else text
 
     def _dump(self, document: object) -> str:
         yaml, text = _yaml(), StringIO()
@@ -87,7 +87,7 @@ class _Document:
 
 
 class _Resolver(VersionedResolver):
-    """To Kubernetes a date is a string, so it must not be respelled. So is a lone `=`."""
+    """Reads dates and a lone `=` as strings, as Kubernetes does, so that they keep their text."""
 
     def resolve(self, kind: object, value: object, implicit: object) -> object:
         tag = super().resolve(kind, value, implicit)
@@ -114,56 +114,54 @@ def _parse(text: str, first_line: int) -> object:
 
 
 def _commonest_indent(text: str, start: str, default: int) -> int:
-    """How much further in than their parent key stand the lines that start so."""
+    """Return the usual indent, from their parent key, of the lines that begin with `start`."""
     pairs = re.findall(rf"(?m)^( *(?:- +)?)[\w./-]+: *(?:#.*)?\n(?=( *){start})", text)
     counted = Counter(len(child) - len(key) for key, child in pairs if len(child) >= len(key))
     return counted.most_common(1)[0][0] if counted else default
 
 
-def _plain(node: Any) -> Any:  # noqa: ANN401
-    """A copy in which nothing is shared. Scalars keep their quoting."""
+def _unshared(node: Any) -> Any:  # noqa: ANN401
+    """Return a deep copy in which aliases are expanded. Scalars keep their quoting."""
     if isinstance(node, Mapping):
-        return {key: _plain(value) for key, value in node.items()}
-    return [_plain(item) for item in node] if isinstance(node, list) else node
+        return {key: _unshared(value) for key, value in node.items()}
+    return [_unshared(item) for item in node] if isinstance(node, list) else node
 
 
-def _styled(value: Any) -> Any:  # noqa: ANN401
+def _with_block_strings(value: Any) -> Any:  # noqa: ANN401
     if isinstance(value, dict):
-        return {key: _styled(item) for key, item in value.items()}
+        return {key: _with_block_strings(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_styled(item) for item in value]
-    if type(value) is str and "\n" in value:
-        return LiteralScalarString(value)
-    return value
+        return [_with_block_strings(item) for item in value]
+    return LiteralScalarString(value) if type(value) is str and "\n" in value else value
 
 
-def _graft(node: Any, wanted: Any) -> Any:  # noqa: ANN401
-    """Change as little of the node as will make it equal what is wanted."""
-    if _plain(node) == wanted:
+def _patch(node: Any, edited: Any) -> Any:  # noqa: ANN401
+    """Make `node` equal `edited` with as few changes as possible, so that comments survive."""
+    if _unshared(node) == edited:
         return node
-    if isinstance(node, dict) and isinstance(wanted, dict):
-        for key in [key for key in node if key not in wanted]:
+    if isinstance(node, dict) and isinstance(edited, dict):
+        for key in [key for key in node if key not in edited]:
             del node[key]
-        for key, value in wanted.items():
-            if key not in node or _plain(node[key]) != value:
-                node[key] = _graft(node.get(key), value)
+        for key, value in edited.items():
+            if key not in node or _unshared(node[key]) != value:
+                node[key] = _patch(node.get(key), value)
         return node
-    if isinstance(node, list) and isinstance(wanted, list):
-        _graft_items(node, wanted)
+    if isinstance(node, list) and isinstance(edited, list):
+        _patch_list(node, edited)
         return node
-    return _styled(wanted)
+    return _with_block_strings(edited)
 
 
-def _graft_items(node: list[Any], wanted: Sequence[Any]) -> None:
-    added = len(wanted) - len(node)
-    if added > 0 and _plain(node) == wanted[added:]:
-        for index, item in enumerate(wanted[:added]):
-            node.insert(index, _styled(item))
+def _patch_list(node: list[Any], edited: Sequence[Any]) -> None:
+    added = len(edited) - len(node)
+    if added > 0 and _unshared(node) == edited[added:]:
+        for index, item in enumerate(edited[:added]):
+            node.insert(index, _with_block_strings(item))
         return
-    while len(node) > len(wanted):
+    while len(node) > len(edited):
         node.pop()
-    for index, item in enumerate(wanted):
+    for index, item in enumerate(edited):
         if index == len(node):
-            node.append(_styled(item))
-        elif (grafted := _graft(node[index], item)) is not node[index]:
-            node[index] = grafted
+            node.append(_with_block_strings(item))
+        elif (patched := _patch(node[index], item)) is not node[index]:
+            node[index] = patched

@@ -1,4 +1,4 @@
-"""The parts of a pod's template that injecting reads, checked."""
+"""Models that validate the parts of a pod's spec that `inject` reads."""
 
 from typing import Any
 
@@ -8,72 +8,72 @@ from pydantic.alias_generators import to_camel
 Json = dict[str, Any]
 
 
-class _Part(BaseModel):
+class _Object(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, frozen=True)
 
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, given: object) -> object:
-        """Kubernetes takes a null as left out."""
+        """Drop null fields, which Kubernetes treats as absent."""
         if isinstance(given, dict):
             return {key: value for key, value in given.items() if value is not None}
         return given
 
 
-class Variable(_Part):
+class EnvVar(_Object):
     name: str
     value: str = ""
     value_from: Json | None = None
 
 
-class Mount(_Part):
+class VolumeMount(_Object):
     name: str
     mount_path: str
 
 
-class Port(_Part):
+class ContainerPort(_Object):
     container_port: int
 
 
-class Resources(_Part):
+class Resources(_Object):
     requests: Json = {}
     limits: Json = {}
 
 
-class Container(_Part):
+class Container(_Object):
     name: str
     image: str = ""
     command: list[str] = []
-    env: list[Variable] = []
-    ports: list[Port] = []
+    env: list[EnvVar] = []
+    ports: list[ContainerPort] = []
     resources: Resources = Resources()
-    volume_mounts: list[Mount] = []
+    volume_mounts: list[VolumeMount] = []
 
-    def variable(self, name: str) -> Variable | None:
+    def variable(self, name: str) -> EnvVar | None:
         return next((each for each in reversed(self.env) if each.name == name), None)
 
 
-class Volume(_Part):
+class Volume(_Object):
     name: str
     empty_dir: Json = {}
 
 
-class Identity(_Part):
+class SecurityContext(_Object):
     run_as_user: int | None = None
 
 
-class Pod(_Part):
+class Pod(_Object):
     containers: list[Container] = Field(min_length=1)
     init_containers: list[Container] = []
     volumes: list[Volume] = []
     resources: Resources = Resources()
-    security_context: Identity = Identity()
+    security_context: SecurityContext = SecurityContext()
     host_network: bool = False
     termination_grace_period_seconds: int = 30
 
 
-def put(parent: Json, key: str, entry: Json) -> None:
-    """Add an entry to one of Kubernetes' lists, in place of any of the same name."""
+def upsert(parent: Json, key: str, entry: Json) -> None:
+    """Add an entry to the list `parent[key]`, or replace the entry that has the same name."""
     entries = parent[key] = parent.get(key) or []
     places = [index for index, each in enumerate(entries) if each["name"] == entry["name"]]
     if places:

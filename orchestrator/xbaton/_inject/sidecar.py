@@ -1,9 +1,9 @@
-"""The containers and volumes that are added to a pod, shaped so that the job never pays for them.
+"""The containers and volumes that are added to a pod, designed never to harm the job.
 
 The kubelet starts a job only once its init containers have succeeded and its sidecars are running.
 It calls the pod unready while a sidecar is down, which takes it out of DNS, and a Job can count a
-sidecar's restarts against its backoffLimit. So both containers are a shell that outlives any fault
-of xbaton's, and neither has a probe.
+sidecar's restarts against its backoffLimit. So both containers run a shell that survives any
+failure of xbaton, and neither has a probe.
 """
 
 import re
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from importlib.metadata import version
 
-from xbaton._inject.pod import Container, Json, Pod, put
+from xbaton._inject.pod import Container, Json, Pod, upsert
 
 AGENT, COPIER, SHARED = "xbaton-agent", "xbaton-hook", "xbaton"
 SHARED_FOLDER = "/xbaton"
@@ -36,7 +36,7 @@ while :; do xbaton agent "$@" & wait $!; sleep 5 & wait $!; done
 @dataclass(frozen=True, slots=True)
 class Sidecar:
     image: str | None
-    """If None, the one that the pod's sidecar already has, or else the default."""
+    """If None, keep the image of a sidecar that the pod already has, or else use the default."""
     port: int
     targets: tuple[str, ...]
     token_secret: str
@@ -45,22 +45,22 @@ class Sidecar:
     memory_bytes: int
 
     def add_to(self, spec: Json, pod: Pod) -> None:
-        """They come last, so that the agent is stopped first, while a mesh's proxy still runs."""
+        """Add our init containers last, so that the agent stops before a service mesh's proxy."""
         copier = {"command": ["/bin/sh", "-c", _COPY], "volumeMounts": [shared_mount()]}
-        put(spec, "initContainers", self._container(COPIER, copier, pod))
-        put(spec, "initContainers", self._container(AGENT, self._agent(pod), pod))
-        # No limit, since the hook may write a trace of any size here, and passing one evicts.
-        put(spec, "volumes", {"name": SHARED, "emptyDir": {}})
-        put(spec, "volumes", {"name": _SPOOL, "emptyDir": {"sizeLimit": self._spool_limit}})
-        spec["volumes"] = [
-            each for each in spec["volumes"] if each["name"] != _TLS or self.tls_secret
-        ]
+        upsert(spec, "initContainers", self._container(COPIER, copier, pod))
+        upsert(spec, "initContainers", self._container(AGENT, self._agent(pod), pod))
+        # No sizeLimit: the hook may write a trace of any size here, and a pod over it is evicted.
+        upsert(spec, "volumes", {"name": SHARED, "emptyDir": {}})
+        upsert(spec, "volumes", {"name": _SPOOL, "emptyDir": {"sizeLimit": self._spool_limit}})
+        if not self.tls_secret:  # An earlier injection may have added it.
+            spec["volumes"] = [each for each in spec["volumes"] if each["name"] != _TLS]
         for name, secret in self._secrets.items():
-            put(spec, "volumes", {"name": name, "secret": {"secretName": secret, "optional": True}})
+            source = {"secretName": secret, "optional": True}
+            upsert(spec, "volumes", {"name": name, "secret": source})
 
     def image_for(self, pod: Pod) -> str:
-        had = next((each.image for each in pod.init_containers if each.name == AGENT), None)
-        return self.image or had or DEFAULT_IMAGE
+        current = next((each.image for each in pod.init_containers if each.name == AGENT), None)
+        return self.image or current or DEFAULT_IMAGE
 
     @property
     def _secrets(self) -> dict[str, str]:
@@ -68,7 +68,7 @@ class Sidecar:
 
     @property
     def _spool_limit(self) -> str:
-        """The kubelet counts whole blocks, and the reports that the quota does not."""
+        """The quota plus a margin, since the kubelet also counts whole blocks and report files."""
         return f"{self.quota_bytes * 5 // 4 // _MIB + 64}Mi"
 
     def _agent(self, pod: Pod) -> Json:
@@ -89,14 +89,13 @@ class Sidecar:
             files = {"tls-cert": "tls.crt", "tls-key": "tls.key", "tls-ca": "ca.crt"}
             flags |= {flag: f"/{_TLS}/{file}" for flag, file in files.items()}
         pairs = [*flags.items(), *(("target", target) for target in self.targets)]
+        pod_name = {"fieldRef": {"fieldPath": "metadata.name"}}
         mounts = [{"name": name, "mountPath": f"/{name}"} for name in (_SPOOL, *self._secrets)]
         return {
             "restartPolicy": "Always",
             "command": ["/bin/sh", "-c", _KEEP_ALIVE, AGENT],
             "args": [f"--{flag}={value}" for flag, value in pairs],
-            "env": [
-                {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
-            ],
+            "env": [{"name": "POD_NAME", "valueFrom": pod_name}],
             "volumeMounts": [shared_mount(), *mounts],
         }
 
@@ -115,30 +114,30 @@ class Sidecar:
         return container | ({"resources": resources} if resources else {})
 
     def _resources(self, pod: Pod) -> Json:
-        """Keep the pod's QoS class, on which its pinned cores and its turn for eviction depend."""
-        theirs = users_containers(pod)
+        """Choose resources that keep the pod's QoS class, which governs pinning and eviction."""
+        containers = user_containers(pod)
         limits: Json = {}
         requests: Json = {}
-        if any(map(_asks_for_compute, theirs)) and not has_shared_budget(pod):
+        if any(map(_asks_for_compute, containers)) and not has_pod_resources(pod):
             # Half a core, since a whole one would be pinned, and be lost to the job.
             limits = {"cpu": "500m", "memory": f"{self.memory_bytes // _MIB}Mi"}
-            if not all(map(_is_guaranteed, theirs)):
+            if not all(map(_is_guaranteed, containers)):
                 limits["cpu"], requests = "2", {"cpu": "50m", "memory": "128Mi"}
-        # Any one such limit caps the whole pod at their sum, emptyDirs included.
-        if any("ephemeral-storage" in each.resources.limits for each in theirs):
+        # If any container limits its storage, the sum of those limits caps the whole pod.
+        if any("ephemeral-storage" in each.resources.limits for each in containers):
             limits["ephemeral-storage"] = self._spool_limit
-        return {key: set_ for key, set_ in (("requests", requests), ("limits", limits)) if set_}
+        return {key: part for key, part in (("requests", requests), ("limits", limits)) if part}
 
 
 def shared_mount() -> Json:
     return {"name": SHARED, "mountPath": SHARED_FOLDER}
 
 
-def users_containers(pod: Pod) -> list[Container]:
+def user_containers(pod: Pod) -> list[Container]:
     return [c for c in (*pod.init_containers, *pod.containers) if c.name not in (AGENT, COPIER)]
 
 
-def has_shared_budget(pod: Pod) -> bool:
+def has_pod_resources(pod: Pod) -> bool:
     return bool(pod.resources.requests or pod.resources.limits)
 
 
@@ -150,13 +149,13 @@ def _is_guaranteed(container: Container) -> bool:
     limits = container.resources.limits
     requests = limits | container.resources.requests
     return all(
-        name in limits and _amount(requests[name]) == _amount(limits[name])
+        name in limits and _parse_quantity(requests[name]) == _parse_quantity(limits[name])
         for name in ("cpu", "memory")
     )
 
 
-def _amount(quantity: object) -> Decimal | str:
-    """`1000m` is `1`, and `1024Mi` is `1Gi`. What is no quantity is left to Kubernetes."""
+def _parse_quantity(quantity: object) -> Decimal | str:
+    """Return a value for which `1024Mi` equals `1Gi`. Invalid text is returned as it is."""
     if not (match := _QUANTITY.fullmatch(str(quantity))):
         return str(quantity)
     number, prefix, binary = match.groups()

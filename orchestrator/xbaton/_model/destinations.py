@@ -23,6 +23,7 @@ def local_path(base: Path, name: str) -> Path:
 
 
 def scheme_of(destination: str) -> str | None:
+    """Return a URL's scheme, also in the mistyped `s3:/bucket`, or None for a local path."""
     match = re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/", destination)
     return match[1] if match else None
 
@@ -36,7 +37,7 @@ def local_path_fault(destination: str) -> str | None:
 
 
 def destination_fault(destination: str) -> str | None:
-    """Why a session cannot be saved to this folder or URL, if it cannot."""
+    """Return why a session cannot be saved to this folder or URL, or None if it can."""
     if not (scheme := scheme_of(destination)):
         return local_path_fault(destination)
     if scheme not in _EXTRA_FOR_SCHEME:

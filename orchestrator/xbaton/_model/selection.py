@@ -6,10 +6,7 @@ from fnmatch import fnmatchcase
 
 
 def matches(patterns: Sequence[str], *names: str) -> bool:
-    """Whether a shell pattern fits one of the names, or an address without its port.
-
-    No patterns choose everything.
-    """
+    """Whether a shell pattern matches a name, with or without its port. No patterns match all."""
     hosts = (re.sub(r":\d+$", "", name) for name in names)
     spellings = {spelling.lower() for spelling in (*names, *hosts)}
     return not patterns or any(

@@ -17,7 +17,7 @@ from xbaton._daemon.config.settings import absent_secrets, read_config, with_sec
 from xbaton._daemon.schedules.firings import firings_after
 from xbaton._discovery.queries import spelling
 from xbaton._model.options.documents import DocumentError
-from xbaton._model.options.fields import squash
+from xbaton._model.options.fields import normalise_key
 from xbaton._model.options.files import read_document
 from xbaton._model.options.loading import OptionsError, read_options
 from xbaton._model.options.models import Model, RemoteProfilerSessionManagerOptions
@@ -36,10 +36,10 @@ def is_config(file: Path) -> bool:
     except (DocumentError, ValueError, OSError):
         return False
     keys = list(document)[:_MAX_KEYS_COMPARED] if isinstance(document, Mapping) else []
-    keys = [squash(key)[:100] for key in keys]
+    keys = [normalise_key(key)[:100] for key in keys]
 
     def resemblance(model: type[Model]) -> int:
-        names = [squash(name) for name in model.model_fields]
+        names = [normalise_key(name) for name in model.model_fields]
         return sum(bool(get_close_matches(key, names, cutoff=0.8)) for key in keys)
 
     return resemblance(Config) > resemblance(RemoteProfilerSessionManagerOptions)

@@ -1,4 +1,4 @@
-"""Whether the configuration lets a request through."""
+"""Checking a request against the configuration's limits, allowed addresses and folders."""
 
 import ipaddress
 import re
@@ -15,13 +15,13 @@ from xbaton_core.text import format_ns
 
 _REPOSITORY = ("profiler_options", "repository_path")
 # A bare IPv6 address also ends in a colon and digits.
-_NAMES_A_PORT = re.compile(r"(^[^:]+|\]):\d+$")
+_HAS_PORT = re.compile(r"(^[^:]+|\]):\d+$")
 
 
 def refusals(
     request: SessionRequest, config: Config, base: Path, groups: Mapping[str, Found]
 ) -> Iterator[Fault]:
-    """`base` is the folder from which the configuration's own paths count."""
+    """Yield why a request is refused. The configuration's relative paths start at `base`."""
     limits = config.limits
     hosts_field = ("group",) if request.group else ("service_addresses",)
     if (count := host_count(request)) > limits.max_hosts:
@@ -36,10 +36,8 @@ def refusals(
         (("wait_ms",), request.wait_ms),
     ):
         if milliseconds > limits.max_duration:
-            yield (
-                field,
-                f"is longer than limits.max_duration, {format_ns(limits.max_duration * 10**6)}",
-            )
+            longest = format_ns(limits.max_duration * 10**6)
+            yield field, f"is longer than limits.max_duration, {longest}"
     path = request.profiler_options.repository_path
     if path and not permitted_destination(path, config, base):
         yield _REPOSITORY, "is not under any of the daemon's repository_roots; leave it out"
@@ -54,39 +52,37 @@ def permitted_destination(destination: str, config: Config, base: Path) -> str |
         path = local_path(base, destination).resolve()
     except (OSError, RuntimeError):
         return None
-    roots = (
-        local_path(base, root).resolve() for root in config.repository_roots if not scheme_of(root)
-    )
-    return str(path) if any(path.is_relative_to(root) for root in roots) else None
+    roots = (local_path(base, root) for root in config.repository_roots if not scheme_of(root))
+    return str(path) if any(path.is_relative_to(root.resolve()) for root in roots) else None
 
 
 def first_forbidden(
     addresses: Iterable[str], config: Config, groups: Mapping[str, Found]
 ) -> str | None:
-    return next(_outside(addresses, config.allowed_addresses, groups), None)
+    return next(_not_allowed(addresses, config.allowed_addresses, groups), None)
 
 
 def unconfigured(
     addresses: Iterable[str], config: Config, groups: Mapping[str, Found]
 ) -> frozenset[str]:
-    """The addresses that are in no group, and whose port no rule of allowed_addresses names.
+    """Return the addresses that are in no group, and whose port no allowed_addresses rule names.
 
-    Whoever asks for such an address may be the one who listens there.
+    The caller may be listening on such an address, so it must not be sent the agents' token.
     """
-    rules = [rule for rule in config.allowed_addresses if _NAMES_A_PORT.search(rule)]
-    return frozenset(_outside(addresses, rules, groups))
+    rules = [rule for rule in config.allowed_addresses if _HAS_PORT.search(rule)]
+    return frozenset(_not_allowed(addresses, rules, groups))
 
 
-def _outside(
+def _not_allowed(
     addresses: Iterable[str], rules: Sequence[str], groups: Mapping[str, Found]
 ) -> Iterator[str]:
     members = {address for found in groups.values() for address in found.addresses}
     for text in addresses:
-        if text not in members and not any(_admits(rule, Address.parse(text)) for rule in rules):
+        if text not in members and not any(_matches(rule, Address.parse(text)) for rule in rules):
             yield text
 
 
-def _admits(rule: str, address: Address) -> bool:
+def _matches(rule: str, address: Address) -> bool:
     if rule == "loopback":
         return address.is_loopback
     if "/" not in rule:
@@ -96,4 +92,4 @@ def _admits(rule: str, address: Address) -> bool:
     try:
         return ipaddress.ip_address(address.host) in ipaddress.ip_network(rule, strict=False)
     except ValueError:
-        return False  # A name is not resolved: it could lead elsewhere a moment later.
+        return False  # A host name is not resolved, since it could resolve differently later.

@@ -12,24 +12,24 @@ from xbaton._daemon.config.requests import Fault
 from xbaton._daemon.config.schema import Retention
 from xbaton._model.options.fields import with_field_names
 
-# A bare number from here up can only be bytes: as megabytes it would be written with a unit.
-_SURELY_BYTES = 10**6
+# A number this large needs no unit: nobody would mean a million megabytes by it.
+_MIN_BARE_BYTES = 10**6
 _DOT_BEFORE_THREE_DIGITS = re.compile(r"(?<![0-9])([1-9][0-9]{0,2})\.([0-9]{3})(?![0-9])")
 _CAPITAL_M = re.compile(r"([0-9.]+)\s*M(?![A-Za-z])")
 _HOURS_OR_SECONDS = re.compile(r"[0-9]\s*[hs]", re.IGNORECASE)
 
 
 def ambiguous_retention(document: Mapping[Any, Any], rules: Retention) -> Iterator[Fault]:
-    """`rules` is what the document's `retention` was validated into."""
+    """Yield a fault for each ambiguous value. `rules` is the document's validated `retention`."""
     section = with_field_names(document, ["retention"]).get("retention", {})
     for name, value in with_field_names(section, Retention.model_fields).items():
         typed = str(value).strip()
-        if readings := _readings(name, typed, getattr(rules, name)):
+        if readings := _clear_spellings(name, typed, getattr(rules, name)):
             yield ("retention", name), f"{typed} is ambiguous; write {readings}"
 
 
-def _readings(name: str, typed: str, value: int) -> str | None:
-    """An unambiguous way to write each thing that may have been meant."""
+def _clear_spellings(name: str, typed: str, value: int) -> str | None:
+    """Return an unambiguous spelling for each possible meaning, or None if there is only one."""
     if match := _DOT_BEFORE_THREE_DIGITS.search(typed):
         whole, fraction = match.groups()
         large, small = whole + fraction, f"{whole}.{fraction}0" if int(fraction) else whole
@@ -38,6 +38,6 @@ def _readings(name: str, typed: str, value: int) -> str | None:
         if _HOURS_OR_SECONDS.search(typed):  # As in 1H30M.
             return None
         return f"{match[1]}m for minutes, or {float(match[1]) * 30:g}d for months"
-    if name.endswith("_bytes") and typed[-1].isdigit() and value < _SURELY_BYTES:
+    if name.endswith("_bytes") and typed[-1].isdigit() and value < _MIN_BARE_BYTES:
         return f"it with a unit, such as {typed}GB, or {typed}B for bytes"
     return None

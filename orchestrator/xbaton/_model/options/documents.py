@@ -9,7 +9,7 @@ from typing import Any
 from xbaton._model.options.scalars import Unquoted
 from xbaton_core.text import decode
 
-# Strings and comments are matched first, so that nothing inside them is taken for a number.
+# Finds integers such as 4242_7. Strings and comments match first, so their insides are skipped.
 _TOML_GROUPED_INTEGER = re.compile(
     r"""  \"{3}(?:\\.|[^\\])*?(?:\"{3,5}|\Z) | '{3}.*?(?:'{3,5}|\Z)
         | "(?:\\.|[^"\\\n])*+"? | '[^'\n]*'? | \#[^\n]*
@@ -24,7 +24,7 @@ class DocumentError(Exception):
 
 
 def decode_text(content: bytes) -> str:
-    """Return the text with plain spaces and line feeds. Only a comment may hold invalid bytes."""
+    """Decode a file, and normalise its spaces and line ends. Only comments may hold bad bytes."""
     text = decode(content)
     if text != decode(content, "ignore") and (bad := re.search(r"(?m)^[^#\n]*\ufffd", text)):
         line = text.count("\n", 0, bad.start()) + 1

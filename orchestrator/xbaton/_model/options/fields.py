@@ -14,7 +14,7 @@ from xbaton_core.address import Address
 from xbaton_core.units import parse_duration_ms, parse_size_bytes
 
 HOSTS_COME_LATER = "hosts_come_later"
-"""In a validation's context: the hosts are looked up, so there may be none yet."""
+"""A key of the validation context. If true, hosts are looked up later, so none need be listed."""
 
 
 class DeviceType(StrEnum):
@@ -27,17 +27,17 @@ class DeviceType(StrEnum):
     PLUGGABLE_DEVICE = "PLUGGABLE_DEVICE"
 
 
-def squash(key: object) -> str:
-    """The spelling that snake, camel and kebab case share."""
+def normalise_key(key: object) -> str:
+    """Return the same text for a key in snake, camel and kebab case."""
     return re.sub(r"[\s_-]", "", str(key)).lower()
 
 
 def with_field_names(data: Mapping[Any, Any], names: Iterable[str]) -> dict[str, Any]:
-    """Respell known keys in snake case, and drop their nulls as protobuf's JSON does."""
-    known = {squash(name): name for name in names}
+    """Spell each key that matches one of `names` as that name, and drop it if its value is null."""
+    known = {normalise_key(name): name for name in names}
     result: dict[str, Any] = {}
     for key, value in data.items():
-        name = known.get(squash(key))
+        name = known.get(normalise_key(key))
         if name in result:
             raise ValueError(f"{name} is given twice, in two spellings; keep one")
         if name is None or value is not None:
@@ -46,6 +46,7 @@ def with_field_names(data: Mapping[Any, Any], names: Iterable[str]) -> dict[str,
 
 
 def describe(value: object) -> str:
+    """Describe a refused value briefly, for an error message."""
     if isinstance(value, Mapping | list):
         return "a list" if isinstance(value, list) else "a mapping"
     if isinstance(value, Unquoted):
@@ -65,7 +66,7 @@ def _integer(typed: object) -> int:
     raise ValueError(f"must be a whole number, not {describe(typed)}")
 
 
-def _ranged(low: int, high: int, meaning: str = "") -> Callable[[object], int]:
+def _in_range(low: int, high: int, meaning: str = "") -> Callable[[object], int]:
     def check(value: object) -> int:
         if not low <= (number := _integer(value)) <= high:
             limit = "0 or more" if number < low == 0 else f"from {low} to {high}"
@@ -75,11 +76,11 @@ def _ranged(low: int, high: int, meaning: str = "") -> Callable[[object], int]:
     return check
 
 
-_uint64 = _ranged(0, 2**64 - 1)
+_uint64 = _in_range(0, 2**64 - 1)
 
 
 def _with_optional_unit(parse: Callable[[str], int]) -> Callable[[object], int]:
-    """Take a bare number as it is, and have `parse` read any other text."""
+    """Return a validator that accepts a bare number, and has `parse` read a number with a unit."""
 
     def read(value: object) -> int:
         if isinstance(text := parsed(value), str) and not re.fullmatch(r"[\s0-9.+-]+", text):
@@ -91,7 +92,10 @@ def _with_optional_unit(parse: Callable[[str], int]) -> Callable[[object], int]:
 
 def _device_type(value: object) -> DeviceType:
     for number, kind in enumerate(DeviceType):
-        if squash(value) == squash(kind) or str(parsed(value)) in (f"{number}", f"{number}.0"):
+        if normalise_key(value) == normalise_key(kind) or str(parsed(value)) in (
+            f"{number}",
+            f"{number}.0",
+        ):
             return kind
     raise ValueError(f"must be one of {', '.join(DeviceType)}, not {describe(value)}")
 
@@ -99,10 +103,9 @@ def _device_type(value: object) -> DeviceType:
 def _text(value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise ValueError(f"must be text, not {describe(value)}")
-    try:
-        return str(value).encode().decode()
-    except UnicodeError:
-        raise ValueError("must be valid Unicode") from None
+    if re.search(r"[\ud800-\udfff]", str(value)):  # UTF-8 cannot encode a lone surrogate.
+        raise ValueError("must be valid Unicode")
+    return str(value)
 
 
 def _addresses(value: object, info: ValidationInfo) -> tuple[str, ...]:
@@ -125,7 +128,7 @@ def _addresses(value: object, info: ValidationInfo) -> tuple[str, ...]:
 
 def _advanced_value(typed: object) -> bool | int | str:
     """Take a plain value, or one wrapped as in protobuf's JSON: `{"int64Value": "5"}`."""
-    int64, value = _ranged(-(2**63), 2**63 - 1), parsed(typed)
+    int64, value = _in_range(-(2**63), 2**63 - 1), parsed(typed)
     if isinstance(value, Mapping):
         match list(with_field_names(value, ("string_value", "bool_value", "int64_value")).items()):
             case [("string_value", text)]:
@@ -144,18 +147,18 @@ def _advanced_value(typed: object) -> bool | int | str:
 _HOST_LEVELS = " (0 off, 1 annotations, 2 plus expensive ops, 3 plus cheap ops)"
 
 
-def _written_as(*types: str) -> WithJsonSchema:
-    """Tell editors and OpenAPI which JSON types may be written; they are read back as one."""
+def _json_types(*types: str) -> WithJsonSchema:
+    """Declare the JSON types that a field accepts, for editors and the OpenAPI document."""
     return WithJsonSchema({"type": list(types)}, mode="validation")
 
 
-_NUMBER_OR_TEXT = _written_as("integer", "string")
+_NUMBER_OR_TEXT = _json_types("integer", "string")
 
-Addresses = Annotated[tuple[str, ...], BeforeValidator(_addresses), _written_as("array", "string")]
-Uint32 = Annotated[int, BeforeValidator(_ranged(0, 2**32 - 1)), _NUMBER_OR_TEXT]
-Port = Annotated[int, BeforeValidator(_ranged(1, 2**16 - 1)), _NUMBER_OR_TEXT]
+Addresses = Annotated[tuple[str, ...], BeforeValidator(_addresses), _json_types("array", "string")]
+Uint32 = Annotated[int, BeforeValidator(_in_range(0, 2**32 - 1)), _NUMBER_OR_TEXT]
+Port = Annotated[int, BeforeValidator(_in_range(1, 2**16 - 1)), _NUMBER_OR_TEXT]
 Uint64 = Annotated[int, BeforeValidator(_uint64), _NUMBER_OR_TEXT]
-HostLevel = Annotated[int, BeforeValidator(_ranged(0, 3, _HOST_LEVELS)), _NUMBER_OR_TEXT]
+HostLevel = Annotated[int, BeforeValidator(_in_range(0, 3, _HOST_LEVELS)), _NUMBER_OR_TEXT]
 Milliseconds = Annotated[
     int, BeforeValidator(_with_optional_unit(parse_duration_ms)), _NUMBER_OR_TEXT
 ]
@@ -165,5 +168,5 @@ Text = Annotated[str, BeforeValidator(_text), _NUMBER_OR_TEXT]
 AdvancedValue = Annotated[
     bool | int | str,
     BeforeValidator(_advanced_value),
-    _written_as("boolean", "integer", "string", "object"),
+    _json_types("boolean", "integer", "string", "object"),
 ]

@@ -7,7 +7,7 @@ from typing import Any
 
 from xbaton._model.options.documents import DocumentError, decode_text, parse_json, parse_toml
 from xbaton._model.options.fields import describe
-from xbaton._model.options.protos import Wire, parse_binary_proto, parse_text_proto
+from xbaton._model.options.protos import OptionsProto, parse_binary_proto, parse_text_proto
 
 _MAX_FILE_BYTES = 4 << 20
 
@@ -26,7 +26,8 @@ _PARSERS: dict[str, Callable[[str], object]] = {
 }
 
 
-def read_document(path: Path) -> Mapping[Any, Any] | Wire:
+def read_document(path: Path) -> Mapping[Any, Any] | OptionsProto:
+    """Parse a file, by its suffix or else by its content, or raise DocumentError."""
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)
@@ -46,7 +47,7 @@ def read_document(path: Path) -> Mapping[Any, Any] | Wire:
         raise DocumentError("it is nested too deeply") from None
     if document is None:
         raise DocumentError("it is empty")
-    if not isinstance(document, Mapping | Wire):
+    if not isinstance(document, Mapping | OptionsProto):
         raise DocumentError(f"it must map option names to values, but holds {describe(document)}")
     return document
 

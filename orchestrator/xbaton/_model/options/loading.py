@@ -1,4 +1,4 @@
-"""Options from a file and from flags, checked before any host is contacted."""
+"""Loading options from a file and from flags, and validating them before a host is contacted."""
 
 import os
 import time
@@ -21,12 +21,12 @@ from xbaton._model.options.models import (
     mapping_of_proto,
     with_unknown_fields,
 )
-from xbaton._model.options.protos import Wire
+from xbaton._model.options.protos import OptionsProto
 from xbaton._model.options.validation_errors import explain
 from xbaton_core.text import format_ns
 
 _MAX_MS = 30 * 86_400_000
-_INNER = "profiler_options"
+_PROFILER = "profiler_options"
 
 _TRACES_NOTHING = (
     "these options trace nothing, as every tracer level that applies is 0 "
@@ -55,83 +55,81 @@ def load_options(path: str | os.PathLike[str]) -> RemoteProfilerSessionManagerOp
 def read_options(
     path: Path | None, flags: Mapping[str, object], *, hosts_come_later: bool = False
 ) -> Loaded:
-    """Read the file, if any, and lay `flags` over it. They are named as the fields are."""
+    """Read the file, if any, and override it with `flags`, whose keys are field names."""
     try:
         document = read_document(path) if path else {}
-        data = _overlay(
-            mapping_of_proto(document) if isinstance(document, Wire) else document, flags
-        )
+        from_file = mapping_of_proto(document) if isinstance(document, OptionsProto) else document
+        data = _apply_flags(from_file, flags)
     except (DocumentError, ValueError) as error:
         raise OptionsError(f"{path}: {error}") from None
     notes: list[str] = []
+    context = {"warnings": notes, HOSTS_COME_LATER: hosts_come_later}
     try:
-        options = RemoteProfilerSessionManagerOptions.model_validate(
-            data, context={"warnings": notes, HOSTS_COME_LATER: hosts_come_later}
-        )
+        options = RemoteProfilerSessionManagerOptions.model_validate(data, context=context)
         faults = list(unstartable(options, time.time_ns()))
         typo = find_typo(options.profiler_options.repository_path, Path())
         if typo and "repository_path" not in flags:
             if typo.may_be_in_use:
-                notes.append(f"{_INNER}.repository_path: {typo.cause}")
+                notes.append(f"{_PROFILER}.repository_path: {typo.cause}")
             else:
-                faults.append(((_INNER, "repository_path"), typo.cause))
+                faults.append(((_PROFILER, "repository_path"), typo.cause))
     except ValidationError as error:
         faults = list(explain(error, RemoteProfilerSessionManagerOptions))
     if faults:
-        raise OptionsError("\n".join(_locate(path, flags, *fault) for fault in faults))
-    if isinstance(document, Wire):
+        raise OptionsError("\n".join(_format_fault(path, flags, *fault) for fault in faults))
+    if isinstance(document, OptionsProto):
         with_unknown_fields(options, document)
-        notes += _unknown_field_notes(document)
+        notes += _unknown_field_warnings(document)
     return Loaded(options, notes + doubts(options.profiler_options))
 
 
-def _overlay(document: Mapping[Any, Any], flags: Mapping[str, object]) -> dict[str, Any]:
+def _apply_flags(document: Mapping[Any, Any], flags: Mapping[str, object]) -> dict[str, Any]:
     outer = with_field_names(document, RemoteProfilerSessionManagerOptions.model_fields)
     for name, value in flags.items():
         if name not in ProfileOptions.model_fields:
             outer[name] = value
-        elif isinstance(inner := outer.get(_INNER, {}), Mapping):
-            outer[_INNER] = {**with_field_names(inner, ProfileOptions.model_fields), name: value}
+        elif isinstance(inner := outer.get(_PROFILER, {}), Mapping):
+            outer[_PROFILER] = {**with_field_names(inner, ProfileOptions.model_fields), name: value}
     return outer
 
 
 def unstartable(
     options: RemoteProfilerSessionManagerOptions, now_ns: int
 ) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Faults of options that are valid as a record, but not as an order to capture now."""
+    """Yield each field that is valid in a stored session but not in a new one, with the cause."""
     inner = options.profiler_options
     ahead_ns = inner.start_timestamp_ns - now_ns
     if inner.start_timestamp_ns and ahead_ns <= 0:
         cause = f"is {format_ns(-ahead_ns)} in the past; give Unix nanoseconds, or use delay_ms"
-        yield (_INNER, "start_timestamp_ns"), cause
+        yield (_PROFILER, "start_timestamp_ns"), cause
     for path, milliseconds in (
-        ((_INNER, "start_timestamp_ns"), ahead_ns // 10**6),
-        ((_INNER, "duration_ms"), inner.duration_ms),
+        ((_PROFILER, "start_timestamp_ns"), ahead_ns // 10**6),
+        ((_PROFILER, "duration_ms"), inner.duration_ms),
         (("delay_ms",), options.delay_ms),
     ):
         if milliseconds > _MAX_MS:
             yield path, f"reaches {format_ns(milliseconds * 10**6)} ahead; the limit is 30 days"
     if fault := destination_fault(inner.repository_path):
-        yield (_INNER, "repository_path"), fault
+        yield (_PROFILER, "repository_path"), fault
 
 
-def _locate(
+def _format_fault(
     path: Path | None, flags: Mapping[str, object], field: tuple[str, ...], cause: str
 ) -> str:
     from_flag = path is None or (field and field[-1] in flags)
-    return ": ".join(
-        filter(None, ["command line" if from_flag else str(path), ".".join(field), cause])
-    )
+    origin = "command line" if from_flag else str(path)
+    return ": ".join(filter(None, [origin, ".".join(field), cause]))
 
 
-def _unknown_field_notes(message: Wire) -> Iterator[str]:
-    for prefix, part in (("", message), (f"{_INNER}.", message.profiler_options)):
+def _unknown_field_warnings(message: OptionsProto) -> Iterator[str]:
+    for prefix, part in (("", message), (f"{_PROFILER}.", message.profiler_options)):
         unknown = UnknownFieldSet(part)
         for number in sorted({unknown[index].field_number for index in range(len(unknown))}):
             yield f"field {prefix}{number} is unknown to xbaton; it is kept as it is"
 
 
 def doubts(options: ProfileOptions) -> list[str]:
+    """Return warnings about options that are valid, but probably a mistake."""
     devices = options.device_tracer_level and options.device_type is not DeviceType.CPU
     traces = options.host_tracer_level or options.python_tracer_level or devices
     return [] if traces else [_TRACES_NOTHING]

@@ -31,7 +31,7 @@ from xbaton._model.options.scalars import parsed
 from xbaton_protos import profiler_pb2 as pb
 
 _GATHERING_MS = 10 * 60_000
-_ZEROS_OF_A_PROTO = {
+_PROTO_ZEROS = {
     "host_tracer_level": 0,
     "device_tracer_level": 0,
     "enable_hlo_proto": False,
@@ -48,30 +48,23 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     _unknown_fields: bytes = PrivateAttr(b"")
-    """What a newer TensorFlow put in the wire message; it is passed on."""
+    """Serialised fields from a newer TensorFlow's message, which are passed on unchanged."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_mapping(cls, data: object) -> object:
         if not isinstance(data, Mapping):
             return data
-        return {**cls._implied(named := with_field_names(data, cls.model_fields)), **named}
+        named = with_field_names(data, cls.model_fields)
+        return {**cls._implied_defaults(named), **named}
 
     @classmethod
-    def _implied(cls, data: Mapping[str, Any]) -> Mapping[str, object]:  # noqa: ARG003
-        """Defaults that depend on the rest of the input."""
+    def _implied_defaults(cls, data: Mapping[str, Any]) -> Mapping[str, object]:  # noqa: ARG003
+        """Return the defaults that depend on the rest of the input."""
         return {}
 
-    def _keep_unknown_fields(self, message: Message) -> None:
-        rest = type(message).FromString(message.SerializeToString())
-        for field, value in rest.ListFields():
-            if isinstance(inner := getattr(self, field.name), Model):
-                inner._keep_unknown_fields(value)  # noqa: SLF001
-            rest.ClearField(field.name)
-        self._unknown_fields = rest.SerializeToString()
-
     def _fill(self, message: Message) -> None:
-        """Leave zeros out, as TensorFlow does."""
+        """Copy the fields into a message. Zeros are left out, as TensorFlow does."""
         message.MergeFromString(self._unknown_fields)
         for name, value in self:
             if isinstance(value, Model):
@@ -125,8 +118,8 @@ class ProfileOptions(Model):
         return message
 
     @classmethod
-    def _implied(cls, data: Mapping[str, Any]) -> Mapping[str, object]:
-        return _ZEROS_OF_A_PROTO if _is_complete(data) else {}
+    def _implied_defaults(cls, data: Mapping[str, Any]) -> Mapping[str, object]:
+        return _PROTO_ZEROS if _is_complete_proto(data) else {}
 
     @field_validator("version")
     @classmethod
@@ -159,10 +152,10 @@ class RemoteProfilerSessionManagerOptions(Model):
         return message
 
     @classmethod
-    def _implied(cls, data: Mapping[str, Any]) -> Mapping[str, object]:
+    def _implied_defaults(cls, data: Mapping[str, Any]) -> Mapping[str, object]:
         inner = data.get("profiler_options")
-        complete = isinstance(inner, Mapping) and _is_complete(with_field_names(inner, ["version"]))
-        return {"max_session_duration_ms": 0} if complete else {}
+        is_complete = isinstance(inner, Mapping) and _is_complete_proto(inner)
+        return {"max_session_duration_ms": 0} if is_complete else {}
 
     @field_validator("max_session_duration_ms")
     @classmethod
@@ -185,18 +178,26 @@ class RemoteProfilerSessionManagerOptions(Model):
 
 
 def mapping_of_proto(message: pb.RemoteProfilerSessionManagerOptions) -> dict[str, Any]:
-    """The model's input for a wire message, in which a duration or a limit left out is zero."""
+    """Convert a message to the model's input. A duration or limit that it lacks becomes zero."""
     inner = {"duration_ms": 0, **_present_fields(message.profiler_options)}
     return {"max_session_duration_ms": 0, **_present_fields(message), "profiler_options": inner}
 
 
 def with_unknown_fields(options: _Options, message: Message) -> _Options:
-    options._keep_unknown_fields(message)  # noqa: SLF001
+    """Store in `options` the fields of `message` that we do not know, for `to_proto` to restore."""
+    rest = type(message).FromString(message.SerializeToString())
+    for field, value in rest.ListFields():
+        if isinstance(inner := getattr(options, field.name), Model):
+            with_unknown_fields(inner, value)
+        rest.ClearField(field.name)
+    options._unknown_fields = rest.SerializeToString()  # noqa: SLF001
     return options
 
 
-def _is_complete(data: Mapping[str, Any]) -> bool:
-    return not re.fullmatch(r"[\s0.+-]*", str(parsed(data.get("version", 0))))
+def _is_complete_proto(data: Mapping[str, Any]) -> bool:
+    """Whether profiler options have a version above 0, so that a field left out means zero."""
+    version = with_field_names(data, ["version"]).get("version", 0)
+    return not re.fullmatch(r"[\s0.+-]*", str(parsed(version)))
 
 
 def _present_fields(message: Message) -> dict[str, Any]:

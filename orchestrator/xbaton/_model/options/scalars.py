@@ -8,7 +8,7 @@ from typing import Self
 
 
 class Unquoted(str):
-    """The text as it was typed, with the number, boolean or date that its syntax makes of it."""
+    """The text as typed. `value` is the number, boolean or date that the syntax makes of it."""
 
     value: object
 
@@ -20,5 +20,5 @@ class Unquoted(str):
 
 
 def parsed(value: object) -> object:
-    """What a field that does not want text should read."""
+    """Return an unquoted value's number, boolean or date. Any other value is returned as it is."""
     return value.value if isinstance(value, Unquoted) else value

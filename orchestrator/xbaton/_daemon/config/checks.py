@@ -1,0 +1,84 @@
+"""Checks of a configuration that need more than its schema: the disk, or the environment."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from xbaton._daemon.config.admission import refusals
+from xbaton._daemon.config.requests import Fault, InvalidError, read_request
+from xbaton._daemon.config.schema import SET_BY_THE_SCHEDULE, Config, Schedule
+from xbaton._model.destinations import find_typo
+from xbaton._model.options.fields import normalise_key, with_field_names
+from xbaton._model.options.scalars import parsed
+from xbaton._storage.layout import is_daemons
+from xbaton_core.address import Address
+from xbaton_core.rpc.tokens import API_TOKEN_VARIABLE
+
+READ_TOKEN_VARIABLE = "XBATON_API_READ_TOKEN"
+
+
+def mistyped_paths(config: Config, base: Path) -> tuple[list[Fault], list[Fault]]:
+    """Return the mistyped paths that lead nowhere, and those that may already be in use."""
+    paths = {"data_dir": config.data_dir, "storage": config.storage, **config.secret_paths}
+    paths |= {f"groups.{name}.file": group.file for name, group in config.groups.items()}
+    paths |= {f"repository_roots.{n}": root for n, root in enumerate(config.repository_roots)}
+    unusable: list[Fault] = []
+    in_use: list[Fault] = []
+    for field_name, text in paths.items():
+        if text and (typo := find_typo(text, base)):
+            (in_use if typo.may_be_in_use else unusable).append(((field_name,), typo.cause))
+    return unusable, in_use
+
+
+def earlier_data_dir(document: Mapping[Any, Any], config: Config, base: Path) -> str | None:
+    """Return `202612` if the data is there, since earlier releases read `2026_12` as a number."""
+    number = parsed(with_field_names(document, ["data_dir"]).get("data_dir"))
+    if type(number) is not int or is_daemons(base / config.data_dir):
+        return None
+    return str(number) if is_daemons(base / str(number)) else None
+
+
+def schedule_faults(config: Config, base: Path) -> Iterator[Fault]:
+    """Yield what would keep each schedule's request from being admitted."""
+    reserved = set(map(normalise_key, SET_BY_THE_SCHEDULE))
+    for schedule in config.schedules:
+        if key := next((key for key in schedule.options if normalise_key(key) in reserved), None):
+            yield ("schedules", schedule.name, "options", key), "the schedule's own fields set this"
+            continue
+        for field, cause in _request_faults(schedule, config, base):
+            section = () if field.partition(".")[0] in SET_BY_THE_SCHEDULE else ("options",)
+            yield ("schedules", schedule.name, *section, field), cause
+
+
+def _request_faults(schedule: Schedule, config: Config, base: Path) -> Iterator[tuple[str, str]]:
+    try:
+        request, _ = read_request(schedule.request_body, config.members, time.time_ns())
+    except InvalidError as error:
+        yield from error.faults
+        return
+    yield from InvalidError(refusals(request, config, base, config.members)).faults
+    if not (request.profiler_options.duration_ms or request.steps):
+        cause = "a schedule may not be open-ended; give a duration, or steps"
+        yield "profiler_options.duration_ms", cause
+    if request.profiler_options.start_timestamp_ns:
+        yield "profiler_options.start_timestamp_ns", "a schedule sets the start itself"
+
+
+def open_listener_faults(config: Config) -> list[Fault]:
+    """Refuse to listen beyond loopback without authentication, unless `insecure` is set."""
+
+    def is_open(listener: str) -> bool:
+        return not (config.insecure or Address.parse(listener, any_port=True).is_loopback)
+
+    variables = API_TOKEN_VARIABLE, READ_TOKEN_VARIABLE
+    has_token = config.tokens or any(os.environ.get(name, "").strip() for name in variables)
+    if is_open(config.listen) and not has_token:
+        fix = f"add `tokens`, set {API_TOKEN_VARIABLE}, or say `insecure: true`"
+        risk = f"anyone who can reach {config.listen} could profile the cluster"
+        return [(("listen",), f"{risk}; {fix}")]
+    if config.profiler_listen and is_open(config.profiler_listen):
+        fix = "keep it on loopback, or say `insecure: true`"
+        return [(("profiler_listen",), f"the stock protocol cannot authenticate; {fix}")]
+    return []

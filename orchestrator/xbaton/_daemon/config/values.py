@@ -1,0 +1,141 @@
+"""The types of the configuration's values, each with its validation."""
+
+import ipaddress
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+
+from xbaton._model.destinations import destination_fault, local_path_fault, scheme_of
+from xbaton._model.options.fields import Text, Uint32, describe
+from xbaton._model.options.scalars import parsed
+from xbaton_core.address import Address
+from xbaton_core.units import parse_duration_ms, parse_size_bytes
+
+_DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
+
+
+def _with_unit(parse: Callable[[str], int]) -> BeforeValidator:
+    def validate(value: object) -> int:
+        if isinstance(value, Mapping | list):
+            raise ValueError(f"must be a number with a unit, not {describe(value)}")
+        return parse(str(parsed(value)))
+
+    return BeforeValidator(validate)
+
+
+def _lower_case(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _positive(value: int) -> int:
+    if value <= 0:
+        raise ValueError("must be more than 0")
+    return value
+
+
+def _listener(text: str) -> str:
+    return str(Address.parse(text, any_port=True))
+
+
+def _local_path(text: str) -> str:
+    if fault := local_path_fault(text) if text else "must not be empty":
+        raise ValueError(fault)
+    return text
+
+
+def _destination(text: str) -> str:
+    if fault := destination_fault(text) if text else "must not be empty":
+        raise ValueError(fault)
+    return text
+
+
+def _bucket(text: str) -> str:
+    if not scheme_of(_destination(text)):
+        raise ValueError("must be an s3:// or gs:// URL; data_dir sets the folder")
+    return text
+
+
+def database_url(text: str) -> str:
+    if not re.match("postgres(ql)?://", text):
+        raise ValueError("must be a postgresql:// URL; without one, SQLite is used in data_dir")
+    return text
+
+
+def _web_url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must be an http:// or https:// URL")
+    return text
+
+
+def _address_rule(text: str) -> str:
+    if "/" in text:
+        ipaddress.ip_network(text, strict=False)
+    return text.lower()
+
+
+def _cron(text: str) -> str:
+    if len(text.split()) != 5:
+        raise ValueError(f"{text!r} must have five fields: minute, hour, day, month and weekday")
+    try:
+        next(CronSim(text, datetime.now(UTC)))
+    except (CronSimError, StopIteration) as error:
+        raise ValueError(f"{text!r} is no valid cron line ({error or 'it never fires'})") from None
+    return text
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        spellings = {known.lower(): known for known in available_timezones()}
+        if known := spellings.get(name.strip().lower().replace(" ", "_")):
+            return known
+        raise ValueError(f"{name!r} is no time zone; write it like Europe/Paris or UTC") from None
+    return name
+
+
+def _moment(typed: object) -> datetime:
+    value = parsed(typed)
+    if isinstance(value, datetime):
+        return value
+    if isinstance(value, date):
+        return datetime.combine(value, time())
+    text = str(value).strip() if isinstance(value, str | int) else ""
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    for form in _DATE_FORMATS:
+        with suppress(ValueError):
+            return datetime.strptime(text, form)  # noqa: DTZ007  The schedule's zone applies.
+    fix = "must be like 2027-01-31 or 2027-01-31T09:00Z"
+    if re.match(r"[0-9]{1,2}[./-][0-9]{1,2}[./-]", text):
+        fix += ", as day and month could be mixed up"
+    raise ValueError(f"{fix}, not {describe(typed)}")
+
+
+_TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "integer"]})
+
+Duration = Annotated[int, _with_unit(parse_duration_ms), _TEXT_OR_NUMBER]
+"""Written like `90s`, and held in milliseconds."""
+PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
+Size = Annotated[int, _with_unit(parse_size_bytes), AfterValidator(_positive), _TEXT_OR_NUMBER]
+"""Written like `50GB`, and held in bytes."""
+Count = Annotated[Uint32, AfterValidator(_positive)]
+Listener = Annotated[Text, AfterValidator(_listener)]
+LocalPath = Annotated[Text, AfterValidator(_local_path)]
+Moment = Annotated[datetime, BeforeValidator(_moment), WithJsonSchema({"type": "string"})]
+Cron = Annotated[Text, AfterValidator(_cron)]
+TimeZone = Annotated[Text, AfterValidator(_zone)]
+WebUrl = Annotated[Text, AfterValidator(_web_url)]
+DatabaseUrl = Annotated[Text, AfterValidator(database_url)]
+BucketUrl = Annotated[Text, AfterValidator(_bucket)]
+Destination = Annotated[Text, AfterValidator(_destination)]
+AddressRule = Annotated[Text, AfterValidator(_address_rule)]
+Access = Annotated[Literal["full", "read"], BeforeValidator(_lower_case)]
