@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import aiohttp
 
-from xbaton._discovery.members import TIMEOUT_S, DiscoveryError
+from xbaton._discovery.members import TIMEOUT_S, DiscoveryError, Found
+from xbaton._discovery.pods import Json, pods_as_members
 from xbaton._discovery.queries import Kubernetes
 from xbaton_core.retry import retry
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import Configuration, CoreV1Api
-
-Json = dict[str, Any]
 
 _PAGE_SIZE = 250
 _RETRY_PAUSES_S = (0, 0)
@@ -27,12 +26,12 @@ class _ListExpiredError(DiscoveryError):
     """The server dropped a listing between two of its pages, so it must be read from the start."""
 
 
-def list_pods(query: Kubernetes) -> list[Json]:
+def find_pods(query: Kubernetes) -> Found:
     try:
         import kubernetes_asyncio  # noqa: F401
     except ImportError:
         raise DiscoveryError("finding pods needs: pip install 'xbaton[kubernetes]'") from None
-    return asyncio.run(_list(query))
+    return pods_as_members(asyncio.run(_list(query)), query)
 
 
 async def _list(query: Kubernetes) -> list[Json]:

@@ -21,7 +21,7 @@ def _dispatch(query: Query) -> Found:
     """Import only the module that the query needs, since aiohttp and dnspython load slowly."""
     match query:
         case Kubernetes():
-            from xbaton._discovery.pods import find_pods
+            from xbaton._discovery.kubernetes import find_pods
 
             return find_pods(query)
         case Slurm():

@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
-from xbaton._discovery.kubernetes import Json, list_pods
 from xbaton._discovery.members import Found, Member, NotYetError
 from xbaton._discovery.queries import Kubernetes
 from xbaton_core.address import Address
 from xbaton_core.text import plural
+
+Json = dict[str, Any]
 
 # The labels or annotations in which controllers number their pods.
 _INDEX_KEYS = (
@@ -22,8 +24,7 @@ _ROLE_KEY = "training.kubeflow.org/replica-type"
 _LEADING_ROLES = ("master", "chief")
 
 
-def find_pods(query: Kubernetes) -> Found:
-    pods = list_pods(query)
+def pods_as_members(pods: list[Json], query: Kubernetes) -> Found:
     ranks = _ranks(pods)
     live = [pod for pod in pods if _phase(pod) not in ("Succeeded", "Failed")]
     if not live:

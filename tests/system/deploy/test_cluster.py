@@ -14,6 +14,7 @@ import pytest
 import trustme
 import yaml
 
+from tests.support.cli import invoke
 from tests.support.pods import (
     DEPLOY,
     LocalPod,
@@ -26,7 +27,7 @@ from tests.support.pods import (
     secret_of,
     tls_secret_of,
 )
-from tests.support.processes import HERE, Child, Cluster, xbaton
+from tests.support.processes import HERE, Child, Cluster
 from tests.support.traces import load
 from tests.support.waiting import wait_for
 
@@ -342,7 +343,7 @@ def test_the_coordinator_follows_pods_and_names_a_missing_permission(namespace, 
     assert captured() == ["w1", "w2"]
     folder = coordinator.pod.folder
     env = {"KUBECONFIG": str(folder / "kubeconfig")}
-    checked = xbaton("doctor", "--config", folder / "config/xbaton.yaml", env=env)
+    checked = invoke("doctor", "--config", folder / "config/xbaton.yaml", env=env)
     assert (checked.returncode, "w2" in checked.stdout) == (0, True)
 
     bindings = namespace.path_of("RoleBinding", "rbac.authorization.k8s.io/v1")
@@ -427,5 +428,5 @@ def test_replicas_share_a_database_and_a_bucket(namespace, postgres, minio):
     env = {"XBATON_API_TOKEN": namespace.token("xbaton-api", "read-token")}
     assert (
         result.manifest["id"]
-        in xbaton("sessions", "list", "--json", "--coordinator", first.url, env=env).stdout
+        in invoke("sessions", "list", "--json", "--coordinator", first.url, env=env).stdout
     )

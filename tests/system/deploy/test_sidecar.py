@@ -14,7 +14,6 @@ from tests.support.waiting import wait_for
 
 AGENT = "xbaton-agent"
 TOKEN = secret_of("xbaton-agent", {"token": b"sesame"})
-WITH_TOKEN = {"XBATON_TOKEN": "sesame"}
 WORKER = {"command": [sys.executable, str(HERE / "worker.py")], "args": ["python"]}
 
 
@@ -24,15 +23,21 @@ def running(cluster, *flags, secrets=(TOKEN,)):
     return pod
 
 
+def with_token(cluster, pod):
+    """The arguments of a capture of this pod."""
+    (token := cluster.folder / "token").write_text("sesame")
+    return pod.agent_address, f"--token-file={token}"
+
+
 def capture(cluster, pod, *flags):
-    result = cluster.capture(pod.agent_address, "--wait=30s", *flags, env=WITH_TOKEN)
+    result = cluster.capture(*with_token(cluster, pod), "--wait=30s", *flags)
     return result.status, [source["name"] for source in result.sources]
 
 
 @pytest.mark.parametrize("trainer", ["goes on", "exits first", "is killed first"])
 def test_a_sidecar_stopped_mid_capture_hands_over_what_it_has(cluster, trainer):
     pod = running(cluster).wait_for_agent()
-    session = cluster.start_capture(pod.agent_address, "--wait=30s", duration="9m", env=WITH_TOKEN)
+    session = cluster.start_capture(*with_token(cluster, pod), "--wait=30s", duration="9m")
     job = pod.containers["trainer"]
     wait_for(lambda: job.tell("__import__('xbaton_agent').is_recording()") == "True")
     job.tell("job.scope('last words').__enter__()")
@@ -97,4 +102,4 @@ def test_a_job_whose_command_is_left_alone_is_captured_over_mutual_tls(cluster):
 
     assert pod.container("trainer")["command"] == WORKER["command"]
     assert capture(cluster, pod, *trusting, *identity) == (0, ["w0"])
-    assert cluster.capture(pod.agent_address, *trusting, env=WITH_TOKEN).status == 1
+    assert cluster.capture(*with_token(cluster, pod), *trusting).status == 1

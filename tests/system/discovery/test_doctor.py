@@ -1,17 +1,18 @@
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib.metadata import version
 
+import grpc
 import pytest
 import yaml
 
+from tests.support.cli import invoke
 from tests.support.faults import FakeProfiler
-from tests.support.processes import XBATON, free_address, group_of, skewed, xbaton
+from tests.support.processes import XBATON, free_address, group_of, skewed
 from tests.support.waiting import wait_for
-from xbaton._discovery.members import Member
-from xbaton._engine.checkup import examine
-from xbaton._engine.links.agent import AgentLink
-from xbaton._engine.links.link import ConnectionSettings
+from xbaton_protos.agent_pb2 import PrepareReply
 
 STEPS = ["resolves", "connects", "authenticates", "version", "sources", "clock"]
 
@@ -24,8 +25,32 @@ class CountingProfiler(FakeProfiler):
         return super().profile(request, context)
 
 
+@contextmanager
+def posing_as_a_later_release(agent, oldest_protocol):
+    """Yield the address of a proxy for the agent, which changes the versions that it reports."""
+    changes = PrepareReply(version="9.0", protocol=99, oldest_protocol=oldest_protocol)
+
+    class Proxy(grpc.GenericRpcHandler):
+        def service(self, call):
+            # In protobuf, a field that is appended to a message replaces the earlier value.
+            suffix = changes.SerializeToString() if call.method.endswith("/Prepare") else b""
+            forward = channel.stream_stream(call.method)
+            return grpc.stream_stream_rpc_method_handler(
+                lambda requests, _: (reply + suffix for reply in forward(requests))
+            )
+
+    with grpc.insecure_channel(agent.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        server = grpc.server(ThreadPoolExecutor(4), [Proxy()])
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        try:
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.stop(0).wait()
+
+
 def doctor(*hosts, env=None):
-    done = xbaton("doctor", *(getattr(each, "address", each) for each in hosts), "--json", env=env)
+    done = invoke("doctor", *(getattr(each, "address", each) for each in hosts), "--json", env=env)
     return done.returncode, json.loads(done.stdout)["hosts"]
 
 
@@ -34,10 +59,10 @@ def results(host):
     return " ".join(check["result"] for check in host["checks"].values())
 
 
-def test_each_fault_is_found_at_its_step_with_its_fix(cluster, fake):
+def test_each_fault_is_found_at_its_step_with_its_fix(cluster):
     token = {"XBATON_TOKEN": "right"}
     healthy, idle = cluster.agent(name="w0", env=token), cluster.agent(name="w1", env=token)
-    cluster.run("python", socket=healthy.socket)
+    cluster.run("python", socket=healthy.socket).wait_until_ready()
     locked = cluster.agent(env={"XBATON_TOKEN": "other"})
     orphan = cluster.agent(target := free_address(), env=token)
     wait_for(lambda: doctor(healthy, env=token)[1][0]["checks"]["sources"]["result"] == "ok")
@@ -53,7 +78,7 @@ def test_each_fault_is_found_at_its_step_with_its_fix(cluster, fake):
     assert hosts[0]["checks"]["version"]["summary"] == version("xbaton")
     assert hosts[0]["checks"]["sources"]["summary"] == "1 python"
     assert abs(hosts[0]["clock_offset_ns"]) <= hosts[0]["clock_bound_ns"]
-    shown = xbaton("doctor", idle.address, closed, locked.address, orphan.address, env=token).stdout
+    shown = invoke("doctor", idle.address, closed, locked.address, orphan.address, env=token).stdout
     for fix in (
         "warning: w1: no job is attached",
         f"start `xbaton agent --listen 0.0.0.0:{closed.split(':')[1]}`",
@@ -77,27 +102,20 @@ def test_no_profiler_is_called_and_a_capture_under_way_is_unharmed(cluster, fake
     assert behind_agent["checks"]["sources"] == {"result": "ok", "summary": "1 target", "fix": None}
     assert (bare["kind"], results(bare)) == ("server", "ok warning" + " skipped" * 4)
     capture = cluster.start_capture(agent, duration="0")
-    server.recording.wait()
+    wait_for(server.recording.is_set, needs=capture)
     assert doctor(agent, server)[0] == 0
     capture.process.terminate()
     assert capture.result().status == 0
 
 
 @pytest.mark.parametrize(("oldest_protocol", "result"), [(1, "warning"), (99, "failed")])
-async def test_another_release_is_a_warning_unless_it_shares_no_protocol(
-    cluster, monkeypatch, oldest_protocol, result
+def test_another_release_is_a_warning_unless_it_shares_no_protocol(
+    cluster, oldest_protocol, result
 ):
-    real = AgentLink._call  # noqa: SLF001
-
-    async def from_the_future(*arguments):
-        reply = await real(*arguments)
-        reply.version, reply.protocol, reply.oldest_protocol = "9.0", 99, oldest_protocol
-        return reply
-
-    monkeypatch.setattr(AgentLink, "_call", from_the_future)
-    (host,) = await examine([Member(cluster.agent().address)], ConnectionSettings())
-    assert (host.checks["authenticates"].result, host.checks["version"].result) == ("ok", result)
-    assert "upgrade" in host.checks["version"].fix
+    with posing_as_a_later_release(cluster.agent(), oldest_protocol) as address:
+        checks = doctor(address)[1][0]["checks"]
+    assert (checks["authenticates"]["result"], checks["version"]["result"]) == ("ok", result)
+    assert "upgrade" in checks["version"]["fix"]
 
 
 @pytest.mark.heavy

@@ -5,7 +5,8 @@ from itertools import count
 
 import pytest
 
-from tests.support.processes import free_address, xbaton
+from tests.support.cli import invoke
+from tests.support.processes import free_address
 from tests.support.waiting import wait_for
 from xbaton._discovery import kubernetes
 from xbaton._discovery.lookup import look_up
@@ -90,7 +91,7 @@ def test_a_daemon_names_a_missing_permission_and_then_follows_pods(namespace):
     refused = daemon.capture()
     assert refused["state"] == "failed"
     assert missing in refused["errors"][0]
-    listing = xbaton("hosts", "--coordinator", daemon.url)
+    listing = invoke("hosts", "--coordinator", daemon.url)
     assert listing.returncode == 3
     assert missing in listing.stdout
 
@@ -112,7 +113,7 @@ def test_a_daemon_names_a_missing_permission_and_then_follows_pods(namespace):
     namespace.delete("w-11", grace_s=0)
     namespace.delete("w-10", grace_s=600)
     wait_for(lambda: tracked() == [("w-9", "ok"), ("w-10", "unreachable")])
-    assert "the pod is terminating" in xbaton("hosts", "--coordinator", daemon.url).stdout
+    assert "the pod is terminating" in invoke("hosts", "--coordinator", daemon.url).stdout
     namespace.delete("w-10", grace_s=0)
     assert daemon.capture()["state"] == "complete"
     assert tracked() == [("w-9", "ok")]
@@ -137,7 +138,7 @@ def test_capture_reports_pods_that_it_lacks_and_waits_for_them_if_asked(namespac
     assert (again.status, again.hosts[1:]) == (3, result.hosts[1:])
     assert facts(again.hosts[:1], "pod", "node", "rank") == [("w0", "node-of-w0", 0)]
 
-    checked = xbaton("doctor", namespace.address, env=namespace.env)
+    checked = invoke("doctor", namespace.address, env=namespace.env)
     assert (checked.returncode, "w1: the pod is pending" in checked.stdout) == (3, True)
 
     flags = ["--wait", "2m", "--only", "w[01]"]
@@ -154,7 +155,7 @@ def test_capture_reports_pods_that_it_lacks_and_waits_for_them_if_asked(namespac
 
 def test_capture_and_doctor_name_a_missing_permission(namespace, cluster):
     result = cluster.capture(namespace.address, env=namespace.env)
-    checked = xbaton("doctor", namespace.address, env=namespace.env)
+    checked = invoke("doctor", namespace.address, env=namespace.env)
     assert (result.status, result.manifest["state"], checked.returncode) == (1, "failed", 1)
     for text in result.manifest["errors"][0], result.stderr, checked.stdout:
         assert f"list pods in the namespace {namespace.name}" in text

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.cli import invoke
 from tests.support.processes import xbaton
 from tests.support.traces import make_trace, save
 from tests.support.waiting import PATIENCE_S
@@ -53,7 +54,7 @@ def test_a_merged_file_opens_at_the_printed_url_and_a_new_merge_replaces_the_vie
     url = cluster.xprof(cluster.out)
     for name in "first", "second":
         trace = save(make_trace(), cluster.folder / f"{name}.xplane.pb")
-        printed = xbaton("merge", trace, "-o", cluster.out / "merged.xplane.pb").stdout.split()[-1]
+        printed = invoke("merge", trace, "-o", cluster.out / "merged.xplane.pb").stdout.split()[-1]
         page.goto(f"{printed.replace('http://localhost:8791', url)}&{TRACE_VIEWER}")
         wait_for_rows(page, f"/host:CPU [{name}]")
         assert list(cluster.out.glob("*.SSTABLE")), "XProf no longer caches under this name"

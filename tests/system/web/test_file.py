@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from tests.support.cli import invoke
 from tests.support.paths import RELEASED
-from tests.support.processes import xbaton
 from tests.support.simulation import simulate, slow
 from tests.support.traces import make_trace, save
 from xbaton._model.manifest import HostRecord, Manifest, SourceRecord
@@ -23,7 +23,7 @@ def traces(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def report_json(traces):
-    return xbaton("analyze", *traces, "--json").stdout
+    return invoke("analyze", *traces, "--json").stdout
 
 
 @pytest.fixture
@@ -46,14 +46,14 @@ def test_a_file_that_cannot_be_the_page_is_refused_and_left_alone(traces, tmp_pa
         (tmp_path / "absent/a.html", "there is no folder"),
         (tmp_path, "is a directory"),
     ):
-        done = xbaton("analyze", "--html", path, *traces[1:])
+        done = invoke("analyze", "--html", path, *traces[1:])
         assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
     assert traces[0].read_bytes() == before
 
 
 @pytest.mark.heavy
 def test_it_needs_no_network_and_its_charts_work_by_keyboard(page, expect, traces, tmp_path):
-    done = xbaton("analyze", *traces, "--json", "--html", path := tmp_path / "page.html")
+    done = invoke("analyze", *traces, "--json", "--html", path := tmp_path / "page.html")
     report = json.loads(done.stdout)
     page.goto(path.as_uri())
     expect(page.get_by_label("Verdict")).to_contain_text(report["headline"])
@@ -178,7 +178,7 @@ def test_one_slow_source_among_a_thousand_is_seen_at_once(page, expect, show, re
 def test_too_little_to_judge_still_gives_a_page(page, expect, tmp_path):
     path = tmp_path / "page.html"
     for given in save(make_trace(), tmp_path / "alone.xplane.pb"), STORED:
-        assert xbaton("analyze", given, "--html", path).returncode == 0
+        assert invoke("analyze", given, "--html", path).returncode == 0
         page.goto(path.as_uri())
         expect(page.get_by_label("Verdict")).to_contain_text("Cannot tell")
         assert not re.search("NaN|undefined|null|Infinity|false", page.locator("main").inner_text())

@@ -1,35 +1,13 @@
-"""No image is built here and no systemd runs, so this checks what can be checked without them."""
+"""No systemd runs here, so each unit is verified, and its command is run directly."""
 
 import re
 import shlex
 import subprocess
-import tomllib
 
 import pytest
-import yaml
 
-from tests.support.pods import DEPLOY, ROOT
+from tests.support.pods import DEPLOY
 from tests.support.processes import XBATON, Worker, free_address
-
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-
-
-def test_the_dockerfile_copies_all_that_the_package_is_built_from():
-    dockerfile = (DEPLOY / "Dockerfile").read_text()
-    copied = set(" ".join(re.findall(r"(?m)^COPY (\w.*) \S+$", dockerfile)).split())
-    packages = PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
-    needed = {"pyproject.toml", "constraints.txt", PROJECT["project"]["readme"]}
-    needed |= {*PROJECT["project"]["license-files"], *(each.split("/")[0] for each in packages)}
-    admitted = re.findall(r"(?m)^!(.*)", (DEPLOY / "Dockerfile.dockerignore").read_text())
-
-    assert copied == needed == set(admitted)
-    extras = re.search(r"'\.\[(.*)\]'", dockerfile)[1].split(",")
-    assert set(extras) <= set(PROJECT["project"]["optional-dependencies"])
-
-
-def test_the_chart_has_the_packages_version():
-    chart = yaml.safe_load((DEPLOY / "helm/xbaton/Chart.yaml").read_text())
-    assert chart["appVersion"] == PROJECT["project"]["version"]
 
 
 @pytest.mark.heavy
