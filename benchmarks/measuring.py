@@ -1,4 +1,4 @@
-"""Choosing sizes, timing whole processes, and printing figures."""
+"""Helpers for benchmarks: they choose sizes, time whole processes, and print figures."""
 
 import os
 import statistics

@@ -8,7 +8,7 @@
 #   sbatch train.sbatch python train.py
 #   xbaton capture slurm://JOBID --token-file ~/.xbaton-token
 
-# Where the job meets its node's agent. /dev/shm is never shared between nodes.
+# The socket by which the job attaches to its node's agent. /dev/shm is never shared between nodes.
 export XBATON_SOCKET=/dev/shm/xbaton-$SLURM_JOB_ID/agent.sock
 
 # One agent on each node. --overlap leaves every CPU to the job, and --gres=none every GPU. If an

@@ -18,11 +18,11 @@ from pathlib import Path
 import yaml
 from click.testing import CliRunner
 
+from tests.support.paths import ROOT
 from tests.support.processes import Worker, environment, is_listening
 from tests.support.waiting import wait_for
 from xbaton._cli.commands.inject import inject
 
-ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 
 
@@ -125,7 +125,7 @@ class LocalPod:
         return self.containers[name]
 
     def stop(self, name):
-        """Only its first process gets the signal. Return the exit status."""
+        """Send SIGTERM to the container's first process only, and return its exit status."""
         process = self.containers[name].process
         process.terminate()
         return process.wait(self.spec.get("terminationGracePeriodSeconds", 30))
@@ -184,7 +184,7 @@ def _kill_group(process):
 
 
 def private_network(cluster, program):
-    """For programs that listen on every interface. Return the words that run one in it."""
+    """Return a command prefix that isolates a program which listens on every interface."""
     set_up = f"{program('ip')} link set lo up && hostname localhost && echo up && exec cat"
     unshare = [program("unshare"), "--map-root-user", "--net", "--uts", "sh", "-c", set_up]
     holder = cluster.start(Worker, unshare, None)

@@ -7,8 +7,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The daemon's file, as in docs/configuration.md. An upgrade that changes only this restarts nothing.
-# The chart itself sets listen, data_dir, tls, database and storage.
+# The daemon's configuration, as in docs/configuration.md. An upgrade that changes only this
+# restarts nothing. The chart itself sets listen, data_dir, tls, database and storage.
 config: {}
 
 # The coordinator may list pods in these namespaces, and in those that config.groups name. If there

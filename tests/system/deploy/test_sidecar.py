@@ -1,24 +1,27 @@
 """The containers that `xbaton inject` adds, run as processes."""
 
+import os
 import stat
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 import trustme
 
 from tests.support.pods import LocalPod, injected, pod_of, secret_of, tls_secret_of
-from tests.support.processes import HERE
+from tests.support.processes import HERE, XBATON
 from tests.support.traces import events_of, load
 from tests.support.waiting import wait_for
 
 AGENT = "xbaton-agent"
 TOKEN = secret_of("xbaton-agent", {"token": b"sesame"})
 WORKER = {"command": [sys.executable, str(HERE / "worker.py")], "args": ["python"]}
+PAUSE = "#!/bin/sh\nuntil rm $0.end 2>/dev/null; do /bin/sleep 0.02; done\n"
 
 
-def running(cluster, *flags, secrets=(TOKEN,)):
-    pod = LocalPod(cluster, injected(pod_of(WORKER), *flags), list(secrets)).initialise()
+def running(cluster, *flags, secrets=(TOKEN,), image_env=None):
+    pod = LocalPod(cluster, injected(pod_of(WORKER), *flags), list(secrets)).initialise(image_env)
     pod.start("trainer").wait_until_ready()
     return pod
 
@@ -60,15 +63,22 @@ def test_a_sidecar_stopped_mid_capture_hands_over_what_it_has(cluster, trainer):
     assert not list((pod.folder / "xbaton-spool").iterdir())
 
 
-def test_the_container_outlives_a_missing_secret_and_a_crash(cluster):
-    pod = running(cluster, secrets=[])
+def test_the_container_outlives_a_missing_secret_and_a_crash(cluster, tmp_path):
+    # The container pauses before each restart. This `sleep` ends when the test says so.
+    (sleep := tmp_path / "sleep").write_text(PAUSE)
+    sleep.chmod(0o755)
+    end_pause = (tmp_path / "sleep.end").touch
+    path = os.pathsep.join([str(tmp_path), str(Path(XBATON).parent), os.environ["PATH"]])
+    pod = running(cluster, secrets=[], image_env={"PATH": path})
     sidecar = pod.containers[AGENT]
     wait_for(lambda: "cannot read the token" in sidecar.log.read_text())
     pod.objects.append(TOKEN)
     pod.fill_volumes(AGENT)
+    end_pause()
     sidecar.next_line()
     (agent,) = psutil.Process(sidecar.process.pid).children()
     agent.kill()
+    end_pause()
     sidecar.next_line()
 
     assert capture(cluster, pod) == (0, ["w0"])

@@ -62,14 +62,14 @@ def test_a_look_up_that_hangs_holds_up_only_its_own_sessions(cluster, fake):
     wait_for(lambda: daemon.get("sessions?schedule=train&state=complete")["sessions"][1:])
     (stuck,) = daemon.get("sessions?schedule=stuck")["sessions"]
     assert stuck["state"] == "pending"
+    daemon.config.write_text(yaml.safe_dump({**config, "listen": "127.0.0.1:0", "schedules": []}))
+    wait_for(lambda: not daemon.get("schedules")["schedules"])
     daemon.http("POST", f"sessions/{stuck['id']}/stop")
     assert daemon.wait(stuck["id"])["state"] == "cancelled"
     assert "no answer" in daemon.get("groups")["groups"][0]["error"]
     ahead, orphan = daemon.start(group="stuck"), daemon.start(group="stuck")
     daemon.config.write_text(yaml.safe_dump({"listen": "127.0.0.1:0"}))
     wait_for(lambda: not daemon.get("groups")["groups"])
-    for session in daemon.get("sessions?schedule=stuck")["sessions"]:
-        daemon.http("POST", f"sessions/{session['id']}/stop")
     daemon.http("POST", f"sessions/{ahead}/stop")
     assert "its group is no longer looked up" in daemon.wait(orphan)["errors"][0]
     daemon.process.terminate()
@@ -84,7 +84,5 @@ def test_a_caller_cannot_have_a_daemon_look_anything_up_or_stray_by_a_range(clus
     for body in {"file": str(path)}, {"group": {"file": str(path)}}, {"service_addresses": []}:
         assert daemon.http("POST", "sessions", body).status == 422
     # The command looks it up itself, and sends addresses.
-    done = invoke(
-        "capture", f"@{path}", "--coordinator", daemon.url, "--duration=400ms", cwd=cluster.folder
-    )
-    assert (done.returncode, host in done.stdout) == (0, True)
+    result = cluster.capture(f"@{path}", "--coordinator", daemon.url)
+    assert (result.status, [each["address"] for each in result.hosts]) == (0, [host])

@@ -18,6 +18,7 @@ SCRIPT = ROOT / "deploy/slurm/train.sbatch"
 NAMESPACES = ["--net", "--mount", "--uts", "--pid"]
 JOB = """
 import os, time, xbaton_agent
+open(f"started-{os.environ['SLURM_PROCID']}", "w").close()
 while not os.path.exists("stop"):
     with xbaton_agent.span("work"):
         time.sleep(0.05)
@@ -82,6 +83,7 @@ def test_a_job_is_captured_by_its_id_and_ends_with_its_own_status(slurm):
         checked = slurm.xbaton("doctor", f"slurm://{job}", SQUEUE_PARTITION="another")
         return checked.returncode == 0 and checked.stdout.count("2 python") == 2
 
+    wait_for(lambda: len(list(slurm.folder.glob("started-*"))) == 4)  # Cheaper to poll.
     wait_for(attached)
     done = slurm.xbaton("capture", f"slurm://{job}", "--duration=500ms", "--json")
     assert done.returncode == 0, done.stdout
@@ -109,9 +111,9 @@ def test_a_job_runs_although_its_agents_cannot(slurm):
 def test_a_heterogeneous_job_has_the_nodes_of_all_its_parts(slurm):
     parts = ["-N1", "--nodelist=n10", ":", "-N1", "--nodelist=n9"]
     job = slurm.submit("--wrap=sleep 600", *parts)
-    hosts = wait_for(
-        lambda: json.loads(slurm.xbaton("doctor", f"slurm://{job}", "--json").stdout)["hosts"]
-    )
+    states = "squeue", "--noheader", f"--jobs={job}", "--format=%T"
+    wait_for(lambda: slurm.run(*states).stdout.split() == ["RUNNING"] * 2)
+    hosts = json.loads(slurm.xbaton("doctor", f"slurm://{job}", "--json").stdout)["hosts"]
     slurm.run("scancel", job)
     assert [(host["node"], host["rank"]) for host in hosts] == [("n10", 0), ("n9", 1)]
 

@@ -10,12 +10,16 @@ import tomllib
 import pytest
 
 from tests.support import processes
+from tests.support.forking import NEW_INTERPRETER
 from tests.support.paths import ROOT
 from tests.support.traces import events_named, load
 
 pytestmark = pytest.mark.heavy
 
 OURS = "xbaton._engine.coordinator, xbaton_agent._serving.server"
+THEIRS = (
+    "jax.profiler, tensorflow, torch, xprof.convert.raw_to_tool_data, grpc_health.v1.health_pb2"
+)
 
 
 def run(*command, cwd=None):
@@ -29,7 +33,8 @@ def run(*command, cwd=None):
 def install(folder, *requirements):
     run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
     python = folder / "venv/bin/python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--quiet", *requirements)
+    flags = "--quiet", "--no-compile"  # Most of what is installed is never imported.
+    run(sys.executable, "-m", "pip", "--python", python, "install", *flags, *requirements)
     return python
 
 
@@ -52,13 +57,17 @@ def checkout(program, tmp_path_factory):
 def captures_and_merges(python, cluster, jobs, monkeypatch):
     monkeypatch.setattr(processes, "XBATON", str(python.with_name("xbaton")))
     (cluster.folder / "o.yaml").write_text("profiler_options: {device_type: cpu}")
-    result = cluster.capture(cluster.agent(jobs[0]), jobs[1], "--options", "o.yaml")
+    agent = cluster.agent(jobs[0], env=NEW_INTERPRETER)
+    result = cluster.capture(agent, jobs[1], "--options", "o.yaml", env=NEW_INTERPRETER)
     assert result.status == 0
     again = cluster.folder / "again.xplane.pb"
     assert processes.xbaton("merge", *result.files, "-o", again, "--verify").returncode == 0
     assert len(events_named(load(again), "mark")) == 2
     assert json.loads(processes.xbaton("inspect", again, "--json").stdout)["events"] > 0
-    assert json.loads(processes.xbaton("analyze", cluster.out, "--json").stdout)["sources"]
+    page = cluster.folder / "page.html"
+    report = processes.xbaton("analyze", cluster.out, "--json", "--html", page).stdout
+    assert json.loads(report)["sources"]
+    assert page.exists()
     assert "is complete" in processes.xbaton("inspect", cluster.out).stdout
 
 
@@ -85,15 +94,7 @@ def test_from_a_wheel_with_the_oldest_dependencies(checkout, cluster, jobs, monk
 
 
 @pytest.mark.parametrize(
-    "framework",
-    [
-        "jax.profiler",
-        "tensorflow",
-        "torch",
-        "xprof.convert.raw_to_tool_data",
-        "grpc_health.v1.health_pb2",
-    ],
+    "imports", [f"{OURS}, {THEIRS}", f"{THEIRS}, {OURS}"], ids=["before", "after"]
 )
-def test_it_imports_before_and_after_each_framework(framework):
-    for imports in f"{OURS}, {framework}", f"{framework}, {OURS}":
-        assert "rotobuf" not in run(sys.executable, "-c", f"import {imports}").stderr
+def test_it_imports_before_and_after_every_framework(imports):
+    assert "rotobuf" not in run(sys.executable, "-c", f"import {imports}").stderr

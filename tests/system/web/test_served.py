@@ -10,8 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.cli import invoke
-from tests.support.processes import free_address, group_of
+from tests.support.processes import free_address, group_of, xbaton
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.heavy
@@ -107,7 +106,7 @@ def test_a_capture_is_started_watched_judged_and_downloaded_with_tokens_behind_a
         shlex.split(each) for each in page.locator(".command code").all_inner_texts()
     )
     for command in fetch, convert:
-        done = invoke(*command[1:], env={"XBATON_API_TOKEN": "read-secret"}, cwd=cluster.folder)
+        done = xbaton(*command[1:], env={"XBATON_API_TOKEN": "read-secret"}, cwd=cluster.folder)
         assert done.returncode == 0, done.stderr
     assert (cluster.folder / "session.pftrace").exists()
 

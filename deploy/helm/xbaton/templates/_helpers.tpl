@@ -1,4 +1,4 @@
-{{/* Short enough to take a suffix. */}}
+{{/* The base name of our resources, cut short enough to take a suffix. */}}
 {{- define "xbaton.name" -}}
 {{- ternary .Release.Name (printf "%s-xbaton" .Release.Name) (contains "xbaton" .Release.Name) | trunc 48 | trimSuffix "-" -}}
 {{- end }}
@@ -38,7 +38,7 @@ labels:
 {{ if and .Values.database.secret .Values.storage.url }}true{{ end }}
 {{- end }}
 
-{{/* A JSON list. */}}
+{{/* The namespaces in which jobs run, as a JSON list. */}}
 {{- define "xbaton.jobNamespaces" -}}
 {{- $names := .Values.jobNamespaces }}
 {{- range .Values.config.groups }}

@@ -15,7 +15,7 @@ spec:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
     {{- else }}
-    # Only one daemon at a time can have the volume.
+    # Only one daemon at a time can use the volume.
     type: Recreate
     {{- end }}
   selector:
@@ -27,13 +27,13 @@ spec:
         {{- merge (include "xbaton.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         {{- $own := dict "kubectl.kubernetes.io/default-container" "coordinator" }}
-        {{- /* The fields of the file that a reload cannot change, and the pod would not show. */}}
+        {{- /* Restart the pod if a field changes that a reload cannot apply. */}}
         {{- $_ := set $own "xbaton/needs-restart" (list .Values.ipv6 .Values.storage.url .Values.config.profiler_listen | toJson | sha1sum) }}
         {{- merge $own .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
-      # Longer than drain_timeout. What is cut short all the same is taken up by the next daemon.
+      # Longer than drain_timeout. The next daemon resumes any session that is still cut short.
       terminationGracePeriodSeconds: 40
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
@@ -98,7 +98,7 @@ spec:
           securityContext:
             {{- include "xbaton.containerSecurity" . | nindent 12 }}
           volumeMounts:
-            # It writes its caches beside the traces.
+            # XProf writes its caches beside the traces.
             - {name: data, mountPath: /data}
             - {name: tmp, mountPath: /tmp}
         {{- end }}

@@ -26,7 +26,7 @@ spec:
 {{- if .enabled }}
 {{- range include "xbaton.jobNamespaces" $ | fromJsonArray }}
 ---
-# A policy can only allow, so this allows all but one port. A pod still reaches its own.
+# A policy can only allow, so this allows all but one port. A pod can still reach that port on itself.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

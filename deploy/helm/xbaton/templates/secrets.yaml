@@ -1,4 +1,4 @@
-{{- /* Tokens outlive an upgrade and a reinstall, since running sidecars have read theirs. */}}
+{{- /* Tokens survive an upgrade and a reinstall, since running sidecars keep using the old ones. */}}
 {{- if not .Values.api.tokenSecret }}
 {{- $name := include "xbaton.apiSecret" . }}
 {{- $had := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
