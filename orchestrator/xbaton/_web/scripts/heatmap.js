@@ -5,7 +5,7 @@ import { fill, h } from "./dom.js";
 import { count, maxOf, minOf, signed, time } from "./format.js";
 import { card, choice } from "./widgets.js";
 
-/** @type {Record<string, { field: keyof Api.Step, format: Function, about: string }>} */
+/** @type {Record<string, { field: keyof Api.StepReport, format: Function, about: string }>} */
 const MEASURES = {
   "Against peers": {
     field: "excess_ms",
@@ -130,7 +130,7 @@ function arrange(sources) {
   );
   const isUnique = sources.every((source, index) => numbered[index].size === source.steps.length);
   const isAlike = isUnique && numbers.length < 2 * maxOf(numbered.map((steps) => steps.size));
-  /** @returns {Api.Step[]} */
+  /** @returns {Api.StepReport[]} */
   const rowOf = (source, index) =>
     isAlike ? numbers.map((number) => numbered[index].get(number)) : source.steps;
   return {
