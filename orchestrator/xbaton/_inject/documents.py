@@ -43,11 +43,8 @@ class ManifestFile:
         for part in _SEPARATOR.split(re.sub(r"\r*\n|\r", "\n", text)):
             self._parts.append(_Document(part, line))
             line += part.count("\n")
-
-    @property
-    def documents(self) -> list[object]:
+        self.documents = [part.edited for part in self._parts]
         """A plain copy of each document, for the caller to edit in place."""
-        return [part.edited for part in self._parts]
 
     @property
     def lost_layout(self) -> bool:

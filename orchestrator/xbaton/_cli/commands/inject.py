@@ -1,6 +1,7 @@
 """`xbaton inject`."""
 
 import re
+from functools import partial
 from typing import Any, BinaryIO
 
 import click
@@ -15,6 +16,9 @@ def _secret_name(_: object, __: object, name: str | None) -> str | None:
     if name is not None and not re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", name):
         raise click.BadParameter(f"{name!r} is no Secret's name; use lower case, digits and -")
     return name
+
+
+_secret = partial(click.option, metavar="NAME", callback=_secret_name)
 
 
 @click.command(short_help="Add the agent as a sidecar to a Kubernetes manifest.")
@@ -40,19 +44,8 @@ def _secret_name(_: object, __: object, name: str | None) -> str | None:
     "--port", type=click.IntRange(1024, 65535), metavar="PORT", default=8471, help="The agent's."
 )
 @flags.targets
-@click.option(
-    "--token-secret",
-    metavar="NAME",
-    default="xbaton-agent",
-    callback=_secret_name,
-    help="The Secret with the agents' `token`.",
-)
-@click.option(
-    "--tls-secret",
-    metavar="NAME",
-    callback=_secret_name,
-    help="A Secret with tls.crt, tls.key and ca.crt, for mutual TLS.",
-)
+@_secret("--token-secret", default="xbaton-agent", help="The Secret with the agents' `token`.")
+@_secret("--tls-secret", help="A Secret with tls.crt, tls.key and ca.crt, for mutual TLS.")
 @flags.quota(default="4GB")
 @flags.positive_size("--memory", "memory_bytes", default="2GiB", help="The sidecar's memory limit.")
 def inject(

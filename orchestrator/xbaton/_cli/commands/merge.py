@@ -1,14 +1,12 @@
-"""`xbaton merge`."""
+"""`xbaton merge` and `xbaton convert`."""
+# ruff: noqa: ANN401  `settings` are the flags that are named after the fields of Settings.
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 from xbaton._cli import edit_flags, flags
-
-if TYPE_CHECKING:
-    from xbaton_xspace._merge.editing.edits import Edits
 
 
 @click.command()
@@ -18,15 +16,7 @@ if TYPE_CHECKING:
 @edit_flags.edits
 @flags.verify
 @flags.switch("--skip-bad", help="Leave out unreadable files instead of refusing.")
-def merge(
-    *,
-    paths: tuple[Path, ...],
-    output: str,
-    only: tuple[str, ...],
-    edits: "Edits | None",
-    verify: bool,
-    skip_bad: bool,
-) -> None:
+def merge(*, paths: tuple[Path, ...], output: str, only: tuple[str, ...], **settings: Any) -> None:
     """Merge traces into one timeline.
 
     Each PATH is a trace in any format that `xbaton convert` reads, a folder of them, or a log
@@ -38,4 +28,27 @@ def merge(
     from xbaton._cli.workflows.timelines import write_timeline
     from xbaton_xspace._merge.merge import Settings
 
-    write_timeline(paths, output, only, Settings(verify=verify, skip_bad=skip_bad, edits=edits))
+    write_timeline(paths, output, only, Settings(**settings))
+
+
+@click.command()
+@click.argument("path", type=flags.PATH)
+@click.option(
+    "-o", "--output", required=True, metavar="FILE", help="*.xplane.pb, *.pftrace or *.json.gz."
+)
+@flags.repeatable("--only", "only", "PATTERN", "Take only such hosts or sources, as in 'w[0-3]'.")
+@edit_flags.edits
+def convert(*, path: Path, output: str, only: tuple[str, ...], **settings: Any) -> None:
+    """Convert a trace for XProf, Perfetto or Chrome's viewer.
+
+    PATH is an XSpace, merged or not, a PyTorch or other Chrome trace, a StepStats, a RunMetadata or
+    a TensorFlow debugger dump, gzipped or not, or a folder as for `xbaton merge`. Several sources
+    give one timeline.
+
+    The ending of FILE chooses the format: .xplane.pb for XProf, .pftrace for Perfetto, and .json.gz
+    or .json for Chrome's JSON.
+    """
+    from xbaton._cli.workflows.timelines import write_timeline
+    from xbaton_xspace._merge.merge import Settings
+
+    write_timeline([path], output, only, Settings(**settings), is_conversion=True)

@@ -1,19 +1,12 @@
 """TensorFlow's profiler options as validated models."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self, TypeVar
 
+from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    PrivateAttr,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from xbaton._model.options.fields import (
     Addresses,
@@ -47,7 +40,7 @@ class Model(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    _unknown_fields: bytes = PrivateAttr(b"")
+    _unknown_fields: bytes = b""
     """Serialised fields from a newer TensorFlow's message, which are passed on unchanged."""
 
     @model_validator(mode="before")
@@ -201,11 +194,4 @@ def _is_complete_proto(data: Mapping[str, Any]) -> bool:
 
 
 def _present_fields(message: Message) -> dict[str, Any]:
-    def plain(value: object) -> object:
-        if isinstance(value, Message):
-            return _present_fields(value)
-        if isinstance(value, Mapping):
-            return {key: plain(item) for key, item in value.items()}
-        return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else value
-
-    return {field.name: plain(value) for field, value in message.ListFields()}
+    return MessageToDict(message, preserving_proto_field_name=True, use_integers_for_enums=True)
