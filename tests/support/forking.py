@@ -36,7 +36,9 @@ def can_fork(command, extra_env):
     return (
         Path(command[0]).name == "xbaton"
         and command[1] in _COMMANDS
-        and all(name.startswith("XBATON_") or name == "PYTHONPATH" for name in extra_env or ())
+        and all(
+            name.startswith(("XBATON_", "AWS_")) or name == "PYTHONPATH" for name in extra_env or ()
+        )
     )
 
 
