@@ -1,4 +1,4 @@
-"""Manifests of any size, filled in as a real session's are."""
+"""Making manifests of any size, and comparing ones from different versions."""
 
 from xbaton._model.manifest import Cost, HostKind, HostRecord, Manifest, SourceRecord, State
 from xbaton_core.status import Status
@@ -34,3 +34,12 @@ def manifest_of(session_id, hosts=3, ranks_per_host=2, state=State.COMPLETE):
     records = list(map(host, range(hosts)))
     options = {"service_addresses": [each.address for each in records]}
     return Manifest(id=session_id, state=state, options=options, hosts=records)
+
+
+def known_fields(shown, stored):
+    """Return `shown` without the fields that were added since `stored` was written."""
+    if isinstance(stored, dict):
+        return {key: known_fields(shown[key], value) for key, value in stored.items()}
+    if isinstance(stored, list):
+        return [known_fields(*pair) for pair in zip(shown, stored, strict=True)]
+    return shown

@@ -95,7 +95,7 @@ class SessionRoutes:
             sessions=page.sessions, next=page.cursor, damaged=page.damaged_ids
         )
         if query.totals:
-            ids = [each.id for each in page.sessions]
+            ids = [each.id for each in page.sessions if not each.hosts]
             reply.totals = await self._context.database.run(store.totals_of, ids)
             # A session that runs here comes from memory with its hosts, and is ahead of its row.
             reply.totals |= {each.id: Totals.of(each) for each in page.sessions if each.hosts}

@@ -31,7 +31,7 @@ sessions = sa.Table(
     # What the leader last saw the hosts doing, as JSON.
     sa.Column("progress", sa.Text),
     sa.Column("expired", sa.Boolean, nullable=False, server_default=sa.false(), index=True),
-    # The fields of `Totals`.
+    # The fields of `Totals`. Only `host_count` is kept up to date until the session has ended.
     sa.Column("host_count", sa.BigInteger, nullable=False, server_default="0"),
     sa.Column("ok_host_count", sa.BigInteger, nullable=False, server_default="0"),
     sa.Column("trace_bytes", sa.BigInteger, nullable=False, server_default="0"),

@@ -42,6 +42,10 @@ async def test_a_manifest_comes_back_as_it_went_in_whatever_its_text(run):
     assert await run(store.get_session, "a\0") is None
 
 
+def execute(db, statement):
+    db.exec_driver_sql(statement)
+
+
 def count_host_rows(db):
     return db.exec_driver_sql("SELECT count(*) FROM hosts").scalar_one()
 
@@ -66,12 +70,12 @@ async def test_hosts_get_their_rows_when_a_session_ends_and_lose_them_with_it(ru
 async def test_a_listing_without_hosts_does_not_read_them_and_has_their_totals(run, state):
     await run(store.add_session, manifest := manifest_of("a", state=state), None)
     assert await run(store.list_sessions, Filter(), None, 9) == [manifest]
-    for change in "hosts SET record = 'x'", "sessions SET live_hosts = 'x'":
-        await run(lambda db, change=change: db.exec_driver_sql(f"UPDATE {change}").close())
+    totals = Totals(host_count=3, ok_host_count=2, trace_bytes=4 * TRACE_BYTES, recorded_ns=10**9)
+    await run(execute, "UPDATE hosts SET record = 'x'")
+    assert await run(store.totals_of, ["a", "gone"]) == {"a": totals}
+    await run(execute, "UPDATE sessions SET live_hosts = 'x'")
     manifest.hosts = []
     assert await run(store.list_sessions, Filter(with_hosts=False), None, 9) == [manifest]
-    totals = Totals(host_count=3, ok_host_count=2, trace_bytes=4 * TRACE_BYTES, recorded_ns=10**9)
-    assert await run(store.totals_of, ["a", "gone"]) == {"a": totals}
 
 
 async def test_a_session_is_saved_however_large_the_numbers_that_agents_report(run):
@@ -91,7 +95,7 @@ async def test_a_session_is_saved_however_large_the_numbers_that_agents_report(r
 )
 async def test_a_damaged_or_missing_host_is_reported_and_never_left_out(run, change, cause):
     await run(store.add_session, manifest_of("a"), None)
-    await run(lambda db: db.exec_driver_sql(change).close())
+    await run(execute, change)
     with pytest.raises(DamagedError, match=cause):
         await run(store.get_session, "a")
 

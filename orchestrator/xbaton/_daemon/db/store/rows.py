@@ -1,8 +1,8 @@
 """How a manifest is stored in rows, and put together again.
 
 The hosts are nearly all of a manifest, so they are kept apart from the rest, which a listing reads.
-An ended session has a row for each host. Until then one column holds them all, because hosts wait
-for the save before they record, and a thousand rows take longer to write than one value.
+An ended session has a row for each host, and their totals. Until then one column holds all hosts:
+they wait for the save before they record, and a thousand rows take longer to write than one value.
 """
 
 from collections.abc import Mapping
@@ -47,12 +47,13 @@ def write_manifest(
     db: sa.Connection, manifest: Manifest, values: Mapping[str, object], *conditions: Condition
 ) -> bool:
     """Like `update`, but also replace the session's manifest."""
-    columns = Totals.of(manifest).model_dump() | {
-        "state": manifest.state,
-        "header": manifest.model_dump_json(exclude={"hosts"}),
-        "live_hosts": None if manifest.has_ended else _HOST_LIST.dump_json(manifest.hosts).decode(),
-    }
-    if not update(db, manifest.id, {**columns, **values}, *conditions):
+    if manifest.has_ended:
+        of_hosts = {"live_hosts": None, **Totals.of(manifest).model_dump()}
+    else:
+        live_hosts = _HOST_LIST.dump_json(manifest.hosts).decode()
+        of_hosts = {"live_hosts": live_hosts, "host_count": len(manifest.hosts)}
+    header = {"state": manifest.state, "header": manifest.model_dump_json(exclude={"hosts"})}
+    if not update(db, manifest.id, {**header, **of_hosts, **values}, *conditions):
         return False
     db.execute(hosts.delete().where(hosts.c.session_id == manifest.id))
     if manifest.has_ended and manifest.hosts:

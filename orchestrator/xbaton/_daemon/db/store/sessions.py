@@ -213,9 +213,13 @@ def list_sessions(
 
 @read_only
 def totals_of(db: sa.Connection, session_ids: Collection[str]) -> dict[str, Totals]:
+    """Return each session's stored totals or, until it has ended, add up its hosts."""
+    is_wanted = sessions.c.id.in_(session_ids)
     columns = (rows.as_integer(sessions.c[name]).label(name) for name in Totals.model_fields)
-    query = sa.select(sessions.c.id, *columns).where(sessions.c.id.in_(session_ids))
-    return {row.id: Totals.model_validate(row, from_attributes=True) for row in db.execute(query)}
+    stored = db.execute(sa.select(sessions.c.id, *columns).where(is_wanted))
+    totals = {row.id: Totals.model_validate(row, from_attributes=True) for row in stored}
+    live = rows.read_manifests(db, is_wanted, ~_HAS_ENDED)
+    return totals | {each.id: Totals.of(each) for each in live if isinstance(each, Manifest)}
 
 
 @read_only
