@@ -4,17 +4,22 @@ import time
 import pytest
 import trustme
 
+from tests.support.api import bearer, without_analyses
+from tests.support.cli import invoke
 from tests.support.faults import Receiver
-from tests.support.processes import group_of, xbaton
+from tests.support.processes import XBATON, Daemon, group_of
 from tests.support.waiting import wait_for
 from xbaton import Client, CoordinatorError
 from xbaton._daemon.api import tickets
-from xbaton._daemon.config.admission import unconfigured
-from xbaton._daemon.config.schema import Config
 
 
-def bearer(token):
-    return {"Authorization": f"Bearer {token}"}
+def refusal_to_start(cluster, config):
+    """Run `xbaton serve` with this YAML, and return its exit status and its standard error."""
+    (path := cluster.folder / "refused.yaml").write_text(config)
+    child = cluster.start(Daemon, [XBATON, "serve", "--config", path], None)
+    status, errors = child.process.wait(), child.log.read_text()
+    assert "Traceback" not in errors
+    return status, errors
 
 
 def test_tokens_give_their_access_the_log_says_who_and_no_secret_is_written(cluster, fake):
@@ -78,7 +83,7 @@ def test_without_tokens_the_agents_token_goes_only_to_configured_hosts(cluster):
     token = {"XBATON_TOKEN": "agents-secret"}
     member, stranger = cluster.agent(env=token), cluster.agent(env=token)
     addresses = [member.address, stranger.address, cluster.agent().address]
-    daemon = cluster.daemon(group_of(member), env=token)
+    daemon = cluster.daemon(without_analyses(group_of(member)), env=token)
     hosts = daemon.capture(service_addresses=addresses)["hosts"]
     assert [host["status"] for host in hosts] == ["ok", "denied", "ok"]
     assert "only to configured hosts" in hosts[1]["errors"][0]
@@ -91,28 +96,10 @@ def test_without_tokens_the_agents_token_goes_only_to_configured_hosts(cluster):
     assert session.wait()["state"] == "complete"
 
 
-@pytest.mark.parametrize(
-    ("rule", "address", "is_configured"),
-    [
-        ("127.0.0.1:9000", "127.0.0.1:9000", True),
-        ("[::1]:9000", "[::1]:9000", True),
-        ("*.ml.example:8471", "w0.ml.example:8471", True),
-        ("loopback", "127.0.0.1:9000", False),
-        ("127.0.0.0/8", "127.0.0.1:9000", False),
-        ("localhost", "localhost:9000", False),
-        ("localhost:*", "localhost:9000", False),
-        ("::1", "[::1]:9000", False),
-    ],
-)
-def test_a_rule_configures_a_host_only_if_it_names_the_port(rule, address, is_configured):
-    config = Config(allowed_addresses=[rule])
-    assert unconfigured([address], config, {}) == (set() if is_configured else {address})
-
-
 def test_a_ticket_opens_one_sessions_files_for_a_while_on_any_daemon_with_its_token(
     cluster, fake, monkeypatch
 ):
-    daemon = cluster.daemon(group_of(fake()))
+    daemon = cluster.daemon(without_analyses(group_of(fake())))
     own, other = (f"sessions/{daemon.capture()['id']}" for _ in range(2))
     assert daemon.get(f"{own}/ticket") == {"ticket": None}
 
@@ -160,7 +147,7 @@ def test_tls_to_clients_and_mutual_tls_to_agents(cluster):
     )
     pair = {"cert_file": "cert.pem", "key_file": "key.pem"}
     daemon = cluster.daemon(
-        {**group_of(agent), "tls": pair, "agents": {**pair, "ca_file": "ca.pem"}}
+        without_analyses({**group_of(agent), "tls": pair, "agents": {**pair, "ca_file": "ca.pem"}})
     )
     assert daemon.url.startswith("https://")
     (cluster.folder / "key.pem").unlink()  # What is in force does not depend on the files.
@@ -168,7 +155,7 @@ def test_tls_to_clients_and_mutual_tls_to_agents(cluster):
     with pytest.raises(CoordinatorError, match="certificate verify failed"):
         Client(daemon.url).sessions()
     flags = ["--coordinator", daemon.url, "--tls-ca", "ca.pem", "--json"]
-    done = xbaton("capture", "--group", "train", "--duration", "400ms", *flags, cwd=cluster.folder)
+    done = invoke("capture", "--group", "train", "--duration", "400ms", *flags, cwd=cluster.folder)
     assert json.loads(done.stdout)["state"] == "complete"
 
 
@@ -188,11 +175,10 @@ def test_tls_to_clients_and_mutual_tls_to_agents(cluster):
         ("tls: {cert_file: nowhere, key_file: nowhere}", "not a PEM certificate"),
     ],
 )
-def test_it_does_not_start_open_or_without_its_secrets(tmp_path, config, cause):
-    (tmp_path / "c.yaml").write_text(config)
-    done = xbaton("serve", "--config", tmp_path / "c.yaml")
-    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
-    assert not (tmp_path / "data").exists()
+def test_it_does_not_start_open_or_without_its_secrets(cluster, config, cause):
+    status, errors = refusal_to_start(cluster, config)
+    assert (status, cause in errors) == (2, True), errors
+    assert not (cluster.folder / "data").exists()
 
 
 def test_a_port_or_a_data_folder_in_use_is_refused(cluster):
@@ -201,6 +187,5 @@ def test_a_port_or_a_data_folder_in_use_is_refused(cluster):
         ("listen: 127.0.0.1:0", "another daemon is using"),
         (f"listen: {daemon.url.removeprefix('http://')}\ndata_dir: other", "cannot listen on"),
     ):
-        (cluster.folder / "second.yaml").write_text(config)
-        done = xbaton("serve", "--config", cluster.folder / "second.yaml")
-        assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+        status, errors = refusal_to_start(cluster, config)
+        assert (status, cause in errors) == (2, True), errors

@@ -2,43 +2,38 @@ import json
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
+from tests.support.api import error_of, without_analyses
+from tests.support.cli import invoke
 from tests.support.faults import FakeProfiler, Receiver
-from tests.support.processes import Cluster, free_address, group_of, xbaton
-from tests.support.traces import events_named, load
+from tests.support.processes import Cluster, free_address, group_of
+from tests.support.traces import load
 from tests.support.waiting import wait_for
 
 
-def error_of(reply, status):
-    assert reply.status == status, reply.content
-    assert set(reply.json["error"]) == {"code", "message", "fields"}
-    return reply.json["error"]
-
-
-def test_a_session_from_its_request_to_its_deletion(cluster, jobs):
-    daemon = cluster.daemon(group_of(cluster.agent(jobs[0], name="w0"), jobs[1]))
-    body = {"group": "train", "profilerOptions": {"durationMs": "800"}, "labels": {"run": "7"}}
+def test_a_session_from_its_request_to_its_deletion(cluster, fake):
+    servers = fake(), fake(host="w1")
+    daemon = cluster.daemon(group_of(cluster.agent(servers[0], name="w0"), servers[1]))
+    body = {"group": "train", "profilerOptions": {"durationMs": "300000"}, "labels": {"run": "7"}}
     created = daemon.http("POST", "sessions", body)
-    assert (created.status, created.json["state"], len(created.json["hosts"])) == (
-        202,
-        "pending",
-        2,
-    )
+    assert (created.status, created.json["state"]) == (202, "pending")
+    assert len(created.json["hosts"]) == 2
     path = f"sessions/{created.json['id']}"
 
-    events = [
-        each.split("\ndata: ")
-        for each in daemon.http("GET", f"{path}/events").content.decode().strip().split("\n\n")
-    ]
-    activities = {host["activity"] for _, data in events[:-1] for host in json.loads(data)["hosts"]}
-    manifest = json.loads(events[-1][1])
-    assert ("recording" in activities, events[-1][0], manifest["state"]) == (
-        True,
-        "event: end",
-        "complete",
-    )
+    with closing(HTTPConnection(daemon.url.partition("//")[2])) as connection:
+        connection.request("GET", f"/api/v1/{path}/events")
+        events = connection.getresponse()
+        assert any(b'"activity": "recording"' in line for line in events)
+        for server in servers:
+            server.recording.wait()
+        daemon.http("POST", f"{path}/stop")
+        name, data = events.read().strip().rpartition(b"\n\n")[2].split(b"\ndata: ")
+    manifest = json.loads(data)
+    assert (name, manifest["state"]) == (b"event: end", "complete")
     assert (manifest["group"], manifest["labels"]) == ("train", {"run": "7"})
     run = daemon.data / "plugins/profile" / manifest["id"]
     wait_for(lambda: json.loads((run / "session.json").read_text())["summary"])
@@ -46,7 +41,7 @@ def test_a_session_from_its_request_to_its_deletion(cluster, jobs):
     assert daemon.get(path) == manifest == json.loads((run / "session.json").read_text())
 
     merged = daemon.data / manifest["merged"][0]
-    assert len(events_named(load(merged), "mark")) == 2
+    assert load(merged).hostnames == ["w0", "w1"]
     assert daemon.http("GET", f"{path}/merged").content == merged.read_bytes()
     assert daemon.http("GET", f"{path}/sources/w0").content == (run / "w0.xplane.pb").read_bytes()
     error_of(daemon.http("GET", f"{path}/merged?part=2"), 404)
@@ -61,7 +56,7 @@ def test_a_session_from_its_request_to_its_deletion(cluster, jobs):
 
 
 def test_downloads_honour_range(cluster, fake):
-    daemon = cluster.daemon(group_of(fake(events=100_000)))
+    daemon = cluster.daemon(without_analyses(group_of(fake(events=100_000))))
     path = f"sessions/{daemon.capture()['id']}/merged"
     whole = daemon.http("GET", path)
     size = len(whole.content)
@@ -85,7 +80,7 @@ def test_downloads_honour_range(cluster, fake):
 
 
 def test_sessions_are_listed_newest_first_by_page_and_filter(cluster, fake):
-    daemon = cluster.daemon(group_of(fake()))
+    daemon = cluster.daemon(without_analyses(group_of(fake())))
     ids = [daemon.capture(labels={"even": str(n % 2 == 0), "all": "a=b"})["id"] for n in range(5)]
     failed = daemon.capture(service_addresses=free_address())["id"]
 
@@ -107,9 +102,32 @@ def test_sessions_are_listed_newest_first_by_page_and_filter(cluster, fake):
         assert error_of(daemon.http("GET", f"sessions?{query}"), 422)["fields"][0]["field"] == field
 
 
+def test_a_listing_can_leave_the_hosts_out_and_add_their_totals(cluster, fake):
+    daemon = cluster.daemon(without_analyses(group_of(server := fake(), free_address())))
+    ended = daemon.capture()
+    server.recording.clear()
+    running = daemon.start(0)
+    server.recording.wait()
+    whole, brief = daemon.get("sessions"), daemon.get("sessions?hosts=false")
+    assert list(brief) == ["sessions", "next", "damaged"]
+    assert [each["hosts"] for each in brief["sessions"]] == [[], []]
+    assert brief["sessions"][1] == {**whole["sessions"][1], "hosts": []}
+
+    (source,) = ended["hosts"][0]["sources"]
+    for query in "totals=true", "totals=true&hosts=false":
+        totals = daemon.get(f"sessions?{query}")["totals"]
+        assert totals[running]["host_count"] == 2
+        assert totals[ended["id"]] == {
+            "host_count": 2,
+            "ok_host_count": 1,
+            "trace_bytes": source["size_bytes"],
+            "recorded_ns": source["stop_ns"] - source["start_ns"],
+        }
+
+
 def test_one_idempotency_key_begins_one_session_even_across_a_restart(cluster, fake):
     server = fake()
-    daemon = cluster.daemon(group_of(server))
+    daemon = cluster.daemon(without_analyses(group_of(server)))
     body, key = (
         {"group": "train", "profiler_options": {"duration_ms": 300}},
         {"Idempotency-Key": "step-100"},
@@ -131,7 +149,7 @@ def test_one_idempotency_key_begins_one_session_even_across_a_restart(cluster, f
 
 def test_sessions_queue_for_a_host_and_others_go_ahead(cluster, fake):
     shared, other = fake(), fake()
-    daemon = cluster.daemon({**group_of(shared), "limits": {"max_queued": 3}})
+    daemon = cluster.daemon(without_analyses({**group_of(shared), "limits": {"max_queued": 3}}))
     first = daemon.start(0)
     shared.recording.wait()
     second, third = daemon.start(), daemon.start()
@@ -152,7 +170,7 @@ def test_sessions_queue_for_a_host_and_others_go_ahead(cluster, fake):
 
 
 def test_a_session_with_a_long_delay_does_not_hold_its_hosts(cluster, fake):
-    daemon = cluster.daemon(group_of(fake()))
+    daemon = cluster.daemon(without_analyses(group_of(fake())))
     later = daemon.start(delay_ms="1h")
     assert daemon.capture()["state"] == "complete"
     assert daemon.get(f"sessions/{later}")["state"] == "pending"
@@ -262,9 +280,9 @@ def test_a_web_page_on_another_origin_cannot_drive_it(strict):
 
 
 def test_repository_path_gets_a_copy_under_its_root(cluster, fake):
-    daemon = cluster.daemon({**group_of(fake()), "repository_roots": ["shared"]})
+    daemon = cluster.daemon(without_analyses({**group_of(fake()), "repository_roots": ["shared"]}))
     manifest = daemon.capture(profiler_options={"repository_path": "shared/mine"})
-    assert xbaton("inspect", cluster.folder / "shared/mine", "--verify").returncode == 0
+    assert invoke("inspect", cluster.folder / "shared/mine", "--verify").returncode == 0
     (name,) = manifest["merged"]
     assert (cluster.folder / "shared/mine" / name).read_bytes() == (daemon.data / name).read_bytes()
 
@@ -276,7 +294,9 @@ def test_groups_show_health_and_clocks_without_touching_a_job(cluster, fake):
 
     job, closed = fake(Untouchable), free_address()
     agent = cluster.agent(job, name="w0", listen=free_address())
-    daemon = cluster.daemon({**group_of(agent, job, closed), "agents": {"track_every": "100ms"}})
+    daemon = cluster.daemon(
+        without_analyses({**group_of(agent, job, closed), "agents": {"track_every": "100ms"}})
+    )
 
     def hosts():
         return daemon.get("groups")["groups"][0]["hosts"]
@@ -299,7 +319,9 @@ def test_groups_show_health_and_clocks_without_touching_a_job(cluster, fake):
 
 def test_a_large_group_starts_on_its_tracked_clocks(cluster):
     daemon = cluster.daemon(
-        {**group_of(*(cluster.agent() for _ in range(9))), "agents": {"track_every": "1h"}}
+        without_analyses(
+            {**group_of(*(cluster.agent() for _ in range(9))), "agents": {"track_every": "1h"}}
+        )
     )
     wait_for(lambda: daemon.metric("xbaton_host_up") == 9)
     manifest = daemon.capture()
@@ -313,10 +335,12 @@ def test_the_webhook_is_retried_and_metrics_count(cluster, fake):
     receiver = fake(Receiver, statuses=[503])
     (cluster.folder / "token").write_text("hook-token")
     daemon = cluster.daemon(
-        {
-            **group_of(fake(), free_address()),
-            "webhook": {"url": receiver.url, "token_file": "token"},
-        }
+        without_analyses(
+            {
+                **group_of(fake(), free_address()),
+                "webhook": {"url": receiver.url, "token_file": "token"},
+            }
+        )
     )
     session_id = daemon.start()
     wait_for(lambda: len(receiver.deliveries) == 2)
@@ -338,20 +362,20 @@ def test_the_webhook_is_retried_and_metrics_count(cluster, fake):
 
 def test_a_hung_export_holds_only_its_own_host_and_can_be_abandoned(cluster, fake):
     healthy, hung = fake(), fake(hold=True)
-    daemon = cluster.daemon(group_of(healthy, cluster.agent(hung)))
+    daemon = cluster.daemon(without_analyses(group_of(healthy, cluster.agent(hung))))
     stuck = daemon.start(max_session_duration_ms=0)
     assert daemon.capture(service_addresses=healthy.address)["state"] == "complete"
-    done = xbaton("sessions", "stop", stuck, "--abandon", "--coordinator", daemon.url)
+    done = invoke("sessions", "stop", stuck, "--abandon", "--coordinator", daemon.url)
     assert done.stdout == f"Session {stuck} is partial.\n"
     assert (
         "`xbaton sessions gather` can still fetch it" in daemon.wait(stuck)["hosts"][1]["errors"][0]
     )
-    done = xbaton("gather", daemon.data / "plugins/profile" / stuck)
+    done = invoke("gather", daemon.data / "plugins/profile" / stuck)
     assert (done.returncode, f"xbaton sessions gather {stuck}" in done.stderr) == (2, True)
 
 
 def test_a_fixed_start_is_not_run_over_by_a_later_request(cluster, fake):
-    daemon = cluster.daemon(group_of(fake()))
+    daemon = cluster.daemon(without_analyses(group_of(fake())))
     fixed = daemon.start(profiler_options={"start_timestamp_ns": time.time_ns() + 300 * 10**9})
     assert daemon.capture()["state"] == "complete"
     crossing = daemon.start("6m")
@@ -363,7 +387,9 @@ def test_a_fixed_start_is_not_run_over_by_a_later_request(cluster, fake):
 
 def test_hosts_outside_a_capture_are_still_checked(cluster, fake):
     server, other = fake(), cluster.agent()
-    daemon = cluster.daemon({**group_of(server, other), "agents": {"track_every": "100ms"}})
+    daemon = cluster.daemon(
+        without_analyses({**group_of(server, other), "agents": {"track_every": "100ms"}})
+    )
     wait_for(lambda: daemon.metric("xbaton_host_up") == 2)
     daemon.start(0, service_addresses=server.address)
     server.recording.wait()
@@ -373,7 +399,7 @@ def test_hosts_outside_a_capture_are_still_checked(cluster, fake):
 
 def test_a_queued_session_is_not_run_on_a_host_that_is_no_longer_allowed(cluster, fake):
     server = fake()
-    daemon = cluster.daemon({**group_of(server), "allowed_addresses": []})
+    daemon = cluster.daemon(without_analyses({**group_of(server), "allowed_addresses": []}))
     first, second = daemon.start(0), daemon.start()
     server.recording.wait()
     daemon.config.write_text("{listen: '127.0.0.1:0', allowed_addresses: []}")

@@ -6,8 +6,10 @@ import sys
 import grpc
 import pytest
 
+from tests.support.api import without_analyses
+from tests.support.cli import invoke
 from tests.support.faults import FaultyPath, enlarge
-from tests.support.processes import free_address, group_of, xbaton
+from tests.support.processes import free_address, group_of
 from tests.support.traces import events_named, load, xprof_rows
 from tests.support.waiting import wait_for
 from xbaton import AsyncClient, Client, CoordinatorError
@@ -16,7 +18,9 @@ from xbaton_protos.xplane_pb2 import XSpace
 
 
 def test_capture_through_a_daemon_looks_and_saves_like_a_local_one(cluster, jobs):
-    daemon = cluster.daemon(group_of(cluster.agent(jobs[0], name="w0"), free_address()))
+    daemon = cluster.daemon(
+        without_analyses(group_of(cluster.agent(jobs[0], name="w0"), free_address()))
+    )
     result = cluster.capture(
         "--coordinator", daemon.url, "--group", "train", "--label", "a=b", duration="1s"
     )
@@ -25,16 +29,17 @@ def test_capture_through_a_daemon_looks_and_saves_like_a_local_one(cluster, jobs
         ["ok", "unreachable"],
         {"a": "b"},
     )
-    assert "recording" in result.stderr
     assert list(events_named(load(result.merged), "mark")) == ["w0"]
-    assert xbaton("inspect", cluster.out, "--verify").returncode == 0
-    assert cluster.capture("--coordinator", daemon.url, jobs[1]).statuses == ["ok"]
+    assert invoke("inspect", cluster.out, "--verify").returncode == 0
+    result = cluster.capture("--coordinator", daemon.url, jobs[1], duration="1s")
+    assert result.statuses == ["ok"]
+    assert len(events_named(load(result.merged), "mark")) == 1
 
 
 def test_ctrl_c_stops_the_daemons_session_even_after_the_daemon_restarted(cluster, fake):
     server = fake()
     config = {"listen": free_address(), "agents": {"timeout": "1m"}}
-    daemon = cluster.daemon({**group_of(cluster.agent(server)), **config})
+    daemon = cluster.daemon(without_analyses({**group_of(cluster.agent(server)), **config}))
     capture = cluster.start_capture("--coordinator", daemon.url, "--group", "train", duration="0")
     server.recording.wait()
     capture.wait_until_it_says("recording")
@@ -47,10 +52,10 @@ def test_ctrl_c_stops_the_daemons_session_even_after_the_daemon_restarted(cluste
 
 def test_the_sessions_and_hosts_commands(cluster, fake):
     closed = free_address()
-    daemon = cluster.daemon(group_of(cluster.agent(fake(), name="w0"), closed))
+    daemon = cluster.daemon(without_analyses(group_of(cluster.agent(fake(), name="w0"), closed)))
 
     def run(words, status=0):
-        done = xbaton(*words.split(), env={"XBATON_COORDINATOR": daemon.url}, cwd=cluster.folder)
+        done = invoke(*words.split(), env={"XBATON_COORDINATOR": daemon.url}, cwd=cluster.folder)
         assert done.returncode == status, done.stderr
         return done.stderr + done.stdout
 
@@ -98,7 +103,7 @@ def test_start_returns_at_once_and_the_handle_does_the_rest(cluster, fake):
     with pytest.raises(TimeoutError):
         session.wait(0.3)
     server.release.set()
-    session.analysis()
+    assert session.analysis()["verdict"]
     manifest = session.wait()
     assert client.sessions(labels={"step": "5"}) == [manifest]
     assert json.loads(session.download(cluster.out).read_text()) == manifest
@@ -140,7 +145,7 @@ def test_jaxs_own_client_captures_the_whole_group_into_its_own_folder(cluster, j
     listen = free_address()
     hosts = [cluster.agent(jobs[0], name="w0"), cluster.agent(jobs[1], name="w1"), free_address()]
     daemon = cluster.daemon(
-        {**group_of(*hosts), "profiler_listen": listen, "profiler_group": "train"}
+        without_analyses({**group_of(*hosts), "profiler_listen": listen, "profiler_group": "train"})
     )
     words = [listen.split(":")[1], "700", "--log_dir", cluster.out, "--no_perfetto_link"]
     done = subprocess.run(
@@ -166,7 +171,9 @@ def test_jaxs_own_client_captures_the_whole_group_into_its_own_folder(cluster, j
 def test_a_stock_client_gets_what_has_arrived_before_its_deadline(cluster, fake):
     listen = free_address()
     hosts = [fake(host="quick"), fake(host="slow", hold=True)]
-    cluster.daemon({**group_of(*hosts), "profiler_listen": listen, "profiler_group": "train"})
+    cluster.daemon(
+        without_analyses({**group_of(*hosts), "profiler_listen": listen, "profiler_group": "train"})
+    )
     with grpc.insecure_channel(listen, [("grpc.enable_http_proxy", 0)]) as channel:
         profile = channel.unary_unary(
             "/tensorflow.ProfilerService/Profile", None, ProfileResponse.FromString

@@ -10,6 +10,7 @@ import pytest
 import trustme
 from aiohttp import web
 
+from tests.support.api import without_analyses
 from tests.support.failpoints import preloading
 from tests.support.processes import free_address, group_of
 from tests.support.waiting import PATIENCE_S
@@ -29,7 +30,8 @@ def connect_silently(cluster, address):
 def test_more_silent_connections_than_descriptors_starve_no_session(cluster, fake):
     stock = {"profiler_listen": free_address(), "profiler_group": "train"}
     daemon = cluster.daemon(
-        {**group_of(fake()), **stock}, env=preloading(cluster.folder, FEW_DESCRIPTORS)
+        without_analyses({**group_of(fake()), **stock}),
+        env=preloading(cluster.folder, FEW_DESCRIPTORS),
     )
     connect_silently(cluster, daemon.url)
     connect_silently(cluster, stock["profiler_listen"])
@@ -44,7 +46,9 @@ def test_tls_handshakes_that_never_begin_make_way_too(cluster):
     pair = authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem
     pair.write_to_path(cluster.folder / "pair.pem")
     config = {"tls": {"cert_file": "pair.pem", "key_file": "pair.pem"}}
-    daemon = cluster.daemon(config, env=preloading(cluster.folder, FEW_DESCRIPTORS))
+    daemon = cluster.daemon(
+        without_analyses(config), env=preloading(cluster.folder, FEW_DESCRIPTORS)
+    )
     connect_silently(cluster, daemon.url)
     address = daemon.url.removeprefix("https://")
     with closing(HTTPSConnection(address, timeout=PATIENCE_S, context=context)) as client:

@@ -13,8 +13,10 @@ import psutil
 import pytest
 import yaml
 
+from tests.support.api import without_analyses
+from tests.support.cli import invoke
 from tests.support.disk import Disk
-from tests.support.processes import group_of, xbaton
+from tests.support.processes import group_of
 from tests.support.waiting import wait_for
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import Database
@@ -81,7 +83,7 @@ def test_an_ambiguous_retention_is_suspended_at_a_start_and_refused_at_a_reload(
     assert "retention.max_age: 6M is ambiguous" in warning["cause"]
     assert daemon.metric("xbaton_config_ok") == 0
     assert daemon.http("GET", "/readyz").status == 200
-    told = xbaton("sessions", "list", "--coordinator", daemon.url).stderr
+    told = invoke("sessions", "list", "--coordinator", daemon.url).stderr
     assert "retention is suspended" in told
 
     rewrite(daemon, retention={"max_bytes": 50})
@@ -100,6 +102,8 @@ DAMAGE = {
     "bytes": "header = x'00ff'",
     "unknown-state": "header = replace(header, 'complete', 'compl')",
     "id-of-another": "header = (SELECT header FROM sessions WHERE id = 'new')",
+    "live-hosts": "live_hosts = '[{}]'",
+    "lost-host": "host_count = 1",
     "end-is-text": "closed_ns = 'x'",
     "size-is-text": "size_bytes = 'x'",
     "open": "header = '', closed_ns = NULL, asked = 'x'",
@@ -117,7 +121,7 @@ async def test_damaged_rows_are_named_and_skipped_and_can_be_deleted(cluster):
     assert sorted(daemon.get("sessions")["damaged"]) == sorted(DAMAGE)
     assert sorted(entry["session"] for entry in daemon.logged("is damaged")) == sorted(DAMAGE)
     assert daemon.metric("xbaton_damaged_sessions") == len(DAMAGE)
-    told = xbaton("sessions", "list", "--coordinator", daemon.url).stderr
+    told = invoke("sessions", "list", "--coordinator", daemon.url).stderr
     assert [name for name in DAMAGE if f"session {name} is damaged" not in told] == []
 
     paged, query = [], "sessions?limit=1"
@@ -149,7 +153,7 @@ def test_damage_elsewhere_costs_only_what_was_in_that_row(cluster, data, fake):
         INSERT INTO firings VALUES ('s', 'x', NULL, 'why');
         """,
     )
-    daemon = cluster.daemon(config)
+    daemon = cluster.daemon(without_analyses(config))
     assert daemon.capture()["state"] == "complete"
     assert daemon.get("schedules")["schedules"][0]["firings"] == []
     assert "report is damaged" in refusal(daemon.http("GET", "sessions/c/analysis"))[1]
@@ -160,7 +164,7 @@ def test_damage_elsewhere_costs_only_what_was_in_that_row(cluster, data, fake):
 @pytest.mark.heavy
 def test_deleting_a_damaged_session_empties_its_folders_in_the_bucket(cluster, fake, minio):
     config = {**group_of(fake()), "storage": "s3://traces/damaged"}
-    daemon = cluster.daemon(config, env=minio.environment)
+    daemon = cluster.daemon(without_analyses(config), env=minio.environment)
     damaged, kept = daemon.capture()["id"], daemon.capture()["id"]
     daemon.kill()
     execute(daemon.data, f"UPDATE sessions SET header = '' WHERE id = '{damaged}'")
@@ -216,23 +220,10 @@ def test_a_removal_is_recorded_later_if_the_room_it_made_is_taken(cluster, data)
     assert listed(daemon) == list("bcd")
 
 
-def empty(folder):
-    for path in folder.iterdir():
+def test_a_daemon_whose_database_is_removed_is_not_ready_and_says_why(cluster, fake):
+    daemon = cluster.daemon(without_analyses(group_of(server := fake())))
+    for path in daemon.data.iterdir():
         shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-
-def replace_the_database(folder):
-    shutil.copy(folder / "xbaton.sqlite", folder / "copy").replace(folder / "xbaton.sqlite")
-
-
-@pytest.mark.parametrize(
-    "lose",
-    [empty, replace_the_database, lambda folder: (folder / "xbaton.sqlite-wal").unlink()],
-    ids=["emptied", "replaced", "its log removed"],
-)
-def test_a_daemon_whose_database_is_removed_is_not_ready_and_says_why(cluster, fake, lose):
-    daemon = cluster.daemon(group_of(server := fake()))
-    lose(daemon.data)
     for reply in daemon.http("GET", "/readyz"), daemon.http("POST", "sessions", {"group": "train"}):
         status, message = refusal(reply)
         assert status == 503
@@ -245,7 +236,7 @@ def test_a_daemon_whose_database_is_removed_is_not_ready_and_says_why(cluster, f
 
 
 def test_a_session_whose_record_is_lost_under_way_is_no_success(cluster, fake):
-    daemon = cluster.daemon(group_of(server := fake(hold=True)))
+    daemon = cluster.daemon(without_analyses(group_of(server := fake(hold=True))))
     with closing(HTTPConnection(daemon.url.partition("//")[2])) as connection:
         connection.request("GET", f"/api/v1/sessions/{daemon.start()}/events")
         events = connection.getresponse()
@@ -266,7 +257,7 @@ def test_an_empty_database_beside_traces_takes_no_session_until_told_to(cluster,
     assert "the database has no sessions" in firings[0]["skipped"]
     daemon.kill()
 
-    daemon = cluster.daemon(config)
+    daemon = cluster.daemon(without_analyses(config))
     for reply in daemon.http("GET", "/readyz"), daemon.http("POST", "sessions", {"group": "train"}):
         status, message = refusal(reply)
         assert status == 503

@@ -12,9 +12,10 @@ import xbaton
 import xbaton_agent
 import xbaton_protos
 import xbaton_xspace
+from tests.support.cli import invoke
+from tests.support.manifests import known_fields
 from tests.support.paths import RELEASED, ROOT
 from tests.support.processes import group_of
-from tests.support.processes import xbaton as run
 from tests.support.traces import load
 from xbaton._cli import xbaton as command_line
 
@@ -101,32 +102,25 @@ def test_a_database_of_version_1_opens_whole(cluster):
     shutil.copytree(STORED, cluster.folder / "data")
     with closing(sqlite3.connect(cluster.folder / "data/xbaton.sqlite")) as database:
         database.executescript((STORED / "xbaton.sql").read_text())
+        stored = json.loads(database.execute("SELECT manifest FROM sessions").fetchone()[0])
     daemon = cluster.daemon({})
     (manifest,) = daemon.get("sessions?group=train&label=run=7&state=partial")["sessions"]
     assert (manifest["pinned"], len(manifest["hosts"])) == (True, 3)
+    assert known_fields(manifest, stored) == {**stored, "pinned": True}
     assert (
         daemon.http("GET", f"sessions/{manifest['id']}/merged").content
         == (STORED / manifest["merged"][0]).read_bytes()
     )
 
 
-def fields_of(stored, shown):
-    """What is shown, less the fields that were added since it was stored."""
-    if isinstance(stored, dict):
-        return {key: fields_of(value, shown[key]) for key, value in stored.items()}
-    if isinstance(stored, list):
-        return [fields_of(*pair) for pair in zip(stored, shown, strict=True)]
-    return shown
-
-
 def test_a_session_stored_in_format_1_opens_whole(tmp_path):
     (path,) = STORED.glob("plugins/profile/*/session.json")
     stored, shown = (
         json.loads(path.read_text()),
-        json.loads(run("inspect", STORED, "--json").stdout),
+        json.loads(invoke("inspect", STORED, "--json").stdout),
     )
-    assert fields_of(stored, shown) == stored
-    assert run("merge", STORED, "-o", tmp_path / "m.xplane.pb", "--verify").returncode == 3
+    assert known_fields(shown, stored) == stored
+    assert invoke("merge", STORED, "-o", tmp_path / "m.xplane.pb", "--verify").returncode == 3
     assert load(tmp_path / "m.xplane.pb").hostnames == ["w0", "w1"]
 
 
@@ -141,7 +135,7 @@ def test_a_session_stored_in_format_1_opens_whole(tmp_path):
 def test_a_manifest_that_cannot_be_read_is_refused_with_the_cause(tmp_path, content, cause):
     (tmp_path / "session.json").write_text(content)
     for command in ["inspect"], ["gather"], ["merge", "-o", tmp_path / "m.xplane.pb"]:
-        done = run(*command, tmp_path)
+        done = invoke(*command, tmp_path)
         assert (done.returncode, cause in done.stderr) == (2, True)
 
 

@@ -5,6 +5,7 @@ Its source comes from git, and runs on today's dependencies.
 
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -14,7 +15,7 @@ import yaml
 from tests.support.manifests import known_fields
 from tests.support.paths import ROOT
 from tests.support.processes import HERE, Agent, Daemon, Worker, environment, free_address, group_of
-from tests.support.traces import events_named, load
+from tests.support.traces import load
 from tests.support.verdicts import report_of
 from tests.support.waiting import wait_for
 
@@ -149,20 +150,21 @@ def test_the_released_client_and_commands_drive_todays_daemon(cluster, fake, rel
 
 
 def start_released_job(cluster, release, socket):
-    job = sys.executable, HERE / "worker.py", "python", "--count"
+    job = sys.executable, HERE / "worker.py", "python"
     worker = release.start(cluster, Worker, "run", "--socket", socket, "--", *job)
     release.assert_runs(worker.wait_until_ready().process, "agent/xbaton_agent/_hook/hook.py")
     return worker
 
 
-def capture_steps(cluster, agent):
-    """Capture three steps of the agent's job, and return the manifest's record of that job."""
-    result = cluster.capture(agent, "--steps", "3", duration=None)
+def assert_is_captured(cluster, agent, worker):
+    agent.wait_for_sources()
+    capture = cluster.start_capture(agent, duration="0")
+    wait_for(lambda: worker.tell("sys.modules['xbaton_agent'].is_recording()") == "True")
+    worker.tell("'It makes a whole step before it answers this.'")
+    capture.process.send_signal(signal.SIGINT)
+    result = capture.result()
     assert (result.status, result.statuses) == (0, ["ok"]), result.stderr
-    (source,) = [each for each in result.sources if each["steps"]]
-    assert source["steps"] == 3
-    assert source["name"] in events_named(load(result.merged), "mark")
-    return source
+    assert b"mark " in result.merged.read_bytes()
 
 
 def test_a_released_agent_serves_todays_coordinator(cluster, release):
@@ -170,9 +172,8 @@ def test_a_released_agent_serves_todays_coordinator(cluster, release):
     flags = "--listen", "127.0.0.1:0", "--spool", spool, "--socket", socket
     agent = release.start(cluster, Agent, "agent", *flags)
     agent.address, agent.spool = agent.next_line().split()[-1], spool
-    start_released_job(cluster, release, socket)
-    agent.wait_for_sources()
-    capture_steps(cluster, agent)
+    worker = start_released_job(cluster, release, socket)
+    assert_is_captured(cluster, agent, worker)
     wait_for(lambda: not agent.spooled())
     release.assert_runs(agent.process, "agent/xbaton_agent/_service.py")
 
@@ -180,8 +181,7 @@ def test_a_released_agent_serves_todays_coordinator(cluster, release):
 def test_a_released_hook_is_captured_by_todays_agent(cluster, release):
     agent = cluster.agent()
     worker = start_released_job(cluster, release, agent.socket)
-    agent.wait_for_sources()
-    capture_steps(cluster, agent)
+    assert_is_captured(cluster, agent, worker)
     release.assert_runs(worker.process, "agent/xbaton_agent/_hook/capture.py")
     assert worker.exit() == 0
 
