@@ -4,18 +4,19 @@ import signal
 
 import pytest
 
-from tests.support.processes import XBATON, Child, xbaton
+from tests.support.cli import invoke
+from tests.support.processes import XBATON, Capture, Child, xbaton
 from tests.support.verdicts import Hindrance, Pace, paced_hosts
 
 
 @pytest.fixture
 def words(cluster, fake):
     addresses = [each.address for each in paced_hosts(fake, Pace(10), Pace(14), Pace(10))]
-    return ["capture", *addresses, "--duration", "300ms", "--out", cluster.out]
+    return ["capture", *addresses, "--duration", "100ms", "--out", cluster.out]
 
 
 def test_the_verdict_follows_the_paths(cluster, words):
-    for done in xbaton(*words), xbaton("gather", cluster.out):
+    for done in invoke(*words), invoke("gather", cluster.out):
         assert done.returncode == 0, done.stderr
         assert done.stdout.partition("View it:")[2].splitlines()[2].startswith("w1 ")
 
@@ -40,5 +41,7 @@ def test_a_signal_skips_only_the_verdict(cluster, words, number):
 def test_a_broken_analysis_keeps_the_exit_status(cluster, words):
     hindrance = Hindrance(cluster.folder)
     hindrance.set("raise MemoryError")
-    done = xbaton(*words, env=hindrance.env)
-    assert (done.returncode, "no verdict: MemoryError" in done.stdout) == (0, True)
+    capture = cluster.start(Capture, [XBATON, *words], hindrance.env)
+    assert "no verdict: MemoryError" in capture.process.communicate()[0]
+    assert capture.process.returncode == 0
+    assert "Traceback" not in capture.log.read_text()
