@@ -27,7 +27,7 @@ async def send_file(
             size = await bucket.size(name)
         else:
             try:
-                file = stack.enter_context(await in_thread(_open, root / name))
+                file = stack.enter_context(await in_thread(lambda: (root / name).open("rb")))
             except FileNotFoundError:
                 raise HttpError(
                     404,
@@ -56,10 +56,6 @@ async def send_file(
             blocks = bucket.read(name, start, end) if location else _read(file, start, end)
             await _send_blocks(blocks, request, response)
         return response
-
-
-def _open(path: Path) -> BinaryIO:
-    return path.open("rb")
 
 
 def _range(request: web.Request, size: int) -> tuple[int, int] | None:

@@ -9,12 +9,7 @@ from xbaton._daemon.api.models import ErrorBody, ErrorDetail, FieldFault
 from xbaton._daemon.config.requests import InvalidError
 from xbaton._daemon.db.damage import DamagedError
 from xbaton._daemon.db.database import DatabaseError
-from xbaton._daemon.sessions.service import (
-    ConflictError,
-    DrainingError,
-    NotFoundError,
-    QueueFullError,
-)
+from xbaton._daemon.sessions import service
 from xbaton._storage.bucket import StorageError
 
 log = structlog.get_logger()
@@ -35,12 +30,12 @@ CODES = {
     503: "unavailable",
 }
 _STATUSES: dict[type[Exception], int] = {
-    NotFoundError: 404,
+    service.NotFoundError: 404,
     DamagedError: 404,
-    ConflictError: 409,
+    service.ConflictError: 409,
     InvalidError: 422,
-    QueueFullError: 429,
-    DrainingError: 503,
+    service.QueueFullError: 429,
+    service.DrainingError: 503,
     DatabaseError: 503,
     StorageError: 503,
     OSError: 503,

@@ -8,7 +8,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import replace
 from typing import cast
 
@@ -33,19 +33,13 @@ async def listening(
     """Serve `app`, and yield the address with the port that was bound."""
     app.middlewares.insert(0, _mark_busy)
     runner = web.AppRunner(app, shutdown_timeout=1)
-    await runner.setup()
-    acceptor = _Acceptor(cast("web.Server", runner.server), tls)
-    try:
-        with ExitStack() as sockets:
-            listeners = [sockets.enter_context(each) for each in await _bind(address)]
-            try:
-                for listener in listeners:
-                    acceptor.start(listener)
-                yield replace(address, port=listeners[0].getsockname()[1])
-            finally:
-                await acceptor.stop()
-    finally:
-        await runner.cleanup()
+    async with AsyncExitStack() as stack:
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        listeners = [stack.enter_context(each) for each in await _bind(address)]
+        acceptor = _Acceptor(cast("web.Server", runner.server), tls, listeners)
+        stack.push_async_callback(acceptor.stop)
+        yield replace(address, port=listeners[0].getsockname()[1])
 
 
 async def _bind(address: Address) -> list[socket.socket]:
@@ -65,14 +59,15 @@ async def _bind(address: Address) -> list[socket.socket]:
 
 
 class _Acceptor:
-    def __init__(self, server: web.Server, tls: ssl.SSLContext | None) -> None:
+    def __init__(
+        self, server: web.Server, tls: ssl.SSLContext | None, listeners: list[socket.socket]
+    ) -> None:
         self._server = server
         self._tls = tls
         self._limiter = ConnectionLimiter(max_connections())
         self._tasks: set[asyncio.Task[None]] = set()
-
-    def start(self, listener: socket.socket) -> None:
-        self._track(asyncio.create_task(self._accept(listener), name="accept"))
+        for listener in listeners:
+            self._track(asyncio.create_task(self._accept(listener), name="accept"))
 
     async def stop(self) -> None:
         for task in self._tasks:
@@ -119,10 +114,9 @@ class _HttpProtocol(web.RequestHandler):
         limiter.add(self._disconnect)
 
     async def connect(self, tls: ssl.SSLContext | None) -> None:
+        loop = asyncio.get_running_loop()
         try:
-            await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: self, self._peer, ssl=tls
-            )
+            await loop.connect_accepted_socket(lambda: self, self._peer, ssl=tls)
         except OSError:  # The handshake failed.
             self._limiter.remove(self._disconnect)
 

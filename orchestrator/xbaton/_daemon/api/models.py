@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StringConstraints
+from pydantic import BaseModel, Field, StrictBool, StringConstraints
 
 from xbaton._daemon.db.store import FiringRecord
 from xbaton._daemon.fleet.hosts import HostHealth
@@ -14,8 +14,8 @@ Pattern = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 Label = Annotated[str, StringConstraints(max_length=400, pattern=r"^[A-Za-z0-9._-]+=")]
 
 
-class Query(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class Query(BaseModel, extra="forbid"):
+    """A route's query parameters. An unknown one is an error."""
 
 
 class SessionQuery(Query):

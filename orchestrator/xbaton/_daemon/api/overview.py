@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.metadata import version
 
 from aiohttp import web
@@ -24,24 +25,18 @@ from xbaton_core.status import Status
 _MAX_DAMAGED_SHOWN = 20
 
 
+@dataclass
 class OverviewRoutes:
-    def __init__(
-        self,
-        context: Context,
-        sessions: Sessions,
-        hosts: Hosts,
-        scheduler: Scheduler,
-        reloader: Reloader,
-    ) -> None:
-        self._context = context
-        self._sessions = sessions
-        self._queue = sessions.queue
-        self._hosts = hosts
-        self._scheduler = scheduler
-        self._reloader = reloader
+    _context: Context
+    _sessions: Sessions
+    _hosts: Hosts
+    _scheduler: Scheduler
+    _reloader: Reloader
+
+    def __post_init__(self) -> None:
+        self._queue = self._sessions.queue
         self._version = version("xbaton")
         self._page = daemon_page()
-        self._routes: list[Route] = []
 
     def routes_with(self, others: Sequence[Route]) -> list[Route]:
         """Return `others` and these routes. /openapi.json describes them all."""

@@ -83,11 +83,9 @@ class StockService:
             )
             manifest = await self._wait(manifest, request.session_id, rpc)
             if not manifest.merged:
-                causes = [
-                    *manifest.errors,
-                    *(f"{h.name}: {e}" for h in manifest.hosts for e in h.errors),
-                ]
-                message = f"session {manifest.id} is {manifest.state}: {'; '.join(causes)}"
+                of_hosts = [f"{h.name}: {error}" for h in manifest.hosts for error in h.errors]
+                causes = "; ".join(manifest.errors + of_hosts)
+                message = f"session {manifest.id} is {manifest.state}: {causes}"
                 await rpc.abort(grpc.StatusCode.FAILED_PRECONDITION, message[:2000])
             return await self._reply(manifest, as_xspace=request.emit_xspace)
         except (InvalidError, ValidationError) as error:
@@ -101,6 +99,7 @@ class StockService:
         return b""
 
     def _admit(self, request: ProfileRequest, rpc: RpcContext) -> Manifest:
+        """Turn a stock request into a pending session of `profiler_group`."""
         options = ProfileOptions.from_proto(request.opts).model_dump(mode="json")
         duration_ms = request.opts.duration_ms or request.duration_ms
         if not duration_ms:
@@ -139,9 +138,8 @@ class StockService:
             if as_xspace:
                 reply.xspace = content
             else:
-                reply.tool_data.add(
-                    name="xplane.pb" if number == 1 else f"{number}.xplane.pb", data=content
-                )
+                file_name = "xplane.pb" if number == 1 else f"{number}.xplane.pb"
+                reply.tool_data.add(name=file_name, data=content)
         return reply
 
     async def _read(self, manifest: Manifest, name: str) -> bytes:

@@ -29,7 +29,7 @@ _READ_ONLY_QUERIES: set[object] = set()
 
 
 class DatabaseError(Exception):
-    pass
+    """A transaction has failed, or the database cannot be used."""
 
 
 class DuplicateError(DatabaseError):
@@ -50,6 +50,8 @@ def read_only(query: T) -> T:
 
 
 class _Worker(NamedTuple):
+    """An engine with one connection, and the thread that uses it."""
+
     engine: sa.Engine
     thread: ThreadPoolExecutor
 
@@ -123,10 +125,9 @@ class Database:
         await in_thread(self._check_files)
 
     def close(self) -> None:
-        self._writer.thread.shutdown()
-        self._reader.thread.shutdown()
-        self._reader.engine.dispose()
-        self._writer.engine.dispose()
+        for engine, thread in self._writer, self._reader:
+            thread.shutdown()
+            engine.dispose()
 
     def _open_reader(self, place: Path | str) -> None:
         if isinstance(place, str):
@@ -135,7 +136,7 @@ class Database:
             return  # No second connection can be opened, so the writer's serves reads too.
         else:
             engine = sqlite.engine(place, "query_only = ON")
-        self._reader = _, thread = _Worker(engine, ThreadPoolExecutor(1, "database-reads"))
+        self._reader = _Worker(engine, thread := ThreadPoolExecutor(1, "database-reads"))
         self._transact(engine, lambda _: None)  # Connect now, while the files are surely there.
         # The writer may reconnect to another server. The one that it left would serve stale rows.
         sa.event.listen(self._writer.engine, "connect", lambda *_: thread.submit(engine.dispose))

@@ -6,6 +6,7 @@ they wait for the save before they record, and a thousand rows take longer to wr
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter, ValidationError
@@ -73,7 +74,7 @@ def read_manifests(
     query = sa.select(*columns).where(*conditions).order_by(sessions.c.id.desc()).limit(limit)
     found = []
     for row in db.execute(query).all():
-        manifest = damage_to_numbers(row) or parse_manifest(row.id, row.header)
+        manifest = check_numbers(row) or parse_manifest(row.id, row.header)
         if isinstance(manifest, Manifest):
             manifest.pinned = row.pinned
             if with_hosts:
@@ -82,7 +83,7 @@ def read_manifests(
     return found
 
 
-def damage_to_numbers(row: sa.Row[*tuple[object, ...]]) -> Damage | None:
+def check_numbers(row: Any) -> Damage | None:  # noqa: ANN401
     if isinstance(row.closed_ns, int | None) and isinstance(row.size_bytes, int):
         return None
     return Damage(row.id, "its end or its size is not a number")

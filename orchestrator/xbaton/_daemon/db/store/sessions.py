@@ -227,7 +227,7 @@ def holdings(db: sa.Connection) -> list[Holding | Damage]:
     """List the sessions that retention may remove, the most recently closed first."""
     columns = sa.select(*sessions.c["id", "closed_ns", "size_bytes"])
     query = columns.where(_IS_REMOVABLE, ~sessions.c.expired).order_by(sessions.c.closed_ns.desc())
-    return [rows.damage_to_numbers(row) or Holding(*row) for row in db.execute(query)]
+    return [rows.check_numbers(row) or Holding(*row) for row in db.execute(query)]
 
 
 @read_only
