@@ -1,0 +1,27 @@
+import os
+from contextlib import closing
+
+import pytest
+from structlog.testing import capture_logs
+
+from tests.sim.harness.virtual_time import run_threads_inline
+from tests.sim.harness.world import World
+from xbaton._daemon.db.database import Database
+
+
+@pytest.fixture(scope="session")
+def database(tmp_path_factory):
+    """Each world empties and reuses it, since compiling its queries takes longer than a story."""
+    with closing(Database(tmp_path_factory.mktemp("database") / "xbaton.sqlite")) as database:
+        yield database
+
+
+@pytest.fixture
+def world(tmp_path, database, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("XBATON_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # No story crashes the whole machine.
+    run_threads_inline(monkeypatch)
+    with capture_logs() as log, closing(World(tmp_path, database, log)) as world:
+        yield world
+    assert not [entry for entry in log if entry.get("exc_info")]

@@ -1,0 +1,1 @@
+"""The real daemon and engine on virtual time, with agents in memory. Start with `world.py`."""
