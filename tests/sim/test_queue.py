@@ -62,10 +62,8 @@ def test_a_group_is_looked_up_again_when_its_session_starts(world):
 
 
 def test_a_queued_session_fails_if_its_group_is_no_longer_looked_up(world):
-    (world.folder / "hosts").write_text("w0:7000\n")
-    world.start(groups={"train": {"file": "hosts"}})
-    world.submit("3s")
-    queued = world.submit()
+    world.start(groups={"train": {"file": "hosts-that-are-not-written-yet"}})
+    queued = world.submit(delay_ms="15s")
     world.configure(groups={})
     assert "its group is no longer looked up" in world.wait(queued).errors[0]
 

@@ -1,11 +1,26 @@
 """Traces with a known straggler, and analyses that can be held up or broken."""
 
+import gzip
+
 import psutil
 
-from tests.support.failpoints import doing_at
+from tests.support.failpoints import doing_at, preloading
 from tests.support.waiting import wait_for
 
 _STEPS = 20
+_NORMAL_PRIORITY = "import os; os.nice = lambda increment: 0\n"
+
+
+def at_normal_priority(folder):
+    """The environment of a daemon whose analyses do not starve on a busy machine."""
+    return preloading(folder, _NORMAL_PRIORITY)
+
+
+def without_analyses(folder):
+    """The environment of a daemon whose analyst gives a made-up verdict, and imports nothing."""
+    output = b'{"verdict": "unknown", "headline": "Made up."}\n' + gzip.compress(b"{}")
+    action = f"os.write(1, {output!r}); os._exit(0)"
+    return doing_at(folder, "analyst.start", action, prelude=_NORMAL_PRIORITY)
 
 
 class Pace:
@@ -36,11 +51,11 @@ def paced_hosts(fake, *paces):
 
 
 class Hindrance:
-    """Under `env`, each analysis first runs whatever was last `set`."""
+    """Under `env`, each analysis runs whatever was last `set` when it reaches a failpoint."""
 
     HANG = "import time; time.sleep(600)"
 
-    def __init__(self, folder):
+    def __init__(self, folder, place="session.analyse", *, keeps_priority=False):
         self._folder = folder / "hindrance"
         self._folder.mkdir()
         self.set("")
@@ -48,7 +63,8 @@ class Hindrance:
             f"here = {str(self._folder)!r}; statement = open(here + '/statement').read(); "
             "open(f'{here}/{os.getpid()}.pid', 'w').close(); exec(statement)"
         )
-        self.env = doing_at(folder, "session.analyse", action)
+        prelude = "" if keeps_priority else _NORMAL_PRIORITY
+        self.env = doing_at(folder, place, action, prelude=prelude)
 
     def set(self, statement):
         (self._folder / "statement").write_text(statement)

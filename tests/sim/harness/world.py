@@ -93,11 +93,16 @@ class FallibleDatabase:
         self._database, self._process = database, process
 
     def __getattr__(self, name):
-        if not self._process.is_alive and name.startswith("run"):
-            raise asyncio.CancelledError
-        if self.is_down and name.startswith("run"):
-            raise DatabaseError("the database failed (it is down)")
         return getattr(self._database, name)
+
+    def run(self, *arguments, **keywords):
+        if not self._process.is_alive:
+            raise asyncio.CancelledError
+        if self.is_down:
+            raise DatabaseError("the database failed (it is down)")
+        return self._database.run(*arguments, **keywords)
+
+    run_as_leader = run
 
 
 class World:

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support.processes import XBATON, group_of
-from tests.support.verdicts import report_of
+from tests.support.verdicts import report_of, without_analyses
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.heavy
@@ -52,7 +52,8 @@ def test_500_sessions_leave_no_tasks_descriptors_threads_files_or_memory_behind(
         for name, agent in zip("ab", agents, strict=True)
     }
     daemon = cluster.daemon(
-        {"groups": groups, "retention": {"max_count": 5}, "agents": {"track_every": "1h"}}
+        {"groups": groups, "retention": {"max_count": 5}, "agents": {"track_every": "1h"}},
+        without_analyses(cluster.folder),
     )
     processes = [psutil.Process(child.process.pid) for child in (daemon, *agents)]
 
@@ -64,7 +65,7 @@ def test_500_sessions_leave_no_tasks_descriptors_threads_files_or_memory_behind(
             for session_id in [daemon.start(10, group=name) for name in groups]:
                 states[daemon.wait(session_id)["state"]] += 1
                 ended.append(session_id)
-        # A session keeps its files until it is analysed, which gives way to all other work.
+        # A session keeps its files until it is analysed.
         for session_id in ended:
             report_of(daemon, session_id)
         # Five sessions of two runs each, and as many without data.

@@ -2,6 +2,7 @@
 
 from benchmarks.replaying import addresses_of, start_fleet, write_trace
 from tests.support.processes import group_of
+from tests.support.verdicts import without_analyses
 from tests.support.waiting import wait_for
 
 
@@ -10,7 +11,9 @@ def test_every_host_is_accounted_for_although_some_changed_since_they_were_track
     server = fake(hold=True)
     dead, taken, joined = cluster.agent(), cluster.agent(server), cluster.agent(name="late")
     config = group_of(*addresses_of(fleet), dead, taken, joined)
-    daemon = cluster.daemon({**config, "agents": {"track_every": "8s"}})
+    daemon = cluster.daemon(
+        {**config, "agents": {"track_every": "8s"}}, without_analyses(cluster.folder)
+    )
     cluster.start_capture(taken, duration="1m")
     server.recording.wait()
     wait_for(lambda: daemon.metric("xbaton_host_up") == 67)

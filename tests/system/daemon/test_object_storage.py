@@ -4,10 +4,17 @@ import json
 
 import pytest
 
+from tests.support.cli import invoke
 from tests.support.failpoints import doing_at
 from tests.support.faults import FaultyPath, enlarge
-from tests.support.processes import free_address, group_of, xbaton
-from tests.support.verdicts import Pace, paced_hosts, report_of
+from tests.support.processes import free_address, group_of
+from tests.support.verdicts import (
+    Pace,
+    at_normal_priority,
+    paced_hosts,
+    report_of,
+    without_analyses,
+)
 from tests.support.waiting import wait_for
 from xbaton_protos.xplane_pb2 import XSpace
 
@@ -36,7 +43,7 @@ def warnings_of(record):
 
 def capture(folder, server, url, env):
     folder.mkdir()
-    return xbaton(
+    return invoke(
         "capture",
         server.address,
         "--duration",
@@ -78,7 +85,7 @@ def test_a_failing_upload_keeps_the_local_copy_and_says_how_to_retry(
     assert [path.name for path in (tmp_path / "cwd").iterdir()] == ["xbaton-traces"]
     assert all((tmp_path / "cwd/xbaton-traces" / name).is_file() for name in files_of(manifest))
     retry = manifest["errors"][0].split("`")[1].split()[1:-1]
-    assert xbaton(*retry, url, env=aws, cwd=tmp_path / "cwd").returncode == 0
+    assert invoke(*retry, url, env=aws, cwd=tmp_path / "cwd").returncode == 0
     assert set(objects(fault)) == files_of(manifest)
 
 
@@ -90,7 +97,8 @@ def test_a_daemon_keeps_its_sessions_in_the_bucket(cluster, fake, aws, objects):
         "retention": {"max_count": 1},
     }
     daemon = cluster.daemon(
-        {**group_of(fake(alter=enlarge), cluster.agent(slow)), **config}, env=aws
+        {**group_of(fake(alter=enlarge), cluster.agent(slow)), **config},
+        env=aws | at_normal_priority(cluster.folder),
     )
     first = daemon.capture(max_session_duration_ms=3000)
     assert (first["state"], first["location"]) == ("partial", "s3://traces/daemon")
@@ -116,7 +124,10 @@ def test_a_daemon_keeps_its_sessions_in_the_bucket(cluster, fake, aws, objects):
 def test_the_verdict_is_on_what_the_merge_brought_down_and_says_so(cluster, fake, aws):
     servers = paced_hosts(fake, Pace(10), Pace(14), Pace(10), Pace(10))
     agents = [cluster.agent(server, name=f"w{n}") for n, server in enumerate(servers)]
-    daemon = cluster.daemon({**group_of(*agents), "storage": "s3://traces/verdicts"}, env=aws)
+    daemon = cluster.daemon(
+        {**group_of(*agents), "storage": "s3://traces/verdicts"},
+        env=aws | at_normal_priority(cluster.folder),
+    )
     session_id = daemon.capture(merge=False)["id"]
     assert "no merge brought them" in report_of(daemon, session_id).json["error"]["message"]
     daemon.http("POST", f"sessions/{session_id}/gather?merge_only=w[012]")
@@ -130,7 +141,7 @@ def test_the_verdict_is_on_what_the_merge_brought_down_and_says_so(cluster, fake
         (["--no-merge"], "no merge brought them"),
         (["--merge-only=w[012]"], report["headline"]),
     ):
-        done = xbaton(*words, *flags, "--out=s3://traces/cli-verdicts", env=aws, cwd=cluster.folder)
+        done = invoke(*words, *flags, "--out=s3://traces/cli-verdicts", env=aws, cwd=cluster.folder)
         assert (done.returncode, said in done.stdout) == (0, True), done.stdout
         assert not (cluster.folder / "xbaton-traces").exists()
 
@@ -144,14 +155,16 @@ def test_an_upload_that_lands_as_its_host_is_given_up_goes_with_the_session(
     daemon = cluster.daemon(config, env=aws | unconfirmed)
     session_id = daemon.start()
     wait_for(lambda: objects("late"))
-    xbaton("sessions", "stop", session_id, "--abandon", "--coordinator", daemon.url)
+    invoke("sessions", "stop", session_id, "--abandon", "--coordinator", daemon.url)
     assert daemon.wait(session_id)["state"] == "failed"
     wait_for(lambda: daemon.http("DELETE", f"sessions/{session_id}").status == 204)
     assert list(objects("late")) == []
 
 
 def test_a_daemon_whose_upload_fails_serves_its_local_copy(cluster, fake, aws):
-    daemon = cluster.daemon({**group_of(fake()), "storage": "s3://missing"}, env=aws)
+    daemon = cluster.daemon(
+        {**group_of(fake()), "storage": "s3://missing"}, env=aws | without_analyses(cluster.folder)
+    )
     manifest = daemon.capture()
     assert (manifest["location"], "stays in the data folder" in manifest["warnings"][0]) == (
         None,
@@ -170,7 +183,7 @@ def test_agents_upload_without_credentials_and_the_merge_can_be_left_for_later(
     ]
 
     def run(*words):
-        done = xbaton(*words, "--json", env=aws, cwd=cluster.folder)
+        done = invoke(*words, "--json", env=aws, cwd=cluster.folder)
         assert done.returncode == 0, done.stderr
         manifest, stored = json.loads(done.stdout), objects("direct")
         assert set(stored) == files_of(manifest)
@@ -186,11 +199,11 @@ def test_agents_upload_without_credentials_and_the_merge_can_be_left_for_later(
     url = f"s3://traces/direct/plugins/profile/{manifest['id']}"
     assert run("gather", url, "--merge-only", "w1")[1] == [["w1"]]
     assert run("gather", url, "--merge")[1] == [["w0", "w1"]]
-    stored, typo = objects("direct"), xbaton("gather", url, "--merge-only", "typo", env=aws)
+    stored, typo = objects("direct"), invoke("gather", url, "--merge-only", "typo", env=aws)
     assert (typo.returncode, objects("direct")) == (2, stored)
     assert not (cluster.folder / "xbaton-traces").exists()
-    assert xbaton("gather", "s3://traces/direct", env=aws).returncode == 2
-    absent = xbaton("gather", f"{url}x", env=aws)
+    assert invoke("gather", "s3://traces/direct", env=aws).returncode == 2
+    absent = invoke("gather", f"{url}x", env=aws)
     assert (absent.returncode, "(it has no direct/plugins" in absent.stderr) == (1, True)
 
 

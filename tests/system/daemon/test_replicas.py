@@ -7,11 +7,19 @@ from itertools import count, pairwise
 
 import pytest
 
+from tests.support.cli import invoke
 from tests.support.failpoints import dying_at
 from tests.support.faults import Receiver
-from tests.support.processes import Cluster, free_address, group_of, skewed, xbaton
+from tests.support.processes import XBATON, Cluster, Daemon, free_address, group_of, skewed
 from tests.support.traces import clock_errors_ns
-from tests.support.verdicts import Hindrance, Pace, paced_hosts, report_of
+from tests.support.verdicts import (
+    Hindrance,
+    Pace,
+    at_normal_priority,
+    paced_hosts,
+    report_of,
+    without_analyses,
+)
 from tests.support.waiting import wait_for
 from xbaton_protos.xplane_pb2 import XSpace
 
@@ -42,7 +50,12 @@ def replica(cluster, minio, url):
 
     def start(config, env=None):
         (folder := cluster.folder / f"replica-{next(numbers)}").mkdir()
-        env = {**minio.environment, "XBATON_DATABASE_URL": url, **(env or {})}
+        env = {
+            **minio.environment,
+            "XBATON_DATABASE_URL": url,
+            **without_analyses(folder),
+            **(env or {}),
+        }
         storage = f"s3://traces/{url.rpartition('/')[2]}"
         return cluster.enter_context(Cluster(folder)).daemon({"storage": storage, **config}, env)
 
@@ -151,11 +164,11 @@ def test_a_replica_that_does_not_lead_serves_every_request(cluster, fake, replic
     assert other.http("GET", f"{path}/sources/w0").status == 200
 
     words = ["sessions", "gather", session_id, "--coordinator", other.url]
-    wait_for(lambda: xbaton(*words, "--merge-only", "w1").returncode == 0)
+    wait_for(lambda: invoke(*words, "--merge-only", "w1").returncode == 0)
     assert merged_of(other, other.get(path)).hostnames == ["w1"]
-    assert "matches no source" in xbaton(*words, "--merge-only", "typo").stderr
+    assert "matches no source" in invoke(*words, "--merge-only", "typo").stderr
     assert merged_of(other, other.get(path)).hostnames == ["w1"]
-    wait_for(lambda: xbaton(*words, "--merge").returncode == 0)
+    wait_for(lambda: invoke(*words, "--merge").returncode == 0)
     assert merged_of(other, other.get(path)).hostnames == ["w0", "w1"]
     assert other.http("PATCH", path, {"pinned": True}).status == 200
     assert leader.http("DELETE", path).status == 409
@@ -179,18 +192,19 @@ def test_what_could_not_be_uploaded_outlives_its_replica_and_goes_when_another_d
     assert b"sessions gather" in other.http("GET", f"sessions/{kept}/merged").content
     leader.kill()
     wait_for(lambda: leads(other))
-    assert xbaton("sessions", "gather", kept, "--coordinator", other.url).returncode == 0
+    assert invoke("sessions", "gather", kept, "--coordinator", other.url).returncode == 0
     assert merged_of(other, {"id": kept}).hostnames == ["w0"]
 
 
 def test_an_analysis_yields_to_another_replica_and_a_successor_redoes_it(cluster, fake, replica):
-    hindrance = Hindrance(cluster.folder)
+    hindrance = Hindrance(cluster.folder, "analyst.start")
     hindrance.set(Hindrance.HANG)
     config = group_of(*paced_hosts(fake, Pace(10), Pace(14), Pace(10)))
-    leader, other, third = replica(config, hindrance.env), replica(config), replica(config)
+    leader = replica(config, hindrance.env)
+    other, third = (replica(config, at_normal_priority(cluster.folder)) for _ in range(2))
     deleted = other.capture()["id"]
     hindrance.next_analyst()
-    assert other.http("DELETE", f"sessions/{deleted}").status == 204
+    wait_for(lambda: other.http("DELETE", f"sessions/{deleted}").status == 204)
     session_id = other.capture()["id"]
     hindrance.next_analyst()
     leader.kill()
@@ -226,7 +240,7 @@ def test_on_sigterm_the_leader_hands_an_open_ended_session_over(cluster, fake, r
     server.recording.wait()
     wait_for(lambda: other.get(f"sessions/{session_id}")["state"] == "running")
     wait_for(lambda: '"running"' in next(leader.data.rglob("session.json")).read_text())
-    done = xbaton("gather", leader.data)
+    done = invoke("gather", leader.data)
     assert (done.returncode, "a daemon keeps this session" in done.stderr) == (2, True)
     leader.process.terminate()
     assert leader.process.wait() == 0
@@ -260,6 +274,7 @@ def test_what_cannot_be_a_replica_is_refused_with_the_cause_and_no_password(clus
         ("mysql://me:hunter2@127.0.0.1/x", "must be a postgresql:// URL"),
     ):
         (path := cluster.folder / "other.yaml").write_text(f"database: {database}")
-        done = xbaton("serve", "--config", path)
-        assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
-        assert "hunter2" not in done.stderr
+        refused = cluster.start(Daemon, [XBATON, "serve", "--config", path], None)
+        assert refused.process.wait() == 2
+        assert cause in refused.log.read_text()
+        assert "hunter2" not in refused.log.read_text()

@@ -12,7 +12,6 @@ from xbaton._daemon.schedules.firings import Firing, fingerprint, firings_after
 from xbaton._daemon.sessions.queue import Queue
 from xbaton._daemon.wakeup import Wakeup
 from xbaton._model.manifest import Manifest
-from xbaton_core.failpoints import failpoint
 from xbaton_core.text import format_instant
 
 log = structlog.get_logger()
@@ -38,7 +37,6 @@ class Scheduler:
         return next(firings_after(schedule, after_ns), None)
 
     async def run(self) -> None:
-        failpoint("daemon.schedule")
         tracked = None  # Read the database first: another leader may have settled more slots.
         while not self._queue.is_draining:
             sleep_s, schedules = _MAX_SLEEP_S, self._context.settings.config.schedules

@@ -12,6 +12,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from xbaton_core.failpoints import failpoint
+
 _NICENESS = 10
 # Each core gets a worker with a source in memory, and a container sees all cores of its node.
 _MAX_CORES = 8
@@ -21,6 +23,7 @@ def main(run: Path) -> None:
     _lower_priority()
     line = sys.stdin.buffer.readline()
     threading.Thread(target=_end_with_the_daemon, daemon=True).start()
+    failpoint("analyst.start")
 
     from xbaton._model.manifest import Manifest
     from xbaton._traces.analysing import analyse_session, report_to_json, summary_of
