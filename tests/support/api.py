@@ -1,7 +1,7 @@
 """Shared by the tests of the daemon's API."""
 
 
-def without_analyses(config):
+def skipping_analyses(config):
     """Have each analysis time out at once. Otherwise every session would start a Python."""
     return {**config, "limits": {"max_analysis": "1ms", **config.get("limits", {})}}
 

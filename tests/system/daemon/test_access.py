@@ -4,7 +4,7 @@ import time
 import pytest
 import trustme
 
-from tests.support.api import bearer, without_analyses
+from tests.support.api import bearer, skipping_analyses
 from tests.support.cli import invoke
 from tests.support.faults import Receiver
 from tests.support.processes import XBATON, Daemon, group_of
@@ -83,7 +83,7 @@ def test_without_tokens_the_agents_token_goes_only_to_configured_hosts(cluster):
     token = {"XBATON_TOKEN": "agents-secret"}
     member, stranger = cluster.agent(env=token), cluster.agent(env=token)
     addresses = [member.address, stranger.address, cluster.agent().address]
-    daemon = cluster.daemon(without_analyses(group_of(member)), env=token)
+    daemon = cluster.daemon(skipping_analyses(group_of(member)), env=token)
     hosts = daemon.capture(service_addresses=addresses)["hosts"]
     assert [host["status"] for host in hosts] == ["ok", "denied", "ok"]
     assert "only to configured hosts" in hosts[1]["errors"][0]
@@ -99,7 +99,7 @@ def test_without_tokens_the_agents_token_goes_only_to_configured_hosts(cluster):
 def test_a_ticket_opens_one_sessions_files_for_a_while_on_any_daemon_with_its_token(
     cluster, fake, monkeypatch
 ):
-    daemon = cluster.daemon(without_analyses(group_of(fake())))
+    daemon = cluster.daemon(skipping_analyses(group_of(fake())))
     own, other = (f"sessions/{daemon.capture()['id']}" for _ in range(2))
     assert daemon.get(f"{own}/ticket") == {"ticket": None}
 
@@ -147,7 +147,7 @@ def test_tls_to_clients_and_mutual_tls_to_agents(cluster):
     )
     pair = {"cert_file": "cert.pem", "key_file": "key.pem"}
     daemon = cluster.daemon(
-        without_analyses({**group_of(agent), "tls": pair, "agents": {**pair, "ca_file": "ca.pem"}})
+        skipping_analyses({**group_of(agent), "tls": pair, "agents": {**pair, "ca_file": "ca.pem"}})
     )
     assert daemon.url.startswith("https://")
     (cluster.folder / "key.pem").unlink()  # What is in force does not depend on the files.

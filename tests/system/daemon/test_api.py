@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from tests.support.api import error_of, without_analyses
+from tests.support.api import error_of, skipping_analyses
 from tests.support.cli import invoke
 from tests.support.faults import FakeProfiler, Receiver
 from tests.support.processes import Cluster, free_address, group_of
@@ -56,7 +56,7 @@ def test_a_session_from_its_request_to_its_deletion(cluster, fake):
 
 
 def test_downloads_honour_range(cluster, fake):
-    daemon = cluster.daemon(without_analyses(group_of(fake(events=100_000))))
+    daemon = cluster.daemon(skipping_analyses(group_of(fake(events=100_000))))
     path = f"sessions/{daemon.capture()['id']}/merged"
     whole = daemon.http("GET", path)
     size = len(whole.content)
@@ -80,7 +80,7 @@ def test_downloads_honour_range(cluster, fake):
 
 
 def test_sessions_are_listed_newest_first_by_page_and_filter(cluster, fake):
-    daemon = cluster.daemon(without_analyses(group_of(fake())))
+    daemon = cluster.daemon(skipping_analyses(group_of(fake())))
     ids = [daemon.capture(labels={"even": str(n % 2 == 0), "all": "a=b"})["id"] for n in range(5)]
     failed = daemon.capture(service_addresses=free_address())["id"]
 
@@ -103,7 +103,7 @@ def test_sessions_are_listed_newest_first_by_page_and_filter(cluster, fake):
 
 
 def test_a_listing_can_leave_the_hosts_out_and_add_their_totals(cluster, fake):
-    daemon = cluster.daemon(without_analyses(group_of(server := fake(), free_address())))
+    daemon = cluster.daemon(skipping_analyses(group_of(server := fake(), free_address())))
     ended = daemon.capture()
     server.recording.clear()
     running = daemon.start(0)
@@ -127,7 +127,7 @@ def test_a_listing_can_leave_the_hosts_out_and_add_their_totals(cluster, fake):
 
 def test_one_idempotency_key_begins_one_session_even_across_a_restart(cluster, fake):
     server = fake()
-    daemon = cluster.daemon(without_analyses(group_of(server)))
+    daemon = cluster.daemon(skipping_analyses(group_of(server)))
     body, key = (
         {"group": "train", "profiler_options": {"duration_ms": 300}},
         {"Idempotency-Key": "step-100"},
@@ -149,7 +149,7 @@ def test_one_idempotency_key_begins_one_session_even_across_a_restart(cluster, f
 
 def test_sessions_queue_for_a_host_and_others_go_ahead(cluster, fake):
     shared, other = fake(), fake()
-    daemon = cluster.daemon(without_analyses({**group_of(shared), "limits": {"max_queued": 3}}))
+    daemon = cluster.daemon(skipping_analyses({**group_of(shared), "limits": {"max_queued": 3}}))
     first = daemon.start(0)
     shared.recording.wait()
     second, third = daemon.start(), daemon.start()
@@ -170,7 +170,7 @@ def test_sessions_queue_for_a_host_and_others_go_ahead(cluster, fake):
 
 
 def test_a_session_with_a_long_delay_does_not_hold_its_hosts(cluster, fake):
-    daemon = cluster.daemon(without_analyses(group_of(fake())))
+    daemon = cluster.daemon(skipping_analyses(group_of(fake())))
     later = daemon.start(delay_ms="1h")
     assert daemon.capture()["state"] == "complete"
     assert daemon.get(f"sessions/{later}")["state"] == "pending"
@@ -280,7 +280,7 @@ def test_a_web_page_on_another_origin_cannot_drive_it(strict):
 
 
 def test_repository_path_gets_a_copy_under_its_root(cluster, fake):
-    daemon = cluster.daemon(without_analyses({**group_of(fake()), "repository_roots": ["shared"]}))
+    daemon = cluster.daemon(skipping_analyses({**group_of(fake()), "repository_roots": ["shared"]}))
     manifest = daemon.capture(profiler_options={"repository_path": "shared/mine"})
     assert invoke("inspect", cluster.folder / "shared/mine", "--verify").returncode == 0
     (name,) = manifest["merged"]
@@ -295,7 +295,7 @@ def test_groups_show_health_and_clocks_without_touching_a_job(cluster, fake):
     job, closed = fake(Untouchable), free_address()
     agent = cluster.agent(job, name="w0", listen=free_address())
     daemon = cluster.daemon(
-        without_analyses({**group_of(agent, job, closed), "agents": {"track_every": "100ms"}})
+        skipping_analyses({**group_of(agent, job, closed), "agents": {"track_every": "100ms"}})
     )
 
     def hosts():
@@ -319,7 +319,7 @@ def test_groups_show_health_and_clocks_without_touching_a_job(cluster, fake):
 
 def test_a_large_group_starts_on_its_tracked_clocks(cluster):
     daemon = cluster.daemon(
-        without_analyses(
+        skipping_analyses(
             {**group_of(*(cluster.agent() for _ in range(9))), "agents": {"track_every": "1h"}}
         )
     )
@@ -335,7 +335,7 @@ def test_the_webhook_is_retried_and_metrics_count(cluster, fake):
     receiver = fake(Receiver, statuses=[503])
     (cluster.folder / "token").write_text("hook-token")
     daemon = cluster.daemon(
-        without_analyses(
+        skipping_analyses(
             {
                 **group_of(fake(), free_address()),
                 "webhook": {"url": receiver.url, "token_file": "token"},
@@ -362,7 +362,7 @@ def test_the_webhook_is_retried_and_metrics_count(cluster, fake):
 
 def test_a_hung_export_holds_only_its_own_host_and_can_be_abandoned(cluster, fake):
     healthy, hung = fake(), fake(hold=True)
-    daemon = cluster.daemon(without_analyses(group_of(healthy, cluster.agent(hung))))
+    daemon = cluster.daemon(skipping_analyses(group_of(healthy, cluster.agent(hung))))
     stuck = daemon.start(max_session_duration_ms=0)
     assert daemon.capture(service_addresses=healthy.address)["state"] == "complete"
     done = invoke("sessions", "stop", stuck, "--abandon", "--coordinator", daemon.url)
@@ -375,7 +375,7 @@ def test_a_hung_export_holds_only_its_own_host_and_can_be_abandoned(cluster, fak
 
 
 def test_a_fixed_start_is_not_run_over_by_a_later_request(cluster, fake):
-    daemon = cluster.daemon(without_analyses(group_of(fake())))
+    daemon = cluster.daemon(skipping_analyses(group_of(fake())))
     fixed = daemon.start(profiler_options={"start_timestamp_ns": time.time_ns() + 300 * 10**9})
     assert daemon.capture()["state"] == "complete"
     crossing = daemon.start("6m")
@@ -388,7 +388,7 @@ def test_a_fixed_start_is_not_run_over_by_a_later_request(cluster, fake):
 def test_hosts_outside_a_capture_are_still_checked(cluster, fake):
     server, other = fake(), cluster.agent()
     daemon = cluster.daemon(
-        without_analyses({**group_of(server, other), "agents": {"track_every": "100ms"}})
+        skipping_analyses({**group_of(server, other), "agents": {"track_every": "100ms"}})
     )
     wait_for(lambda: daemon.metric("xbaton_host_up") == 2)
     daemon.start(0, service_addresses=server.address)
@@ -399,7 +399,7 @@ def test_hosts_outside_a_capture_are_still_checked(cluster, fake):
 
 def test_a_queued_session_is_not_run_on_a_host_that_is_no_longer_allowed(cluster, fake):
     server = fake()
-    daemon = cluster.daemon(without_analyses({**group_of(server), "allowed_addresses": []}))
+    daemon = cluster.daemon(skipping_analyses({**group_of(server), "allowed_addresses": []}))
     first, second = daemon.start(0), daemon.start()
     server.recording.wait()
     daemon.config.write_text("{listen: '127.0.0.1:0', allowed_addresses: []}")

@@ -6,7 +6,7 @@ import sys
 import grpc
 import pytest
 
-from tests.support.api import without_analyses
+from tests.support.api import skipping_analyses
 from tests.support.cli import invoke
 from tests.support.faults import FaultyPath, enlarge
 from tests.support.processes import free_address, group_of
@@ -19,7 +19,7 @@ from xbaton_protos.xplane_pb2 import XSpace
 
 def test_capture_through_a_daemon_looks_and_saves_like_a_local_one(cluster, jobs):
     daemon = cluster.daemon(
-        without_analyses(group_of(cluster.agent(jobs[0], name="w0"), free_address()))
+        skipping_analyses(group_of(cluster.agent(jobs[0], name="w0"), free_address()))
     )
     result = cluster.capture(
         "--coordinator", daemon.url, "--group", "train", "--label", "a=b", duration="1s"
@@ -39,7 +39,7 @@ def test_capture_through_a_daemon_looks_and_saves_like_a_local_one(cluster, jobs
 def test_ctrl_c_stops_the_daemons_session_even_after_the_daemon_restarted(cluster, fake):
     server = fake()
     config = {"listen": free_address(), "agents": {"timeout": "1m"}}
-    daemon = cluster.daemon(without_analyses({**group_of(cluster.agent(server)), **config}))
+    daemon = cluster.daemon(skipping_analyses({**group_of(cluster.agent(server)), **config}))
     capture = cluster.start_capture("--coordinator", daemon.url, "--group", "train", duration="0")
     server.recording.wait()
     capture.wait_until_it_says("recording")
@@ -52,7 +52,7 @@ def test_ctrl_c_stops_the_daemons_session_even_after_the_daemon_restarted(cluste
 
 def test_the_sessions_and_hosts_commands(cluster, fake):
     closed = free_address()
-    daemon = cluster.daemon(without_analyses(group_of(cluster.agent(fake(), name="w0"), closed)))
+    daemon = cluster.daemon(skipping_analyses(group_of(cluster.agent(fake(), name="w0"), closed)))
 
     def run(words, status=0):
         done = invoke(*words.split(), env={"XBATON_COORDINATOR": daemon.url}, cwd=cluster.folder)
@@ -145,7 +145,9 @@ def test_jaxs_own_client_captures_the_whole_group_into_its_own_folder(cluster, j
     listen = free_address()
     hosts = [cluster.agent(jobs[0], name="w0"), cluster.agent(jobs[1], name="w1"), free_address()]
     daemon = cluster.daemon(
-        without_analyses({**group_of(*hosts), "profiler_listen": listen, "profiler_group": "train"})
+        skipping_analyses(
+            {**group_of(*hosts), "profiler_listen": listen, "profiler_group": "train"}
+        )
     )
     words = [listen.split(":")[1], "700", "--log_dir", cluster.out, "--no_perfetto_link"]
     done = subprocess.run(
@@ -172,7 +174,9 @@ def test_a_stock_client_gets_what_has_arrived_before_its_deadline(cluster, fake)
     listen = free_address()
     hosts = [fake(host="quick"), fake(host="slow", hold=True)]
     cluster.daemon(
-        without_analyses({**group_of(*hosts), "profiler_listen": listen, "profiler_group": "train"})
+        skipping_analyses(
+            {**group_of(*hosts), "profiler_listen": listen, "profiler_group": "train"}
+        )
     )
     with grpc.insecure_channel(listen, [("grpc.enable_http_proxy", 0)]) as channel:
         profile = channel.unary_unary(

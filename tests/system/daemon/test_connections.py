@@ -10,7 +10,7 @@ import pytest
 import trustme
 from aiohttp import web
 
-from tests.support.api import without_analyses
+from tests.support.api import skipping_analyses
 from tests.support.failpoints import preloading
 from tests.support.processes import free_address, group_of
 from tests.support.waiting import PATIENCE_S
@@ -30,7 +30,7 @@ def connect_silently(cluster, address):
 def test_more_silent_connections_than_descriptors_starve_no_session(cluster, fake):
     stock = {"profiler_listen": free_address(), "profiler_group": "train"}
     daemon = cluster.daemon(
-        without_analyses({**group_of(fake()), **stock}),
+        skipping_analyses({**group_of(fake()), **stock}),
         env=preloading(cluster.folder, FEW_DESCRIPTORS),
     )
     connect_silently(cluster, daemon.url)
@@ -47,7 +47,7 @@ def test_tls_handshakes_that_never_begin_make_way_too(cluster):
     pair.write_to_path(cluster.folder / "pair.pem")
     config = {"tls": {"cert_file": "pair.pem", "key_file": "pair.pem"}}
     daemon = cluster.daemon(
-        without_analyses(config), env=preloading(cluster.folder, FEW_DESCRIPTORS)
+        skipping_analyses(config), env=preloading(cluster.folder, FEW_DESCRIPTORS)
     )
     connect_silently(cluster, daemon.url)
     address = daemon.url.removeprefix("https://")

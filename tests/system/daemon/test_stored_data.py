@@ -13,7 +13,7 @@ import psutil
 import pytest
 import yaml
 
-from tests.support.api import without_analyses
+from tests.support.api import skipping_analyses
 from tests.support.cli import invoke
 from tests.support.disk import Disk
 from tests.support.processes import group_of
@@ -153,7 +153,7 @@ def test_damage_elsewhere_costs_only_what_was_in_that_row(cluster, data, fake):
         INSERT INTO firings VALUES ('s', 'x', NULL, 'why');
         """,
     )
-    daemon = cluster.daemon(without_analyses(config))
+    daemon = cluster.daemon(skipping_analyses(config))
     assert daemon.capture()["state"] == "complete"
     assert daemon.get("schedules")["schedules"][0]["firings"] == []
     assert "report is damaged" in refusal(daemon.http("GET", "sessions/c/analysis"))[1]
@@ -164,7 +164,7 @@ def test_damage_elsewhere_costs_only_what_was_in_that_row(cluster, data, fake):
 @pytest.mark.heavy
 def test_deleting_a_damaged_session_empties_its_folders_in_the_bucket(cluster, fake, minio):
     config = {**group_of(fake()), "storage": "s3://traces/damaged"}
-    daemon = cluster.daemon(without_analyses(config), env=minio.environment)
+    daemon = cluster.daemon(skipping_analyses(config), env=minio.environment)
     damaged, kept = daemon.capture()["id"], daemon.capture()["id"]
     daemon.kill()
     execute(daemon.data, f"UPDATE sessions SET header = '' WHERE id = '{damaged}'")
@@ -221,7 +221,7 @@ def test_a_removal_is_recorded_later_if_the_room_it_made_is_taken(cluster, data)
 
 
 def test_a_daemon_whose_database_is_removed_is_not_ready_and_says_why(cluster, fake):
-    daemon = cluster.daemon(without_analyses(group_of(server := fake())))
+    daemon = cluster.daemon(skipping_analyses(group_of(server := fake())))
     for path in daemon.data.iterdir():
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     for reply in daemon.http("GET", "/readyz"), daemon.http("POST", "sessions", {"group": "train"}):
@@ -236,7 +236,7 @@ def test_a_daemon_whose_database_is_removed_is_not_ready_and_says_why(cluster, f
 
 
 def test_a_session_whose_record_is_lost_under_way_is_no_success(cluster, fake):
-    daemon = cluster.daemon(without_analyses(group_of(server := fake(hold=True))))
+    daemon = cluster.daemon(skipping_analyses(group_of(server := fake(hold=True))))
     with closing(HTTPConnection(daemon.url.partition("//")[2])) as connection:
         connection.request("GET", f"/api/v1/sessions/{daemon.start()}/events")
         events = connection.getresponse()
@@ -257,7 +257,7 @@ def test_an_empty_database_beside_traces_takes_no_session_until_told_to(cluster,
     assert "the database has no sessions" in firings[0]["skipped"]
     daemon.kill()
 
-    daemon = cluster.daemon(without_analyses(config))
+    daemon = cluster.daemon(skipping_analyses(config))
     for reply in daemon.http("GET", "/readyz"), daemon.http("POST", "sessions", {"group": "train"}):
         status, message = refusal(reply)
         assert status == 503
