@@ -69,7 +69,7 @@ switch = partial(click.option, is_flag=True)
 
 
 def repeatable(name: str, parameter: str, metavar: str, help_text: str) -> Decorator:
-    """A flag that takes many values, one at a time or separated by commas."""
+    """Declare a flag that takes many values, one at a time or separated by commas."""
 
     def split(_: object, __: object, values: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(part.strip() for value in values for part in value.split(",") if part.strip())

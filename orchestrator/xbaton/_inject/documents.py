@@ -28,7 +28,7 @@ _HINTS = {
 
 
 class ManifestError(Exception):
-    """The message says where, and what to do."""
+    """A manifest cannot be injected. The message says where, and what to do."""
 
 
 class ManifestFile:

@@ -1,8 +1,8 @@
 """Putting the hook on a container's PYTHONPATH, without losing what its image has there.
 
-A variable in a manifest replaces the image's, which we cannot see. So unless the manifest already
-sets it, or the user says what it is, a shell extends it as the container starts. The shell does not
-use the hook's own `run`, so that the job starts even if the hook was never copied.
+A variable in a manifest replaces the image's value, which we cannot see. So unless the manifest or
+--pythonpath gives that value, a shell extends PYTHONPATH as the container starts. The shell does
+not call the hook's `run` script, so that the job starts even if the hook was never copied.
 """
 
 import re

@@ -78,7 +78,7 @@ class Sidecar:
             "listen": f"0.0.0.0:{self.port}",  # gRPC takes this to mean IPv6 too.
             "name": "$(POD_NAME)",
             "socket": SOCKET,
-            # The job may be any user. An fsGroup would have the kubelet chown all its volumes.
+            # The job may run as any user. An fsGroup would make the kubelet chown its volumes.
             "socket-mode": "666",
             "spool": f"/{_SPOOL}",
             "quota": self.quota_bytes if rest else f"{megabytes}MB",
@@ -119,7 +119,7 @@ class Sidecar:
         limits: Json = {}
         requests: Json = {}
         if any(map(_asks_for_compute, containers)) and not has_pod_resources(pod):
-            # Half a core, since a whole one would be pinned, and be lost to the job.
+            # Half a core: the kubelet would reserve a whole one, and the job could not use it.
             limits = {"cpu": "500m", "memory": f"{self.memory_bytes // _MIB}Mi"}
             if not all(map(_is_guaranteed, containers)):
                 limits["cpu"], requests = "2", {"cpu": "50m", "memory": "128Mi"}

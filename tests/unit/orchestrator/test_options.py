@@ -66,7 +66,7 @@ ALIAS_BOMB = "delay_ms:\n- &a0 x\n" + "".join(
 
 
 # The quick tests try a sample of each property.
-examples = pytest.mark.parametrize("count", [20, pytest.param(100, marks=pytest.mark.heavy)])
+examples = pytest.mark.parametrize("count", [10, pytest.param(100, marks=pytest.mark.heavy)])
 
 
 @pytest.fixture

@@ -30,7 +30,6 @@ _MAX_KEYS_COMPARED = 50
 
 def is_config(file: Path) -> bool:
     """Whether the file's keys, even if misspelt, look more like a configuration than options."""
-
     try:
         document = read_document(file) if file.is_file() else None  # A pipe can be read only once.
     except (DocumentError, ValueError, OSError):
@@ -46,7 +45,6 @@ def is_config(file: Path) -> bool:
 
 
 def check_options(file: Path, *, as_json: bool) -> None:
-
     with refusing(OptionsError):
         loaded = read_options(file, {})
     for text in loaded.warnings:
@@ -59,7 +57,6 @@ def check_options(file: Path, *, as_json: bool) -> None:
 
 
 def check_config(file: Path, *, as_json: bool) -> None:
-
     checked = read_config(file)
     config = checked.config
     say("warning", "\n".join(checked.warnings))
@@ -106,7 +103,6 @@ def _next_firings(schedule: Schedule) -> list[str]:
 
 
 def _describe_retention(rules: Retention) -> str:
-
     limits = []
     if rules.max_age:
         limits.append(f"for {format_ns(rules.max_age * 10**6)}")

@@ -1,4 +1,4 @@
-"""Summarising a session or traces for `inspect`. A lone trace needs no pydantic, so loads none."""
+"""Summarising a session or traces for `inspect`. Only a session or a folder loads pydantic."""
 
 import os
 import re
@@ -12,13 +12,13 @@ from xbaton._cli.render.trace import print_first_bad, print_summary
 from xbaton._storage.layout import MANIFEST, manifests_at
 from xbaton_xspace._analysis.first_bad import Verdict, judge
 from xbaton_xspace._errors import TraceError
+from xbaton_xspace._importing.debugger.reader import recognises
 from xbaton_xspace._summary import Summary, summarise, watched_in
 
 _MANIFEST_START = re.compile(rb'\s*\{\s*"format"\s*:\s*\d')
 
 
 def inspect_path(path: Path, *, as_json: bool, verify: bool) -> None:
-
     with refusing(OSError):
         manifests = [each for each in manifests_at(path) if _is_manifest(each)]
     if manifests:
@@ -31,7 +31,6 @@ def inspect_path(path: Path, *, as_json: bool, verify: bool) -> None:
 
 def _is_manifest(path: Path) -> bool:
     """Whether a path is a session's manifest. Any other JSON file is read as a Chrome trace."""
-
     if path.name == MANIFEST or not path.is_file():
         return True
     with path.open("rb") as file:
@@ -69,9 +68,8 @@ def _inspect_session(path: Path, *, as_json: bool, verify: bool) -> None:
 
 
 def _inspect_traces(path: Path, *, as_json: bool, verify: bool) -> None:
-
     found: list[tuple[Path, Summary]] = []
-    for trace in _traces_at(path):
+    for trace in _traces_in(path) if path.is_dir() else [path]:
         try:
             found += [(trace, summary) for summary in summarise(trace, parse_all=verify)]
         except (TraceError, OSError) as error:
@@ -91,19 +89,14 @@ def _inspect_traces(path: Path, *, as_json: bool, verify: bool) -> None:
     print_first_bad(verdict)
 
 
-def _traces_at(path: Path) -> list[Path]:
+def _traces_in(path: Path) -> list[Path]:
     from xbaton._traces.inputs import traces_at
-    from xbaton_xspace._importing.debugger import reader as debugger
 
-    if not path.is_dir():
-        return [path]
     with refusing(OSError):
-        traces = traces_at(path) + ([path] if debugger.recognises(path) else [])
+        traces = traces_at(path) + ([path] if recognises(path) else [])
     if not traces:
-        fail(
-            f"{path}: it holds no session and no *.xplane.pb, directly or in plugins/profile, "
-            "and no debugger dump"
-        )
+        lacking = "no session and no *.xplane.pb, directly or in plugins/profile"
+        fail(f"{path}: it holds {lacking}, and no debugger dump")
     return traces
 
 

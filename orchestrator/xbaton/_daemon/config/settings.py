@@ -54,7 +54,7 @@ class ConfigFile:
 class Settings:
     file: ConfigFile
     base: Path
-    """The folder from which the configuration's relative paths count."""
+    """The folder at which the configuration's relative paths start."""
     reach: ConnectionSettings
     callers: Mapping[str, Caller] = field(repr=False)
     """Who may use the API, by token."""

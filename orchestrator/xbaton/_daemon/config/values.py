@@ -123,10 +123,10 @@ def _moment(typed: object) -> datetime:
 _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "integer"]})
 
 Duration = Annotated[int, _with_unit(parse_duration_ms), _TEXT_OR_NUMBER]
-"""Written like `90s`, and held in milliseconds."""
+"""A duration that is written like `90s`, and held in milliseconds."""
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Size = Annotated[int, _with_unit(parse_size_bytes), AfterValidator(_positive), _TEXT_OR_NUMBER]
-"""Written like `50GB`, and held in bytes."""
+"""A size that is written like `50GB`, and held in bytes."""
 Count = Annotated[Uint32, AfterValidator(_positive)]
 Listener = Annotated[Text, AfterValidator(_listener)]
 LocalPath = Annotated[Text, AfterValidator(_local_path)]

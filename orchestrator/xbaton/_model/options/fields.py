@@ -127,7 +127,7 @@ def _addresses(value: object, info: ValidationInfo) -> tuple[str, ...]:
 
 
 def _advanced_value(typed: object) -> bool | int | str:
-    """Take a plain value, or one wrapped as in protobuf's JSON: `{"int64Value": "5"}`."""
+    """Accept a plain value, or one wrapped as in protobuf's JSON: `{"int64Value": "5"}`."""
     int64, value = _in_range(-(2**63), 2**63 - 1), parsed(typed)
     if isinstance(value, Mapping):
         match list(with_field_names(value, ("string_value", "bool_value", "int64_value")).items()):

@@ -1,7 +1,7 @@
 """Unquoted values, which a file's syntax and its author may read differently.
 
 To YAML, `4242_7` is the number 42427 and `007` is 7. To whoever typed them as a job id and a label
-they are text. Only the field knows which is wanted, so the parser hands it both.
+they are text. Only the field knows which is wanted, so the parser keeps both.
 """
 
 from typing import Self
