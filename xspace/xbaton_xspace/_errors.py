@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 
 class TraceError(Exception):
-    """A trace cannot be used. The message gives the cause; the caller adds whose trace it is."""
+    """A trace cannot be used. The message gives the cause, and the caller adds the trace's name."""
 
 
 class FramingError(TraceError):
-    """The bytes are not the protobuf messages that they should be."""
+    """The bytes are not valid protobuf framing for an XSpace."""
 
 
 class CutOffError(FramingError):

@@ -1,4 +1,4 @@
-"""What a trace holds, in any format that we read."""
+"""Summarising a trace's planes, events and messages, for `xbaton inspect`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +23,7 @@ class PlaneSummary:
 class Summary:
     source: str
     size_bytes: int
-    """As a plain XSpace."""
+    """The size once unpacked or converted to a plain XSpace."""
     start_ns: int | None
     stop_ns: int | None
     clock_bound_ns: int | None
@@ -43,7 +43,7 @@ def summarise(path: Path, *, parse_all: bool = False) -> list[Summary]:
 
 
 def watched_in(path: Path, source: str) -> list[Watched]:
-    """What the debugger saw, if the plain XSpace at `path` is its trace. Others are not scanned."""
+    """Return the debugger's findings in a plain XSpace, without scanning other kinds of trace."""
     with explaining_damage(path), open_data(path) as data:
         if not has_debugger_plane(data):
             return []

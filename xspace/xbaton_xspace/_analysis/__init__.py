@@ -1,1 +1,1 @@
-"""Finding out who holds a job up. docs/analysis.md explains the method."""
+"""Finding the ranks that slow a job down. docs/analysis.md explains the method."""

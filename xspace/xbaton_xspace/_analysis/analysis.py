@@ -1,4 +1,4 @@
-"""The whole analysis: from sources to a report."""
+"""Running the analysis: comparing the sources' profiles, and building the report."""
 
 import math
 import re
@@ -20,9 +20,9 @@ from xbaton_xspace._analysis.reduce.sources import Source, names_of
 from xbaton_xspace._analysis.report import Report, SourceReport, StepReport, Straggler, Verdict
 from xbaton_xspace._analysis.stretches import Floats
 
-# A report stays a few megabytes, however many sources there are.
-_ALL_STEPS, _MIN_STEPS, _MAX_STEPS = 50_000, 30, 2000
-_ALL_COSTS, _MIN_COSTS = 10_000, 20
+# Each source gets a share of these totals, so that a report stays within a few megabytes.
+_TOTAL_STEPS, _MIN_STEPS, _MAX_STEPS = 50_000, 30, 2000
+_TOTAL_COSTS, _MIN_COSTS = 10_000, 20
 _MAX_COLLECTIVES = 50
 
 _NO_STEPS = (
@@ -37,7 +37,7 @@ _DROPPED = re.compile(r"\bdropped\b", re.IGNORECASE)
 
 
 def analyse(sources: Sequence[Source], missing: Sequence[str] = ()) -> Report:
-    """`missing` has a sentence for each source that should be here, and is not."""
+    """Compare the sources. `missing` has one sentence for each expected source that is absent."""
     jobs = [source for source in sources if source.profile.events and not source.watched]
     counters = {each.host: each.profile.counters for each in sources if each.profile.counters}
     judged: list[CohortVerdict] = []
@@ -49,7 +49,7 @@ def analyse(sources: Sequence[Source], missing: Sequence[str] = ()) -> Report:
     cohorts = [members for members in cohorts_of(comparable) if len(members) > 1]
     compared = {source.name for members in cohorts for source in members}
     left_out = [source for source in comparable if source.name not in compared]
-    # A source that found no peers may still be the rank for which the others wait.
+    # A source without peers may still be the rank that the others wait for.
     unmatched = {source.profile.framework for source in left_out}
     for members in cohorts:
         cohort = tabulate(members)
@@ -90,7 +90,7 @@ def analyse(sources: Sequence[Source], missing: Sequence[str] = ()) -> Report:
 def _conclude(
     judged: list[CohortVerdict], left_out: list[Source], obstacles: list[str]
 ) -> tuple[Verdict, str]:
-    """Each of the `obstacles` is a reason why the job cannot be called healthy."""
+    """Return the verdict and its headline. Any of the `obstacles` rules out "healthy"."""
     if found := [each for each in judged if each.stragglers]:
         worst = max(found, key=lambda each: each.stragglers[0].excess_ms)
         has_collectives = bool(worst.sources[0].profile.collectives)
@@ -118,7 +118,7 @@ def _stragglers(judged: list[CohortVerdict]) -> list[Straggler]:
 
 
 def _without_device_events(jobs: list[Source]) -> list[Source]:
-    """Return the sources whose device is missing: by their own trace, or beside their like."""
+    """Return the sources that lack device events, judged by their trace or by similar sources."""
     on_devices = {_kind(s) for s in jobs if s.profile.has_devices and len(s.profile.steps)}
     return [
         source
@@ -182,7 +182,7 @@ def _report(
     compute_ms, wait_ms = profile.compute_ns / 1e6, profile.wait_ns / 1e6
     excess_ms = np.full(len(steps_ms), np.nan) if excess_ms is None else excess_ms
     table = np.array([starts_ms, steps_ms, compute_ms, wait_ms, excess_ms])
-    shown = table[:, : min(_MAX_STEPS, max(_MIN_STEPS, _ALL_STEPS // peers))].round(3).T.tolist()
+    shown = table[:, : min(_MAX_STEPS, max(_MIN_STEPS, _TOTAL_STEPS // peers))].round(3).T.tolist()
     numbers, activity = profile.steps.labels.tolist(), profile.activity
     return SourceReport(
         name=source.name,
@@ -201,7 +201,7 @@ def _report(
             StepReport(number, start, ms, compute, wait, None if math.isnan(excess) else excess)
             for number, (start, ms, compute, wait, excess) in zip(numbers, shown, strict=False)
         ],
-        costs=profile.costs[: max(_MIN_COSTS, _ALL_COSTS // peers)],
+        costs=profile.costs[: max(_MIN_COSTS, _TOTAL_COSTS // peers)],
         activity=activity and replace(activity, start_ms=round(zero_ms + activity.start_ms, 6)),
     )
 

@@ -1,4 +1,4 @@
-"""How likely noise alone is to give what we saw."""
+"""Significance tests: the probability that noise alone would give an observed result."""
 
 import math
 
@@ -6,12 +6,12 @@ import numpy as np
 
 from xbaton_xspace._analysis.stretches import Floats
 
-# Beyond this, Student's distribution is as good as normal.
+# Beyond this many degrees of freedom, Student's distribution is as good as normal.
 _MAX_DEGREES = 200
 
 
 def t_test(values: Floats, level: float) -> float:
-    """Student's test: the chance of so high a mean, if the true one were `level`."""
+    """Return the probability of a mean this high, if the true mean were `level`."""
     if len(values) < 2:
         return 1.0
     error = float(np.std(values, ddof=1)) / math.sqrt(len(values))
@@ -31,7 +31,7 @@ def student_tail(difference: float, error: float, degrees: int) -> float:
 
 
 def binomial_tail(own: int, total: int, sources: int) -> float:
-    """The chance that one source gets so many of `total` events, which strike all alike."""
+    """Return the probability that one of equal sources gets at least `own` of `total` events."""
 
     def log_chance(hits: int) -> float:
         ways = math.lgamma(total + 1) - math.lgamma(hits + 1) - math.lgamma(total - hits + 1)

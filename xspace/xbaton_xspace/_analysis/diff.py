@@ -1,4 +1,4 @@
-"""What became slower from one report to another."""
+"""Comparing two reports, to find which sources and ops became slower."""
 
 import math
 from collections import defaultdict
@@ -15,7 +15,7 @@ from xbaton_xspace._analysis.report import Report, SourceReport
 _SIGNIFICANCE = 0.05
 _MAX_OPS = 100
 _MIN_LISTED_OPS = 20
-# As a share of the step.
+# An op is listed only if its time changed by more than this share of a step.
 _NOTABLE_SHARE = 0.002
 
 
@@ -29,20 +29,20 @@ class SourceChange:
     before_ms: float
     after_ms: float
     own_change_ms: float
-    """Outside collectives. In lock-step all steps grow, and this tells whose doing it is."""
+    """The change outside collectives. All ranks' steps grow together, but this shows the cause."""
     is_clear: bool
-    """It is beyond the step-to-step noise."""
+    """Whether the change is beyond the step-to-step noise."""
 
 
 @dataclass(frozen=True, slots=True)
 class OpChange:
+    """An op's time on the source where it changed most, and its mean change over all sources."""
+
     name: str
     source: str
-    """Where it changed most."""
     before_ms: float
     after_ms: float
     mean_change_ms: float
-    """Over all sources."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,13 +60,13 @@ Pair = tuple[SourceReport, SourceReport]
 
 
 def compare(before: Report, after: Report, threshold: float) -> Diff:
-    """A step regressed if it grew by more than `threshold`, a share, and beyond the noise."""
+    """Compare reports. A regression must exceed both the noise and the fraction `threshold`."""
     pairs, notes = _pair_up(_with_steps(before, "the first"), _with_steps(after, "the second"))
     changes = sorted(map(_change, pairs), key=lambda each: -each.own_change_ms)
     grown = [each for each in changes if each.after_ms > (1 + threshold) * each.before_ms]
     before_ms, after_ms = fmean(c.before_ms for c in changes), fmean(c.after_ms for c in changes)
     clear = [each for each in grown if each.is_clear]
-    # With a few slow sources among many, the mean would hide what the verdict is about.
+    # With a few slow sources among many, the mean over all would hide the regression.
     shown = clear if clear and after_ms <= (1 + threshold) * before_ms else changes
     old_ms, new_ms = fmean(c.before_ms for c in shown), fmean(c.after_ms for c in shown)
     where = "" if shown is changes else f" on {plural(len(shown), 'source')}"
@@ -77,7 +77,7 @@ def compare(before: Report, after: Report, threshold: float) -> Diff:
     )
     if grown and not clear:
         notes.append("the growth is within the step-to-step noise; capture more steps")
-    # What limits either analysis, such as a missing rank or a hang, limits this too.
+    # A caveat on either report, such as a missing rank or a hang, applies to the diff too.
     notes += _caveats(before, after)
     ops = sorted(_op_changes(pairs, before_ms), key=lambda op: -abs(op.after_ms - op.before_ms))
     ops = sorted(ops[:_MAX_OPS], key=lambda op: op.before_ms - op.after_ms)
@@ -100,7 +100,7 @@ def _with_steps(report: Report, which: str) -> list[SourceReport]:
 
 
 def _pair_up(before: list[SourceReport], after: list[SourceReport]) -> tuple[list[Pair], list[str]]:
-    """By rank, since a job's next run may get other hosts. Else by name, or else in order."""
+    """Pair sources by rank, since a job's next run may get other hosts; else by name or order."""
     for key in attrgetter("rank"), attrgetter("name"):
         old, new = ({key(source): source for source in side} for side in (before, after))
         is_unique = (len(old), len(new)) == (len(before), len(after)) and None not in old | new
@@ -128,7 +128,7 @@ def _op_changes(pairs: Sequence[Pair], step_ms: float) -> Iterator[OpChange]:
     by_name = defaultdict(list)
     for pair in pairs:
         old, new = ({title(cost): cost for cost in each.costs} for each in pair)
-        # An op that a list lacks may have been cut off it, with as much as the list's last.
+        # A cost list may be truncated, so an absent op may cost as much as its last entry.
         floors_ms = [min((cost.ms for cost in each.costs), default=0) for each in pair]
         for name in old | new:
             costs = old.get(name), new.get(name)

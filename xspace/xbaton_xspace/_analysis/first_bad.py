@@ -1,4 +1,4 @@
-"""Which op first produced Inf or NaN, of all that the debugger saw on all hosts."""
+"""Finding the op that first produced Inf or NaN, across all hosts' debugger dumps."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -23,7 +23,7 @@ class Verdict:
     """Each process's first bad op, earliest first."""
     watched: list[Watched]
     doubts: list[str]
-    """Each reason why the true first may be another op. One about a source starts with its name."""
+    """Reasons why another op may have been first. One about a source starts with its name."""
 
     @property
     def checked_tensors(self) -> int:
@@ -45,7 +45,7 @@ class Verdict:
 
 
 def judge(watched: Iterable[Watched], *, is_partial: bool = False) -> Verdict | None:
-    """Return None if nothing ran under the debugger. `is_partial`: some hosts gave no data."""
+    """Order the bad ops, or return None without debugger data. `is_partial`: hosts are missing."""
     if not (processes := list(watched)):
         return None
     firsts = [(each, each.first) for each in processes if each.first]

@@ -1,6 +1,6 @@
-"""What an analysis finds, as `analyze --json` prints it. docs/analysis.md describes each field.
+"""The result of an analysis, as `analyze --json` prints it. docs/analysis.md describes each field.
 
-Daemons store these, and every later release must read them: add fields with defaults, change none.
+Daemons store reports, and later releases must read them: add fields with defaults, change none.
 """
 
 from dataclasses import dataclass
@@ -14,14 +14,13 @@ CostKind = Literal["op", "scope", "gap"]
 
 @dataclass(frozen=True, slots=True)
 class StepCost:
-    """Time in each step that is not spent waiting in a collective."""
+    """The mean and deviation of the time per step in one op, scope or gap, outside collectives."""
 
     kind: CostKind
     name: str
-    """For a gap, that of the event which ends it. Empty if that is a collective, or nothing."""
+    """For a gap, the name of the next event. Empty if that is a collective, or there is none."""
     ms: float
     deviation_ms: float
-    """From step to step."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +28,7 @@ class ActivityBins:
     start_ms: float
     bin_ms: float
     bins: str
-    """What took most of each: `c` compute, `w` waiting, `s` a scope, `.` nothing traced."""
+    """Each bin's main activity: `c` compute, `w` waiting, `s` a scope, `.` nothing traced."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,12 +39,12 @@ class StepReport:
     compute_ms: float
     wait_ms: float
     excess_ms: float | None
-    """Its time outside collectives, less its peers' median. None if no peer has this step."""
+    """The time outside collectives, minus the peers' median. None if no peer has this step."""
 
 
 @dataclass(frozen=True, slots=True)
 class SourceReport:
-    """Times are means for a step, and None without steps."""
+    """One source's figures. Times are means per step, and None for a source without steps."""
 
     name: str
     host: str | None
@@ -60,15 +59,15 @@ class SourceReport:
     rest_ms: float | None
     excess_ms: float | None
     steps: list[StepReport]
-    """The first of them, if they are many."""
+    """Only the first steps, if there are many."""
     costs: list[StepCost]
-    """The largest first. Without steps, they are for the whole trace."""
+    """Largest first. For a source without steps, these are totals for the whole trace."""
     activity: ActivityBins | None
 
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """Between a straggler and its peers' median."""
+    """One figure of a straggler, beside the median of its peers."""
 
     name: str
     unit: str
@@ -96,13 +95,13 @@ class Collective:
     group: str | None
     sources: int
     matched: int
-    """How many times it was seen on at least two sources."""
+    """How many of its calls were seen on at least two sources."""
     ms: float
     last: str | None
-    """Who arrived last most often. None if the clocks' error hides that."""
+    """The source that most often arrived last. None if the clocks' error hides the order."""
     last_times: int
     late_ms: float
-    """By how much then, after the median of the others."""
+    """How long after the others' median that source arrived, on average, when it was last."""
     measured_by: Literal["clocks", "durations"]
 
 

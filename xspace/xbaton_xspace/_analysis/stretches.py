@@ -1,4 +1,4 @@
-"""Labelled stretches of time, and the few operations that keep each instant counted once."""
+"""Arrays of labelled time intervals, and operations that count each instant only once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,25 +38,25 @@ class Intervals:
         return self.ends_ns - self.starts_ns
 
     def in_order(self) -> "Intervals":
-        """By start, each before those that it encloses."""
+        """Sort by start, with an enclosing interval before those inside it."""
         if (self.starts_ns[1:] > self.starts_ns[:-1]).all():
             return self
         return self[np.lexsort((-self.ends_ns, self.starts_ns))]
 
     def innermost(self) -> "Intervals":
-        """Cut nested stretches up, so that each instant belongs to the innermost around it."""
+        """Split nested intervals, so that each instant belongs to the innermost one."""
         ordered = self[self.lengths_ns > 0].in_order()
         count, indexes = len(ordered), np.arange(len(ordered))
         ended = np.searchsorted(np.sort(ordered.ends_ns, kind="stable"), ordered.starts_ns, "right")
         depths = indexes - ended
-        # A parent is the last before its child that is one level further out.
+        # An interval's parent is the last earlier interval whose depth is one less.
         keys = np.sort(depths * count + indexes)
         parents = keys[np.searchsorted(keys, (depths - 1) * count + indexes) - 1] % max(1, count)
         instants = np.concatenate([ordered.ends_ns[::-1], ordered.starts_ns])
         owners = np.concatenate([np.where(depths > 0, parents, -1)[::-1], indexes])
         order = np.argsort(instants, kind="stable")
         instants, owners = instants[order], owners[order][:-1]
-        # Where stretches straddle each other, that parent may be over. Then the last to end owns.
+        # If intervals overlap without nesting, the parent may have ended. Use the last to end.
         ends_ns, begun = ordered.ends_ns, np.maximum.accumulate(order[:-1]) - count
         lasting = np.maximum.accumulate(indexes * (ends_ns == np.maximum.accumulate(ends_ns)))
         owners = np.where((owners >= 0) & (ends_ns[owners] > instants[:-1]), owners, lasting[begun])
@@ -64,7 +64,7 @@ class Intervals:
         return pieces[(ends_ns[owners] > pieces.starts_ns) & (pieces.lengths_ns > 0)]
 
     def disjoint(self) -> "Intervals":
-        """Where stretches overlap, the one that began first keeps the time."""
+        """Sort and remove overlaps. Of two that overlap, the earlier one keeps the shared time."""
         if (self.starts_ns[1:] >= self.ends_ns[:-1]).all() and (self.lengths_ns > 0).all():
             return self
         ordered = self[np.argsort(self.starts_ns, kind="stable")]
@@ -73,14 +73,14 @@ class Intervals:
         return pieces[pieces.lengths_ns > 0]
 
     def gaps(self) -> "Intervals":
-        """All other time. Each gap has the label of what follows it, and the last has -1."""
+        """Return the uncovered time. A gap has the next interval's label, and the last has -1."""
         pieces = self.disjoint()
         starts_ns = np.concatenate([[-_FOREVER_NS], pieces.ends_ns])
         ends_ns = np.concatenate([pieces.starts_ns, [_FOREVER_NS]])
         return Intervals(starts_ns, ends_ns, np.append(pieces.labels, -1))[ends_ns > starts_ns]
 
     def within(self, frames: "Intervals") -> tuple["Intervals", Ints]:
-        """The parts that lie in frames, and in which. The frames are in order and apart."""
+        """Clip to sorted, disjoint `frames`. Return the pieces, and each piece's frame index."""
         firsts = np.searchsorted(frames.ends_ns, self.starts_ns, "right")
         counts = np.maximum(0, np.searchsorted(frames.starts_ns, self.ends_ns) - firsts)
         ours = np.repeat(np.arange(len(self)), counts)
@@ -93,7 +93,7 @@ class Intervals:
         return self.within(Intervals.joined(others).gaps())[0] if len(self) else self
 
     def time_in(self, frames: "Intervals") -> Floats:
-        """Nanoseconds for each frame. These stretches are in order and apart."""
+        """Return the nanoseconds covered in each frame. `self` must be sorted and disjoint."""
         totals_ns = np.concatenate([[0], np.cumsum(self.lengths_ns)])
         edges_ns = np.array([frames.starts_ns, frames.ends_ns])
         begun = np.searchsorted(self.starts_ns, edges_ns)

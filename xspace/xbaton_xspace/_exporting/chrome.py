@@ -15,7 +15,7 @@ _as_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_n
 
 
 def encode(timeline: Timeline) -> Iterator[bytes]:
-    """Times count from `baseTimeNanoseconds`, as Kineto's do, so that a float holds them."""
+    """Yield the JSON. Times count from `baseTimeNanoseconds`, so that they fit in a float."""
     base = f'"baseTimeNanoseconds":{timeline.start_ns},' if timeline.start_ns else ""
     yield f'{{"{EXPORT_MARK}":1,"displayTimeUnit":"ns",{base}"{EVENTS}":['.encode()
     separator = ""
@@ -31,7 +31,7 @@ class _JsonWriter:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self._pids: dict[str, int] = {}
-        # Perfetto takes a tid for a thread of the system, which no two processes share.
+        # Perfetto treats a tid as a system thread id, so no two processes may share one.
         self._tids = count(100_001)
 
     def events(self) -> Iterator[str]:

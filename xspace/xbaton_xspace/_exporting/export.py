@@ -1,10 +1,8 @@
-"""Choosing a viewer's format by a file's name, and writing the file."""
+"""Writing a timeline for Perfetto or Chrome. The file's name chooses the format."""
 
 import gzip
 import io
-from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO
 
 from xbaton_core.files import PendingFile
 from xbaton_xspace._exporting import chrome, perfetto
@@ -17,10 +15,10 @@ CHROME = (".json.gz", ".json")
 def export(timeline: Timeline, path: Path) -> None:
     encode = perfetto.encode if path.name.endswith(PERFETTO) else chrome.encode
     with PendingFile(path) as pending:
-        with ExitStack() as closing:
-            output: BinaryIO = pending.file
-            if path.suffix == ".gz":
-                packed = gzip.GzipFile("", "wb", compresslevel=3, fileobj=output, mtime=0)
-                output = closing.enter_context(io.BufferedWriter(packed, 1 << 20))
-            output.writelines(encode(timeline))
+        if path.suffix == ".gz":
+            packed = gzip.GzipFile("", "wb", compresslevel=3, fileobj=pending.file, mtime=0)
+            with io.BufferedWriter(packed, 1 << 20) as output:
+                output.writelines(encode(timeline))
+        else:
+            pending.file.writelines(encode(timeline))
         pending.publish(durable=False)

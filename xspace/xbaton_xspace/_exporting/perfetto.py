@@ -21,7 +21,7 @@ from xbaton_xspace._format.wire import (
     varint_field,
 )
 
-# Field numbers, by message.
+# Field numbers from Perfetto's schema, grouped by message.
 _PACKET = 1
 
 
@@ -103,10 +103,10 @@ class _PacketWriter:
                     )
 
     def _spans(self, track: Track, group: int) -> Iterator[bytes]:
-        """Perfetto sorts packets by time and keeps the order of ties, which decides the nesting."""
+        """Yield a track's packets. Perfetto nests events of equal time in the order written."""
         lanes: list[tuple[bytes, list[int]]] = []
         rank = next(self._uuids)
-        # The viewer shows one line's lanes as one track, and keeps lines of one name apart.
+        # With this key the viewer joins a line's lanes, but not two lines of the same name.
         details = _child(group, track.name, rank) + _MERGED_BY_KEY
         details += _text(_Descriptor.MERGE_KEY, str(rank))
         for lane, event in track.events:
@@ -159,7 +159,7 @@ class _PacketWriter:
         return _nested(_Event.ANNOTATION, key + encoded)
 
     def _define_text(self, table: int, text: str) -> int:
-        """Give the text a new id, which the next packet will define."""
+        """Give the text a new interned id, and queue its definition for the next packet."""
         key = next(self._ids)
         entry = varint_field(_INTERNED_ID, key) + _text(_INTERNED_TEXT, text)
         self._newly_interned += _nested(table, entry)

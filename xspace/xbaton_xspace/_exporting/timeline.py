@@ -1,4 +1,4 @@
-"""XSpaces as sources, groups and tracks of events, read a window at a time."""
+"""Reading XSpaces for export, as tracks of decoded events, one window at a time."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,7 +34,7 @@ class TrackEvent(NamedTuple):
     end_ns: int
     arguments: dict[str, Value]
     flows: Sequence[tuple[int, Direction]]
-    """Their ids are unique across sources."""
+    """The arrows that touch this event. Their ids are unique across sources."""
 
 
 LanedEvents = Iterator[tuple[int, TrackEvent]]
@@ -51,7 +51,7 @@ class Track:
 
 
 class Timeline:
-    """One source's XSpace, or the parts of a merged one. Times are Unix times if they are known."""
+    """One source's XSpace, or all parts of a merged file. Times are Unix times where known."""
 
     def __init__(self, paths: Sequence[Path], name: str, messages: Messages | None = None) -> None:
         self._paths = paths
@@ -71,12 +71,12 @@ class Timeline:
         return len(self._source_numbers)
 
     def messages(self) -> Messages:
-        """These are complete once the tracks have been read."""
+        """Return the errors and warnings. They are complete only once all tracks were read."""
         untimed = [f"left out {plural(self._untimed, 'event')} with a count but no time"]
         return Messages(self._messages.errors, self._messages.warnings + untimed[: self._untimed])
 
     def tracks(self) -> Iterator[Track]:
-        """Each track's events must be read before the next track is asked for."""
+        """Yield each track. Consume its events before asking for the next track."""
         for path in self._paths:
             with open_data(path) as data:
                 for plane in read_outline(data).planes:
@@ -98,7 +98,7 @@ class Timeline:
                 yield Track(source, group, name, line.name == COUNTERS_LINE, events)
 
     def _events(self, events: Iterable[XEvent], decoder: "_Decoder", zero_ns: int) -> LanedEvents:
-        """Decode events, and give each a lane. Viewers garble overlaps that do not nest."""
+        """Decode events and assign lanes, since viewers garble overlaps that do not nest."""
         lanes = Lanes()
         for encoded in events:
             if encoded.HasField("num_occurrences"):
@@ -110,7 +110,7 @@ class Timeline:
 
 
 def points_of(event: TrackEvent) -> Iterator[tuple[str, str, float]]:
-    """For an event of a track of counters: each graph's name, its unit and the value."""
+    """Yield the name, unit and value of each counter that a counter event holds."""
     numbers = {key: value for key, value in event.arguments.items() if not isinstance(value, str)}
     for unit, value in numbers.items():
         if math.isfinite(value):
@@ -118,7 +118,7 @@ def points_of(event: TrackEvent) -> Iterator[tuple[str, str, float]]:
 
 
 def _in_order(data: Data, line: Line) -> Iterable[XEvent]:
-    """Only a line that is out of order, as few are, is held in memory."""
+    """Return a line's events by start time. Only the rare unsorted line is held in memory."""
 
     def events() -> Iterator[XEvent]:
         return (event for window in windows(data, line.body, XLine) for event in window.events)
@@ -132,13 +132,13 @@ def _in_order(data: Data, line: Line) -> Iterable[XEvent]:
 
 
 class _Decoder:
-    """Looks up the names that one plane's events refer to by number."""
+    """Decodes one plane's events, whose names and stats refer to the plane's metadata."""
 
     def __init__(self, data: Data, plane: Plane, source_number: int) -> None:
         self._source_number = source_number
         self._direction = Direction.IN if plane.is_device else Direction.OUT
         self._names = stat_names(plane.header)
-        # Most stats repeat, and their bytes are quicker to look up than their fields are to read.
+        # Most stats repeat, and a look-up by their bytes is quicker than decoding them.
         self._cached_argument = lru_cache(8192)(lambda stat: self._argument(XStat.FromString(stat)))
         self._kinds: dict[int, tuple[str, dict[str, Value]]] = {}
         for key, kind in read_event_metadata(data, plane).event_metadata.items():
@@ -170,7 +170,7 @@ class _Decoder:
     def _flows(
         self, stats: list[tuple[str, Value]], arguments: dict[str, Value]
     ) -> list[tuple[int, Direction]]:
-        """Take the links out of the arguments. An event may have the stat `flow` several times."""
+        """Return the event's arrows, and remove their stats from `arguments`. `flow` may repeat."""
         flows = []
         for name, value in stats:
             if name not in _ARROW_IDS or not isinstance(value, int):
@@ -191,6 +191,6 @@ class _Decoder:
         return flows
 
     def _id(self, *key: int) -> int:
-        """A hash, unlike a table of ids, takes no memory."""
+        """Make an arrow id unique across sources. Hashing needs no memory, unlike a table."""
         digest = blake2b(repr((self._source_number, key)).encode(), digest_size=8).digest()
         return int.from_bytes(digest) >> 1

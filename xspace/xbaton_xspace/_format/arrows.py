@@ -2,21 +2,21 @@
 
 from enum import IntFlag
 
-# A launch on the host and its work on a device have the same value. XProf reads any value that is
-# not an unsigned one as 0.
+# A launch on the host and its work on a device share this id. XProf reads it as 0 unless it is
+# stored as an unsigned integer.
 CORRELATION = "correlation_id"
-# A consumer also joins its producer's step. Each id counts within its type.
+# XProf also puts a consumer in its producer's step. An id is unique only within its type.
 PRODUCER, PRODUCER_TYPE = "_p", "_pt"
 CONSUMER, CONSUMER_TYPE = "_c", "_ct"
-# XProf's type for a launch on a GPU. The slower merge repeats each correlation under it.
+# XProf's type for a GPU launch. An edited merge repeats each correlation id under this type.
 LAUNCH_TYPE = 9
-# An id, shifted left past a Direction.
+# The value holds an id in its high bits, and a Direction in its two low bits.
 FLOW = "flow"
-# Their values are unique only within a process. On TPUs XProf derives links from `queue_id` and
-# `run_id` together.
+# These stats hold ids that are unique only within a process. On TPUs, XProf derives arrows from
+# `queue_id` and `run_id` together.
 IDS = frozenset({CORRELATION, PRODUCER, CONSUMER, FLOW, "queue_id"})
 
-# The fast merge cannot change the values, so it puts this before their names.
+# A merge without edits cannot change ids, so it hides their stats from XProf with this prefix.
 LOCAL_PREFIX = "local:"
 
 

@@ -25,11 +25,11 @@ from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, delimited_header, enco
 HOST_PLANE = "/host:CPU"
 # XProf draws the events of a line with this name as graphs.
 COUNTERS_LINE = "_counters_"
-# The stat that holds an event's category in the formats that have one.
+# The stat that holds an event's category, for input formats that have categories.
 CATEGORY = "category"
 TOO_LARGE = "as an XSpace it would pass 2 GiB; capture for less time"
 
-# Shorter strings tend to repeat, and are stored once in each plane.
+# Strings up to this length tend to repeat, so each plane stores them once.
 _MAX_SHARED_LENGTH = 200
 _MAX_SHARED_STRINGS = 100_000
 _CACHED_STATS = 8192
@@ -37,7 +37,7 @@ _pack_double = struct.Struct("<d").pack
 
 
 def step_stats(number: int) -> Stats:
-    """The stats by which XProf knows that an event is one step of a job."""
+    """Return the stats that tell XProf that an event is one step of a job."""
     return {"_r": 1, "step_num": number}
 
 
@@ -56,7 +56,7 @@ class LineBuilder:
 
     @property
     def size_bytes(self) -> int:
-        """The least that the events will take in the file."""
+        """A lower bound on the size of the events in the file."""
         return len(self._encoded) + 8 * len(self.starts_ns)
 
     def add(
@@ -73,12 +73,12 @@ class LineBuilder:
         self._bounds.append(len(self._encoded))
 
     def annotate(self, index: int, stats: Stats) -> None:
-        """Add stats to the event that was added as number `index`."""
+        """Add stats to the event at `index`."""
         earlier = self._added_later.get(index, b"")
         self._added_later[index] = earlier + self._plane.encode_stats(stats)
 
     def retain(self, indexes: Sequence[int]) -> None:
-        """Remove all other events. Those that stay are numbered anew."""
+        """Keep only the events at `indexes`, and renumber them."""
         encoded, bounds = bytearray(), array("q", [0])
         for index in indexes:
             encoded += self._encoded[self._bounds[index] : self._bounds[index + 1]]
@@ -94,7 +94,7 @@ class LineBuilder:
         self.ends_ns = array("q", map(later_ns.__add__, self.ends_ns))
 
     def in_order(self) -> Sequence[int]:
-        """The events' numbers by start, each before those that it encloses."""
+        """Return the events' indexes by start time, with an enclosing event before its children."""
         order = sorted(range(len(self.starts_ns)), key=self.ends_ns.__getitem__, reverse=True)
         order.sort(key=self.starts_ns.__getitem__)
         return array("I", order)
@@ -106,14 +106,10 @@ class LineBuilder:
         starts_ns, ends_ns, bounds = self.starts_ns, self.ends_ns, self._bounds
         for index in self.in_order():
             start_ns, end_ns = starts_ns[index], ends_ns[index]
-            event = bytearray(
-                b"\x08%b\x10%b\x18%b"
-                % (
-                    encode_varint(self._name_ids[index]),
-                    encode_varint((start_ns - zero_ns) * 1000),
-                    encode_varint((end_ns - start_ns) * 1000),
-                )
-            )
+            name_id = encode_varint(self._name_ids[index])
+            offset_ps = encode_varint((start_ns - zero_ns) * 1000)
+            duration_ps = encode_varint((end_ns - start_ns) * 1000)
+            event = bytearray(b"\x08%b\x10%b\x18%b" % (name_id, offset_ps, duration_ps))
             event += self._encoded[bounds[index] : bounds[index + 1]]
             event += self._added_later.get(index, b"")
             lane = encoded[lanes.place(start_ns, end_ns)]
@@ -133,18 +129,17 @@ class PlaneBuilder:
         self.lines: dict[Hashable, LineBuilder] = {}
         self.event_ids: dict[str, int] = {}
         self._stat_ids: dict[str, bytes] = {}
-        self._encode_event_stat = lru_cache(_CACHED_STATS, typed=True)(
-            partial(self._encode_stat, b"\x22")
-        )
+        cached = lru_cache(_CACHED_STATS, typed=True)
+        self._encode_event_stat = cached(partial(self._encode_stat, b"\x22"))
 
     def line(self, key: Hashable, name: str | None = None) -> LineBuilder:
-        """Lines appear in the order in which they are first asked for."""
+        """Get or create the line with this key. Lines are written in order of creation."""
         if (line := self.lines.get(key)) is None:
             line = self.lines[key] = LineBuilder(self, str(key) if name is None else name)
         return line
 
     def count(self, name: str, at_ns: int, value: float, unit: str = "value") -> None:
-        """Add a point to the graph of that name."""
+        """Add a point to the counter called `name`."""
         self.line(COUNTERS_LINE).add(name, at_ns, 0, {unit: float(value)})
 
     def encode_stats(self, stats: Stats) -> bytes:
@@ -208,11 +203,11 @@ class TraceBuilder:
         self.rank: int | None = None
         self.world_size: int | None = None
         self.window_ns: tuple[int, int] | None = None
-        """When recording began and ended, if that is known better than the events tell."""
+        """The start and stop of recording, if known. Otherwise the events' times are used."""
         self.planes: dict[Hashable, PlaneBuilder] = {}
 
     def plane(self, key: Hashable = HOST_PLANE, name: str | None = None) -> PlaneBuilder:
-        """XProf shows only planes whose names start with /host:CPU or /device:GPU, TPU, CUSTOM."""
+        """Get or create a plane. XProf shows only /host:CPU* and /device:{GPU,TPU,CUSTOM}*."""
         if (plane := self.planes.get(key)) is None:
             name = str(key) if name is None else name
             plane = self.planes[key] = PlaneBuilder(name, len(self.planes))
@@ -223,14 +218,14 @@ class TraceBuilder:
         return sum(len(line.starts_ns) for line in self.lines())
 
     def span_ns(self) -> tuple[int, int]:
-        """The first and the last instant of the window and the events together."""
+        """Return the earliest and the latest time among the window and all events."""
         spans = [(min(each.starts_ns), max(each.ends_ns)) for each in self.lines() if each.ends_ns]
         if self.window_ns:
             spans.append(self.window_ns)
         return min((start for start, _ in spans), default=0), max((e for _, e in spans), default=0)
 
     def write(self, output: BinaryIO) -> None:
-        """Write the XSpace. This uses the builder up."""
+        """Write the XSpace. The builder cannot be used afterwards."""
         start_ns, stop_ns = self.span_ns()
         times = {START: start_ns, STOP: stop_ns} if is_unix_time(start_ns) else {}
         tail = XSpace(
@@ -247,7 +242,7 @@ class TraceBuilder:
     def write_planes(
         self, output: BinaryIO, origin_ns: int, room_bytes: int = MAX_MESSAGE_BYTES
     ) -> None:
-        """Write the planes alone. Appended to a trace that began at `origin_ns`, they join it."""
+        """Write only the planes, for appending to a trace that started at `origin_ns`."""
         start_ns, stop_ns = self.span_ns()
         if self.events and max(stop_ns, origin_ns) - min(start_ns, origin_ns) > MAX_SPAN_NS:
             raise TraceError("its events span more than 100 days, too long for one timeline")
@@ -264,5 +259,5 @@ class TraceBuilder:
 
 
 def _valid_utf8(text: str) -> str:
-    """Protobuf refuses lone surrogates, which JSON and Python allow."""
+    """Replace lone surrogates, which JSON and Python allow but protobuf refuses."""
     return text if text.isascii() else text.encode(errors="replace").decode()

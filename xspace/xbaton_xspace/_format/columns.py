@@ -1,8 +1,8 @@
-"""A line's events as arrays, without a step of Python for each.
+"""Reading a line's events as NumPy arrays, without running Python code for each event.
 
-Making an object for each event would cost more than all that we then do with it. So protobuf's C
-parser strips the events down to their three numbers and writes them out again. What it writes is
-nothing but varints, tags and values in turn, and those NumPy can decode all at once.
+Making an object for each event would cost more than the whole analysis. So protobuf's C parser
+strips the events down to their id, offset and duration, and serialises them again. The result is
+nothing but varints, tags and values in turn, which NumPy can decode all at once.
 """
 
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _EVENT, _ID, _OFFSET, _DURATION, _OCCURRENCES = 0x22, 0x08, 0x10, 0x18, 0x28
 
 @dataclass(frozen=True)
 class Columns:
-    """A run of one line's events."""
+    """Consecutive events of one line."""
 
     metadata_ids: Ints
     offsets_ps: Ints
@@ -38,7 +38,7 @@ class Columns:
         return parse(XLineOutline, self._data.read(*self._span), self._span.start)
 
     def event(self, index: int) -> XEvent:
-        """With its stats."""
+        """Parse one event in full, with its stats."""
         return parse(XEvent, self.encoded.events[index], self._span.start)
 
 
@@ -61,11 +61,11 @@ def columns(data: Data, line: Line) -> Iterator[Columns]:
 
 def _varints(encoded: bytes) -> Ints:
     octets = np.frombuffer(encoded, np.uint8)
-    # For each byte, whether the one before it belongs to the same number.
+    # For each byte: whether the previous byte belongs to the same number.
     follows = np.append(False, octets[:-1] >= 0x80)
     lasts = np.flatnonzero(octets < 0x80)
     values = octets[lasts].astype(np.uint64)
-    # From each number's highest seven bits down. Few numbers are long, so the rounds get short.
+    # Add seven bits per round, highest first. Few numbers are long, so later rounds are quick.
     longer = np.flatnonzero(follows[lasts])
     positions = lasts[longer] - 1
     while len(longer):

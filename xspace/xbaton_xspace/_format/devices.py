@@ -1,7 +1,7 @@
-"""Noticing that a process used a device, but its trace shows nothing of that device.
+"""Detecting that a process used a device, but its trace has no events from that device.
 
-Such a trace looks whole. But the host only queues work for its device and waits for the result, so
-the host's events do not show which rank is late. The agent imports this module: it needs no NumPy.
+Such a trace looks complete. But the host only queues work and waits for the result, so the host's
+events do not show which rank is late. The agent imports this module, so it must not need NumPy.
 """
 
 from xbaton_xspace._format.builder import COUNTERS_LINE
@@ -23,13 +23,13 @@ def has_device_events(outline: Outline) -> bool:
 
 
 def shows_device_work(plane: Plane) -> bool:
-    """A device's memory counters come from the host's allocator, and need no device tracer."""
+    """Whether a device's plane has events other than memory counters, which the host records."""
     lines = (line for line in plane.lines if line.name != COUNTERS_LINE)
     return plane.is_device and any(line.has_events for line in lines)
 
 
 def lacks_device_events(outline: Outline) -> bool:
-    """Whether the trace shows that its process has a device, and nothing that the device did."""
+    """Whether the trace shows that its process has a device, but has no events from the device."""
     is_warned = not {NO_DEVICE_EVENTS, DEVICE_NOT_TRACED}.isdisjoint(outline.header.warnings)
     has_device = is_warned or any(plane.is_device for plane in outline.planes)
     return has_device and not has_device_events(outline)

@@ -1,4 +1,4 @@
-"""The "Task Environment" plane, whose stats say when a trace began and what we did to it."""
+"""The "Task Environment" plane, whose stats give a trace's start, end, rank and alignment."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ ENVIRONMENT_PLANE = "Task Environment"
 
 START = "profile_start_time"
 STOP = "profile_stop_time"
-# Ours: on a trace that was moved onto a measured clock, and on each part of a merged file.
+# xbaton adds the first to an aligned trace, and the second to each part of a merged file.
 CLOCK_BOUND = "xbaton_clock_bound_ns"
 MERGED_PART = "xbaton_merged_part"
-# Ours: on the trace of a process whose place in its job is known.
+# xbaton adds these to the trace of a process whose rank is known.
 RANK = "xbaton_rank"
 WORLD_SIZE = "xbaton_world_size"
 

@@ -1,4 +1,4 @@
-"""Recognising what a file really is, so that a refusal can name the cause."""
+"""Recognising a file's real type, so that an error can say why it is not a usable XSpace."""
 
 import gzip
 import re
@@ -13,7 +13,7 @@ from xbaton_xspace._errors import CutOffError, FramingError, TraceError, refusin
 from xbaton_xspace._format import wire
 
 SUFFIX = ".xplane.pb"
-# Traces pack 4 to 40 times. Small files may do better, and do no harm.
+# Real traces compress 4 to 40 times. Small files are not checked, since they do no harm.
 MAX_GZIP_RATIO = 500
 GZIP_BOMB = (
     f"it unpacks to more than {MAX_GZIP_RATIO} times its size, which no real trace does; "
@@ -75,7 +75,7 @@ def readable(path: Path, scratch: Path | None = None) -> Iterator[Path]:
 
 @contextmanager
 def explaining_damage(path: Path) -> Iterator[None]:
-    """Turn a framing error in the plain file at `path` into its likely cause."""
+    """Replace a FramingError with a TraceError that names the likely cause, given the file."""
     try:
         yield
     except FramingError as error:

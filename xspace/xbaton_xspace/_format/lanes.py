@@ -1,8 +1,9 @@
-"""Spreading spans over lanes, so that those in one lane nest."""
+"""Spreading overlapping spans over lanes, so that the spans within each lane nest."""
 
 from xbaton_xspace._errors import TraceError
 
 MAX_LANES = 1000
+_TOO_MANY = f"more than {MAX_LANES:,} events overlap on one thread without nesting"
 
 
 class Lanes:
@@ -11,7 +12,7 @@ class Lanes:
         self._open_ends_ns: list[list[int]] = []
 
     def place(self, start_ns: int, end_ns: int) -> int:
-        """Return the first lane in which the span nests. Spans must come in order of start."""
+        """Return the first lane in which the span nests. Spans must arrive in order of start."""
         for lane, open_ends_ns in enumerate(self._open_ends_ns):
             while open_ends_ns and open_ends_ns[-1] <= start_ns:
                 open_ends_ns.pop()
@@ -19,8 +20,6 @@ class Lanes:
                 open_ends_ns.append(end_ns)
                 return lane
         if len(self._open_ends_ns) == MAX_LANES:
-            raise TraceError(
-                f"more than {MAX_LANES:,} events overlap on one thread without nesting"
-            )
+            raise TraceError(_TOO_MANY)
         self._open_ends_ns.append([end_ns])
         return len(self._open_ends_ns) - 1

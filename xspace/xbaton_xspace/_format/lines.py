@@ -22,9 +22,9 @@ WINDOW_BYTES = 256 * 1024
 _SEARCH_BYTES = 2048
 
 # An event's tag and length, its metadata_id unless that is 0, and the tag of its offset_ps. A stat
-# inside an event starts the same way, but never has the last of these.
+# inside an event starts the same way, but never has that last tag.
 _VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
-_EVENT_START = re.compile(rb"\x22%s(?:\x08%s)?\x10" % (_VARINT, _VARINT))
+EVENT_START = re.compile(rb"\x22%s(?:\x08%s)?\x10" % (_VARINT, _VARINT))
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +51,6 @@ def count_events(data: Data, line: Line) -> int:
     return sum(len(window.events) for window in windows(data, line.body, XLineOutline))
 
 
-def count_event_starts(block: bytes) -> int:
-    """About how many events begin in any stretch of a line."""
-    return len(_EVENT_START.findall(block))
-
-
 def windows(data: Data, body: Span, message_type: type[M]) -> Iterator[M]:
     """Parse a line as consecutive messages of about `WINDOW_BYTES` each."""
     return (window for _, window in windows_with_spans(data, body, message_type))
@@ -79,7 +74,7 @@ def _guess_boundary(data: Data, rest: Span) -> int:
     near = rest.start + WINDOW_BYTES
     if near + _SEARCH_BYTES >= rest.end:
         return rest.end
-    match = _EVENT_START.search(data.read(near, near + _SEARCH_BYTES))
+    match = EVENT_START.search(data.read(near, near + _SEARCH_BYTES))
     return near + match.start() if match else _find_boundary(data, rest)
 
 

@@ -1,7 +1,7 @@
-"""What a debugger's trace says about Inf and NaN, as it is written and as it is read back.
+"""How a debugger's findings about Inf and NaN are stored in an XSpace, and read back.
 
-The importer puts its totals in the plane's stats, and the first bad tensor in a marker on a line of
-its own. Aligning and merging move that marker like any event, and finding it parses no other.
+The importer puts totals in the plane's stats, and the first bad tensor in a marker event on its own
+line. Aligning and merging move the marker like any event, and reading it parses no other event.
 """
 
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _PREFIX = "tfdbg_"
 
 @dataclass(frozen=True, slots=True)
 class DebuggerCoverage:
-    """How much of one process the debugger saw."""
+    """How much of one process's run the debugger recorded."""
 
     host: str = ""
     modes: str = ""
@@ -30,9 +30,9 @@ class DebuggerCoverage:
     bad_tensors: int = 0
     is_windowed: bool = False
     is_damaged: bool = False
-    """Records are lost, other than past a bad tensor at the end of a file."""
+    """Whether records were lost. A cut-off end after the first bad tensor does not count."""
     has_dropped_earlier: bool = False
-    """Some of what the circular buffer dropped came before any bad tensor that it kept."""
+    """Whether the circular buffer dropped records from before the first bad tensor."""
 
     def as_stats(self) -> dict[str, int | str]:
         return {_PREFIX + name: value for name, value in asdict(self).items()}
@@ -40,7 +40,7 @@ class DebuggerCoverage:
 
 @dataclass(frozen=True, slots=True)
 class BadOp:
-    """An op that produced Inf or NaN. What the dump or its mode does not tell is None."""
+    """An op that produced Inf or NaN. Fields that the dump did not record are None."""
 
     time_ns: int
     op_name: str | None = None
@@ -62,7 +62,7 @@ class BadOp:
 
 @dataclass(frozen=True, slots=True)
 class Watched:
-    """One process that ran under the debugger."""
+    """The debugger's findings for one process."""
 
     source: str
     host: str
@@ -72,7 +72,7 @@ class Watched:
 
 
 def has_debugger_plane(data: Data) -> bool:
-    """Look at the planes' names alone, which is far quicker than outlining the trace."""
+    """Check only the planes' names, which is far quicker than outlining the trace."""
     wanted = PLANE_NAME.encode()
     for plane in top_level_fields(data):
         if plane.number == XSpace.PLANES_FIELD_NUMBER:
@@ -83,7 +83,7 @@ def has_debugger_plane(data: Data) -> bool:
 
 
 def read_watched(data: Data, outline: Outline, source: str) -> Iterator[Watched]:
-    """`source` is the trace's name. In a merged file, each plane carries its own."""
+    """Yield each debugged process. It is named `source`, unless a merge has named its plane."""
     for plane in outline.planes:
         if not plane.name.startswith(PLANE_NAME):
             continue
@@ -107,7 +107,7 @@ def _read_marker(data: Data, plane: Plane, origin_ns: int) -> BadOp | None:
 
 
 def _field_values(kind: type, stats: Stats, prefix: str = "") -> dict[str, Any]:
-    """The stats that have the name and the type of one of the fields of `kind`."""
+    """Select the stats whose name and type match a field of the dataclass `kind`."""
     values = {}
     for name, expected in get_type_hints(kind).items():
         value = stats.get(prefix + name)

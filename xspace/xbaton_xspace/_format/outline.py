@@ -1,4 +1,4 @@
-"""An XSpace's outline: its headers, and where in the file everything else lies."""
+"""An XSpace's outline: its parsed headers, and the byte ranges of everything else."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ CUSTOM_PREFIX = "/device:CUSTOM:"
 _UNIX_TIME_NS = 10**17
 # The environment plane takes a few hundred bytes.
 _MAX_ENVIRONMENT_BYTES = 1 << 20
-# Each of these costs a step of Python and an object, and takes only two bytes when it is empty.
-# A merge of thousands of sources stays far below both.
+# An empty plane or line takes two bytes in a file, but costs us a Python object, so we limit them.
+# A merge of thousands of sources stays far below both limits.
 _MAX_PLANES_AND_MESSAGES = 200_000
 _MAX_LINES_IN_PLANE = 200_000
 
@@ -27,10 +27,10 @@ _MAX_LINES_IN_PLANE = 200_000
 @dataclass(frozen=True, slots=True)
 class Plane:
     header: XPlane
-    """Everything but the lines and the event metadata."""
+    """The plane without its lines and event metadata."""
     lines: tuple[Line, ...]
     event_metadata: tuple[Span, ...]
-    """Runs of whole map entries."""
+    """Byte ranges, each of which holds whole entries of the map."""
 
     @property
     def name(self) -> str:
@@ -52,9 +52,9 @@ class Plane:
 @dataclass(frozen=True, slots=True)
 class Outline:
     header: XSpace
-    """Everything but the planes."""
+    """The XSpace without its planes."""
     planes: tuple[Plane, ...]
-    """All but the environment plane."""
+    """Every plane except the environment plane."""
     environment_plane: XPlane | None
 
     @property
@@ -75,7 +75,7 @@ class Outline:
 
     @property
     def start_ns(self) -> int | None:
-        """The Unix time at which the trace begins, if the file tells."""
+        """The Unix time at which the trace begins, or None if the file does not record it."""
         stamps = (line.timestamp_ns for plane in self.planes for line in plane.lines)
         return self.environment.start_ns or min(filter(is_unix_time, stamps), default=None)
 
@@ -122,7 +122,7 @@ def peek_environment(data: Data) -> Environment:
 
 
 def top_level_fields(data: Data, start: int = 0) -> list[Field]:
-    """Find the planes, errors, warnings and host names, and refuse more than any trace has."""
+    """Locate the planes, errors, warnings and host names. Refuse an absurd number of them."""
     found = list(islice(fields(data, Span(start, data.size)), _MAX_PLANES_AND_MESSAGES + 1))
     if len(found) > _MAX_PLANES_AND_MESSAGES:
         raise _too_many(_MAX_PLANES_AND_MESSAGES, "planes and messages")
@@ -134,7 +134,7 @@ def _too_many(limit: int, what: str) -> TraceError:
 
 
 def _plane_bodies(data: Data, header: XSpace, start: int = 0) -> Iterator[Span]:
-    """Yield each plane's place, and merge the other fields into `header`."""
+    """Yield each plane's byte range, and merge the other fields into `header`."""
     for field in top_level_fields(data, start):
         if field.number == XSpace.PLANES_FIELD_NUMBER:
             yield field.body

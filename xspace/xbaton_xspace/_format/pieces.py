@@ -1,4 +1,4 @@
-"""Output described as pieces: new bytes, and spans of an input that are copied as they are."""
+"""Describing output as pieces: new bytes, and byte ranges to copy unchanged from an input."""
 
 import errno
 import os
@@ -23,7 +23,7 @@ def size_of(pieces: Iterable[Piece]) -> int:
 def read_blocks(
     data: Data, pieces: Iterable[Piece], *, skip: int = 0, block_bytes: int = _BLOCK_BYTES
 ) -> Iterator[bytes]:
-    """Yield the output after its first `skip` bytes, in full blocks but for the last."""
+    """Yield the output after its first `skip` bytes. Only the last block may be short."""
     parts: list[bytes] = []
     room = block_bytes
     for piece in pieces:
@@ -54,7 +54,7 @@ def write_pieces(data: Data, pieces: Iterable[Piece], output: BinaryIO) -> None:
 
 
 def _copy_in_kernel(source: int, span: Span, destination: int) -> Span:
-    """Copy what the kernel will, and return what is left."""
+    """Copy as much as the kernel supports, and return the range that is still to be copied."""
     start, end = span
     while start < end and hasattr(os, "copy_file_range"):
         try:

@@ -46,18 +46,13 @@ class Alignment:
 
 
 def aligned(outline: Outline, alignment: Alignment) -> list[Piece]:
-    """Describe the trace moved onto the session's axis. Equal arguments give equal bytes."""
+    """Return the pieces of the trace on the session's time axis. The bytes are deterministic."""
     zero_ns = alignment.origin_ns + alignment.offset_ns
     shift = Shift(outline.start_ns or zero_ns, zero_ns)
     stop_ns = outline.environment.stop_ns
-    environment = environment_plane(
-        outline.environment_plane,
-        {
-            START: alignment.origin_ns,
-            STOP: stop_ns and stop_ns - alignment.offset_ns,
-            CLOCK_BOUND: alignment.bound_ns,
-        },
-    )
+    stop_ns = stop_ns and stop_ns - alignment.offset_ns
+    stats = {START: alignment.origin_ns, STOP: stop_ns, CLOCK_BOUND: alignment.bound_ns}
+    environment = environment_plane(outline.environment_plane, stats)
     return [
         *(piece for plane in outline.planes for piece in plane_pieces(plane, shift)),
         XSpace(planes=[environment]).SerializeToString(deterministic=True),
@@ -66,7 +61,7 @@ def aligned(outline: Outline, alignment: Alignment) -> list[Piece]:
 
 
 def plane_pieces(plane: Plane, shift: Shift) -> list[Piece]:
-    """Describe one entry of `XSpace.planes`."""
+    """Return the pieces of one entry of `XSpace.planes`, with its lines shifted."""
     body: list[Piece] = [plane.header.SerializeToString(deterministic=True)]
     for line in plane.lines:
         body += _line_pieces(line, shift)
@@ -78,6 +73,6 @@ def _line_pieces(line: Line, shift: Shift) -> list[Piece]:
     timestamp_ns = shift.apply(line.timestamp_ns) if line.has_events else 0
     body: list[Piece] = [line.body]
     if timestamp_ns != line.timestamp_ns:
-        # Of two values for one field the last counts, so the old one can stay where it is.
+        # When a protobuf field occurs twice the last value wins, so the old one can stay.
         body.append(varint_field(XLine.TIMESTAMP_NS_FIELD_NUMBER, timestamp_ns))
     return [delimited_header(XPlane.LINES_FIELD_NUMBER, size_of(body)), *body]

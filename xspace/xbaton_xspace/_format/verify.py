@@ -1,4 +1,4 @@
-"""Parsing every byte of a trace, a window at a time."""
+"""Validating a trace by parsing every byte of it, one window at a time."""
 
 from xbaton_protos.xplane_pb2 import XLine, XPlane
 from xbaton_xspace._format.lines import windows

@@ -35,7 +35,7 @@ class MemoryData:
 
 
 class FileData:
-    """Reads with pread. A mapping would count as our memory, and kill us if the file shrank."""
+    """Reads a file with pread. An mmap would count as our memory, and crash if the file shrank."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -138,7 +138,7 @@ def _decode_varint(block: bytes, at: int) -> tuple[int, int]:
 
 
 def parse(message_type: type[M], block: bytes, position: int) -> M:
-    """Parse `block`, which was read at `position`."""
+    """Parse `block`. `position` is its offset in the file, for the error message."""
     try:
         return message_type.FromString(block)
     except (DecodeError, UnicodeDecodeError):

@@ -1,4 +1,4 @@
-"""Telling formats apart by their content, and presenting each as XSpaces."""
+"""Recognising a trace's format by its content, and converting it to XSpaces."""
 
 import gzip
 import zlib
@@ -24,7 +24,7 @@ class Format(Enum):
 
 
 def format_of(path: Path) -> Format | None:
-    """What is in no such format is taken for an XSpace, and refused when it is read as one."""
+    """Return the format to import, or None for an XSpace and for anything unrecognised."""
     with suppress(OSError, EOFError, zlib.error):
         if path.is_file() and trace_json.is_json(path):
             return Format.JSON
@@ -37,7 +37,7 @@ def format_of(path: Path) -> Format | None:
 
 @contextmanager
 def as_xspaces(path: Path, scratch: Path | None = None) -> Iterator[dict[str, Path]]:
-    """Yield a plain XSpace for each source in `path`, by name. Copies last until the exit.
+    """Yield a plain XSpace for each source in `path`, by name. Copies are removed on exit.
 
     A path that is no trace at all may be yielded as it is: read it under `explaining_damage`.
     """

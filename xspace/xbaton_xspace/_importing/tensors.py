@@ -22,13 +22,13 @@ class InfNanCounts(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class _Encoding:
     code: str
-    """How `struct` reads one number."""
+    """The `struct` format of one number."""
     field: str
-    """Where a TensorProto without `tensor_content` keeps its numbers."""
+    """The field in which a TensorProto without `tensor_content` keeps its numbers."""
     exponent_bits: int = 0
-    """Set where an exponent of all ones means Inf or NaN, as in IEEE 754."""
+    """Nonzero for types in which an exponent of all ones means Inf or NaN, as in IEEE 754."""
     nans: bytes = b""
-    """The NaNs of a one-byte type that has no Inf."""
+    """The bytes that mean NaN, for a one-byte type that has no Inf."""
     parts: int = 1
 
 
@@ -58,7 +58,7 @@ _ENCODINGS = {
 
 @cache
 def dtype_name(number: int) -> str:
-    """The name that Python programs use, such as float32."""
+    """Return the name that Python programs use for a DataType, such as float32."""
     if (value := DataType.DESCRIPTOR.values_by_number.get(number)) is None:
         return f"type {number}"
     name, reference, _ = str(value.name).removeprefix("DT_").lower().partition("_ref")
@@ -131,7 +131,7 @@ def _format_values(content: bytes, dtype: str, encoding: _Encoding) -> list[str]
 
 
 def _count_bad(content: bytes, encoding: _Encoding) -> InfNanCounts:
-    """Test all the numbers at once, at the speed of C.
+    """Count the Infs and NaNs in packed numbers, without a Python loop over them.
 
     A test of one byte of every number is a table look-up. Its answers, read as one long integer,
     combine with those for the other bytes by `&` and `|`.

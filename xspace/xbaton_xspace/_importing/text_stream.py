@@ -1,4 +1,4 @@
-"""A file's text in blocks, whether or not it is gzipped and however it is encoded."""
+"""Reading a file's text in blocks, whether or not it is gzipped, in any UTF encoding."""
 
 import codecs
 import gzip
@@ -45,7 +45,7 @@ class TextStream:
     def _unpacked(self) -> Iterator[bytes]:
         try:
             with gzip.GzipFile(fileobj=self._file) as packed:
-                # `read` would lose what it had gathered on meeting a cut-off end.
+                # At a cut-off end, `read` would lose the bytes that it had already unpacked.
                 while block := packed.read1(BLOCK_BYTES):
                     if packed.tell() > max(_UNCHECKED_BYTES, MAX_GZIP_RATIO * self._file.tell()):
                         raise TraceError(GZIP_BOMB)

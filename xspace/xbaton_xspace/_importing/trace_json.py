@@ -1,8 +1,8 @@
-"""Reading Chrome's trace JSON one event at a time, and mending what its writers get wrong.
+"""Reading Chrome's trace JSON one event at a time, and repairing what its writers get wrong.
 
 A streaming JSON library gives up at the first fault, and Kineto pastes names into its output
 without escaping them. So the standard library's scanner reads each event from a sliding window.
-Where it fails, the text up to the start of the next event is mended or else left out, and counted.
+Where that fails, the text up to the start of the next event is repaired or left out, and counted.
 """
 
 import json
@@ -34,7 +34,7 @@ _OTHER_FORMATS = {
 }
 
 Item = tuple[str | None, Any, str]
-"""A top-level member's key, or None for an event; its value; and its text, which is valid JSON."""
+"""A top-level member's key (None for an event), its value, and its text as valid JSON."""
 
 # A float cannot hold a timestamp to the nanosecond, so fractions stay as their digits, in bytes.
 _decode = json.JSONDecoder(parse_float=str.encode).raw_decode
@@ -90,7 +90,7 @@ def is_trace(path: Path) -> bool:
 
 
 class TraceJson:
-    """The items of a trace, in order. The member `traceEvents` comes empty, then its events."""
+    """Iterates over a trace's items. `traceEvents` is yielded as an empty list, then its events."""
 
     def __init__(self, stream: TextStream) -> None:
         self._stream = stream
@@ -103,9 +103,9 @@ class TraceJson:
         self._lost_members = 0
         self._is_cut_off = False
         self._member: str | None = None
-        """The top-level member being read, while nothing has shown that this is a trace."""
+        """The top-level member being read, or None once `traceEvents` has been seen."""
         self.is_bare = False
-        """Whether the file is a list of events alone."""
+        """Whether the file is only a list of events, with no object around it."""
 
     @property
     def warnings(self) -> list[str]:
@@ -172,7 +172,7 @@ class TraceJson:
     def _member_value(self) -> tuple[Any, str] | None:
         with suppress(_InvalidJsonError):
             value = self._value()
-            if self._at < len(self._text):  # Else a number may have lost its last digits.
+            if self._at < len(self._text):  # At the very end, a number may have lost digits.
                 return value
         return None
 
@@ -231,7 +231,7 @@ class TraceJson:
             raise self._too_deep()
 
     def _take_until(self, boundary: re.Pattern[str], at_least: int = 0) -> tuple[str, bool]:
-        """Take the text up to the boundary, and say whether there was one before the end."""
+        """Consume text up to `boundary`. Also return whether one came before the file's end."""
         while True:
             match = boundary.search(self._text, self._at + at_least)
             if (match and match.end() < len(self._text)) or not self._read_more():
@@ -241,7 +241,7 @@ class TraceJson:
         return piece.rstrip(", \t\r\n"), bool(match)
 
     def _read_more(self) -> bool:
-        """Double the text ahead, unless the file has no more."""
+        """Double the buffered text, and return whether the file had any more."""
         ahead = self._text[self._at :]
         if len(ahead) > MAX_CHARACTERS:
             raise self._too_large()

@@ -2,7 +2,7 @@
 
 Sources pass through one at a time. While a second thread has the kernel copy one source's bytes,
 this thread checks the framing of the next, so that checking costs almost no time. If events must
-change, edited copies take the sources' places first.
+change, each source is first replaced by an edited copy.
 """
 
 from collections.abc import Iterator, Sequence
@@ -36,6 +36,7 @@ LEFT_OUT = "it was left out of the merged file, as asked"
 _UNMEASURED = "its clock is unmeasured: it is placed by its own start time, which may be off"
 _NO_START = "it records no start time, so it is placed at zero and is not aligned with the others"
 NO_EVENTS = "it holds no events"
+_STARTS_LATE = "it starts {} after another source ends: another capture, or a wrong clock"
 _PROGRAMS_DIFFER = (
     "its compiled programs differ from the first source's, so XProf cannot link its ops to their "
     "source code in the merged file; its own file still has that"
@@ -48,13 +49,13 @@ class Input:
     name: str
     """The source's name, unique within the merge."""
     host: str | None = None
-    """The host's name, if known better than the file knows it."""
+    """The host's name, which overrides the one in the file."""
     is_job: bool = True
-    """False for a host's counters, which are no peer of the job's processes."""
+    """False for a host's counters, which are not expected to have device events."""
     imported: Path | TraceError | None = None
-    """If `path` is in another format: the XSpace that was made of this source, or why none was."""
+    """If `path` is in another format: the XSpace made from it, or the error that prevented it."""
     drift: Drift | str = "it is not from a session, so its clock was never read"
-    """Or why it cannot be corrected."""
+    """A string says why the drift cannot be corrected."""
 
     def xspace(self) -> Path:
         if isinstance(self.imported, TraceError):
@@ -97,7 +98,7 @@ class Merged:
 
 
 def message_label(host: str, source: str) -> str:
-    """What a message about a source starts with."""
+    """Return the prefix for a message about a source."""
     return host if source == host else f"{host}: {source}"
 
 
@@ -125,7 +126,7 @@ def merge(
 ) -> Merged:
     """Write `inputs` to `output`, and to numbered parts beside it if they do not fit in one file.
 
-    `messages` join those of the inputs. Unless bad inputs are to be skipped, any of them raises
+    `messages` are added to the inputs' own. Unless `settings.skip_bad` is set, a bad input raises
     MergeError, and nothing is written.
     """
     with ExitStack() as cleanup, ThreadPoolExecutor(1, "merge-copy") as copier:
@@ -260,7 +261,7 @@ class _Merger:
         self._record_source(opened, outline, output)
 
     def _choose_part(self, source: PartSource) -> tuple[_PartFile, Placement]:
-        """Choose the part that takes the source: the last one, or a new one."""
+        """Place the source in the last part if it fits there, and otherwise in a new part."""
         if self._outputs:
             last = self._outputs[-1]
             placement = last.part.place(source)
@@ -310,10 +311,7 @@ class _Merger:
         for each in opened:
             if first_stop_ns and each.start_ns and each.start_ns > first_stop_ns:
                 gap = format_ns(each.start_ns - first_stop_ns)
-                text = (
-                    f"it starts {gap} after another source ends: another capture, or a wrong clock"
-                )
-                self._warn(each.input, text)
+                self._warn(each.input, _STARTS_LATE.format(gap))
         self._messages.warnings += (
             crowding_warning(output.pending.path.name, output.estimated_events)
             for output in self._outputs
@@ -358,7 +356,7 @@ class _Merger:
         self._remove_stale_parts()
 
     def _remove_stale_parts(self) -> None:
-        """Remove the further parts of an earlier, larger merge to the same name."""
+        """Remove the extra parts that an earlier, larger merge to the same name left."""
         for number in count(len(self._outputs) + 1):
             path = part_path(self._output, number)
             if not (existing := peek(path)) or existing.merged_part != number:
@@ -367,7 +365,7 @@ class _Merger:
 
 
 def _must_not_replace(path: Path) -> bool:
-    """Whether something lies there that could be a trace or its record, or is not a file."""
+    """Whether `path` may be an original trace or a manifest, or is not a regular file."""
     if not path.is_file():
         return path.exists()
     if not path.stat().st_size:

@@ -1,4 +1,4 @@
-"""Laying sources out in one merged file so that XProf shows each of them, and nothing false."""
+"""Placing sources in one merged file so that XProf shows all of them, and mixes none up."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,13 +19,13 @@ _HOST = "host"
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """What one file can hold. Past these counts XProf folds planes into other planes' rows."""
+    """What one merged file can hold. Past these counts, XProf draws two planes in one row."""
 
     size_bytes: int = MAX_MESSAGE_BYTES - (16 << 20)  # The rest is for errors and warnings.
     devices: int = 500
     custom_planes: int = 200
     events: float = 5_000_000
-    """Its older viewer drops the rest. The streaming one has no limit, so we only warn."""
+    """XProf's older viewer drops any further events. The newer one does not, so we only warn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class PartSource:
 
 @dataclass(frozen=True, slots=True)
 class Placement:
-    """One source as it would be written into one part."""
+    """The bytes that one source would add to one part, and the counts that limits apply to."""
 
     pieces: list[Piece]
     plane_counts: Counter[str]
@@ -65,7 +65,7 @@ class Part:
             kind = _kind(plane)
             header = XPlane()
             header.CopyFrom(plane.header)
-            # XProf gives planes of one kind and one id a single row.
+            # XProf draws planes of the same kind and id in one row, so ids must differ.
             header.id = self.plane_counts[kind] + counts[kind]
             header.name = f"{plane.name} [{source.name}]"
             kept = plane
@@ -82,7 +82,7 @@ class Part:
         return Placement(pieces, counts, source.programs, programs_differ)
 
     def exceeded_limit(self, placement: Placement) -> str | None:
-        """Say why the layout does not fit, if it does not."""
+        """Describe the limit that this placement would exceed, or return None if it fits."""
         counts = self.plane_counts + placement.plane_counts
         if self.size_bytes + size_of(placement.pieces) > self.limits.size_bytes:
             return "a protobuf message ends at 2 GiB"

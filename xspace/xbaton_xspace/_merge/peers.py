@@ -1,4 +1,4 @@
-"""Faults that show only when a trace is set beside its peers."""
+"""Detecting sources that have no device events although other sources do."""
 
 from collections.abc import Mapping
 from typing import TypeVar

@@ -1,12 +1,12 @@
-"""Keeping each compiled program once.
+"""Storing each compiled program only once in a merged file.
 
 The "/host:metadata" plane holds one entry for each HLO program. It is often most of a trace, and
 mostly the same on every host. XProf reads only the plane with exactly that name, and looks programs
 up by the id in their names.
 
-Equal programs are not equal bytes: each process numbers its entries its own way, and serialises
-the maps inside a program in its own order. So we compare what that leaves alone: a program's name,
-its size, and the sum of its bytes.
+Equal programs are not equal bytes: each process numbers its entries its own way, and serialises the
+maps inside a program in its own order. So we compare what neither affects: a program's name, its
+size, and the sum of its bytes.
 """
 
 import re
@@ -45,7 +45,7 @@ class HloPrograms:
         return not self._known
 
     def conflict_with(self, programs: list[HloProgram]) -> bool:
-        """Whether XProf, looking one of these up by its id, would find a different program."""
+        """Whether XProf would find a different program under the id of one of these."""
         return any(p.id and self._by_id.get(p.id, p.fingerprint) != p.fingerprint for p in programs)
 
     def without_known(self, plane: Plane, programs: list[HloProgram]) -> Plane:

@@ -1,4 +1,4 @@
-"""Telling apart sources that were recorded at different times, and so are no peers.
+"""Separating sources that were recorded at different times, and so cannot be compared.
 
 Plain files carry their hosts' own clocks, which may be wrong, so a short distance proves nothing.
 But one worker's or one host's traces share a clock: if they do not overlap, they are two captures.
@@ -16,7 +16,7 @@ _CYCLE = re.compile(r"(.+)\.\d+")
 
 
 def by_capture(sources: Sequence[Source], *, ran_together: bool) -> Iterator[list[Source]]:
-    """Split sources that have steps. `ran_together`: their step numbers say so, unlike clocks."""
+    """Group sources by capture. `ran_together`: their step numbers agree, so distrust clocks."""
     if any(source.start_ns is None for source in sources):
         yield list(sources)
         return

@@ -1,4 +1,4 @@
-"""What a straggler does that its peers do not."""
+"""Explaining a straggler: the ops, scopes and host counters in which it differs from its peers."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
@@ -12,9 +12,9 @@ Counters = Mapping[tuple[str, str], float]
 
 _MAX_COSTS = 5
 _MAX_PEERS = 64
-# As shares of the excess: what is worth listing, and what is worth naming in the sentence.
+# A cost is listed, or named in the cause, if it explains this share of the straggler's excess.
 _LISTED_SHARE, _NAMED_SHARE = 0.05, 0.2
-# A counter differs if it is this far from the peers', by its unit, and by half of the smaller.
+# A counter must differ from the peers' by this much for its unit, and by half the smaller value.
 _MIN_DIFFERENCE = {"percent": 10, "GB": 1, "MB/s": 20}
 
 
@@ -27,7 +27,7 @@ def title(cost: StepCost) -> str:
 def compare_costs(
     own: Source, peers: Sequence[Source], *, without_idle: bool = False
 ) -> list[Difference]:
-    """Return the time in everything that the source or its peers do, against the peers' median."""
+    """Return the source's time and its peers' median, for every cost that any of them has."""
     sample = peers[:: -(-len(peers) // _MAX_PEERS)]
     ours, *theirs = (_by_title(each, without_idle=without_idle) for each in (own, *sample))
     return [

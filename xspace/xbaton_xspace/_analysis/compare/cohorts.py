@@ -1,4 +1,4 @@
-"""Which sources are peers, and which of their steps belong together."""
+"""Grouping sources into cohorts, the sets that do the same work, and matching up their steps."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,20 +12,20 @@ from xbaton_xspace._analysis.reduce.sources import Source
 from xbaton_xspace._analysis.stretches import Floats
 from xbaton_xspace._format.columns import Ints
 
-# Ranks that wait for each other take equally long. Sources further apart are separate jobs.
+# Ranks that wait for each other have equal step times. A greater ratio means separate jobs.
 _MAX_PACE_RATIO = 1.25
 _MAX_CELLS = 4_000_000
 
 
 @dataclass(frozen=True, slots=True)
 class Cohort:
-    """Each table has a row for each source and a column for each step, with NaN where none is."""
+    """Sources to compare. A table has a row per source, a column per step, and NaN for no data."""
 
     sources: list[Source]
     columns: list[Ints]
-    """For each source: the column of each of its steps, or -1."""
+    """For each source: the column of each of its steps, or -1 for a step that is not compared."""
     step_ms: Floats
-    """Of replicas, without the pauses between their requests."""
+    """For replicas, this leaves out the idle time between requests."""
     wait_ms: Floats
     are_replicas: bool
     """Whether each source works alone and may be idle between steps, as a server's replicas do."""
@@ -36,7 +36,7 @@ class Cohort:
 
 
 def cohorts_of(sources: Sequence[Source]) -> Iterator[list[Source]]:
-    """Sources that have steps, in the sets that do the same work."""
+    """Group the sources that have steps into sets that do the same work."""
     alike = defaultdict(list)
     for source in sources:
         if len((profile := source.profile).steps):
@@ -60,7 +60,7 @@ def tabulate(sources: list[Source]) -> Cohort:
     for row, (source, own) in enumerate(zip(sources, numbers, strict=True)):
         is_shared = np.isin(own, shared)
         columns.append(np.where(is_shared, np.searchsorted(shared, own), -1))
-        idle_ns = source.profile.idle.ns if are_replicas and source.profile.idle else 0
+        idle_ns = source.profile.idle.per_step_ns if are_replicas and source.profile.idle else 0
         lengths_ms = (source.profile.steps.lengths_ns - idle_ns) / 1e6
         step_ms[row, columns[-1][is_shared]] = lengths_ms[is_shared]
         wait_ms[row, columns[-1][is_shared]] = source.profile.wait_ns[is_shared] / 1e6
@@ -68,7 +68,7 @@ def tabulate(sources: list[Source]) -> Cohort:
 
 
 def numbers_agree(sources: Sequence[Source]) -> bool:
-    """Whether the sources' own numbers tell which steps ran together."""
+    """Whether the sources' step numbers can be trusted to show which steps ran together."""
     numbers = [source.profile.steps.labels for source in sources]
     if any(s.profile.is_inferred or not s.profile.collectives for s in sources):
         return False
@@ -79,7 +79,7 @@ def numbers_agree(sources: Sequence[Source]) -> bool:
 
 
 def _common_numbers(sources: list[Source]) -> list[Ints]:
-    """Otherwise steps are paired in order, from the first that ended at about the same time."""
+    """Number the steps alike: by their own numbers, or else in order, lined up by end time."""
     if numbers_agree(sources):
         return [source.profile.steps.labels for source in sources]
     ends_ns = [(source.start_ns or 0) + source.profile.steps.ends_ns for source in sources]
@@ -94,13 +94,13 @@ def _common_numbers(sources: list[Source]) -> list[Ints]:
 
 
 def _is_one_job(sources: list[Source]) -> bool:
-    """Its ranks are peers even if they meet only in subgroups, or too seldom to keep pace."""
+    """Whether these are distinct ranks of one job, which are peers even if their pace differs."""
     sizes, ranks = {each.world_size for each in sources}, {each.rank for each in sources}
     return len(sizes) == 1 and len(ranks) == len(sources) and None not in sizes | ranks
 
 
 def _by_process_groups(sources: list[Source]) -> list[list[Source]]:
-    """Sources that no chain of named groups connects never wait for each other."""
+    """Split sources that no chain of process groups connects: they never wait for each other."""
     components: list[tuple[set[str], list[Source]]] = []
     for source in sources:
         groups, members = {group for _, group in source.profile.collectives}, [source]
@@ -113,7 +113,7 @@ def _by_process_groups(sources: list[Source]) -> list[list[Source]]:
 
 
 def by_pace(sources: list[Source]) -> Iterator[list[Source]]:
-    """The same steps are compared, where there are such: a stall may fall in only one window."""
+    """Group sources by step time. Use shared steps if any, since one window may hold a stall."""
     cohort = tabulate(sources) if len(sources) > 1 else None
     complete = ~np.isnan(cohort.step_ms).any(0) if cohort else np.zeros(0, bool)
     if cohort and complete.any():

@@ -1,6 +1,6 @@
 """Matching collectives across sources, and seeing who arrives last.
 
-Most traces give a collective no sequence number, and each window cuts off a different first one.
+Most traces give a collective no sequence number, and each source's trace starts at a different one.
 But all members leave a collective at about the same moment, so they are matched by their ends.
 That also means that the last to arrive has the shortest event, which needs no clock to see.
 Where several are under way at once, as DDP's buckets are, their order tells more than their ends.
@@ -51,7 +51,7 @@ def _match(identity: tuple[str, str], sources: list[Source]) -> Collective | Non
         own = Intervals(own.starts_ns + shift_ns, own.ends_ns + shift_ns, own.labels)
         ours, theirs = _pair_up(own, anchors, bound_ns)
         starts_ns[row, theirs], ends_ns[row, theirs] = own.starts_ns[ours], own.ends_ns[ours]
-    # One that a member's window cut off would blame whoever was next to last.
+    # Skip a call that some member's trace lacks, or the next to last would be blamed.
     counts = (~np.isnan(starts_ns)).sum(0)
     whole = (counts == counts.max()) & (counts > 1)
     if not whole.any():
@@ -73,7 +73,7 @@ def _match(identity: tuple[str, str], sources: list[Source]) -> Collective | Non
 
 
 def _pair_up(own: Intervals, anchors: Intervals, bound_ns: int) -> tuple[Ints, Ints]:
-    """Return the places of the pairs in each. Two events that do not overlap are no pair."""
+    """Return the indexes of matching calls in `own` and in `anchors`. A pair must overlap."""
     theirs = _nearest(anchors.ends_ns, own.ends_ns)
     ours = np.flatnonzero(_nearest(own.ends_ns, anchors.ends_ns)[theirs] == np.arange(len(own)))
     theirs = theirs[ours]
@@ -94,7 +94,7 @@ def _pair_up(own: Intervals, anchors: Intervals, bound_ns: int) -> tuple[Ints, I
 
 
 def _last_to_arrive(arrivals_ns: Floats, bound_ns: int) -> tuple[int, int, float]:
-    """Return its row, how often it was surely last, and by how much on average."""
+    """Return the row that is most often clearly last, how often it is, and its mean delay."""
     columns, lasts = np.arange(arrivals_ns.shape[1]), np.nanargmax(arrivals_ns, 0)
     latest_ns, others_ns = arrivals_ns[lasts, columns], arrivals_ns.copy()
     others_ns[lasts, columns] = np.nan
@@ -108,11 +108,11 @@ def _last_to_arrive(arrivals_ns: Floats, bound_ns: int) -> tuple[int, int, float
 def _estimate_shift_ns(
     source: Source, first: Source, own: Intervals, anchors: Intervals, stated_ns: int
 ) -> int:
-    """What to add to a source's times to get the first's, when their clocks may be wrong.
+    """Estimate what to add to `source`'s times to get `first`'s, when clocks are unmeasured.
 
-    Steps of equal number give a rough answer. Near it, we take the pairing in which the ends keep
-    their distance best: a job's jitter is the same on all its ranks. The median judges that,
-    since some events have no partner, as when they belong to groups that the trace does not name.
+    Steps of equal number give a rough answer. Near that, we take the shift under which the calls'
+    ends fit best: a job's jitter is the same on all its ranks. The fit is a median, since some
+    calls have no partner, as when they belong to groups that the trace does not name.
     """
     rough_ns = stated_ns
     if numbers_agree([source, first]):
@@ -126,7 +126,7 @@ def _estimate_shift_ns(
     def misfit_ns(shift_ns: int) -> float:
         moved_ns = sample_ns + shift_ns
         errors_ns = anchors.ends_ns[_nearest(anchors.ends_ns, moved_ns)] - moved_ns
-        # A little for the distance, so that of equally good pairings the nearest wins.
+        # A small penalty for distance makes the nearest of equally good shifts win.
         return float(np.median(np.abs(errors_ns))) + abs(shift_ns - rough_ns) / 100
 
     return min((anchors.ends_ns[nearby] - middle_ns).tolist(), key=misfit_ns)  # type: ignore[no-any-return]

@@ -20,13 +20,15 @@ from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.stretches import Floats
 
 MIN_STEPS = 3
-# These are shares of a step.
+# Shares of a step: the excess that makes a straggler, the excess that a healthy verdict must rule
+# out, the excess that is enough if it comes in stalls, and the levels at which a step is slow.
 STRAGGLER_SHARE = 0.05
 SUSPECT_SHARE = 0.10
 _STALL_SHARE = 0.01
 _SLOW_STEP_SHARES = (0.05, 0.1, 0.2, 0.4, 0.8)
-# The chance, for each test, of naming anyone in a cohort of equals.
+# For each test, the probability of naming a straggler among sources that are all equal.
 _FALSE_ALARM_RATE = 0.02
+# A source stalls if it has this many times as many slow steps as its average peer.
 _STALL_RATIO = 4
 
 
@@ -42,10 +44,10 @@ class SourceExcess:
 class Evidence:
     step_ms: float
     excess_ms: Floats
-    """For each source and step."""
+    """Each source's excess over its peers: a row per source, and a column per step."""
     stragglers: list[SourceExcess]
     suspects: list[SourceExcess]
-    """Those who may be slow by RULED_OUT, for all that the steps show."""
+    """The sources for which the steps cannot rule out an excess of SUSPECT_SHARE."""
 
 
 def find_evidence(cohort: Cohort) -> Evidence:
@@ -60,7 +62,7 @@ def find_evidence(cohort: Cohort) -> Evidence:
     )
     if is_named.all():
         is_named[:] = False
-    if is_named.any():  # A straggler is no measure for anyone who has another peer.
+    if is_named.any():  # Measure again without the stragglers, wherever another peer is left.
         against_the_rest_ms = minus_peers(own_ms, ~is_named)
         excess_ms = np.where(np.isnan(against_the_rest_ms), excess_ms, against_the_rest_ms)
     excesses = [_summarise(row, _drop_nan(each), step_ms) for row, each in enumerate(excess_ms)]
@@ -95,14 +97,14 @@ def _summarise(row: int, excess_ms: Floats, step_ms: float) -> SourceExcess:
 
 
 def minus_peers(own_ms: Floats, is_peer: NDArray[np.bool_]) -> Floats:
-    """Each source's time less the median of the other peers', without a median for each source."""
+    """Subtract from each row the median of the other peers' rows, with a single sort."""
     peers = np.sort(own_ms[is_peer], axis=0)
     count = (~np.isnan(peers)).sum(0)
     others = count - is_peer[:, None]
     steps = np.arange(own_ms.shape[1])
 
     def at(places: NDArray[np.int64]) -> Floats:
-        """The value at this place among the others: one further on, if we are before it."""
+        """Return the sorted peers' value at these positions, skipping the source's own."""
         here = peers[np.clip(places, 0, len(peers) - 1), steps]
         further = peers[np.clip(places + 1, 0, len(peers) - 1), steps]
         return np.where(is_peer[:, None] & (own_ms <= here), further, here)

@@ -1,4 +1,4 @@
-"""Noticing that a job stood still at the end of its capture, which no whole step shows."""
+"""Detecting that a job made no progress at the end of its capture, which no whole step shows."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _MAX_PLACES = 3
 
 
 def describe_hang(sources: Sequence[Source]) -> str | None:
-    """Say where each stands, if none of them moves. The odd one out comes first."""
+    """If no source makes progress, say where each is stuck. Those not waiting come first."""
     still_ns = min((source.profile.inactivity.ns for source in sources), default=0)
     if not _is_too_long(still_ns, sources):
         return None
@@ -30,7 +30,7 @@ def describe_hang(sources: Sequence[Source]) -> str | None:
 
 
 def describe_unexplained_end(sources: Sequence[Source]) -> str | None:
-    """Tell of a silence that is long enough for a hang, but may be the profiler's own stop."""
+    """Describe a final silence that could be a hang, but also the profiler's time to stop."""
     silent_ns = min((source.profile.inactivity.longest_ns for source in sources), default=0)
     if describe_hang(sources) or not _is_too_long(silent_ns, sources):
         return None

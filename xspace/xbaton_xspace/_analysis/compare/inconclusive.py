@@ -1,8 +1,8 @@
-"""Reasons not to call a cohort healthy, though nobody stands out in it.
+"""Reasons not to call a cohort healthy, even though no source stands out.
 
-The search for a straggler trusts that every wait was recognised. Where one was not, the peers' wait
-passes for work and cancels the late rank's excess exactly. So "healthy" also needs what no name can
-fake: the sources spend their steps alike, and little of a step is untraced.
+The search for a straggler assumes that every wait was recognised. If one was not, the peers' wait
+passes for work and cancels the late rank's excess exactly. So "healthy" also needs two checks that
+do not rely on names: the sources spend their steps alike, and little of a step is untraced.
 """
 
 from collections import defaultdict
@@ -22,15 +22,15 @@ from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
 from xbaton_xspace._analysis.reduce.sources import Source
 from xbaton_xspace._analysis.stretches import Floats
 
-# As a share of a step. A rank that takes a fifth longer than its peers is late by 17% of one.
+# More untraced time could hide a rank that is a fifth slower, and so late by 17% of a step.
 _MAX_UNTRACED_SHARE = 0.15
-# A busy host's pauses land on random positions, and would add up to any share. A stall does not.
+# Ignore smaller differences in one position: a busy host's random pauses would add up.
 _MIN_STALL_SHARE = 0.02
 _MAX_NAME_LENGTH = 60
 
 
 def why_inconclusive(cohort: Cohort, evidence: Evidence, missing: str | None) -> str | None:
-    """`missing` tells of the ranks that are missing, as in "2 of the job's 8 ranks were"."""
+    """Return a reason, or None. `missing` begins a sentence: "2 of the job's 8 ranks were"."""
     return (
         _waiting_for_missing(cohort, evidence, missing)
         or _untraced_between_steps(cohort, evidence)
@@ -51,7 +51,7 @@ def _waiting_for_missing(cohort: Cohort, evidence: Evidence, missing: str | None
 
 
 def _untraced_between_steps(cohort: Cohort, evidence: Evidence) -> str | None:
-    """A replica that waits for a request looks the same as one that loads its input slowly."""
+    """Check replicas for untraced idle time, which could equally be a slow input pipeline."""
     if not cohort.are_replicas:
         return None
     idle = [(each, each.profile.idle) for each in cohort.sources]
@@ -80,7 +80,7 @@ def _spent_differently(cohort: Cohort) -> str | None:
             shares[rows] = np.maximum(shares[rows], found)
     if not shares.any():
         return None
-    # Two sources differ from each other equally. The one that computes more is more likely late.
+    # Two sources differ from each other equally. Name the one that computes more.
     tied = np.flatnonzero(shares >= 0.99 * shares.max()).tolist()
     row = max(tied, key=lambda each: cohort.sources[each].profile.compute_ns.mean())
     source, peers = cohort.sources[row], cohort.sources[:row] + cohort.sources[row + 1 :]
@@ -131,7 +131,7 @@ def _describe_difference(source: Source, peers: list[Source], share: float) -> s
 
 
 def _untraced_within_steps(cohort: Cohort) -> str | None:
-    """One gap can hold both a rank's delay and its peers' wait, and then all ranks look alike."""
+    """Check for long gaps. One can hold both a rank's delay and its peers' wait, hiding both."""
     share = float(np.median([each.profile.untraced_share for each in cohort.sources]))
     if share <= _MAX_UNTRACED_SHARE:
         return None

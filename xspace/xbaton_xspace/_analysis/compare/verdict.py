@@ -1,4 +1,4 @@
-"""From a cohort's evidence to a verdict in words."""
+"""Turning a cohort's evidence into a verdict, with its reason and notes in words."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ class CohortVerdict:
 
 
 def judge(cohort: Cohort, counters: HostCounters, *, is_partial: bool) -> CohortVerdict:
-    """`counters` are by host. `is_partial`: sources that were asked for are missing."""
+    """Judge one cohort. `is_partial`: some of the requested sources are missing."""
     verdict = partial(CohortVerdict, cohort.sources)
     if not (steps := cohort.step_ms.shape[1]):
         return verdict("unknown", "the sources have no step in common; capture them together")
@@ -91,9 +91,10 @@ def headline(stragglers: Sequence[Straggler], *, has_collectives: bool) -> str:
 
 
 def _has_idle_time(cohort: Cohort) -> bool:
-    """Whether enough was left out of the steps to be worth a mention."""
+    """Whether enough idle time was left out of the steps to be worth a mention."""
     return cohort.are_replicas and any(
-        each.idle and each.idle.ns.sum() > _NOTABLE_IDLE_SHARE * each.steps.lengths_ns.sum()
+        each.idle
+        and each.idle.per_step_ns.sum() > _NOTABLE_IDLE_SHARE * each.steps.lengths_ns.sum()
         for each in (source.profile for source in cohort.sources)
     )
 
@@ -121,7 +122,7 @@ def _describe(
     peers = [peer for row, peer in enumerate(cohort.sources) if row not in named]
     compared = causes.compare_costs(source, peers, without_idle=cohort.are_replicas)
     costs = causes.largest_excesses(compared, excess.excess_ms)
-    # Its own steps hold its excess. The cohort's mean step may be shorter than that.
+    # Use the straggler's own step time. The cohort's mean may be less than the excess.
     steps_ns = source.profile.steps.lengths_ns[cohort.columns[excess.row] >= 0]
     own, *theirs = (
         each.profile.counters or counters.get(each.host, {}) for each in (source, *peers)

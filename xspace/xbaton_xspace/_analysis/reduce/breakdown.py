@@ -1,4 +1,4 @@
-"""How a source spends a step, as a small table that can be set beside its peers'.
+"""How a source spends a step, as small tables that can be compared with its peers'.
 
 A late rank has more of one thing than its peers, and they have more of another: their wait. That
 shows without knowing which is which. Time is added up in two ways. By name works even where ranks
@@ -6,7 +6,7 @@ run their events in different orders. By position in the step also tells apart e
 share a name, but only among ranks that run the same events in the same order.
 
 A job may have any number of names and positions, and a report any number of sources. So both are
-hashed into a fixed number of bins. Names are hashed twice, in case two collide that matter.
+hashed into a fixed number of bins. Names are hashed twice, in case two important ones collide.
 """
 
 from collections.abc import Sequence
@@ -41,9 +41,9 @@ class TableKey(NamedTuple):
 
     is_by_position: bool
     variant: int
-    """Which of the names' hashes this is, or a hash of the events' order."""
+    """By name: which of the two hashes was used. By position: a hash of the events' order."""
     device: tuple[int, int] | None = None
-    """Of a process's several devices: this one's place, and their number."""
+    """For a process with several devices: this device's index, and the number of devices."""
 
 
 Breakdown = dict[TableKey, NDArray[np.float32]]
@@ -73,7 +73,7 @@ def by_name(layers: Sequence[Layer], steps: Intervals) -> Breakdown:
 
 
 def by_position(layers: Sequence[Layer], steps: Intervals) -> Breakdown:
-    """Lay out the events and the gaps between them, if most steps run them in one order."""
+    """Tabulate each event and gap by its position, if most steps run events in the same order."""
     events = Intervals.joined(list(map(_labelled_by_hash, layers))).disjoint()
     firsts, lasts = np.searchsorted(events.starts_ns, [steps.starts_ns, steps.ends_ns])
     counts = lasts - firsts

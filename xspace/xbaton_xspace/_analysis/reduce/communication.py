@@ -2,7 +2,7 @@
 
 The trace's own categories and arguments decide first, because they hold for any library. Names come
 second, and no list of them is complete. So a wait that is missed here must not make a job look
-healthy: doubts.py looks for its effects without knowing its name.
+healthy: inconclusive.py looks for its effects without knowing its name.
 """
 
 import re
@@ -28,7 +28,7 @@ _XLA_TRANSFER = re.compile(r"(host )?(send|recv)(-done)?(\.\w+)*")
 # A chip's two cores exchange data in this category, which XProf counts as a collective.
 _MEGACORE = "megacore"
 
-# These wait on the host. `nccl:all_reduce` and `c10d::allreduce_` only enqueue.
+# These wait on the host, whereas `nccl:all_reduce` and `c10d::allreduce_` only enqueue.
 _HOST_COLLECTIVE = re.compile(
     r"(gloo|mpi|ucc):\w+|\S+:(Collective(Reduce|Gather|Bcast|AllToAll)|Horovod(All|Broad))\w*"
 )
@@ -42,7 +42,7 @@ _COMMUNICATION_KERNEL = re.compile(
     r"|all_?reduce|all_?gather|reduce_?scatter|all_?(to|2)_?all|(\b|_)barrier(_kernel)?$",
     re.IGNORECASE,
 )
-# These compute, whatever else their names say. Inductor names a kernel after the ops around it.
+# These compute, whatever else their names say: Inductor names a kernel after the ops around it.
 _COMPUTE_KERNEL = re.compile(
     r"^triton_(poi|red|per|tem|for)_|gemm|matmul|get_dispatch_layout", re.IGNORECASE
 )
@@ -54,7 +54,7 @@ def waits_on_device(name: str, stats: Stats) -> bool:
     category = str(stats.get("hlo_category", "")).removesuffix(" fusion")
     if category == _MEGACORE:
         return True
-    # One name stands for all of a GPU's copies, whichever instruction each belongs to.
+    # All of a GPU's copies share one name, so the first copy's instruction must not decide.
     instruction = "" if name.lower().startswith("mem") else str(stats.get("hlo_op", ""))
     for each in category, instruction, name:
         if _XLA_COLLECTIVE.fullmatch(each) or _XLA_TRANSFER.fullmatch(each):
@@ -64,19 +64,19 @@ def waits_on_device(name: str, stats: Stats) -> bool:
 
 
 def waits_on_host(name: str, stats: Stats, *, has_devices: bool) -> bool:
-    """Beside a device, XLA's collectives on the host only launch the device's."""
+    """Whether a host event is a wait. With a device, XLA's host collectives only launch work."""
     if _HOST_COLLECTIVE.fullmatch(name) or stats.get(CATEGORY) == _KINETO_CATEGORY:
         return True
     return not has_devices and bool(_XLA_COLLECTIVE.fullmatch(name))
 
 
 def is_point_to_point(name: str) -> bool:
-    """A send or a receive waits too, but ranks do not meet in those of one name."""
+    """Whether this is a send or a receive, which cannot be matched across ranks by name."""
     return bool(_HOST_TRANSFER.match(name) or _XLA_TRANSFER.fullmatch(name))
 
 
 def identity(name: str, stats: Stats) -> tuple[str, str]:
-    """Return what peers call the same collective, and its process group if the trace tells."""
+    """Return the name that all ranks use for a collective, and its process group if known."""
     own = stats.get(_COLLECTIVE_NAME) or stats.get("hlo_op") or _function_of(name)
     return str(own), " ".join(str(stats[key]) for key in _GROUP_STATS if key in stats)
 

@@ -1,4 +1,4 @@
-"""Reading one source's events, and sorting them by what they are to the analysis."""
+"""Reading one source's events, and sorting them into ops, scopes, collectives and steps."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -27,20 +27,20 @@ _DEVICE_STEPS = "Steps"
 
 @dataclass(slots=True)
 class EventGroup:
-    """The host's threads, or one device's streams."""
+    """The events of the host's threads, or of one device's streams."""
 
     ops: list[Intervals] = field(default_factory=list)
-    """One for each line, with nothing counted twice."""
+    """One entry for each line, in which no instant is counted twice."""
     scopes: list[Intervals] = field(default_factory=list)
     launching_scopes: list[Intervals] = field(default_factory=list)
-    """Of threads that launch ops but make no steps. They stand in if no thread does."""
+    """Scopes of threads that launch ops but mark no steps. Used if no thread marks steps."""
     other_spans: list[Intervals] = field(default_factory=list)
-    """Of threads not known to be the main one. They stand in if there are no scopes at all."""
+    """Spans of threads not known to be the main one. Used if there are no scopes at all."""
     optimizer_steps: list[Intervals] = field(default_factory=list)
     collectives: list[Intervals] = field(default_factory=list)
-    """Labelled by their place in `SourceEvents.identities`."""
+    """Labelled with their values in `SourceEvents.identities`."""
     steps: dict[str, list[Intervals]] = field(default_factory=lambda: defaultdict(list))
-    """By name, and labelled by their numbers."""
+    """By name, and labelled with their step numbers."""
 
 
 class _Metadata:
@@ -61,14 +61,14 @@ class _Metadata:
 
 class SourceEvents:
     def __init__(self, data: Data, planes: Sequence[Plane], origin_ns: int) -> None:
-        """`origin_ns` is subtracted from the lines' timestamps."""
+        """Read the planes. `origin_ns` is subtracted from the lines' timestamps."""
         self.count = 0
         self.labels: dict[str, int] = {}
         self.identities: dict[tuple[str, str], int] = {}
         self.host = EventGroup()
         self.devices: dict[str, EventGroup] = {}
         self.counters: dict[tuple[str, str], float] = {}
-        """The mean of each of the host's, by name and unit."""
+        """The mean of each host counter, by name and unit."""
         self._data, self._origin_ns = data, origin_ns
         self._has_devices = any(map(shows_device_work, planes))
         for plane in (each for each in planes if each.has_events):
@@ -105,7 +105,7 @@ class SourceEvents:
                     _add_steps(group, meta, run, events, np.arange(len(events)))
 
     def _read_line(self, meta: _Metadata, line: Line, group: EventGroup) -> None:
-        """Only the thread that makes steps explains them by its scopes. Others may just wait."""
+        """Read one line. Only a main thread's scopes explain a step, as others may just wait."""
         work, is_op, seen = [], [], set[int]()
         is_main = meta.plane.is_device or line.name == _MAIN_SPANS
         for run in columns(self._data, line):
@@ -134,7 +134,7 @@ class SourceEvents:
         group.optimizer_steps.append(everything[np.isin(everything.labels, stepped)])
 
     def _classify(self, meta: _Metadata, line: Line, run: Columns) -> tuple[Intervals, Ints]:
-        """The first event of each name decides for all."""
+        """Return the events and their roles. The first event of a name decides for all of them."""
         ids, firsts, which = np.unique(run.metadata_ids, return_index=True, return_inverse=True)
         for key, first in zip(ids.tolist(), firsts.tolist(), strict=True):
             if key not in meta.labels_and_roles:

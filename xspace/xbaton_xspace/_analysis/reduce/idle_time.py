@@ -1,7 +1,7 @@
-"""The time between a source's pieces of work, which in a server is nobody's fault.
+"""The idle time between a replica's requests, which must not count as slowness.
 
 A replica ends a step with each request, so its step time says how often it is asked, not how fast
-it is. Its work runs from the step's first traced event to the last, less any span named `idle`.
+it is. Its work runs from the step's first traced event to the last, minus any span named `idle`.
 """
 
 from dataclasses import dataclass
@@ -14,12 +14,11 @@ from xbaton_xspace._analysis.stretches import Floats, Intervals
 
 @dataclass(frozen=True, slots=True)
 class IdleTime:
-    ns: Floats
-    """For each step."""
+    per_step_ns: Floats
     untraced_share: float
-    """The share of the steps' time that is a pause only by our guess, with no span to say so."""
+    """The share of the steps' time that we only assume to be idle, because nothing is traced."""
     work_costs: list[StepCost]
-    """The source's costs without its pauses."""
+    """The source's costs without the idle time."""
 
 
 def untraced_edges(gaps: Intervals, steps: Intervals, annotated: Intervals) -> Intervals:

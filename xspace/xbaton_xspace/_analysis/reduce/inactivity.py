@@ -1,4 +1,4 @@
-"""How long one source did nothing new at the end of its trace, and where it stood."""
+"""Measuring how long one source made no progress at the end of its trace, and where."""
 
 from dataclasses import dataclass
 
@@ -9,14 +9,14 @@ from xbaton_xspace._analysis.stretches import Intervals
 
 @dataclass(frozen=True, slots=True)
 class RecordingEnd:
-    """When a source stopped recording, counted as its events are."""
+    """When a source stopped recording, on the same time axis as its events."""
 
     stamp_ns: int = 0
-    """The trace's own end, if it has one. Profilers stamp it after they collected their events."""
+    """The trace's stop time, or 0. Profilers stamp it after they have collected their events."""
     stopping_ns: int = 0
-    """The longest that the collecting may have taken."""
+    """An upper bound on how long the collecting took."""
     closed_ns: int | None = None
-    """The true end, where a session tells it."""
+    """The true end of recording, if the session's manifest gives it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,14 +25,14 @@ class Inactivity:
 
     ns: int = 0
     longest_ns: int = 0
-    """If the recording went on for as long as it may have."""
+    """An upper bound on `ns`, which assumes that the profiler stopped at once."""
     place: str = ""
-    """As in "in load" or "after load"."""
+    """Where the source was, such as "in load" or "after load"."""
     is_waiting: bool = False
 
 
 def find_inactivity(layers: list[Layer], steps: Intervals, end: RecordingEnd) -> Inactivity:
-    """Each layer is in order and comes with its names. The last one is the waiting."""
+    """Find the event that started last in any of the sorted layers, and the time since."""
     if not (layers := [layer for layer in layers if len(layer.intervals)]):
         return Inactivity()
     last = max(layers, key=lambda layer: layer.intervals.starts_ns[-1])

@@ -1,7 +1,7 @@
-"""One source boiled down: its steps, where their time went, and its collectives.
+"""Reducing one source's events to its steps, where their time went, and its collectives.
 
-Each instant of a step counts once, for the first of these that is under way: an op, a collective,
-a scope, or nothing. So a collective counts only while it leaves the source idle.
+Each instant of a step counts once, for the first of these that is under way: an op, a collective, a
+scope, or nothing. So a collective counts only while it leaves the source idle.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from xbaton_xspace._analysis.report import ActivityBins, CostKind, StepCost
 from xbaton_xspace._analysis.stretches import Floats, Intervals
 
 _MAX_COSTS = 200
-# Shorter gaps are the interpreter's time between ops. The limits are shares of a step.
+# Shorter gaps are the interpreter's time between ops. The length is clamped to shares of a step.
 _LONG_GAP_NS, _LONG_GAP_SHARES = 10**6, (0.01, 0.1)
 # A device with less than this share of the busiest one's time takes no real part in the job.
 _MIN_DEVICE_SHARE = 0.1
@@ -33,12 +33,12 @@ class Profile:
     framework: str
     has_devices: bool
     device: str | None
-    """Of several, the one that waits least, and so holds the others up."""
+    """Of several devices, the one that waits least, and so delays the others."""
     step_name: str
     is_inferred: bool
-    """It marks no steps, so each is the time from one end of the event `step_name` on."""
+    """Whether no steps are marked, so that a step runs from one `step_name` event to the next."""
     steps: Intervals
-    """In order and apart, and labelled by their numbers."""
+    """Sorted, disjoint, and labelled with their step numbers."""
     compute_ns: Floats
     wait_ns: Floats
     costs: list[StepCost]
@@ -46,12 +46,12 @@ class Profile:
     untraced_share: float
     """The share of the steps' time that lies in long gaps."""
     idle: IdleTime | None
-    """None for a source that has collectives or an optimizer, and so is no server's replica."""
+    """None for a source that has collectives or an optimizer, and so is not serving requests."""
     collectives: dict[tuple[str, str], Intervals]
-    """By name and process group, in the order of their ends."""
+    """The calls of each collective, by name and process group, sorted by end time."""
     counters: dict[tuple[str, str], float]
     activity: ActivityBins | None
-    """Its start counts from the source's own."""
+    """Its `start_ms` counts from the start of this source's trace."""
     inactivity: Inactivity
 
 
@@ -124,7 +124,7 @@ def _layers(
     fallbacks = [] if steps.are_marked else events.host.launching_scopes
     if not any(map(len, events.host.scopes)):
         fallbacks = fallbacks + events.host.other_spans
-    # Spans lie on a line of their own, and around the framework's scopes rather than in them.
+    # Of overlapping scopes the later one wins, as the hook's spans enclose the framework's.
     scopes = Intervals.joined([each for one in groups for each in one.scopes] + fallbacks)
     scopes = scopes[np.argsort(-scopes.starts_ns, kind="stable")].disjoint().outside(compute, wait)
     gaps = Intervals.joined([compute, scopes, wait.relabelled(np.full(len(wait), -1))]).gaps()
@@ -151,7 +151,7 @@ def _breakdown(layers: _Layers, group: EventGroup, steps: Intervals, busy: Inter
 
 
 def _device_breakdowns(events: SourceEvents, layers: _Layers, steps: Intervals) -> Breakdown:
-    """Where waits are not known, the device that stands for a process may not be its late one."""
+    """Break down every working device: with unrecognised waits, we may pick the wrong one."""
     if len(events.devices) < 2:
         return {}
     devices = [
@@ -189,7 +189,7 @@ def _idle_time(gaps: Layer, found: FoundSteps, spans: Intervals, costs: list[Ste
     busy = [cost for cost in costs if (cost.kind, cost.name) != ("scope", IDLE_SPAN)]
     inner_gaps = gaps._replace(intervals=gaps.intervals.outside(edges))
     return IdleTime(
-        ns=edges.time_in(steps) + spans.time_in(steps),
+        per_step_ns=edges.time_in(steps) + spans.time_in(steps),
         untraced_share=float(edges.lengths_ns.sum() / steps.lengths_ns.sum()),
         work_costs=_largest(busy + _costs(inner_gaps, steps)),
     )
@@ -222,7 +222,7 @@ def _costs(layer: Layer, steps: Intervals) -> list[StepCost]:
 
 
 def _equal_bins(intervals: Intervals, bins: int) -> Intervals:
-    """Equal bins that cover them all."""
+    """Return bins of equal length that together cover the intervals."""
     if not len(intervals):
         return intervals
     start_ns = int(intervals.starts_ns.min())

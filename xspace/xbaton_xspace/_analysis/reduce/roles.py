@@ -1,4 +1,4 @@
-"""What an event is to the analysis, by the names and stats that each framework gives it."""
+"""Classifying an event as a scope, op, collective or step, by its name and stats."""
 
 import re
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from xbaton_xspace._format.stats import Stats
 
 class Role(IntEnum):
     SCOPE = 0
-    """An annotation, or a runtime's own work. It explains time that nothing else does."""
+    """An annotation, or a runtime's own work. It counts only where no op or collective runs."""
     OP = 1
     COLLECTIVE = 2
     STEP = 3
@@ -21,7 +21,7 @@ OPTIMIZER_STEP = "Optimizer.step#"
 # A job puts a span of this name around the time in which it has nothing to do.
 IDLE_SPAN = "idle"
 
-# Copies, and whatever only holds other ops or waits for them.
+# Memory copies, and ops that only contain other ops or wait for them.
 _NO_COMPUTE = re.compile(
     r"Mem(cpy|set)|(while|call|conditional|infeed|outfeed|recv|send)(-done)?(\.\w+)*$|end: "
     r"|\S+:(_?(Host)?(Recv|Send)|Iterator\w*|\w*PartitionedCall|(Stateless)?(While|If)|\w*Dequeue\w*)$"
@@ -32,7 +32,7 @@ _TENSORFLOW_OP = re.compile(r"[^\s:]+:_?[A-Z]\w*$")
 
 
 def plain_name(name: str) -> str:
-    """A TPU's ops are named by their whole line of HLO."""
+    """Shorten the name of a TPU op, which is its whole line of HLO, to the instruction's name."""
     return name[1:].partition(" ")[0] if name.startswith("%") else name
 
 
@@ -43,7 +43,7 @@ def role_on_device(name: str, stats: Stats) -> Role:
 
 
 def role_on_host(name: str, stats: Stats, *, has_devices: bool) -> Role:
-    """Beside a device, the host's ops only launch its work."""
+    """Classify a host event. With a device, the host's ops only launch work, and are scopes."""
     if STEP_NUMBER in stats and "_r" in stats:
         return Role.STEP
     if waits_on_host(name, stats, has_devices=has_devices):
@@ -55,12 +55,12 @@ def role_on_host(name: str, stats: Stats, *, has_devices: bool) -> Role:
 
 
 def is_launch(name: str) -> bool:
-    """Whether it is the job's own Python that hands work to the framework."""
+    """Whether the event is a call from the job's own Python code into the framework."""
     return bool(_LAUNCH.match(name))
 
 
 def working_lines(names: Collection[str]) -> set[str]:
-    """A device's lines that hold its work. XProf and Kineto add others that sum those up."""
+    """Select the device lines that hold real work, not the summaries that XProf and Kineto add."""
     streams = {name for name in names if re.fullmatch(r"Stream #\S+(\(.*\))?", name)}
     return streams or {"XLA Ops"}.intersection(names) or set(names) - {"Steps"}
 

@@ -1,4 +1,4 @@
-"""Profiling many sources, on all cores, with one source at a time in each."""
+"""Reducing many sources to profiles, on all cores, with one source at a time on each."""
 
 import ctypes
 from collections.abc import Sequence
@@ -21,26 +21,25 @@ from xbaton_xspace._workers import in_processes
 # Starting the workers takes as long as reading this much.
 _PARALLEL_BYTES = 20_000_000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_ALL_BINS, _MIN_BINS, _MAX_BINS = 1_000_000, 500, 8000
+_TOTAL_BINS, _MIN_BINS, _MAX_BINS = 1_000_000, 500, 8000
 _MAX_NAMES = 3
 # On a busy host, stopping took PyTorch 3 µs for each event, and JAX 7.
 _STOP_NS_PER_EVENT = 25_000
-# A session that ended early notes its sources' last stamp as its end, which then tells nothing.
+# A session that ended early copies its end from its traces, so only an earlier end is useful.
 _STOP_MARGIN_NS = 10**7
 
 
 @dataclass(frozen=True, slots=True)
 class Subject:
-    """A source to analyse. What is None here is taken from its trace."""
+    """A plain XSpace to analyse. Fields that are None are taken from the trace."""
 
     name: str
     path: Path
-    """A plain XSpace."""
     host: str | None = None
     rank: int | None = None
     world_size: int | None = None
     outline: Outline | None = None
-    """Its own planes, if the file is a merged one."""
+    """For a merged file: an outline that has only this source's planes."""
     stop_ns: int | None = None
     """The Unix time at which its session's window closed."""
 
@@ -52,7 +51,7 @@ class Source:
     rank: int | None
     world_size: int | None
     start_ns: int | None
-    """The Unix time from which its profile's times count."""
+    """The Unix time from which the profile's times count."""
     stop_ns: int | None
     clock_bound_ns: int | None
     profile: Profile
@@ -67,7 +66,7 @@ def names_of(sources: Sequence[Source]) -> str:
 
 
 def read_sources(subjects: Sequence[Subject]) -> list[Source | TraceError]:
-    bins = min(_MAX_BINS, max(_MIN_BINS, _ALL_BINS // len(subjects)))
+    bins = min(_MAX_BINS, max(_MIN_BINS, _TOTAL_BINS // len(subjects)))
     paths = {subject.path for subject in subjects}
     size_bytes = sum(path.stat().st_size for path in paths if path.exists())
     return in_processes(
@@ -81,7 +80,7 @@ def read_sources(subjects: Sequence[Subject]) -> list[Source | TraceError]:
 
 
 def _reuse_freed_memory() -> None:
-    """glibc would give each large array back, only to page in the next."""
+    """Make glibc keep freed arrays. Otherwise each new array must be paged in again."""
     with suppress(AttributeError):
         for setting, size_bytes in (_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 512 << 20):
             ctypes.CDLL(None).mallopt(setting, size_bytes)
@@ -102,7 +101,7 @@ def _read(subject: Subject, bins: int) -> Source | TraceError:
             watched = list(read_watched(data, outline, subject.name))
     except TraceError as error:
         return error
-    # A merged file tells only when the last of its sources ended.
+    # A merged file records only when the last of its sources ended.
     stop_ns = None if environment.merged_part else environment.stop_ns
     return Source(
         name=subject.name,
@@ -122,7 +121,7 @@ def _read(subject: Subject, bins: int) -> Source | TraceError:
 def _recording_end(
     subject: Subject, outline: Outline, events: int, stamp_ns: int | None
 ) -> RecordingEnd:
-    """The time that a profiler took to stop must not count as a silence of the job."""
+    """Work out when recording ended, so that a profiler's slow stop is not taken for a hang."""
     stopping_ns = events * _STOP_NS_PER_EVENT
     if not (stamp_ns and (start_ns := outline.start_ns)):
         return RecordingEnd(stopping_ns=stopping_ns)

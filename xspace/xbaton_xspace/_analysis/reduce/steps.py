@@ -1,4 +1,4 @@
-"""Finding one source's steps: those that it marks, or else an event that recurs."""
+"""Finding one source's steps: from its step marks, or else from an event that recurs."""
 
 from dataclasses import dataclass
 
@@ -18,10 +18,10 @@ Recurring = dict[tuple[str, str], Intervals]
 class FoundSteps:
     name: str
     intervals: Intervals
-    """In order and apart, and labelled by their numbers."""
+    """Sorted, disjoint, and labelled with their step numbers."""
     are_marked: bool
     annotated: Intervals
-    """The parts of them that the job itself enclosed in a step annotation."""
+    """The parts of the steps that the job itself enclosed in a step annotation."""
 
 
 def find_steps(events: SourceEvents, groups: list[EventGroup], called: Recurring) -> FoundSteps:
@@ -40,7 +40,7 @@ def find_steps(events: SourceEvents, groups: list[EventGroup], called: Recurring
 
 
 def _marks(groups: list[EventGroup]) -> tuple[str, Intervals]:
-    """A device's own steps come first, since its host runs ahead. Of several kinds, the longest."""
+    """Return the longest kind of step mark. Prefer a device's, since its host runs ahead."""
     for group in groups:
         kinds = {name: Intervals.joined(parts).disjoint() for name, parts in group.steps.items()}
         if kinds:
@@ -50,22 +50,22 @@ def _marks(groups: list[EventGroup]) -> tuple[str, Intervals]:
 
 
 def _with_time_before(steps: Intervals) -> Intervals:
-    """Jobs often load their input between two annotations, which belongs to the later step."""
+    """Extend each step back to the previous one's end, since jobs often load input in between."""
     follows = np.flatnonzero(np.diff(steps.labels) == 1) + 1
     between_ns = steps.starts_ns[follows] - steps.ends_ns[follows - 1]
     starts_ns = steps.starts_ns.copy()
     starts_ns[follows] -= between_ns
     whole = Intervals(starts_ns, steps.ends_ns, steps.labels)
-    # What came before the first is unknown, which matters only where there is such time.
+    # The time before the first step is unknown, so drop that step if such time matters.
     return whole[1:] if between_ns.sum() > 0.01 * steps.lengths_ns.sum() else whole
 
 
 def _inferred_steps(events: Recurring) -> tuple[str, Intervals]:
-    """The rarest of these that recurs most likely comes once in a step."""
+    """Make steps from the rarest recurring event, which most likely occurs once per step."""
     counts = {key: len(each) for key, each in events.items()}
     if not (recurring := [key for key in counts if counts[key] > _MIN_INFERRED_STEPS]):
         return "", Intervals.joined([])
-    # A window may cut one more off here than on a peer, which must still choose the same.
+    # Allow for one more than the fewest, so that peers with other windows choose the same.
     fewest = min(counts[key] for key in recurring)
     key = min(key for key in recurring if counts[key] <= fewest + 1)
     ends_ns = np.unique(events[key].ends_ns)

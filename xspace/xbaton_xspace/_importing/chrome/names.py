@@ -10,7 +10,7 @@ from xbaton_xspace._format.builder import TraceBuilder
 
 PYTHON, ASYNC = "python", "async"
 
-# Kineto's own marks lie in processes of these names, and the threads that it cannot place in 0.
+# Kineto puts its own marks under these pids, and threads of an unknown process under 0.
 _NOT_PROCESSES = frozenset({"Spans", "Traces", "", 0, -1, None})
 _NUMBER = re.compile(r"(?:stream )?(0|-?[1-9][0-9]{0,19})")
 
@@ -46,7 +46,7 @@ class LineNames:
             self.process_labels[key[0]] = str(event["args"]["labels"])
 
     def apply(self, trace: TraceBuilder) -> None:
-        """A host line's key is its pid and tid, then what sets it apart from the thread's own."""
+        """Name and sort the lines. A host line's key is (pid, tid), plus a tag for a side line."""
         for plane in trace.planes.values():
             keys = [key for key, line in plane.lines.items() if line.starts_ns]
             threads = sorted((key for key in keys if isinstance(key, tuple)), key=self._sort_key)

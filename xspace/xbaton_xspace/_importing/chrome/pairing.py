@@ -1,6 +1,6 @@
-"""What Chrome's format spreads over several events: begins and ends, and the points of a flow.
+"""Joining what Chrome's format spreads over several events: begins with ends, and flow points.
 
-Events may come in any order, so these are gathered, and joined once all have been read.
+Events may come in any order, so these are collected, and joined once all have been read.
 """
 
 from array import array
@@ -20,14 +20,14 @@ UNFINISHED: Stats = {"finished": "false"}
 
 
 class BeginEndPairs:
-    """A begin is added to its line at once, without length, and is stretched to its end later."""
+    """Joins begins and ends. A begin is added with no duration, and extended to its end later."""
 
     def __init__(self) -> None:
         self._marks: dict[Hashable, list[tuple[int, LineBuilder | None, int | Stats | None]]]
         self._marks = defaultdict(list)
 
     def begin(self, stack: Hashable, line: LineBuilder) -> None:
-        """Make the line's last event a begin."""
+        """Record the line's last event as a begin."""
         self._marks[stack].append((line.starts_ns[-1], line, len(line.starts_ns) - 1))
 
     def end(self, stack: Hashable, at_ns: int, stats: Stats) -> None:
@@ -57,7 +57,7 @@ class FlowPoint(NamedTuple):
     thread: Hashable
     direction: Direction
     is_enclosed: bool
-    """It belongs to the span around it, and not to the next one."""
+    """Whether the point attaches to the span around it, and not to the next span."""
 
 
 class Flows:
@@ -67,14 +67,14 @@ class Flows:
         self._bound_ids: dict[Hashable, int] = defaultdict(self._ids.__next__)
 
     def bound(self, key: Hashable, direction: Direction) -> Stats:
-        """The stats of a span that names its flow itself."""
+        """Return the stats for a span that names its flow itself, with `bind_id`."""
         return {arrows.FLOW: flow_value(self._bound_ids[key], direction)}
 
     def add(self, key: Hashable, point: FlowPoint, *, joins_step: bool) -> None:
         self._points[key, joins_step].append(point)
 
     def join(self, lines: Mapping[Hashable, LineBuilder]) -> int:
-        """Mark the spans at each point, and return the number of points that have none."""
+        """Add flow stats to the span at each point. Return how many points have no span."""
         stats_at: dict[Hashable, list[tuple[FlowPoint, str, int]]] = defaultdict(list)
         while self._points:
             (_, joins_step), points = self._points.popitem()
@@ -89,7 +89,7 @@ class Flows:
         return sum(_bind(lines.get(thread), stats) for thread, stats in stats_at.items())
 
     def _numbered(self, points: list[FlowPoint]) -> Iterator[tuple[FlowPoint, int]]:
-        """An id may be used again: a second start begins another flow."""
+        """Give the points a flow id. Files reuse ids, so a second start begins a new flow."""
         flow_id, has_started = next(self._ids), False
         for point in sorted(points, key=itemgetter(0)):
             if point.direction is Direction.OUT:
@@ -115,7 +115,7 @@ def _bind(line: LineBuilder | None, stats: list[tuple[FlowPoint, str, int]]) -> 
 
 
 def _spans_at(line: LineBuilder, points: Sequence[FlowPoint]) -> Iterator[int | None]:
-    """For points in order of time: the innermost span around each, or the next span."""
+    """For points sorted by time, yield the index of the innermost or the next span, if any."""
     order = line.in_order()
     starts_ns, ends_ns = array("q", map(line.starts_ns.__getitem__, order)), line.ends_ns
     begun: list[int] = []

@@ -42,7 +42,7 @@ _as_json = json.JSONEncoder(default=float, ensure_ascii=False, check_circular=Fa
 def read(path: Path, *, is_foreign: bool = False) -> TraceBuilder:
     """Read a trace, gzipped or not. Its warnings count all that was repaired or left out.
 
-    `is_foreign`: the hook did not record it, so only the file can tell whether a device was used.
+    `is_foreign`: the hook did not record the trace, so only the file shows whether it used a GPU.
     """
     importer = _Importer()
     with open_text(path) as stream:
@@ -111,7 +111,7 @@ class _Importer:
     def _instant(self, event: JsonEvent) -> None:
         at_ns, stats = _time_ns(event), _stats(event)
         if event.get("name") == categories.MEMORY:
-            stats.pop("finished", None)  # Kineto sets it on all of them.
+            stats.pop("finished", None)  # Kineto sets this on every memory event.
             self._memory(at_ns, stats)
         self._add_event(event, at_ns, 0, stats)
 
@@ -162,7 +162,7 @@ class _Importer:
     ) -> LineBuilder:
         name = _text(event.get("name", "(unnamed)"))
         line = None
-        if EXPORT_MARK not in self.header:  # Ours may hold several sources, whose ids collide.
+        if EXPORT_MARK not in self.header:  # In our own exports, sources' ids collide.
             line = self._apply_kineto_rules(event, name, stats)
         if "bind_id" in event:
             way = bool(event.get("flow_in")) | bool(event.get("flow_out")) << 1
@@ -174,7 +174,7 @@ class _Importer:
     def _apply_kineto_rules(
         self, event: JsonEvent, name: str, stats: dict[str, StatValue]
     ) -> LineBuilder | None:
-        """Add the stats that XProf needs. Return the line, unless it is the thread's own."""
+        """Add the stats that XProf needs. Return the event's line, or None for its thread's."""
         category = str(event.get("cat")).lower()
         is_launch, is_work, side = categories.classify(category)
         if (is_work or is_launch) and (
@@ -291,16 +291,16 @@ def _id(event: JsonEvent) -> Hashable:
 
 
 def _pair_key(event: JsonEvent) -> Hashable:
-    """What a begin and its end have in common."""
+    """Return the key that a begin event shares with its end."""
     is_async = event["ph"] not in "BE"
     stack = (event.get("cat"), event.get("name"), _id(event)) if is_async else thread_of(event)
-    hash(stack)  # An event that is to be left out must fail before it is added.
+    hash(stack)  # Raise for an unhashable key now, before the event is added.
     return stack
 
 
 @lru_cache(4096)
 def _interned(key: Hashable) -> Hashable:
-    """One object for the equal keys of many events, which saves memory."""
+    """Return one shared object for equal keys, which saves memory."""
     return key
 
 
@@ -319,7 +319,7 @@ def _stats(event: JsonEvent) -> dict[str, StatValue]:
 
 @lru_cache(8192)
 def _cached_json(marshalled: bytes) -> str:
-    """Shapes repeat. Marshalling makes a key of a list several times quicker than it makes JSON."""
+    """Turn a marshalled value into JSON. Shapes repeat, and marshalling makes a quick cache key."""
     return _as_json(marshal.loads(marshalled))
 
 
@@ -333,7 +333,7 @@ def _stream_name(stream: object) -> str:
 
 
 def _as_uint(value: object) -> int | None:
-    """A count or an id. Tools that rewrite traces may have made 7 into 7.0 or "7"."""
+    """Read a count or an id, or return None. Tools that rewrite traces turn 7 into 7.0 or "7"."""
     if type(value) is not int:
         try:
             thousandths = nanoseconds(str(value) if isinstance(value, float) else value)

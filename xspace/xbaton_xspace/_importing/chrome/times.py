@@ -1,4 +1,4 @@
-"""Placing a Chrome trace in time, and setting aside the events whose times cannot be right."""
+"""Placing a Chrome trace in time, and dropping the events whose times cannot be right."""
 
 from array import array
 from statistics import median_low
@@ -6,8 +6,8 @@ from statistics import median_low
 from xbaton_core.text import plural
 from xbaton_xspace._format.builder import LineBuilder, TraceBuilder
 
-# The time base may follow the events, whose times may be negative. Until it is known, they count
-# from this.
+# `baseTimeNanoseconds` may come after the events, whose times may be negative. Until the base is
+# known, times count from this one.
 PROVISIONAL_BASE_NS = 2**62
 
 _MAX_DAYS = 40
@@ -50,7 +50,7 @@ def apply_base(trace: TraceBuilder, base_ns: int | None) -> None:
 
 
 def last_ns(trace: TraceBuilder) -> int:
-    """The last instant, not counting those that will be set aside."""
+    """Return the latest end of any event, ignoring those that will be dropped as outliers."""
     lines = list(trace.lines())
     high_ns = _median_ns(lines, {PROVISIONAL_BASE_NS}) + _MAX_GAP_NS
     return max((at for line in lines for at in line.ends_ns if at <= high_ns), default=0)
@@ -63,7 +63,7 @@ def _median_ns(lines: list[LineBuilder], zeros: set[int]) -> int:
 
 
 def _bogus_zeros(lines: list[LineBuilder], base_ns: int | None) -> set[int]:
-    """Many traces do begin at zero. It stands for "unknown" only if the rest are far from it."""
+    """Return the times that mean "unknown": zeros that lie far before all other events."""
     zeros = {PROVISIONAL_BASE_NS, PROVISIONAL_BASE_NS - (base_ns or 0)}
     if not any(zero in line.starts_ns for zero in zeros for line in lines):
         return set()

@@ -1,4 +1,4 @@
-"""Turning one process's dump into events, and noting its first Inf or NaN."""
+"""Converting one process's dump to events, and noting its first Inf or NaN."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -40,11 +40,11 @@ class DumpConverter:
         self._first: tuple[int, Stats] | None = None
         self._modes: set[int] = set()
         self._records: Counter[str] = Counter()
-        """By the kind of file: how many there are from the start of the window on."""
+        """For each kind of file, the number of records from the start of the window on."""
         self._checked = self._bad = self._undecoded = self._unknown = self._lost = 0
         self._is_cut_off = False
         self._graphs: dict[str, GraphRecords] = defaultdict(GraphRecords)
-        """By id, in the window and near it."""
+        """By graph id, the records in the window or near it."""
 
         for at_ns, event in self._read(TRACES, "graph_execution_trace"):
             trace = event.graph_execution_trace
@@ -107,7 +107,7 @@ class DumpConverter:
             self._is_cut_off |= events.is_cut_off
 
     def _check_size(self, kind: str, events: EventReader) -> None:
-        """Judge a whole file by what was read of it, rather than refuse it after minutes."""
+        """Refuse a file that will be too large, judged by the part read so far, to fail early."""
         fraction = 1 if self._trace.window_ns else events.fraction_read
         if (expected := self._records[kind] / fraction) > MAX_EVENTS:
             raise TraceError(
@@ -152,7 +152,7 @@ class DumpConverter:
         common = _without_blanks(common)
         stats = dict(common)
         name = f"{execution.op_type} ({'eager' if graph_id is None else 'call'})"
-        # Once TensorFlow has left an output out, the others' slots cannot be told.
+        # If TensorFlow left any output out, the slots of the others are unknown.
         has_slots = len(execution.tensor_protos) == execution.num_outputs
         for index, proto in enumerate(execution.tensor_protos):
             tensor = self._decode(mode, proto)
@@ -174,7 +174,7 @@ class DumpConverter:
 
     def _note_bad(self, at_ns: int, stats: Stats) -> None:
         self._bad += 1
-        if self._first is None or at_ns < self._first[0]:  # Of equal times, the first written.
+        if self._first is None or at_ns < self._first[0]:  # On a tie, keep the first written.
             self._first = at_ns, stats
 
     def _warnings(self, shortfalls: list[Shortfall], *, is_full: bool) -> Iterator[str]:

@@ -1,6 +1,6 @@
-"""Finding what TensorFlow's circular buffer dropped, which a dump does not record.
+"""Detecting the records that TensorFlow's circular buffer dropped, which a dump does not note.
 
-It does record each call of a function. Branches and loops are graphs of their own, so each call
+A dump does record each call of a function. Branches and loops are graphs of their own, so each call
 traces every watched tensor of the function's graph once, and a call with fewer has lost some.
 """
 
@@ -18,18 +18,18 @@ class Shortfall(NamedTuple):
 
 @dataclass(slots=True)
 class GraphRecords:
-    """What one dump holds of one graph."""
+    """The calls and tensor traces that one dump holds for one graph."""
 
     calls_ns: list[int] = field(default_factory=list)
     traces_ns: list[int] = field(default_factory=list)
     watched: set[tuple[int, str, int]] = field(default_factory=set)
-    """Each traced tensor: when its op was added to the graph, that op's name, and the slot."""
+    """For each traced tensor: when its op was added to the graph, the op's name, and the slot."""
 
     def shortfalls(self) -> Iterator[Shortfall]:
         calls_ns, traces_ns = sorted(self.calls_ns), sorted(self.traces_ns)
         if not calls_ns:
             return
-        # Taking a gradient later on adds ops, which only some calls run.
+        # Taking a gradient adds ops that only some calls run, so count only the original ops.
         due = sum(added_ns <= calls_ns[0] for added_ns, _, _ in self.watched)
         claimed = previous_ns = 0
         for call_ns in calls_ns:

@@ -25,7 +25,7 @@ _NAME = re.compile(
     rf"([^.].*)\.(metadata|{SOURCE_FILES}|{STACK_FRAMES}|{GRAPHS}|{EXECUTIONS}|{TRACES})(\.gz)?"
 )
 _PREFIX = re.compile(r".*?tfdbg_events\.\d+\.(.+)")
-# After a record's header: the time, and the tag of an Execution or a GraphExecutionTrace.
+# The byte at _KIND_AT, after a record's header and time, is the tag of the event's type.
 _KINDS = {b"\x4a": EXECUTIONS, b"\x52": TRACES}
 _KIND_AT = 12 + 9
 
@@ -53,12 +53,11 @@ class EventReader(RecordReader):
 
 @dataclass(slots=True)
 class DumpFiles:
-    """The files that one process wrote, and what went wrong in reading them."""
+    """The files that one process wrote, and any faults found in them, both by kind of file."""
 
     prefix: str
     files: dict[str, Path] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
-    """By the kind of file."""
 
     @property
     def host(self) -> str | None:
@@ -89,7 +88,7 @@ def _unpacked(path: Path) -> AbstractContextManager[Path]:
 
 
 def _is_packed(path: Path) -> bool:
-    """A record's length can begin with the two bytes that mark gzip."""
+    """Whether the file is gzipped. A record's length can also begin with gzip's magic bytes."""
     return record_length(read_head(path, _KIND_AT)) is None and is_gzipped(path)
 
 
@@ -103,7 +102,7 @@ def _parse(payload: bytes) -> tuple[int, DebugEvent] | None:
 
 
 def find_dumps(path: Path) -> tuple[list[DumpFiles], list[DumpFiles]]:
-    """Return the dumps that a folder or a file stands for, and all those of the folder."""
+    """Return the dumps that a folder or file selects, and all the dumps in the same folder."""
     if path.is_dir():
         return (dumps := _dumps_in(path)), dumps
     if not path.is_file():

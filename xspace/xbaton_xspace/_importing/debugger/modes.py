@@ -30,8 +30,8 @@ def mode_name(mode: int) -> str:
 
 
 def decode(mode: int, tensor: TensorProto) -> dict[str, StatValue] | None:
-    """Return stats, with `IS_BAD` where they can tell, or None if the tensor makes no sense."""
-    if mode == modes.NO_TENSOR or not tensor.dtype:  # An empty one stands for an unwatched output.
+    """Return a tensor's stats, with `IS_BAD` if the mode checks that, or None if it is invalid."""
+    if mode == modes.NO_TENSOR or not tensor.dtype:  # An empty tensor is an unwatched output.
         return {}
     try:
         stats = describe(tensor) if mode == modes.FULL_TENSOR else _summary(mode, tensor)
@@ -55,7 +55,7 @@ def _summary(mode: int, tensor: TensorProto) -> dict[str, StatValue]:
     if "dtype" in values:
         stats["dtype"] = dtype_name(values["dtype"] % 2**31)
     if mode == modes.SHAPE:
-        # Of more dimensions than fit, the last are kept.
+        # If the dimensions do not all fit, TensorFlow keeps the last ones.
         cut = ["..."] * (values["rank"] > _MAX_DIMENSIONS)
         stats["shape"] = format_list([*cut, *numbers[len(names) :][: values["rank"]]])
     return stats

@@ -1,4 +1,4 @@
-"""What a dump says of the program: its graphs, their ops, and the lines that made them.
+"""Reading the program from a dump: its graphs, their ops, and the source lines that made them.
 
 A worker that runs a graph for another host writes traces alone, and the graph is in that host's
 dump. Graphs and frames have random ids, so one table serves all the dumps of a folder.
@@ -35,11 +35,11 @@ class Op:
 class GraphTable:
     def __init__(self, dumps: Iterable[DumpFiles]) -> None:
         self.ops: dict[tuple[str, str], Op] = {}
-        """By graph id and name."""
+        """Keyed by graph id and op name."""
         self.outputs: dict[tuple[str, int], tuple[Op, int]] = {}
-        """By graph id and tensor id: the op and the slot."""
+        """The op and the output slot, keyed by graph id and tensor id."""
         self.devices: dict[tuple[str, int], str] = {}
-        """By the dump's prefix and the device's id."""
+        """Device names, keyed by the dump's prefix and the device's id."""
         self._graphs: dict[str, DebuggedGraph] = {}
         self._ids_by_name: dict[str, list[str]] = defaultdict(list)
         self._contexts: dict[str, str] = {}
@@ -50,7 +50,7 @@ class GraphTable:
             self._read_graphs(dump)
 
     def context(self, graph_id: str) -> str:
-        """Name a graph with those around it, as in `train_step/while_body_12`."""
+        """Return a graph's name after its outer graphs', as in `train_step/while_body_12`."""
         if graph_id not in self._contexts:
             names: list[str] = []
             graph = self._graphs.get(graph_id)
@@ -61,19 +61,19 @@ class GraphTable:
         return self._contexts[graph_id]
 
     def called_graph(self, execution: Execution) -> str | None:
-        """The graph's id, empty if it is unknown, or None if this is no call to a function."""
+        """Return the id of the called graph, "" if unknown, or None if no function was called."""
         if execution.graph_id or not (match := _CALL.fullmatch(execution.op_type)):
             return execution.graph_id or None
-        # Under a gradient tape a call has no id, but its name may tell.
+        # Under a gradient tape a call has no graph id, but its name may identify the graph.
         ids = self._ids_by_name.get(match[1], [])
         return ids[0] if len(ids) == 1 else ""
 
     def origin(self, location: CodeLocation) -> Stats:
-        """The innermost line of a stack that is the user's own, or else the innermost."""
+        """Return the stats of the innermost frame in user code, or else of the innermost frame."""
         innermost: Stats = {}
         for frame_id in reversed(location.stack_frame_ids):
             if (frame := self._frames.get(frame_id)) is None:
-                return {}  # It may be the one; a line further out would mislead.
+                return {}  # The lost frame may be the user's, so any other would mislead.
             if frame_id not in self._framework_frames:
                 return frame
             innermost = innermost or frame

@@ -20,7 +20,7 @@ def recognises(path: Path) -> bool:
 
 
 def read(path: Path, window_ns: tuple[int, int] | None = None) -> dict[str, TraceBuilder]:
-    """Return a trace for each process's dump, by host, of what ran in that Unix window."""
+    """Return a trace of each process's dump, by host, limited to the Unix times `window_ns`."""
     try:
         dumps, neighbours = find_dumps(path)
     except OSError as error:

@@ -1,8 +1,8 @@
 """Reading a TFRecord file that may be damaged, or still growing.
 
 A record is its length in eight bytes, a checksum of those, the payload, and a checksum of that.
-Since a length proves itself, we can find the next record from any position: after damage, and to
-bisect a large file.
+Since each length has its own checksum, we can find the next record from any position. That lets us
+resume after damage, and bisect a large file.
 """
 
 import os
@@ -18,7 +18,7 @@ MAX_RECORD_BYTES = 1 << 30
 _HEADER = struct.Struct("<QI")
 _FOOTER_BYTES = 4
 _BLOCK_BYTES = 1 << 18
-# The four high bytes of a length, whose low ones are not all zero.
+# Matches the four high bytes of a possible length: zeros, after four bytes that are not all zero.
 _CANDIDATE = re.compile(rb"(?s)(?=\0\0\0\0)(?<=....)(?<!\0\0\0\0)")
 
 
@@ -28,7 +28,7 @@ def checksum(content: bytes) -> int:
 
 
 def record_length(header: bytes) -> int | None:
-    """The length of the payload, if a record begins with these bytes."""
+    """Return the payload's length if these bytes are a valid record header, and otherwise None."""
     if len(header) < _HEADER.size:
         return None
     length, expected = _HEADER.unpack_from(header)
@@ -36,14 +36,14 @@ def record_length(header: bytes) -> int | None:
 
 
 class RecordReader:
-    """The intact records of a file, as far as it went when it was opened."""
+    """Reads a file's intact records, up to the size that the file had when it was opened."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._size = file.seek(0, os.SEEK_END)
         self.start = 0
         self.lost = 0
-        """At least this many records were passed over so far, as damaged or too large."""
+        """A lower bound on the records skipped so far for being damaged or too large."""
         self.is_cut_off = False
 
     def payloads(self) -> Iterator[bytes]:
@@ -90,7 +90,7 @@ class RecordReader:
         return payload if checksum(payload) == int.from_bytes(footer, "little") else None
 
     def _find(self, start: int, end: int) -> int:
-        """The position of the first record from `start` on, or else `end`."""
+        """Return the position of the first record at or after `start`, or else `end`."""
         step = 256  # The next record is usually near.
         while start < end:
             self._file.seek(start)

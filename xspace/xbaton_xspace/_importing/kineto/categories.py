@@ -7,16 +7,16 @@ from typing import Any
 
 from xbaton_xspace._format.stats import StatValue
 
-# Categories in lower case, with those of PyTorch before 1.13.
+# These match categories in lower case, including those of PyTorch before 1.13.
 LAUNCH = re.compile(r"runtime|\w+_(runtime|driver)")
 _DEVICE_WORK = re.compile(r"kernel|(\w+_)?mem(cpy|set)|mtia_ccp_events")
-# These lie on a stream too, but get lines of their own so that they do not look like work.
+# These belong to a stream, but go on side lines so that they do not look like device work.
 _SIDE_LINES = {
     "annotations": re.compile(r"\w+_user_annotation"),
     "waits": re.compile(r"(cuda|xpu|gcu)_sync"),
 }
 HOST_WORK = frozenset({"cpu_op", "operator", "user_annotation"})
-# Its frames straddle both ends of an annotation, and would push a step off the line of its ops.
+# Python frames overlap the ends of annotations, and on one line would push steps to another lane.
 PYTHON_CALLS = "python_function"
 # These flows repeat what the argument `correlation` says.
 LAUNCH_FLOWS = frozenset({"ac2g", "async_cpu_to_gpu", "async_gpu"})
@@ -54,7 +54,7 @@ def classify(category: str) -> tuple[bool, bool, str | None]:
 
 
 def kernel_details(stats: Mapping[str, StatValue]) -> str:
-    """XProf lists only kernels that have this stat. Kineto gives shared memory as one sum."""
+    """Build the stat without which XProf lists no kernel. Kineto gives shared memory as one sum."""
     known = ((name, stats[key]) for key, name in _KERNEL_DETAILS.items() if key in stats)
     details = (f"{name}:{str(value).strip('[]').replace(' ', '')}" for name, value in known)
     return " ".join(details) or "regs:0"

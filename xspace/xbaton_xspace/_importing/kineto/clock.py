@@ -31,8 +31,7 @@ def write_corrected(
 ) -> None:
     """Write the trace gzipped, `offset_ns` earlier, and as valid JSON even if it was damaged.
 
-    `source` may be gzipped. Equal arguments give equal bytes. `more_events` are JSON texts, and
-    are added as they are.
+    `source` may be gzipped. The output is deterministic. `more_events` are JSON texts to append.
     """
     with (
         open_text(source) as stream,

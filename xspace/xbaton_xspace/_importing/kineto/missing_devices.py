@@ -1,4 +1,4 @@
-"""Signs that a Kineto trace lacks what its device did, or holds it in a form unknown to us."""
+"""Warning that a Kineto trace has no device events, or has them in categories unknown to us."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ _DEVICE_USE = re.compile(r"(cuda|cu|hip)\w*Launch\w*|[nrx]ccl:\w+|xla::\w+")
 _DEVICE_BACKENDS = ("nccl", "xccl", "hccl", "xla")
 # Kineto labels each process of its trace, as "CPU" or as in "GPU 0".
 _DEVICE_LABEL = re.compile(r"(?!CPU)[A-Z]{3,4}( \d+)?")
-# Kineto puts its own marks, and host threads that it cannot place, in a device's process too.
+# These categories are not device work, though Kineto may put them in a device's process.
 _NO_DEVICE_WORK = categories.HOST_WORK.union(
     {categories.PYTHON_CALLS, "cuda_event", "cuda_profiler_range", "overhead", "trace"}
 )
@@ -37,9 +37,9 @@ class MissingDeviceCheck:
         *,
         is_foreign: bool,
     ) -> Iterator[str]:
-        """`is_foreign`: take a GPU that the header lists for one that the job may use."""
+        """Yield the warnings. With `is_foreign`, assume that the job may use any GPU listed."""
         if not any(category in categories.HOST_WORK for category, _, _ in self._on_host):
-            return  # In another tool's trace these words may mean anything.
+            return  # Not from Kineto, so the categories may mean anything.
         if unknown := self._unknown_device_events(process_labels):
             names = ", ".join(printable(it[:40]) for it in sorted(unknown)[:_MAX_CATEGORIES_NAMED])
             yield (

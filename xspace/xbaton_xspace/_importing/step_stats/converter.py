@@ -1,4 +1,4 @@
-"""Laying one task's nodes and memory out on planes and lines."""
+"""Converting one task's nodes and memory use to planes and lines."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -20,7 +20,7 @@ _FAR_NS = 30 * 86_400 * 10**9
 
 
 def add_task(trace: TraceBuilder, devices: Sequence[DeviceNodes], suffix: str = "") -> None:
-    """`suffix` ends the name of each plane."""
+    """Add one task's devices to `trace`. `suffix` is appended to the name of each plane."""
     nodes = {device.name: [Node(record) for record in device.nodes] for device in devices}
     starts_ns = [node.start_ns for each in nodes.values() for node in each if node.start_ns > 0]
     middle_ns = median_high(starts_ns or [0])

@@ -1,4 +1,4 @@
-"""Telling from their names which task and which hardware a StepStats's devices belong to."""
+"""Reading the task and the hardware out of the device names in a StepStats."""
 
 import re
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ _GPU_QUEUE = re.compile(r"gpu:(\d+)/((?:stream|memcpy).*)", re.IGNORECASE)
 
 @dataclass(slots=True)
 class DeviceNodes:
-    """Everything that the entries of one name hold."""
+    """The nodes and thread names of all the entries that have one device name."""
 
     name: str
     nodes: list[NodeExecStats] = field(default_factory=list)
@@ -23,7 +23,7 @@ class DeviceNodes:
 
     @property
     def gpu(self) -> str | None:
-        """The GPU's number, if it timed these nodes itself. A plain GPU:0 times their launches."""
+        """The GPU's number, if the GPU timed these nodes. A plain GPU:0 times only launches."""
         return match[1] if (match := _GPU_QUEUE.search(self.name)) else None
 
     @property
@@ -43,7 +43,7 @@ def by_task(step: StepStats) -> dict[str, list[DeviceNodes]]:
         device = devices.setdefault(entry.device, DeviceNodes(entry.device))
         device.nodes += entry.node_stats
         device.thread_names.update(entry.thread_names)
-    # The GPU tracer leaves the task out of its devices' names. With several, we do not guess.
+    # The GPU tracer leaves the task out of its device names. With several tasks, we do not guess.
     named = {task for name in devices if (task := _task(name))} or {LOCAL_TASK}
     otherwise = named.pop() if len(named) == 1 else UNKNOWN_TASK
     tasks: dict[str, list[DeviceNodes]] = {}

@@ -16,7 +16,7 @@ _KERNEL = re.compile(r"[^:]++:(\w+)")
 
 
 class Node:
-    """Each time is taken in nanoseconds where the node has them, else in microseconds."""
+    """A node's times, from its nanosecond fields if they are set, else from its microseconds."""
 
     def __init__(self, record: NodeExecStats) -> None:
         self.record = record
@@ -58,7 +58,7 @@ class Node:
 
 
 def _flatten(prefix: str, message: Message) -> Iterator[tuple[str, StatValue]]:
-    """The fields that are set, but for the allocation records, which become a counter."""
+    """Yield the set fields as stats, except allocation records, which become a counter."""
     for field, value in message.ListFields():
         if field.message_type is None:
             is_scalar = isinstance(value, int | str)

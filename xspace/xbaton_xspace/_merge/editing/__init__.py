@@ -1,1 +1,1 @@
-"""The slower merge, which rewrites each source's events before the fast merge joins them."""
+"""Editing each source's events before a merge, which is much slower than merging alone."""

@@ -1,4 +1,4 @@
-"""Rewriting a source's links so that they work in a merged file, and join no other source."""
+"""Rewriting a source's arrow ids, so that in a merged file no arrow joins two sources."""
 
 from collections.abc import Iterable
 from hashlib import blake2b
@@ -8,19 +8,19 @@ from xbaton_xspace._format import arrows
 from xbaton_xspace._format.outline import Plane
 from xbaton_xspace._format.stats import ensure_stat_id, stat_names, stat_value
 
-# It fits in the 56 bits of a flow's id, and in a number of JavaScript.
+# A salt of this size fits in the 56 bits of a flow's id, and in a JavaScript number.
 _SALT_BITS = 52
 
 
 class ArrowIdRewriter:
-    """XORs each id with a hash of the source's name.
+    """XORs each id with a salt, which is a hash of the source's name.
 
-    Ids can fill all 64 bits, so none are free to number the source, and a table that numbered the
-    ids anew would grow with the trace. XProf hashes them to 56 bits in any case.
+    Ids can fill all 64 bits, so no bits are free for a source number, and a table of new ids would
+    grow with the trace. XProf hashes ids to 56 bits in any case.
 
     XProf puts a kernel in its launch's step only if the host's plane is named exactly /host:CPU,
-    which none is in a merged file. So each correlation is repeated as a producer and a consumer,
-    which it follows in any plane.
+    which is never so in a merged file. So each correlation id is repeated as a producer and a
+    consumer id, which XProf follows in any plane.
     """
 
     def __init__(self, plane: Plane, source: str) -> None:

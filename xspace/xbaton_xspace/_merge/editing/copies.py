@@ -1,4 +1,4 @@
-"""Writing edited copies of sources, several at once, each in constant memory."""
+"""Writing edited copies of sources, in parallel, each in constant memory."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ from xbaton_xspace._merge.editing.edits import Drift, EditCounts, Edits
 from xbaton_xspace._merge.editing.events import SourceEditor
 from xbaton_xspace._workers import in_processes
 
-# Less than this is edited before more processes would have started.
+# Smaller inputs are edited in less time than worker processes take to start.
 _PARALLEL_BYTES = 4_000_000
 _MAX_WORKERS = 8
 _LENGTH_BYTES = 5
@@ -28,19 +28,19 @@ _TOO_LARGE = "edited, it would pass 2 GiB; take less of it with --from, --to or 
 
 @dataclass(frozen=True, slots=True)
 class Original:
+    """A source to edit: a plain XSpace, and the shift that puts it on the timeline's axis."""
+
     path: Path
-    """A plain XSpace."""
     name: str
     shift: Shift
-    """Onto the timeline's axis."""
     drift: Drift | str
-    """Or why it cannot be corrected."""
+    """A string says why the drift cannot be corrected."""
 
 
 def edit_all(
     originals: Sequence[Original], edits: Edits, folder: Path, *, to_merge: bool
 ) -> list[Path | TraceError]:
-    """For each source: its edited copy in `folder`, with warnings of what changed, or its fault."""
+    """Return each source's edited copy in `folder`, or its error. Warnings record the edits."""
     jobs = [
         (original, edits, original.name if to_merge else None, folder / f"edited-{number}{SUFFIX}")
         for number, original in enumerate(originals)
@@ -97,7 +97,7 @@ def _write(data: Data, original: Original, editor: SourceEditor, output: BinaryI
 
 
 def _line_header(data: Data, line: Line, shift: Shift, drift: Drift | None) -> tuple[XLine, int]:
-    """All of the line but its events, and how far into the timeline it begins."""
+    """Return the line without its events, and its start relative to the timeline's start."""
     header = XLine()
     for window in windows(data, line.body, XLineOutline):
         window.ClearField("events")
@@ -111,7 +111,7 @@ def _line_header(data: Data, line: Line, shift: Shift, drift: Drift | None) -> t
 
 @contextmanager
 def _delimited(output: BinaryIO, number: int) -> Iterator[None]:
-    """Write a field whose length is known only afterwards. A varint may be padded with zeros."""
+    """Write a length-delimited field, and fill in its length afterwards as a padded varint."""
     output.write(delimited_header(number, 0) + bytes(_LENGTH_BYTES - 1))
     start = output.tell()
     yield

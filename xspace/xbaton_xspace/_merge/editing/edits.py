@@ -1,4 +1,4 @@
-"""What the slower merge is asked to do to events, and its account of what it did."""
+"""The edits that a merge can make to events, and the counts that it reports afterwards."""
 
 from dataclasses import dataclass
 from decimal import Decimal
@@ -8,11 +8,11 @@ from xbaton_core.text import format_ns, plural
 
 @dataclass(frozen=True, slots=True)
 class Edits:
-    """Whichever are asked for, arrows are kept."""
+    """What to cut, drop or correct. Any edited merge also keeps the arrows between events."""
 
     from_ns: int | None = None
     to_ns: int | None = None
-    """Both count from the timeline's zero."""
+    """`from_ns` and `to_ns` count from the start of the timeline."""
     min_duration_ns: int = 0
     correct_drift: bool = False
 
@@ -28,18 +28,18 @@ class Edits:
 
 @dataclass(frozen=True, slots=True)
 class Drift:
-    """The straight line along which a source's times depart from the truth."""
+    """A linear model of the error in a source's recorded times."""
 
     at_ns: int
     ahead_ns: int
-    """How far ahead they are at the true Unix time `at_ns`."""
+    """How far the recorded time is ahead at the true Unix time `at_ns`."""
     rate: float
     bound_ns: int
-    """What is left once it is removed, if the drift was steady."""
+    """The error that remains after correction, if the drift was steady."""
 
     @property
     def excess(self) -> float:
-        """The share of a recorded duration that is too much."""
+        """The fraction of a recorded duration that the drift added."""
         return self.rate / (1 + self.rate)
 
     def true_ns(self, recorded_ns: int) -> int:
@@ -49,14 +49,14 @@ class Drift:
 
 @dataclass(slots=True)
 class EditCounts:
-    """What became of one source's events."""
+    """How many of one source's events were seen, removed, or kept across the cut."""
 
     events: int = 0
     outside: int = 0
     short: int = 0
     straddling: int = 0
     last_ns: int = 0
-    """When the last of them ended, from the timeline's zero."""
+    """The end of the last event, from the start of the timeline."""
 
     def warnings(self, edits: Edits, drift: Drift | str) -> list[str]:
         texts = []

@@ -1,7 +1,7 @@
-"""Editing one plane's events, a window of a line at a time.
+"""Editing a source's events, one window of a line at a time.
 
-NumPy decides which events stay and when they happened. Python touches only those that stay and
-must change, and looks into an event's stats only if its bytes hold the id of one that matters.
+NumPy decides which events stay and what their times are. Python touches only those that stay and
+must change, and parses an event's stats only if its bytes contain the id of a relevant stat.
 """
 
 import re
@@ -24,8 +24,8 @@ from xbaton_xspace._merge.editing.edits import Drift, EditCounts, Edits
 Mask = NDArray[np.bool_]
 
 _STEP_STATS = step_stats(0).keys()
-# A TPU marks its steps by their line, where a host marks them by their stats.
-_LINES_OF_ANY_DURATION = (COUNTERS_LINE, "Steps")
+# --min-duration spares these lines. A TPU's steps are known only by their line's name.
+_SPARED_LINES = (COUNTERS_LINE, "Steps")
 
 
 class SourceEditor:
@@ -42,11 +42,11 @@ class SourceEditor:
         self._arrows = ArrowIdRewriter(plane, self._merged_name) if self._merged_name else None
 
     def edited(self, data: Data, line: Line, zero_ns: int) -> Iterator[bytes]:
-        """Yield the events of a line that begins `zero_ns` into the timeline, as its fields."""
+        """Yield a line's kept events, serialised. The line starts `zero_ns` into the timeline."""
         low, high = self._range_ps(zero_ns)
         for window in columns(data, line):
             starts_ps = self._without_drift(window.offsets_ps)
-            # From the ends, so that rounding cannot push an event out of the one around it.
+            # Correct the end, not the duration, so that rounding cannot break the nesting.
             ends_ps = self._without_drift(window.offsets_ps + window.durations_ps)
             outside = (starts_ps >= high) | ((starts_ps < low) & (ends_ps <= low))
             stays = ~(outside & window.is_timed)
@@ -54,7 +54,7 @@ class SourceEditor:
             self.counts.outside += int((~stays).sum())
             last_ps = int(ends_ps.max(where=window.is_timed, initial=0))
             self.counts.last_ns = max(self.counts.last_ns, zero_ns + last_ps // 1000)
-            if self.edits.min_duration_ns and line.name not in _LINES_OF_ANY_DURATION:
+            if self.edits.min_duration_ns and line.name not in _SPARED_LINES:
                 stays &= ~self._too_short(window, ends_ps - starts_ps, stays)
             straddles = (starts_ps < low) | (ends_ps > high)
             self.counts.straddling += int((stays & window.is_timed & straddles).sum())
@@ -77,7 +77,7 @@ class SourceEditor:
         return times_ps - excess_ps
 
     def _range_ps(self, zero_ns: int) -> tuple[int, int]:
-        """The range as offsets on a line, as far as those can go."""
+        """Return the range to keep as offsets on a line, clamped to 64 bits."""
         lowest, highest = -(2**63), 2**63 - 1
         low, high = (
             default if end_ns is None else min(max((end_ns - zero_ns) * 1000, lowest), highest)
@@ -99,8 +99,8 @@ class SourceEditor:
 
 
 def _maybe_with_stats(keys: Iterable[int], events: Iterable[bytes]) -> list[int]:
-    """The places of all events that have a stat with one of these keys, and of a few more."""
-    # A key of 0 is not written, so any event may have it.
+    """Return the indexes of events that have one of these stat ids, with a few false matches."""
+    # Protobuf does not write an id of 0, so any event may have that one.
     ids = [varint_field(XStat.METADATA_ID_FIELD_NUMBER, key) if key else b"" for key in keys]
     if not ids:
         return []
