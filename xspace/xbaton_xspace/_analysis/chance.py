@@ -1,8 +1,9 @@
-"""Significance tests: the probability that noise alone would give an observed result."""
+"""The statistics behind a verdict: significance tests, and the median of a source's peers."""
 
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xbaton_xspace._analysis.stretches import Floats
 
@@ -40,3 +41,19 @@ def binomial_tail(own: int, total: int, sources: int) -> float:
     if own * sources <= total:
         return 1.0
     return sum(math.exp(log_chance(hits)) for hits in range(own, min(total, 2 * own + 50) + 1))
+
+
+def minus_peers(own_ms: Floats, is_peer: NDArray[np.bool_]) -> Floats:
+    """Subtract from each row the median of the other peers' rows, with a single sort."""
+    peers = np.sort(own_ms[is_peer], axis=0)
+    count = (~np.isnan(peers)).sum(0)
+    others = count - is_peer[:, None]
+    steps = np.arange(own_ms.shape[1])
+
+    def at(places: NDArray[np.int64]) -> Floats:
+        """Return the sorted peers' value at these positions, skipping the source's own."""
+        here = peers[np.clip(places, 0, len(peers) - 1), steps]
+        further = peers[np.clip(places + 1, 0, len(peers) - 1), steps]
+        return np.where(is_peer[:, None] & (own_ms <= here), further, here)
+
+    return np.where(others > 0, own_ms - (at((others - 1) // 2) + at(others // 2)) / 2, np.nan)

@@ -98,9 +98,8 @@ class _PacketWriter:
             if texts:
                 yield _descriptor(uuid := next(self._uuids), _text(_Descriptor.NAME, label))
                 for text in texts:
-                    yield self._packet(
-                        timeline.start_ns, _INSTANT + _on_track(uuid) + self._title(text)
-                    )
+                    event = _INSTANT + _on_track(uuid) + self._title(text)
+                    yield self._packet(timeline.start_ns, event)
 
     def _spans(self, track: Track, group: int) -> Iterator[bytes]:
         """Yield a track's packets. Perfetto nests events of equal time in the order written."""

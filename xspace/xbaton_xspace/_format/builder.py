@@ -228,10 +228,9 @@ class TraceBuilder:
         """Write the XSpace. The builder cannot be used afterwards."""
         start_ns, stop_ns = self.span_ns()
         times = {START: start_ns, STOP: stop_ns} if is_unix_time(start_ns) else {}
+        stats = {**times, RANK: self.rank, WORLD_SIZE: self.world_size}
         tail = XSpace(
-            planes=[
-                environment_plane(None, {**times, RANK: self.rank, WORLD_SIZE: self.world_size})
-            ],
+            planes=[environment_plane(None, stats)],
             errors=map(_valid_utf8, self.errors),
             warnings=map(_valid_utf8, self.warnings),
             hostnames=map(_valid_utf8, self.hostnames),

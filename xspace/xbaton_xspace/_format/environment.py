@@ -16,6 +16,7 @@ MERGED_PART = "xbaton_merged_part"
 # xbaton adds these to the trace of a process whose rank is known.
 RANK = "xbaton_rank"
 WORLD_SIZE = "xbaton_world_size"
+PER_SOURCE = CLOCK_BOUND, RANK, WORLD_SIZE  # A merged file has no single value for these.
 
 
 @dataclass(frozen=True, slots=True)

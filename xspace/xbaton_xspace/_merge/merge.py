@@ -312,11 +312,9 @@ class _Merger:
             if first_stop_ns and each.start_ns and each.start_ns > first_stop_ns:
                 gap = format_ns(each.start_ns - first_stop_ns)
                 self._warn(each.input, _STARTS_LATE.format(gap))
-        self._messages.warnings += (
-            crowding_warning(output.pending.path.name, output.estimated_events)
-            for output in self._outputs
-            if output.estimated_events > self._settings.limits.events
-        )
+        for output in self._outputs:
+            if (events := output.estimated_events) > self._settings.limits.events:
+                self._messages.warnings.append(crowding_warning(output.pending.path.name, events))
         left_out = [f"{each.label}: left out: {cause}" for each, cause in self._refused.items()]
         return Messages(
             distinct(given.errors + self._messages.errors + left_out),
@@ -325,14 +323,8 @@ class _Merger:
 
     def _publish(self, messages: Messages, origin_ns: int | None, stop_ns: int | None) -> None:
         for number, output in enumerate(self._outputs, start=1):
-            stats = {
-                environment.START: origin_ns,
-                environment.STOP: stop_ns,
-                environment.CLOCK_BOUND: None,
-                environment.RANK: None,
-                environment.WORLD_SIZE: None,
-                environment.MERGED_PART: number,
-            }
+            stats = {environment.START: origin_ns, environment.STOP: stop_ns}
+            stats |= {environment.MERGED_PART: number, **dict.fromkeys(environment.PER_SOURCE)}
             elsewhere = [
                 f"{source.label}: is in {other.pending.path.name}, not in this file"
                 for other in self._outputs

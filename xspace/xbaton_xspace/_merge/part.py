@@ -73,7 +73,7 @@ class Part:
                 kept = self.programs.without_known(plane, source.programs)
                 if not kept.event_metadata:
                     continue
-                if self.programs.is_empty:
+                if not self.programs.known:
                     header.name = PROGRAMS_PLANE
             else:
                 _hide_stats(header, hidden)

@@ -37,25 +37,21 @@ class HloProgram:
 class HloPrograms:
     """The programs that one merged file holds."""
 
-    _known: set[Fingerprint] = field(default_factory=set)
+    known: set[Fingerprint] = field(default_factory=set)
     _by_id: dict[str | None, Fingerprint] = field(default_factory=dict)
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._known
 
     def conflict_with(self, programs: list[HloProgram]) -> bool:
         """Whether XProf would find a different program under the id of one of these."""
         return any(p.id and self._by_id.get(p.id, p.fingerprint) != p.fingerprint for p in programs)
 
     def without_known(self, plane: Plane, programs: list[HloProgram]) -> Plane:
-        new = (program.entry for program in programs if program.fingerprint not in self._known)
+        new = (program.entry for program in programs if program.fingerprint not in self.known)
         return replace(plane, event_metadata=tuple(new))
 
     def add(self, programs: list[HloProgram]) -> None:
-        if self.is_empty:
+        if not self.known:
             self._by_id = {program.id: program.fingerprint for program in programs}
-        self._known.update(program.fingerprint for program in programs)
+        self.known.update(program.fingerprint for program in programs)
 
 
 def holds_programs(plane: Plane) -> bool:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from xbaton_protos.xplane_pb2 import XSpace
 from xbaton_xspace._analysis import chance
-from xbaton_xspace._analysis.compare.evidence import minus_peers
+from xbaton_xspace._analysis.chance import minus_peers
 from xbaton_xspace._analysis.stretches import Intervals
 from xbaton_xspace._format.columns import columns
 from xbaton_xspace._format.outline import read_outline

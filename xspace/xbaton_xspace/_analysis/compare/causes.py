@@ -57,9 +57,8 @@ def describe_cause(
     excess_ms: float,
     device: str | None,
 ) -> str:
-    named = [each for each in costs if each.own - each.peers > _NAMED_SHARE * excess_ms] or costs[
-        :2
-    ]
+    large = [each for each in costs if each.own - each.peers > _NAMED_SHARE * excess_ms]
+    named = large or costs[:2]
     parts = [f"{in_ms(each.own - each.peers)} more in {brief(each.name, 80)}" for each in named]
     text = " and ".join(parts) or "the time is spread over many ops"
     text += f", on {device}" if device else ""

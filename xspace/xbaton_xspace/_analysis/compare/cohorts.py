@@ -30,10 +30,6 @@ class Cohort:
     are_replicas: bool
     """Whether each source works alone and may be idle between steps, as a server's replicas do."""
 
-    @property
-    def has_collectives(self) -> bool:
-        return any(source.profile.collectives for source in self.sources)
-
 
 def cohorts_of(sources: Sequence[Source]) -> Iterator[list[Source]]:
     """Group the sources that have steps into sets that do the same work."""

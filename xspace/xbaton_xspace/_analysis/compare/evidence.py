@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from xbaton_xspace._analysis import chance
+from xbaton_xspace._analysis.chance import binomial_tail, minus_peers, t_test
 from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.stretches import Floats
 
@@ -33,7 +33,7 @@ _STALL_RATIO = 4
 
 
 @dataclass(frozen=True, slots=True)
-class SourceExcess:
+class Excess:
     row: int
     excess_ms: float
     slow_steps: int
@@ -45,8 +45,8 @@ class Evidence:
     step_ms: float
     excess_ms: Floats
     """Each source's excess over its peers: a row per source, and a column per step."""
-    stragglers: list[SourceExcess]
-    suspects: list[SourceExcess]
+    stragglers: list[Excess]
+    suspects: list[Excess]
     """The sources for which the steps cannot rule out an excess of SUSPECT_SHARE."""
 
 
@@ -54,12 +54,8 @@ def find_evidence(cohort: Cohort) -> Evidence:
     own_ms, step_ms = cohort.step_ms - cohort.wait_ms, float(np.nanmean(cohort.step_ms))
     excess_ms = minus_peers(own_ms, np.ones(len(own_ms), bool))
     slow_steps = np.array([(excess_ms > share * step_ms).sum(1) for share in _SLOW_STEP_SHARES])
-    is_named = np.array(
-        [
-            _stands_out(_drop_nan(each), slow_steps, row, step_ms)
-            for row, each in enumerate(excess_ms)
-        ]
-    )
+    rows = enumerate(map(_drop_nan, excess_ms))
+    is_named = np.array([_stands_out(each, slow_steps, row, step_ms) for row, each in rows])
     if is_named.all():
         is_named[:] = False
     if is_named.any():  # Measure again without the stragglers, wherever another peer is left.
@@ -70,7 +66,7 @@ def find_evidence(cohort: Cohort) -> Evidence:
     suspects = [
         excess
         for excess in excesses
-        if chance.t_test(-_drop_nan(excess_ms[excess.row]), -SUSPECT_SHARE * step_ms) > 0.1
+        if t_test(-_drop_nan(excess_ms[excess.row]), -SUSPECT_SHARE * step_ms) > 0.1
     ]
     return Evidence(step_ms, excess_ms, [each for each in excesses if is_named[each.row]], suspects)
 
@@ -79,37 +75,21 @@ def _stands_out(excess_ms: Floats, slow_steps: NDArray[np.int64], row: int, step
     if len(excess_ms) < MIN_STEPS or not step_ms:
         return False
     sources, share = slow_steps.shape[1], float(excess_ms.mean()) / step_ms
-    if share >= STRAGGLER_SHARE and chance.t_test(excess_ms, 0) * sources < _FALSE_ALARM_RATE:
+    if share >= STRAGGLER_SHARE and t_test(excess_ms, 0) * sources < _FALSE_ALARM_RATE:
         return True
     for own, total in zip(slow_steps[:, row].tolist(), slow_steps.sum(1).tolist(), strict=True):
         is_far_more = own * (sources - 1) >= _STALL_RATIO * (total - own)
         matters = share >= (_STALL_SHARE if is_far_more else STRAGGLER_SHARE)
-        is_rare = chance.binomial_tail(own, total, sources) * sources < _FALSE_ALARM_RATE
+        is_rare = binomial_tail(own, total, sources) * sources < _FALSE_ALARM_RATE
         if own >= MIN_STEPS and matters and is_rare:
             return True
     return False
 
 
-def _summarise(row: int, excess_ms: Floats, step_ms: float) -> SourceExcess:
+def _summarise(row: int, excess_ms: Floats, step_ms: float) -> Excess:
     is_slow = excess_ms > _SLOW_STEP_SHARES[0] * step_ms
     mean_ms = float(excess_ms.mean()) if len(excess_ms) else 0.0
-    return SourceExcess(row, mean_ms, int(is_slow.sum()), len(excess_ms))
-
-
-def minus_peers(own_ms: Floats, is_peer: NDArray[np.bool_]) -> Floats:
-    """Subtract from each row the median of the other peers' rows, with a single sort."""
-    peers = np.sort(own_ms[is_peer], axis=0)
-    count = (~np.isnan(peers)).sum(0)
-    others = count - is_peer[:, None]
-    steps = np.arange(own_ms.shape[1])
-
-    def at(places: NDArray[np.int64]) -> Floats:
-        """Return the sorted peers' value at these positions, skipping the source's own."""
-        here = peers[np.clip(places, 0, len(peers) - 1), steps]
-        further = peers[np.clip(places + 1, 0, len(peers) - 1), steps]
-        return np.where(is_peer[:, None] & (own_ms <= here), further, here)
-
-    return np.where(others > 0, own_ms - (at((others - 1) // 2) + at(others // 2)) / 2, np.nan)
+    return Excess(row, mean_ms, int(is_slow.sum()), len(excess_ms))
 
 
 def _drop_nan(values: Floats) -> Floats:

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from xbaton_core.text import format_ns
 from xbaton_xspace._analysis.reduce.sources import Source, names_of
 
-_MIN_NS = 10**9
-_MIN_STEPS = 5
+_MIN_HANG_NS = 10**9
+_MIN_HANG_STEPS = 5
 _MAX_PLACES = 3
 
 
 def describe_hang(sources: Sequence[Source]) -> str | None:
     """If no source makes progress, say where each is stuck. Those not waiting come first."""
-    still_ns = min((source.profile.inactivity.ns for source in sources), default=0)
+    still_ns = min((source.profile.inactivity.min_ns for source in sources), default=0)
     if not _is_too_long(still_ns, sources):
         return None
     places = defaultdict(list)
@@ -31,7 +31,7 @@ def describe_hang(sources: Sequence[Source]) -> str | None:
 
 def describe_unexplained_end(sources: Sequence[Source]) -> str | None:
     """Describe a final silence that could be a hang, but also the profiler's time to stop."""
-    silent_ns = min((source.profile.inactivity.longest_ns for source in sources), default=0)
+    silent_ns = min((source.profile.inactivity.max_ns for source in sources), default=0)
     if describe_hang(sources) or not _is_too_long(silent_ns, sources):
         return None
     return (
@@ -42,4 +42,4 @@ def describe_unexplained_end(sources: Sequence[Source]) -> str | None:
 
 def _is_too_long(still_ns: int, sources: Sequence[Source]) -> bool:
     steps_ns = (int(each.profile.steps.lengths_ns.max(initial=0)) for each in sources)
-    return still_ns >= max(_MIN_NS, _MIN_STEPS * max(steps_ns, default=0))
+    return still_ns >= max(_MIN_HANG_NS, _MIN_HANG_STEPS * max(steps_ns, default=0))

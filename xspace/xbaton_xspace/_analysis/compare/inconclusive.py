@@ -9,15 +9,11 @@ from collections import defaultdict
 
 import numpy as np
 
+from xbaton_xspace._analysis.chance import minus_peers
 from xbaton_xspace._analysis.compare import causes
 from xbaton_xspace._analysis.compare.causes import brief, in_ms
 from xbaton_xspace._analysis.compare.cohorts import Cohort
-from xbaton_xspace._analysis.compare.evidence import (
-    STRAGGLER_SHARE,
-    SUSPECT_SHARE,
-    Evidence,
-    minus_peers,
-)
+from xbaton_xspace._analysis.compare.evidence import STRAGGLER_SHARE, SUSPECT_SHARE, Evidence
 from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
 from xbaton_xspace._analysis.reduce.sources import Source
 from xbaton_xspace._analysis.stretches import Floats

@@ -8,12 +8,7 @@ from xbaton_core.text import plural
 from xbaton_xspace._analysis.compare import causes
 from xbaton_xspace._analysis.compare.causes import Counters, in_ms
 from xbaton_xspace._analysis.compare.cohorts import Cohort
-from xbaton_xspace._analysis.compare.evidence import (
-    MIN_STEPS,
-    Evidence,
-    SourceExcess,
-    find_evidence,
-)
+from xbaton_xspace._analysis.compare.evidence import MIN_STEPS, Evidence, Excess, find_evidence
 from xbaton_xspace._analysis.compare.inconclusive import why_inconclusive
 from xbaton_xspace._analysis.reduce.sources import Source
 from xbaton_xspace._analysis.report import Straggler, Verdict
@@ -48,16 +43,13 @@ def judge(cohort: Cohort, counters: HostCounters, *, is_partial: bool) -> Cohort
             notes.append(f"{plural(more, 'further straggler')} not listed")
         return verdict("straggler", "", evidence, stragglers, notes)
     left_out = [f"{missing} not compared"] if missing else []
+    hints = _describe_suspect(cohort, evidence) + left_out
     if steps < MIN_STEPS:
         reason = f"only {plural(steps, 'step')} can be compared; capture at least {MIN_STEPS}"
-        return verdict(
-            "unknown", reason, evidence, notes=_describe_suspect(cohort, evidence) + left_out
-        )
+        return verdict("unknown", reason, evidence, notes=hints)
     if evidence.suspects and evidence.step_ms:
         reason = f"the {steps:,} steps vary too much to rule a straggler out; capture more of them"
-        return verdict(
-            "unknown", reason, evidence, notes=_describe_suspect(cohort, evidence) + left_out
-        )
+        return verdict("unknown", reason, evidence, notes=hints)
     if doubt := why_inconclusive(cohort, evidence, missing):
         notes = [each for each in left_out if each not in doubt]
         return verdict("unknown", doubt, evidence, notes=notes)
@@ -69,7 +61,7 @@ def judge(cohort: Cohort, counters: HostCounters, *, is_partial: bool) -> Cohort
 
 def describe_basis(cohort: Cohort) -> str | None:
     """Say what was compared, if that was not the time outside collectives."""
-    if cohort.has_collectives:
+    if cohort.sources[0].profile.collectives:
         return None
     if _has_idle_time(cohort):
         return (
@@ -110,13 +102,12 @@ def _describe_suspect(cohort: Cohort, evidence: Evidence) -> list[str]:
     if not evidence.suspects or (first := evidence.suspects[0]).excess_ms <= 0:
         return []
     name, excess = cohort.sources[first.row].name, in_ms(first.excess_ms)
-    return [
-        f"outside collectives, {name} took {excess} a step more than its peers, maybe by chance"
-    ]
+    text = f"outside collectives, {name} took {excess} a step more than its peers, maybe by chance"
+    return [text]
 
 
 def _describe(
-    cohort: Cohort, evidence: Evidence, excess: SourceExcess, counters: HostCounters
+    cohort: Cohort, evidence: Evidence, excess: Excess, counters: HostCounters
 ) -> Straggler:
     source, named = cohort.sources[excess.row], {each.row for each in evidence.stragglers}
     peers = [peer for row, peer in enumerate(cohort.sources) if row not in named]

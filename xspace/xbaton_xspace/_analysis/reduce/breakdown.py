@@ -104,8 +104,6 @@ def _labelled_by_hash(layer: Layer) -> Intervals:
 
 def _hashes(layer: Layer, labels: Ints) -> Ints:
     """Hash the labels' names. Python's own hash would differ between worker processes."""
-    texts = (
-        f"{layer.kind} {layer.names[each]}".encode(errors="replace") for each in labels.tolist()
-    )
+    texts = (f"{layer.kind} {layer.names[n]}".encode(errors="replace") for n in labels.tolist())
     digests = (int.from_bytes(blake2b(text, digest_size=4).digest()) for text in texts)
     return np.fromiter(digests, np.int64, len(labels))

@@ -23,9 +23,9 @@ class RecordingEnd:
 class Inactivity:
     """The time from the start of a source's last event to the end of its recording."""
 
-    ns: int = 0
-    longest_ns: int = 0
-    """An upper bound on `ns`, which assumes that the profiler stopped at once."""
+    min_ns: int = 0
+    max_ns: int = 0
+    """An upper bound, which assumes that the profiler stopped at once."""
     place: str = ""
     """Where the source was, such as "in load" or "after load"."""
     is_waiting: bool = False
@@ -38,15 +38,15 @@ def find_inactivity(layers: list[Layer], steps: Intervals, end: RecordingEnd) ->
     last = max(layers, key=lambda layer: layer.intervals.starts_ns[-1])
     start_ns, end_ns = int(last.intervals.starts_ns[-1]), int(last.intervals.ends_ns[-1])
     name = last.display_name(last.intervals.labels[-1])
-    moved_ns = int(steps.ends_ns.max(initial=start_ns))
+    progress_ns = int(steps.ends_ns.max(initial=start_ns))
     if end.closed_ns is None:
-        longest_ns = max(end_ns, end.stamp_ns) - moved_ns
-        still_ns = max(0, longest_ns - end.stopping_ns)
+        max_ns = max(end_ns, end.stamp_ns) - progress_ns
+        min_ns = max(0, max_ns - end.stopping_ns)
     else:
-        still_ns = longest_ns = max(0, end.closed_ns - moved_ns)
+        min_ns = max_ns = max(0, end.closed_ns - progress_ns)
     # A framework records nothing of an event that never ended, but the hook keeps open spans.
-    if end_ns - moved_ns < still_ns / 2:
-        return Inactivity(still_ns, longest_ns, f"after {name}")
+    if end_ns - progress_ns < min_ns / 2:
+        return Inactivity(min_ns, max_ns, f"after {name}")
     if name == IDLE_SPAN:
         return Inactivity()
-    return Inactivity(still_ns, longest_ns, f"in {name}", is_waiting=last.kind == "wait")
+    return Inactivity(min_ns, max_ns, f"in {name}", is_waiting=last.kind == "wait")

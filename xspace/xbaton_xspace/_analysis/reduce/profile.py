@@ -13,7 +13,6 @@ from xbaton_core.text import natural_key
 from xbaton_xspace._analysis.reduce import breakdown
 from xbaton_xspace._analysis.reduce.breakdown import Breakdown, Layer
 from xbaton_xspace._analysis.reduce.events import EventGroup, SourceEvents
-from xbaton_xspace._analysis.reduce.idle_time import IdleTime, untraced_edges
 from xbaton_xspace._analysis.reduce.inactivity import Inactivity, RecordingEnd, find_inactivity
 from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
 from xbaton_xspace._analysis.reduce.steps import FoundSteps, find_steps
@@ -25,6 +24,21 @@ _MAX_COSTS = 200
 _LONG_GAP_NS, _LONG_GAP_SHARES = 10**6, (0.01, 0.1)
 # A device with less than this share of the busiest one's time takes no real part in the job.
 _MIN_DEVICE_SHARE = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class IdleTime:
+    """The time between a replica's requests, which must not count as slowness.
+
+    A replica ends a step with each request, so its step time says how often it is asked, not how
+    fast it is. Its work runs from the step's first traced event to the last, minus `idle` spans.
+    """
+
+    per_step_ns: Floats
+    untraced_share: float
+    """The share of the steps' time that we only assume to be idle, because nothing is traced."""
+    work_costs: list[StepCost]
+    """The source's costs without the idle time."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,7 +199,10 @@ def _untraced_share(gaps: Intervals, steps: Intervals) -> float:
 def _idle_time(gaps: Layer, found: FoundSteps, spans: Intervals, costs: list[StepCost]) -> IdleTime:
     """Add up the `idle` spans and the gaps at the steps' edges. `costs` are of ops and scopes."""
     steps = found.intervals
-    edges = untraced_edges(gaps.intervals, steps, found.annotated)
+    pieces, step_of = gaps.intervals.within(steps)
+    is_first = pieces.starts_ns == steps.starts_ns[step_of]
+    is_last = pieces.ends_ns == steps.ends_ns[step_of]
+    edges = pieces[is_first | is_last].outside(found.annotated)  # A step annotation encloses work.
     busy = [cost for cost in costs if (cost.kind, cost.name) != ("scope", IDLE_SPAN)]
     inner_gaps = gaps._replace(intervals=gaps.intervals.outside(edges))
     return IdleTime(

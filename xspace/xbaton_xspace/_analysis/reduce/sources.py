@@ -88,12 +88,9 @@ def _reuse_freed_memory() -> None:
 
 def _read(subject: Subject, bins: int) -> Source | TraceError:
     _reuse_freed_memory()
+    path = subject.path
     try:
-        with (
-            refusing_unreadable(),
-            explaining_damage(subject.path),
-            open_data(subject.path) as data,
-        ):
+        with refusing_unreadable(), explaining_damage(path), open_data(path) as data:
             outline = subject.outline or read_outline(data)
             environment, start_ns = outline.environment, outline.start_ns
             origin_ns = 0 if environment.start_ns else start_ns or 0

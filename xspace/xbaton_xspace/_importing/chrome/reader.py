@@ -151,10 +151,8 @@ class _Importer:
         device = self._device(number) if kind == categories.CUDA_DEVICE_TYPE else None
         where = f" on device {kind}:{number!s}" if kind and not device else ""
         for key, name in categories.MEMORY_COUNTERS.items():
-            # The host's allocator reserves nothing.
-            if (value := _as_uint(stats.get(key))) is not None and (
-                kind or key == "Total Allocated"
-            ):
+            applies = kind or key == "Total Allocated"  # The host's allocator reserves nothing.
+            if applies and (value := _as_uint(stats.get(key))) is not None:
                 (device or self._host).count(name + where, at_ns, value, "bytes")
 
     def _add_event(
@@ -192,9 +190,7 @@ class _Importer:
                 self._device_check.has_device_events = True
             return line
         if event["ph"] == "X":
-            self._device_check.note_host_event(
-                category, thread_of(event)[0], names_stream="stream" in stats
-            )
+            self._device_check.host_events[category, thread_of(event)[0], "stream" in stats] += 1
         if category == categories.PYTHON_CALLS:
             return self._line(self._host, (*thread_of(event), PYTHON))
         if step := categories.STEP.fullmatch(name):
@@ -267,9 +263,8 @@ class _Importer:
             trace.world_size = _as_uint(job.get("world_size"))
         devices = header.get("deviceProperties")
         for each in devices if isinstance(devices, list) else ():
-            if isinstance(each, dict) and (
-                plane := trace.planes.get(f"{GPU_PREFIX}{each.get('id')}")
-            ):
+            plane = isinstance(each, dict) and trace.planes.get(f"{GPU_PREFIX}{each.get('id')}")
+            if plane:
                 plane.stats |= categories.device_stats(each)
         for name, texts in ("errors", trace.errors), ("warnings", trace.warnings):
             if EXPORT_MARK in header and isinstance(header.get(name), list):

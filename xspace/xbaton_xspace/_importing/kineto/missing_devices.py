@@ -24,10 +24,8 @@ _MAX_CATEGORIES_NAMED = 5
 class MissingDeviceCheck:
     def __init__(self) -> None:
         self.has_device_events = False
-        self._on_host: Counter[tuple[str, Hashable, bool]] = Counter()
-
-    def note_host_event(self, category: str, pid: Hashable, *, names_stream: bool) -> None:
-        self._on_host[category, pid, names_stream] += 1
+        self.host_events: Counter[tuple[str, Hashable, bool]] = Counter()
+        """Counts by category, pid, and whether the event names a stream."""
 
     def warnings(
         self,
@@ -38,7 +36,7 @@ class MissingDeviceCheck:
         is_foreign: bool,
     ) -> Iterator[str]:
         """Yield the warnings. With `is_foreign`, assume that the job may use any GPU listed."""
-        if not any(category in categories.HOST_WORK for category, _, _ in self._on_host):
+        if not any(category in categories.HOST_WORK for category, _, _ in self.host_events):
             return  # Not from Kineto, so the categories may mean anything.
         if unknown := self._unknown_device_events(process_labels):
             names = ", ".join(printable(it[:40]) for it in sorted(unknown)[:_MAX_CATEGORIES_NAMED])
@@ -57,7 +55,7 @@ class MissingDeviceCheck:
 
     def _unknown_device_events(self, process_labels: Mapping[Hashable, str]) -> Counter[str]:
         unknown: Counter[str] = Counter()
-        for (category, pid, names_stream), count in self._on_host.items():
+        for (category, pid, names_stream), count in self.host_events.items():
             if category in _NO_DEVICE_WORK or categories.LAUNCH.fullmatch(category):
                 continue
             if names_stream or _DEVICE_LABEL.fullmatch(process_labels.get(pid, "")):

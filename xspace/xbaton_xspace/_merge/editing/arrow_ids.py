@@ -40,12 +40,13 @@ class ArrowIdRewriter:
         }
 
     def rewrite(self, events: Iterable[XEvent]) -> None:
+        salts, no_names = self.salts, dict[int, str]()
         for event in events:
             stats, correlation, has_id = event.stats, None, False
             for stat in stats:
                 key = stat.metadata_id
-                if key in self.salts and isinstance(old := stat_value(stat, {}), int):
-                    stat.uint64_value = value = old % 2**64 ^ self.salts[key]
+                if key in salts and isinstance(old := stat_value(stat, no_names), int):
+                    stat.uint64_value = value = old % 2**64 ^ salts[key]
                     correlation = value if key in self._correlations else correlation
                     has_id |= key == self._id_key
             if correlation is not None and not has_id:

@@ -43,7 +43,9 @@ class SourceEditor:
 
     def edited(self, data: Data, line: Line, zero_ns: int) -> Iterator[bytes]:
         """Yield a line's kept events, serialised. The line starts `zero_ns` into the timeline."""
-        low, high = self._range_ps(zero_ns)
+        from_ns, to_ns = self.edits.from_ns, self.edits.to_ns
+        low = -(2**63) if from_ns is None else (from_ns - zero_ns) * 1000
+        high = 2**63 - 1 if to_ns is None else (to_ns - zero_ns) * 1000
         for window in columns(data, line):
             starts_ps = self._without_drift(window.offsets_ps)
             # Correct the end, not the duration, so that rounding cannot break the nesting.
@@ -76,17 +78,8 @@ class SourceEditor:
         excess_ps: Ints = np.rint(times_ps * self.drift.excess).astype(np.int64)
         return times_ps - excess_ps
 
-    def _range_ps(self, zero_ns: int) -> tuple[int, int]:
-        """Return the range to keep as offsets on a line, clamped to 64 bits."""
-        lowest, highest = -(2**63), 2**63 - 1
-        low, high = (
-            default if end_ns is None else min(max((end_ns - zero_ns) * 1000, lowest), highest)
-            for end_ns, default in ((self.edits.from_ns, lowest), (self.edits.to_ns, highest))
-        )
-        return low, high
-
     def _too_short(self, window: Columns, durations_ps: Ints, among: Mask) -> Mask:
-        min_ps = min(self.edits.min_duration_ns * 1000, 2**63 - 1)
+        min_ps = self.edits.min_duration_ns * 1000
         short = among & window.is_timed & (durations_ps > 0) & (durations_ps < min_ps)
         if self._step_keys and short.any():
             indexes = np.flatnonzero(short)
