@@ -32,7 +32,7 @@ class Job:
     steps: int
     layers: int
     devices: int
-    """In each process. With none, its host does the work."""
+    """The number of devices in each process. With none, the host does the work."""
     work: str
     wait: str | None
     load: str | None
@@ -44,7 +44,7 @@ class Job:
     noise: float
     late_ranks: tuple[int, ...] = ()
     lateness: float = 0
-    """As a share of a healthy step, on average."""
+    """The late ranks' mean delay, as a share of a healthy step."""
     is_late_in_load: bool = False
     late_every: int = 1
 

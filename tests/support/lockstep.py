@@ -1,4 +1,4 @@
-"""One rank of a real data-parallel JAX or PyTorch job that mostly sleeps, and has faults on order.
+"""One rank of a real data-parallel JAX or PyTorch job that mostly sleeps, with faults on request.
 
 Run as `lockstep.py FRAMEWORK FOLDER RENDEZVOUS`, with RANK and WORLD_SIZE set. Each step it reads
 FOLDER/fault.json, and writes to FOLDER/truth-RANK how long the fault really took.
@@ -66,8 +66,8 @@ class PyTorch:
         self._optimizer.step()
 
 
-def suffer(job, kind, fault, number):
-    """Return how many seconds that took."""
+def inject_fault(job, kind, fault, number):
+    """Carry out the fault if it is of this kind and for this rank, and return its seconds."""
     if (fault.get("kind"), fault.get("rank")) != (kind, RANK):
         return 0
     began = time.perf_counter()
@@ -89,8 +89,8 @@ def main(framework, folder, rendezvous):
                 fault = json.loads(Path(folder, "fault.json").read_text())
                 with job.scope("load_batch"):
                     time.sleep(LOAD_S)
-                    lost_s = suffer(job, "input", fault, number)
-                lost_s += suffer(job, "compute", fault, number) + suffer(
+                    lost_s = inject_fault(job, "input", fault, number)
+                lost_s += inject_fault(job, "compute", fault, number) + inject_fault(
                     job, "stall", fault, number
                 )
                 print(number, lost_s, file=truth)

@@ -27,8 +27,9 @@ class LockstepJob:
         (draft := self._cluster.folder / "fault.new").write_text(json.dumps(fault))
         draft.replace(self._cluster.folder / "fault.json")
 
-    def capture(self, duration):
-        result = self._cluster.capture(*self.agents, "--wait", "30s", duration=duration)
+    def capture(self, duration=None, *, steps=None):
+        flags = ["--wait", "30s", *(["--steps", str(steps)] if steps else [])]
+        result = self._cluster.capture(*self.agents, *flags, duration=duration)
         assert result.status == 0, result.stderr
         return result.root / "plugins/profile" / result.manifest["id"]
 

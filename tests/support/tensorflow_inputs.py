@@ -1,7 +1,7 @@
 """A script: has TensorFlow write its formats into a folder, and what its own readers find in them.
 
-`local FOLDER` makes a RunMetadata and debugger dumps. `cluster FOLDER` makes a RunMetadata of two
-tasks, whose servers bind every interface: run it in a network namespace.
+Given FOLDER, it makes a RunMetadata and debugger dumps. With `--cluster` after that it also makes a
+RunMetadata of two tasks, whose servers bind every interface: run that in a network namespace.
 """
 
 import json
@@ -175,7 +175,9 @@ def cluster(folder):
 
 
 if __name__ == "__main__":
-    out = Path(sys.argv[2])
-    expected = {"local": local, "cluster": cluster}[sys.argv[1]](out)
+    expected = local(out := Path(sys.argv[1]))
+    if "--cluster" in sys.argv:
+        (out / "cluster").mkdir()
+        expected["cluster"] = cluster(out / "cluster")
     (out / "expected.json").write_text(json.dumps(expected, default=int))
     os._exit(0)  # A server cannot be stopped.

@@ -125,7 +125,7 @@ def events_named(space, name):
 
 
 def clock_errors_ns(space, wall_minus_monotonic_ns):
-    """By source: how far its marks are from the truth. A mark is never stamped early."""
+    """By source: the error of its marks' times. The least counts, as a mark is never early."""
     return {
         source: min(unix_ns - stats["true_ns"] for unix_ns, stats in marks)
         - wall_minus_monotonic_ns
@@ -134,7 +134,7 @@ def clock_errors_ns(space, wall_minus_monotonic_ns):
 
 
 def mark_errors_ns(space, wall_minus_monotonic_ns):
-    """The same for worker.py's marks."""
+    """Like `clock_errors_ns`, for the marks of worker.py."""
     errors = defaultdict(list)
     for event in events_of(space):
         if event.name.startswith("mark "):

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import HERE, xbaton
+from tests.support.cli import invoke
+from tests.support.processes import HERE
 from tests.support.traces import built, events_of, save, xprof_rows
 from xbaton_protos.tensor_pb2 import TensorProto
 from xbaton_xspace._importing import tensors
@@ -22,18 +23,25 @@ pytestmark = pytest.mark.heavy
 SCRIPT = HERE / "tensorflow_inputs.py"
 MODES = "NO_TENSOR", "CURT_HEALTH", "CONCISE_HEALTH", "FULL_HEALTH", "SHAPE", "FULL_TENSOR"
 HEALTH = "negative_inf", "positive_inf", "nan"
-
-
-def make(folder, kind, *wrapper):
-    command = [*wrapper, sys.executable, SCRIPT, kind, folder]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return folder, json.loads((folder / "expected.json").read_text())
+LOOPBACK_UP = """
+import fcntl, os, socket, struct, sys
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+os.execv(sys.argv[1], sys.argv[1:])
+"""
 
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    return make(tmp_path_factory.mktemp("tensorflow"), "local")
+    """One process makes everything, since starting TensorFlow takes seconds."""
+    folder = tmp_path_factory.mktemp("tensorflow")
+    command = [sys.executable, SCRIPT, folder]
+    unshare = ["unshare", "--net", "--map-root-user"]
+    if shutil.which("unshare") and subprocess.call([*unshare, "true"]) == 0:
+        command = [*unshare, sys.executable, "-c", LOOPBACK_UP, *command, "--cluster"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return folder, json.loads((folder / "expected.json").read_text())
 
 
 def only(traces):
@@ -70,26 +78,17 @@ def test_a_graph_is_not_taken_for_step_stats(made):
     assert format_of(made[0] / "graph.pb") is None
 
 
-def test_each_task_of_a_cluster_is_a_source(program, tmp_path):
-    unshare = [program("unshare"), "--net", "--map-root-user"]
-    if subprocess.run([*unshare, "true"], capture_output=True, check=False).returncode:
+def test_each_task_of_a_cluster_is_a_source(made, program):
+    program("unshare")
+    folder, expected = made[0] / "cluster", made[1].get("cluster")
+    if not expected:
         pytest.skip("network namespaces are not allowed here")
-    start = [sys.executable, "-c", LOOPBACK_UP]
-    folder, expected = make(tmp_path, "cluster", *unshare, *start)
     spaces = {task: built(trace) for task, trace in step_stats.read(folder / "run.pb").items()}
     assert list(spaces) == ["ps-0", "worker-1"]
     for task, space in spaces.items():
         nodes = [node for node in expected["nodes"] if f"/job:{task[:-2]}/" in node[0]]
         assert "RecvTensor" in {node[1] for node in nodes}
         assert_same_nodes(events_of(space), nodes)
-
-
-LOOPBACK_UP = """
-import fcntl, os, socket, struct, sys
-SIOCSIFFLAGS, IFF_UP = 0x8914, 1
-fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
-os.execv(sys.argv[1], sys.argv[1:])
-"""
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -126,7 +125,7 @@ def test_traces_agree_with_tensorflows_reader(made, mode):
 @pytest.mark.parametrize("name", [*MODES, "eager"])
 def test_inspect_names_the_op_that_tensorflows_monitor_finds_first(made, name):
     folder, expected = made[0] / name, made[1]["dumps"][name]
-    verdict = json.loads(xbaton("inspect", folder, "--json").stdout)["inf_or_nan"]
+    verdict = json.loads(invoke("inspect", folder, "--json").stdout)["inf_or_nan"]
     if not expected["first"]:
         assert verdict["first"] is None
         assert f"the mode {name} does not record Inf or NaN" in verdict["doubts"][0]
@@ -149,7 +148,7 @@ def test_what_the_circular_buffer_dropped_is_noticed(made):
         (warning,) = only(debugger.read(folder / name)).warnings
         claimed = int(warning.partition("at least ")[2].split()[0].replace(",", ""))
         assert 0 < claimed <= len(dumps["unbuffered"]["traces"]) - len(dumps[name]["traces"])
-        assert "an earlier one may be missed" in xbaton("inspect", folder / name).stdout
+        assert "an earlier one may be missed" in invoke("inspect", folder / name).stdout
 
 
 def test_a_gzipped_dump_reads_the_same(made, tmp_path):

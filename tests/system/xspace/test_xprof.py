@@ -4,12 +4,12 @@ from collections import defaultdict
 
 import pytest
 
-from tests.support.processes import xbaton
+from tests.support.cli import invoke
 from tests.support.traces import EPOCH_NS, load, make_trace, save, xprof_overview, xprof_rows
 
 
 def merge_folder(folder):
-    done = xbaton("merge", folder, "-o", folder / "merged.xplane.pb")
+    done = invoke("merge", folder, "-o", folder / "merged.xplane.pb")
     assert done.returncode == 0, done.stderr
     return done, sorted(folder.glob("merged*"))
 

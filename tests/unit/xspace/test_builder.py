@@ -1,9 +1,9 @@
 import itertools
 
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.sampling import sampled
 from tests.support.traces import EPOCH_NS, built, environment_of, events_of
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.builder import TraceBuilder
@@ -12,7 +12,7 @@ VALUES = st.integers(-(2**63), 2**64 - 1) | st.floats(allow_nan=False) | st.text
 SPANS = st.tuples(st.integers(0, 50), st.integers(0, 20), st.dictionaries(st.text(), VALUES))
 
 
-@given(st.lists(SPANS, max_size=20))
+@sampled(10, 100, st.lists(SPANS, max_size=20))
 def test_every_event_is_kept_and_each_lane_nests(spans):
     trace = TraceBuilder()
     for index, (start, duration, stats) in enumerate(spans):

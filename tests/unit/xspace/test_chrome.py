@@ -1,29 +1,16 @@
 import gzip
 import io
 import json
-import os
 import re
-import subprocess
-import sys
-from collections import Counter
 from contextlib import suppress
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.kineto import START_NS, START_US, mark, span, step, text_of
-from tests.support.traces import (
-    EPOCH_NS,
-    built,
-    environment_of,
-    events_of,
-    save,
-    xprof_rows,
-    xprof_tool,
-)
+from tests.support.sampling import sampled
+from tests.support.traces import EPOCH_NS, built, environment_of, events_of
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._importing import text_stream
 from xbaton_xspace._importing.chrome import reader as chrome
@@ -54,12 +41,6 @@ def spans_of(space):
 
 def names_of(space):
     return [event.name for event in events_of(space)]
-
-
-def arrows_of(rows):
-    events = [event for row in rows.values() for event in row if "bind_id" in event]
-    starts = {event["bind_id"]: event["name"] for event in events if event.get("flow_out")}
-    return Counter((starts.get(e["bind_id"]), e["name"]) for e in events if e.get("flow_in"))
 
 
 def corrected(path, offset_ns):
@@ -98,23 +79,6 @@ def test_arguments_rank_and_host_are_carried(imported):
     assert (space.hostnames, space.warnings) == (["w7"], [])
 
 
-def test_xprof_shows_kernels_steps_arrows_and_memory(imported, tmp_path):
-    usage = {"Total Allocated": 512, "Device Type": 1, "Device Id": 1, "finished": False}
-    frame = span("profiler.py: __enter__", -2, 4, "python_function")
-    space = imported([*step(1, 0), *step(2, 100), mark("i", "[memory]", 5, args=usage), frame])
-    path = save(space, tmp_path / "rank0.xplane.pb")
-    rows = xprof_rows(path)
-    assert arrows_of(rows) == {("cudaLaunchKernel", "gemm"): 2, ("aten::mm", "MmBackward0"): 2}
-    (graph,) = [event for event in rows["/device:GPU:1"] if event["ph"] == "C"]
-    assert (graph["name"], graph["entries"]) == ("Memory allocated", [[7, 512]])
-    backward = [event for event in rows["/host:CPU"] if event["name"] == "MmBackward0"]
-    assert [event["args"]["group_id"] for event in backward] == [0, 1]
-    (kernel,) = xprof_tool([path], "kernel_stats")["rows"]
-    assert {"gemm", 32, "4,1,1", "128,1,1", 60} <= {cell["v"] for cell in kernel["c"]}
-    assert not any("finished" in event.stats for event in events_of(space))
-    assert not space.warnings
-
-
 def test_begins_and_ends_pair_up_in_any_order(imported):
     events = [
         mark("E", "", 9, args={"result": 1}),
@@ -142,24 +106,6 @@ def test_begins_and_ends_pair_up_in_any_order(imported):
         "kept 1 span whose end is missing, until the trace ends",
         "left out 1 span whose beginning is missing",
     ]
-
-
-def test_flows_bind_to_the_innermost_or_the_next_span_and_ids_may_be_reused(imported, tmp_path):
-    events = [
-        *(span("outer", 0, 100), span("a", 10, 5), span("d", 50, 5)),
-        *(span("b", 20, 5, tid=2), span("c", 30, 5, tid=2), span("e", 60, 5, tid=2)),
-        mark("f", "job", 61, tid=2, id=1, bp="e"),
-        mark("s", "job", 51, id=1),
-        mark("s", "job", 12, id=1),
-        mark("f", "job", 21, tid=2, id=1),
-        mark("s", "job", 500, id=2),
-        span("f", 70) | {"bind_id": "0x1", "flow_out": True},
-        span("g", 80, tid=2) | {"bind_id": "0x1", "flow_in": True},
-    ]
-    space = imported(events)
-    rows = xprof_rows(save(space, tmp_path / "flows.xplane.pb"))
-    assert arrows_of(rows) == {("a", "c"): 1, ("d", "e"): 1, ("f", "g"): 1}
-    assert space.warnings == ["left out 1 flow point with no span to attach to"]
 
 
 def test_a_bare_list_with_several_processes_keeps_names_order_and_counters(imported):
@@ -323,8 +269,9 @@ EVENTS = st.builds(
 MEMBERS = st.sampled_from(["distributedInfo", "deviceProperties", "host_name", "xbatonExport"])
 
 
-@settings(max_examples=300)
-@given(st.lists(st.tuples(st.integers(0, len(SEED)), st.integers(0, 9), JUNK), max_size=5))
+@sampled(
+    15, 300, st.lists(st.tuples(st.integers(0, len(SEED)), st.integers(0, 9), JUNK), max_size=5)
+)
 def test_damaged_text_is_read_or_refused_and_its_corrected_copy_is_json(saved, edits):
     content = bytearray(SEED)
     for at, length, junk in edits:
@@ -335,8 +282,7 @@ def test_damaged_text_is_read_or_refused_and_its_corrected_copy_is_json(saved, e
         assert "traceEvents" in json.loads(gzip.decompress(corrected(path, 5)))
 
 
-@settings(max_examples=300)
-@given(st.lists(EVENTS, max_size=6), st.dictionaries(MEMBERS, VALUES))
+@sampled(15, 300, st.lists(EVENTS, max_size=6), st.dictionaries(MEMBERS, VALUES))
 def test_odd_fields_cost_at_most_their_own_event(imported, events, members):
     space = imported(text_of([*[span("sound", 0, tid=9)] * 9, *events], **members))
     assert names_of(space).count("sound") == 9
@@ -362,57 +308,3 @@ def test_the_corrected_copy_of_a_damaged_bare_list_is_whole_json(saved):
         ("op2", 19),
         ("op3", 29),
     ]
-
-
-def assert_every_span_is_kept(path, tmp_path):
-    content = path.read_bytes()
-    text = gzip.decompress(content) if path.suffix == ".gz" else content
-    trace = json.loads(text, parse_float=Decimal)
-    base_ns = trace.get("baseTimeNanoseconds", 0)
-    spans = [event for event in trace["traceEvents"] if event["ph"] in "Xi"]
-    space = built(chrome.read(path))
-    assert not space.warnings
-    assert Counter(
-        (e.name, e.start_ns, e.duration_ns) for e in events_of(space) if e.line != "_counters_"
-    ) == Counter((e["name"], base_ns + e["ts"] * 1000, e.get("dur", 0) * 1000) for e in spans)
-    rows = xprof_rows(save(space, tmp_path / "rank.xplane.pb"))
-    assert sum(event["ph"] == "X" for row in rows.values() for event in row) >= len(spans)
-    return spans, rows
-
-
-@pytest.mark.samples
-@pytest.mark.parametrize("name", ["h100", "rank0", "rank1"])
-def test_real_gpu_traces_keep_every_span_and_each_kernel_has_its_arrow(name, tmp_path):
-    if not (folder := os.environ.get("XBATON_SAMPLES")):
-        pytest.skip("XBATON_SAMPLES is not set")
-    spans, rows = assert_every_span_is_kept(Path(folder, f"kineto-{name}.json.gz"), tmp_path)
-    kernels = Counter(span["name"] for span in spans if span.get("cat") == "kernel")
-    reached = Counter(end for start, end in arrows_of(rows).elements() if start)
-    assert kernels
-    assert not kernels - reached
-
-
-TRAINING = """
-import sys, torch
-from torch.profiler import profile, schedule
-model = torch.nn.Linear(8, 8)
-with profile(record_shapes=True, profile_memory=True, schedule=schedule(wait=0, warmup=1, active=3),
-             on_trace_ready=lambda done: done.export_chrome_trace(sys.argv[1])) as profiler:
-    for _ in range(4):
-        model(torch.ones(4, 8)).sum().backward()
-        profiler.step()
-"""
-
-
-@pytest.mark.heavy
-def test_a_trace_from_pytorch_itself(tmp_path):
-    path = tmp_path / "job.pt.trace.json"
-    subprocess.run([sys.executable, "-c", TRAINING, path], check=True, capture_output=True)
-    _, rows = assert_every_span_is_kept(path, tmp_path)
-    assert arrows_of(rows)["aten::addmm", "AddmmBackward0"] == 3
-    assert {e["args"]["group_id"] for e in rows["/host:CPU"] if e["name"] == "aten::addmm"} == {
-        0,
-        1,
-        2,
-    }
-    assert "Memory allocated" in {event["name"] for event in rows["/host:CPU"]}

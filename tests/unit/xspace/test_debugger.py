@@ -6,11 +6,11 @@ from contextlib import suppress
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.cli import invoke
 from tests.support.dumps import DEVICE, framed, program, record, steps, trace, write_dump
-from tests.support.processes import xbaton
+from tests.support.sampling import sampled
 from tests.support.traces import EPOCH_NS, built, events_of, make_trace, save
 from xbaton._model.manifest import HostRecord, Manifest, SourceRecord
 from xbaton_protos.tensor_pb2 import DataType, TensorProto
@@ -39,7 +39,7 @@ def times_us(events):
 
 
 def verdict(path):
-    return json.loads(xbaton("inspect", path, "--json").stdout)["inf_or_nan"]
+    return json.loads(invoke("inspect", path, "--json").stdout)["inf_or_nan"]
 
 
 def test_a_trace_is_joined_to_its_op_by_name_or_else_by_tensor_id(tmp_path):
@@ -209,7 +209,7 @@ FULL = record(
 )
 
 
-@given(st.data())
+@sampled(10, 100, st.data())
 def test_any_record_is_read_or_refused(tmp_path_factory, data):
     """Each is framed anew, since the checksum would otherwise keep every change from the parser."""
 
@@ -246,11 +246,11 @@ def test_inspect_names_the_first_bad_op_across_hosts_also_once_merged(two_hosts,
     assert (found["checked_tensors"], found["bad_tensors"]) == (5, 3)
     assert "500 µs later by clocks whose error is not known" in found["doubts"][0]
     earlier = save(make_trace(EPOCH_NS - 10**9), tmp_path / "other.xplane.pb")
-    assert xbaton("merge", two_hosts, earlier, "-o", tmp_path / "m.xplane.pb").returncode == 0
+    assert invoke("merge", two_hosts, earlier, "-o", tmp_path / "m.xplane.pb").returncode == 0
     assert verdict(tmp_path / "m.xplane.pb") == found
-    shown = xbaton("inspect", tmp_path / "m.xplane.pb").stdout
+    shown = invoke("inspect", tmp_path / "m.xplane.pb").stdout
     assert "First Inf or NaN: log (Log)\nHost:   w1\nLine:   /src/train.py:3, in step\n" in shown
-    assert "inf_or_nan" not in json.loads(xbaton("inspect", earlier, "--json").stdout)
+    assert "inf_or_nan" not in json.loads(invoke("inspect", earlier, "--json").stdout)
 
 
 @pytest.mark.parametrize(("bound_ns", "is_sure"), [(100_000, True), (300_000, False)])
@@ -291,4 +291,4 @@ def test_a_session_orders_its_hosts_by_their_corrected_clocks(two_hosts, bound_n
     ids=["healthy", "input", "damage", "cut later", "dropped later", "dropped earlier", "empty"],
 )
 def test_inspect_says_what_the_dump_cannot_tell(tmp_path, traces, calls, ending):
-    assert xbaton("inspect", write_dump(tmp_path, traces, calls)).stdout.endswith(f"{ending}\n")
+    assert invoke("inspect", write_dump(tmp_path, traces, calls)).stdout.endswith(f"{ending}\n")

@@ -2,11 +2,11 @@ import math
 from collections import Counter
 
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.exports import view_of
 from tests.support.kineto import START_NS, mark, step, text_of
+from tests.support.sampling import sampled
 from tests.support.traces import EPOCH_NS, built, events_of, load, make_trace, save
 from xbaton_xspace._exporting import perfetto
 from xbaton_xspace._exporting.export import export
@@ -68,7 +68,11 @@ def test_an_export_imports_again_without_mixing_its_sources(tmp_path):
     assert Counter(each[2:5] for each in before.slices) <= Counter(e[2:5] for e in after.slices)
 
 
-@given(st.lists(st.tuples(st.integers(0, 12_000), st.integers(0, 9000)), min_size=1, max_size=9))
+@sampled(
+    10,
+    100,
+    st.lists(st.tuples(st.integers(0, 12_000), st.integers(0, 9000)), min_size=1, max_size=9),
+)
 def test_spans_keep_their_times_in_any_order_and_overlap(exported, spans_ps):
     space = make_trace(events=0)
     plane = space.planes[0]

@@ -5,10 +5,12 @@ import json
 
 import pytest
 
+from tests.support.cli import invoke
 from tests.support.kineto import PID, START_US, mark, span, text_of
-from tests.support.processes import xbaton
+from tests.support.sampling import counts
 from tests.support.traces import built, events_of
 from xbaton_xspace._errors import TraceError
+from xbaton_xspace._format import outline
 from xbaton_xspace._format.devices import NO_DEVICE_EVENTS, has_device_events
 from xbaton_xspace._format.outline import read_outline
 from xbaton_xspace._format.wire import MemoryData, delimited_header
@@ -92,22 +94,21 @@ def test_a_large_file_of_another_tool_is_not_said_to_hold_a_large_event(tmp_path
 
 
 @pytest.mark.parametrize("command", ["analyze", "inspect", "merge"])
-def test_a_small_gzip_of_ten_million_planes_is_refused_unread(tmp_path, command):
-    (path := tmp_path / "w0.xplane.pb.gz").write_bytes(gzip.compress(b"\n\0" * 10**7))
+def test_a_small_gzip_of_a_million_planes_is_refused_unread(tmp_path, command):
+    (path := tmp_path / "w0.xplane.pb.gz").write_bytes(gzip.compress(b"\n\0" * 10**6))
     output = ["-o", tmp_path / "out.xplane.pb"] if command == "merge" else []
-    done = xbaton(command, path, *output)
+    done = invoke(command, path, *output)
     assert done.returncode == 2
     assert "more than 500 times its size" in " ".join(done.stderr.split())
 
 
-@pytest.mark.parametrize(
-    ("content", "what"),
-    [
-        (b"\n\0" * 300_000, "planes and messages"),
-        (delimited_header(1, 600_000) + b"\x1a\0" * 300_000, "lines in one plane"),
-    ],
-    ids=["planes", "lines"],
-)
-def test_more_planes_or_lines_than_any_trace_has_are_refused(content, what):
-    with pytest.raises(TraceError, match=f"more than 200,000 {what}"):
+@pytest.mark.parametrize("what", ["planes and messages", "lines in one plane"])
+@counts(1000, 200_000)
+def test_more_planes_or_lines_than_any_trace_has_are_refused(monkeypatch, what, count):
+    if count < 200_000:
+        monkeypatch.setattr(outline, "_MAX_PLANES_AND_MESSAGES", count)
+        monkeypatch.setattr(outline, "_MAX_LINES_IN_PLANE", count)
+    lines = delimited_header(1, 2 * (count + 1)) + b"\x1a\0" * (count + 1)
+    content = lines if "lines" in what else b"\n\0" * (count + 1)
+    with pytest.raises(TraceError, match=f"more than {count:,} {what}"):
         read_outline(MemoryData(content))

@@ -1,15 +1,16 @@
 import errno
 import gzip
 import os
+import random
 import tempfile
 import tracemalloc
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.sampling import sampled
 from tests.support.traces import (
     EPOCH_NS,
     add_environment,
@@ -43,25 +44,38 @@ def delimited(number, content):
     return delimited_header(number, len(content)) + content
 
 
-@st.composite
-def spaces(draw):
-    space = XSpace()
-    for name in draw(st.lists(st.sampled_from(PLANES), min_size=1, max_size=3)):
-        plane = space.planes.add(name=name, id=draw(st.integers(0, 2)))
-        plane.event_metadata[1].name = draw(st.text(max_size=5))
-        for _ in range(draw(st.integers(0, 3))):
-            line = plane.lines.add(name=draw(st.text(max_size=5)), display_name="shown")
-            line.timestamp_ns = draw(st.integers(-(10**6), 10**11))
-            for offset_ps in draw(st.lists(st.integers(0, 10**13), max_size=12)):
-                event = line.events.add(metadata_id=draw(st.integers(0, 1)), offset_ps=offset_ps)
-                event.stats.add(bytes_value=draw(st.binary(max_size=9) | st.just(DECOY * 9)))
-    start_ns = EPOCH_NS + draw(st.integers(0, 10**13))
+def random_space(seed):
+    """Built from a seed, since Hypothesis would take far longer to draw each part."""
+    chance, space = random.Random(seed), XSpace()
+
+    def number(low, high):
+        return chance.choice([low, high, 0, chance.randrange(300), chance.randint(low, high)])
+
+    def text():
+        return "".join(chance.choices('a"\n\0\x10é\U0001f600', k=chance.randint(0, 5)))
+
+    for name in chance.choices(PLANES, k=chance.randint(1, 3)):
+        plane = space.planes.add(name=name, id=chance.randint(0, 2))
+        plane.event_metadata[1].name = text()
+        for _ in range(chance.randint(0, 3)):
+            line = plane.lines.add(name=text(), display_name="shown")
+            line.timestamp_ns = number(-(10**6), 10**11)
+            for _ in range(chance.choice([0, 1, chance.randint(0, 12)])):
+                event = line.events.add(metadata_id=chance.randint(0, 1))
+                event.offset_ps = number(0, 10**13)
+                value = chance.choice([chance.randbytes(chance.randint(0, 9)), DECOY * 9])
+                event.stats.add(bytes_value=value)
+    start_ns = EPOCH_NS + number(0, 10**13)
     add_environment(space, start_ns, start_ns + 10**9)
     return space
 
 
-@settings(max_examples=200)
-@given(st.lists(spaces(), min_size=1, max_size=4), st.integers(1, 200), st.integers(500, 5000))
+SPACES = st.integers(0, 2**32).map(random_space)
+
+
+@sampled(
+    15, 200, st.lists(SPACES, min_size=1, max_size=4), st.integers(1, 200), st.integers(500, 5000)
+)
 def test_every_event_keeps_its_bytes_and_its_time(originals, window_bytes, part_bytes):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(lines, "WINDOW_BYTES", window_bytes)
@@ -71,7 +85,7 @@ def test_every_event_keeps_its_bytes_and_its_time(originals, window_bytes, part_
     assert found == sum((timeline(s, f" [w{n}]") for n, s in enumerate(originals)), Counter())
 
 
-@given(*[spaces() | st.just(XSpace(warnings=["no planes"]))] * 2)
+@sampled(10, 100, *[SPACES | st.just(XSpace(warnings=["no planes"]))] * 2)
 def test_an_extended_outline_equals_that_of_the_joined_traces(first, second):
     """An agent that has restarted must send the same bytes, though it scans the whole anew."""
     head = first.SerializeToString()
@@ -81,7 +95,7 @@ def test_an_extended_outline_equals_that_of_the_joined_traces(first, second):
         assert extend_outline(known, joined, len(head)) == read_outline(joined, allow_empty=True)
 
 
-@given(spaces(), st.integers(-(10**12), 10**12), st.integers(0, 3000), st.integers(1, 500))
+@sampled(10, 100, SPACES, st.integers(-(10**12), 10**12), st.integers(0, 3000), st.integers(1, 500))
 def test_aligning_moves_every_event_by_the_offset_and_resumes_anywhere(
     space, offset_ns, skip, size
 ):
@@ -98,8 +112,7 @@ def test_aligning_moves_every_event_by_the_offset_and_resumes_anywhere(
     assert environment_of(moved)["profile_start_time"] == EPOCH_NS
 
 
-@settings(max_examples=600)
-@given(spaces(), st.data(), st.booleans())
+@sampled(25, 600, SPACES, st.data(), st.booleans())
 def test_any_damage_gives_our_own_error_or_a_file_that_parses(space, data, verify):
     content = bytearray(space.SerializeToString(deterministic=True))
     for _ in range(data.draw(st.integers(1, 3))):
@@ -265,7 +278,7 @@ def test_a_full_disk_leaves_no_file_behind(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["w0.xplane.pb"]
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("pack", [bytes, lambda content: gzip.compress(content, 1)])
 def test_no_line_is_ever_read_whole(tmp_path, pack):
     events = XLine(events=make_trace(events=1000).planes[0].lines[0].events).SerializeToString()
     (tmp_path / "w0.pb").write_bytes(pack(delimited(1, delimited(3, events * 1500))))

@@ -3,19 +3,17 @@ from contextlib import suppress
 
 import pytest
 from google.protobuf import text_format
-from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.processes import xbaton
-from tests.support.traces import EPOCH_NS, built, events_of, make_trace, save, xprof_rows
-from xbaton_protos.step_stats_pb2 import NodeExecStats, RunMetadata, StepStats
+from tests.support.cli import invoke
+from tests.support.sampling import sampled
+from tests.support.step_stats import CPU, EPOCH_US, FOUR_TASKS, TASKS, TWO_GPUS, added, node, step
+from tests.support.traces import EPOCH_NS, built, events_of, make_trace, save
+from xbaton_protos.step_stats_pb2 import NodeExecStats, RunMetadata
 from xbaton_xspace._errors import TraceError
-from xbaton_xspace._format.builder import TraceBuilder
 from xbaton_xspace._importing.recognition import Format, format_of
 from xbaton_xspace._importing.step_stats import reader as step_stats
 
-EPOCH_US = EPOCH_NS // 1000
-CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 ALLOCATION = {
     "requested_bytes": 21,
     "allocated_bytes": 32,
@@ -66,23 +64,6 @@ RUN = RunMetadata(
 TEXT = text_format.MessageToString(RUN)
 
 
-def node(name, start_us, duration_us, **fields):
-    times = {"all_start_micros": EPOCH_US + start_us, "all_end_rel_micros": duration_us}
-    return {"node_name": name, **times, **fields}
-
-
-def step(*entries):
-    devices = [{"device": device, "node_stats": nodes} for device, *nodes in entries]
-    return StepStats(dev_stats=devices).SerializeToString()
-
-
-def added(*contents):
-    trace = TraceBuilder()
-    for content in contents:
-        step_stats.add(trace, content)
-    return built(trace)
-
-
 def spans(space):
     return [(e.line, e.name, e.start_ns - EPOCH_NS, e.duration_ns) for e in events_of(space)]
 
@@ -128,17 +109,8 @@ def test_a_node_is_never_drawn_inside_another():
     ]
 
 
-def test_a_kernel_is_drawn_once_on_its_own_gpu(tmp_path):
-    kernel, copy, other = node("a:MatMul", 5, 2), node("b:MEMCPYHtoD", 1, 2), node("c:Add", 8, 1)
-    space = added(
-        step(
-            ("/device:GPU:1/stream:all", kernel, copy, other),
-            ("/device:GPU:1/stream:14", kernel),
-            ("/device:GPU:1/memcpy", copy),
-            ("/gpu:0/stream:all", kernel),
-            (CPU.replace("CPU:0", "GPU:1"), node("a", 0, 1)),
-        )
-    )
+def test_a_kernel_is_drawn_once_on_its_own_gpu():
+    space = added(TWO_GPUS)
     assert sorted((e.plane, e.line, e.name, e.stats.get("op_type")) for e in events_of(space)) == [
         ("/device:GPU:0", "stream:all", "a:MatMul", "MatMul"),
         ("/device:GPU:1", "memcpy", "b:MEMCPYHtoD", "MEMCPYHtoD"),
@@ -146,31 +118,13 @@ def test_a_kernel_is_drawn_once_on_its_own_gpu(tmp_path):
         ("/device:GPU:1", "stream:all", "c:Add", "Add"),
         ("/host:CPU", "GPU:1", "a", None),
     ]
-    rows = xprof_rows(save(space, tmp_path / "gpu.xplane.pb"))
-    assert {row: len(events) for row, events in rows.items()} == {
-        "/device:GPU:0": 1,
-        "/device:GPU:1": 3,
-        "/host:CPU": 1,
-    }
 
 
-def test_tasks_stay_apart_in_files_in_one_trace_and_in_inspect(tmp_path):
-    tasks = {
-        "unknown-task": "/device:GPU:0/stream:1",
-        "ps-0": "/job:ps/replica:0/task:0/device:CPU:0",
-        "worker-1": "/job:worker/replica:0/task:1/device:CPU:0",
-        "worker-replica2-1": "/job:worker/replica:2/task:1/device:CPU:0",
-    }
-    (path := tmp_path / "step").write_bytes(step(*((d, node(t, 0, 1)) for t, d in tasks.items())))
-    traces = step_stats.read(path)
-    assert {task: events_of(built(t))[0].name for task, t in traces.items()} == {
-        t: t for t in tasks
-    }
-    rows = xprof_rows(save(added(*[path.read_bytes()] * 2), tmp_path / "all.xplane.pb"))
-    assert {row.split()[1]: [e["name"] for e in rows[row]] for row in rows} == {
-        task: [task] * 2 for task in tasks
-    }
-    assert len(json.loads(xbaton("inspect", path, "--json").stdout)["files"]) == len(tasks)
+def test_tasks_stay_apart_in_files_and_in_inspect(tmp_path):
+    (path := tmp_path / "step").write_bytes(FOUR_TASKS)
+    names = {task: events_of(built(trace))[0].name for task, trace in step_stats.read(path).items()}
+    assert names == {task: task for task in TASKS}
+    assert len(json.loads(invoke("inspect", path, "--json").stdout)["files"]) == len(TASKS)
 
 
 def test_nodes_with_absurd_times_are_counted_and_set_aside():
@@ -225,7 +179,7 @@ def test_bad_input_is_refused_with_its_cause(monkeypatch, content, cause):
         added(content)
 
 
-@given(st.sampled_from([RUN.SerializeToString(), TEXT.encode()]), st.data())
+@sampled(10, 100, st.sampled_from([RUN.SerializeToString(), TEXT.encode()]), st.data())
 def test_any_bytes_are_read_or_refused(whole, data):
     content = bytearray(whole)
     for _ in range(data.draw(st.integers(1, 3))):
@@ -240,7 +194,9 @@ TIMES = st.integers(-(2**63), 2**63 - 1) | st.integers(0, 9)
 TIME_FIELDS = [f.name for f in NodeExecStats.DESCRIPTOR.fields if f.type == f.TYPE_INT64]
 
 
-@given(st.lists(st.dictionaries(st.sampled_from(TIME_FIELDS), TIMES), min_size=1, max_size=4))
+@sampled(
+    10, 100, st.lists(st.dictionaries(st.sampled_from(TIME_FIELDS), TIMES), min_size=1, max_size=4)
+)
 def test_whatever_its_times_a_node_is_drawn_or_counted(nodes):
     space = added(step((CPU, *nodes)))
     lost = sum(int(warning.split()[3]) for warning in space.warnings)

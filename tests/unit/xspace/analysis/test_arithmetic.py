@@ -5,9 +5,9 @@ import statistics
 
 import numpy as np
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.sampling import sampled
 from xbaton_protos.xplane_pb2 import XSpace
 from xbaton_xspace._analysis import chance
 from xbaton_xspace._analysis.chance import minus_peers
@@ -37,7 +37,7 @@ def instants(spans):
     return {at for start, length in spans for at in range(start, start + length)}
 
 
-@given(SPANS)
+@sampled(10, 100, SPANS)
 def test_each_instant_belongs_to_the_innermost_event(spans):
     nested = []
     for start, length in spans:
@@ -51,7 +51,7 @@ def test_each_instant_belongs_to_the_innermost_event(spans):
     assert owners(intervals(nested).innermost()) == expected
 
 
-@given(SPANS, SPANS)
+@sampled(10, 100, SPANS, SPANS)
 def test_overlapping_events_are_counted_once(ours, theirs):
     assert set(owners(intervals(ours).innermost())) == instants(ours)
     once = intervals(ours).disjoint()
@@ -65,8 +65,11 @@ def test_overlapping_events_are_counted_once(ours, theirs):
     assert once.time_in(frames).tolist() == expected
 
 
-@given(
-    st.lists(st.tuples(INT64, INT64, INT64), min_size=1, max_size=20), st.sampled_from([1, 3000])
+@sampled(
+    10,
+    100,
+    st.lists(st.tuples(INT64, INT64, INT64), min_size=1, max_size=20),
+    st.sampled_from([1, 3000]),
 )
 def test_columns_hold_what_the_events_do(numbers, repeats):
     space = XSpace()
@@ -82,7 +85,11 @@ def test_columns_hold_what_the_events_do(numbers, repeats):
     assert runs[-1].event(len(runs[-1].is_timed) - 1) == line.events[-1]
 
 
-@given(st.lists(st.tuples(st.none() | st.integers(0, 5), st.booleans()), min_size=2, max_size=7))
+@sampled(
+    10,
+    100,
+    st.lists(st.tuples(st.none() | st.integers(0, 5), st.booleans()), min_size=2, max_size=7),
+)
 def test_the_peers_median_leaves_the_source_itself_out(rows):
     rows[0] = rows[0][0], True
     own = np.array([[math.nan if value is None else value] for value, _ in rows], float)
@@ -95,14 +102,23 @@ def test_the_peers_median_leaves_the_source_itself_out(rows):
         assert found[row] == pytest.approx(expected, nan_ok=True)
 
 
-def test_the_chances_agree_with_scipy():
-    from scipy import stats
+@pytest.mark.parametrize("degrees", [1, 2, 3, 4, 9, 30])
+def test_students_tail_agrees_with_its_integral(degrees):
+    """With t = sqrt(degrees) * tan(angle), the density is a power of the angle's cosine."""
+    nodes, weights = np.polynomial.legendre.leggauss(60)
 
-    for degrees in 1, 2, 3, 4, 9, 30:
-        for t in -2, 0, 0.5, 3, 12:
-            assert chance.student_tail(t, 1, degrees) == pytest.approx(
-                stats.t.sf(t, degrees), abs=1e-9
-            )
-    for own, total, sources in (7, 7, 2), (5, 9, 4), (40, 300, 1000):
-        expected = stats.binom.sf(own - 1, total, 1 / sources)
-        assert chance.binomial_tail(own, total, sources) == pytest.approx(expected)
+    def area_from(angle):
+        half = (math.pi / 2 - angle) / 2
+        return half * weights @ np.cos(angle + half * (nodes + 1)) ** (degrees - 1)
+
+    for t in -2, 0, 0.5, 3, 12:
+        expected = area_from(math.atan(t / math.sqrt(degrees))) / area_from(-math.pi / 2)
+        assert chance.student_tail(t, 1, degrees) == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize(("own", "total", "sources"), [(7, 7, 2), (5, 9, 4), (40, 300, 1000)])
+def test_the_binomial_tail_agrees_with_exact_counting(own, total, sources):
+    ways = sum(math.comb(total, n) * (sources - 1) ** (total - n) for n in range(own, total + 1))
+    assert chance.binomial_tail(own, total, sources) == pytest.approx(
+        ways / sources**total, abs=0, rel=1e-6
+    )

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.kineto import span, text_of
 from tests.support.late_jobs import MS, UNTRACED, random_job, write
+from tests.support.sampling import counts
 from tests.support.traces import EPOCH_NS, built, load, save
 from xbaton._traces.analysing import analyse_paths
 from xbaton_xspace._format.builder import TraceBuilder, step_stats
@@ -41,13 +42,15 @@ def named(report):
     return [each.source for each in report.stragglers]
 
 
-def test_a_job_with_a_rank_a_fifth_late_is_never_healthy(tmp_path):
-    jobs = [random_job(seed, is_late=True) for seed in range(120)]
+@counts(6, 120)
+def test_a_job_with_a_rank_a_fifth_late_is_never_healthy(tmp_path, count):
+    jobs = [random_job(seed, is_late=True) for seed in range(count)]
     assert [job for job in jobs if analysed(write(job, tmp_path)).verdict == "healthy"] == []
 
 
-def test_a_job_without_a_late_rank_is_healthy_whatever_its_wait_is_called(tmp_path):
-    jobs = (random_job(seed, is_late=False) for seed in range(40))
+@counts(4, 40)
+def test_a_job_without_a_late_rank_is_healthy_whatever_its_wait_is_called(tmp_path, count):
+    jobs = (random_job(seed, is_late=False) for seed in range(count))
     traced = [replace(job, load="load", wait=job.wait or "exchange") for job in jobs]
     assert [job for job in traced if analysed(write(job, tmp_path)).verdict != "healthy"] == []
 
@@ -148,15 +151,15 @@ def test_a_little_untraced_time_is_healthy(tmp_path):
 
 def test_a_delay_spread_over_more_kernels_than_a_report_lists_is_not_healthy(tmp_path):
     paths = []
-    for rank, work_us in enumerate((80, 80, 96)):
+    for rank, work_us in enumerate((200, 200, 240)):
         line = (trace := TraceBuilder()).plane("/device:GPU:0").line("Stream #7")
         for step in range(4):
             start_ns = EPOCH_NS + step * 100 * MS
             trace.plane().line("main").add("train", start_ns, 100 * MS, step_stats(step))
-            for layer in range(1000):
-                at_ns = start_ns + layer * 100_000
+            for layer in range(400):
+                at_ns = start_ns + layer * 250_000
                 line.add(f"fusion.{layer}", at_ns, work_us * 1000)
-                line.add(f"exchange.{layer}", at_ns + work_us * 1000, (100 - work_us) * 1000)
+                line.add(f"exchange.{layer}", at_ns + work_us * 1000, (250 - work_us) * 1000)
         paths.append(save(built(trace), tmp_path / f"w{rank}.xplane.pb"))
     assert "of each differently from its peers" in analysed(paths).headline
 

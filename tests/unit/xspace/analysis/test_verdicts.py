@@ -1,10 +1,11 @@
-from collections import Counter
-
+import numpy as np
 import pytest
 
 from tests.support.simulation import MS, simulate, slow
 from tests.support.traces import EPOCH_NS, built, events_of, load, make_trace, save
 from xbaton._traces.analysing import analyse_paths
+from xbaton_xspace._analysis.compare.cohorts import Cohort
+from xbaton_xspace._analysis.compare.evidence import find_evidence
 from xbaton_xspace._format.builder import TraceBuilder, step_stats
 
 
@@ -50,12 +51,19 @@ def test_a_rank_that_stalls_now_and_then_is_named(tmp_path, ranks):
 
 
 @pytest.mark.parametrize("steps", [4, 30])
-def test_equals_are_seldom_blamed_however_noisy(tmp_path, steps):
-    verdicts = Counter(
-        analysed(simulate(tmp_path, ranks, steps, noise_ms=12, seed=seed)).verdict
-        for seed, ranks in enumerate([2, 3, 4, 8] * 30)
-    )
-    assert verdicts["straggler"] <= 0.05 * verdicts.total()
+def test_equals_are_seldom_blamed_however_noisy(steps):
+    """The times are those that `simulate` gives with 12 ms of noise, without writing traces."""
+    chance, blamed = np.random.default_rng(0), []
+    for ranks in [2, 3, 4, 8] * 30:
+        own_ms = chance.normal(100, 12, (ranks, steps))
+        step_ms = np.tile(own_ms.max(0) + 1, (ranks, 1))
+        cohort = Cohort([], [], step_ms, step_ms - own_ms, are_replicas=False)
+        blamed.append(bool(find_evidence(cohort).stragglers))
+    assert sum(blamed) <= 0.05 * len(blamed)
+
+
+def test_noisy_traces_of_equals_name_no_straggler(tmp_path):
+    assert analysed(simulate(tmp_path, noise_ms=12)).stragglers == []
 
 
 def test_a_small_steady_difference_is_healthy(tmp_path):

@@ -254,5 +254,5 @@ def _activity(layers: dict[str, Intervals], steps: Intervals, bins: int) -> Acti
         return None
     times_ns = np.array([layer.time_in(frames) for layer in layers.values()])
     winners = np.vstack([times_ns, frames.lengths_ns - times_ns.sum(0)]).argmax(0)
-    letters = "".join(np.array([*layers, "."])[winners])
+    letters = "".join(np.array([*layers, "."])[winners].tolist())
     return ActivityBins(int(frames.starts_ns[0]) / 1e6, int(frames.lengths_ns[0]) / 1e6, letters)

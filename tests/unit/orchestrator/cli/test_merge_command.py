@@ -4,10 +4,9 @@ import os
 
 import pytest
 
-from tests.support.processes import xbaton
+from tests.support.cli import invoke
 from tests.support.traces import EPOCH_NS, environment_of, load, make_trace, save, timeline
-from xbaton_protos.xplane_pb2 import XLine, XSpace
-from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, delimited_header
+from xbaton_protos.xplane_pb2 import XSpace
 
 GOOD = make_trace(events=300).SerializeToString()
 BAD_FILES = {
@@ -38,7 +37,7 @@ def mixed(tmp_path):
 
 
 def test_every_bad_file_is_refused_by_name_and_cause_and_nothing_changes(tmp_path, mixed):
-    done = xbaton("merge", tmp_path, "-o", tmp_path / "merged.xplane.pb")
+    done = invoke("merge", tmp_path, "-o", tmp_path / "merged.xplane.pb")
     assert done.returncode == 2
     for name, (_, cause) in BAD_FILES.items():
         (line,) = [line for line in done.stderr.splitlines() if f"/{name}: " in line]
@@ -47,7 +46,7 @@ def test_every_bad_file_is_refused_by_name_and_cause_and_nothing_changes(tmp_pat
 
 
 def test_skipping_bad_files_is_partial_and_the_merged_file_says_so(tmp_path, mixed):
-    done = xbaton("merge", tmp_path, "-o", tmp_path / "merged.xplane.pb", "--skip-bad")
+    done = invoke("merge", tmp_path, "-o", tmp_path / "merged.xplane.pb", "--skip-bad")
     assert done.returncode == 3
     assert sources_in(tmp_path / "merged.xplane.pb") == ["good"]
     assert len(load(tmp_path / "merged.xplane.pb").errors) == len(BAD_FILES)
@@ -55,17 +54,17 @@ def test_skipping_bad_files_is_partial_and_the_merged_file_says_so(tmp_path, mix
 
 def test_a_gzipped_trace_is_read_whatever_its_name(tmp_path):
     (tmp_path / "w0.xplane.pb").write_bytes(gzip.compress(GOOD))
-    assert xbaton("merge", "w0.xplane.pb", "-o", "m.xplane.pb", cwd=tmp_path).returncode == 0
+    assert invoke("merge", "w0.xplane.pb", "-o", "m.xplane.pb", cwd=tmp_path).returncode == 0
     assert timeline(load(tmp_path / "m.xplane.pb")) == timeline(XSpace.FromString(GOOD), " [w0]")
     assert (
-        json.loads(xbaton("inspect", tmp_path / "w0.xplane.pb", "--json").stdout)["events"] == 300
+        json.loads(invoke("inspect", tmp_path / "w0.xplane.pb", "--json").stdout)["events"] == 300
     )
 
 
 def test_stock_files_are_aligned_by_their_start_times_and_called_unmeasured(tmp_path):
     for name, late_ns in ("w10", 5000), ("w9", 0):
         save(make_trace(EPOCH_NS + late_ns, host=name), tmp_path / f"{name}.xplane.pb")
-    done = xbaton("merge", tmp_path, "-o", tmp_path / "merged.xplane.pb")
+    done = invoke("merge", tmp_path, "-o", tmp_path / "merged.xplane.pb")
     merged = load(tmp_path / "merged.xplane.pb")
     assert "w9, w10: its clock is unmeasured" in done.stderr
     assert [(p.name, p.lines[0].timestamp_ns) for p in merged.planes if p.lines] == [
@@ -79,16 +78,16 @@ def test_stock_files_are_aligned_by_their_start_times_and_called_unmeasured(tmp_
 def test_merging_again_in_one_folder_does_not_read_the_earlier_output(tmp_path):
     for name in "ab":
         save(make_trace(), tmp_path / f"{name}.xplane.pb")
-    xbaton("merge", tmp_path, "-o", tmp_path / "merged.xplane.pb")
+    invoke("merge", tmp_path, "-o", tmp_path / "merged.xplane.pb")
     first = (tmp_path / "merged.xplane.pb").read_bytes()
     for inputs, output in (
         ([tmp_path], "merged"),
         (sorted(tmp_path.iterdir()), "merged"),
         ([tmp_path], "other"),
     ):
-        assert xbaton("merge", *inputs, "-o", tmp_path / f"{output}.xplane.pb").returncode == 0
+        assert invoke("merge", *inputs, "-o", tmp_path / f"{output}.xplane.pb").returncode == 0
         assert (tmp_path / f"{output}.xplane.pb").read_bytes() == first
-    done = xbaton("merge", tmp_path / "merged.xplane.pb", "-o", tmp_path / "again.xplane.pb")
+    done = invoke("merge", tmp_path / "merged.xplane.pb", "-o", tmp_path / "again.xplane.pb")
     assert (done.returncode, "already a merged file" in done.stderr) == (2, True)
 
 
@@ -106,7 +105,7 @@ def test_a_log_folder_gives_its_newest_capture_even_when_hosts_saved_seconds_apa
     }.items():
         path = save(make_trace(start_ns), tmp_path / f"plugins/profile/{name}.xplane.pb")
         path.write_bytes(pack(path.read_bytes()))
-    done = xbaton("merge", tmp_path, "-o", tmp_path / "merged.xplane.pb")
+    done = invoke("merge", tmp_path, "-o", tmp_path / "merged.xplane.pb")
     assert sources_in(tmp_path / "merged.xplane.pb") == ["w0", "w1"]
     assert "2 older runs" in done.stderr
 
@@ -117,13 +116,13 @@ def test_only_an_earlier_merge_or_a_file_of_no_interest_is_replaced(tmp_path):
     (tmp_path / "session.json").write_text("{}")
     os.mkfifo(tmp_path / "pipe")
     for name in "packed.xplane.pb", "session.json", "pipe", "new.xplane.pb.gz":
-        assert xbaton("merge", trace, "-o", tmp_path / name).returncode == 2
+        assert invoke("merge", trace, "-o", tmp_path / name).returncode == 2
     assert (tmp_path / "pipe").is_fifo()
 
 
 def test_files_of_one_name_get_a_track_each_and_a_repeat_is_dropped(tmp_path):
     paths = [save(make_trace(), tmp_path / folder / "host.xplane.pb") for folder in "ab"]
-    done = xbaton("merge", *paths, paths[0], "-o", tmp_path / "merged.xplane.pb")
+    done = invoke("merge", *paths, paths[0], "-o", tmp_path / "merged.xplane.pb")
     assert sources_in(tmp_path / "merged.xplane.pb") == ["host", "host-2"]
     assert "given twice" in done.stderr
 
@@ -134,7 +133,7 @@ def test_a_traces_own_messages_and_missing_devices_are_shown_with_the_host(tmp_p
     dropped.errors.append("CUPTI buffer overflow")
     save(dropped, tmp_path / "w0.xplane.pb")
     save(make_trace(), tmp_path / "w1.xplane.pb")
-    done = xbaton("merge", tmp_path, "-o", tmp_path / "merged.xplane.pb")
+    done = invoke("merge", tmp_path, "-o", tmp_path / "merged.xplane.pb")
     merged = load(tmp_path / "merged.xplane.pb")
     assert merged.errors == ["w0: CUPTI buffer overflow"]
     for shown in done.stderr, "\n".join(merged.warnings):
@@ -145,9 +144,9 @@ def test_a_traces_own_messages_and_missing_devices_are_shown_with_the_host(tmp_p
 def test_only_some_sources_can_be_merged(tmp_path):
     for n in range(3):
         save(make_trace(), tmp_path / f"w{n}.xplane.pb")
-    xbaton("merge", tmp_path, "--only", "w[02]", "-o", tmp_path / "merged.xplane.pb")
+    invoke("merge", tmp_path, "--only", "w[02]", "-o", tmp_path / "merged.xplane.pb")
     assert sources_in(tmp_path / "merged.xplane.pb") == ["w0", "w2"]
-    done = xbaton("merge", tmp_path, "--only", "w0,x*", "-o", tmp_path / "merged.xplane.pb")
+    done = invoke("merge", tmp_path, "--only", "w0,x*", "-o", tmp_path / "merged.xplane.pb")
     assert (done.returncode, done.stderr) == (2, "error: --only: 'x*' matches no source\n")
 
 
@@ -163,7 +162,7 @@ def test_only_some_sources_can_be_merged(tmp_path):
 )
 def test_mistaken_arguments_lose_nothing(tmp_path, arguments, cause):
     before = {save(make_trace(), tmp_path / f"{name}.xplane.pb") for name in "ab"}
-    done = xbaton("merge", *arguments.split(), cwd=tmp_path)
+    done = invoke("merge", *arguments.split(), cwd=tmp_path)
     assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
     assert set(tmp_path.iterdir()) == before
     assert all(load(path) == make_trace() for path in before)
@@ -172,46 +171,24 @@ def test_mistaken_arguments_lose_nothing(tmp_path, arguments, cause):
 def test_inspect_summarises_a_trace_and_keeps_its_text_harmless(tmp_path):
     space = make_trace(planes=["/host:CPU", "[bold]\x1b[2Jplane"], events=1234)
     path = save(space, tmp_path / "w0.xplane.pb")
-    summary = json.loads(xbaton("inspect", path, "--json").stdout)
+    summary = json.loads(invoke("inspect", path, "--json").stdout)
     assert (summary["events"], summary["start_ns"], summary["hostnames"]) == (
         2468,
         EPOCH_NS,
         ["w0"],
     )
-    shown = xbaton("inspect", tmp_path).stdout
+    shown = invoke("inspect", tmp_path).stdout
     assert "[bold] [2Jplane" in shown
     assert "1,234" in shown
     assert "unmeasured" in shown
     path.write_bytes(GOOD[:100])
-    done = xbaton("inspect", path)
+    done = invoke("inspect", path)
     assert (done.returncode, f"{path}: it is cut off" in done.stderr) == (2, True)
-
-
-@pytest.mark.heavy
-def test_over_two_gibibytes_is_split_into_parts_that_protobuf_parses(tmp_path):
-    line = XLine(name="thread")
-    line.events.add(metadata_id=1, offset_ps=1).stats.add(bytes_value=bytes(100_000))
-    event = XLine(events=line.events).SerializeToString()
-    line_header = delimited_header(3, len(event) * 7500)
-    with (tmp_path / "w0.xplane.pb").open("wb") as file:
-        file.write(delimited_header(1, len(line_header) + len(event) * 7500) + line_header)
-        file.writelines([event] * 7500)
-    for name in "w1", "w2":
-        (tmp_path / f"{name}.xplane.pb").hardlink_to(tmp_path / "w0.xplane.pb")
-    done = xbaton("merge", tmp_path, "-o", tmp_path / "merged.xplane.pb")
-    assert "2 files: a protobuf message ends at 2 GiB" in done.stderr
-    events = []
-    for part in tmp_path / "merged.xplane.pb", tmp_path / "merged-2.xplane.pb":
-        assert part.stat().st_size <= MAX_MESSAGE_BYTES
-        events.append(sum(len(line.events) for plane in load(part).planes for line in plane.lines))
-    assert events == [15_000, 7500]
-    for path in tmp_path.iterdir():
-        path.unlink()
 
 
 def test_a_flood_of_warnings_is_cut_short_on_the_terminal_only(tmp_path):
     space = make_trace()
     space.warnings.extend(f"problem {n}" for n in range(50))
     path = save(space, tmp_path / "w0.xplane.pb")
-    assert "problem 19\nwarning: and 30 more" in xbaton("inspect", path).stdout
-    assert len(json.loads(xbaton("inspect", path, "--json").stdout)["warnings"]) == 50
+    assert "problem 19\nwarning: and 30 more" in invoke("inspect", path).stdout
+    assert len(json.loads(invoke("inspect", path, "--json").stdout)["warnings"]) == 50

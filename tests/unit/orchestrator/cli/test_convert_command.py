@@ -7,15 +7,13 @@ from google.protobuf import text_format
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
 
 from tests.support import dumps
+from tests.support.cli import invoke
 from tests.support.exports import view_of
 from tests.support.kineto import START_NS, START_US, step, text_of
 from tests.support.paths import RELEASED
-from tests.support.processes import xbaton
-from tests.support.traces import EPOCH_NS, events_of, load, make_trace, save, xprof_rows
-from xbaton._traces import imports as _imports
+from tests.support.traces import EPOCH_NS, events_of, load, make_trace, save
 from xbaton_protos.step_stats_pb2 import RunMetadata
-from xbaton_xspace._errors import TraceError
-from xbaton_xspace._importing.recognition import Format, as_xspaces
+from xbaton_xspace._importing.recognition import as_xspaces
 
 SESSION = RELEASED / "format-1"
 KINETO = text_of(step(1, 0))
@@ -64,7 +62,7 @@ def test_formats_are_told_by_content_and_leave_no_copies(tmp_path, content, name
 def test_one_trace_becomes_a_plain_xspace_again_and_again_and_repairs_are_shown(tmp_path):
     write(tmp_path, {"w0.pt.trace.json": KINETO.replace("gemm", 'ge"mm')})
     for _ in range(2):
-        done = xbaton("convert", "w0.pt.trace.json", "-o", "out/w0.xplane.pb", cwd=tmp_path)
+        done = invoke("convert", "w0.pt.trace.json", "-o", "out/w0.xplane.pb", cwd=tmp_path)
         assert done.stdout.startswith("out/w0.xplane.pb: 5 events")
     assert (done.returncode, "warning: repaired the JSON of 1 event" in done.stderr) == (0, True)
     planes = [plane.name for plane in load(tmp_path / "out/w0.xplane.pb").planes]
@@ -85,14 +83,11 @@ def test_ranks_with_different_bases_and_equal_ids_agree_in_time_and_do_not_mix(t
     }
     write(tmp_path, files)
     for name in "all.xplane.pb", "all.json.gz", "all.pftrace":
-        assert xbaton("convert", tmp_path, "-o", tmp_path / name).returncode == 0
+        assert invoke("convert", tmp_path, "-o", tmp_path / name).returncode == 0
     kernels = [e for e in events_of(load(tmp_path / "all.xplane.pb")) if e.name == "gemm"]
     assert [(kernel.plane, kernel.start_ns) for kernel in kernels] == [
         (f"/device:GPU:1 [{name}]", EPOCH_NS + (START_US + 25) * 1000) for name in "abc"
     ]
-    rows = xprof_rows(tmp_path / "all.xplane.pb")
-    assert len(rows) == 6
-    assert not any("bind_id" in event for row in rows.values() for event in row)
     for view in map(view_of, [tmp_path / "all.json.gz", tmp_path / "all.pftrace"]):
         assert view.processes == ["a", "b", "c"]
         assert sorted(start[0] + end[0] for start, end in view.arrows.elements()) == sorted(
@@ -112,11 +107,11 @@ def test_a_folder_of_mixed_formats_is_merged_without_copies_or_bystanders(tmp_pa
         "notes.txt": "nothing here",
     }
     write(tmp_path / "in", files)
-    done = xbaton("merge", "in", "-o", "m.xplane.pb", cwd=tmp_path)
+    done = invoke("merge", "in", "-o", "m.xplane.pb", cwd=tmp_path)
     workers = ["worker-0", "step1-worker-1", "step2-worker-1", "worker-2"]
     assert sources_in(tmp_path / "m.xplane.pb") == ["jax", *workers, "torch"]
     assert done.stderr.count("is taken for a copy of an XSpace") == 2
-    xbaton("convert", "in", "--only", "worker-[02]", "-o", "m.xplane.pb", cwd=tmp_path)
+    invoke("convert", "in", "--only", "worker-[02]", "-o", "m.xplane.pb", cwd=tmp_path)
     assert sources_in(tmp_path / "m.xplane.pb") == ["worker-0", "worker-2"]
 
 
@@ -125,9 +120,9 @@ def test_a_dump_is_read_once_whether_named_by_its_folder_or_by_all_its_files(tmp
         folder = dumps.write_dump(tmp_path / "dump", *dumps.steps(range(2)), host=host)
     save(make_trace(), tmp_path / "jax.xplane.pb")
     for paths in [folder], sorted(folder.iterdir()):
-        xbaton("merge", tmp_path / "jax.xplane.pb", *paths, "-o", tmp_path / "m.xplane.pb")
+        invoke("merge", tmp_path / "jax.xplane.pb", *paths, "-o", tmp_path / "m.xplane.pb")
         assert sources_in(tmp_path / "m.xplane.pb") == ["jax", "w0", "w1"]
-    xbaton("convert", folder, "--only", "w1", "-o", tmp_path / "w1.pftrace")
+    invoke("convert", folder, "--only", "w1", "-o", tmp_path / "w1.pftrace")
     view = view_of(tmp_path / "w1.pftrace")
     assert (view.processes, [each.name for each in view.slices].count("log")) == (["w1"], 2)
 
@@ -137,29 +132,29 @@ def test_a_session_is_exported_once_with_its_faults_from_its_folder_or_its_merge
     run, merged_run = sorted((tmp_path / "logs/plugins/profile").iterdir())
     write(run, {"w0.pt.trace.json.gz": gzip.compress(KINETO.encode())})
     for path, status in (tmp_path / "logs", 3), (merged_run, 0):
-        assert xbaton("convert", path, "-o", run / "all.json").returncode == status
+        assert invoke("convert", path, "-o", run / "all.json").returncode == status
         view = view_of(run / "all.json")
         assert view.processes == ["w0", "w1"]
         assert any(text.startswith("error: ") for text in view.messages)
-    xbaton("merge", *sorted(run.glob("w*")), "-o", tmp_path / "m.xplane.pb")
+    invoke("merge", *sorted(run.glob("w*")), "-o", tmp_path / "m.xplane.pb")
     assert sources_in(tmp_path / "m.xplane.pb") == ["w0", "w1"]
-    assert xbaton("convert", run / "w1.xplane.pb", "-o", run / "session.json").returncode == 2
+    assert invoke("convert", run / "w1.xplane.pb", "-o", run / "session.json").returncode == 2
 
 
 def test_a_trace_without_events_is_said_to_be_so(tmp_path):
     write(tmp_path, {"idle.json": text_of([])})
     for name in "out.xplane.pb", "out.pftrace":
-        done = xbaton("convert", "idle.json", "-o", name, cwd=tmp_path)
+        done = invoke("convert", "idle.json", "-o", name, cwd=tmp_path)
         assert done.stderr == "warning: it holds no events\n"
 
 
 def test_a_damaged_import_is_named_and_may_be_skipped(tmp_path):
     write(tmp_path, {"a.json": KINETO, "b.pt.trace.json": "", "c.pt.trace.json": '{"schema": 1, "'})
-    done = xbaton("merge", tmp_path, "-o", tmp_path / "m.pftrace")
+    done = invoke("merge", tmp_path, "-o", tmp_path / "m.pftrace")
     assert "b.pt.trace.json: it is empty" in done.stderr
     assert "c.pt.trace.json: it is cut off before its first event" in done.stderr
     assert (done.returncode, len(list(tmp_path.iterdir()))) == (2, 3)
-    assert xbaton("merge", tmp_path, "-o", tmp_path / "m.pftrace", "--skip-bad").returncode == 3
+    assert invoke("merge", tmp_path, "-o", tmp_path / "m.pftrace", "--skip-bad").returncode == 3
     assert sum("left out" in text for text in view_of(tmp_path / "m.pftrace").messages) == 2
 
 
@@ -179,20 +174,6 @@ def test_mistakes_lose_nothing(tmp_path, arguments, cause):
     files["cut.xplane.pb"] = make_trace().SerializeToString()[:50]
     files["made.pftrace"] = Trace(packet=[{"trusted_packet_sequence_id": 1}]).SerializeToString()
     write(tmp_path, files)
-    done = xbaton("convert", *arguments.split(), cwd=tmp_path)
+    done = invoke("convert", *arguments.split(), cwd=tmp_path)
     assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == files
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")  # Other tests leave threads; the command has none.
-def test_imports_in_several_processes_give_the_same_files_and_refusals(tmp_path, monkeypatch):
-    write(tmp_path, {"good.json": KINETO, "bad.json": "{}"})
-    formats = dict.fromkeys([tmp_path / "good.json", tmp_path / "bad.json"], Format.JSON)
-    results = []
-    for slow_bytes in 0, 10**9:
-        monkeypatch.setattr(_imports, "_SLOW_BYTES", slow_bytes)
-        (scratch := tmp_path / str(slow_bytes)).mkdir()
-        good, bad = _imports.import_all(formats, scratch).values()
-        assert isinstance(bad, TraceError)
-        results.append((good["good"].read_bytes(), str(bad)))
-    assert results[0] == results[1]

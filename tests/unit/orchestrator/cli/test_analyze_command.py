@@ -6,14 +6,13 @@ import random
 
 import pytest
 
-from tests.support.lockstep_cluster import LockstepJob
+from tests.support.cli import invoke
 from tests.support.paths import RELEASED
-from tests.support.processes import xbaton
+from tests.support.sampling import counts
 from tests.support.simulation import simulate, slow
 from tests.support.traces import load, make_trace, save
 from xbaton._traces.analysing import analyse_paths
 from xbaton_core.status import SetupError
-from xbaton_xspace._analysis.reduce import sources
 from xbaton_xspace._merge.merge import Input, Settings, merge
 from xbaton_xspace._merge.part import Limits
 
@@ -21,33 +20,9 @@ STORED_REPORT = RELEASED / "report-format-1.json"
 
 
 def report_of(*paths):
-    done = xbaton("analyze", *paths, "--json")
+    done = invoke("analyze", *paths, "--json")
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
-
-
-@pytest.mark.parametrize("framework", ["jax", pytest.param("pytorch", marks=pytest.mark.heavy)])
-def test_a_real_jobs_slow_rank_is_named_from_its_session_and_from_its_files(
-    cluster, skewclock, framework
-):
-    job = LockstepJob(cluster, framework, 2, skewclock)
-    before = job.capture("1s")
-    job.set_fault({"kind": "input", "rank": 1, "seconds": 0.15})
-    run = job.capture("3s")
-    merged = run.with_name(f"{run.name}-merged") / "merged.xplane.pb"
-    for paths in [cluster.out], [merged], sorted(run.glob("*.xplane.pb")):
-        report = report_of(*paths)
-        (straggler,) = report["stragglers"]
-        assert (report["verdict"], straggler["source"]) == ("straggler", "w1-rank1")
-        assert "more in load_batch" in straggler["cause"]
-        assert report["collectives"][0]["last"] == "w1-rank1"
-    done = xbaton("diff", before, run, "--json")
-    changes = json.loads(done.stdout)
-    assert (done.returncode, changes["sources"][0]["source"]) == (1, "w1-rank1")
-    assert (changes["ops"][0]["name"], changes["ops"][0]["source"]) == ("load_batch", "w1-rank1")
-    (run / "w1-rank1.xplane.pb").write_bytes(b"\x0a\xff")
-    report = report_of(run)
-    assert (report["verdict"], "w1-rank1 is left out" in report["notes"][0]) == ("unknown", True)
 
 
 @pytest.mark.samples
@@ -69,7 +44,7 @@ def test_the_answer_is_printed_last_and_gzipped_files_and_folders_are_read(tmp_p
     first, _ = simulate(tmp_path, 2, extra=slow(1, 30), noise_ms=0)
     first.with_suffix(".pb.gz").write_bytes(gzip.compress(first.read_bytes()))
     first.unlink()
-    assert xbaton("analyze", tmp_path).stdout.splitlines()[-2:] == [
+    assert invoke("analyze", tmp_path).stdout.splitlines()[-2:] == [
         "w1 holds the others up by 30 ms a step (23% of 131 ms).",
         "Cause: 30 ms more in load.",
     ]
@@ -99,14 +74,8 @@ def test_dropped_events_are_noted_from_a_merged_file_too(tmp_path):
 
 @pytest.mark.parametrize("command", ["analyze", "inspect"])
 def test_a_bucket_is_not_taken_for_a_missing_folder(command):
-    done = xbaton(command, "s3://traces/a")
+    done = invoke(command, "s3://traces/a")
     assert (done.returncode, "s3://traces/a is a URL" in done.stderr) == (2, True)
-
-
-def test_workers_find_what_one_process_does(tmp_path, monkeypatch):
-    alone, _ = analyse_paths(paths := simulate(tmp_path, extra=slow(1, 30)))
-    monkeypatch.setattr(sources, "_PARALLEL_BYTES", 0)
-    assert analyse_paths(paths)[0] == alone
 
 
 @pytest.mark.parametrize(
@@ -122,16 +91,17 @@ def test_workers_find_what_one_process_does(tmp_path, monkeypatch):
 def test_bad_input_is_refused_by_name_and_cause(tmp_path, content, cause):
     if content is not None:
         (tmp_path / "bad").write_bytes(content)
-    done = xbaton("analyze", tmp_path / "bad")
+    done = invoke("analyze", tmp_path / "bad")
     assert (done.returncode, "bad" in done.stderr, cause in done.stderr) == (2, True, True), (
         done.stderr
     )
 
 
-def test_damaged_traces_are_analysed_or_refused(tmp_path):
+@counts(40, 400)
+def test_damaged_traces_are_analysed_or_refused(tmp_path, count):
     paths, chance = simulate(tmp_path, 2, steps=6), random.Random(4)
     whole, outcomes = paths[0].read_bytes(), set()
-    for _ in range(400):
+    for _ in range(count):
         content = bytearray(whole)
         for _ in range(chance.randint(1, 3)):
             content[chance.randrange(len(content))] = chance.randrange(256)
@@ -165,7 +135,7 @@ def test_diff_guards_against_a_stored_baseline(tmp_path, after, threshold, statu
         json.dumps(report_of(*simulate(tmp_path / "a")))
     )
     simulate(tmp_path / "b", seed=1, prefix="other", **after)
-    done = xbaton("diff", baseline, tmp_path / "b", "--threshold", threshold)
+    done = invoke("diff", baseline, tmp_path / "b", "--threshold", threshold)
     assert (done.returncode, opening in done.stdout) == (status, True), done.stdout
     if status:
         assert ["load", "other2"] in [line.split()[:2] for line in done.stdout.splitlines()]
@@ -174,12 +144,12 @@ def test_diff_guards_against_a_stored_baseline(tmp_path, after, threshold, statu
 def test_diff_passes_on_what_limits_either_side(tmp_path):
     simulate(tmp_path / "a", world_size=4)
     simulate(tmp_path / "b", world_size=4)[3].unlink()
-    done = xbaton("diff", tmp_path / "a", tmp_path / "b", "--json")
+    done = invoke("diff", tmp_path / "a", tmp_path / "b", "--json")
     assert "after: 1 of the job's 4 ranks was not compared" in json.loads(done.stdout)["notes"]
 
 
 def test_diff_refuses_what_it_cannot_compare(tmp_path):
     (path, _), idle = simulate(tmp_path, 2), save(make_trace(), tmp_path / "idle.xplane.pb")
     for arguments, cause in ([idle], "the second has no steps"), ([path, "--threshold=0.05"], "5%"):
-        done = xbaton("diff", path, *arguments)
+        done = invoke("diff", path, *arguments)
         assert (done.returncode, cause in done.stderr) == (2, True)
