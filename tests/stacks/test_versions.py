@@ -1,18 +1,14 @@
 """What the hook and bare servers rely on in JAX and TensorFlow, on old and new versions."""
 
-import signal
-import time
-
 import pytest
 
 from tests.support.environments import python_of
+from tests.support.hooked import record, stop, wait_until_recording, wall_minus_monotonic_ns
 from tests.support.processes import HERE
 from tests.support.traces import load, mark_errors_ns, step_numbers
-from tests.support.waiting import wait_for
 
 JAX = ("jax-0.4.38", "jax-0.6.2", "jax-0.7.2", "jax-0.8.2", "jax-newest")
 TENSORFLOW = ("tensorflow-2.16", "tensorflow-newest")
-IS_RECORDING = "__import__('xbaton_agent').is_recording()"
 
 
 def framework_of(environment):
@@ -29,10 +25,10 @@ def hooked(request, cluster):
 
 
 def test_events_lie_at_their_true_time_and_steps_are_marked(hooked, cluster):
-    agent, _ = hooked
-    result = cluster.capture(agent, "--verify")
+    agent, job = hooked
+    result = record(cluster, [job], agent, "--verify")
     assert result.status == 0
-    (error_ns,) = mark_errors_ns(load(result.merged), time.time_ns() - time.monotonic_ns()).values()
+    (error_ns,) = mark_errors_ns(load(result.merged), wall_minus_monotonic_ns()).values()
     assert abs(error_ns) < result.hosts[0]["clock_bound_ns"] + 200_000
     assert step_numbers(result.merged)
 
@@ -40,14 +36,13 @@ def test_events_lie_at_their_true_time_and_steps_are_marked(hooked, cluster):
 def test_the_jobs_own_profiler_always_wins(hooked, cluster):
     agent, job = hooked
     capture = cluster.start_capture(agent, duration="0")
-    wait_for(lambda: job.tell(IS_RECORDING) == "True")
+    wait_until_recording(job)
     assert job.tell("job.start_own()") == "None"
-    capture.process.send_signal(signal.SIGINT)
-    warnings = capture.result().sources[0]["warnings"]
+    warnings = stop(capture).sources[0]["warnings"]
     assert "the job started its own profiler, so ours stopped" in warnings
     assert cluster.capture(agent).sources[0]["status"] == "busy"
     assert job.tell("job.stop_own()") == "True"
-    assert cluster.capture(agent).status == 0
+    assert record(cluster, [job], agent).status == 0
 
 
 def bare_server(cluster, environment):

@@ -7,10 +7,9 @@ from collections import Counter
 import pytest
 
 from tests.support.direct import DirectAgent
+from tests.support.hooked import STRICT_HEAP
 from tests.support.processes import HERE, Cluster, Worker
 
-# Freed memory is overwritten, and a damaged heap aborts.
-STRICT_HEAP = {"MALLOC_PERTURB_": "165", "PYTHONFAULTHANDLER": "1"}
 # Enough for a new loop's optimizer and thread to take over from the last one's.
 WARM_UP = 30
 STEPS = 4
@@ -117,12 +116,10 @@ class LoopChecks:
 
     def test_a_profiler_that_pytorch_drops_fails_only_the_capture(self, loops):
         """It starts within a backward pass, as it would within a callback that we cannot see."""
-        blind = "sys.modules['xbaton_agent._hook.frameworks.optimizers']"
         loops.tell(f"use(in_backward) or run({WARM_UP})")
         loops.order()
-        loops.tell(f"(real := {blind}.is_in_backward) and None")
-        loops.tell(f"setattr({blind}, 'is_in_backward', lambda _: False) or run(2)")
-        loops.tell(f"setattr({blind}, 'is_in_backward', real) or run({STEPS})")
+        loops.tell("run_hiding_backward(2)")
+        loops.tell(f"run({STEPS})")
         assert "PyTorch dropped its profiler" in loops.agent.answer()["error"]
         loops.tell("run(1)")
         assert names_in(loops.record())["aten::neg_"] == STEPS

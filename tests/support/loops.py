@@ -1,4 +1,4 @@
-"""PyTorch training loops of many shapes, in one process that knows nothing of xbaton.
+"""PyTorch training loops of many shapes, in one process that does not import xbaton.
 
 Each line of standard input is Python, whose value is printed. `use(zero)` chooses a loop, and
 `run(5)` makes five iterations of it. Every iteration runs `aten::neg_` exactly once.
@@ -9,9 +9,14 @@ import queue
 import sys
 import threading
 from contextlib import suppress
+from unittest import mock
 
-import torch
-from torch.utils.checkpoint import checkpoint
+from worker import quick_start
+
+with quick_start():
+    import torch
+    import torch._dynamo  # An optimizer would load it.
+    from torch.utils.checkpoint import checkpoint
 
 torch.set_num_threads(1)
 BATCH = torch.ones(4, 8)
@@ -175,6 +180,12 @@ def run(count):
     for _ in range(count):
         BATCH.clone().neg_()
         iterate()
+
+
+def run_hiding_backward(count):
+    """Meanwhile, PyTorch tells nobody that a backward pass is under way."""
+    with mock.patch.object(torch._C, "_current_graph_task_id", return_value=-1):  # noqa: SLF001
+        run(count)
 
 
 def compiler_counts():

@@ -81,6 +81,7 @@ class PyTorch(Jax):
     def __init__(self):
         import torch
 
+        self._threads = []
         torch.set_num_threads(1)
         torch.manual_seed(0)
         self.torch, self.scope, self.losses = torch, torch.profiler.record_function, []
@@ -100,19 +101,25 @@ class PyTorch(Jax):
 
     def add_threads(self, count, pause_s=0.01):
         """They run ops of their own, and draw no random numbers."""
-        self.serving = threading.Event()
+        self.serving, self._dismissed = threading.Event(), threading.Event()
 
         def serve():
             matrix = self.torch.ones(32, 32)
-            while not EXITING.wait(pause_s):
+            while not (EXITING.wait(pause_s) or self._dismissed.is_set()):
                 is_awaited = not self.serving.is_set()
                 with self.scope("request"):
                     (matrix @ matrix).relu().sum()
                 if is_awaited:
                     self.serving.set()
 
-        for _ in range(count):
-            threading.Thread(target=serve).start()
+        self._threads = [threading.Thread(target=serve) for _ in range(count)]
+        for thread in self._threads:
+            thread.start()
+
+    def end_threads(self):
+        self._dismissed.set()
+        for thread in self._threads:
+            thread.join()
 
     def _start(self, folder):
         self._own, self._path = self.torch.profiler.profile(), f"{folder}/own.json"

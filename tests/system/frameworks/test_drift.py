@@ -6,9 +6,10 @@ import shutil
 
 import pytest
 
-from tests.support.processes import Cluster, skewed, xbaton
+from tests.support.cli import invoke
+from tests.support.hooked import wall_minus_monotonic_ns
+from tests.support.processes import Cluster, skewed
 from tests.support.traces import events_named, load
-from xbaton._clock import SteadyClock
 
 pytestmark = pytest.mark.heavy
 
@@ -29,7 +30,7 @@ def session(skewclock, tmp_path_factory):
 
 def end_errors_ns(path, source):
     """How far the first and the last marks are from the truth. A mark is never stamped early."""
-    truth_ns = -SteadyClock().to_monotonic_ns(0)
+    truth_ns = wall_minus_monotonic_ns()
     marks = events_named(load(path), "mark")[source]
     errors_ns = [unix_ns - truth_ns - stats["true_ns"] for unix_ns, stats in marks]
     return min(errors_ns[:15]), min(errors_ns[-15:])
@@ -37,7 +38,7 @@ def end_errors_ns(path, source):
 
 def test_both_ends_of_a_long_window_come_within_the_readings_of_the_truth(session, tmp_path):
     output = tmp_path / "merged.xplane.pb"
-    done = xbaton("merge", session.root, "--correct-drift", "-o", output)
+    done = invoke("merge", session.root, "--correct-drift", "-o", output)
     assert done.returncode == 0, done.stderr
     for host, ppm in zip(session.hosts, PPM, strict=True):
         name, readings = host["name"], (host["clock_before"], host["clock_after"])
@@ -83,10 +84,10 @@ def test_a_source_that_cannot_be_corrected_is_named_and_left_as_it_was(
     manifest = json.loads(path.read_text())
     fault(manifest["hosts"][1])
     path.write_text(json.dumps(manifest))
-    done = xbaton("merge", root, "--correct-drift", "-o", output)
+    done = invoke("merge", root, "--correct-drift", "-o", output)
     assert done.returncode == 0
     assert re.search(f"slow: its drift is not corrected: .*{cause}", done.stderr)
     marks = (events_named(load(each), "mark")["slow"] for each in (output, session.merged))
     assert next(marks) == next(marks)
-    alone = xbaton("merge", root, "--correct-drift", "--only", "slow", "-o", output)
+    alone = invoke("merge", root, "--correct-drift", "--only", "slow", "-o", output)
     assert (alone.returncode, cause in alone.stderr) == (2, True)

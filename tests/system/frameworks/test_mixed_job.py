@@ -3,11 +3,11 @@
 import gzip
 import json
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
+from tests.support.hooked import wall_minus_monotonic_ns
 from tests.support.processes import HERE, skewed
 from tests.support.traces import load, mark_errors_ns, xprof_overview, xprof_rows
 
@@ -57,7 +57,7 @@ def test_all_are_captured_with_their_ranks_and_xprof_shows_them_aligned(
     names = ["torch-rank0", "torch-rank1", "jax", "plain"]
     assert (result.status, [source["name"] for source in result.sources]) == (0, names)
     bound_ns = max(host["clock_bound_ns"] for host in result.hosts)
-    truth_ns = time.time_ns() - time.monotonic_ns()
+    truth_ns = wall_minus_monotonic_ns()
     errors_ns = mark_errors_ns(load(result.merged), truth_ns)
     assert max(abs(errors_ns[name]) for name in names) < bound_ns + 200_000, errors_ns
 

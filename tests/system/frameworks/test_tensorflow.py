@@ -1,3 +1,5 @@
+"""Real TensorFlow processes with stock profiler servers."""
+
 import json
 import subprocess
 import sys
@@ -5,6 +7,7 @@ from collections import defaultdict
 
 import pytest
 
+from tests.support.processes import Cluster
 from tests.support.traces import environment_of, events_named, load, xprof_overview, xprof_rows
 from xbaton import ProfileOptions
 from xbaton_protos import profiler_pb2
@@ -29,10 +32,11 @@ EVERY_FIELD = {
 }
 
 
-@pytest.fixture
-def hosts(cluster):
-    jobs = [cluster.job(framework="tensorflow") for _ in range(2)]
-    return [jobs[0], cluster.agent(jobs[1], name="w1")]
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("tensorflow")) as cluster:
+        jobs = [cluster.job(framework="tensorflow") for _ in range(2)]
+        yield [jobs[0], cluster.agent(jobs[1], name="w1")]
 
 
 def test_tensorflow_and_jax_share_a_timeline_with_no_arrow_between_them(cluster, hosts, jobs):

@@ -6,20 +6,19 @@ import sys
 import psutil
 import pytest
 
-from tests.support.processes import HERE, free_address, group_of
+from tests.support.hooked import record_steps
+from tests.support.processes import HERE, group_of
 from tests.support.traces import step_numbers
+from tests.support.waiting import wait_for
 
 MB = 10**6
+# With 200 kB of spans in each step, this lasts for six.
+BUDGET = "1300kB"
 
 
-def start(cluster, *arguments, name="w", env=None):
+def start(cluster, *arguments, name="w"):
     agent = cluster.agent(name=name)
-    command = sys.executable, HERE / "eventful_job.py", *arguments
-    return agent, cluster.run(*command, socket=agent.socket, env=env)
-
-
-def start_one(cluster, kind):
-    agent, job = start(cluster, kind)
+    job = cluster.run(sys.executable, HERE / "eventful_job.py", *arguments, socket=agent.socket)
     job.wait_until_ready()
     agent.wait_for_sources()
     return agent, job
@@ -27,23 +26,19 @@ def start_one(cluster, kind):
 
 @pytest.fixture
 def ranks(cluster):
-    rendezvous = free_address()
-    started = [start(cluster, "spans", rank, rendezvous, name=f"w{rank}") for rank in range(2)]
-    for agent, job in started:
-        job.wait_until_ready()
-        agent.wait_for_sources()
-    return [agent for agent, _ in started]
+    """The agents of a rank that records little, and of one that spends the budget."""
+    return [start(cluster, "spans", count, name=f"w{n}")[0] for n, count in enumerate((0, 500))]
 
 
 def test_all_ranks_end_at_one_step_and_the_session_says_why(cluster, ranks):
-    result = cluster.capture(*ranks, "--steps", 1000, "--job-budget", "13MB", duration=None)
+    result = cluster.capture(*ranks, "--steps", 1000, "--job-budget", BUDGET, duration=None)
     first = result.manifest["first_step"]
     assert (result.status, result.manifest["state"]) == (0, "complete")
     assert [step_numbers(path) for path in result.files] == [list(range(first, first + 6))] * 2
     assert [host["warnings"] for host in result.hosts] == [[], []]
     (warning,) = result.manifest["warnings"]
     assert warning.startswith("recording ended early, after 6 of the 1,000 steps, in ")
-    assert f"(steps {first} to {first + 5}), as w1 reached its --job-budget of 13.0 MB" in warning
+    assert f"(steps {first} to {first + 5}), as w1 reached its --job-budget of 1.3 MB" in warning
 
 
 def test_the_smallest_budget_gives_one_whole_step_and_none_gives_all(cluster, ranks):
@@ -55,7 +50,12 @@ def test_the_smallest_budget_gives_one_whole_step_and_none_gives_all(cluster, ra
 
 def test_a_window_by_time_ends_for_hosts_without_steps_too(cluster, ranks, jobs):
     idle = cluster.agent(name="idle")
-    result = cluster.capture(*ranks, idle, jobs[0], "--job-budget", "13MB", duration="10m")
+    (cluster.folder / "wait").touch()
+    capture = cluster.start_capture(*ranks, idle, jobs[0], "--job-budget", BUDGET, duration="10m")
+    capture.wait_until_it_says(f"{idle.address}: recording")
+    wait_for(lambda: jobs[0].tell("is-recording") == "True")
+    (cluster.folder / "wait").unlink()
+    result = capture.result()
     assert result.status == 0
     light, heavy = (step_numbers(path) for path in result.files[:2])
     assert light[-1] == heavy[-1]
@@ -65,13 +65,13 @@ def test_a_window_by_time_ends_for_hosts_without_steps_too(cluster, ranks, jobs)
 
 def test_a_daemon_takes_the_budget_in_a_request(cluster, ranks):
     daemon = cluster.daemon(group_of(*ranks))
-    manifest = daemon.capture(0, steps=1000, job_budget_bytes="13MB")
+    manifest = daemon.capture(0, steps=1000, job_budget_bytes=BUDGET)
     assert [host["sources"][0]["steps"] for host in manifest["hosts"]] == [6, 6]
-    assert "reached its job_budget_bytes of 13.0 MB" in manifest["warnings"][0]
+    assert "reached its job_budget_bytes of 1.3 MB" in manifest["warnings"][0]
 
 
 def test_jax_without_steps_stops_at_its_budget(cluster):
-    agent, _ = start_one(cluster, "jax_ops")
+    agent, _ = start(cluster, "jax_ops")
     result = cluster.capture(agent, "--job-budget", "40MB", duration="10m")
     assert result.status == 0
     assert "as w reached its --job-budget of 40.0 MB" in result.manifest["warnings"][0]
@@ -80,7 +80,7 @@ def test_jax_without_steps_stops_at_its_budget(cluster):
 
 @pytest.mark.heavy
 def test_by_default_an_op_heavy_job_is_left_as_it_was_and_told_the_cost(cluster):
-    agent, job = start_one(cluster, "torch_ops")
+    agent, job = start(cluster, "torch_ops")
     process = psutil.Process(job.process.pid)
     before_bytes = process.memory_info().rss
     result = cluster.capture(agent, duration="10m")
@@ -97,6 +97,6 @@ def test_by_default_an_op_heavy_job_is_left_as_it_was_and_told_the_cost(cluster)
 
 @pytest.mark.heavy
 def test_a_jobs_own_activations_do_not_end_its_capture(cluster):
-    agent, _ = start_one(cluster, "torch_activations")
-    result = cluster.capture(agent, "--steps", 6, duration=None)
+    agent, job = start(cluster, "torch_activations")
+    result = record_steps(cluster, job, agent, 6)
     assert (result.sources[0]["steps"], result.manifest["warnings"]) == (6, [])

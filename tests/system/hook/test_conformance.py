@@ -1,11 +1,12 @@
 """What holds for every source behind the hook."""
 
 import signal
-import time
 from dataclasses import dataclass
 
 import pytest
 
+from tests.support import hooked
+from tests.support.hooked import IS_RECORDING, stop, wall_minus_monotonic_ns
 from tests.support.processes import Cluster
 from tests.support.traces import (
     environment_of,
@@ -18,7 +19,6 @@ from tests.support.traces import (
 from tests.support.waiting import wait_for
 from xbaton_xspace._format.devices import NO_DEVICE_EVENTS
 
-IS_RECORDING = "__import__('xbaton_agent').is_recording()"
 KINDS = [
     "python",
     "jax",
@@ -56,11 +56,18 @@ class Host:
         events = events_of(load(result.root / self.source_of(result)["file"]))
         return [event for event in events if "counters" not in event.plane]
 
-    def wait_until_recording(self, is_recording=True):
-        wait_for(lambda: self.job.tell(IS_RECORDING) == str(is_recording))
-        if is_recording:  # Each answer takes a step.
-            for _ in range(20):
-                self.job.tell("0")
+    def start_recording(self, cluster, *flags):
+        capture = cluster.start_capture(self.agent, *flags, duration="0")
+        hooked.wait_until_recording(self.job)
+        if self.kind == "stacks":
+            hooked.wait_until_sampled(self.agent, self.job)
+        return capture
+
+    def record(self, cluster, *flags):
+        return stop(self.start_recording(cluster, *flags))
+
+    def wait_until_not_recording(self):
+        wait_for(lambda: self.job.tell(IS_RECORDING) == "False")
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -86,8 +93,9 @@ def has_own_profiler(host):
     return host.kind not in ("python", "stacks")
 
 
-def test_it_records_the_window_on_the_true_time(host, cluster):
-    result = cluster.capture(host.agent, "--verify")
+def test_it_records_on_the_true_time_until_it_is_stopped(host, cluster):
+    result = host.record(cluster, "--verify")
+    assert host.job.tell(IS_RECORDING) == "False"
     source, manifest = host.source_of(result), result.manifest
     assert (result.status, source["status"], source["errors"]) == (0, "ok", [])
     events = host.events_of(result)
@@ -100,61 +108,45 @@ def test_it_records_the_window_on_the_true_time(host, cluster):
     else:
         assert source["framework"] == host.kind.removesuffix("-inference")
         assert any(name.startswith("mark ") for name in shown)
-        (error_ns,) = mark_errors_ns(
-            load(result.merged), time.time_ns() - time.monotonic_ns()
-        ).values()
+        (error_ns,) = mark_errors_ns(load(result.merged), wall_minus_monotonic_ns()).values()
         assert abs(error_ns) < result.hosts[0]["clock_bound_ns"] + 200_000
 
 
-def test_an_open_ended_capture_keeps_its_data_when_stopped(host, cluster):
-    capture = cluster.start_capture(host.agent, duration="0")
-    host.wait_until_recording()
-    capture.process.send_signal(signal.SIGINT)
-    result = capture.result()
-    assert result.status == 0
-    assert host.events_of(result)
-    assert host.job.tell(IS_RECORDING) == "False"
-
-
 def test_it_stops_when_the_agent_dies_and_attaches_to_the_next(host, cluster):
-    cluster.start_capture(host.agent, duration="10m")
-    host.wait_until_recording()
+    capture = host.start_recording(cluster)
     host.agent.process.kill()
-    host.wait_until_recording(False)
+    host.wait_until_not_recording()
+    capture.process.kill()
     host.start_agent()
     host.agent.wait_for_sources()
-    assert host.events_of(cluster.capture(host.agent))
+    assert host.events_of(host.record(cluster))
 
 
 def test_a_job_that_freezes_is_given_up_and_stops_recording_once_it_thaws(host, cluster):
-    capture = cluster.start_capture(host.agent, duration="0")
-    host.wait_until_recording()
+    capture = host.start_recording(cluster)
     host.job.process.send_signal(signal.SIGSTOP)
     try:
-        capture.process.send_signal(signal.SIGINT)
-        result = capture.result()
+        result = stop(capture)
     finally:
         host.job.process.send_signal(signal.SIGCONT)
     assert (result.status, result.statuses) == (3, ["lost"])
     assert "frozen" in result.hosts[0]["errors"][0]
-    host.wait_until_recording(False)
-    assert host.events_of(cluster.capture(host.agent))
+    host.wait_until_not_recording()
+    assert host.events_of(host.record(cluster))
 
 
 def test_the_jobs_own_profiler_always_wins(host, cluster):
     if not has_own_profiler(host):
         pytest.skip("it has no profiler of its own")
-    capture = cluster.start_capture(host.agent, duration="0")
-    host.wait_until_recording()
+    capture = host.start_recording(cluster)
     assert host.job.tell("job.start_own()") == "None"
-    capture.process.send_signal(signal.SIGINT)
-    result = capture.result()
+    result = stop(capture)
     assert "the job started its own profiler, so ours stopped" in result.sources[0]["warnings"]
     assert host.events_of(result)
     refused = cluster.capture(host.agent)
     assert (refused.status, host.source_of(refused)["status"]) == (3, "busy")
     assert host.job.tell("job.stop_own()") == "True"
-    assert cluster.capture(host.agent).status == 0
+    assert host.record(cluster).status == 0
 
 
 def test_tracer_levels_take_effect(host, cluster):
@@ -162,7 +154,7 @@ def test_tracer_levels_take_effect(host, cluster):
         pytest.skip("PyTorch's are tested with its other options, and the rest have none")
     options = cluster.folder / "options.yaml"
     options.write_text("profiler_options: {host_tracer_level: 0, python_tracer_level: 1}")
-    events = host.events_of(cluster.capture(host.agent, "--options", options))
+    events = host.events_of(host.record(cluster, "--options", options))
     assert [event for event in events if "worker.py" in event.name]
     assert not [event for event in events if event.name.startswith("mark ")]
 
@@ -172,7 +164,7 @@ def test_a_device_that_was_asked_for_and_recorded_nothing_is_warned_of(host, clu
         pytest.skip("it has no devices")
     options = cluster.folder / "options.yaml"
     options.write_text("profiler_options: {device_type: GPU}")
-    result = cluster.capture(host.agent, "--options", options)
+    result = host.record(cluster, "--options", options)
     assert NO_DEVICE_EVENTS in host.source_of(result)["warnings"]
     assert NO_DEVICE_EVENTS in load(result.files[0]).warnings
 
@@ -180,9 +172,8 @@ def test_a_device_that_was_asked_for_and_recorded_nothing_is_warned_of(host, clu
 def test_steps_that_the_job_marks_bound_the_capture(host, cluster):
     calls = "lambda work=job.work, step=__import__('xbaton_agent').step: (work(), step())"
     host.job.tell(f"setattr(job, 'work', {calls})")
-    for _ in range(5):
-        host.job.tell("0")
-    result = cluster.capture(host.agent, "--steps", 3, duration=None)
+    hooked.make_steps(host.job, 5)
+    result = hooked.record_steps(cluster, host.job, host.agent, 3)
     first, source = result.manifest["first_step"], result.sources[0]
     assert (result.status, source["first_step"], source["steps"]) == (0, first, 3)
     assert step_numbers(result.files[0]) == [first, first + 1, first + 2]
@@ -193,11 +184,9 @@ def test_steps_that_the_job_marks_bound_the_capture(host, cluster):
 
 
 def test_an_exit_during_the_capture_is_clean_and_keeps_the_data(host, cluster):
-    capture = cluster.start_capture(host.agent, duration="0")
-    host.wait_until_recording()
+    capture = host.start_recording(cluster)
     assert host.job.exit() == 0
-    capture.process.send_signal(signal.SIGINT)
-    result = capture.result()
+    result = stop(capture)
     assert "the process exited during the capture" in result.sources[0]["warnings"]
     assert host.events_of(result)
     assert "Traceback" not in host.job.log.read_text()

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.support.loop_checks import STEPS, LoopChecks, Loops, loops_fixture, names_in
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.heavy
 
@@ -31,8 +32,7 @@ def test_an_evaluation_does_not_stop_the_profiler_within_a_backward_pass(loops):
     loops.tell("run(2)")
     loops.tell("(loss := checkpoint(model, BATCH, use_reentrant=False).sum()) is None")
     loops.agent.stop()
-    while loops.tell("len(torch.nn.modules.module._global_forward_pre_hooks)") == "0":
-        pass
+    wait_for(lambda: loops.tell("len(torch.nn.modules.module._global_forward_pre_hooks)") != "0")
     assert loops.tell("loss.backward() or torch.autograd._profiler_enabled()") == "True"
     loops.tell("model(BATCH) is None")
     assert names_in(loops.agent.answer())["aten::neg_"] == 1

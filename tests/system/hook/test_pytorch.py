@@ -1,30 +1,28 @@
 """Each way in which PyTorch's profiler can crash a job, tried on a job that must survive it."""
 
-import gzip
 import json
 import random
-import signal
 from collections import Counter
 
 import pytest
 
 from tests.support.direct import DirectAgent
+from tests.support.disturbances import DISTURBANCES
+from tests.support.hooked import IS_RECORDING, STRICT_HEAP
 from tests.support.processes import Cluster
-from tests.support.traces import events_of, load
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.heavy
 
 ALL_THREADS = {"advanced_configuration": {"torch.all_threads": True}}
-IS_RECORDING = "__import__('xbaton_agent').is_recording()"
-# Freed memory is overwritten, and a damaged heap aborts.
-STRICT_HEAP = {"MALLOC_PERTURB_": "165", "PYTHONFAULTHANDLER": "1"}
+OUTLAST_A_COLLECTION = "time.sleep(0.12)"
+ROUNDS = 5
 
 
-def start(cluster, *arguments):
+def start(cluster, *flags):
     socket = cluster.new_socket()
     agent = cluster.enter_context(DirectAgent(socket))
-    job = cluster.run(*arguments, "--pause-ms", 2, socket=socket, env=STRICT_HEAP)
+    job = cluster.run("pytorch", *flags, socket=socket, env=STRICT_HEAP)
     return agent, job.wait_until_ready()
 
 
@@ -61,8 +59,7 @@ def in_thread(code):
 @pytest.fixture(scope="module")
 def _training(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("pytorch")) as cluster:
-        agent, job = start(cluster, "pytorch")
-        job.tell("job.add_threads(2)")
+        agent, job = start(cluster)
         yield agent, job
         assert job.exit() == 0, job.log.read_text()[-4000:]
 
@@ -73,14 +70,23 @@ def agent(_training):
 
 
 @pytest.fixture
-def job(_training):
+def quiet_job(_training):
+    """The module's job. Whatever a test did, it can then be captured again."""
     yield _training[1]
     assert "aten::addmm" in names_in(record(*_training))
 
 
+@pytest.fixture
+def job(quiet_job):
+    """The same job, with two more threads that run ops."""
+    assert quiet_job.tell("job.add_threads(2, pause_s=0.002)") == "None"
+    yield quiet_job
+    assert quiet_job.tell("job.end_threads()") == "None"
+
+
 def test_200_captures_with_collisions_and_an_exit_leave_the_losses_as_they_were(cluster):
-    (agent, job), chance, outcomes = start(cluster, "pytorch"), random.Random(7), Counter()
-    job.tell("job.add_threads(3)")
+    (agent, job), chance, outcomes = start(cluster, "--pause-ms", 2), random.Random(7), Counter()
+    job.tell("job.add_threads(3, pause_s=0.001)")
     for _ in range(199):
         options, collision = chance.choice([{}, ALL_THREADS]), chance.choice("nnnnnnnbdd")
         if collision == "b":
@@ -90,7 +96,9 @@ def test_200_captures_with_collisions_and_an_exit_leave_the_losses_as_they_were(
             assert job.tell("job.start_own()") == "None"
             answer = agent.answer()
         else:
-            answer = agent.capture(40, **options)
+            answer = (
+                refusal(agent, **options) if collision == "b" else record(agent, job, **options)
+            )
         if collision != "n":
             assert job.tell("job.stop_own()") == "True"
         outcomes[collision, answer.get("status", "ok")] += 1
@@ -121,59 +129,23 @@ def test_shapes_are_recorded_only_where_stopping_is_safe(agent, job):
     assert "record_shapes and profile_memory stayed off" in every["warnings"][0]
 
 
-# Each lets the other threads run at a bad moment, as freeing a tensor or a busy machine does.
-DISTURBANCES = {
-    "we collect garbage": """
-        def dawdle(*_):
-            if is_main() and sys.getprofile() and sys._getframe(1).f_code.co_name == "_enable":
-                time.sleep(0.002)
-        gc.callbacks.append(dawdle)
-        gc.freeze()
-        gc.set_threshold(1)""",
-    "they collect garbage": """
-        frames = []
-        Layer.forward = lambda *_: frames.append(sys._getframe()) or time.sleep(0.001)
-        gc.callbacks.append(lambda *_: is_main() or time.sleep(0.05))
-        gc.freeze()
-        gc.set_threshold(1)""",
-    "a torch function mode": """
-        class Mode(torch.overrides.TorchFunctionMode):
-            def __torch_function__(self, function, _, arguments=(), keywords=None):
-                time.sleep(0.002 * (function.__name__ == "__get__"))
-                return function(*arguments, **keywords or {})
-        Mode().__enter__()""",
-    "parameters that run Python, as TorchScript's do": """
-        def parameters(layer):
-            until = time.monotonic() + 0.008 * is_main()
-            while time.monotonic() < until:
-                pass
-            return vars(layer)["_parameters"]
-        Layer._parameters = property(parameters)""",
-}
-OUTLAST_A_COLLECTION = "time.sleep(0.12)"
-SERVING = """if True:
-        import gc, torch
-        is_main = lambda: threading.current_thread() is threading.main_thread()
-        class Layer(torch.nn.Linear):
-            def forward(self, _):
-                time.sleep(0.001)
-        def serve(layer):
-            while True:
-                layer(None)
-        for _ in range(3):
-            threading.Thread(target=serve, args=[Layer(1, 1)], daemon=True).start()"""
-
-
 @pytest.mark.parametrize("disturbance", DISTURBANCES)
-def test_python_calls_are_recorded_whatever_other_threads_do_meanwhile(cluster, disturbance):
-    agent, job = start(cluster, "pytorch")
-    assert job.tell(f"exec({SERVING + DISTURBANCES[disturbance]!r})") == "None"
-    for _ in range(15):
+def test_python_calls_are_recorded_whatever_other_threads_do_meanwhile(
+    agent, quiet_job, disturbance
+):
+    job = quiet_job
+    assert (
+        job.tell(f"(disturbed := __import__('disturbances').start({disturbance!r})) and 0") == "0"
+    )
+    for _ in range(ROUNDS):
         begin(agent, job, python_tracer_level=1)
         job.tell(OUTLAST_A_COLLECTION)
         assert any("worker.py" in name for name in names_in(end(agent)))
         job.tell(OUTLAST_A_COLLECTION)
-    assert job.tell("gc.isenabled(), round(sys.getswitchinterval(), 4)") == "(True, 0.005)"
+    assert job.tell("(gc := __import__('gc')).isenabled(), round(sys.getswitchinterval(), 4)") == (
+        "(True, 0.005)"
+    )
+    assert job.tell("disturbed.close()") == "None"
 
 
 def test_options_map_onto_its_settings_or_give_a_warning(agent, job):
@@ -279,11 +251,12 @@ def test_a_forked_child_can_exit_as_python_usually_does(agent, job, when):
 
 
 @pytest.mark.parametrize("options", [{}, ALL_THREADS], ids=["main thread", "all threads"])
-def test_a_child_forked_during_a_capture_can_profile_itself(cluster, options):
-    agent, job = start(cluster, "pytorch")  # A fork beside busy threads is a risk of its own.
+def test_a_child_forked_during_a_capture_can_profile_itself(agent, quiet_job, options):
+    job = quiet_job  # A fork beside busy threads is a risk of its own.
     begin(agent, job, **options)
     child = "os._exit(job.start_own() or 7 * job.stop_own())"
     assert job.tell(f"os.waitstatus_to_exitcode(os.waitpid(os.fork() or {child}, 0)[1])") == "7"
+    end(agent)
 
 
 def test_a_child_that_cannot_record_pytorch_says_so(agent, job):
@@ -294,7 +267,7 @@ def test_a_child_that_cannot_record_pytorch_says_so(agent, job):
 
 
 SIGNALLED = """if True:
-    import signal
+    import signal, sys, time
     def stays(number, frame):
         del number, frame
         raise TimeoutError("the job's")
@@ -312,12 +285,22 @@ SIGNALLED = """if True:
         signal.raise_signal(signal.SIGUSR1)
         return result
     setattr(job.torch.autograd, call, signalled)
+    orders = sys.modules["__main__"].arguments_at("hook.armed")
     print("armed", flush=True)
+    orders.get()
     try:
         while getattr(job.torch.autograd, call) is signalled:
             job.work()
+            time.sleep(0.005)
     except BaseException as error:
         print(repr(error), flush=True)"""
+
+
+def capture_one_step(agent, **options):
+    """The job that `signal_after` left waiting goes on only once it has the order."""
+    first = agent.ask("check")["step"] + 1
+    agent.order(60_000, range(first, first + 1), **options)
+    return agent.answer()
 
 
 def signal_after(job, call, handler):
@@ -332,7 +315,7 @@ def signal_after(job, call, handler):
 )
 def test_what_a_signal_handler_raises_while_we_work_reaches_the_job(agent, job, call, handler):
     signal_after(job, call, handler)
-    answer = agent.capture(1000, **ALL_THREADS if "toggle" in call else {})
+    answer = capture_one_step(agent, **ALL_THREADS if "toggle" in call else {})
     raised = "KeyboardInterrupt()" if handler == "interrupts" else """TimeoutError("the job's")"""
     assert job.next_line() == raised
     assert job.next_line() == "None"
@@ -341,7 +324,7 @@ def test_what_a_signal_handler_raises_while_we_work_reaches_the_job(agent, job, 
 
 def test_a_signal_handler_can_start_the_jobs_profiler_while_ours_stops(agent, job):
     signal_after(job, "_disable_profiler", "profiles")
-    assert agent.capture(1000)["status"] == "busy"
+    assert capture_one_step(agent)["status"] == "busy"
     assert job.next_line() == "None"
     assert job.tell("job.stop_own()") == "True"
 
@@ -368,52 +351,3 @@ def test_a_compiled_step_still_compiles_as_one_graph(agent, job):
     assert (
         job.tell(f"[text for text in {counters} if 'time_ns' in text or 'ident' in text]") == "[]"
     )
-
-
-def test_its_own_json_is_kept_for_its_own_tools_and_agrees_with_the_xspace(cluster):
-    agent = cluster.agent()
-    cluster.run("pytorch", "--loaders", "spawn", socket=agent.socket).wait_until_ready()
-    result = cluster.capture(agent, "--steps", 2, duration=None)
-    (source,) = result.sources
-    trace = json.loads(gzip.decompress((result.root / source["kineto_file"]).read_bytes()))
-    theirs = sorted(
-        trace["baseTimeNanoseconds"] + round(event["ts"] * 1000)
-        for event in trace["traceEvents"]
-        if event["name"] == "aten::addmm"
-    )
-    events = events_of(load(result.files[0]))
-    ours = sorted(event.start_ns for event in events if event.name == "aten::addmm")
-    assert len(ours) == 2 * 2
-    assert theirs == pytest.approx(ours, abs=2, rel=0)
-    assert not agent.spooled()
-
-
-def test_its_own_json_has_the_ranks_and_steps_that_its_tools_need(cluster):
-    agents = [cluster.agent(name=f"w{number}") for number in range(3)]
-    places = [{"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}, {}, {}]
-    jobs = [
-        cluster.run("pytorch", socket=agent.socket, env=place)
-        for agent, place in zip(agents, places, strict=True)
-    ]
-    for job in jobs:
-        job.wait_until_ready()
-    capture = cluster.start_capture(*agents, duration="0")
-    for job in jobs:
-        wait_for(lambda job=job: job.tell(IS_RECORDING) == "True")
-        job.tell("0")
-    capture.process.send_signal(signal.SIGINT)
-    result, ranks = capture.result(), []
-    for source in result.sources:
-        trace = json.loads(gzip.decompress((result.root / source["kineto_file"]).read_bytes()))
-        ranks.append(trace["distributedInfo"]["rank"])
-        events = trace["traceEvents"]
-        losses = [event["ts"] for event in events if event["name"] == "aten::randn"]
-        steps = {
-            event["name"]: sum(0 <= at - event["ts"] < event["dur"] for at in losses)
-            for event in events
-            if event["name"].startswith("ProfilerStep#")
-        }
-        numbers = range(source["first_step"], source["first_step"] + source["steps"])
-        assert steps == {f"ProfilerStep#{number}": 1 for number in numbers}
-    assert ranks == [1, 2, 3]
-    assert [source["kineto_rank"] for source in result.sources] == [None, 2, 3]

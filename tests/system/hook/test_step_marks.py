@@ -4,16 +4,17 @@ import sys
 
 import pytest
 
+from tests.support.hooked import record_steps
 from tests.support.processes import HERE
 from tests.support.traces import events_of, load
 
 
 def capture_steps(cluster, kind):
     agent = cluster.agent()
-    cluster.run(
-        sys.executable, HERE / "eventful_job.py", kind, socket=agent.socket
-    ).wait_until_ready()
-    result = cluster.capture(agent, "--steps", 4, duration=None)
+    job = cluster.run(sys.executable, HERE / "eventful_job.py", kind, socket=agent.socket)
+    job.wait_until_ready()
+    agent.wait_for_sources()
+    result = record_steps(cluster, job, agent, 4)
     assert (result.status, result.sources[0]["steps"]) == (0, 4)
     return result.manifest["first_step"], events_of(load(result.files[0]))
 

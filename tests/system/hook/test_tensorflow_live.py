@@ -4,13 +4,15 @@ import sys
 
 import pytest
 
-from tests.support.processes import xbaton
+from tests.support.cli import invoke
+from tests.support.hooked import record_steps
+from tests.support.processes import HERE
 from tests.support.traces import events_of, load
 
 pytestmark = pytest.mark.heavy
 
 JOB = """if True:
-    import itertools, time, tensorflow as tf, xbaton_agent
+    import itertools, sys, time, tensorflow as tf, xbaton_agent
     v1 = tf.compat.v1
     with tf.Graph().as_default():
         product, session = tf.matmul(*[v1.random_normal((8, 8))] * 2, name="product"), v1.Session()
@@ -18,6 +20,8 @@ JOB = """if True:
     @tf.function
     def ratio(x):
         return tf.math.divide(x, x, name="ratio")
+    sys.path.append(sys.argv[1])
+    commands = __import__("worker").Commands()
     for step in itertools.count():
         ratio(tf.constant(0.0 if xbaton_agent.is_recording() else 1.0))
         if xbaton_agent.is_recording() or step == 0:
@@ -29,14 +33,15 @@ JOB = """if True:
         if step == 2:
             print("ready", flush=True)
         xbaton_agent.step()
+        commands.run_one()
         time.sleep(0.02)"""
 
 
 def test_run_metadata_and_the_windows_part_of_a_dump_are_captured(cluster):
     (cluster.folder / "train.py").write_text(JOB)
     agent = cluster.agent(name="w0")
-    cluster.run(sys.executable, "train.py", socket=agent.socket).wait_until_ready()
-    result = cluster.capture(agent, "--steps", 3, duration=None)
+    job = cluster.run(sys.executable, "train.py", HERE, socket=agent.socket).wait_until_ready()
+    result = record_steps(cluster, job, agent, 3)
     assert (result.status, [each["kind"] for each in result.sources]) == (
         0,
         ["profiler", "debugger"],
@@ -48,7 +53,7 @@ def test_run_metadata_and_the_windows_part_of_a_dump_are_captured(cluster):
     assert result.sources[0]["steps"] == 3
     start_ns, stop_ns = result.manifest["start_ns"], result.manifest["stop_ns"]
     assert all(start_ns - 10**6 < event.start_ns < stop_ns + 10**8 for event in dump)
-    shown = xbaton("inspect", result.root).stdout
+    shown = invoke("inspect", result.root).stdout
     assert "ratio" in shown and "train.py:9" in shown and "w0" in shown  # noqa: PT018
 
     watching = cluster.agent(flags=["--debugger-dump", cluster.folder / "dump,/nonexistent"])

@@ -2,7 +2,6 @@
 
 import gc
 import json
-import subprocess
 import sys
 import threading
 from types import SimpleNamespace
@@ -12,34 +11,13 @@ import pytest
 from xbaton_agent._hook.frameworks.scopes import StaleScopes
 from xbaton_agent._hook.refusal import NoTraceError
 
-# Each collection lets the other threads leave their frames, as freeing a tensor does.
-AMID_COLLECTIONS = """
-import gc, os, threading, time
-from xbaton_agent._hook.frameworks.scopes import StaleScopes
 
-def descend(depth):
-    return descend(depth - 1) if depth else time.sleep(0.0002)
-
-def serve():
-    while True:
-        descend(400)
-        time.sleep(0.0002)
-
-for _ in range(3):
-    threading.Thread(target=serve).start()
-looker, scopes = threading.get_ident(), StaleScopes(None)
-gc.callbacks.append(lambda *_: threading.get_ident() == looker and time.sleep(0.0005))
-gc.set_threshold(1)
-for _ in range(300):
-    scopes.note_stop()
-os._exit(0)
-"""
-
-
-def test_a_garbage_collection_cannot_strike_while_we_look():
-    command = [sys.executable, "-X", "faulthandler", "-c", AMID_COLLECTIONS]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
-    assert done.returncode == 0, done.stderr
+def test_no_garbage_is_collected_while_frames_are_read(monkeypatch):
+    """Python 3.11 crashes if a collection there lets another thread leave its frame."""
+    collecting = []
+    monkeypatch.setattr(sys, "_current_frames", lambda: collecting.append(gc.isenabled()) or {})
+    StaleScopes(None).note_stop()
+    assert collecting == [False]
 
 
 @pytest.mark.parametrize("choice", [gc.enable, gc.disable])
@@ -59,6 +37,7 @@ def test_without_the_gil_only_a_thread_that_ended_or_came_to_us_has_moved_on(mon
     other = threading.Thread(target=release.wait, daemon=True)
     other.start()
     scopes.note_stop()
+    monkeypatch.setattr("xbaton_agent._hook.frameworks.scopes.sleep", lambda _: None)
     events = [
         {"ph": "X", "name": name, "pid": 1, "tid": thread, "args": {"finished": False}}
         for name, thread in [("step", threading.get_native_id()), ("collective", other.native_id)]
