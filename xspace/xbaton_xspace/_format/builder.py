@@ -42,7 +42,7 @@ def step_stats(number: int) -> Stats:
 
 
 class LineBuilder:
-    """One thread or stream. Its name may be changed until the trace is written."""
+    """Collects the events of one thread or stream. `name` may change until the trace is written."""
 
     def __init__(self, plane: "PlaneBuilder", name: str) -> None:
         self.name = name
@@ -120,7 +120,7 @@ class LineBuilder:
 
 
 class PlaneBuilder:
-    """One process or device. Its name may be changed until the trace is written."""
+    """Collects the lines of one process or device. `name` may change until the trace is written."""
 
     def __init__(self, name: str, plane_id: int) -> None:
         self.name = name
@@ -194,7 +194,7 @@ class PlaneBuilder:
 
 
 class TraceBuilder:
-    """One source's trace. Times are Unix nanoseconds, or count from an unknown zero."""
+    """Collects one source's planes. Times are Unix nanoseconds, or count from an unknown zero."""
 
     def __init__(self) -> None:
         self.hostnames: list[str] = []

@@ -7,7 +7,7 @@ events do not show which rank is late. The agent imports this module, so it must
 from xbaton_xspace._format.builder import COUNTERS_LINE
 from xbaton_xspace._format.outline import Outline, Plane
 
-# The analysis looks for these texts among a trace's warnings, and stored traces hold them.
+# Do not reword these: stored traces hold them as warnings, and the analysis looks for them.
 NO_DEVICE_EVENTS = (
     "it uses a device, but no device events were recorded; "
     "check that the device was busy and that its tracer (CUPTI, ROCm or TPU) loads"

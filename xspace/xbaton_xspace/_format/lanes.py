@@ -8,7 +8,7 @@ _TOO_MANY = f"more than {MAX_LANES:,} events overlap on one thread without nesti
 
 class Lanes:
     def __init__(self) -> None:
-        # For each lane, the ends of the spans that are open in it, outermost first.
+        # For each lane, the end times of its open spans, outermost first.
         self._open_ends_ns: list[list[int]] = []
 
     def place(self, start_ns: int, end_ns: int) -> int:

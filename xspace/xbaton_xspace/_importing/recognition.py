@@ -16,7 +16,7 @@ from xbaton_xspace._importing.step_stats import reader as step_stats
 
 
 class Format(Enum):
-    """The formats that must be imported."""
+    """The input formats that must be converted to an XSpace."""
 
     JSON = auto()
     STEP_STATS = auto()
@@ -50,7 +50,7 @@ def as_xspaces(path: Path, scratch: Path | None = None) -> Iterator[dict[str, Pa
 
 
 def import_into(folder: Path, path: Path, kind: Format) -> dict[str, Path]:
-    """Write an XSpace for each source into an empty folder. A dump's are named by their hosts."""
+    """Write each source in `path` as an XSpace into an empty folder. Return the paths by name."""
     traces = _read(path, kind, folder)
     if len(traces) == 1 and kind is not Format.DUMP:
         traces = {stem(path): traces.popitem()[1]}

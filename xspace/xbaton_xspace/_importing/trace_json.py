@@ -19,7 +19,7 @@ from xbaton_xspace._importing.text_stream import TextStream, open_text
 
 EVENTS = "traceEvents"
 MEMBERS = ("baseTimeNanoseconds", "deviceProperties", "distributedInfo", "host_name")
-# A member that comes first in the files that xbaton exports.
+# The first member of every file that xbaton exports.
 EXPORT_MARK = "xbatonExport"
 
 MAX_CHARACTERS = 16 << 20
@@ -59,7 +59,7 @@ _LAST_COMMA = re.compile(r",\s*+(?=\}\s*+(?:[,}]|\Z))")
 
 
 class _InvalidJsonError(Exception):
-    """The text at the position is not JSON."""
+    """The text at the current position is not valid JSON."""
 
 
 def is_json(path: Path) -> bool:

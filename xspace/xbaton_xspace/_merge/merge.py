@@ -221,7 +221,7 @@ class _Merger:
     def _edit_all(
         self, opened: list[_Opened], edits: Edits, origin_ns: int | None
     ) -> list[_Opened]:
-        from xbaton_xspace._merge.editing.copies import Original, edit_all  # It needs NumPy.
+        from xbaton_xspace._merge.editing.copies import Original, edit_all  # NumPy loads slowly.
 
         originals = [
             Original(each.plain_path, each.input.name, each.shift(origin_ns), each.input.drift)

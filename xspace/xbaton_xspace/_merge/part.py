@@ -21,7 +21,7 @@ _HOST = "host"
 class Limits:
     """What one merged file can hold. Past these counts, XProf draws two planes in one row."""
 
-    size_bytes: int = MAX_MESSAGE_BYTES - (16 << 20)  # The rest is for errors and warnings.
+    size_bytes: int = MAX_MESSAGE_BYTES - (16 << 20)  # Leave room for errors and warnings.
     devices: int = 500
     custom_planes: int = 200
     events: float = 5_000_000

@@ -1,4 +1,4 @@
-"""Deciding who, if anyone, holds a cohort up.
+"""Deciding which sources of a cohort, if any, are stragglers.
 
 Ranks in lock-step all take equally long, so step time names nobody. But the slow rank is the one
 that does not wait. So we compare each source's own time, a step less its waiting in collectives,

@@ -90,7 +90,7 @@ def _spent_differently(cohort: Cohort) -> str | None:
 
 
 def _significant_differences(tables: Floats, min_bin_share: float) -> Floats:
-    """Return the share of its time that each source spends unlike its peers, or 0 if that is small.
+    """Return the share of a step in which each source differs from its peers, or 0 if it is small.
 
     Noise adds up over the bins too. So the whole difference must be large, counting only bins that
     differ by `min_bin_share`. A smaller one must be steady: it is measured in each half of the

@@ -37,7 +37,7 @@ class Layer(NamedTuple):
 
 
 class TableKey(NamedTuple):
-    """Two sources' tables can be compared if their keys are equal."""
+    """Identifies a table. Two sources' tables can be compared if their keys are equal."""
 
     is_by_position: bool
     variant: int

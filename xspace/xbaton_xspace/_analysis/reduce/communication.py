@@ -23,7 +23,7 @@ _XLA_COLLECTIVE = re.compile(
     r"(-start|-done)?(\.\w+)*",
     re.IGNORECASE,
 )
-# Between pipeline stages, and between TPU slices, where the hosts carry the data.
+# Transfers between pipeline stages, and between TPU slices, where the hosts carry the data.
 _XLA_TRANSFER = re.compile(r"(host )?(send|recv)(-done)?(\.\w+)*")
 # A chip's two cores exchange data in this category, which XProf counts as a collective.
 _MEGACORE = "megacore"
@@ -34,7 +34,7 @@ _HOST_COLLECTIVE = re.compile(
 )
 _HOST_TRANSFER = re.compile(r"(gloo|mpi|ucc):(send|recv)")
 
-# The libraries are NCCL and its kin, NVSHMEM, DeepEP and vLLM. The operations' own names cover
+# Kernels of NCCL and its forks, NVSHMEM, DeepEP and vLLM. The operations' own names also match
 # PyTorch's symmetric memory, FlashInfer, TensorRT-LLM and others.
 _COMMUNICATION_KERNEL = re.compile(
     r"^(nccl|rccl|msccl)\w*(Kernel|Func)|mscclpp|oneccl|nvshmem|rocshmem"

@@ -23,7 +23,7 @@ _PARALLEL_BYTES = 20_000_000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _TOTAL_BINS, _MIN_BINS, _MAX_BINS = 1_000_000, 500, 8000
 _MAX_NAMES = 3
-# On a busy host, stopping took PyTorch 3 µs for each event, and JAX 7.
+# An upper bound: on a busy host, stopping the profiler took 3 µs per event in PyTorch, 7 in JAX.
 _STOP_NS_PER_EVENT = 25_000
 # A session that ended early copies its end from its traces, so only an earlier end is useful.
 _STOP_MARGIN_NS = 10**7
@@ -41,7 +41,7 @@ class Subject:
     outline: Outline | None = None
     """For a merged file: an outline that has only this source's planes."""
     stop_ns: int | None = None
-    """The Unix time at which its session's window closed."""
+    """The Unix time at which the session's window closed."""
 
 
 @dataclass(frozen=True, slots=True)

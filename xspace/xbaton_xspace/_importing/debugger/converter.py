@@ -15,7 +15,7 @@ from xbaton_xspace._importing.debugger.files import EXECUTIONS, TRACES, DumpFile
 from xbaton_xspace._importing.debugger.modes import IS_BAD, TENSOR_ID, decode, mode_name
 from xbaton_xspace._importing.debugger.program import GraphTable, Op
 
-# About as many as fit in the 2 GiB of an XSpace.
+# About this many events fit in the 2 GiB of an XSpace.
 MAX_EVENTS = 15_000_000
 _SAMPLE_RECORDS = 10_000
 # By default, TensorFlow keeps this many records of each kind between flushes.

@@ -48,7 +48,7 @@ def _summary(mode: int, tensor: TensorProto) -> dict[str, StatValue]:
     if not names or len(numbers) != len(names) + _MAX_DIMENSIONS * (mode == modes.SHAPE):
         raise ValueError
     values = dict(zip(names, numbers, strict=False))
-    values.pop("device_id", None)  # TensorFlow never fills it in.
+    values.pop("device_id", None)  # TensorFlow never sets this field.
     if values[TENSOR_ID] < 0:
         del values[TENSOR_ID]
     stats: dict[str, StatValue] = {**values}

@@ -1,1 +1,1 @@
-"""What is particular to the Chrome traces that PyTorch's profiler, Kineto, writes."""
+"""Handling the Chrome traces of Kineto, PyTorch's profiler."""

@@ -1,4 +1,4 @@
-"""What PyTorch's profiler means by its categories and arguments, in XProf's terms."""
+"""Translating Kineto's categories and arguments into XProf's terms."""
 
 import re
 from collections.abc import Mapping
