@@ -20,7 +20,7 @@ class DirectAgent(ExitStack):
         self._peer, self._ids = None, count(1)
 
     def ask(self, what):
-        """Its answer also shows that the hook has taken every earlier order."""
+        """Return the reply, which also shows that the hook has read every earlier request."""
         self._send({"do": what, "id": next(self._ids)})
         return self.answer()
 

@@ -19,7 +19,7 @@ class Disk:
         assert holder.next_line() == "up"
         own = f"/proc/{holder.process.pid}"
         self.from_outside = Path(f"{own}/root{self.path}")
-        self.inside = [program("nsenter"), f"--target={holder.process.pid}", "--user", "--mount"]
+        self.inside = [program("nsenter"), f"--user={own}/ns/user", f"--mount={own}/ns/mnt"]
         self.inside += ["--preserve-credentials", f"--wd={cluster.folder}"]
         self._folder = cluster.folder
 
@@ -27,7 +27,7 @@ class Disk:
         return doing_at(self._folder, place, self._filling())
 
     def staying_full_from(self, place):
-        """From there on, somebody takes every free byte before each try to write a manifest."""
+        """From that failpoint on, the disk is filled again before each write of a manifest."""
         later = listener("manifest.write", self._filling(), ALWAYS)
         return doing_at(self._folder, place, f"exec({later!r}, {{}})")
 

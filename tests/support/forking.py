@@ -10,6 +10,7 @@ import gc
 import json
 import os
 import pkgutil
+import re
 import runpy
 import signal
 import socket
@@ -20,6 +21,7 @@ import time
 from contextlib import ExitStack, suppress
 from functools import cache
 from importlib import import_module
+from itertools import takewhile
 from pathlib import Path
 
 NEW_INTERPRETER = {"TESTS_NEW_INTERPRETER": "1"}
@@ -27,19 +29,28 @@ NEW_INTERPRETER = {"TESTS_NEW_INTERPRETER": "1"}
 
 _COMMANDS = ("agent", "capture", "doctor", "gather", "inspect", "serve")
 _PRELOADED = ("xbaton._cli", "xbaton._daemon", "xbaton._engine", "xbaton_agent._serving")
+_NSENTER_WORD = re.compile(r".*/nsenter|--(user|mount|net)=.*|--wd=.*|--preserve-credentials")
 _PR_SET_CHILD_SUBREAPER = 36
 _forking = threading.Lock()
 
 
 def can_fork(command, extra_env):
     """Other variables, such as LD_PRELOAD, may be read only as a program starts."""
+    _, words = _split_off_nsenter(command)
     return (
-        Path(command[0]).name == "xbaton"
-        and command[1] in _COMMANDS
+        Path(words[0]).name == "xbaton"
+        and words[1] in _COMMANDS
         and all(
             name.startswith(("XBATON_", "AWS_")) or name == "PYTHONPATH" for name in extra_env or ()
         )
     )
+
+
+def _split_off_nsenter(command):
+    """Return the namespace files that leading `nsenter` launchers name, and the other words."""
+    launcher = list(takewhile(_NSENTER_WORD.fullmatch, command))
+    namespaces = [word.partition("=")[2] for word in launcher if "=/proc/" in word]
+    return namespaces, command[len(launcher) :]
 
 
 class ForkedProcess(ExitStack):
@@ -49,7 +60,7 @@ class ForkedProcess(ExitStack):
         super().__init__()
         self.args, self.returncode = command, None
         (child_in, own_in), (own_out, child_out) = os.pipe(), os.pipe()
-        request = json.dumps([command[1:], env, str(cwd)]).encode()
+        request = json.dumps([*_split_off_nsenter(command), env, str(cwd)]).encode()
         with _forking:
             server = _fork_server()
             _adopt_orphans(True)  # The server forks twice, which leaves the command to us.
@@ -148,7 +159,10 @@ def _serve():
 
 
 def _become_command(request, streams):
-    sys.argv[1:], env, cwd = request
+    namespaces, sys.argv[:], env, cwd = request
+    for descriptor in [os.open(path, os.O_RDONLY) for path in namespaces]:
+        assert not ctypes.CDLL(None).setns(descriptor, 0)
+        os.close(descriptor)
     for number, descriptor in enumerate(streams):
         os.dup2(descriptor, number)
         os.close(descriptor)

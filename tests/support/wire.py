@@ -43,7 +43,7 @@ def new_end(ip, address, peer):
 
 
 def relay(near, far):
-    conditions, chance, in_flight = Conditions(), random.Random(1), []
+    conditions, generator, in_flight = Conditions(), random.Random(1), []
     seen = {"back_bytes": 0, "dropped": 0}
     while True:
         wait_s = max(0, in_flight[0][0] - time.monotonic()) if in_flight else None
@@ -55,12 +55,15 @@ def relay(near, far):
                 print(json.dumps(seen), flush=True)
                 continue
             packet = os.read(source, 1 << 16)
-            if seen["back_bytes"] > conditions.cut_after_bytes or chance.random() < conditions.loss:
+            if (
+                seen["back_bytes"] > conditions.cut_after_bytes
+                or generator.random() < conditions.loss
+            ):
                 seen["dropped"] += 1
                 continue
             seen["back_bytes"] += len(packet) if source == far else 0
             delay_ms = conditions.back_ms if source == far else conditions.out_ms
-            due = time.monotonic() + (delay_ms + chance.uniform(0, conditions.jitter_ms)) / 1000
+            due = time.monotonic() + (delay_ms + generator.uniform(0, conditions.jitter_ms)) / 1000
             heapq.heappush(in_flight, (due, near if source == far else far, packet))
         while in_flight and in_flight[0][0] <= time.monotonic():
             os.write(*heapq.heappop(in_flight)[1:])

@@ -1,5 +1,6 @@
 from datetime import UTC, datetime
 
+import grpc
 import pytest
 import trustme
 
@@ -91,7 +92,8 @@ def test_with_tls_a_bare_server_is_flagged_and_a_plain_agent_is_refused(cluster,
 
 
 @pytest.mark.parametrize("listen", ["0.0.0.0:8471", "[::]:8471", "w0:8471"])
-def test_an_agent_is_closed_by_default(listen, tls):
+def test_an_agent_is_closed_by_default(listen, tls, monkeypatch):
+    monkeypatch.setattr(grpc.aio, "server", lambda **_: None)  # Nothing can listen, come what may.
     for flags in [], tls(trusts=None):
         done = invoke("agent", "--listen", listen, *flags)
         assert (done.returncode, "--insecure" in done.stderr) == (2, True)

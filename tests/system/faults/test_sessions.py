@@ -358,6 +358,7 @@ def test_closed_pipes_end_neither_an_agent_nor_a_capture(cluster):
     address = free_address()
     closed = {"stderr": writer, "env": environment(), "cwd": cluster.folder}
     command = [XBATON, "agent", "--listen", address, "--spool", "spool"]
+    command += ["--socket", cluster.new_socket()]
     agent = cluster.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL, **closed))
     cluster.callback(agent.kill)
     wait_for(lambda: is_listening(address))
