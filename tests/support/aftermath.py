@@ -1,6 +1,7 @@
 """What must hold after any fault, and the small hosts that the faults are tried on."""
 
 import json
+import sys
 from collections import Counter
 from copy import copy
 from dataclasses import dataclass, replace
@@ -8,11 +9,12 @@ from unittest.mock import patch
 
 import psutil
 
-from tests.support.processes import Agent, Worker, free_address
+from tests.support.processes import HERE, Agent, Worker, environment, free_address
 from tests.support.traces import events_of, load, mark_errors_ns
 from tests.support.waiting import wait_for
 from xbaton._clock import SteadyClock
 from xbaton._engine.links import connecting
+from xbaton_agent._attach.launch import hooked_environment
 
 # The least time between a mark's own stamp and the profiler's.
 STAMPING_NS = 200_000
@@ -33,7 +35,7 @@ class Host:
         """Unless `is_in_reach`, the test cannot reach the agent, and a capture must --wait."""
         settings.setdefault("listen", free_address())  # So that it can come back there.
         agent = cluster.agent(name=name, env=agent_env or env, **settings)
-        host = cls(agent, cluster.run("python", socket=agent.socket, env=job_env or env))
+        host = cls(agent, _start_job(cluster, agent, job_env or env))
         host.job.wait_until_ready()
         if is_in_reach:
             agent.wait_for_sources()
@@ -52,11 +54,17 @@ class Host:
         self.agent.wait_for_sources()
 
     def restart_job(self, cluster):
-        self.job = cluster.run("python", socket=self.agent.socket).wait_until_ready()
+        self.job = _start_job(cluster, self.agent).wait_until_ready()
         self.agent.wait_for_sources()
 
     def is_recording(self):
         return self.job.tell("sys.modules['xbaton_agent'].is_recording()") != "False"
+
+
+def _start_job(cluster, agent, env=None):
+    """Start a job as `xbaton run` would, without paying for that command."""
+    command = [sys.executable, HERE / "worker.py", "python", "--pause-ms", "25"]
+    return cluster.start(Worker, command, hooked_environment(environment(env), agent.socket))
 
 
 def wait_until_frozen(child):

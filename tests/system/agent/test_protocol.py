@@ -131,10 +131,10 @@ def test_a_restart_in_mid_capture_is_news_to_whoever_watched(cluster, fake, targ
 
 
 def test_a_result_that_nobody_fetches_expires(cluster):
-    agent = cluster.agent(flags=["--keep", "4s"])
+    agent = cluster.agent(flags=["--keep", "100ms"])
     client = Client(cluster, agent)
     client.arm()
-    wait_for(agent.spooled)
+    wait_for(lambda: "Spooled a trace" in agent.log.read_text())
     wait_for(lambda: not list(agent.spool.iterdir()))
     assert "expired" in client.refusal(client.finished)[1]
 

@@ -143,16 +143,19 @@ def test_a_trace_that_lands_as_its_host_is_given_up_is_left_for_gather(cluster, 
     assert cluster.gather().statuses == ["ok"]
 
 
-@pytest.mark.parametrize("duration", ["5s", "0"])
+@pytest.mark.parametrize("duration", ["1s", "0"])
 def test_when_the_coordinator_dies_jobs_stop_by_themselves_and_agents_keep_the_data(
     cluster, jobs, duration
 ):
     agent = cluster.agent(jobs[0], name="w0")
-    capture = cluster.start_capture(agent, jobs[1], *SHORT_TIMEOUT, duration=duration)
-    capture.wait_until_it_says("recording")
-    # A command could take longer to start than the window lasts.
-    wait_for(lambda: saved_manifest(cluster).get("state") == "running")
-    capture.process.kill()
+    # A fixed window could end before the test's own signal, so there the coordinator kills itself.
+    fault = dying_at(cluster.folder, "link.armed") if duration != "0" else None
+    capture = cluster.start_capture(agent, jobs[1], *SHORT_TIMEOUT, duration=duration, env=fault)
+    if not fault:
+        capture.wait_until_it_says("recording")
+        wait_for(lambda: saved_manifest(cluster).get("state") == "running")
+        capture.process.kill()
+    assert capture.process.wait() == -signal.SIGKILL
     wait_for(agent.spooled)
     assert not any(job.is_recording() for job in jobs)
     assert json.loads(invoke("inspect", cluster.out, "--json").stdout)["state"] == "running"
@@ -346,6 +349,7 @@ def test_gathering_keeps_a_stored_bare_trace_and_the_true_causes(cluster, fake):
 
     wait_for(lambda: saved_statuses()[:1] == ["ok"])
     capture.process.kill()
+    capture.process.wait()
     slow.release.set()
     first = cluster.gather()
     assert first.statuses == ["ok", "ok", "unreachable"]
