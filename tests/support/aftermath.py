@@ -3,22 +3,19 @@
 import json
 import sys
 from collections import Counter
-from copy import copy
-from dataclasses import dataclass, replace
-from unittest.mock import patch
+from dataclasses import dataclass
 
 import psutil
 
 from tests.support.processes import HERE, Agent, Worker, environment, free_address
+from tests.support.short_timeout import short_timeout_for
 from tests.support.traces import events_of, load, mark_errors_ns
 from tests.support.waiting import wait_for
 from xbaton._clock import SteadyClock
-from xbaton._engine.links import connecting
 from xbaton_agent._attach.launch import hooked_environment
 
 # The least time between a mark's own stamp and the profiler's.
 STAMPING_NS = 200_000
-SHORT_TIMEOUT_S = 2
 
 
 @dataclass
@@ -73,15 +70,7 @@ def wait_until_frozen(child):
 
 def capture_with_short_timeout(cluster, *arguments, victims, **settings):
     """Capture in this process. Only the victims get a short host timeout, so only they time out."""
-    addresses = {victim.address for victim in victims}
-
-    def connect(address, shared, connect=connecting.connect):
-        if str(address) in addresses:
-            shared = copy(shared)
-            shared.reach = replace(shared.reach, timeout_s=SHORT_TIMEOUT_S)
-        return connect(address, shared)
-
-    with patch.object(connecting, "connect", connect):
+    with short_timeout_for(*(victim.address for victim in victims)):
         return cluster.capture(*arguments, "--host-timeout", "2m", **settings)
 
 

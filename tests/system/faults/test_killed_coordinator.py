@@ -7,7 +7,6 @@ import time
 import pytest
 
 from tests.support.aftermath import (
-    SHORT_TIMEOUT_S,
     Host,
     check_aftermath,
     check_manifest,
@@ -16,6 +15,7 @@ from tests.support.aftermath import (
 from tests.support.cli import invoke
 from tests.support.failpoints import doing_at, dying_at
 from tests.support.faults import FakeProfiler
+from tests.support.short_timeout import SHORT_TIMEOUT_S
 from tests.support.waiting import wait_for
 
 SHORT_TIMEOUT = "--host-timeout", f"{SHORT_TIMEOUT_S}s"

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support import wire
+from tests.support import short_timeout, wire
 from tests.support.aftermath import Host, check_aftermath, check_intact, check_manifest
 from tests.support.faults import FaultyPath, enlarge, fake_profiler_process
 from tests.support.processes import Worker, skewed
@@ -41,6 +41,11 @@ class Network:
             server = fake_profiler_process(self._cluster, "large")
             listen = {"listen": f"{wire.FAR}:0", "flags": ["--insecure"]}
             return self._cluster.agent(server, name="far", **listen)
+
+    def start_capture_with_short_timeout(self, far, **settings):
+        flags = (*WAIT, "--host-timeout", "2m")
+        with self._cluster.through(sys.executable, "-P", short_timeout.__file__, far.address):
+            return self._cluster.start_capture(self.healthy, far, *flags, **settings)
 
     def set(self, **conditions):
         return json.loads(self._wire.tell(json.dumps(conditions)))
@@ -78,7 +83,7 @@ def test_a_transfer_goes_on_when_a_partition_heals(cluster, network):
 def test_what_a_long_partition_held_back_is_gathered_afterwards(cluster, network):
     far = network.far_agent_with_large_traces()
     network.set(cut_after_bytes=0.6 * LARGE_BYTES)
-    result = cluster.capture(network.healthy, far, *WAIT, "--host-timeout", "3s")
+    result = network.start_capture_with_short_timeout(far).result()
     assert result.statuses == ["ok", "lost"]
     assert "xbaton gather" in result.hosts[1]["errors"][0]
     check_manifest(result)
@@ -91,8 +96,7 @@ def test_what_a_long_partition_held_back_is_gathered_afterwards(cluster, network
 @pytest.mark.heavy
 def test_a_job_that_is_cut_off_from_an_open_ended_capture_stops_by_itself(cluster, network):
     far = network.far_host()
-    flags = (*WAIT, "--host-timeout", "3s")
-    capture = cluster.start_capture(network.healthy, far, *flags, duration="0")
+    capture = network.start_capture_with_short_timeout(far, duration="0")
     wait_for(lambda: far.is_recording() and network.healthy.is_recording())
     network.set(cut_after_bytes=-1)
     wait_for(lambda: not far.is_recording())

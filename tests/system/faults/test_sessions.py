@@ -10,11 +10,12 @@ import threading
 import grpc
 import pytest
 
-from tests.support.aftermath import SHORT_TIMEOUT_S, capture_with_short_timeout
+from tests.support.aftermath import capture_with_short_timeout
 from tests.support.cli import invoke
 from tests.support.failpoints import doing_at, dying_at
 from tests.support.faults import FakeProfiler, enlarge, fake_profiler_process
 from tests.support.processes import XBATON, environment, free_address, is_listening
+from tests.support.short_timeout import SHORT_TIMEOUT_S
 from tests.support.traces import events_named, load
 from tests.support.waiting import PATIENCE_S, wait_for
 
