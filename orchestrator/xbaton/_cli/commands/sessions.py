@@ -35,11 +35,10 @@ def list_sessions(*, as_json: bool, remote: "Remote", **filters: Any) -> None:  
     """List the newest sessions."""
     from xbaton._cli.render.listings import print_sessions
 
-    found = remote.client.sessions(**filters)
     if as_json:
-        print_json({"sessions": found})
+        print_json({"sessions": remote.client.sessions(**filters)})
     else:
-        print_sessions(found)
+        print_sessions(remote.list_with_totals(filters))
     say("warning", "\n".join(remote.connection.call("GET", "/status").get("warnings", ())))
 
 

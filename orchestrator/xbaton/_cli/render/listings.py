@@ -7,8 +7,8 @@ from rich.text import Text
 from xbaton._cli.render.session import VERDICT_STYLES, status_text
 from xbaton._cli.render.terminal import Row, console, print_messages, print_table
 from xbaton._model.manifest import Manifest, Summary
+from xbaton._model.totals import Totals
 from xbaton._session.clocks import format_offset
-from xbaton_core.status import Status
 from xbaton_core.text import format_bytes, format_instant, format_ns, printable
 
 Json = dict[str, Any]
@@ -16,26 +16,24 @@ Json = dict[str, Any]
 _SKIPS_SHOWN = 3
 
 
-def print_sessions(found: list[Json]) -> None:
+def print_sessions(found: list[tuple[Manifest, Totals]]) -> None:
     if not found:
         console().print("There are no such sessions.")
         return
     headings = "Session", "State", "Hosts ok>", "Length>", "Size>", "Step>", "Verdict", "Group"
-    rows = (_session_row(Manifest.model_validate(each)) for each in found)
+    rows = (_session_row(*each) for each in found)
     print_table([*headings, "Asked by", ""], rows)
 
 
-def _session_row(manifest: Manifest) -> Row:
-    healthy = sum(host.status is Status.OK for host in manifest.hosts)
-    size_bytes = sum(source.size_bytes for source in manifest.stored_sources)
+def _session_row(manifest: Manifest, totals: Totals) -> Row:
     notes = ["pinned"] * manifest.pinned + ["expired"] * manifest.expired
     notes += (f"{name}={value}" for name, value in manifest.labels.items())
     return (
         manifest.id,
         status_text(manifest.state),
-        f"{healthy} of {len(manifest.hosts)}",
-        format_ns(manifest.recorded_ns) if size_bytes else "",
-        format_bytes(size_bytes) if size_bytes else "",
+        f"{totals.ok_host_count} of {totals.host_count}",
+        format_ns(totals.recorded_ns) if totals.trace_bytes else "",
+        format_bytes(totals.trace_bytes) if totals.trace_bytes else "",
         *_summary_cells(manifest.summary),
         manifest.group or "",
         manifest.requested_by or "",

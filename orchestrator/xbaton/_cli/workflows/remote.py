@@ -19,9 +19,10 @@ from xbaton._cli.render.live import show_progress
 from xbaton._cli.render.session import print_session
 from xbaton._cli.render.terminal import console
 from xbaton._cli.workflows.closing_verdict import Epilogue
-from xbaton._client.blocking import Client, Json, Session, Waiting, session_path
+from xbaton._client.blocking import Client, Json, Session, Waiting, session_pages, session_path
 from xbaton._client.http import COORDINATOR_VARIABLE, DEFAULT_URL, Connection, CoordinatorError
 from xbaton._model.manifest import Manifest
+from xbaton._model.totals import Totals
 from xbaton._session.progress import Progress
 from xbaton_core.rpc.tokens import API_TOKEN_VARIABLE, read_token
 from xbaton_core.tasks import with_helpers
@@ -46,9 +47,24 @@ class Remote:
     def session(self, session_id: str) -> Session:
         if session_id != "latest":
             return self.client.session(session_id)
-        if not (newest := self.client.sessions(limit=1)):
+        if not (newest := next(session_pages(self.connection, limit=1, hosts=False))["sessions"]):
             fail("the coordinator has no sessions")
         return self.client.session(newest[0]["id"])
+
+    def list_with_totals(self, filters: Json) -> list[tuple[Manifest, Totals]]:
+        """List sessions without their hosts, which are slow to load."""
+        try:
+            pages = list(session_pages(self.connection, **filters, hosts=False, totals=True))
+        except CoordinatorError as error:
+            if error.status != 422:  # That is how an older daemon refuses `totals`.
+                raise
+            manifests = map(Manifest.model_validate, self.client.sessions(**filters))
+            return [(each, Totals.of(each)) for each in manifests]
+        return [
+            (Manifest.model_validate(each), Totals(**page["totals"].get(each["id"], {})))
+            for page in pages
+            for each in page["sessions"]
+        ]
 
     def request(self, method: str, session: Session, route: str = "", body: object = None) -> None:
         self.connection.call(method, session_path(session.id) + route, body)
