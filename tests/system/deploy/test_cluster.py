@@ -70,12 +70,8 @@ class Namespace:
     """It enforces the restricted Pod Security level."""
 
     def __init__(self, plane, helm, cluster):
-        self.name, self.plane, self.cluster, self._helm = (
-            f"ml{next(_numbers)}",
-            plane,
-            cluster,
-            helm,
-        )
+        self.name = f"ml{next(_numbers)}"
+        self.plane, self.cluster, self._helm = plane, cluster, helm
         labels = {f"pod-security.kubernetes.io/{m}": "restricted" for m in ("enforce", "warn")}
         plane.call(
             "POST", "/api/v1/namespaces", {"metadata": {"name": self.name, "labels": labels}}
@@ -367,8 +363,8 @@ def test_an_example_job_is_captured_by_its_label(namespace, cluster, program, fr
     pods, network = namespace.pods("app=train", 2), private_network(cluster, program)
     names = {"{hostname}.{subdomain}".format(**pod["spec"]): "127.0.0.1" for pod in pods}
     placed = [namespace.place(pod, names).initialise() for pod in pods]
-    trainers = [pod.start("trainer", {"GLOO_SOCKET_IFNAME": "lo"}, network) for pod in placed]
     (coordinator,) = namespace.coordinators()
+    trainers = [pod.start("trainer", {"GLOO_SOCKET_IFNAME": "lo"}, network) for pod in placed]
     for trainer in trainers:
         wait_for(lambda: trainer.next_line() == "step 0")  # noqa: B023
     result = coordinator.capture()
@@ -405,7 +401,7 @@ def test_tls_the_monitor_and_the_viewer_work_as_rendered(namespace, cluster, pro
         "import sys, urllib.request as u; sys.stdout.buffer.write(u.urlopen(sys.argv[1]).read())"
     )
     ask = [*network, sys.executable, "-c", fetch, "http://127.0.0.1:8791/data/plugin/profile/runs"]
-    wait_for(lambda: "XProf at" in viewer.log.read_text())
+    wait_for(lambda: "XProf at" in viewer.log.read_text(), needs=viewer)
     runs = wait_for(lambda: subprocess.run(ask, capture_output=True, check=False, env={}).stdout)
     assert result.manifest["id"].encode() in gzip.decompress(runs)
 

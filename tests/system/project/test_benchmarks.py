@@ -1,27 +1,21 @@
 """Every benchmark still runs. The figures of so tiny a run mean nothing, and are not checked."""
 
-import subprocess
+import runpy
 import sys
-from pathlib import Path
 
 import pytest
 
 import benchmarks
-from tests.support.processes import environment
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.heavy
 
 
 @pytest.mark.parametrize("name", benchmarks.names())
-def test_a_benchmark_runs_at_a_tiny_size(name, program):
+def test_a_benchmark_runs_at_a_tiny_size(name, program, monkeypatch, capsys):
     program("cc")  # Some build the library that skews a clock.
-    done = subprocess.run(
-        [sys.executable, "-m", f"benchmarks.{name}"],
-        capture_output=True,
-        text=True,
-        env=environment({"BENCH_TINY": "1"}),
-        cwd=Path(benchmarks.__file__).parents[1],
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout, "it printed no figures: is it a helper that benchmarks._HELPERS lacks?"
+    monkeypatch.setenv("BENCH_TINY", "1")
+    monkeypatch.setattr(sys, "argv", [name])
+    monkeypatch.chdir(ROOT)
+    runpy.run_module(f"benchmarks.{name}", run_name="__main__")
+    assert capsys.readouterr().out, "it printed no figures: should benchmarks._HELPERS list it?"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.cli import invoke
-from tests.support.processes import xbaton
+from tests.support.processes import Cluster, xbaton
 from tests.support.traces import make_trace, save
 from tests.support.waiting import PATIENCE_S
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.heavy
 TRACE_VIEWER = "tag=trace_viewer@&host=merged"
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def page(browser):
     """Without the usual checks: XProf's scripts fail when they cannot fetch fonts and charts."""
     page = browser.new_page()
@@ -23,14 +23,22 @@ def page(browser):
     page.close()
 
 
+@pytest.fixture(scope="module")
+def xprof(tmp_path_factory):
+    """XProf's log folder, and its URL."""
+    with Cluster(tmp_path_factory.mktemp("xprof")) as cluster:
+        cluster.out.mkdir()
+        yield cluster.out, cluster.xprof(cluster.out)
+
+
 def wait_for_rows(page, *rows):
     for row in rows:
         page.frame_locator("iframe").get_by_text(row).first.wait_for(state="attached")
 
 
-def test_the_demo_opens_as_its_summary_says(cluster, page):
-    manifest = json.loads(xbaton("demo", "--hosts", "2", "--out", cluster.out, "--json").stdout)
-    url = cluster.xprof(cluster.out)
+def test_the_demo_opens_as_its_summary_says(xprof, page):
+    logdir, url = xprof
+    manifest = json.loads(xbaton("demo", "--hosts", "2", "--out", logdir, "--json").stdout)
     page.goto(f"{url}/?run={manifest['id']}-merged&{TRACE_VIEWER}")
     wait_for_rows(
         page,
@@ -44,12 +52,13 @@ def test_the_demo_opens_as_its_summary_says(cluster, page):
     assert page.get_by_text("No step marker").count() == 0
 
 
-def test_a_merged_file_opens_at_the_printed_url_and_a_new_merge_replaces_the_view(cluster, page):
-    cluster.out.mkdir()
-    url = cluster.xprof(cluster.out)
+def test_a_merged_file_opens_at_the_printed_url_and_a_new_merge_replaces_the_view(
+    xprof, page, tmp_path
+):
+    logdir, url = xprof
     for name in "first", "second":
-        trace = save(make_trace(), cluster.folder / f"{name}.xplane.pb")
-        printed = invoke("merge", trace, "-o", cluster.out / "merged.xplane.pb").stdout.split()[-1]
+        trace = save(make_trace(), tmp_path / f"{name}.xplane.pb")
+        printed = invoke("merge", trace, "-o", logdir / "merged.xplane.pb").stdout.split()[-1]
         page.goto(f"{printed.replace('http://localhost:8791', url)}&{TRACE_VIEWER}")
         wait_for_rows(page, f"/host:CPU [{name}]")
-        assert list(cluster.out.glob("*.SSTABLE")), "XProf no longer caches under this name"
+        assert list(logdir.glob("*.SSTABLE")), "XProf no longer caches under this name"
