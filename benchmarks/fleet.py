@@ -60,22 +60,23 @@ def shared_sample(_second: int) -> Sample:
     return take_sample()
 
 
+async def sample_rarely(window: Window) -> HostCounters:
+    """Each agent would sample a machine of its own, so here they share one sample a second."""
+    samples = []
+    for instant_ns in window.start_ns, window.end_ns:
+        await window.wait_until(instant_ns)
+        sample = shared_sample(int(time.time()))
+        samples.append(replace(sample, monotonic_ns=time.monotonic_ns()))
+    return HostCounters(samples[0].monotonic_ns + time.time_ns() - time.monotonic_ns(), samples)
+
+
 class ReplayRegistry(SourceRegistry):
     def __init__(self, replay: Replay) -> None:
         super().__init__([], [], None)
-        self._replay = replay
+        self._replay, self.sample_counters = replay, sample_rarely
 
     def sources(self) -> list[Replay]:
         return [self._replay]
-
-    async def sample_counters(self, window: Window) -> HostCounters:
-        """Each agent would sample a machine of its own, so here they share one sample a second."""
-        samples = []
-        for instant_ns in window.start_ns, window.end_ns:
-            await window.wait_until(instant_ns)
-            sample = shared_sample(int(time.time()))
-            samples.append(replace(sample, monotonic_ns=time.monotonic_ns()))
-        return HostCounters(samples[0].monotonic_ns + time.time_ns() - time.monotonic_ns(), samples)
 
 
 async def serve(folder: Path, count: int, replay: Replay) -> None:

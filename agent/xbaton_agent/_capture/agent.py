@@ -89,14 +89,13 @@ class Agent:
                 raise CaptureError(Status.BUSY, message)
             return known
         self._require_idle()
-        capture = SessionState(
-            request.session_id, CaptureReport(start_ns=request.start_ns), self._spool
-        )
+        report = CaptureReport(start_ns=request.start_ns)
+        capture = SessionState(request.session_id, report, self._spool)
         checked_at, sources = self._last_check or (-_CHECK_VALID_S, [])
         if time.monotonic() - checked_at >= _CHECK_VALID_S:
             sources = self._registry.sources()
         if not sources:
-            capture.report.warnings.append(self._registry.explain_no_sources())
+            report.warnings.append(self._registry.explain_no_sources())
         recorder = Recorder(capture, request, sources, self._to_monotonic_ns(request.start_ns))
         if recorder.window.is_closed:
             message = (
@@ -127,10 +126,8 @@ class Agent:
         wanted = [capture for capture in self.captures.values() if capture.is_wanted]
         for capture in wanted:
             capture.stop("the agent was told to exit")
-        if wanted:
-            await asyncio.wait(
-                [self._session_tasks[each.session_id] for each in wanted], timeout=grace_s
-            )
+        if tasks := [self._session_tasks[capture.session_id] for capture in wanted]:
+            await asyncio.wait(tasks, timeout=grace_s)
 
     def close(self) -> None:
         """Cancel the remaining tasks. Spooled results stay for the next agent."""
@@ -164,7 +161,7 @@ class Agent:
         session_id = capture.session_id
         structlog.contextvars.bind_contextvars(session=session_id)
         if recorder:
-            await _record(capture, recorder, self._registry)
+            await recorder.run(self._registry.sample_counters)
         try:
             async with asyncio.timeout(keep_s):
                 await capture.acknowledged.wait()
@@ -185,16 +182,6 @@ def _trim_heap() -> None:
     """Return freed memory to the system. glibc would keep it in each thread's heap for ever."""
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
-
-
-async def _record(capture: SessionState, recorder: Recorder, registry: SourceRegistry) -> None:
-    log.info("Armed.", duration_ms=(recorder.window.end_ns - recorder.window.start_ns) // 10**6)
-    try:
-        await recorder.run(registry.sample_counters)
-    except Exception as error:  # A fault in one capture must not end the agent.
-        log.exception("The capture failed.")
-        capture.close_unfinished(f"the agent failed ({error!r}); see its log", Status.FAILED)
-        await capture.publish()
 
 
 async def _check(source: TraceSource, timeout_s: float) -> SourceReport:

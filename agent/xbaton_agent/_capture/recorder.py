@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -11,7 +11,7 @@ import structlog
 from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.spool import KINETO
 from xbaton_agent._hook.wire import DEFAULT_BUDGET_BYTES, ENDED_BY_DEFAULT_BUDGET
-from xbaton_agent._sources.counters import HostCounters
+from xbaton_agent._sources.counters import CounterSampler, HostCounters
 from xbaton_agent._sources.source import (
     Content,
     RecordedTrace,
@@ -31,22 +31,21 @@ log = structlog.get_logger()
 # The agent is busy until every source has ended, so none may take for ever.
 _MAX_EXPORT_NS = 3600 * 10**9
 
+_Counters = HostCounters | CaptureError
+
 
 class Recorder:
     def __init__(
-        self,
-        capture: SessionState,
-        request: ArmRequest,
-        sources: Sequence[TraceSource],
-        start_ns: int,
+        self, capture: SessionState, arm: ArmRequest, sources: Sequence[TraceSource], start_ns: int
     ) -> None:
         """`start_ns` is on the monotonic clock."""
-        self.window = capture.window = Window(start_ns, request.duration_ms)
+        self.window = capture.window = Window(start_ns, arm.duration_ms)
         self._capture = capture
-        self._request = request
+        self._arm = arm
         self._armed_ns = time.monotonic_ns()
         self._counters_stored = False
-        self._coordinator_knows_budgets = request.HasField("job_budget_bytes")
+        self._has_budget = arm.HasField("job_budget_bytes")
+        """False for a coordinator too old to know budgets. The default one then applies."""
         self._reports: list[tuple[TraceSource, SourceReport]] = []
         for source in sources:
             if not (report := source.blank_report()).is_tentative:
@@ -56,18 +55,27 @@ class Recorder:
         self._stopped = {report.key: asyncio.Event() for _, report in self._reports if report.step}
         """By key, for each source that counts steps: set once that source stops recording."""
 
-    async def run(self, sample: Callable[[Window], Awaitable[HostCounters | None]]) -> None:
+    async def run(self, sample: CounterSampler) -> None:
+        log.info("Armed.", duration_ms=self._arm.duration_ms)
+        try:
+            await self._record_all(sample)
+        except Exception as error:  # A fault in one capture must not end the agent.
+            log.exception("The capture failed.")
+            message = f"the agent failed ({error!r}); see its log"
+            self._capture.close_unfinished(message, Status.FAILED)
+        self._capture.report.finished = True
+        await self._capture.publish()
+
+    async def _record_all(self, sample: CounterSampler) -> None:
         await self._capture.publish()
         async with asyncio.TaskGroup() as group:
             group.create_task(self._close_window())
-            counters = group.create_task(self._sample(sample(self.window)))
+            counters = group.create_task(self._sample(sample))
             for source, report in self._reports:
                 group.create_task(self._record(source, report, counters))
         self._list_tentative_sources()
         if not self._counters_stored:
             await self._store_counters_alone(counters.result())
-        self._capture.report.finished = True
-        await self._capture.publish()
 
     async def _close_window(self) -> None:
         await with_helpers(self._wait_for_steps(), self._enforce_lease(), self._report_overruns())
@@ -78,14 +86,17 @@ class Recorder:
         """Wait until recording is over. Step-counting sources stop last, or end the window."""
         for stopped in self._stopped.values():
             await stopped.wait()
-        if self._request.steps and self._stopped:
+        if self._arm.steps and self._stopped:
             self.window.stop()
         await with_helpers(self.window.wait_closed(), self._stop_at_early_end())
 
     async def _stop_at_early_end(self) -> None:
-        """Stop the window at an early end, unless the coordinator will stop this stepless host."""
+        """Stop the window once a budget has ended the capture early.
+
+        A host that counts no steps goes on until the coordinator stops it, unless that is too old.
+        """
         await self._capture.early_end.next_after(None)
-        if self._stopped or not self._coordinator_knows_budgets:
+        if self._stopped or not self._has_budget:
             self.window.stop()
 
     async def _report_overruns(self) -> None:
@@ -97,27 +108,24 @@ class Recorder:
         report = self._capture.report
         if not self._capture.early_end.lower_to(end_step):
             return
-        if not (self._coordinator_knows_budgets or report.HasField("overrun")):
+        if not (self._has_budget or report.HasField("overrun")):
             report.warnings.append(ENDED_BY_DEFAULT_BUDGET)
         if report.overrun.end_step or not report.overrun.source:  # Else keep the first source.
             report.overrun.source = key
         report.overrun.end_step = end_step
 
     async def _enforce_lease(self) -> None:
-        lease_ns = self._request.lease_ms * 10**6
+        lease_ns = self._arm.lease_ms * 10**6
         while lease_ns and not self.window.is_closed:
             expires_ns = (self._capture.asked_at_ns or self._armed_ns) + lease_ns
             if time.monotonic_ns() >= expires_ns:
-                self._capture.stop(
-                    f"it heard nothing from the coordinator for {format_ns(lease_ns)}"
-                )
+                reason = f"it heard nothing from the coordinator for {format_ns(lease_ns)}"
+                self._capture.stop(reason)
             await self.window.wait_until(min(self.window.end_ns, expires_ns))
 
-    async def _sample(
-        self, sampling: Awaitable[HostCounters | None]
-    ) -> HostCounters | CaptureError:
+    async def _sample(self, sample: CounterSampler) -> _Counters:
         try:
-            counters = await sampling
+            counters = await sample(self.window)
         except Exception as error:  # noqa: BLE001  The job's traces do not need the counters.
             advice = remedy(error, "check that /proc is mounted")
             message = f"the agent cannot read the host's counters ({error}); {advice}"
@@ -126,15 +134,10 @@ class Recorder:
         return counters or CaptureError(Status.EMPTY, STOPPED_BEFORE_START)
 
     async def _record(
-        self,
-        source: TraceSource,
-        report: SourceReport,
-        counters: asyncio.Task[HostCounters | CaptureError],
+        self, source: TraceSource, report: SourceReport, counters: Awaitable[_Counters]
     ) -> None:
-        arm, stopped = self._request, self._stopped.get(report.key, asyncio.Event())
+        arm, stopped = self._arm, self._stopped.get(report.key, asyncio.Event())
         steps = range(arm.first_step, arm.first_step + arm.steps)
-        knows_budgets = self._coordinator_knows_budgets
-        budget_bytes = arm.job_budget_bytes if knows_budgets else DEFAULT_BUDGET_BYTES
         try:
             with as_capture_error(), ExitStack() as files:
                 request = RecordRequest(
@@ -144,7 +147,7 @@ class Recorder:
                     files,
                     partial(self._capture.spool.receive, self._capture.session_id, files),
                     stopped.set,
-                    budget_bytes,
+                    arm.job_budget_bytes if self._has_budget else DEFAULT_BUDGET_BYTES,
                     self._capture.early_end,
                     partial(self._propose_end, report.key),
                 )
@@ -177,7 +180,7 @@ class Recorder:
             listed.extend(report for _, report in self._reports if report.is_tentative)
 
     async def _store_job(
-        self, recorded: RecordedTrace, report: SourceReport, counters: HostCounters | CaptureError
+        self, recorded: RecordedTrace, report: SourceReport, counters: _Counters
     ) -> None:
         """Spool a job's trace. The first one also carries the host's counters.
 
@@ -196,7 +199,7 @@ class Recorder:
             self._counters_stored = False
             raise
 
-    async def _store_counters_alone(self, counters: HostCounters | CaptureError) -> None:
+    async def _store_counters_alone(self, counters: _Counters) -> None:
         sources = self._capture.report.sources
         if sources and isinstance(counters, CaptureError):
             return

@@ -64,7 +64,10 @@ async def open_aligned(capture: SessionState, request: FetchRequest) -> AsyncIte
                 )
                 yield AlignedTrace(content, [Span(0, content.size)])
             else:
-                outline = await in_thread(_outline, file, capture.outlines.get(source.key))
+                if head := capture.outlines.get(source.key):
+                    outline = await in_thread(extend_outline, head[0], file, head[1])
+                else:
+                    outline = await in_thread(read_outline, file)
                 yield AlignedTrace(file, await in_thread(aligned, outline, alignment), outline)
     except (OSError, TraceError) as error:
         advice = remedy(error, "capture again")
@@ -76,10 +79,6 @@ def _kineto_rank(request: FetchRequest, source: SourceReport) -> int | None:
     if source.HasField("rank"):
         return source.rank
     return request.kineto_rank if request.HasField("kineto_rank") else None
-
-
-def _outline(file: Data, head: tuple[Outline, int] | None) -> Outline:
-    return extend_outline(head[0], file, head[1]) if head else read_outline(file)
 
 
 async def heartbeats(task: asyncio.Task[Any]) -> AsyncGenerator[None, None]:

@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -73,6 +73,9 @@ class HostCounters:
         for unit, key in units.items():
             plane.stat_metadata[key].id, plane.stat_metadata[key].name = key, unit
         return plane
+
+
+CounterSampler = Callable[[Window], Awaitable[HostCounters | None]]
 
 
 async def sample_counters(window: Window) -> HostCounters | None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -87,10 +88,10 @@ class HookedProcess:
         # Only a preloaded library gives a process on this kernel a clock of its own.
         shares_our_clock = (await self._prober.measure(probe, 2)).admits(0)
         self.own_clock = None if shares_our_clock else await self._prober.measure(probe, _PROBES)
-        answer = await self.process.ask_within("check", timeout_s)
-        answer.raise_if_error()
-        self._step = answer.values["step"]
-        self._step_ns = round(fmean(answer.values["step_lengths_ns"] or [0]))
+        reply = await self.process.ask_within("check", timeout_s)
+        reply.raise_if_error()
+        self._step = reply.values["step"]
+        self._step_ns = round(fmean(reply.values["step_lengths_ns"] or [0]))
         self._checked = True
 
     async def record(self, request: RecordRequest) -> RecordedTrace:
@@ -109,9 +110,8 @@ class HookedProcess:
         }
         try:
             asking = self.process.ask(message, request.files)
-            answer = await with_helpers(
-                asking, self._supervise(request), self._forward_early_end(request)
-            )
+            helpers = self._supervise(request), self._forward_early_end(request)
+            reply = await with_helpers(asking, *helpers)
         except BaseException:
             with suppress(CaptureError):
                 self.process.tell({"do": "stop"})
@@ -119,30 +119,30 @@ class HookedProcess:
         finally:
             self.process.on_notice = None
         request.on_stopped()
-        answer.raise_if_error()
+        reply.raise_if_error()
         # An older hook omits this, but never starts its profiler before the requested start.
-        starting_ns = answer.values.get("starting_ns", message["start_ns"])
+        starting_ns = reply.values.get("starting_ns", message["start_ns"])
         stopped_ns = time.monotonic_ns()
-        recorded = await self._assemble(answer, starting_ns, request.receive)
-        first_step, parts = answer.values.get("first_step", 0), list(recorded.parts)
-        warnings = [*self.description.warnings, *map(printable, answer.values["warnings"])]
+        recorded = await self._assemble(reply, starting_ns, request.receive)
+        first_step, parts = reply.values.get("first_step", 0), list(recorded.parts)
+        warnings = [*self.description.warnings, *map(printable, reply.values["warnings"])]
         if request.budget_bytes and not self.description.keeps_budget:
             warnings.append(_NO_BUDGET)
-        if _lacks_device_warning(request.options, answer, recorded.outline):
+        if _lacks_device_warning(request.options, reply, recorded.outline):
             parts.append(XSpace(warnings=[NO_DEVICE_EVENTS]).SerializeToString())
         return replace(
             recorded,
             parts=parts,
             own_clock=self.own_clock,
-            steps=range(first_step, first_step + answer.values.get("steps", 0)),
+            steps=range(first_step, first_step + reply.values.get("steps", 0)),
             warnings=warnings,
-            stop_ns=answer.values["stop_ns"],
-            cost=await self._final_cost(answer, stopped_ns),
+            stop_ns=reply.values["stop_ns"],
+            cost=await self._final_cost(reply, stopped_ns),
         )
 
-    async def _final_cost(self, answer: HookReply, stopped_ns: int) -> Cost | None:
+    async def _final_cost(self, reply: HookReply, stopped_ns: int) -> Cost | None:
         """Return the cost, with the duration of a step after the capture if one ends soon."""
-        if not (cost := _cost_in(answer)):
+        if not (cost := _cost_in(reply)):
             return None
         wait_ns = min(4 * cost.step_before_ns + cost.stall_ns, _MAX_WAIT_FOR_STEP_NS)
         deadline_ns = stopped_ns + wait_ns * (0 < 2 * cost.step_before_ns < wait_ns)
@@ -162,7 +162,7 @@ class HookedProcess:
 
     async def _supervise(self, request: RecordRequest) -> None:
         """Renew the hook's lease, forward an early stop, and raise if the process has frozen."""
-        limit_s = _TIMEOUT_S
+        window, limit_s = request.window, _TIMEOUT_S
 
         def on_notice(message: Mapping[str, Any]) -> None:
             nonlocal limit_s
@@ -174,32 +174,27 @@ class HookedProcess:
 
         self.process.on_notice, self.process.heard_at = on_notice, time.monotonic()
         while (silent_s := time.monotonic() - self.process.heard_at) < limit_s:
-            if (
-                request.window.is_closed
-                and silent_s > CHECK_TIMEOUT_S
-                and self.process.is_suspended
-            ):
+            if window.is_closed and silent_s > CHECK_TIMEOUT_S and self.process.is_suspended:
                 break
             if silent_s < _TIMEOUT_S:
                 with suppress(CaptureError):  # The reply to "record" reports the failure.
-                    self.process.tell({"do": "stop" if request.window.was_stopped else "clock"})
-            if request.window.was_stopped:
+                    self.process.tell({"do": "stop" if window.was_stopped else "clock"})
+            if window.was_stopped:
                 await asyncio.sleep(_HEARTBEAT_S)
             else:
-                await request.window.wait_until(time.monotonic_ns() + round(_HEARTBEAT_S * 1e9))
+                await window.wait_until(time.monotonic_ns() + round(_HEARTBEAT_S * 1e9))
         raise silence_error(Status.LOST, silent_s)
 
     async def _assemble(
-        self, answer: HookReply, starting_ns: int, receive: Receiver
+        self, reply: HookReply, starting_ns: int, receive: Receiver
     ) -> RecordedTrace:
         """Build the trace. The profiler started between `starting_ns` and the reply's start_ns."""
-        files, description = answer.files, self.description
-        start_ns, stop_ns = answer.values["start_ns"], answer.values["stop_ns"]
-        arguments = {
-            "window_ns": (start_ns, stop_ns),
-            "rank": description.rank,
-            "world_size": description.world_size,
-        }
+        files, description = reply.files, self.description
+        start_ns, stop_ns = reply.values["start_ns"], reply.values["stop_ns"]
+        place = {"rank": description.rank, "world_size": description.world_size}
+        to_xspace = partial(
+            convert, "process", files, receive, window_ns=(start_ns, stop_ns), **place
+        )
         parts: list[Content]
         uncertainty_ns = 0
         if native := files.pop(wire.XSPACE, None):
@@ -211,33 +206,28 @@ class HookedProcess:
                 parts.append(XSpace(planes=[window]).SerializeToString())
                 uncertainty_ns = max(0, start_ns - starting_ns)
             if any(file.size for file in files.values()) and outline.start_ns:
-                parts.append(
-                    await convert(
-                        "process", files, receive, **arguments, append_to_ns=outline.start_ns
-                    )
-                )
+                parts.append(await to_xspace(append_to_ns=outline.start_ns))
         else:
-            converted = await convert("process", files, receive, **arguments)
+            converted = await to_xspace()
             outline, parts = await outline_of(converted), [converted]
         if not (outline.has_events or parts[1:]):
             header = outline.header
             raise CaptureError(Status.EMPTY, "; ".join([*header.errors, *header.warnings, _EMPTY]))
-        return RecordedTrace(
-            parts, outline, uncertainty_ns=uncertainty_ns, kineto=files.get(wire.KINETO)
-        )
+        kineto = files.get(wire.KINETO)
+        return RecordedTrace(parts, outline, uncertainty_ns=uncertainty_ns, kineto=kineto)
 
 
-def _lacks_device_warning(options: ProfileOptions, answer: HookReply, outline: Outline) -> bool:
+def _lacks_device_warning(options: ProfileOptions, reply: HookReply, outline: Outline) -> bool:
     """Whether a device was to be traced, but the trace has no device events and no warning."""
     is_named = options.device_tracer_level > 0 and options.device_type in _DEVICES
-    is_expected = is_named or bool(answer.values.get("uses_device"))
+    is_expected = is_named or bool(reply.values.get("uses_device"))
     return is_expected and not (
         has_device_events(outline) or NO_DEVICE_EVENTS in outline.header.warnings
     )
 
 
-def _cost_in(answer: HookReply) -> Cost | None:
-    if not (cost := answer.values.get("cost")):
+def _cost_in(reply: HookReply) -> Cost | None:
+    if not (cost := reply.values.get("cost")):
         return None
     return Cost(**{field.name: _unsigned(cost[field.name]) for field in Cost.DESCRIPTOR.fields})
 

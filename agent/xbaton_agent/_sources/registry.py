@@ -11,7 +11,7 @@ from pathlib import Path
 from xbaton_agent._attach.hook_socket import HookSocket
 from xbaton_agent._attach.process import AttachedProcess, ProcessInfo
 from xbaton_agent._hook import wire
-from xbaton_agent._sources.counters import HostCounters, sample_counters
+from xbaton_agent._sources.counters import CounterSampler, sample_counters
 from xbaton_agent._sources.dumps import DebuggerDump
 from xbaton_agent._sources.hooked import HookedProcess
 from xbaton_agent._sources.missing import MissingJob
@@ -19,10 +19,11 @@ from xbaton_agent._sources.source import TraceSource
 from xbaton_agent._sources.stacks import StackSampler
 from xbaton_core.address import Address
 from xbaton_core.clock.probing import Prober
-from xbaton_core.clock.window import Window
 from xbaton_core.status import CaptureError, SourceKind
 from xbaton_core.text import plural
 from xbaton_protos.agent_pb2 import SourceReport
+
+_Processes = dict[AttachedProcess, ProcessInfo]
 
 _NO_FRAMEWORK = "python"
 _MAX_DUMPS = 8
@@ -37,15 +38,13 @@ class SourceRegistry:
     ) -> None:
         self.hooks = HookSocket(self._note_detached)
         self.socket_path: Path | None = None
+        self.sample_counters: CounterSampler = sample_counters
         self._prober = Prober(time.time_ns)
         self._py_spy = py_spy
         self._has_targets = bool(targets)
         self._last_ended: tuple[ProcessInfo, datetime] | None = None
         """The last source process that exited, and when."""
-        self._configured: list[TraceSource] = [
-            *_name_targets(targets, self._prober),
-            *_name_dumps(dumps),
-        ]
+        self._configured = [*_name_targets(targets, self._prober), *_name_dumps(dumps)]
 
     async def refresh(self, timeout_s: float) -> None:
         """Ask each process to describe itself. Unasked, hooks report changes only once a second."""
@@ -65,9 +64,6 @@ class SourceRegistry:
                 sources.append(StackSampler(hooked, self._py_spy))
         return sources
 
-    async def sample_counters(self, window: Window) -> HostCounters | None:
-        return await sample_counters(window)
-
     def explain_no_sources(self) -> str:
         if attached := len(self._described()):
             return (
@@ -80,28 +76,19 @@ class SourceRegistry:
         first = "start the job with" if self.socket_path else "give it a --socket for"
         return f"{_ONLY_COUNTERS}{first} `xbaton run{flag}`, or give the agent a --target"
 
-    def _choose(
-        self,
-    ) -> tuple[dict[AttachedProcess, ProcessInfo], dict[AttachedProcess, ProcessInfo]]:
-        """The processes to profile, and those whose stacks are worth sampling."""
+    def _choose(self) -> tuple[_Processes, _Processes]:
+        """Return the processes to profile, and those whose stacks are worth sampling."""
         described = self._described()
-        chosen = {
-            process: info for process, info in described.items() if _is_source(info, described)
-        }
-        sampled = {process: info for process, info in chosen.items() if info.role == wire.WORKER}
+        chosen = {each: info for each, info in described.items() if _is_source(info, described)}
+        sampled = {each: info for each, info in chosen.items() if info.role == wire.WORKER}
         if self._py_spy and not sampled:  # Nothing tells which of them does the work.
-            sampled = {
-                process: info for process, info in described.items() if info.role != wire.HELPER
-            }
+            sampled = {each: info for each, info in described.items() if info.role != wire.HELPER}
         return chosen, sampled
 
     def _note_detached(self, process: AttachedProcess) -> None:
-        info = process.description
-        if (
-            not info
-            or info.role == wire.HELPER
-            or not any(process in each for each in self._choose())
-        ):
+        if not (info := process.description) or info.role == wire.HELPER:
+            return
+        if not any(process in each for each in self._choose()):
             return
         now = datetime.now(UTC)
         if self._last_ended and info.role != wire.WORKER:
@@ -126,12 +113,12 @@ class SourceRegistry:
             )
             yield MissingJob("job", "", cause)
 
-    def _described(self) -> dict[AttachedProcess, ProcessInfo]:
+    def _described(self) -> _Processes:
         processes = (each for each in self.hooks.processes if each.visible_pid != os.getpid())
         return {process: process.description for process in processes if process.description}
 
 
-def _is_source(info: ProcessInfo, described: dict[AttachedProcess, ProcessInfo]) -> bool:
+def _is_source(info: ProcessInfo, described: _Processes) -> bool:
     """Whether to profile a process. A worker's helper may import the framework too."""
     if info.role != wire.MAYBE or info.framework == _NO_FRAMEWORK:
         return info.role == wire.WORKER
@@ -144,9 +131,7 @@ def _is_source(info: ProcessInfo, described: dict[AttachedProcess, ProcessInfo])
     return True
 
 
-def _name_processes(
-    chosen: dict[AttachedProcess, ProcessInfo], prober: Prober
-) -> Iterator[HookedProcess]:
+def _name_processes(chosen: _Processes, prober: Prober) -> Iterator[HookedProcess]:
     ranks = Counter(info.rank for info in chosen.values() if info.role == wire.WORKER)
     for process, info in sorted(chosen.items(), key=lambda pair: (pair[1].rank or 0, pair[1].pid)):
         words = [] if info.rank is None else [f"rank{info.rank}"]
@@ -165,9 +150,8 @@ def _dumps_of(hooked: HookedProcess) -> Iterator[DebuggerDump]:
 def _name_dumps(folders: Sequence[Path]) -> Iterator[DebuggerDump]:
     for number, folder in enumerate(folders):
         name = _dump_name(number)
-        yield DebuggerDump(
-            str(folder), SourceReport(key=name, suffix=name, kind=SourceKind.DEBUGGER)
-        )
+        report = SourceReport(key=name, suffix=name, kind=SourceKind.DEBUGGER)
+        yield DebuggerDump(str(folder), report)
 
 
 def _dump_name(number: int) -> str:

@@ -9,7 +9,7 @@ import structlog
 
 from xbaton_agent._conversions.runner import Receiver
 from xbaton_core.clock.offsets import Reading
-from xbaton_core.clock.window import Window
+from xbaton_core.clock.window import STOPPED_BEFORE_START, Window
 from xbaton_core.early_end import EarlyEnd
 from xbaton_core.status import CaptureError, Status, remedy
 from xbaton_protos.agent_pb2 import Cost, SourceReport
@@ -59,6 +59,11 @@ class RecordRequest:
     early_end: EarlyEnd
     propose_end: Callable[[int], None]
     """Called by a source with the first step that its budget cannot afford."""
+
+    async def wait_for_start(self) -> None:
+        await self.window.wait_until(self.window.start_ns)
+        if self.window.was_stopped:
+            raise CaptureError(Status.EMPTY, STOPPED_BEFORE_START)
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from xbaton_agent._conversions.runner import convert, outline_of
 from xbaton_agent._sources.hooked import HookedProcess
 from xbaton_agent._sources.source import RecordedTrace, RecordRequest
-from xbaton_core.clock.window import STOPPED_BEFORE_START, Window
+from xbaton_core.clock.window import Window
 from xbaton_core.status import CaptureError, SetupError, SourceKind, Status, remedy
 from xbaton_core.tasks import child_process, in_thread, with_helpers
 from xbaton_core.text import printable
@@ -48,10 +48,7 @@ class StackSampler:
 
     async def record(self, request: RecordRequest) -> RecordedTrace:
         await self.check(0)
-        window = request.window
-        await window.wait_until(window.start_ns)
-        if window.was_stopped:
-            raise CaptureError(Status.EMPTY, STOPPED_BEFORE_START)
+        await request.wait_for_start()
         try:
             return await self._sample(request)
         except OSError as error:

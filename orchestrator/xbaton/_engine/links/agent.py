@@ -94,9 +94,8 @@ class AgentLink:
         failpoint("link.arm")
         self._open_window = order.window
         if order.resumed and time.monotonic_ns() >= order.window.start_ns:
-            report = await self._call_with_retries(
-                rpc.WATCH, pb.WatchRequest(session_id=self._session_id)
-            )
+            watch = pb.WatchRequest(session_id=self._session_id)
+            report = await self._call_with_retries(rpc.WATCH, watch)
         else:
             lease_ms = max(_MIN_LEASE_MS, round(self._timeout_s * 1000))
             request = pb.ArmRequest(
@@ -219,11 +218,8 @@ class AgentLink:
                     clock = await self._read_clock()
                 post(WindowClosed(self._address, clock))
             warnings = tuple(map(printable, report.warnings))
-            post(
-                Reported(
-                    self._address, replies.source_news(report.sources), report.finished, warnings
-                )
-            )
+            sources = replies.source_news(report.sources)
+            post(Reported(self._address, sources, report.finished, warnings))
             if report.finished:
                 return
             revision = report.revision
