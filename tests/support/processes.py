@@ -34,6 +34,11 @@ def environment(extra=None):
     return {**clean, "JAX_PLATFORMS": "cpu", **(extra or {})}
 
 
+def _is_a_test():
+    """Benchmarks share this module, and must measure commands as users start them."""
+    return "PYTEST_CURRENT_TEST" in os.environ
+
+
 def xbaton(*arguments, env=None, cwd=None):
     done = subprocess.run(
         [XBATON, *map(str, arguments)],
@@ -361,7 +366,7 @@ class Cluster(ExitStack):
 
     def _run_session(self, words, env):
         """Run it in this process, unless it needs an environment or a launcher of its own."""
-        if env is not None or self._launcher or not can_invoke():
+        if env is not None or self._launcher or not (_is_a_test() and can_invoke()):
             return self._start_session(words, env).result()
         done = invoke(*words, "--json", cwd=self.folder)
         assert done.stdout, done.stderr
@@ -377,7 +382,7 @@ class Cluster(ExitStack):
         with log.open("w") as errors:
             words = list(map(str, [*self._launcher, *command]))
             common = {"stderr": errors, "env": environment(env), "cwd": self.folder}
-            if kind is not Child and can_fork(words, env):
+            if kind is not Child and _is_a_test() and can_fork(words, env):
                 process = ForkedProcess(words, **common)
             else:
                 output = errors if kind is Child else subprocess.PIPE
