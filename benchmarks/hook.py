@@ -25,7 +25,7 @@ def start_ms(command: list[str], env: dict[str, str]) -> float:
 
 
 def measure_start(folder: Path, agent: Agent) -> None:
-    """The job's interpreter has no xbaton, and runs a copy of the hook."""
+    """Time the start of an interpreter that has no xbaton, with and without a copy of the hook."""
     venv.create(folder / "bare")
     python = [str(folder / "bare/bin/python"), "-c", "pass"]
     for name, may_cache in ("hook", True), ("uncached", False):

@@ -28,7 +28,7 @@ def step_ms(batch: torch.Tensor = BATCH) -> float:
 
 
 def idle(steps: int) -> dict[str, float]:
-    """The hook is timed where it runs, with cold caches. Whole steps vary by more than it costs."""
+    """Time the hook's own call within real steps, since whole steps vary by more than it costs."""
     ((key, ours),), extra = hooks.items(), []
 
     def timed(*arguments: object) -> None:
@@ -68,7 +68,7 @@ def bare_stall_ms(steps: int) -> float:
 
 
 def our_stall_ms(steps_after: int) -> float:
-    """The longest step from before a capture until well after it, beyond the usual."""
+    """How much longer than the median the longest step takes, during and after a capture."""
     gc.collect()  # Or this trace would need fresh memory beside the last one's.
     times = [step_ms()]
     while not xbaton_agent.is_recording():

@@ -16,7 +16,8 @@ pytestmark = pytest.mark.heavy
 
 ALL_THREADS = {"advanced_configuration": {"torch.all_threads": True}}
 OUTLAST_A_COLLECTION = "time.sleep(0.12)"
-ROUNDS = 5
+# Without the guard that a disturbance aims at, the job or the capture fails within a few rounds.
+ROUNDS = 10
 
 
 def start(cluster, *flags):
