@@ -173,7 +173,12 @@ def test_steps_that_the_job_marks_bound_the_capture(host, cluster):
     calls = "lambda work=job.work, step=__import__('xbaton_agent').step: (work(), step())"
     host.job.tell(f"setattr(job, 'work', {calls})")
     hooked.make_steps(host.job, 5)
-    result = hooked.record_steps(cluster, host.job, host.agent, 3)
+    host.job.tell(f"hold(until_exists={str(cluster.folder / 'go')!r})")
+    capture = cluster.start_capture(host.agent, "--steps", 3, duration=None)
+    if host.kind == "stacks":
+        hooked.wait_until_sampled(host.agent, host.job)
+    (cluster.folder / "go").touch()
+    result = capture.result()
     first, source = result.manifest["first_step"], result.sources[0]
     assert (result.status, source["first_step"], source["steps"]) == (0, first, 3)
     assert step_numbers(result.files[0]) == [first, first + 1, first + 2]
