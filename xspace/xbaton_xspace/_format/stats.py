@@ -18,7 +18,7 @@ def stat_names(plane: XPlane) -> dict[int, str]:
 
 def stat_value(stat: XStat, names: Mapping[int, str]) -> StatValue:
     """Return the stat's value, or an empty string if the stat has none."""
-    if number := stat.uint64_value:  # A quick path for arrow ids, which merges read in bulk.
+    if number := stat.uint64_value or stat.int64_value:  # A quick path for the most common kinds.
         return number
     if (kind := stat.WhichOneof("value")) == "ref_value":
         return names.get(stat.ref_value, "")
