@@ -91,7 +91,6 @@ def _refuse_changes_that_need_restart(old: Settings, new: Settings, path: Path) 
         places = {"data_dir": settings.data_dir, "database": settings.database_url}
         return {**fixed, **places, "tls": config.tls is None}
 
-    if changed := [
-        name for name, value in fixed_values(old).items() if fixed_values(new)[name] != value
-    ]:
+    before, after = fixed_values(old), fixed_values(new)
+    if changed := [name for name in before if before[name] != after[name]]:
         raise SetupError(f"{path}: {', '.join(changed)}: changing that needs a restart")

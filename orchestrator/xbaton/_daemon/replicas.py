@@ -98,7 +98,7 @@ class Replica:
                 await asyncio.sleep(_POLL_S)
 
     async def _exchange(self) -> None:
-        """Publish progress, and take the other replicas' requests. The traffic keeps our lock."""
+        """Publish progress, and take other replicas' requests. An idle leader loses its lock."""
         published: dict[str, Progress] = {}
         while True:
             runs = self._queue.runs

@@ -14,13 +14,17 @@ def test_every_host_is_accounted_for_although_some_changed_since_they_were_track
     daemon = cluster.daemon(
         {**config, "agents": {"track_every": "8s"}}, without_analyses(cluster.folder)
     )
-    cluster.start_capture(taken, duration="1m")
+    cluster.start_capture(taken, duration="9m")
     server.recording.wait()
     wait_for(lambda: daemon.metric("xbaton_host_up") == 67)
     dead.process.kill()
-    cluster.run("python", socket=joined.socket).wait_until_ready()
+    job = cluster.run("python", socket=joined.socket).wait_until_ready()
     joined.wait_for_sources()
-    *many, first, second, third = daemon.capture(2000)["hosts"]
+    session_id = daemon.start(0)
+    wait_for(lambda: job.tell("__import__('xbaton_agent').is_recording()") == "True")
+    job.tell("None")  # Each answer takes a step, so the job has recorded one.
+    daemon.http("POST", f"sessions/{session_id}/stop")
+    *many, first, second, third = daemon.wait(session_id)["hosts"]
     assert {(host["status"], len(host["sources"])) for host in many} == {("ok", 1)}
     assert all(abs(host["clock_offset_ns"]) <= host["clock_bound_ns"] for host in many)
     assert (first["status"] in ("unreachable", "lost"), second["status"]) == (True, "busy")

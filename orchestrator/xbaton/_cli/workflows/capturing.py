@@ -61,23 +61,18 @@ def capture_here(
     *,
     as_json: bool,
 ) -> Exit:
-    options = loaded.options
+    options = loaded.options.profiler_options
     if policy.min_hosts > (asked := len(found.members)):
         fail(f"--min-hosts is {policy.min_hosts}, more than the {asked} to be captured")
-    manifest = pending_manifest(options, policy, time.time_ns(), loaded.warnings)
+    manifest = pending_manifest(loaded.options, policy, time.time_ns(), loaded.warnings)
     manifest.labels = labels
     found.enrol_in(manifest)
-    destination = options.profiler_options.repository_path or DEFAULT_OUT
+    destination = options.repository_path or DEFAULT_OUT
     url = destination if scheme_of(destination) else None
     root = staging_folder() if url else Path(os.path.expanduser(destination))  # noqa: PTH111
     with refusing(SetupError):
         return run_session(
-            manifest,
-            root,
-            connection,
-            as_json=as_json,
-            upload_to=url,
-            options=options.profiler_options,
+            manifest, root, connection, as_json=as_json, upload_to=url, options=options
         )
 
 

@@ -62,17 +62,16 @@ def finish_session(
     """Capture, gather, merge and upload. The local copy stays, for the analysis."""
     allow_many_connections()
     try:
-        storage = SessionStorage(
-            SessionFolder(root, initial.id), Bucket(upload_to) if upload_to else None
-        )
+        bucket = Bucket(upload_to) if upload_to else None
     except StorageError as error:
         raise SetupError(str(error)) from None
+    storage = SessionStorage(SessionFolder(root, initial.id), bucket)
     coordinator = Coordinator(initial, storage, connection, Clock(), grpc_links(), options=options)
     if initial.start_ns and coordinator.session.timing.is_open_ended:
         coordinator.stop()
     manifest = asyncio.run(_run(coordinator))
-    if storage.bucket:
-        _upload(manifest, storage.folder, storage.bucket.url)
+    if bucket:
+        _upload(manifest, storage.folder, bucket.url)
     return manifest
 
 

@@ -49,10 +49,8 @@ class HostHealth(BaseModel):
 
 def _state_of_job(sources: Sequence[SourceNews]) -> dict[str, object]:
     if failed := next((source for source in sources if source.status), None):
-        return {
-            "status": failed.status,
-            "error": in_daemon_terms("; ".join(map(str, failed.errors))),
-        }
+        error = in_daemon_terms("; ".join(map(str, failed.errors)))
+        return {"status": failed.status, "error": error}
     return {} if sources else {"warning": _NO_JOB}
 
 
@@ -93,11 +91,8 @@ class Hosts:
                     groups = self._groups.members.values()
                     wanted = {address for found in groups for address in found.addresses}
                     # Each reload makes new settings, whose files may hold new credentials.
-                    ended = [
-                        trackers.pop(a)
-                        for a in list(trackers)
-                        if a not in wanted or settings.reach is not connection
-                    ]
+                    kept: set[str] = wanted if settings.reach is connection else set()
+                    ended = [trackers.pop(address) for address in trackers.keys() - kept]
                     for task in ended:
                         task.cancel()
                     await asyncio.gather(*ended, return_exceptions=True)

@@ -18,11 +18,8 @@ class Remover:
     def __init__(self, database: Database, archive: Archive) -> None:
         self._database = database
         self._archive = archive
-        self._marked: set[str] = set()
+        self.marked: set[str] = set()
         """The ids of sessions that are being removed, but whose rows could not be marked."""
-
-    def is_removing(self, session_id: str) -> bool:
-        return session_id in self._marked
 
     async def remove(self, session_id: str, *, keep_record: bool) -> bool:
         """With `keep_record`, a session that had files stays as an expired one."""
@@ -31,7 +28,7 @@ class Remover:
         try:
             await self._archive.delete(manifest)
         except Exception:
-            self._marked.discard(session_id)
+            self.marked.discard(session_id)
             await self._database.run(store.spare_session, session_id)
             raise
         if keep_record and manifest.files:
@@ -39,7 +36,7 @@ class Remover:
             await self._database.run(store.expire_session, manifest)
         else:
             await self._database.run(store.delete_session, session_id)
-        self._marked.discard(session_id)
+        self.marked.discard(session_id)
         return True
 
     async def remove_damaged(self, session_id: str) -> bool:
@@ -54,12 +51,12 @@ class Remover:
         try:
             return await self._database.run(store.condemn_session, session_id)
         except DiskFullError:
-            self._marked.add(session_id)
+            self.marked.add(session_id)
         manifest = None
         try:
             # Transactions run in order, so this sees any pin that got in before the mark.
             manifest = await self._database.run(store.removable_session, session_id)
         finally:
             if not manifest:
-                self._marked.discard(session_id)
+                self.marked.discard(session_id)
         return manifest

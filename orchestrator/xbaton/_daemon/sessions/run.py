@@ -63,6 +63,7 @@ class Run:
         self._was_armed_earlier = self.is_armed
         self._size_bytes: int | None = None
         self._ended_ns = 0
+        """Retention counts from this instant, however long the analysis takes."""
         self._progress: tuple[int, Progress] | None = None
         # A looked-up group's members are known only at the start, so the group counts as a host.
         is_looked_up = manifest.group in context.settings.queries
@@ -112,19 +113,20 @@ class Run:
             self._manifest.end_unrun(State.CANCELLED, "it was stopped while it was queued")
 
     async def execute(self) -> None:
-        """Do the remaining steps. A step that writes to the database is retried until it works."""
+        """Do the remaining steps. While the database fails, a step is retried without limit."""
         failpoint("daemon.dequeue")
         structlog.contextvars.bind_contextvars(session=self.id)
-        actions: dict[Step, Callable[[], Awaitable[None]]] = {
+        write = self._database.run_as_leader
+        actions: dict[Step, Callable[[], Awaitable[object]]] = {
             "capture": self._capture,
             "store": self._store,
             "record": self._record,
             "analyse": self._analyse,
             "announce": lambda: announce(self._manifest, self._context),
-            "close": self._close,
+            "close": lambda: write(store.close_session, self.id, self._ended_ns),
         }
         for step in remaining_steps(self._manifest, is_stored=self.ended.is_set()):
-            await actions[step]()
+            await self._retry(actions[step])
 
     async def _capture(self) -> None:
         manifest, context = self._manifest, self._context
@@ -154,6 +156,9 @@ class Run:
     async def _store(self) -> None:
         self._on_hosts_free()
         manifest = self._manifest
+        self._size_bytes = await self._archive.size_bytes(manifest)
+        if self._database.is_shared:  # A deposed leader must not overwrite its successor's files.
+            await self._database.run_as_leader(store.is_open, self.id)
         reword(manifest)
         for host in manifest.hosts:
             if host.errors or host.warnings:
@@ -162,46 +167,28 @@ class Run:
         log.info("A session has ended.", state=manifest.state, errors=manifest.errors)
         now_ns = None if self._was_armed_earlier else self._context.clock.now_ns()
         self._context.metrics.count_session(manifest, now_ns)
-        self._size_bytes = await self._archive.size_bytes(manifest)
-        # Check that we still lead: a frozen leader must not overwrite its successor's files.
-        if self._database.is_shared:
-            await self._retry(lambda: self._database.run_as_leader(store.is_open, self.id))
         await self._archive.store(manifest)
 
     async def _record(self) -> None:
         manifest = self._manifest
-
-        async def record() -> None:
-            try:
-                await self._database.run_as_leader(store.save_session, manifest, self._size_bytes)
-                if not manifest.location:  # The analysis needs an uploaded session's local copy.
-                    await self._archive.tidy(manifest)
-            finally:
-                self.ended.set()  # If the database is down, callers are answered from memory.
-
-        await self._retry(record)
+        try:
+            await self._database.run_as_leader(store.save_session, manifest, self._size_bytes)
+            if not manifest.location:  # The analysis needs an uploaded session's local copy.
+                await self._archive.tidy(manifest)
+        finally:
+            self.ended.set()  # If the database is down, callers are answered from memory.
         self._ended_ns = self._context.clock.now_ns()
 
     async def _analyse(self) -> None:
         manifest, database = self._manifest, self._database
-
-        async def analyse_once() -> None:
-            if await database.run(store.analysis_of, self.id):
-                return
+        if not await database.run(store.analysis_of, self.id):
             result = await self._summariser.analyse(manifest, self.skip_analysis)
             manifest.summary = result.summary
             await self._retry(lambda: database.run_as_leader(store.save_analysis, manifest, result))
             if result.summary:
                 log.info("A session is analysed.", **result.summary.model_dump())
                 self._context.metrics.count_verdict(manifest, result.summary)
-
-        await self._retry(analyse_once)
         await self._archive.tidy(manifest)
-
-    async def _close(self) -> None:
-        """Retention counts from the end of the capture, however long the analysis took."""
-        write = self._database.run_as_leader
-        await self._retry(lambda: write(store.close_session, self.id, self._ended_ns))
 
     async def _retry(self, attempt: Callable[[], Awaitable[object]]) -> None:
         def report(error: DatabaseError) -> bool:

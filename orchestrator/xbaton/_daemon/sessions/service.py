@@ -198,7 +198,7 @@ class Sessions:
             log.warning("A stop would not survive a restart.", session=session_id, cause=str(error))
 
     async def pin(self, session_id: str, pinned: bool) -> Manifest:
-        is_removing = self._remover.is_removing(session_id)
+        is_removing = session_id in self._remover.marked
         if is_removing or not await self._database.run(store.pin_session, session_id, pinned):
             raise NotFoundError("there is no such session; retention may have removed it")
         return await self.get(session_id)
@@ -216,7 +216,7 @@ class Sessions:
             raise ConflictError(f"merge_only: {cause}")
         manifest = (await self._wait_until_closed(session_id)).copied()
         manifest.reopen(merge=merge, merge_only=merge_only)
-        is_removing = self._remover.is_removing(session_id)
+        is_removing = session_id in self._remover.marked
         if is_removing or not await self._database.run(store.reopen_session, manifest):
             raise ConflictError("the session is being gathered or deleted already")
         if self.queue.leads:

@@ -17,7 +17,9 @@ _TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 
 class WebhookError(Exception):
-    pass
+    def __init__(self, cause: str, *, may_pass: bool = True) -> None:
+        super().__init__(cause)
+        self.may_pass = may_pass
 
 
 async def announce(manifest: Manifest, context: Context) -> None:
@@ -27,14 +29,12 @@ async def announce(manifest: Manifest, context: Context) -> None:
     body = {"event": "session.ended", "session": manifest.model_dump(mode="json")}
     token = context.settings.webhook_token
 
-    async def deliver() -> int:
-        if (status := await context.post_json(webhook.url, body, token)) >= 500 or status == 429:
-            raise WebhookError(f"status {status}")
-        return status
+    async def deliver() -> None:
+        if (status := await context.post_json(webhook.url, body, token)) >= 300:
+            raise WebhookError(f"status {status}", may_pass=status >= 500 or status == 429)
 
     try:
-        if (status := await retry(deliver, WebhookError, _RETRY_PAUSES_S)) >= 300:
-            raise WebhookError(f"status {status}")
+        await retry(deliver, WebhookError, _RETRY_PAUSES_S, lambda error: error.may_pass)
     except WebhookError as error:
         context.metrics.failures.labels("webhook").inc()
         host = urlsplit(webhook.url).hostname
