@@ -17,9 +17,12 @@ def at_normal_priority(folder):
 
 
 def without_analyses(folder):
-    """The environment of a daemon whose analyst gives a made-up verdict, and imports nothing."""
-    output = b'{"verdict": "unknown", "headline": "Made up."}\n' + gzip.compress(b"{}")
-    action = f"os.write(1, {output!r}); os._exit(0)"
+    """The environment of a daemon whose analyst gives a made-up verdict, and imports nothing.
+
+    Its report is only the summary again, so commands that print a verdict need real analyses.
+    """
+    summary = b'{"verdict": "unknown", "headline": "Made up."}\n'
+    action = f"os.write(1, {summary + gzip.compress(summary)!r}); os._exit(0)"
     return doing_at(folder, "analyst.start", action, prelude=_NORMAL_PRIORITY)
 
 

@@ -163,7 +163,7 @@ def test_a_replica_that_does_not_lead_serves_every_request(cluster, fake, replic
     assert (other.get(path)["state"], other.get(path)["merged"]) == ("complete", [])
     assert other.http("GET", f"{path}/sources/w0").status == 200
 
-    words = ["sessions", "gather", session_id, "--coordinator", other.url]
+    words = ["sessions", "gather", session_id, "--coordinator", other.url, "--json"]
     wait_for(lambda: invoke(*words, "--merge-only", "w1").returncode == 0)
     assert merged_of(other, other.get(path)).hostnames == ["w1"]
     assert "matches no source" in invoke(*words, "--merge-only", "typo").stderr
@@ -192,7 +192,7 @@ def test_what_could_not_be_uploaded_outlives_its_replica_and_goes_when_another_d
     assert b"sessions gather" in other.http("GET", f"sessions/{kept}/merged").content
     leader.kill()
     wait_for(lambda: leads(other))
-    assert invoke("sessions", "gather", kept, "--coordinator", other.url).returncode == 0
+    assert invoke("sessions", "gather", kept, "--coordinator", other.url, "--json").returncode == 0
     assert merged_of(other, {"id": kept}).hostnames == ["w0"]
 
 
