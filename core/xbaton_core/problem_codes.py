@@ -62,15 +62,36 @@ class Code(Enum):
         "recording stopped by itself after {recorded_ns}, which is half of "
         "max_session_duration_ms, to leave time for gathering"
     )
+    COORDINATOR_CLOCK_STEPPED = (
+        "the coordinator's clock stepped by {step_ns}; the alignment is unaffected, and all times "
+        "are on the clock as it ran before"
+    )
     NOT_MERGED = (
         "the traces were not merged ({cause}); each is stored, so `{xbaton gather}` can do it later"
     )
     NOTHING_TO_MERGE = "{--merge-only} matches no source that gave data"
+    MERGE_INCOMPLETE = "the merged file is incomplete: {source}: left out: {cause}"
     OVERVIEW_BLANK = (
         "XProf's overview page will find no steps in this run, since for a job without "
         "accelerators it shows only the steps that every file has, and some hold only counters, "
         "stacks or a dump"
     )
+
+    # Finding hosts.
+    LOOKUP_FAILED = "{query}: {cause}"
+    JOB_NOT_RUNNING = "the job is {state}[ ({reason})]; give it time with {--wait}"
+    SRV_WITHOUT_ADDRESS = "it has an SRV record but no address; add one"
+    POD_TERMINATING = "the pod is terminating; capture again once it is gone or replaced"
+    POD_FAILED = (
+        "the pod has failed[ ({reason})], and none has replaced it; "
+        "see `kubectl describe pod -n {namespace}`"
+    )
+    POD_PENDING = (
+        "the pod is pending[ ({reason})]; give it time with {--wait}, or "
+        "see `kubectl describe pod -n {namespace}`"
+    )
+    POD_WITHOUT_ADDRESS = "the pod has no IP address; see `kubectl describe pod -n {namespace}`"
+    POD_SHARES_ADDRESS = "it shares {address} with the pod {pod}; give each a port"
 
     # One host.
     NOT_CAPTURED = "not captured: {cause}"
@@ -114,3 +135,135 @@ class Code(Enum):
         "has no device events, though other sources do; "
         "check that its devices were busy and that its device tracer (CUPTI, ROCm or TPU) loads"
     )
+
+    # Reaching a host.
+    CANNOT_CONNECT = (
+        "cannot connect ({cause}); check the address and that an agent or a profiler server runs "
+        "there, or give it time with {--wait}"
+    )
+    TOO_FEW_DESCRIPTORS = (
+        "the coordinator may open only {limit} files, too few to connect to this host too; raise "
+        "`ulimit -n`"
+    )
+    SERVER_WITHOUT_TLS = (
+        "it is a bare profiler server, which has no TLS: its trace came in plain text"
+    )
+    AGENT_WITHOUT_TLS = (
+        "the agent runs without TLS; start it with --tls-cert and --tls-key, or drop {--tls-ca}"
+    )
+    TLS_NEEDED = (
+        "it speaks TLS; give {--tls-ca}, and for mutual TLS also {--tls-cert} and {--tls-key}"
+    )
+    HANDSHAKE_REFUSED = (
+        "the agent refused our side of the TLS handshake; give {--tls-cert} and {--tls-key} that "
+        "its --tls-ca has signed and that have not expired"
+    )
+    CERTIFICATE_REJECTED = (
+        "its certificate is not accepted ({cause}); check the certificate, {--tls-ca} and "
+        "{--tls-server-name}"
+    )
+    TLS_PAIR_INCOMPLETE = "{--tls-cert} and {--tls-key} go together; give both"
+    TLS_CA_NEEDED = "{--tls-cert} needs {--tls-ca} too, to check the agents' certificates"
+    TOKEN_NEEDED = "the agent wants a token; give its own with {--token-file} or XBATON_TOKEN"
+    TOKEN_REFUSED = "the agent refused our token; give its own with {--token-file} or XBATON_TOKEN"
+    TOKEN_WITHHELD = (
+        "the agent wants a token, and a daemon without `tokens` sends that only to configured "
+        "hosts; put this address in a group, list it with its port in allowed_addresses, or add "
+        "`tokens`"
+    )
+
+    # Talking to an agent.
+    AGENT_FAILED = "the agent failed ({cause}); see its log"
+    AGENT_SILENT = "the agent stopped answering ({cause}); check its host and log[; {hint}]"
+    GATHER_LATER = "once it is back, `{xbaton gather}` fetches what it spooled"
+    PROTOCOL_MISMATCH = (
+        "the agent speaks protocol {theirs} and this coordinator {ours}; upgrade {older}"
+    )
+    UNPARSABLE_REPLY = "the agent's answer makes no sense; see its log"
+    NO_CLOCK_READING = "the agent does not tell the time; see its log"
+    CLOCK_NOT_SET = "its clock reads {reading} ns; set it"
+    TOO_MANY_SOURCES = "the agent reports more than {limit} sources"
+    REPORTS_GROW = "the agent reports ever more sources or warnings; see its log"
+    BUG_WITH_HOST = "xbaton could not handle this host ({error}); please report that"
+
+    # A process with the hook.
+    JOB_GONE = (
+        "its job is gone: {program} (pid {pid}[, rank {rank}]) ended at {utc} UTC, and no other "
+        "has attached since; check the job's log, or use {--wait} if it is restarting"
+    )
+    PROCESS_ENDED = "the process ended; check the job's log"
+    PROCESS_SILENT = (
+        "the process has not answered for {silent_ns}: it is frozen, or in a call that holds "
+        "Python's lock; an agent with --sample-stacks shows where"
+    )
+    PROCESS_RECORDED_NOTHING = (
+        "[{profiler_said}; ]the process recorded no events; check that it was working during the "
+        "window, or capture for longer"
+    )
+    HOOK_WITHOUT_BUDGET = (
+        "its hook is too old to keep {--job-budget}; restart the job under a newer xbaton"
+    )
+    STOPPED_BEFORE_START = "the capture was stopped before it began"
+
+    # A stock profiler server.
+    TARGET_FAILED = "{target}: {cause}"
+    SERVER_UNREACHABLE = (
+        "cannot reach the profiler server ({cause}); check that the job is running and has called "
+        "jax.profiler.start_server or tf.profiler.experimental.server.start"
+    )
+    SERVER_LOST = (
+        "the process was lost during the capture ({cause}); check whether the job died or is frozen"
+    )
+    SERVER_CLOSED = (
+        "the process closed its profiler server during the capture, as it does when it exits; the "
+        "trace was given up so as not to hold it back"
+    )
+    SERVER_TOO_OLD = (
+        "the profiler server is too old to send its trace back; upgrade JAX or TensorFlow"
+    )
+    SERVER_RECORDED_NOTHING = (
+        "[{profiler_said}; ]the process recorded no events; check that it was working during the "
+        "window, capture for longer, or raise host_tracer_level"
+    )
+    SERVER_TRACE_DAMAGED = "the profiler sent a damaged trace ({cause}); capture again"
+    NOT_A_PROFILER = (
+        "a gRPC server answers, but it is neither a profiler server nor an agent; check the port"
+    )
+    PROFILER_BUSY = (
+        "another profiling session is active, perhaps the job's own; wait for it to end, then "
+        "capture again"
+    )
+    PROFILER_FAILED = "the profiler failed: {cause}; see the job's log"
+    WINDOW_MISSED = "the window was over before it could be started"
+    WOULD_DEADLOCK = (
+        "not captured, as it looks like the profiler server of JAX 0.7.2 to 0.8.3, which deadlocks "
+        "its job for good unless TensorFlow is installed there; start the job with `xbaton run`, "
+        "or upgrade to JAX 0.9. If the job can import tensorflow, set {variable}=1 for whichever "
+        "calls the server: its agent, or else the coordinator"
+    )
+    OVER_MESSAGE_LIMIT = (
+        "its trace is larger than {limit_bytes}, the most that a protobuf message can hold; "
+        "capture for less time"
+    )
+    OVER_MEMORY_BUDGET = (
+        "its trace is larger than {limit_bytes}, its share of the memory budget for bare servers; "
+        "use agents, which spool to disk, or raise {--memory-budget}"
+    )
+
+    # Storing traces.
+    TRANSFER_DAMAGED = "its trace keeps arriving damaged ({cause}); {hint}"
+    TRACE_UNUSABLE = "its trace is unusable ({cause}); capture again"
+    TRACE_NOT_STORED = "its trace cannot be stored ({cause}); {advice}[; {hint}]"
+    BUG_WITH_TRACE = "xbaton could not handle its trace ({error}); please report that"
+    AGENT_COULD_NOT_UPLOAD = "its agent could not upload it ({cause}), so the coordinator took it"
+    MANIFEST_NOT_WRITTEN = "cannot write the manifest in {folder} ({cause})"
+    UPLOAD_FAILED = "{cause}; the local copy is kept, and `{command}` tries again"
+    KEPT_IN_DATA_FOLDER = "{cause}; it stays in the data folder"
+    NOT_COPIED = "it was not copied to repository_path: {cause}; the daemon has it"
+
+    # The daemon's queue.
+    STOPPED_IN_QUEUE = "it was stopped while it was queued"
+    START_MISSED = "its start_timestamp_ns passed while its hosts were taken or the daemon was down"
+    SLOT_MISSED = "the daemon went down before this scheduled capture began"
+    GROUP_REMOVED = "the configuration has changed, and its group is no longer looked up"
+    ADDRESS_FORBIDDEN = "the configuration has changed, and no longer allows {address}"

@@ -8,7 +8,8 @@ import re
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from xbaton_core.problem_codes import DAEMON_TERMS, Code
+from xbaton_core.problem_codes import DAEMON_TERMS
+from xbaton_core.problem_codes import Code as Code  # noqa: PLC0414  Callers import it from here.
 from xbaton_core.text import format_bytes, format_ns, format_signed_ns, plural
 
 Value: TypeAlias = "int | str | Problem"
@@ -63,6 +64,9 @@ class ProblemError(Exception):
     def __init__(self, cause: str | Problem) -> None:
         super().__init__(cause)
         self.problem = relayed(cause)
+
+    def __str__(self) -> str:
+        return str(self.problem)
 
 
 def _format_number(number: int, name: str, style: str) -> str:

@@ -3,7 +3,7 @@
 import errno
 from enum import StrEnum
 
-from xbaton_core.problems import Problem, ProblemError
+from xbaton_core.problems import Code, Problem, ProblemError, Value, problem
 
 
 class Status(StrEnum):
@@ -32,6 +32,10 @@ class CaptureError(ProblemError):
     def __init__(self, status: Status, cause: str | Problem) -> None:
         super().__init__(cause)
         self.status = status
+
+
+def failure(code: Code, status: Status = Status.FAILED, **values: "Value | None") -> CaptureError:
+    return CaptureError(status, problem(code, **values))
 
 
 class SetupError(ProblemError):

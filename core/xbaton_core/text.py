@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from itertools import chain, count
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _MAX_NAME_LENGTH = 100
 
@@ -44,8 +47,8 @@ def natural_key(name: str) -> list[tuple[int, str]]:
     return [(int(run), "") if run.isdecimal() else (-1, run) for run in runs]
 
 
-def distinct(texts: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(texts))
+def distinct(items: Iterable[T]) -> list[T]:
+    return list(dict.fromkeys(items))
 
 
 def plural(number: int, noun: str) -> str:

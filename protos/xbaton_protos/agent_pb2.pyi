@@ -113,7 +113,14 @@ class CaptureReport(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., window_closed: bool = ..., finished: bool = ..., sources: _Optional[_Iterable[_Union[SourceReport, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., start_ns: _Optional[int] = ..., overrun: _Optional[_Union[Overrun, _Mapping]] = ...) -> None: ...
 
 class SourceReport(_message.Message):
-    __slots__ = ("key", "suffix", "kind", "status", "errors", "warnings", "size_bytes", "start_ns", "stop_ns", "clock_offset_ns", "clock_bound_ns", "is_tentative", "framework", "rank", "world_size", "local_world_size", "step", "step_ns", "first_step", "steps", "kineto_bytes", "cost")
+    __slots__ = ("key", "suffix", "kind", "status", "errors", "warnings", "size_bytes", "start_ns", "stop_ns", "clock_offset_ns", "clock_bound_ns", "is_tentative", "framework", "rank", "world_size", "local_world_size", "step", "step_ns", "first_step", "steps", "kineto_bytes", "cost", "problems")
+    class ProblemsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     KEY_FIELD_NUMBER: _ClassVar[int]
     SUFFIX_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -136,6 +143,7 @@ class SourceReport(_message.Message):
     STEPS_FIELD_NUMBER: _ClassVar[int]
     KINETO_BYTES_FIELD_NUMBER: _ClassVar[int]
     COST_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
     key: str
     suffix: str
     kind: str
@@ -158,7 +166,8 @@ class SourceReport(_message.Message):
     steps: int
     kineto_bytes: int
     cost: Cost
-    def __init__(self, key: _Optional[str] = ..., suffix: _Optional[str] = ..., kind: _Optional[str] = ..., status: _Optional[str] = ..., errors: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., size_bytes: _Optional[int] = ..., start_ns: _Optional[int] = ..., stop_ns: _Optional[int] = ..., clock_offset_ns: _Optional[int] = ..., clock_bound_ns: _Optional[int] = ..., is_tentative: bool = ..., framework: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., local_world_size: _Optional[int] = ..., step: _Optional[int] = ..., step_ns: _Optional[int] = ..., first_step: _Optional[int] = ..., steps: _Optional[int] = ..., kineto_bytes: _Optional[int] = ..., cost: _Optional[_Union[Cost, _Mapping]] = ...) -> None: ...
+    problems: _containers.ScalarMap[str, str]
+    def __init__(self, key: _Optional[str] = ..., suffix: _Optional[str] = ..., kind: _Optional[str] = ..., status: _Optional[str] = ..., errors: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., size_bytes: _Optional[int] = ..., start_ns: _Optional[int] = ..., stop_ns: _Optional[int] = ..., clock_offset_ns: _Optional[int] = ..., clock_bound_ns: _Optional[int] = ..., is_tentative: bool = ..., framework: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., local_world_size: _Optional[int] = ..., step: _Optional[int] = ..., step_ns: _Optional[int] = ..., first_step: _Optional[int] = ..., steps: _Optional[int] = ..., kineto_bytes: _Optional[int] = ..., cost: _Optional[_Union[Cost, _Mapping]] = ..., problems: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Cost(_message.Message):
     __slots__ = ("stall_ns", "peak_bytes", "kept_bytes", "step_before_ns", "step_after_ns")

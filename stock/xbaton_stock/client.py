@@ -17,12 +17,12 @@ import grpc
 
 from xbaton_core.address import Address
 from xbaton_core.clock.probing import Stamps
-from xbaton_core.clock.window import STOPPED_BEFORE_START, Window
+from xbaton_core.clock.window import Window
+from xbaton_core.problems import Code, problem
 from xbaton_core.retry import retry
 from xbaton_core.rpc.channels import GONE, connection_fault
-from xbaton_core.status import CaptureError, Status
+from xbaton_core.status import CaptureError, Status, failure
 from xbaton_core.tasks import in_thread, with_helpers
-from xbaton_core.text import format_bytes
 from xbaton_protos.profiler_pb2 import (
     ProfileOptions,
     ProfileRequest,
@@ -51,28 +51,6 @@ _NOWHERE = "/dev/null"
 _TRACE_NOTHING = ProfileOptions(version=1, device_type=ProfileOptions.CPU)
 _EMPTY_REPLY = ProfileResponse(empty_trace=True).SerializeToString()
 
-_BUSY = (
-    "another profiling session is active, perhaps the job's own; "
-    "wait for it to end, then capture again"
-)
-_EMPTY = (
-    "the process recorded no events; check that it was working during the window, "
-    "capture for longer, or raise host_tracer_level"
-)
-_TOO_OLD = "the profiler server is too old to send its trace back; upgrade JAX or TensorFlow"
-_UNREACHABLE = (
-    "cannot reach the profiler server ({}); check that the job is running and has called "
-    "jax.profiler.start_server or tf.profiler.experimental.server.start"
-)
-_LOST = "the process was lost during the capture ({}); check whether the job died or is frozen"
-_EXITING = (
-    "the process closed its profiler server during the capture, as it does when it exits; the "
-    "trace was given up so as not to hold it back"
-)
-_NOT_A_PROFILER = (
-    "a gRPC server answers, but it is neither a profiler server nor an agent; check the port"
-)
-
 
 @dataclass(frozen=True, slots=True)
 class Trace:
@@ -88,14 +66,14 @@ class StockProfiler:
         address: Address,
         timeout_s: float,
         max_reply_bytes: int = MAX_MESSAGE_BYTES,
-        if_too_large: str = "the most that a protobuf message can hold; capture for less time",
+        if_too_large: Code = Code.OVER_MESSAGE_LIMIT,
         *,
         use_proxy: bool = False,
     ) -> None:
         self.hostname = ""
         """What the server calls its machine; known after a probe."""
         self._timeout_s = timeout_s
-        self._limit_text = f"{format_bytes(max_reply_bytes)}, {if_too_large}"
+        self._too_large = problem(if_too_large, limit_bytes=max_reply_bytes)
         self._client = Http2Client(address, max_reply_bytes, use_proxy=use_proxy)
 
     async def aclose(self) -> None:
@@ -114,7 +92,7 @@ class StockProfiler:
             outline = _read_trace(reply.content).outline
             start_ns, stop_ns = outline.environment.start_ns, outline.environment.stop_ns
             if not start_ns or not stop_ns:
-                raise CaptureError(Status.FAILED, _TOO_OLD)
+                raise failure(Code.SERVER_TOO_OLD)
             self.hostname = next(iter(outline.header.hostnames), "")
             # Count our own encoding and decoding as the server's time, or they would be error.
             return start_ns - before_ns, stop_ns + after_ns
@@ -151,12 +129,12 @@ class StockProfiler:
         """
         await window.wait_until(window.start_ns - _CALL_AHEAD_NS - round_trip_ns)
         if window.was_stopped:
-            raise CaptureError(Status.EMPTY, STOPPED_BEFORE_START)
+            raise failure(Code.STOPPED_BEFORE_START, Status.EMPTY)
         request = _request(options)
         server_ns, now_ns = server_now_ns(), time.monotonic_ns()
         start_ns = max(window.start_ns, now_ns)
         if start_ns >= window.end_ns:
-            raise CaptureError(Status.TIMED_OUT, "the window was over before it could be started")
+            raise failure(Code.WINDOW_MISSED, Status.TIMED_OUT)
         request.opts.start_timestamp_ns = server_ns + start_ns - now_ns
         request.opts.duration_ms = request.duration_ms = -(-(window.end_ns - start_ns) // 10**6)
         try:
@@ -170,7 +148,8 @@ class StockProfiler:
         trace = await in_thread(_read_trace, reply.content)
         if not trace.outline.has_events:
             header = trace.outline.header
-            raise CaptureError(Status.EMPTY, "; ".join([*header.errors, *header.warnings, _EMPTY]))
+            said = "; ".join([*header.errors, *header.warnings]) or None
+            raise failure(Code.SERVER_RECORDED_NOTHING, Status.EMPTY, profiler_said=said)
         return trace
 
     async def _why_unimplemented(self, path: str, request: bytes) -> str | None:
@@ -211,7 +190,7 @@ class StockProfiler:
                     # A closing server refuses even Terminate. Only hanging up lets it exit.
                     is_far_from_end = window.end_ns - time.monotonic_ns() > _MAX_EXIT_DELAY_NS
                     if is_far_from_end or time.monotonic() - heard_at > self._timeout_s:
-                        raise CaptureError(Status.LOST, _EXITING) from None
+                        raise failure(Code.SERVER_CLOSED, Status.LOST) from None
                     continue
             heard_at = time.monotonic()
 
@@ -219,17 +198,17 @@ class StockProfiler:
         details = error.details() or error.code().name
         match error.code():
             case grpc.StatusCode.UNIMPLEMENTED:
-                return CaptureError(Status.FAILED, _NOT_A_PROFILER)
+                return failure(Code.NOT_A_PROFILER)
             case grpc.StatusCode.RESOURCE_EXHAUSTED if "larger than max" in details:
-                return CaptureError(Status.FAILED, f"its trace is larger than {self._limit_text}")
+                return CaptureError(Status.FAILED, self._too_large)
             case code if code in GONE:
-                message = _LOST if if_gone is Status.LOST else _UNREACHABLE
-                return CaptureError(if_gone, message.format(connection_fault(error)))
+                reason = Code.SERVER_LOST if if_gone is Status.LOST else Code.SERVER_UNREACHABLE
+                return failure(reason, if_gone, cause=connection_fault(error))
         if "session active" in details or "already running" in details:
-            return CaptureError(Status.BUSY, _BUSY)
+            return failure(Code.PROFILER_BUSY, Status.BUSY)
         if _NOWHERE in details:
-            return CaptureError(Status.FAILED, _TOO_OLD)
-        return CaptureError(Status.FAILED, f"the profiler failed: {details}; see the job's log")
+            return failure(Code.SERVER_TOO_OLD)
+        return failure(Code.PROFILER_FAILED, cause=details)
 
 
 def _read_trace(reply: memoryview) -> Trace:
@@ -240,11 +219,10 @@ def _read_trace(reply: memoryview) -> Trace:
                 content = reply[field.body.start : field.end]
                 return Trace(content, read_outline(MemoryData(content), allow_empty=True))
     except TraceError as error:
-        message = f"the profiler sent a damaged trace ({error}); capture again"
-        raise CaptureError(Status.FAILED, message) from None
+        raise failure(Code.SERVER_TRACE_DAMAGED, cause=str(error)) from None
     if reply == _EMPTY_REPLY:
         return Trace(memoryview(b""), read_outline(MemoryData(b""), allow_empty=True))
-    raise CaptureError(Status.FAILED, _TOO_OLD)
+    raise failure(Code.SERVER_TOO_OLD)
 
 
 def _request(options: ProfileOptions) -> ProfileRequest:

@@ -11,20 +11,14 @@ A server does not reveal whether TensorFlow is installed, but its methods reveal
 
 import os
 
-from xbaton_core.status import CaptureError, Status
+from xbaton_core.problems import Code
+from xbaton_core.status import failure
 from xbaton_protos.profiler_pb2 import ProfileOptions
 
 OVERRIDE_VARIABLE = "XBATON_JAX_HAS_TENSORFLOW"
-
-_REFUSAL = (
-    "not captured, as it looks like the profiler server of JAX 0.7.2 to 0.8.3, which deadlocks "
-    "its job for good unless TensorFlow is installed there; start the job with `xbaton run`, or "
-    f"upgrade to JAX 0.9. If the job can import tensorflow, set {OVERRIDE_VARIABLE}=1 for "
-    "whichever calls the server: its agent, or else the coordinator"
-)
 
 
 def refuse_deadlock(options: ProfileOptions) -> None:
     """Raise CaptureError unless these options are safe for a server that may deadlock."""
     if options.host_tracer_level and os.environ.get(OVERRIDE_VARIABLE) != "1":
-        raise CaptureError(Status.FAILED, _REFUSAL)
+        raise failure(Code.WOULD_DEADLOCK, variable=OVERRIDE_VARIABLE)

@@ -17,19 +17,15 @@ import psutil
 import structlog
 
 from xbaton_agent._hook import wire
-from xbaton_core.status import CaptureError, Status
-from xbaton_core.text import format_ns, printable
+from xbaton_core.problems import Code
+from xbaton_core.status import CaptureError, Status, failure
+from xbaton_core.text import printable
 from xbaton_xspace._format.wire import FileData
 
 log = structlog.get_logger()
 
 _MAX_FILES = 8
-_GONE = "the process ended; check the job's log"
 _NO_DESCRIPTORS = "the agent has no file descriptor left to take its trace; raise its `ulimit -n`"
-_SILENT = (
-    "the process has not answered for {}: it is frozen, or in a call that holds Python's lock; "
-    "an agent with --sample-stacks shows where"
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +115,7 @@ class AttachedProcess:
         try:
             self.tell({**request, "id": number})
             if (answer := await future) is None:
-                raise CaptureError(Status.LOST, _GONE)
+                raise failure(Code.PROCESS_ENDED, Status.LOST)
         finally:
             del self._waiting[number]
         return answer
@@ -138,7 +134,7 @@ class AttachedProcess:
             raise silence_error(Status.UNREACHABLE, time.monotonic() - self.heard_at) from None
         except OSError:
             self._read()  # The process may have replied before it exited.
-            raise CaptureError(Status.LOST, _GONE) from None
+            raise failure(Code.PROCESS_ENDED, Status.LOST) from None
 
     def close(self) -> None:
         if self._peer.fileno() < 0:
@@ -197,4 +193,4 @@ class AttachedProcess:
 
 
 def silence_error(status: Status, for_s: float) -> CaptureError:
-    return CaptureError(status, _SILENT.format(format_ns(round(for_s * 1e9))))
+    return failure(Code.PROCESS_SILENT, status, silent_ns=round(for_s * 1e9))

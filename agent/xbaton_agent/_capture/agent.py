@@ -13,7 +13,7 @@ from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.recorder import Recorder
 from xbaton_agent._capture.spool import Spool
 from xbaton_agent._sources.registry import SourceRegistry
-from xbaton_agent._sources.source import TraceSource, as_capture_error
+from xbaton_agent._sources.source import TraceSource, as_capture_error, set_failure
 from xbaton_core.failpoints import failpoint
 from xbaton_core.status import CaptureError, Status
 from xbaton_core.tasks import in_thread
@@ -189,7 +189,5 @@ async def _check(source: TraceSource, timeout_s: float) -> SourceReport:
         with as_capture_error():
             await source.check(timeout_s)
     except CaptureError as error:
-        report = source.blank_report()
-        report.status, report.errors[:] = error.status, [str(error)]
-        return report
+        return set_failure(source.blank_report(), error)
     return source.blank_report()

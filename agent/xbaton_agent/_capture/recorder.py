@@ -18,10 +18,13 @@ from xbaton_agent._sources.source import (
     RecordRequest,
     TraceSource,
     as_capture_error,
+    attach_problem,
+    set_failure,
     size_of_content,
 )
-from xbaton_core.clock.window import STOPPED_BEFORE_START, Window
-from xbaton_core.status import CaptureError, SourceKind, Status, remedy
+from xbaton_core.clock.window import Window
+from xbaton_core.problems import Code
+from xbaton_core.status import CaptureError, SourceKind, Status, failure, remedy
 from xbaton_core.tasks import in_thread, with_helpers
 from xbaton_core.text import format_ns
 from xbaton_protos.agent_pb2 import ArmRequest, SourceReport
@@ -131,7 +134,7 @@ class Recorder:
             message = f"the agent cannot read the host's counters ({error}); {advice}"
             self._capture.report.warnings.append(message)
             return CaptureError(Status.FAILED, message)
-        return counters or CaptureError(Status.EMPTY, STOPPED_BEFORE_START)
+        return counters or failure(Code.STOPPED_BEFORE_START, Status.EMPTY)
 
     async def _record(
         self, source: TraceSource, report: SourceReport, counters: Awaitable[_Counters]
@@ -241,11 +244,11 @@ def _fill_report(recorded: RecordedTrace, report: SourceReport) -> None:
         stop_ns = min(environment.stop_ns, recorded.stop_ns or environment.stop_ns)
         report.stop_ns = stop_ns - report.clock_offset_ns
     report.first_step, report.steps = recorded.steps.start, len(recorded.steps)
-    report.warnings.extend(recorded.warnings)
+    report.warnings.extend(attach_problem(report, each) for each in recorded.warnings)
     if recorded.cost:
         report.cost.CopyFrom(recorded.cost)
 
 
 def _fail(report: SourceReport, error: CaptureError) -> None:
-    report.status, report.errors[:] = error.status, [str(error)]
+    set_failure(report, error)
     log.warning("A source gave no data.", source=report.key, status=report.status, cause=str(error))

@@ -15,7 +15,8 @@ from xbaton_agent._hook import wire
 from xbaton_agent._sources.source import CHECK_TIMEOUT_S, Content, RecordedTrace, RecordRequest
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.clock.probing import Prober, Stamps
-from xbaton_core.status import CaptureError, SourceKind, Status
+from xbaton_core.problems import Code, Problem, problem
+from xbaton_core.status import CaptureError, SourceKind, Status, failure
 from xbaton_core.tasks import with_helpers
 from xbaton_core.text import printable
 from xbaton_protos.agent_pb2 import Cost, SourceReport
@@ -34,11 +35,6 @@ _EXPORT_TIMEOUT_S = 900
 _MAX_WAIT_FOR_STEP_NS = 10 * 10**9
 _COST_POLL_S = 0.05
 _DEVICES = (ProfileOptions.GPU, ProfileOptions.TPU, ProfileOptions.PLUGGABLE_DEVICE)
-_NO_BUDGET = "its hook is too old to keep --job-budget; restart the job under a newer xbaton"
-_EMPTY = (
-    "the process recorded no events; check that it was working during the window, "
-    "or capture for longer"
-)
 
 
 class HookedProcess:
@@ -125,9 +121,12 @@ class HookedProcess:
         stopped_ns = time.monotonic_ns()
         recorded = await self._assemble(reply, starting_ns, request.receive)
         first_step, parts = reply.values.get("first_step", 0), list(recorded.parts)
-        warnings = [*self.description.warnings, *map(printable, reply.values["warnings"])]
+        warnings: list[str | Problem] = [
+            *self.description.warnings,
+            *map(printable, reply.values["warnings"]),
+        ]
         if request.budget_bytes and not self.description.keeps_budget:
-            warnings.append(_NO_BUDGET)
+            warnings.append(problem(Code.HOOK_WITHOUT_BUDGET))
         if _lacks_device_warning(request.options, reply, recorded.outline):
             parts.append(XSpace(warnings=[NO_DEVICE_EVENTS]).SerializeToString())
         return replace(
@@ -212,7 +211,8 @@ class HookedProcess:
             outline, parts = await outline_of(converted), [converted]
         if not (outline.has_events or parts[1:]):
             header = outline.header
-            raise CaptureError(Status.EMPTY, "; ".join([*header.errors, *header.warnings, _EMPTY]))
+            said = "; ".join([*header.errors, *header.warnings]) or None
+            raise failure(Code.PROCESS_RECORDED_NOTHING, Status.EMPTY, profiler_said=said)
         kineto = files.get(wire.KINETO)
         return RecordedTrace(parts, outline, uncertainty_ns=uncertainty_ns, kineto=kineto)
 

@@ -19,6 +19,7 @@ from xbaton_agent._sources.source import TraceSource
 from xbaton_agent._sources.stacks import StackSampler
 from xbaton_core.address import Address
 from xbaton_core.clock.probing import Prober
+from xbaton_core.problems import Code, problem
 from xbaton_core.status import CaptureError, SourceKind
 from xbaton_core.text import plural
 from xbaton_protos.agent_pb2 import SourceReport
@@ -101,16 +102,12 @@ class SourceRegistry:
         if self._has_targets and not has_hooked_job:
             return  # The targets are the job, and each reports for itself.
         if self.hooks.fault:
-            cause = f"no job can attach, as the agent's socket was removed: {self.hooks.fault}"
-            yield MissingJob("socket", "socket", cause)
+            text = f"no job can attach, as the agent's socket was removed: {self.hooks.fault}"
+            yield MissingJob("socket", "socket", text)
         elif self._last_ended and not has_hooked_job:
             info, ended = self._last_ended
-            rank = "" if info.rank is None else f", rank {info.rank}"
-            cause = (
-                f"its job is gone: {info.program or _NO_FRAMEWORK} (pid {info.pid}{rank}) ended at "
-                f"{ended:%Y-%m-%d %H:%M:%S} UTC, and no other has attached since; "
-                "check the job's log, or use --wait if it is restarting"
-            )
+            program, at = info.program or _NO_FRAMEWORK, f"{ended:%Y-%m-%d %H:%M:%S}"
+            cause = problem(Code.JOB_GONE, program=program, pid=info.pid, rank=info.rank, utc=at)
             yield MissingJob("job", "", cause)
 
     def _described(self) -> _Processes:

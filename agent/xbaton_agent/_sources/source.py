@@ -1,17 +1,19 @@
 """The interface between the agent and each kind of source."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Protocol
 
 import structlog
 
 from xbaton_agent._conversions.runner import Receiver
 from xbaton_core.clock.offsets import Reading
-from xbaton_core.clock.window import STOPPED_BEFORE_START, Window
+from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
-from xbaton_core.status import CaptureError, Status, remedy
+from xbaton_core.problems import Code, Problem
+from xbaton_core.status import CaptureError, Status, failure, remedy
 from xbaton_protos.agent_pb2 import Cost, SourceReport
 from xbaton_protos.profiler_pb2 import ProfileOptions
 from xbaton_xspace._format.outline import Outline
@@ -26,6 +28,18 @@ Content = bytes | memoryview | FileData
 
 def size_of_content(content: Content) -> int:
     return content.size if isinstance(content, FileData) else len(content)
+
+
+def attach_problem(report: SourceReport, cause: str | Problem) -> str:
+    """Return a problem's sentence, and put its code and values, if any, in the report."""
+    if isinstance(cause, Problem) and not cause.has_code(Code.RELAYED):
+        report.problems[str(cause)] = json.dumps(asdict(cause))
+    return str(cause)
+
+
+def set_failure(report: SourceReport, error: CaptureError) -> SourceReport:
+    report.status, report.errors[:] = error.status, [attach_problem(report, error.problem)]
+    return report
 
 
 @contextmanager
@@ -63,7 +77,7 @@ class RecordRequest:
     async def wait_for_start(self) -> None:
         await self.window.wait_until(self.window.start_ns)
         if self.window.was_stopped:
-            raise CaptureError(Status.EMPTY, STOPPED_BEFORE_START)
+            raise failure(Code.STOPPED_BEFORE_START, Status.EMPTY)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +93,7 @@ class RecordedTrace:
     kineto: FileData | None = None
     steps: range = range(0)
     """The complete steps in the trace, if the source started and stopped between steps."""
-    warnings: list[str] = field(default_factory=list)
+    warnings: Sequence[str | Problem] = ()
     stop_ns: int | None = None
     """When recording stopped, if known. The trace's own stop time is taken after the export."""
     cost: Cost | None = None

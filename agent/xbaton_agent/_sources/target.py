@@ -8,7 +8,8 @@ from xbaton_agent._sources.source import CHECK_TIMEOUT_S, RecordedTrace, RecordR
 from xbaton_core.address import Address
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.clock.probing import Prober
-from xbaton_core.status import CaptureError, SourceKind
+from xbaton_core.problems import Code
+from xbaton_core.status import CaptureError, SourceKind, failure
 from xbaton_protos.agent_pb2 import SourceReport
 from xbaton_stock.client import StockProfiler
 from xbaton_stock.deadlock import refuse_deadlock
@@ -62,4 +63,7 @@ class Target:
             async with aclosing(StockProfiler(self.address, timeout_s)) as server:
                 yield server
         except CaptureError as error:
-            raise CaptureError(error.status, f"{self.address}: {error}") from None
+            target = str(self.address)
+            raise failure(
+                Code.TARGET_FAILED, error.status, target=target, cause=error.problem
+            ) from None

@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-STOPPED_BEFORE_START = "the capture was stopped before it began"
-
 
 class Window:
     """Instants are on the monotonic clock, so a step of the wall clock cannot prolong a capture."""

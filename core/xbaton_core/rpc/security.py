@@ -6,6 +6,7 @@ from pathlib import Path
 import grpc
 
 from xbaton_core.address import Address
+from xbaton_core.problems import Code, problem
 from xbaton_core.rpc.tokens import TOKEN_VARIABLE
 from xbaton_core.status import SetupError
 
@@ -21,7 +22,7 @@ class Security:
         ca: Path | None = None,
     ) -> None:
         if bool(certificate) != bool(key):
-            raise SetupError("--tls-cert and --tls-key go together; give both")
+            raise SetupError(problem(Code.TLS_PAIR_INCOMPLETE))
         self.authorization = token and f"Bearer {token}"
         self.ca = ca
         self.tls_context = _client_context(certificate, key, ca)
@@ -40,7 +41,7 @@ class Security:
     def channel_credentials(self) -> grpc.ChannelCredentials | None:
         if not self.ca:
             if self._certificate:
-                raise SetupError("--tls-cert needs --tls-ca too, to check the agents' certificates")
+                raise SetupError(problem(Code.TLS_CA_NEEDED))
             return None
         return grpc.ssl_channel_credentials(self._ca, self._key, self._certificate)
 

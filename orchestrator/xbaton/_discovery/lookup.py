@@ -6,6 +6,7 @@ from typing import assert_never
 
 from xbaton._discovery.members import DiscoveryError, Found
 from xbaton._discovery.queries import Dns, Kubernetes, Query, Slurm, Srv, spelling
+from xbaton_core.problems import Code, problem
 
 
 def look_up(query: Query) -> Found:
@@ -13,7 +14,8 @@ def look_up(query: Query) -> Found:
     try:
         return replace(_dispatch(query), queries=(spelling(query),))
     except DiscoveryError as error:
-        error.args, error.query = (f"{spelling(query)}: {error}",), query
+        error.problem = problem(Code.LOOKUP_FAILED, query=spelling(query), cause=error.problem)
+        error.query = query
         raise
 
 

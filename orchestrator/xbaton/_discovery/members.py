@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from typing import Self
 
 from xbaton._model.manifest import HostRecord, Manifest
+from xbaton._model.problem_records import Severity
+from xbaton_core.problems import Problem, ProblemError, relayed
 from xbaton_core.status import Status
 from xbaton_core.text import natural_key
 
 TIMEOUT_S = 20
 
 
-class DiscoveryError(Exception):
+class DiscoveryError(ProblemError):
     """A look-up failed. The message says why, and what to do."""
 
     query: object = None
@@ -30,7 +32,7 @@ class Member:
     pod: str | None = None
     node: str | None = None
     rank: int | None = None
-    absence: str | None = None
+    absence: Problem | None = None
     """Why the host cannot be captured, if so. `address` is then only an id, and never contacted."""
 
     @property
@@ -38,15 +40,17 @@ class Member:
         return self.pod or self.node
 
     def record(self) -> HostRecord:
-        return HostRecord(
+        record = HostRecord(
             address=self.address,
             name=self.name or self.address,
             status=Status.UNREACHABLE if self.absence else None,
-            errors=[self.absence] if self.absence else [],
             pod=self.pod,
             node=self.node,
             rank=self.rank,
         )
+        if self.absence:
+            record.report(Severity.ERROR, self.absence)
+        return record
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +95,7 @@ class Found:
         manifest.hosts = [member.record() for member in self.members]
         manifest.options = {**manifest.options, "service_addresses": list(self.addresses)}
         manifest.found_by = list(self.queries)
-        manifest.warnings = [*manifest.warnings, *self.warnings]
+        manifest.warn(*map(relayed, self.warnings))
 
 
 def _sort_key(member: Member) -> tuple[bool, int, list[tuple[int, str]]]:

@@ -9,6 +9,7 @@ import dns.resolver
 from xbaton._discovery.members import DiscoveryError, Found, Member, NotYetError
 from xbaton._discovery.queries import Dns, Srv
 from xbaton_core.address import Address
+from xbaton_core.problems import Code, problem
 
 _TIMEOUT_S = 5
 _NO_RECORD = "there is no {} record of that name; check it, and that the job is running"
@@ -42,7 +43,7 @@ def _target(name: str, port: int, server: str | None) -> Member:
     # Resolve the target now: the system's resolver may not know the names that this server does.
     if hosts := _addresses(f"{name}.", server):
         return Member(str(Address(min(hosts), port)), node=name)
-    return Member(address, node=name, absence="it has an SRV record but no address; add one")
+    return Member(address, node=name, absence=problem(Code.SRV_WITHOUT_ADDRESS))
 
 
 def _addresses(name: str, server: str | None) -> set[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from xbaton._discovery.members import Found, Member, NotYetError
 from xbaton._discovery.queries import Kubernetes
 from xbaton_core.address import Address
+from xbaton_core.problems import Code, Problem, problem
 from xbaton_core.text import plural
 
 Json = dict[str, Any]
@@ -41,7 +42,7 @@ def pods_as_members(pods: list[Json], query: Kubernetes) -> Found:
         name, absence = _name(pod), _absence(pod)
         address = str(Address(pod["status"].get("podIP", ""), query.port))
         if not absence and address in members:
-            absence = f"it shares {address} with the pod {members[address].pod}; give each a port"
+            absence = problem(Code.POD_SHARES_ADDRESS, address=address, pod=members[address].pod)
         member = Member(address, name, pod["spec"].get("nodeName"), ranks[name], absence)
         if absence:
             member = replace(member, address=f"{name}:{query.port}")
@@ -51,27 +52,26 @@ def pods_as_members(pods: list[Json], query: Kubernetes) -> Found:
     return Found.in_rank_order(members.values(), warnings)
 
 
-def _absence(pod: Json) -> str | None:
+def _absence(pod: Json) -> Problem | None:
     """Say why a pod cannot be captured. It need not be Ready: a stuck job is worth capturing."""
     metadata, status = pod["metadata"], pod["status"]
-    hint = f"see `kubectl describe pod -n {metadata['namespace']}`"
+    namespace = metadata["namespace"]
+    code = {"Failed": Code.POD_FAILED, "Pending": Code.POD_PENDING}.get(_phase(pod))
     if metadata.get("deletionTimestamp"):
-        return "the pod is terminating; capture again once it is gone or replaced"
-    if _phase(pod) == "Failed":
-        return f"the pod has failed{_reason(status)}, and none has replaced it; {hint}"
-    if _phase(pod) == "Pending":
-        return f"the pod is pending{_reason(status)}; give it time with --wait, or {hint}"
-    return None if status.get("podIP") else f"the pod has no IP address; {hint}"
+        return problem(Code.POD_TERMINATING)
+    if code:
+        return problem(code, reason=_reason(status), namespace=namespace)
+    return None if status.get("podIP") else problem(Code.POD_WITHOUT_ADDRESS, namespace=namespace)
 
 
-def _reason(status: Json) -> str:
+def _reason(status: Json) -> str | None:
     containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
     causes = [
         status,
         *(each.get("state", {}).get("waiting", {}) for each in containers),
         *(each for each in status.get("conditions", []) if each["status"] == "False"),
     ]
-    return next((f" ({each['reason']})" for each in causes if each.get("reason")), "")
+    return next((each["reason"] for each in causes if each.get("reason")), None)
 
 
 def _ranks(pods: list[Json]) -> dict[str, int | None]:

@@ -8,6 +8,7 @@ from xbaton._discovery.members import TIMEOUT_S, DiscoveryError, Found, Member, 
 from xbaton._discovery.queries import Slurm
 from xbaton._model.options.ranges import expand
 from xbaton_core.address import Address
+from xbaton_core.problems import Code, problem
 
 _NO_JOB = "Slurm knows no such job; `squeue --me` lists yours"
 _WAITING_STATES = ("PENDING", "CONFIGURING", "REQUEUED", "SUSPENDED")
@@ -41,8 +42,8 @@ def _node_list(job: str) -> str:
         raise DiscoveryError(f"that is an array of jobs; name one of them, such as {example}")
     for _, state, _, reason in rows:
         if state in _WAITING_STATES:
-            why = "" if reason == "None" else f" ({reason})"
-            raise NotYetError(f"the job is {state.lower()}{why}; give it time with --wait")
+            why = None if reason == "None" else reason
+            raise NotYetError(problem(Code.JOB_NOT_RUNNING, state=state.lower(), reason=why))
         if state != "RUNNING":
             raise DiscoveryError(f"the job has ended ({state}); `squeue --me` lists those that run")
     return ",".join(nodes for _, _, nodes, _ in sorted(rows, key=lambda r: (len(r[0]), r[0])))

@@ -15,14 +15,14 @@ from pydantic import BaseModel, Field
 from xbaton._clock import SteadyClock
 from xbaton._discovery.members import Member
 from xbaton._engine.links.agent import AgentLink
-from xbaton._engine.links.agent_replies import ProtocolMismatchError
-from xbaton._engine.links.connecting import UnreachableError, connect
+from xbaton._engine.links.connecting import connect
 from xbaton._engine.links.link import ConnectionSettings, Shared
 from xbaton._model.manifest import HostKind
 from xbaton._session.clocks import format_offset
 from xbaton._session.events import Prepared, SourceNews
 from xbaton._session.timing import MS, S
 from xbaton_core.address import Address
+from xbaton_core.problems import Code, Problem, relayed
 from xbaton_core.status import CaptureError, SourceKind, Status
 from xbaton_core.text import format_ns
 
@@ -81,28 +81,35 @@ class Checkup(BaseModel):
     clock_offset_ns: int | None = None
     clock_bound_ns: int | None = None
     checks: dict[Step, Finding] = Field(default_factory=lambda: {s: Finding() for s in Step})
+    for_daemon: bool = Field(False, exclude=True)
 
     def succeed(self, step: Step, summary: str, warning: str | None = None) -> None:
         result = Result.WARNING if warning else Result.OK
         self.checks[step] = Finding(result=result, summary=summary, fix=warning)
 
-    def fail(self, step: Step, fix: str, summary: str = "no") -> None:
+    def fail(self, step: Step, cause: Problem, summary: str = "no") -> None:
         """Record that a check failed. Earlier checks without an outcome must have passed."""
         for earlier in list(Step)[: list(Step).index(step)]:
             if self.checks[earlier].result is Result.SKIPPED:
                 self.succeed(earlier, "yes")
+        fix = cause.worded(for_daemon=self.for_daemon)
         self.checks[step], self.ok = Finding(result=Result.FAILED, summary=summary, fix=fix), False
 
 
-async def examine(members: Sequence[Member], settings: ConnectionSettings) -> list[Checkup]:
+async def examine(
+    members: Sequence[Member], settings: ConnectionSettings, *, for_daemon: bool
+) -> list[Checkup]:
     shared, ours = Shared("", settings, SteadyClock(), hosts=1), version("xbaton")
-    return await asyncio.gather(*(_check_host(member, shared, ours) for member in members))
+    return await asyncio.gather(*(_check_host(each, shared, ours, for_daemon) for each in members))
 
 
-async def _check_host(member: Member, shared: Shared, our_version: str) -> Checkup:
+async def _check_host(
+    member: Member, shared: Shared, our_version: str, for_daemon: bool
+) -> Checkup:
     host = Checkup(
         address=member.address, name=member.name, pod=member.pod, node=member.node, rank=member.rank
     )
+    host.for_daemon = for_daemon
     if member.absence:
         host.fail(Step.RESOLVES, member.absence)
         return host
@@ -117,15 +124,8 @@ async def _check_host(member: Member, shared: Shared, our_version: str) -> Check
             host.kind = HostKind.AGENT
             host.succeed(Step.CONNECTS, "yes")
             agent = await link.identify(try_targets=True)
-    except UnreachableError as error:
-        fix = _FIXES_BY_CAUSE.get(error.cause, "check the port").format(port=address.port)
-        step = Step.RESOLVES if error.cause == _UNRESOLVED else Step.CONNECTS
-        host.fail(step, f"cannot connect ({error.cause}); {fix}")
-    except ProtocolMismatchError as error:
-        host.fail(Step.VERSION, str(error), "incompatible")
     except CaptureError as error:
-        step = Step.AUTHENTICATES if error.status is Status.DENIED else Step.CONNECTS
-        host.fail(step, str(error))
+        _record_failure(host, error, address.port)
     else:
         host.name = agent.name or host.name
         _check_access(host, address, shared.reach)
@@ -133,6 +133,19 @@ async def _check_host(member: Member, shared: Shared, our_version: str) -> Check
         _check_sources(host, agent.sources)
         _check_clock(host, agent)
     return host
+
+
+def _record_failure(host: Checkup, error: CaptureError, port: int) -> None:
+    if error.problem.has_code(Code.CANNOT_CONNECT):
+        cause = str(error.problem.values["cause"])
+        fix = _FIXES_BY_CAUSE.get(cause, "check the port").format(port=port)
+        step = Step.RESOLVES if cause == _UNRESOLVED else Step.CONNECTS
+        host.fail(step, relayed(f"cannot connect ({cause}); {fix}"))
+    elif error.problem.has_code(Code.PROTOCOL_MISMATCH):
+        host.fail(Step.VERSION, error.problem, "incompatible")
+    else:
+        is_denied = error.status is Status.DENIED
+        host.fail(Step.AUTHENTICATES if is_denied else Step.CONNECTS, error.problem)
 
 
 def _check_access(host: Checkup, address: Address, settings: ConnectionSettings) -> None:
@@ -160,7 +173,7 @@ def _check_sources(host: Checkup, sources: Sequence[SourceNews]) -> None:
     summary = ", ".join(f"{count} {kind}" for kind, count in kinds.items()) or "none"
     ranks = max((source.local_world_size or 0 for source in jobs), default=0)
     if errors := [text for source in sources for text in source.errors]:
-        host.fail(Step.SOURCES, str(errors[0]), summary)
+        host.fail(Step.SOURCES, errors[0], summary)
     elif len(workers) < ranks:
         warning = (
             f"it runs {ranks} ranks, but only {len(workers)} are at work and attached; "

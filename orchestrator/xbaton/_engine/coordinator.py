@@ -21,9 +21,9 @@ from xbaton._session.timing import MS, Timing
 from xbaton._storage.folder import new_session_id
 from xbaton._storage.session_storage import SessionStorage
 from xbaton._traces.merging import merge_session
+from xbaton_core.problems import Code, Problem, problem, relayed
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import entered_in_thread, in_thread
-from xbaton_core.text import format_ns
 
 _NOTABLE_STEP_NS = 50 * MS
 # A larger session relies on the daemon's last check of each agent, where it can.
@@ -37,14 +37,15 @@ def pending_manifest(
     warnings: Sequence[str] = (),
 ) -> Manifest:
     stamp = {"session_creation_timestamp_ns": options.session_creation_timestamp_ns or now_ns}
-    return Manifest(
+    manifest = Manifest(
         id=new_session_id(now_ns),
         options=options.model_copy(update=stamp).model_dump(mode="json"),
         created_ns=now_ns,
         policy=policy,
-        warnings=list(warnings),
         hosts=[HostRecord(address=each, name=each) for each in options.service_addresses],
     )
+    manifest.warn(*map(relayed, warnings))
+    return manifest
 
 
 def timing_of(manifest: Manifest, now_ns: int) -> Timing:
@@ -141,10 +142,7 @@ class Coordinator:
 
     async def _merge_and_save(self, manifest: Manifest) -> Manifest:
         if abs(step_ns := self._clock.wall_step_ns()) > _NOTABLE_STEP_NS:
-            manifest.warnings.append(
-                f"the coordinator's clock stepped by {format_ns(step_ns)}; the alignment is "
-                "unaffected, and all times are on the clock as it ran before"
-            )
+            manifest.warn(problem(Code.COORDINATOR_CLOCK_STEPPED, step_ns=step_ns))
         if manifest.start_ns is not None:
             async with asyncio.TaskGroup() as group:
                 # Agents may free their traces only once a saved manifest lists our copies.
@@ -158,5 +156,9 @@ class Coordinator:
             manifest.add_error(self._write_failure(error))
         return manifest
 
-    def _write_failure(self, error: OSError) -> str:
-        return f"cannot write the manifest in {self.storage.folder.path} ({error.strerror})"
+    def _write_failure(self, error: OSError) -> Problem:
+        return problem(
+            Code.MANIFEST_NOT_WRITTEN,
+            folder=str(self.storage.folder.path),
+            cause=str(error.strerror),
+        )

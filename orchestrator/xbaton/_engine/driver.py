@@ -14,15 +14,16 @@ from xbaton._model.manifest import HostKind
 from xbaton._session import events as ev
 from xbaton._session.budget import budget_bytes
 from xbaton._session.host import Host
-from xbaton._session.machine import STILL_ON_AGENT, Session
+from xbaton._session.machine import Session
 from xbaton._storage.folder import NoRoomError
 from xbaton._storage.session_storage import SessionStorage
 from xbaton_core.address import Address
 from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
 from xbaton_core.failpoints import failpoint
+from xbaton_core.problems import Code, problem
 from xbaton_core.retry import retry
-from xbaton_core.status import CaptureError, Status, remedy
+from xbaton_core.status import CaptureError, Status, failure, remedy
 from xbaton_core.tasks import in_thread, map_concurrently
 from xbaton_protos.profiler_pb2 import ProfileOptions
 from xbaton_xspace._errors import TraceError
@@ -142,10 +143,10 @@ class Driver:
         try:
             await work
         except CaptureError as error:
-            self.post(ev.HostFailed(address, error.status, str(error)))
+            self.post(ev.HostFailed(address, error.status, error.problem))
         except Exception as error:  # noqa: BLE001
-            message = f"xbaton could not handle this host ({error!r}); please report that"
-            self.post(ev.HostFailed(address, Status.FAILED, message))
+            cause = problem(Code.BUG_WITH_HOST, error=repr(error))
+            self.post(ev.HostFailed(address, Status.FAILED, cause))
 
     def _open_window(self) -> Window:
         if self._window is None:
@@ -199,20 +200,9 @@ class Driver:
         progress = partial(self.received_bytes[order.address].__setitem__, order.key)
         try:
             self.post(await self._transfers.store(order, self._links[order.address], progress))
-        except CaptureError as error:
-            self.post(ev.FetchFailed(order.address, order.key, error.status, str(error)))
-        except TraceError as error:
-            message = f"its trace is unusable ({error}); capture again"
-            self.post(ev.FetchFailed(order.address, order.key, Status.FAILED, message))
-        except (NoRoomError, OSError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            message = f"its trace cannot be stored ({cause}); {remedy(error, 'make room')}"
-            if self._session.hosts[order.address].kind is HostKind.AGENT:
-                message += f"; {STILL_ON_AGENT}"
-            self.post(ev.FetchFailed(order.address, order.key, Status.FAILED, message))
         except Exception as error:  # noqa: BLE001  The host's other traces are still fetched.
-            message = f"xbaton could not handle its trace ({error!r}); please report that"
-            self.post(ev.FetchFailed(order.address, order.key, Status.FAILED, message))
+            failed = _fetch_failure(error, self._session.hosts[order.address].kind)
+            self.post(ev.FetchFailed(order.address, order.key, failed.status, failed.problem))
         await self._release_server(order.address)
 
     async def _release_server(self, address: str) -> None:
@@ -255,3 +245,15 @@ class Driver:
         # The capture goes on despite a broken disk. The final save reports one that stays broken.
         with suppress(OSError):
             await self._storage.save(manifest, durable=durable)
+
+
+def _fetch_failure(error: Exception, kind: HostKind | None) -> CaptureError:
+    if isinstance(error, CaptureError):
+        return error
+    if isinstance(error, TraceError):
+        return failure(Code.TRACE_UNUSABLE, cause=str(error))
+    if not isinstance(error, NoRoomError | OSError):
+        return failure(Code.BUG_WITH_TRACE, error=repr(error))
+    cause = str(error.strerror if isinstance(error, OSError) else error)
+    hint = problem(Code.STILL_ON_AGENT) if kind is HostKind.AGENT else None
+    return failure(Code.TRACE_NOT_STORED, cause=cause, advice=remedy(error, "make room"), hint=hint)

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from xbaton._engine.links.agent import AgentLink, NoUploadError
+from xbaton._engine.links.agent_replies import problems_of
 from xbaton._engine.links.link import Link
 from xbaton._model.manifest import SourceRecord
 from xbaton._session.events import Fetch, Stored
@@ -15,8 +16,8 @@ from xbaton._storage.bucket import Bucket, StorageError
 from xbaton._storage.session_storage import SessionStorage
 from xbaton_core.failpoints import failpoint
 from xbaton_core.files import PendingFile
+from xbaton_core.problems import Code, Problem, problem, relayed
 from xbaton_core.tasks import entered_in_thread, in_thread
-from xbaton_core.text import printable
 from xbaton_protos.agent_pb2 import UploadReport
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.outline import Outline, read_outline
@@ -43,13 +44,13 @@ class TraceTransfers:
         failpoint("trace.store")
         if order.size_bytes > MAX_MESSAGE_BYTES:
             raise TraceError("it is larger than 2 GiB, the most that XProf can read")
-        warnings: tuple[str, ...] = ()
+        warnings: tuple[Problem, ...] = ()
         if self._bucket and isinstance(link, AgentLink):
             try:
                 async with self._upload_slots:
                     return await self._upload_from_agent(order, link, self._bucket, progress)
             except (NoUploadError, StorageError) as error:
-                warnings = (f"its agent could not upload it ({error}), so the coordinator took it",)
+                warnings = (problem(Code.AGENT_COULD_NOT_UPLOAD, cause=str(error)),)
         async with self._fetch_slots:
             stored = await self._fetch(order, link, progress)
         return replace(stored, warnings=stored.warnings + warnings)
@@ -87,8 +88,8 @@ class TraceTransfers:
             report.position,
             planes=report.planes,
             devices=report.devices,
-            errors=tuple(map(printable, report.errors)),
-            warnings=tuple(map(printable, report.warnings)),
+            errors=problems_of(report.errors),
+            warnings=problems_of(report.warnings),
             kineto_file=kineto_file,
             location=bucket.url,
         )
@@ -108,8 +109,8 @@ class TraceTransfers:
             size_bytes,
             planes=outline.active_planes,
             devices=outline.active_devices,
-            errors=tuple(outline.header.errors),
-            warnings=tuple(outline.header.warnings),
+            errors=tuple(map(relayed, outline.header.errors)),
+            warnings=tuple(map(relayed, outline.header.warnings)),
             kineto_file=kineto_file,
         )
 

@@ -13,8 +13,7 @@ from pydantic import BaseModel, Field
 from xbaton._model.problem_records import ProblemLists, ProblemRecord, Severity
 from xbaton._model.selection import matches
 from xbaton_core.clock.offsets import Reading
-from xbaton_core.problem_codes import Code
-from xbaton_core.problems import Problem, problem, relayed
+from xbaton_core.problems import Code, Problem, problem, relayed
 from xbaton_core.status import SourceKind, Status
 
 FORMAT = 1

@@ -33,7 +33,7 @@ class ProblemRecord(BaseModel, frozen=True):
     @property
     def problem(self) -> Problem:
         """A problem that we cannot word, such as a newer release's, is kept as its sentence."""
-        with suppress(KeyError, ValueError):
+        with suppress(KeyError, OverflowError):
             (problem := Problem(self.code, self.values)).worded()
             return problem
         return relayed(self.text)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from xbaton._model.manifest import Policy, SourceRecord
 from xbaton._session.timing import MS, Timing
 from xbaton_core.budget import DEFAULT_BUDGET_BYTES
-from xbaton_core.problem_codes import Code
-from xbaton_core.problems import Problem, problem
+from xbaton_core.problems import Code, Problem, problem
 from xbaton_core.status import SourceKind
 
 

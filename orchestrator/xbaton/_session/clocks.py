@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from xbaton_core.clock.offsets import Reading
-from xbaton_core.problem_codes import Code
-from xbaton_core.problems import Problem, problem
+from xbaton_core.problems import Code, Problem, problem
 from xbaton_core.text import format_ns, format_signed_ns
 
 _USUAL_DRIFT = 30e-6

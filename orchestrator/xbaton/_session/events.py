@@ -20,8 +20,8 @@ class SourceNews:
     kind: SourceKind = SourceKind.PROFILER
     status: Status | None = None
     """None while the source is ready, recording or exporting. OK once its trace can be fetched."""
-    errors: tuple[str | Problem, ...] = ()
-    warnings: tuple[str | Problem, ...] = ()
+    errors: tuple[Problem, ...] = ()
+    warnings: tuple[Problem, ...] = ()
     size_bytes: int = 0
     start_ns: int = 0
     stop_ns: int = 0
@@ -50,7 +50,7 @@ class Prepared:
     instance: str
     clock: Reading
     sources: tuple[SourceNews, ...]
-    warnings: tuple[str | Problem, ...] = ()
+    warnings: tuple[Problem, ...] = ()
     version: str = ""
     protocol: int = 0
     """The protocol version agreed with an agent."""
@@ -60,7 +60,7 @@ class Prepared:
 class HostFailed:
     address: str
     status: Status
-    message: str | Problem
+    cause: Problem
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +76,7 @@ class Reported:
     address: str
     sources: tuple[SourceNews, ...]
     finished: bool
-    warnings: tuple[str | Problem, ...] = ()
+    warnings: tuple[Problem, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,8 +97,8 @@ class Stored:
     size_bytes: int
     planes: int
     devices: int
-    errors: tuple[str | Problem, ...] = ()
-    warnings: tuple[str | Problem, ...] = ()
+    errors: tuple[Problem, ...] = ()
+    warnings: tuple[Problem, ...] = ()
     kineto_file: str | None = None
     location: str | None = None
     """The URL of the bucket that holds the file, or None if the folder does."""
@@ -109,7 +109,7 @@ class FetchFailed:
     address: str
     key: str
     status: Status
-    message: str | Problem
+    cause: Problem
 
 
 @dataclass(frozen=True, slots=True)

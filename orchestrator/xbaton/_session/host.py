@@ -12,8 +12,7 @@ from xbaton._session.clocks import Correction
 from xbaton._session.events import SourceNews, Stored
 from xbaton._session.timing import MS
 from xbaton_core.clock.offsets import Reading
-from xbaton_core.problem_codes import Code
-from xbaton_core.problems import Problem, problem, relayed
+from xbaton_core.problems import Code, Problem, problem
 from xbaton_core.status import SourceKind, Status
 
 # A start or a stop that misses its instant by more than this is worth a warning.
@@ -72,8 +71,8 @@ class SourceState:
         if self.has_ended or self.offer or news.status is None:
             return
         self.identify(news)
-        self.record.report(Severity.ERROR, *map(relayed, news.errors))
-        self.record.warn(*map(relayed, news.warnings))
+        self.record.report(Severity.ERROR, *news.errors)
+        self.record.warn(*news.warnings)
         if news.status is Status.OK:
             self.offer = news
         else:
@@ -88,8 +87,8 @@ class SourceState:
         record.status, record.file, record.size_bytes = Status.OK, stored.file, stored.size_bytes
         record.planes, record.devices = stored.planes, stored.devices
         record.kineto_file, record.location = stored.kineto_file, stored.location
-        record.report(Severity.ERROR, *map(relayed, stored.errors))
-        record.warn(*map(relayed, stored.warnings))
+        record.report(Severity.ERROR, *stored.errors)
+        record.warn(*stored.warnings)
         record.own_clock_bound_ns, record.cost = offer.own_clock_bound_ns, offer.cost
         if abs(own_ns := offer.own_clock_offset_ns) > (bound_ns := offer.own_clock_bound_ns):
             record.warn(problem(Code.OWN_CLOCK, offset_ns=own_ns, bound_ns=bound_ns))

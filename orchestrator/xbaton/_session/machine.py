@@ -33,17 +33,14 @@ from xbaton._session.timing import (
 )
 from xbaton_core.budget import is_earlier_end
 from xbaton_core.failpoints import failpoint
-from xbaton_core.problem_codes import Code
-from xbaton_core.problems import Problem, problem, relayed
+from xbaton_core.problems import Code, Problem, problem
 from xbaton_core.status import Status
-from xbaton_core.text import Names, file_safe
+from xbaton_core.text import Names, distinct, file_safe
 
 _PREPARING = (Phase.WAITING, Phase.CONNECTING)
 _UNDER_WAY = (Phase.RECORDING, Phase.GATHERING)
 # How long transfers wait for the last agent's clock to be measured.
 _QUIET_NS, _QUIET_FOR_EACH_NS = 1 * S, 3 * MS
-
-STILL_ON_AGENT = "its agent keeps what it recorded, so `xbaton gather` can still fetch it"
 
 
 class Session:
@@ -171,10 +168,10 @@ class Session:
             case ev.Prepared():
                 self._prepared(host, event, now_ns)
             case ev.HostFailed(status=Status.UNREACHABLE) if self._may_retry(host, now_ns):
-                host.failure, host.before = (event.status, relayed(event.message)), None
+                host.failure, host.before = (event.status, event.cause), None
                 self._retry(host, now_ns)
             case ev.HostFailed():
-                self._fail(host, event.status, relayed(event.message), now_ns)
+                self._fail(host, event.status, event.cause, now_ns)
             case ev.WindowClosed():
                 host.move_to(Phase.GATHERING)
                 if host.correction is None:  # Otherwise stored files already use that correction.
@@ -187,14 +184,14 @@ class Session:
             case ev.Stored():
                 self._stored(host, event, now_ns)
             case ev.FetchFailed():
-                host.sources[event.key].fail(event.status, relayed(event.message))
+                host.sources[event.key].fail(event.status, event.cause)
             case _:
                 assert_never(event)
 
     def _prepared(self, host: Host, event: ev.Prepared, now_ns: int) -> None:
         host.name, host.kind, host.instance = event.name or host.name, event.kind, event.instance
         host.before, host.expected, host.failure = event.clock, event.sources, None
-        host.warnings = list(map(relayed, event.warnings))
+        host.warnings = list(event.warnings)
         self._slowest_round_trip_ns = max(self._slowest_round_trip_ns, host.round_trip_ns)
         if self._may_retry(host, now_ns) and host.awaits_job(with_steps=bool(self.policy.steps)):
             self._retry(host, now_ns)
@@ -204,7 +201,7 @@ class Session:
     def _reported(self, host: Host, event: ev.Reported) -> None:
         for news in event.sources:
             self._source(host, news).take_news(news)
-        host.warnings = list(dict.fromkeys([*host.warnings, *map(relayed, event.warnings)]))
+        host.warnings = distinct([*host.warnings, *event.warnings])
         host.reported_all = event.finished
 
     def _stored(self, host: Host, event: ev.Stored, now_ns: int) -> None:

@@ -5,10 +5,8 @@ from itertools import groupby
 
 from xbaton._model.manifest import Policy, SourceRecord, State
 from xbaton._session.host import Host
-from xbaton_core.problem_codes import Code
-from xbaton_core.problems import Problem, problem
+from xbaton_core.problems import Code, Problem, problem
 from xbaton_core.status import SourceKind, Status
-from xbaton_xspace._merge.peers import lacking_device_events
 
 _MAX_RANKS = 1 << 20
 
@@ -70,9 +68,10 @@ def _ranked(host: Host) -> list[SourceRecord]:
 
 
 def compare_peers(hosts: Collection[Host]) -> None:
-    traces = {record.name: record for host in hosts for record in host.job_traces}
-    for name in lacking_device_events({name: record.devices for name, record in traces.items()}):
-        traces[name].warn(problem(Code.NO_DEVICE_EVENTS))
+    traces = [record for host in hosts for record in host.job_traces]
+    if any(record.devices for record in traces):
+        for record in (each for each in traces if not each.devices):
+            record.warn(problem(Code.NO_DEVICE_EVENTS))
 
 
 def number_ranges(numbers: list[int]) -> str:

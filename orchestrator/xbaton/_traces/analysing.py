@@ -27,10 +27,13 @@ from xbaton_xspace._format.file_types import explaining_damage
 from xbaton_xspace._format.outline import Outline, peek_environment, read_outline
 from xbaton_xspace._format.wire import open_data
 from xbaton_xspace._importing.recognition import as_xspaces
-from xbaton_xspace._merge.merge import LEFT_OUT, Input, peek
+from xbaton_xspace._merge.merge import Input, peek
+from xbaton_xspace._merge.messages import (
+    by_source,
+    is_about_absent_source,
+)
 
 _REPORT_START = re.compile(rb'\s*\{\s*"verdict"\s*:')
-_ELSEWHERE = re.compile(r": is in (.*), not in this file$")
 _MAX_MISSING = 10
 
 
@@ -167,11 +170,7 @@ def _subjects(given: Input, files: set[str], stack: ExitStack) -> tuple[list[Sub
             outline = read_outline(data)
     except TraceError as error:
         raise SetupError(f"{given.path}: {error}") from None
-    lacking = [
-        text
-        for text in outline.header.warnings
-        if text.endswith(LEFT_OUT) or ((part := _ELSEWHERE.search(text)) and part[1] not in files)
-    ]
+    lacking = (text for text in outline.header.warnings if is_about_absent_source(text, files))
     return list(_merged_subjects(plain, outline)), [*outline.header.errors, *lacking]
 
 
@@ -180,12 +179,7 @@ def _merged_subjects(path: Path, outline: Outline) -> Iterator[Subject]:
     for plane in outline.planes:
         if match := re.fullmatch(r".*? \[(.*)\]", plane.name, re.DOTALL):
             planes[match[1]].append(plane)
-    warnings = defaultdict(list)
-    for text in outline.header.warnings:  # Each starts with its source, or its host and then that.
-        first, _, rest = text.partition(": ")
-        second, _, after_both = rest.partition(": ")
-        name, message = (second, after_both) if second in planes else (first, rest)
-        warnings[name].append(message)
+    warnings = by_source(outline.header.warnings, planes)
     for name, own in planes.items():
         header = XSpace(warnings=warnings[name])
         yield Subject(name, path, outline=Outline(header, tuple(own), outline.environment_plane))

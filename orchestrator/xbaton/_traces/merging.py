@@ -10,12 +10,16 @@ from xbaton._storage.bucket import StorageError
 from xbaton._storage.folder import NoRoomError, SessionFolder
 from xbaton._storage.session_storage import SessionStorage
 from xbaton_core.failpoints import failpoint
-from xbaton_core.problem_codes import Code
-from xbaton_core.problems import problem, relayed
+from xbaton_core.problems import Code, problem, relayed
 from xbaton_core.status import SourceKind
 from xbaton_core.tasks import in_thread
 from xbaton_xspace._errors import MergeError
-from xbaton_xspace._merge.merge import LEFT_OUT, Input, Messages, Settings, merge, message_label
+from xbaton_xspace._merge.merge import Input, Settings, merge
+from xbaton_xspace._merge.messages import (
+    LEFT_OUT,
+    Messages,
+    message_label,
+)
 
 
 def session_inputs(manifest: Manifest, run: Path, only: Sequence[str] = ()) -> list[Input]:
@@ -82,10 +86,8 @@ def _merge(manifest: Manifest, inputs: list[Input], folder: SessionFolder) -> No
         folder.merged_path.parent.mkdir(exist_ok=True)
         merged = merge(inputs, folder.merged_path, messages, Settings(skip_bad=True))
     manifest.merged = [folder.relative(path) for path in merged.parts]
-    left_out = tuple(f"{each.label}: left out: " for each in merged.skipped)
-    for text in merged.messages.errors:
-        if text.startswith(left_out):
-            manifest.add_error(f"the merged file is incomplete: {text}")
+    for source, cause in merged.skipped.items():
+        manifest.add_error(problem(Code.MERGE_INCOMPLETE, source=source.label, cause=cause))
     known = set(messages.warnings)
     found = [text for text in merged.messages.warnings if text not in known]
     manifest.report(Severity.NOTE, *map(relayed, found + merged.split_notes))

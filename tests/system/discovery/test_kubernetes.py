@@ -180,7 +180,7 @@ def test_pages_are_joined_and_sets_of_pods_are_ranked_one_after_another(
     members = find("app in (train,eval),!absent").members
     ranked = [(f"p{11 - number}", number) for number in range(12)]
     assert [(each.pod, each.rank) for each in members] == [*ranked, ("x9", None), ("x10", None)]
-    assert "shares 127.0.2.1:8471 with the pod x10" in members[-2].absence
+    assert "shares 127.0.2.1:8471 with the pod x10" in str(members[-2].absence)
     with pytest.raises(DiscoveryError, match="check the label selector"):
         find("app in train")
     with pytest.raises(DiscoveryError, match="no pod matches"):

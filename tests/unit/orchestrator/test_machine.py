@@ -11,9 +11,11 @@ from xbaton._session.host import Phase
 from xbaton._session.machine import Session
 from xbaton._session.timing import MS, STALL_NS, S, Timing
 from xbaton_core.clock.offsets import Reading
+from xbaton_core.problems import relayed
 from xbaton_core.status import Status
 
 T0 = 1000 * S
+REFUSED = relayed("refused")
 
 
 class Story:
@@ -149,7 +151,7 @@ def test_after_a_long_wait_the_early_hosts_are_measured_again():
     story = Story("a:1", "b:1", wait_ms=300_000)
     story.tick()
     story.tell(story.prepared("a:1"))
-    story.tell(ev.HostFailed("b:1", Status.UNREACHABLE, "refused"))
+    story.tell(ev.HostFailed("b:1", Status.UNREACHABLE, REFUSED))
     assert story.tick() == [ev.Prepare("b:1")]
     story.now_ns += 100 * S
     assert story.tell(story.prepared("b:1")) == [ev.Prepare("a:1")]
@@ -161,7 +163,7 @@ def test_waiting_for_hosts_costs_the_same_for_each_however_many_there_are():
         story = Story(*(f"h{n}:1" for n in range(count)), wait_ms=60_000)
         with cProfile.Profile() as profile:
             for order in story.tick():
-                story.tell(ev.HostFailed(order.address, Status.UNREACHABLE, "refused"))
+                story.tell(ev.HostFailed(order.address, Status.UNREACHABLE, REFUSED))
                 story.session.next_tick_ns()
             assert len(story.tick()) == count
         return sum(entry.callcount for entry in profile.getstats()) / count
@@ -189,7 +191,7 @@ def test_a_source_that_misses_part_of_the_window_says_so():
 
 def answers(story, order, chance):
     """What a host might say to an instruction, in order."""
-    failure = (chance.choice(list(Status)[1:]), "it went wrong")
+    failure = (chance.choice(list(Status)[1:]), relayed("it went wrong"))
     match order:
         case ev.Prepare(address):
             keys = ["x", "y"][: chance.randint(0, 2)]
@@ -198,7 +200,7 @@ def answers(story, order, chance):
             keys = chance.sample(["x", "y", "z"], chance.randint(0, 3))
             news = [
                 ev.SourceNews(
-                    key, status=chance.choice([Status.OK] * 5 + [Status.BUSY]), errors=("e",)
+                    key, status=chance.choice([Status.OK] * 5 + [Status.BUSY]), errors=(REFUSED,)
                 )
                 for key in keys
             ]

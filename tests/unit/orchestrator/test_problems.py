@@ -6,17 +6,21 @@ import re
 import pytest
 
 from tests.support.paths import RELEASED, ROOT
+from xbaton._engine.links.agent_replies import problems_of
 from xbaton._model.manifest import HostRecord, Manifest, SourceRecord, State
 from xbaton._model.problem_records import Severity
 from xbaton._session.host import Host
+from xbaton_agent._sources.source import set_failure
 from xbaton_core.problem_codes import DAEMON_TERMS, Code
 from xbaton_core.problems import problem, relayed
+from xbaton_core.status import failure
+from xbaton_protos.agent_pb2 import SourceReport
 
 
 @pytest.fixture(scope="module")
 def sources():
     texts = (path.read_text() for path in ROOT.glob("[!.]*/xbaton*/**/*.py"))
-    return [text for text in texts if "problem_codes import" in text]
+    return [text for text in texts if re.search("problem.* import Code", text)]
 
 
 def fields_of(template):
@@ -33,7 +37,7 @@ def test_every_call_gives_the_values_that_its_template_needs(sources):
         for text in sources
         for node in ast.walk(ast.parse(text))
         if isinstance(node, ast.Call)
-        and getattr(node.func, "id", "") == "problem"
+        and getattr(node.func, "id", "") in ("problem", "failure")
         and isinstance(node.args[0], ast.Attribute)
         and all(keyword.arg for keyword in node.keywords)
     ]
@@ -88,6 +92,26 @@ def test_a_host_lists_its_sources_problems_once_with_their_subject():
         }
     ]
     assert record.warnings == [record.problems[0].text]
+
+
+def test_an_agents_problem_reaches_the_coordinator_with_its_code():
+    error = failure(Code.TARGET_FAILED, target="w0:1", cause=problem(Code.PROFILER_BUSY))
+    report = set_failure(SourceReport(), error)
+    assert problems_of(report.errors, report.problems) == (error.problem,)
+
+
+@pytest.mark.parametrize(
+    "as_json",
+    [
+        "not JSON",
+        '{"code": "from_a_newer_agent", "values": {}}',
+        '{"code": "no_data", "values": {}}',
+        '{"code": "started_late", "values": {"late_ns": 1%s}}' % ("0" * 400),
+    ],
+    ids=["damaged", "unknown", "another sentence", "absurd"],
+)
+def test_an_agents_sentence_is_kept_when_its_code_is_of_no_use(as_json):
+    assert problems_of(["it broke"], {"it broke": as_json}) == (relayed("it broke"),)
 
 
 def test_a_released_manifest_keeps_its_sentences_when_it_gains_a_problem():

@@ -13,7 +13,8 @@ from xbaton_xspace._exporting.export import export
 from xbaton_xspace._exporting.timeline import Timeline
 from xbaton_xspace._format.builder import TraceBuilder
 from xbaton_xspace._importing.chrome import reader as chrome
-from xbaton_xspace._merge.merge import Input, Messages, merge
+from xbaton_xspace._merge.merge import Input, merge
+from xbaton_xspace._merge.messages import Messages
 
 
 @pytest.fixture(scope="module", params=[".pftrace", ".json.gz"])

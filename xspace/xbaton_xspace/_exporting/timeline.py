@@ -19,7 +19,7 @@ from xbaton_xspace._format.lines import Line, windows
 from xbaton_xspace._format.outline import Plane, is_unix_time, read_event_metadata, read_outline
 from xbaton_xspace._format.stats import stat_names, stat_value
 from xbaton_xspace._format.wire import Data, open_data
-from xbaton_xspace._merge.merge import Messages
+from xbaton_xspace._merge.messages import Messages
 
 Value = int | float | str
 

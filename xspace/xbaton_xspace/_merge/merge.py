@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import median_low
 
 from xbaton_core.files import PendingFile, scratch_folder
+from xbaton_core.problems import Code, problem
 from xbaton_core.text import distinct, format_ns
 from xbaton_protos.xplane_pb2 import XPlane, XSpace
 from xbaton_xspace._errors import MergeError, TraceError
@@ -27,12 +28,15 @@ from xbaton_xspace._format.verify import verify
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, open_data
 from xbaton_xspace._merge.crowding import crowding_warning, estimate_events
 from xbaton_xspace._merge.editing.edits import Drift, Edits
+from xbaton_xspace._merge.messages import (
+    IN_OTHER_PART,
+    Messages,
+    message_label,
+)
 from xbaton_xspace._merge.part import Limits, Part, PartSource, Placement
-from xbaton_xspace._merge.peers import NO_DEVICE_EVENTS_UNLIKE_PEERS, lacking_device_events
 from xbaton_xspace._merge.programs import holds_programs, read_programs
 from xbaton_xspace._merge.xprof_cache import clear_xprof_cache
 
-LEFT_OUT = "it was left out of the merged file, as asked"
 _UNMEASURED = "its clock is unmeasured: it is placed by its own start time, which may be off"
 _NO_START = "it records no start time, so it is placed at zero and is not aligned with the others"
 NO_EVENTS = "it holds no events"
@@ -75,18 +79,13 @@ class Settings:
     edits: Edits | None = None
 
 
-@dataclass(slots=True)
-class Messages:
-    errors: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-
 @dataclass(frozen=True, slots=True)
 class Merged:
     parts: dict[Path, list[str]]
     """Each file written, and the names of the sources in it."""
     messages: Messages
-    skipped: list[Input]
+    skipped: dict[Input, str]
+    """Each input that was left out, with the cause."""
     split_reasons: list[str]
 
     @property
@@ -95,11 +94,6 @@ class Merged:
             f"the merged timeline is split by whole sources into {len(self.parts)} files: {reason}"
             for reason in self.split_reasons
         ]
-
-
-def message_label(host: str, source: str) -> str:
-    """Return the prefix for a message about a source."""
-    return host if source == host else f"{host}: {source}"
 
 
 def part_path(output: Path, number: int) -> Path:
@@ -190,7 +184,7 @@ class _Merger:
         stop_ns = max((each.stop_ns for each in opened if each.stop_ns), default=None)
         self._publish(messages, origin_ns, stop_ns)
         parts = {out.pending.path: [each.name for each in out.inputs] for out in self._outputs}
-        return Merged(parts, messages, list(self._refused), distinct(self._split_reasons))
+        return Merged(parts, messages, self._refused, distinct(self._split_reasons))
 
     @contextmanager
     def _noting_refusal(self, source: Input) -> Iterator[None]:
@@ -305,8 +299,9 @@ class _Merger:
         self._messages.warnings.append(f"{source.label}: {text}")
 
     def _all_messages(self, given: Messages, opened: list[_Opened]) -> Messages:
-        for source in lacking_device_events(self._active_devices):
-            self._warn(source, NO_DEVICE_EVENTS_UNLIKE_PEERS)
+        if any(self._active_devices.values()):
+            for source in (each for each, active in self._active_devices.items() if not active):
+                self._warn(source, str(problem(Code.NO_DEVICE_EVENTS)))
         first_stop_ns = min((each.stop_ns for each in opened if each.stop_ns), default=None)
         for each in opened:
             if first_stop_ns and each.start_ns and each.start_ns > first_stop_ns:
@@ -326,7 +321,7 @@ class _Merger:
             stats = {environment.START: origin_ns, environment.STOP: stop_ns}
             stats |= {environment.MERGED_PART: number, **dict.fromkeys(environment.PER_SOURCE)}
             elsewhere = [
-                f"{source.label}: is in {other.pending.path.name}, not in this file"
+                f"{source.label}: {IN_OTHER_PART.format(other.pending.path.name)}"
                 for other in self._outputs
                 if other is not output
                 for source in other.inputs

@@ -34,14 +34,13 @@ def doctor(
 
     if not config:
         wanted = read_arguments(addresses or [f"127.0.0.1:{AGENT_PORT}"])
-        raise SystemExit(diagnose(wanted, reach, str, as_json=as_json))
+        raise SystemExit(diagnose(wanted, reach, for_daemon=False, as_json=as_json))
 
     from xbaton._daemon.config.settings import load_settings
-    from xbaton._daemon.wording import in_daemon_terms
 
     if addresses:
         fail("--config names the hosts already; give no addresses")
     settings = load_settings(config)
     if not (groups := list({**settings.config.members, **settings.queries}.values())):
         fail(f"{config} has no groups, so there is nothing to check; give addresses instead")
-    raise SystemExit(diagnose(groups, settings.reach, in_daemon_terms, as_json=as_json))
+    raise SystemExit(diagnose(groups, settings.reach, for_daemon=True, as_json=as_json))

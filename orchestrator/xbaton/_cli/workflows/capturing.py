@@ -47,7 +47,7 @@ def find_or_fail(
     except DiscoveryError as error:
         if as_json:
             manifest = pending_manifest(loaded.options, policy, time.time_ns(), loaded.warnings)
-            manifest.end_unrun(State.FAILED, str(error))
+            manifest.end_unrun(State.FAILED, error.problem)
             print_result(manifest.to_json())
         fail(error, Exit.FAILED)
 

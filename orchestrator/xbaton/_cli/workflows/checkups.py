@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
@@ -20,24 +20,18 @@ _MAX_HEALTHY_ROWS = 32
 
 
 def diagnose(
-    wanted: Sequence[Wanted],
-    reach: ConnectionSettings,
-    reword: Callable[[str], str],
-    *,
-    as_json: bool,
+    wanted: Sequence[Wanted], reach: ConnectionSettings, *, for_daemon: bool, as_json: bool
 ) -> Exit:
-    """`reword` adapts advice to where the settings came from: flags, or a configuration."""
+    """Check the hosts and print the outcome. `for_daemon` names settings rather than flags."""
     resolved, errors = [], []
     for each in wanted:
         try:
             resolved.append(resolve(each))
         except DiscoveryError as error:
-            errors.append(reword(str(error)))
+            errors.append(error.problem.worded(for_daemon=for_daemon))
     found = Found.joined(resolved)
     allow_many_connections()
-    hosts = asyncio.run(examine(found.members, reach))
-    for finding in (finding for host in hosts for finding in host.checks.values()):
-        finding.fix = finding.fix and reword(finding.fix)
+    hosts = asyncio.run(examine(found.members, reach, for_daemon=for_daemon))
     healthy = sum(host.ok for host in hosts)
     if as_json:
         records = [host.model_dump(mode="json") for host in hosts]

@@ -22,6 +22,7 @@ from xbaton._model.options.models import ProfileOptions
 from xbaton._storage.bucket import Bucket, StorageError
 from xbaton._storage.folder import SessionFolder
 from xbaton._storage.session_storage import SessionStorage
+from xbaton_core.problems import Code, problem
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import with_helpers
 
@@ -121,6 +122,6 @@ def _upload(manifest: Manifest, folder: SessionFolder, url: str) -> None:
     console(stderr=True).print(f"Uploading to {url}")
     if failure := asyncio.run(upload_session(manifest, folder, url)):
         retry = shlex.join(["xbaton", "gather", str(folder.path), "--out", url])
-        manifest.add_error(f"{failure}; the local copy is kept, and `{retry}` tries again")
+        manifest.add_error(problem(Code.UPLOAD_FAILED, cause=failure, command=retry))
         with suppress(OSError):
             tidy_folder(manifest, folder)

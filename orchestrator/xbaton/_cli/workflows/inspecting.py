@@ -13,6 +13,9 @@ from xbaton._storage.layout import MANIFEST, manifests_at
 from xbaton_xspace._analysis.first_bad import Verdict, judge
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._importing.debugger.reader import recognises
+from xbaton_xspace._merge.messages import (
+    other_part,
+)
 from xbaton_xspace._summary import Summary, summarise, watched_in
 
 _MANIFEST_START = re.compile(rb'\s*\{\s*"format"\s*:\s*\d')
@@ -102,8 +105,7 @@ def _traces_in(path: Path) -> list[Path]:
 
 def _lacks_sources(summary: Summary) -> bool:
     """Whether this is a merged file that some of its session's sources are missing from."""
-    elsewhere = (text.endswith("not in this file") for text in summary.warnings)
-    return bool(summary.merged_part and (summary.errors or any(elsewhere)))
+    return bool(summary.merged_part and (summary.errors or any(map(other_part, summary.warnings))))
 
 
 def _print_json(result: dict[str, object], verdict: Verdict | None) -> None:

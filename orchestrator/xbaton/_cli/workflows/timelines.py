@@ -29,7 +29,8 @@ from xbaton_xspace._format.wire import Span, open_data
 from xbaton_xspace._importing.trace_json import is_trace
 from xbaton_xspace._merge.crowding import crowding_warning
 from xbaton_xspace._merge.editing.edits import Edits
-from xbaton_xspace._merge.merge import NO_EVENTS, Input, Merged, Messages, Settings, merge, peek
+from xbaton_xspace._merge.merge import NO_EVENTS, Input, Merged, Settings, merge, peek
+from xbaton_xspace._merge.messages import Messages
 from xbaton_xspace._merge.part import Limits
 from xbaton_xspace._merge.xprof_cache import clear_xprof_cache
 

@@ -17,7 +17,6 @@ from xbaton._daemon.config.checks import READ_TOKEN_VARIABLE
 from xbaton._daemon.config.requests import Fault, InvalidError, enrol, manifest_for, read_request
 from xbaton._daemon.config.schema import Config
 from xbaton._daemon.config.values import database_url
-from xbaton._daemon.wording import in_daemon_terms
 from xbaton._discovery.members import Found
 from xbaton._discovery.queries import Query
 from xbaton._engine.links.link import ConnectionSettings
@@ -164,7 +163,7 @@ def with_secrets(file: ConfigFile, path: Path) -> Settings:
         settings = Settings(file, base, reach, _callers(config, base), token, _database(config))
         settings.load_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
     except SetupError as error:
-        raise SetupError(f"{path}: {in_daemon_terms(str(error))}") from None
+        raise SetupError(f"{path}: {error.problem.worded(for_daemon=True)}") from None
     return settings
 
 

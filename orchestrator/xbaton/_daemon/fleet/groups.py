@@ -15,7 +15,6 @@ import structlog
 from xbaton._daemon.config.requests import enrol
 from xbaton._daemon.config.settings import Settings
 from xbaton._daemon.wakeup import Wakeup
-from xbaton._daemon.wording import in_daemon_terms
 from xbaton._discovery.lookup import look_up
 from xbaton._discovery.members import TIMEOUT_S, DiscoveryError, Found, NotYetError
 from xbaton._discovery.queries import Query, spelling
@@ -62,7 +61,7 @@ class Groups:
         if not (query := self.settings().queries.get(name)):
             return None
         if (state := self._states.get(query, _QueryState())).error:
-            return in_daemon_terms(str(state.error))
+            return state.error.problem.worded(for_daemon=True)
         return None if state.began_s else f"{spelling(query)}: no answer yet; ask again shortly"
 
     async def run(self) -> None:
@@ -133,7 +132,9 @@ class Groups:
         self, query: Query, state: _QueryState, found: Found, error: DiscoveryError | None
     ) -> None:
         if error and str(error) != str(state.error):
-            log.warning("A group's hosts cannot be found.", cause=in_daemon_terms(str(error)))
+            log.warning(
+                "A group's hosts cannot be found.", cause=error.problem.worded(for_daemon=True)
+            )
         has_changed, state.found, state.error = found != state.found, found, error
         if has_changed:
             log.info("A group has changed.", query=spelling(query), hosts=len(found.members))

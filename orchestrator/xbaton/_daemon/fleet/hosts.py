@@ -11,7 +11,6 @@ from pydantic import BaseModel, Field
 
 from xbaton._clock import Clock, SteadyClock
 from xbaton._daemon.fleet.groups import Groups
-from xbaton._daemon.wording import in_daemon_terms
 from xbaton._discovery.members import Member
 from xbaton._engine.links.link import Link, LinkFactory, Shared, TrackableLink, WarmAgent
 from xbaton._model.manifest import HostKind
@@ -49,7 +48,7 @@ class HostHealth(BaseModel):
 
 def _state_of_job(sources: Sequence[SourceNews]) -> dict[str, object]:
     if failed := next((source for source in sources if source.status), None):
-        error = in_daemon_terms("; ".join(map(str, failed.errors)))
+        error = "; ".join(each.worded(for_daemon=True) for each in failed.errors)
         return {"status": failed.status, "error": error}
     return {} if sources else {"warning": _NO_JOB}
 
@@ -75,7 +74,7 @@ class Hosts:
         if health.status is Status.OK and (agent := self._links.tracked.get(member.address)):
             facts |= _state_of_job(agent.seen.sources)
         if member.absence:
-            facts |= {"status": Status.UNREACHABLE, "error": in_daemon_terms(member.absence)}
+            facts |= {"status": Status.UNREACHABLE, "error": member.absence.worded(for_daemon=True)}
         return health.model_copy(update=facts)
 
     async def run(self) -> None:
@@ -141,7 +140,7 @@ class Hosts:
             if isinstance(found, TrackableLink):
                 await self._identify(found, health)
         except CaptureError as error:
-            health.status, health.error = error.status, in_daemon_terms(str(error))
+            health.status, health.error = error.status, error.problem.worded(for_daemon=True)
         except Exception as error:  # noqa: BLE001  A bad host must not end the daemon.
             health.status, health.error = Status.FAILED, f"it could not be checked ({error!r})"
         except asyncio.CancelledError:

@@ -17,6 +17,7 @@ from xbaton._storage.layout import MERGED_RUN_SUFFIX, runs_under
 from xbaton._storage.session_storage import SessionStorage, Share
 from xbaton_core.failpoints import failpoint
 from xbaton_core.files import PendingFile
+from xbaton_core.problems import Code, problem
 from xbaton_core.tasks import in_thread
 from xbaton_core.text import distinct, file_safe
 from xbaton_xspace._merge.xprof_cache import clear_xprof_cache
@@ -59,14 +60,11 @@ class Archive:
                 await self._copy_to_repository(manifest, storage, asked)
             except (StorageError, NoRoomError, OSError) as error:
                 self._context.metrics.failures.labels("repository_path").inc()
-                manifest.add_error(
-                    f"it was not copied to repository_path: {error}; the daemon has it"
-                )
+                manifest.add_error(problem(Code.NOT_COPIED, cause=str(error)))
         url = settings.config.storage
         if url and (failure := await upload_session(manifest, storage.folder, url)):
             self._context.metrics.failures.labels("upload").inc()
-            warning = f"{failure}; it stays in the data folder"
-            manifest.warnings = distinct([*manifest.warnings, warning])
+            manifest.warn(problem(Code.KEPT_IN_DATA_FOLDER, cause=failure))
 
     async def tidy(self, manifest: Manifest) -> None:
         """Update or remove a session's folder. Call this only once the database has `manifest`."""

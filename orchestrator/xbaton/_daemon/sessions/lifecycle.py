@@ -8,6 +8,7 @@ from typing import Literal
 
 from xbaton._model.manifest import Manifest, State
 from xbaton._session.timing import Timing
+from xbaton_core.problems import Code, Problem, problem
 
 Step = Literal["capture", "store", "record", "analyse", "announce", "close"]
 _STEPS: tuple[Step, ...] = "capture", "store", "record", "analyse", "announce", "close"
@@ -26,10 +27,10 @@ def missed_its_slot(manifest: Manifest, now_ns: int, max_lateness_ns: int | None
 
 def why_lapsed(
     timing: Timing, now_ns: int, *, has_hosts: bool, forbidden: str | None
-) -> str | None:
+) -> Problem | None:
     """Why an admitted session can no longer start. `forbidden` is an address that it names."""
     if 0 < timing.start_timestamp_ns < now_ns:
-        return "its start_timestamp_ns passed while its hosts were taken or the daemon was down"
+        return problem(Code.START_MISSED)
     if not has_hosts:
-        return "the configuration has changed, and its group is no longer looked up"
-    return forbidden and f"the configuration has changed, and no longer allows {forbidden}"
+        return problem(Code.GROUP_REMOVED)
+    return problem(Code.ADDRESS_FORBIDDEN, address=forbidden) if forbidden else None

@@ -17,7 +17,6 @@ from xbaton._daemon.sessions.lifecycle import Step, remaining_steps, why_lapsed
 from xbaton._daemon.sessions.summaries import Summariser
 from xbaton._daemon.sessions.turns import Claim
 from xbaton._daemon.sessions.webhook import announce
-from xbaton._daemon.wording import reword
 from xbaton._discovery.members import DiscoveryError, Found
 from xbaton._engine.coordinator import Coordinator, timing_of
 from xbaton._engine.links.link import ConnectionSettings
@@ -25,6 +24,7 @@ from xbaton._model.manifest import Manifest, State
 from xbaton._session.progress import Progress
 from xbaton._session.timing import MS
 from xbaton_core.failpoints import failpoint
+from xbaton_core.problems import Code, Problem, problem
 from xbaton_core.retry import retry
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import with_helpers
@@ -110,7 +110,7 @@ class Run:
         if self._coordinator:
             (self._coordinator.abandon if abandon else self._coordinator.stop)()
         elif self.needs_hosts and not self.is_armed:
-            self._manifest.end_unrun(State.CANCELLED, "it was stopped while it was queued")
+            self._manifest.end_unrun(State.CANCELLED, problem(Code.STOPPED_IN_QUEUE))
 
     async def execute(self) -> None:
         """Do the remaining steps. While the database fails, a step is retried without limit."""
@@ -159,7 +159,7 @@ class Run:
         self._size_bytes = await self._archive.size_bytes(manifest)
         if self._database.is_shared:  # A deposed leader must not overwrite its successor's files.
             await self._database.run_as_leader(store.is_open, self.id)
-        reword(manifest)
+        manifest.word_all_for_daemon()
         for host in manifest.hosts:
             if host.errors or host.warnings:
                 facts = {"status": host.status, "errors": host.errors, "warnings": host.warnings}
@@ -208,17 +208,17 @@ class Run:
         strangers = unconfigured(addresses, settings.config, groups.members)
         return replace(settings.reach, withhold_token_from=strangers)
 
-    async def _enrol_group(self) -> str | None:
+    async def _enrol_group(self) -> Problem | None:
         """Give the session its group's present members, or return why the look-up failed."""
         try:
             await self._context.groups.enrol_current(self._manifest, lambda: not self.needs_hosts)
         except DiscoveryError as error:
             Found().enrol_in(self._manifest)
-            return str(error)
+            return error.problem
         self.addresses = self._group | {host.address for host in self._manifest.hosts}
         return None
 
-    def _why_lapsed(self) -> str | None:
+    def _why_lapsed(self) -> Problem | None:
         settings, now_ns = self._context.settings, self._context.clock.now_ns()
         is_looked_up = self._manifest.group in settings.queries
         asked = [] if is_looked_up else self._manifest.options["service_addresses"]

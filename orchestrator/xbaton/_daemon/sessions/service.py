@@ -23,6 +23,7 @@ from xbaton._model.manifest import Manifest, State
 from xbaton._session.progress import Progress
 from xbaton._storage.folder import read_manifest
 from xbaton._storage.session_storage import merge_choice_fault
+from xbaton_core.problems import Code, problem
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import in_thread
 
@@ -75,8 +76,7 @@ class Sessions:
         for recorded in context.damage.intact(unfinished):
             manifest = await self._latest(recorded)
             if missed_its_slot(manifest, context.clock.now_ns(), max_lateness_ns):
-                reason = "the daemon went down before this scheduled capture began"
-                manifest.end_unrun(State.CANCELLED, reason)
+                manifest.end_unrun(State.CANCELLED, problem(Code.SLOT_MISSED))
             log.info("Taking up an unfinished session.", session=manifest.id, state=manifest.state)
             run = self.take_up(manifest)
             if run and recorded.has_ended:  # The database records an end only after storing.

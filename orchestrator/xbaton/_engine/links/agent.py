@@ -16,18 +16,18 @@ from xbaton._engine.links.download import Download
 from xbaton._engine.links.link import Order, Shared, WarmAgent
 from xbaton._model.manifest import HostKind
 from xbaton._session.events import BudgetReached, Fetch, HostEvent, Prepared, Reported, WindowClosed
-from xbaton._session.machine import STILL_ON_AGENT
 from xbaton._session.timing import FRESH_NS
 from xbaton_core.address import Address
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.clock.probing import Stamps
 from xbaton_core.clock.window import Window
 from xbaton_core.failpoints import failpoint
+from xbaton_core.problems import Code, problem
 from xbaton_core.retry import retry
 from xbaton_core.rpc import agent_protocol as rpc
 from xbaton_core.rpc.channels import GONE, hang_up_error, rpc_error
 from xbaton_core.rpc.methods import Q, R, Unary
-from xbaton_core.status import CaptureError, Status
+from xbaton_core.status import CaptureError, Status, failure
 from xbaton_core.tasks import with_helpers
 from xbaton_core.text import printable
 from xbaton_protos import agent_pb2 as pb
@@ -67,8 +67,12 @@ class AgentLink:
         self._timeout_s = shared.reach.timeout_s
         is_withheld = self._address in shared.reach.withhold_token_from
         authorization = None if is_withheld else shared.reach.security.authorization
-        self._if_denied = replies.denial_message(
-            has_token=bool(authorization), is_withheld=is_withheld
+        self._if_denied = (
+            Code.TOKEN_REFUSED
+            if authorization
+            else Code.TOKEN_WITHHELD
+            if is_withheld
+            else Code.TOKEN_NEEDED
         )
         self._metadata = (("authorization", authorization),) if authorization else ()
         self._protocol = rpc.PROTOCOL
@@ -119,8 +123,8 @@ class AgentLink:
         try:
             await retry(resume, rpc.DamagedChunkError, repeat(0), download.count_damage)
         except rpc.DamagedChunkError as error:
-            message = f"its trace keeps arriving damaged ({error}); {STILL_ON_AGENT}"
-            raise CaptureError(Status.FAILED, message) from None
+            hint = problem(Code.STILL_ON_AGENT)
+            raise failure(Code.TRANSFER_DAMAGED, cause=str(error), hint=hint) from None
 
     async def upload(
         self, order: Fetch, url: str, progress: Callable[[int], None], *, verify: bool
@@ -217,7 +221,7 @@ class AgentLink:
                 with suppress(grpc.aio.AioRpcError):  # Without this reading the bound is wider.
                     clock = await self._read_clock()
                 post(WindowClosed(self._address, clock))
-            warnings = tuple(map(printable, report.warnings))
+            warnings = replies.problems_of(report.warnings)
             sources = replies.source_news(report.sources)
             post(Reported(self._address, sources, report.finished, warnings))
             if report.finished:
@@ -315,7 +319,7 @@ class AgentLink:
         timeout_s = timeout_s or self._timeout_s
         reply = await method.on(self.channel)(request, timeout=timeout_s, metadata=self._metadata)
         if reply is None:  # gRPC returns that for a reply that does not parse.
-            raise CaptureError(Status.FAILED, "the agent's answer makes no sense; see its log")
+            raise failure(Code.UNPARSABLE_REPLY)
         return reply
 
     async def _read(self, next_reply: Awaitable[T]) -> T:

@@ -1,28 +1,28 @@
 """Validating an agent's replies, and translating them. The agent may be broken, or newer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 import grpc
+from pydantic import TypeAdapter
 
 from xbaton._model.manifest import Cost
 from xbaton._session.events import SourceNews
+from xbaton_core.problems import Code, Problem, problem, relayed
 from xbaton_core.rpc import agent_protocol as rpc
 from xbaton_core.rpc.channels import GONE, connection_fault
-from xbaton_core.status import CaptureError, SourceKind, Status
+from xbaton_core.status import CaptureError, SourceKind, Status, failure
 from xbaton_core.text import printable
 from xbaton_protos import agent_pb2 as pb
 
 E = TypeVar("E", Status, SourceKind)
 
+_PROBLEM = TypeAdapter(Problem)
 _MAX_SOURCES = 4096
 _MAX_REPORTED_BYTES = 4 * 2**20
 # In the year 2116. Sums of such instants still fit the protocol's fields.
 _MAX_INSTANT_NS = 2**62
-
-
-class ProtocolMismatchError(CaptureError):
-    pass
 
 
 class ReportLimit:
@@ -40,41 +40,29 @@ class ReportLimit:
         total_bytes = sum(self._source_bytes.values()) + sum(map(len, self._warnings))
         count = len(self._source_bytes) + len(self._warnings)
         if count > _MAX_SOURCES or total_bytes > _MAX_REPORTED_BYTES:
-            message = "the agent reports ever more sources or warnings; see its log"
-            raise CaptureError(Status.FAILED, message)
+            raise failure(Code.REPORTS_GROW)
 
 
-def denial_message(*, has_token: bool, is_withheld: bool) -> str:
-    if is_withheld:
-        return (
-            "the agent wants a token, and a daemon without `tokens` sends that only to configured "
-            "hosts; put this address in a group, list it with its port in allowed_addresses, or "
-            "add `tokens`"
-        )
-    cause = "refused our token" if has_token else "wants a token"
-    return f"the agent {cause}; give its own with --token-file or XBATON_TOKEN"
-
-
-def capture_error(error: grpc.aio.AioRpcError, if_gone: Status, if_denied: str) -> CaptureError:
+def capture_error(error: grpc.aio.AioRpcError, if_gone: Status, if_denied: Code) -> CaptureError:
     details = printable(error.details() or error.code().name)
     if status := dict(tuple(error.trailing_metadata() or ())).get(rpc.STATUS_KEY):
         known = _parse_enum(Status, str(status), Status.FAILED)
         return CaptureError(Status.FAILED if known is Status.OK else known, details)
     if error.code() is grpc.StatusCode.UNAUTHENTICATED:
-        return CaptureError(Status.DENIED, if_denied)
+        return CaptureError(Status.DENIED, problem(if_denied))
     if error.code() not in GONE:
-        return CaptureError(Status.FAILED, f"the agent failed ({details}); see its log")
-    message = f"the agent stopped answering ({connection_fault(error)}); check its host and log"
-    if if_gone is Status.LOST:
-        message += "; once it is back, `xbaton gather` fetches what it spooled"
-    return CaptureError(if_gone, message)
+        return failure(Code.AGENT_FAILED, cause=details)
+    hint = problem(Code.GATHER_LATER) if if_gone is Status.LOST else None
+    return CaptureError(
+        if_gone, problem(Code.AGENT_SILENT, cause=connection_fault(error), hint=hint)
+    )
 
 
 def clock_stamps(reply: object) -> tuple[int, int]:
     if not isinstance(reply, pb.ClockReply):
-        raise CaptureError(Status.FAILED, "the agent does not tell the time; see its log")
+        raise failure(Code.NO_CLOCK_READING)
     if not 0 < reply.now_ns < _MAX_INSTANT_NS:
-        raise CaptureError(Status.FAILED, f"its clock reads {reply.now_ns} ns; set it")
+        raise failure(Code.CLOCK_NOT_SET, reading=str(reply.now_ns))
     return reply.now_ns, reply.now_ns
 
 
@@ -82,25 +70,21 @@ def agree_on_protocol(reply: pb.PrepareReply) -> int:
     protocol = min(rpc.PROTOCOL, reply.protocol)
     if protocol < max(rpc.OLDEST_PROTOCOL, reply.oldest_protocol):
         older = "the agent" if reply.protocol < rpc.PROTOCOL else "this coordinator"
-        raise ProtocolMismatchError(
-            Status.FAILED,
-            f"the agent speaks protocol {reply.protocol} and this coordinator {rpc.PROTOCOL}; "
-            f"upgrade {older}",
-        )
+        raise failure(Code.PROTOCOL_MISMATCH, theirs=reply.protocol, ours=rpc.PROTOCOL, older=older)
     return protocol
 
 
 def source_news(reports: Sequence[pb.SourceReport]) -> tuple[SourceNews, ...]:
     if len(reports) > _MAX_SOURCES:
-        raise CaptureError(Status.FAILED, f"the agent reports more than {_MAX_SOURCES} sources")
+        raise failure(Code.TOO_MANY_SOURCES, limit=_MAX_SOURCES)
     return tuple(
         SourceNews(
             key=report.key,
             suffix=report.suffix,
             kind=_parse_enum(SourceKind, report.kind, SourceKind.PROFILER),
             status=_parse_enum(Status, report.status, Status.FAILED) if report.status else None,
-            errors=tuple(map(printable, report.errors)),
-            warnings=tuple(map(printable, report.warnings)),
+            errors=problems_of(report.errors, report.problems),
+            warnings=problems_of(report.warnings, report.problems),
             size_bytes=report.size_bytes,
             start_ns=report.start_ns,
             stop_ns=report.stop_ns,
@@ -119,6 +103,18 @@ def source_news(reports: Sequence[pb.SourceReport]) -> tuple[SourceNews, ...]:
         )
         for report in reports
     )
+
+
+def problems_of(texts: Iterable[str], as_json: Mapping[str, str] = {}) -> tuple[Problem, ...]:
+    """Turn an agent's sentences into problems. A code counts only if it gives the same sentence."""
+
+    def parse(text: str) -> Problem:
+        with suppress(KeyError, OverflowError, ValueError):
+            if text in as_json and str(found := _PROBLEM.validate_json(as_json[text])) == text:
+                return found
+        return relayed(text)
+
+    return tuple(parse(printable(text)) for text in texts)
 
 
 def _cost_of(cost: pb.Cost) -> Cost:

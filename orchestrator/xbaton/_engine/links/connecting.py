@@ -13,6 +13,7 @@ from xbaton._engine.links.agent import AgentLink
 from xbaton._engine.links.link import ConnectionSettings, Link, LinkFactory, Shared
 from xbaton._engine.links.server import ServerLink
 from xbaton_core.address import Address
+from xbaton_core.problems import Code, problem
 from xbaton_core.rpc.agent_protocol import HEALTH_SERVICE, SERVICE
 from xbaton_core.rpc.channels import (
     GONE,
@@ -24,26 +25,7 @@ from xbaton_core.rpc.channels import (
 from xbaton_core.status import CaptureError, Status
 from xbaton_protos.health_pb2 import HealthCheckRequest
 
-_PLAIN_SERVER = "it is a bare profiler server, which has no TLS: its trace came in plain text"
-_PLAIN_AGENT = (
-    "the agent runs without TLS; start it with --tls-cert and --tls-key, or drop --tls-ca"
-)
-_WANTS_TLS = "it speaks TLS; give --tls-ca, and for mutual TLS also --tls-cert and --tls-key"
-_REFUSES_US = (
-    "the agent refused our side of the TLS handshake; give --tls-cert and --tls-key that its "
-    "--tls-ca has signed and that have not expired"
-)
 _HANDSHAKE_TIMEOUT_S = 2.0
-
-
-class UnreachableError(CaptureError):
-    def __init__(self, cause: str) -> None:
-        super().__init__(
-            Status.UNREACHABLE,
-            f"cannot connect ({cause}); check the address and that an agent or a profiler server "
-            "runs there, or give it time with --wait",
-        )
-        self.cause = cause
 
 
 def grpc_links() -> LinkFactory:
@@ -68,16 +50,16 @@ async def connect(address: Address, shared: Shared) -> Link:
             return AgentLink(address, channel, shared)
     except grpc.aio.AioRpcError as error:
         if never_connected(error):
-            raise UnreachableError(connection_fault(error)) from None
+            raise _unreachable(connection_fault(error)) from None
     else:
         return ServerLink(address, shared)
     # Something listens, but the handshake failed. If we used TLS, try without.
     if credentials:
         with suppress(grpc.aio.AioRpcError):
             if not (channel := await _agent_channel(address, settings, None)):
-                return ServerLink(address, shared, (_PLAIN_SERVER,))
+                return ServerLink(address, shared, (problem(Code.SERVER_WITHOUT_TLS),))
             await channel.close()
-            raise CaptureError(Status.DENIED, _PLAIN_AGENT)
+            raise CaptureError(Status.DENIED, problem(Code.AGENT_WITHOUT_TLS))
     raise await _explain_handshake(address, settings)
 
 
@@ -97,6 +79,10 @@ async def _agent_channel(
     return channel
 
 
+def _unreachable(cause: str) -> CaptureError:
+    return CaptureError(Status.UNREACHABLE, problem(Code.CANNOT_CONNECT, cause=cause))
+
+
 async def _explain_handshake(address: Address, settings: ConnectionSettings) -> CaptureError:
     """Try TLS with Python's own client, which unlike gRPC says what went wrong."""
     has_ca = settings.security.ca is not None
@@ -109,12 +95,9 @@ async def _explain_handshake(address: Address, settings: ConnectionSettings) -> 
                 address.host, address.port, ssl=context, server_hostname=name
             )
     except ssl.SSLCertVerificationError as error:
-        message = (
-            f"its certificate is not accepted ({error.verify_message.rstrip('.')}); "
-            "check the certificate, --tls-ca and --tls-server-name"
-        )
-        return CaptureError(Status.DENIED, message if has_ca else _WANTS_TLS)
+        rejected = problem(Code.CERTIFICATE_REJECTED, cause=error.verify_message.rstrip("."))
+        return CaptureError(Status.DENIED, rejected if has_ca else problem(Code.TLS_NEEDED))
     except OSError:
-        return UnreachableError("something listens there, but it does not speak gRPC")
+        return _unreachable("something listens there, but it does not speak gRPC")
     writer.transport.abort()
-    return CaptureError(Status.DENIED, _REFUSES_US)
+    return CaptureError(Status.DENIED, problem(Code.HANDSHAKE_REFUSED))

@@ -5,6 +5,7 @@ import resource
 from collections.abc import Iterable
 from contextlib import suppress
 
+from xbaton_core.problems import Code, problem
 from xbaton_core.status import CaptureError, Status
 
 # For the transfers under way, the manifest and the merge.
@@ -24,10 +25,7 @@ class DescriptorBudget:
         if address in self._connected:
             return
         if self._left <= 0:
-            raise CaptureError(
-                Status.UNREACHABLE,
-                f"the coordinator may open only {self._limit} files, too few to connect to this "
-                "host too; raise `ulimit -n`",
-            )
+            cause = problem(Code.TOO_FEW_DESCRIPTORS, limit=self._limit)
+            raise CaptureError(Status.UNREACHABLE, cause)
         self._connected.add(address)
         self._left -= 1

@@ -8,6 +8,7 @@ from xbaton._engine.links.link import Order, Shared
 from xbaton._model.manifest import HostKind
 from xbaton._session.events import Fetch, HostEvent, Prepared, Reported, SourceNews, WindowClosed
 from xbaton_core.address import Address
+from xbaton_core.problems import Code, Problem
 from xbaton_core.status import CaptureError, Status
 from xbaton_core.tasks import in_thread
 from xbaton_core.text import printable
@@ -20,20 +21,22 @@ from xbaton_xspace._format.wire import MemoryData
 _KEY = "server"
 _PROBES_BEFORE = 16
 _PROBES_AFTER = 6
-_USE_AGENTS = (
-    "its share of the memory budget for bare servers; use agents, which spool to disk, "
-    "or raise --memory-budget"
-)
 
 
 class ServerLink:
-    def __init__(self, address: Address, shared: Shared, warnings: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, address: Address, shared: Shared, warnings: tuple[Problem, ...] = ()
+    ) -> None:
         self._address = str(address)
         self._shared = shared
         self._warnings = warnings
         reach = shared.reach
         self._server = StockProfiler(
-            address, reach.timeout_s, shared.max_reply_bytes, _USE_AGENTS, use_proxy=reach.use_proxy
+            address,
+            reach.timeout_s,
+            shared.max_reply_bytes,
+            Code.OVER_MEMORY_BUDGET,
+            use_proxy=reach.use_proxy,
         )
         self._trace: Trace | None = None
         self._holds_slot = False

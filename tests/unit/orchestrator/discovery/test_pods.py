@@ -68,7 +68,7 @@ def test_pods_without_an_index_come_last_with_10_after_9():
 )
 def test_a_pod_that_cannot_be_captured_is_reported_and_never_contacted(details, absence):
     found = find(pod("w0", 0, "127.0.0.5"), pod("w1", 1, **{"ip": "127.0.0.6", **details}))
-    assert absence in found.members[1].absence
+    assert absence in str(found.members[1].absence)
     assert found.addresses == ("127.0.0.5:8471",)
 
 
