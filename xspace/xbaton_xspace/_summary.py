@@ -55,12 +55,10 @@ def _summarise(source: str, plain: Path, *, parse_all: bool) -> Summary:
         outline = read_outline(data)
         if parse_all:
             verify(data, outline)
-        planes = [
-            PlaneSummary(
-                plane.name, len(plane.lines), sum(count_events(data, line) for line in plane.lines)
-            )
-            for plane in outline.planes
-        ]
+        planes = []
+        for plane in outline.planes:
+            events = sum(count_events(data, line) for line in plane.lines)
+            planes.append(PlaneSummary(plane.name, len(plane.lines), events))
         watched = list(read_watched(data, outline, source))
     environment = outline.environment
     return Summary(

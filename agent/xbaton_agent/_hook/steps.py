@@ -26,7 +26,7 @@ class StepCounter:
         self._journal = journal
         self._ends_ns: list[int] = []
         self._threads: list[int] = []
-        """The thread that ended each of those steps."""
+        """The thread that ended each of the last few steps."""
         self._began_ns = 0
         self._is_explicit = False
         self._leader: str | ref[object] | None = None

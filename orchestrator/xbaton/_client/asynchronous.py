@@ -55,13 +55,9 @@ class AsyncClient:
         labels: Mapping[str, str] | None = None,
         limit: int = 50,
     ) -> list[Json]:
+        list_sessions = self._client.sessions
         return await asyncio.to_thread(
-            self._client.sessions,
-            state=state,
-            group=group,
-            schedule=schedule,
-            labels=labels,
-            limit=limit,
+            list_sessions, state=state, group=group, schedule=schedule, labels=labels, limit=limit
         )
 
 

@@ -58,12 +58,8 @@ class Client:
         `idempotency_key` share one session, so every rank of a job can make the same call.
         """
         body = dict(options or {})
-        if group is not None:
-            body["group"] = group
-        if steps is not None:
-            body["steps"] = steps
-        if labels:
-            body["labels"] = dict(labels)
+        named = {"group": group, "steps": steps, "labels": dict(labels) if labels else None}
+        body |= {name: value for name, value in named.items() if value is not None}
         if duration is not None:
             duration_ms = parse_duration_ms(str(duration))  # A bare 2 could mean 2 s or 2 ms.
             given = body.get("profiler_options", {})

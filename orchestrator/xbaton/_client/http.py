@@ -64,9 +64,8 @@ class Connection:
         try:
             return json.loads(content) if content else None
         except ValueError:
-            raise CoordinatorError(
-                f"{self.url} does not answer as xbaton does", response.status
-            ) from None
+            message = f"{self.url} does not answer as xbaton does"
+            raise CoordinatorError(message, response.status) from None
 
     def events(self, path: str) -> Iterator[tuple[str, Any]]:
         """Yield the name and the data of each server-sent event."""

@@ -58,9 +58,8 @@ def running_cluster(hosts: int, slow_rank: int, job_name: str) -> Iterator[list[
 
 def _free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
-        listeners = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
+        any_port = "127.0.0.1", 0
+        listeners = [stack.enter_context(socket.create_server(any_port)) for _ in range(count)]
         return [listener.getsockname()[1] for listener in listeners]
 
 

@@ -31,9 +31,8 @@ def train_step(weights: jax.Array, batch: jax.Array) -> jax.Array:
 def train(rank: int, load_s: float) -> None:
     mesh = Mesh(np.array(jax.devices()), ("data",))
     samples = np.random.default_rng(rank).standard_normal((_BATCH, _WIDTH), np.float32)
-    batch = jax.make_array_from_process_local_data(
-        NamedSharding(mesh, PartitionSpec("data")), samples
-    )
+    by_rank = NamedSharding(mesh, PartitionSpec("data"))
+    batch = jax.make_array_from_process_local_data(by_rank, samples)
     weights = jax.device_put(np.eye(_WIDTH, dtype=np.float32), NamedSharding(mesh, PartitionSpec()))
     for step in itertools.count():
         with jax.profiler.StepTraceAnnotation("train", step_num=step):

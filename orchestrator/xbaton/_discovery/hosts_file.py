@@ -62,7 +62,7 @@ def _addresses_in(line: str) -> Iterator[str]:
 
 
 def _require_ignorable(name: str, value: str, host: str | None) -> None:
-    """Raise ValueError if ignoring a setting could lose a host, or lead to the wrong address."""
+    """Raise ValueError if ignoring a line's `name=value` could lose or misaddress a host."""
     setting = f"{name}={value}"
     if host is None:
         raise ValueError(f"{setting} follows no host; start the line with one")

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import assert_never
 
 from xbaton._discovery.members import DiscoveryError, Found
 from xbaton._discovery.queries import Dns, Kubernetes, Query, Slurm, Srv, spelling
@@ -42,5 +41,3 @@ def _dispatch(query: Query) -> Found:
             from xbaton._discovery.hosts_file import read_hosts
 
             return read_hosts(query)
-        case _:
-            assert_never(query)

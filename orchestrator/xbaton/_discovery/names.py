@@ -71,9 +71,7 @@ def _records(name: str, kind: str, server: str | None) -> list[Any]:
     except (dns.resolver.NXDOMAIN, dns.resolver.NoAnswer):
         return []
     except dns.exception.DNSException as error:
-        cause = (
-            f"no answer in {_TIMEOUT_S} s" if isinstance(error, dns.exception.Timeout) else error
-        )
-        raise DiscoveryError(
-            f"DNS failed ({cause}); check {server or '/etc/resolv.conf'}"
-        ) from None
+        is_timeout = isinstance(error, dns.exception.Timeout)
+        cause = f"no answer in {_TIMEOUT_S} s" if is_timeout else error
+        suspect = server or "/etc/resolv.conf"
+        raise DiscoveryError(f"DNS failed ({cause}); check {suspect}") from None

@@ -75,7 +75,7 @@ def _reason(status: Json) -> str | None:
 
 
 def _ranks(pods: list[Json]) -> dict[str, int | None]:
-    """Map each pod's name to its rank: its index, plus the sizes of all earlier sets."""
+    """Map each pod's name to its rank: its index in its set, plus the sizes of all earlier sets."""
     indexes = {_name(pod): _set_and_index(pod) for pod in pods}
     sizes: dict[tuple[bool, str, int], int] = {}
     for group, index in indexes.values():
@@ -89,7 +89,7 @@ def _ranks(pods: list[Json]) -> dict[str, int | None]:
 
 
 def _set_and_index(pod: Json) -> tuple[tuple[bool, str, int], int | None]:
-    """Return a sort key for the pod's set, and the pod's index within that set."""
+    """Return a sort key for the pod's set (a Kubeflow role or a JobSet's job), and its index."""
     labels = {**pod["metadata"].get("annotations", {}), **pod["metadata"].get("labels", {})}
 
     def number(*keys: str) -> int | None:

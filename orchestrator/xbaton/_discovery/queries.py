@@ -93,13 +93,10 @@ Query = Kubernetes | Slurm | Dns | Srv | Path
 
 _PORT = r"(?::(?P<port>[^:/]*))?"
 _SERVER = r"(?:(?P<server>[^/]+)?/)?"
+_PODS = r"(?P<namespace>[^/]+)/(?P<label_selector>[^:]+)"
 # For each scheme: its model, a pattern for the text after `://`, and the form that errors show.
 _SCHEMES: dict[str, tuple[type[Kubernetes | Slurm | Dns | Srv], str, str]] = {
-    "k8s": (
-        Kubernetes,
-        rf"(?P<namespace>[^/]+)/(?P<label_selector>[^:]+){_PORT}",
-        "NAMESPACE/SELECTOR[:PORT]",
-    ),
+    "k8s": (Kubernetes, _PODS + _PORT, "NAMESPACE/SELECTOR[:PORT]"),
     "slurm": (Slurm, rf"(?P<job>[^:]+){_PORT}", "JOB[:PORT]"),
     "dns": (Dns, rf"{_SERVER}(?P<name>[^:/]+){_PORT}", "[SERVER/]NAME[:PORT]"),
     "srv": (Srv, rf"{_SERVER}(?P<name>[^:/]+)", "[SERVER/]NAME"),

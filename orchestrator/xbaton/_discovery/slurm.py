@@ -51,9 +51,8 @@ def _node_list(job: str) -> str:
 
 def _run(*command: str) -> str:
     # A user's defaults for these programs could hide the job, or change what they print.
-    environment = {
-        k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCONTROL_"))
-    }
+    prefixes = "SQUEUE_", "SCONTROL_"
+    environment = {name: text for name, text in os.environ.items() if not name.startswith(prefixes)}
     try:
         done = subprocess.run(
             command,

@@ -1,1 +1,1 @@
-"""One capture across many hosts: its logic, which does no I/O, and the driver that does."""
+"""The logic of one capture across many hosts. The I/O is left to _engine/driver.py."""

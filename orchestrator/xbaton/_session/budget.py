@@ -28,11 +28,9 @@ def early_end_warning(
     """Return a warning that says how much was recorded, unless the whole window was after all."""
     jobs = [each for each in records if each.kind is SourceKind.PROFILER]
     spans = [(each.start_ns, each.stop_ns) for each in jobs if each.start_ns and each.stop_ns]
-    counted = [
-        range(r.first_step, r.first_step + r.steps) for r in jobs if r.first_step and r.steps
-    ]
+    ranges = [range(r.first_step, r.first_step + r.steps) for r in jobs if r.first_step and r.steps]
     length_ns = min((stop_ns - start_ns for start_ns, stop_ns in spans), default=0)
-    steps = min(counted, key=len, default=range(0))
+    steps = min(ranges, key=len, default=range(0))
     if not spans or (not policy.steps and length_ns >= timing.window_ms * MS):
         return []
     has_duration = not (policy.steps or timing.is_open_ended)

@@ -39,10 +39,8 @@ def correct(
     if trust:
         offset_ns = 0
         if wrong := next((each for each in (before, after) if each and not each.admits(0)), None):
-            measured = {
-                "offset_ns": wrong.middle_ns,
-                "bound_ns": wrong.distance_ns(wrong.middle_ns),
-            }
+            middle_ns = wrong.middle_ns
+            measured = {"offset_ns": middle_ns, "bound_ns": wrong.distance_ns(middle_ns)}
             warnings.append(problem(Code.TRUSTED_CLOCK_WRONG, **measured))
     bound_ns = max(first.distance_ns(offset_ns), last.distance_ns(offset_ns))
     return Correction(offset_ns, bound_ns, tuple(warnings))

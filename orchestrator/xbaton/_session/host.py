@@ -19,17 +19,9 @@ from xbaton_core.status import SourceKind, Status
 _LATE_START_NS = 20 * MS
 _LATE_STEP_NS = 200 * MS
 _EARLY_STOP_NS = 100 * MS
+_RANK_FIELDS = {"rank", "kineto_rank", "world_size", "local_world_size"}
 # The fields of a source that survive when its trace must be fetched anew.
-_IDENTITY = {
-    "name",
-    "key",
-    "kind",
-    "rank",
-    "kineto_rank",
-    "world_size",
-    "local_world_size",
-    "first_step",
-}
+_IDENTITY = {"name", "key", "kind", "first_step", *_RANK_FIELDS}
 
 
 class Phase(StrEnum):
@@ -273,7 +265,7 @@ class Host:
 
 
 def _source_problems(host: HostRecord) -> Iterator[ProblemRecord]:
-    """Yield the sources' problems as their host lists them, so that one list tells all."""
+    """Yield each source's problems under its name, so that the host's lists include them too."""
     for source in host.sources:
         prefix = "" if source.name == host.name else f"{source.name}: "
         for each in source.records() if source.errors or source.warnings else ():

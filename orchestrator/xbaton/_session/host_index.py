@@ -30,7 +30,7 @@ class HostIndex(Mapping[str, Host]):
         return sum(len(self._by_phase[phase]) for phase in phases)
 
     def view(self, phase: Phase) -> Iterable[Host]:
-        """The hosts in a phase, in the order that they entered it. Moving one ends the view."""
+        """A live view of a phase's hosts, in order of entry. Move no host while iterating."""
         return self._by_phase[phase].values()
 
     def first(self, phase: Phase) -> Host | None:

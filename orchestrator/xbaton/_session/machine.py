@@ -21,16 +21,7 @@ from xbaton._session.host_index import HostIndex
 from xbaton._session.kineto_ranks import give_kineto_ranks, lacks_kineto_rank
 from xbaton._session.outcome import compare_peers, judge, ranks_elsewhere
 from xbaton._session.steps import first_step
-from xbaton._session.timing import (
-    FRESH_NS,
-    MS,
-    RETRY_NS,
-    STALL_NS,
-    S,
-    Timing,
-    lead_ns,
-    save_allowance_ns,
-)
+from xbaton._session.timing import FRESH_NS, MS, STALL_NS, S, Timing, lead_ns, save_allowance_ns
 from xbaton_core.budget import is_earlier_end
 from xbaton_core.failpoints import failpoint
 from xbaton_core.problems import Code, Problem, problem
@@ -39,6 +30,7 @@ from xbaton_core.text import Names, distinct, file_safe
 
 _PREPARING = (Phase.WAITING, Phase.CONNECTING)
 _UNDER_WAY = (Phase.RECORDING, Phase.GATHERING)
+_RETRY_NS = 250 * MS
 # How long transfers wait for the last agent's clock to be measured.
 _QUIET_NS, _QUIET_FOR_EACH_NS = 1 * S, 3 * MS
 
@@ -233,7 +225,7 @@ class Session:
 
     def _retry(self, host: Host, now_ns: int) -> None:
         host.move_to(Phase.WAITING)
-        host.due_ns = now_ns + RETRY_NS
+        host.due_ns = now_ns + _RETRY_NS
 
     def _advance_preparing(self, now_ns: int) -> None:
         deadline_ns = self._prepare_deadline_ns()
@@ -265,11 +257,9 @@ class Session:
         self._instructions.append(ev.Prepare(host.address))
 
     def _prepare_deadline_ns(self) -> int | None:
-        return (
-            self.timing.prepare_deadline_ns(self._lead_ns())
-            if self.hosts.count(Phase.READY)
-            else None
-        )
+        """When to give up on unprepared hosts, so as to keep a start that the user has fixed."""
+        fixed_ns = self.timing.start_timestamp_ns
+        return fixed_ns - self._lead_ns() if fixed_ns and self.hosts.count(Phase.READY) else None
 
     def _lead_ns(self) -> int:
         return lead_ns(self.hosts.count(Phase.READY), self._slowest_round_trip_ns)
@@ -343,9 +333,8 @@ class Session:
     def _source(self, host: Host, news: ev.SourceNews) -> SourceState:
         if news.key not in host.sources:
             wanted = file_safe(f"{host.name}-{news.suffix}" if news.suffix else host.name)
-            record = SourceRecord(
-                name=self._source_names.claim(wanted), key=news.key, kind=news.kind
-            )
+            name = self._source_names.claim(wanted)
+            record = SourceRecord(name=name, key=news.key, kind=news.kind)
             host.sources[news.key] = SourceState(record)
             host.sources[news.key].identify(news)
         return host.sources[news.key]

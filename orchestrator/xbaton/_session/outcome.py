@@ -34,11 +34,8 @@ def judge(
 def ranks_elsewhere(hosts: Collection[Host]) -> list[Problem]:
     """Return a warning about ranks that are absent, unless an error already explains them."""
     absent = _absent_ranks(hosts)
-    if (
-        not absent
-        or any(_missing_ranks(hosts))
-        or any(not _ranked(host) for host in hosts if host.status is not Status.OK)
-    ):
+    failed = (host for host in hosts if host.status is not Status.OK)
+    if not absent or any(_missing_ranks(hosts)) or not all(map(_ranked, failed)):
         return []
     return [problem(Code.RANKS_ELSEWHERE, ranks=number_ranges(absent))]
 

@@ -17,15 +17,13 @@ _SPEED_UP = 1.25
 
 def first_step(hosts: Iterable[Host], start_ns: int) -> int | None:
     """Return the first step that all ranks can still record, or None if none counts steps."""
-    return max(
-        (
-            news.step + 1 + _steps_in(start_ns + _MARGIN_NS - host.asked_ns, news.step_ns)
-            for host in hosts
-            for news in host.expected
-            if news.step
-        ),
-        default=None,
+    earliest = (
+        news.step + 1 + _steps_in(start_ns + _MARGIN_NS - host.asked_ns, news.step_ns)
+        for host in hosts
+        for news in host.expected
+        if news.step
     )
+    return max(earliest, default=None)
 
 
 def _steps_in(duration_ns: int, step_ns: int) -> int:

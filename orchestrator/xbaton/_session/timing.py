@@ -7,7 +7,6 @@ S = 10**9
 
 # A clock is measured no longer than this before the start, since it drifts.
 FRESH_NS = 10 * S
-RETRY_NS = 250 * MS
 # A session without max_session_duration_ms gives up once no trace has arrived for this long after
 # its window. That outlasts the longest export for which an agent waits on a silent process.
 STALL_NS = 20 * 60 * S
@@ -47,10 +46,6 @@ class Timing:
     def wait_until_ns(self) -> int:
         """When to stop retrying hosts that are not up yet."""
         return self.prepare_ns + self.wait_ms * MS
-
-    def prepare_deadline_ns(self, lead_ns: int) -> int | None:
-        """When to give up on unprepared hosts, so as to keep a start that the user has fixed."""
-        return self.start_timestamp_ns - lead_ns if self.start_timestamp_ns else None
 
     def start_ns(self, now_ns: int, lead_ns: int) -> int:
         if self.start_timestamp_ns:

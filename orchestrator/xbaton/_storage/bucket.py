@@ -25,19 +25,15 @@ class StorageError(Exception):
 
 
 class Bucket:
-    """An S3 or GCS prefix. Each method raises StorageError."""
+    """An S3 or GCS prefix. Failures raise StorageError, or OSError for a download's local file."""
 
     def __init__(self, url: str) -> None:
         from obstore.store import from_url
 
         self.url = url.rstrip("/")
         # Plain HTTP is used only where the user's own endpoint says so.
-        endpoints = (
-            value
-            for name, value in os.environ.items()
-            if re.match("AWS_ENDPOINT|GOOGLE_BASE_URL", name)
-        )
-        plain = any(endpoint.startswith("http://") for endpoint in endpoints)
+        names = [name for name in os.environ if re.match("AWS_ENDPOINT|GOOGLE_BASE_URL", name)]
+        plain = any(os.environ[name].startswith("http://") for name in names)
         with self._failing("use"):
             self._store = from_url(
                 self.url,

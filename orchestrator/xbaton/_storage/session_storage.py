@@ -18,7 +18,7 @@ Share = Callable[[Manifest], Awaitable[bool]]
 
 
 def merge_choice_fault(manifest: Manifest, patterns: Sequence[str]) -> str | None:
-    """Return an error if merging again would only lose the merged file, as no source matches."""
+    """Return an error if no source of a whole session matches: a re-merge would lose its file."""
     is_whole = manifest.has_ended and all(host.status is Status.OK for host in manifest.hosts)
     if patterns and is_whole and not manifest.stored_matching(patterns):
         return f"{', '.join(patterns)} matches no source, host or address of the session"
@@ -60,9 +60,8 @@ class SessionStorage:
         root, remote = self.folder.root, [source for source in sources if source.location]
         if not remote:
             return
-        wanted = {
-            name: source for source in remote for name in source.files[: None if with_kineto else 1]
-        }
+        max_files = None if with_kineto else 1
+        wanted = {name: source for source in remote for name in source.files[:max_files]}
         absent = await in_thread(lambda: [name for name in wanted if not (root / name).exists()])
         buckets = {url: Bucket(url) for url in {source.location or "" for source in remote}}
 

@@ -51,10 +51,8 @@ def analyse_paths(paths: Sequence[Path]) -> tuple[Report, Manifest | None]:
         raise SetupError(str(error)) from None
     except OSError as error:
         raise SetupError(f"{error.filename}: it cannot be read ({error.strerror})") from None
-    older = (
-        [f"{paths[0]} holds {len(sessions)} sessions; this is the newest"] if sessions[1:] else []
-    )
-    return replace(report, notes=report.notes + older), manifest
+    note = f"{paths[0]} holds {len(sessions)} sessions; this is the newest"
+    return replace(report, notes=[*report.notes, note]) if sessions[1:] else report, manifest
 
 
 def analyse_session(manifest: Manifest, run: Path) -> Report:
@@ -159,7 +157,10 @@ def _analyse_files(paths: Sequence[Path]) -> Report:
 
 
 def _subjects(given: Input, files: set[str], stack: ExitStack) -> tuple[list[Subject], list[str]]:
-    """A merged file holds many sources, and tells which it lacks. `files` are read with it."""
+    """Return an input's sources and, for a merged file, its errors and the sources that it lacks.
+
+    `files` names all the inputs, so that a source in another given part is not reported as missing.
+    """
     try:
         if isinstance(given.imported, TraceError):
             raise given.imported

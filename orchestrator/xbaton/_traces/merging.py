@@ -23,15 +23,11 @@ from xbaton_xspace._merge.messages import (
 
 
 def session_inputs(manifest: Manifest, run: Path, only: Sequence[str] = ()) -> list[Input]:
-    return [
-        Input(
-            run / Path(source.files[0]).name,
-            source.name,
-            host.name,
-            source.kind is SourceKind.PROFILER,
-        )
-        for host, source in manifest.stored_matching(only)
-    ]
+    inputs = []
+    for host, source in manifest.stored_matching(only):
+        path, is_job = run / Path(source.files[0]).name, source.kind is SourceKind.PROFILER
+        inputs.append(Input(path, source.name, host.name, is_job))
+    return inputs
 
 
 def session_messages(manifest: Manifest, inputs: list[Input]) -> Messages:
@@ -66,11 +62,9 @@ async def merge_session(manifest: Manifest, storage: SessionStorage) -> None:
     if not inputs:
         manifest.add_error(problem(Code.NOT_MERGED, cause=problem(Code.NOTHING_TO_MERGE)))
         return
-    chosen = {source.name for source in inputs}
+    names = {source.name for source in inputs}
     try:
-        await storage.bring_down(
-            (each for each in stored if each.name in chosen), with_kineto=False
-        )
+        await storage.bring_down((each for each in stored if each.name in names), with_kineto=False)
         await in_thread(_merge, manifest, inputs, folder)
     except (MergeError, NoRoomError, OSError, StorageError) as error:
         with suppress(OSError):

@@ -118,7 +118,7 @@ def _stragglers(judged: list[CohortVerdict]) -> list[Straggler]:
 
 
 def _without_device_events(jobs: list[Source]) -> list[Source]:
-    """Return the sources that lack device events, judged by their trace or by similar sources."""
+    """Return the sources without device events that use a device, or whose peers have events."""
     on_devices = {_kind(s) for s in jobs if s.profile.has_devices and len(s.profile.steps)}
     return [
         source

@@ -32,7 +32,7 @@ def student_tail(difference: float, error: float, degrees: int) -> float:
 
 
 def binomial_tail(own: int, total: int, sources: int) -> float:
-    """Return the probability that one of equal sources gets at least `own` of `total` events."""
+    """Return the chance that a given source among equals gets at least `own` of `total` events."""
 
     def log_chance(hits: int) -> float:
         ways = math.lgamma(total + 1) - math.lgamma(hits + 1) - math.lgamma(total - hits + 1)

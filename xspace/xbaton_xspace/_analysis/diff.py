@@ -119,9 +119,8 @@ def _change(pair: Pair) -> SourceChange:
     old_wait_ms, new_wait_ms = (each.wait_ms or 0 for each in pair)
     deviations = [each.step_deviation_ms or 0 for each in pair]
     own_ms = round(new_ms - new_wait_ms - old_ms + old_wait_ms, 4)
-    return SourceChange(
-        pair[1].name, old_ms, new_ms, own_ms, _is_clear(new_ms - old_ms, deviations, pair)
-    )
+    is_clear = _is_clear(new_ms - old_ms, deviations, pair)
+    return SourceChange(pair[1].name, old_ms, new_ms, own_ms, is_clear)
 
 
 def _op_changes(pairs: Sequence[Pair], step_ms: float) -> Iterator[OpChange]:
@@ -134,11 +133,8 @@ def _op_changes(pairs: Sequence[Pair], step_ms: float) -> Iterator[OpChange]:
             costs = old.get(name), new.get(name)
             old_ms, new_ms = (cost.ms if cost else 0 for cost in costs)
             deviations = [cost.deviation_ms if cost else 0 for cost in costs]
-            hidden_ms = sum(
-                floor
-                for floor, cost in zip(floors_ms, costs, strict=True)
-                if not cost and len(old | new) > _MIN_LISTED_OPS
-            )
+            absent_ms = sum(ms for ms, cost in zip(floors_ms, costs, strict=True) if not cost)
+            hidden_ms = absent_ms if len(old | new) > _MIN_LISTED_OPS else 0
             is_notable = abs(new_ms - old_ms) > max(_NOTABLE_SHARE * step_ms, hidden_ms)
             is_clear = is_notable and _is_clear(new_ms - old_ms, deviations, pair)
             by_name[name].append((is_clear, abs(new_ms - old_ms), pair[1].name, old_ms, new_ms))

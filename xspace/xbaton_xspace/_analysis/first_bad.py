@@ -52,9 +52,8 @@ def judge(watched: Iterable[Watched], *, is_partial: bool = False) -> Verdict | 
     firsts.sort(key=lambda pair: pair[1].time_ns)
     missed = "an earlier one may be missed" if firsts else "one may be missed"
     doubts = [*_op_doubts(firsts[0][1]), *_order_doubts(firsts)] if firsts else []
-    doubts += [
-        f"{each.source}: {text}" for each in processes for text in _coverage_gaps(each, missed)
-    ]
+    for each in processes:
+        doubts += [f"{each.source}: {text}" for text in _coverage_gaps(each, missed)]
     if is_partial:
         doubts.append(f"some hosts or sources are missing, so {missed}")
     return Verdict(firsts, processes, doubts)
@@ -78,9 +77,8 @@ def _order_doubts(firsts: list[tuple[Watched, BadOp]]) -> Iterator[str]:
         if earliest.clock_bound_ns is None or other.clock_bound_ns is None:
             others.append(f"{opening} by clocks whose error is not known here, so it may be first")
         elif gap_ns <= (bound_ns := earliest.clock_bound_ns + other.clock_bound_ns):
-            others.append(
-                f"{opening}, within the clocks' error of {format_ns(bound_ns)}, so it may be first"
-            )
+            error = format_ns(bound_ns)
+            others.append(f"{opening}, within the clocks' error of {error}, so it may be first")
     yield from others[:_MAX_OTHERS]
     if others[_MAX_OTHERS:]:
         yield f"so may those on {len(others) - _MAX_OTHERS:,} more"

@@ -11,15 +11,9 @@ from functools import lru_cache
 from itertools import count
 
 from xbaton_xspace._exporting.timeline import Timeline, Track, TrackEvent, Value, points_of
+from xbaton_xspace._format import wire
 from xbaton_xspace._format.arrows import Direction
-from xbaton_xspace._format.wire import (
-    DELIMITED,
-    FIXED64,
-    VARINT,
-    delimited_header,
-    encode_varint,
-    varint_field,
-)
+from xbaton_xspace._format.wire import delimited_header, encode_varint, varint_field
 
 # Field numbers from Perfetto's schema, grouped by message.
 _PACKET = 1
@@ -57,9 +51,9 @@ _NEEDS_INTERNED = _SEQUENCE + varint_field(_Packet.SEQUENCE_FLAGS, 2)
 _ORDERED_BY_RANK = varint_field(_Descriptor.CHILD_ORDERING, 3)
 _MERGED_BY_KEY = varint_field(_Descriptor.MERGE_BEHAVIOR, 3)
 
-_PACKET_TAG = encode_varint(_PACKET << 3 | DELIMITED)
-_TIMESTAMP_TAG = _NEEDS_INTERNED + encode_varint(_Packet.TIMESTAMP << 3 | VARINT)
-_EVENT_TAG = encode_varint(_Packet.TRACK_EVENT << 3 | DELIMITED)
+_PACKET_TAG = encode_varint(_PACKET << 3 | wire.DELIMITED)
+_TIMESTAMP_TAG = _NEEDS_INTERNED + encode_varint(_Packet.TIMESTAMP << 3 | wire.VARINT)
+_EVENT_TAG = encode_varint(_Packet.TRACK_EVENT << 3 | wire.DELIMITED)
 
 _MAX_CACHED = 30_000
 
@@ -196,4 +190,4 @@ def _text(number: int, text: str) -> bytes:
 
 
 def _fixed(number: int, layout: str, value: float) -> bytes:
-    return encode_varint(number << 3 | FIXED64) + struct.pack(layout, value)
+    return encode_varint(number << 3 | wire.FIXED64) + struct.pack(layout, value)

@@ -22,6 +22,7 @@ from xbaton_xspace._format.wire import Data, open_data
 from xbaton_xspace._merge.messages import Messages
 
 Value = int | float | str
+Flow = tuple[int, Direction]
 
 _ARROW_IDS = frozenset({arrows.CORRELATION, arrows.PRODUCER, arrows.CONSUMER, arrows.FLOW})
 _ARROW_TYPES = frozenset({arrows.PRODUCER_TYPE, arrows.CONSUMER_TYPE})
@@ -33,7 +34,7 @@ class TrackEvent(NamedTuple):
     start_ns: int
     end_ns: int
     arguments: dict[str, Value]
-    flows: Sequence[tuple[int, Direction]]
+    flows: Sequence[Flow]
     """The arrows that touch this event. Their ids are unique across sources."""
 
 
@@ -152,24 +153,17 @@ class _Decoder:
         stats = list(map(self._cached_argument, map(XStat.SerializeToString, event.stats)))
         arguments = shared | dict(stats)
         flows = () if _ARROW_IDS.isdisjoint(arguments) else self._flows(stats, arguments)
-        offset_ps = event.offset_ps
-        return TrackEvent(
-            name,
-            str(arguments.pop(CATEGORY, "")),
-            zero_ns + offset_ps // 1000,
-            zero_ns + (offset_ps + max(event.duration_ps, 0)) // 1000,
-            arguments,
-            flows,
-        )
+        category, offset_ps = str(arguments.pop(CATEGORY, "")), event.offset_ps
+        start_ns = zero_ns + offset_ps // 1000
+        end_ns = zero_ns + (offset_ps + max(event.duration_ps, 0)) // 1000
+        return TrackEvent(name, category, start_ns, end_ns, arguments, flows)
 
     def _argument(self, stat: XStat) -> tuple[str, Value]:
         name = self._names.get(stat.metadata_id, "(unnamed)").removeprefix(LOCAL_PREFIX)
         value = stat_value(stat, self._names)
         return name, f"({plural(len(value), 'byte')})" if isinstance(value, bytes) else value
 
-    def _flows(
-        self, stats: list[tuple[str, Value]], arguments: dict[str, Value]
-    ) -> list[tuple[int, Direction]]:
+    def _flows(self, stats: list[tuple[str, Value]], arguments: dict[str, Value]) -> list[Flow]:
         """Return the event's arrows, and remove their stats from `arguments`. `flow` may repeat."""
         flows = []
         for name, value in stats:

@@ -1,1 +1,1 @@
-"""Reading and writing the XSpace file format, in constant memory."""
+"""The XSpace file format: reading and rewriting it in constant memory, and building new traces."""

@@ -100,7 +100,7 @@ class LineBuilder:
         return array("I", order)
 
     def lanes(self, zero_ns: int) -> list[bytearray]:
-        """Encode the events, each in the first lane where it nests. This empties the line."""
+        """Encode the events, each in the first lane where it nests. Call once: stats are freed."""
         lanes = Lanes()
         encoded: dict[int, bytearray] = defaultdict(bytearray)
         starts_ns, ends_ns, bounds = self.starts_ns, self.ends_ns, self._bounds
@@ -120,7 +120,7 @@ class LineBuilder:
 
 
 class PlaneBuilder:
-    """Collects the lines of one process or device. `name` may change until the trace is written."""
+    """Collects the lines of one process or device."""
 
     def __init__(self, name: str, plane_id: int) -> None:
         self.name = name
@@ -204,13 +204,12 @@ class TraceBuilder:
         self.world_size: int | None = None
         self.window_ns: tuple[int, int] | None = None
         """The start and stop of recording, if known. Otherwise the events' times are used."""
-        self.planes: dict[Hashable, PlaneBuilder] = {}
+        self.planes: dict[str, PlaneBuilder] = {}
 
-    def plane(self, key: Hashable = HOST_PLANE, name: str | None = None) -> PlaneBuilder:
+    def plane(self, name: str = HOST_PLANE) -> PlaneBuilder:
         """Get or create a plane. XProf shows only /host:CPU* and /device:{GPU,TPU,CUSTOM}*."""
-        if (plane := self.planes.get(key)) is None:
-            name = str(key) if name is None else name
-            plane = self.planes[key] = PlaneBuilder(name, len(self.planes))
+        if (plane := self.planes.get(name)) is None:
+            plane = self.planes[name] = PlaneBuilder(name, len(self.planes))
         return plane
 
     @property

@@ -28,7 +28,6 @@ _ENDINGS = re.compile(
     r"((\.xplane)?(\.pb|\.riegeli)?|(\.pt)?(\.trace)?\.json|\.(pbtxt|txtpb|textproto|txt))(\.gz)?$"
 )
 _TOO_LARGE = "it is larger than 2 GiB, the most that a protobuf message can hold"
-_TEXT_MODE_COPY = "it was altered by a copy in text mode ({}); copy it again in binary mode"
 
 
 def stem(path: Path) -> str:
@@ -46,7 +45,7 @@ def is_gzipped(path: Path) -> bool:
 
 @contextmanager
 def readable(path: Path, scratch: Path | None = None) -> Iterator[Path]:
-    """Yield a path that holds the plain XSpace: `path` itself, or a copy unpacked in `scratch`."""
+    """Yield `path`, or a copy unpacked in `scratch` if gzipped. Refuse known unusable files."""
     head = _validated_head(path)
     if head.startswith(_RIEGELI_MAGIC) or path.suffix == ".riegeli":
         raise TraceError(
@@ -116,7 +115,7 @@ def _explain(head: bytes, error: FramingError) -> str:
     if not re.search(rb"[\x00-\x08\x0e-\x1f]", head) and len(head) > 16:
         return "it is text, but neither a Chrome trace nor a StepStats or RunMetadata"
     if damage := _text_mode_damage(head):
-        return _TEXT_MODE_COPY.format(damage)
+        return f"it was altered by a copy in text mode ({damage}); copy it again in binary mode"
     if not head.startswith(b"\n"):
         return f"it is not an XSpace: {error}"
     if isinstance(error, CutOffError):

@@ -37,7 +37,7 @@ class Line:
 
 
 def scan_line(data: Data, body: Span) -> Line:
-    """Check the framing of every event, and find the line's timestamp."""
+    """Check the framing of every event, and find the line's timestamp and names."""
     timestamp_ns, name, display_name = 0, "", ""
     for header in windows(data, body, XLineHeader):
         name, display_name = header.name or name, header.display_name or display_name

@@ -26,12 +26,10 @@ class Shift:
     def apply(self, timestamp_ns: int) -> int:
         unix_ns = timestamp_ns if is_unix_time(timestamp_ns) else self.start_ns + timestamp_ns
         shifted_ns = unix_ns - self.zero_ns
-        if abs(shifted_ns) > MAX_SPAN_NS:
-            days = abs(shifted_ns) // (86_400 * 10**9)
-            raise TraceError(
-                f"it has events {days:,} days away from the rest, past the limit of 100"
-            )
-        return shifted_ns
+        if abs(shifted_ns) <= MAX_SPAN_NS:
+            return shifted_ns
+        days = abs(shifted_ns) // (86_400 * 10**9)
+        raise TraceError(f"it has events {days:,} days away from the rest, past the limit of 100")
 
 
 @dataclass(frozen=True, slots=True)

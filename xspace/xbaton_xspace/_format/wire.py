@@ -161,6 +161,5 @@ def encode_varint(value: int) -> bytes:
     while value >> 14:
         encoded += _FOURTEEN_BITS[value & 0x3FFF]
         value >>= 14
-    return encoded + (
-        _ONE_BYTE[value] if value < 0x80 else bytes((value & 0x7F | 0x80, value >> 7))
-    )
+    last = _ONE_BYTE[value] if value < 0x80 else bytes((value & 0x7F | 0x80, value >> 7))
+    return encoded + last

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from xbaton_core.files import scratch_folder
 from xbaton_xspace._format.builder import TraceBuilder
-from xbaton_xspace._format.file_types import SUFFIX, is_gzipped, read_head, readable, stem
+from xbaton_xspace._format.file_types import SUFFIX, is_gzipped, readable, stem
 from xbaton_xspace._importing import trace_json
 from xbaton_xspace._importing.debugger import reader as debugger
 from xbaton_xspace._importing.step_stats import reader as step_stats
@@ -73,7 +73,5 @@ def _read(path: Path, kind: Format, scratch: Path) -> dict[str, TraceBuilder]:
 
 
 def _is_step_stats(path: Path) -> bool:
-    if not is_gzipped(path):
-        return step_stats.recognises(read_head(path, step_stats.HEAD_BYTES))
-    with gzip.open(path) as packed:
-        return step_stats.recognises(packed.read1(step_stats.HEAD_BYTES))
+    with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
+        return step_stats.recognises(file.read1(step_stats.HEAD_BYTES))

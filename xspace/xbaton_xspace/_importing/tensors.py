@@ -1,7 +1,7 @@
 """Describing a TensorFlow tensor, and counting its Infs and NaNs without NumPy."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -76,7 +76,7 @@ def format_list(items: Iterable[object]) -> str:
 
 
 def describe(tensor: TensorProto) -> dict[str, StatValue]:
-    """Summarise a whole tensor. Raises ValueError if its values do not fit its type and shape."""
+    """Summarise a whole tensor. Raises ValueError or struct.error if its values are invalid."""
     dtype, elements = dtype_name(tensor.dtype), _count_elements(tensor.tensor_shape)
     stats: dict[str, StatValue] = {
         "dtype": dtype,
@@ -86,7 +86,9 @@ def describe(tensor: TensorProto) -> dict[str, StatValue]:
     if (encoding := _ENCODINGS.get(dtype)) is None:
         return stats
     width = encoding.parts * struct.calcsize(f"<{encoding.code}")
-    content = tensor.tensor_content or _pack(encoding.code, getattr(tensor, encoding.field))
+    content = tensor.tensor_content or getattr(tensor, encoding.field)
+    if not isinstance(content, bytes):
+        content = struct.pack(f"<{len(content)}{encoding.code}", *content)
     stored, rest = divmod(len(content), width)
     if rest or stored > elements or (tensor.tensor_content and stored < elements):
         raise ValueError
@@ -108,15 +110,6 @@ def _count_elements(shape: TensorShapeProto) -> int:
         if not 0 <= (elements := elements * dim.size) < 2**63:
             raise ValueError
     return elements
-
-
-def _pack(code: str, numbers: Sequence[float]) -> bytes:
-    if isinstance(numbers, bytes):
-        return numbers
-    try:
-        return struct.pack(f"<{len(numbers)}{code}", *numbers)
-    except struct.error:
-        raise ValueError from None
 
 
 def _format_values(content: bytes, dtype: str, encoding: _Encoding) -> list[str]:

@@ -25,13 +25,6 @@ EXPORT_MARK = "xbatonExport"
 MAX_CHARACTERS = 16 << 20
 MAX_NESTING = 100
 _LOOK_AHEAD_CHARACTERS = 4096
-# Other profilers' JSON, by a top-level member that only they write.
-_OTHER_FORMATS = {
-    "rocprofiler-sdk-tool": (
-        "it is in rocprofv3's own JSON format, which xbaton cannot read; have rocprofv3 write "
-        "pftrace, and export that from Perfetto as JSON"
-    ),
-}
 
 Item = tuple[str | None, Any, str]
 """A top-level member's key (None for an event), its value, and its text as valid JSON."""
@@ -56,10 +49,6 @@ _VALUE = re.compile(
 )
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _LAST_COMMA = re.compile(r",\s*+(?=\}\s*+(?:[,}]|\Z))")
-
-
-class _InvalidJsonError(Exception):
-    """The text at the current position is not valid JSON."""
 
 
 def is_json(path: Path) -> bool:
@@ -96,38 +85,32 @@ class TraceJson:
         self._stream = stream
         self._blocks = iter(stream)
         self._text = ""
-        self._at = 0
-        self._offset = 0
-        self._repaired = 0
-        self._lost = 0
-        self._lost_members = 0
+        self._at = self._offset = 0
+        self._repaired = self._lost = self._lost_members = 0
         self._is_cut_off = False
         self._member: str | None = None
         """The top-level member being read, or None once `traceEvents` has been seen."""
         self.is_bare = False
         """Whether the file is only a list of events, with no object around it."""
 
-    @property
-    def warnings(self) -> list[str]:
-        warnings = []
+    def warnings(self) -> Iterator[str]:
         if invalid := self._stream.invalid_bytes:
-            warnings.append(f"repaired {plural(invalid, 'byte')} of invalid UTF-8, with U+FFFD")
+            yield f"repaired {plural(invalid, 'byte')} of invalid UTF-8, with U+FFFD"
         if self._repaired:
-            warnings.append(
+            yield (
                 f"repaired the JSON of {plural(self._repaired, 'event')}: "
                 "raw quotes, backslashes, control characters or malformed values"
             )
         if self._lost:
-            warnings.append(f"left out {plural(self._lost, 'damaged event')} or more")
+            yield f"left out {plural(self._lost, 'damaged event')} or more"
         if self._lost_members:
             values = plural(self._lost_members, "damaged value")
-            warnings.append(f"left out {values} or more from the metadata around the events")
+            yield f"left out {values} or more from the metadata around the events"
         if self._is_cut_off or self._stream.is_cut_off:
-            warnings.append(
+            yield (
                 f"the file is cut off after {plural(self._offset + len(self._text), 'character')}, "
                 "so the events after that are lost; copy it again, or wait until it is written"
             )
-        return warnings
 
     def __iter__(self) -> Iterator[Item]:
         first = self._peek()
@@ -152,8 +135,11 @@ class TraceJson:
             key = None
             if match := _KEY.match(self._text, self._at):
                 key, self._at = match[1], match.end()
-            if key in _OTHER_FORMATS:
-                raise TraceError(_OTHER_FORMATS[key])
+            if key == "rocprofiler-sdk-tool":
+                raise TraceError(
+                    "it is in rocprofv3's own JSON format, which xbaton cannot read; "
+                    "have rocprofv3 write pftrace, and export that from Perfetto as JSON"
+                )
             self._member = None if has_events or key == EVENTS else key
             if key == EVENTS and self._peek() == "[":
                 has_events = True
@@ -170,27 +156,23 @@ class TraceJson:
             raise TraceError(f"it is JSON, but not a trace: it has no list named {EVENTS}")
 
     def _member_value(self) -> tuple[Any, str] | None:
-        with suppress(_InvalidJsonError):
-            value = self._value()
-            if self._at < len(self._text):  # At the very end, a number may have lost digits.
-                return value
-        return None
+        value = self._value()
+        # At the very end, a number may have lost digits.
+        return value if self._at < len(self._text) else None
 
     def _events(self) -> Iterator[Item]:
         yield EVENTS, [], "[]"
         while (first := self._peek()) and first != "]":
-            try:
-                value, text = self._value()
-            except _InvalidJsonError:
+            if (event := self._value()) is None:
                 piece, is_whole = self._take_until(_AFTER_EVENT, at_least=1)
                 try:
-                    value, text = _repair(piece)
+                    event = _repair(piece)
                 except (ValueError, RecursionError):
                     self._lost += is_whole
                     continue
                 self._repaired += 1
-                self._check(value, text)
-            yield None, value, text
+                self._check(*event)
+            yield None, *event
         self._close("]")
 
     def _close(self, bracket: str) -> None:
@@ -206,7 +188,8 @@ class TraceJson:
             if self._at + _LOOK_AHEAD_CHARACTERS < len(self._text) or not self._read_more():
                 return self._text[self._at : self._at + 1]
 
-    def _value(self) -> tuple[Any, str]:
+    def _value(self) -> tuple[Any, str] | None:
+        """Consume the next value and return it with its text, or None if it is not valid JSON."""
         while True:
             try:
                 value, end = _decode(self._text, self._at)
@@ -214,9 +197,9 @@ class TraceJson:
                 wants_more = error.pos + 16 > len(self._text) or "Unterminated" in error.msg
                 if wants_more and self._read_more():
                     continue
-                raise _InvalidJsonError from None
+                return None
             except ValueError:  # An integer of thousands of digits.
-                raise _InvalidJsonError from None
+                return None
             except RecursionError:
                 raise self._too_deep() from None
             text = self._text[self._at : end]
@@ -241,7 +224,7 @@ class TraceJson:
         return piece.rstrip(", \t\r\n"), bool(match)
 
     def _read_more(self) -> bool:
-        """Double the buffered text, and return whether the file had any more."""
+        """At least double the unread text in the buffer. Return whether the file had any more."""
         ahead = self._text[self._at :]
         if len(ahead) > MAX_CHARACTERS:
             raise self._too_large()
@@ -275,8 +258,7 @@ def _repair(piece: str) -> tuple[Any, str]:
     with suppress(ValueError):
         return _decode(text)[0], text
     # Only strings in lists, or keys, still hold control characters.
-    text = _CONTROL.sub(" ", text)
-    return value, text
+    return value, _CONTROL.sub(" ", text)
 
 
 def _repair_value(match: re.Match[str]) -> str:

@@ -86,14 +86,7 @@ class Merged:
     messages: Messages
     skipped: dict[Input, str]
     """Each input that was left out, with the cause."""
-    split_reasons: list[str]
-
-    @property
-    def split_notes(self) -> list[str]:
-        return [
-            f"the merged timeline is split by whole sources into {len(self.parts)} files: {reason}"
-            for reason in self.split_reasons
-        ]
+    split_notes: list[str]
 
 
 def part_path(output: Path, number: int) -> Path:
@@ -184,7 +177,9 @@ class _Merger:
         stop_ns = max((each.stop_ns for each in opened if each.stop_ns), default=None)
         self._publish(messages, origin_ns, stop_ns)
         parts = {out.pending.path: [each.name for each in out.inputs] for out in self._outputs}
-        return Merged(parts, messages, self._refused, distinct(self._split_reasons))
+        split = f"the merged timeline is split by whole sources into {len(parts)} files"
+        notes = [f"{split}: {reason}" for reason in distinct(self._split_reasons)]
+        return Merged(parts, messages, self._refused, notes)
 
     @contextmanager
     def _noting_refusal(self, source: Input) -> Iterator[None]:

@@ -89,7 +89,7 @@ class Framework:
         self.discard()
 
     def review(self, files: Mapping[str, int]) -> None:
-        """Read from the exported trace what the next start must know. This runs on our thread."""
+        """Scan the trace for hazards to the next start. This runs on the capture's thread."""
 
     def reset_after_fork(self) -> None:
         """Make the profiler's inherited state harmless, in a forked child."""

@@ -161,7 +161,7 @@ class FrameworkDetector:
             self._loaded["tensorflow"].guard_sessions(sessions, self._stop_for_traced_run)
 
     def _watch_dumps(self, module: ModuleType) -> None:
-        """Track the job's dumps. If we toggled the debugger, the job's functions would raise."""
+        """Track the job's debugger dumps. Toggling the debugger would make the job raise."""
         cls, usual = module.DebugEventsWriter, module.DEFAULT_CIRCULAR_BUFFER_SIZE
         create, close = cls.__init__, cls.Close
 

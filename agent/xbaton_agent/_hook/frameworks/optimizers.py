@@ -53,9 +53,8 @@ class OptimizerWatcher:
         """The optimizer, backward pass and first parameter of the last call that was counted."""
         self._deferred: list[object] = []
         """Holds the reporter of a step that ended inside the current backward pass."""
-        self._compiled = _CompiledCall()
+        compiled = self._compiled = _CompiledCall()
         set_eval_frame = self._torch._C._dynamo.eval_frame.set_eval_frame
-        compiled = self._compiled
         torch, autograd = self._torch, sys.modules["torch.autograd"]
         run_backward = autograd._engine_run_backward
 

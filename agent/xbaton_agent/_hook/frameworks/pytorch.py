@@ -5,9 +5,10 @@ Those functions check nothing, and each of these uses has crashed a job:
 1. Stopping a capture of all threads while they run ops. So if one thread makes the steps, only that
    thread is recorded. Otherwise we switch collection off, and pause, before we stop.
 2. A scope that opens under one profiler and closes under the next. See scopes.py.
-3. Overlapping with the job's own profiler. We stop ours first, or else never export.
+3. Overlapping with the job's own profiler. We stop ours first. If we cannot, we discard our trace.
 4. Exiting with the profiler on. The hook stops it at exit.
-5. Stopping one thread's capture from another thread, or never. The thread stops it before ending.
+5. Stopping one thread's profiler from another thread, or letting the thread end with it on. So the
+   recorded thread stops the profiler itself, at the latest as that thread ends.
 6. Signals. We use none, and the job's may interrupt us anywhere. See ../interruptions.py.
 7. Exiting a process that was forked after a capture. See _skip_destructors_at_exit.
 8. Tracing Python calls while other threads run. The tracer reads all their frames as it starts, and

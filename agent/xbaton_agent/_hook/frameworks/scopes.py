@@ -95,7 +95,7 @@ class StaleScopes:
         return is_on_cpu and monotonic_ns() - self._stopped_ns > _MAX_CPU_OP_NS
 
     def _close_python_scopes(self) -> None:
-        """Close each open `record_function`. The search holds the GIL 20 ms a million objects."""
+        """Close each open `record_function`. Searching holds the GIL 20 ms per million objects."""
         cls = self._torch.autograd.profiler.record_function
         for scope in gc.get_referrers(cls, *cls.__subclasses__()):
             if issubclass(type(scope), cls) and getattr(scope, "record", None) is not None:

@@ -11,15 +11,13 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_KERAS_BACKENDS = {"torch": "pytorch"}
-
 
 def watch_keras(callbacks: ModuleType, count_step: Callable[[str], None]) -> None:
     """Call `count_step` with the name of Keras's backend whenever `fit` ends a batch."""
     end_batch = callbacks.CallbackList.on_train_batch_end
     config = sys.modules.get(callbacks.__name__.replace("callbacks", "backend.config"))
     backend = config.backend() if config else "tensorflow"  # Keras 2 has no other.
-    framework = _KERAS_BACKENDS.get(backend, backend)
+    framework = "pytorch" if backend == "torch" else backend
 
     @wraps(end_batch)
     def on_train_batch_end(*arguments: object, **keywords: object) -> object:

@@ -326,7 +326,7 @@ class HookCapture:
                 self._mark_ended()
 
     def _end_within_step(self) -> None:
-        """End now: by the paused job's next step, the profiler could have filled its memory."""
+        """Stop mid-step. The job has paused its steps, and waiting could exhaust its memory."""
         with self._lock:
             if not self._ended.is_set:
                 self._reply.warn(_PAUSED_WARNING)

@@ -19,9 +19,9 @@ class CostMeter:
     """Create this before the profiler starts. Enter it around the start, and around the stop."""
 
     def __init__(self, steps: StepCounter, own_thread: int | None) -> None:
-        """`own_thread` is the capture's thread, or None if stopping the profiler holds the GIL.
+        """`own_thread` is the capture's thread id, or None if the stop holds the GIL throughout.
 
-        A stop on that thread counts as a stall only for as long as it holds the GIL.
+        A stop on `own_thread` stalls the job only while holding the GIL. Other stops count in full.
         """
         self._steps, self._own_thread = steps, own_thread
         self._step_before_ns = steps.typical_ns()
@@ -54,7 +54,7 @@ class CostMeter:
                 return
 
     def note_stop(self, *, has_exported: bool) -> None:
-        """Measure the memory after the stop, and return what an export has freed to the system."""
+        """Release to the system the memory that an export has freed, and measure what remains."""
         self._after_bytes = self._note_memory()
         if has_exported and self._after_bytes - self._before_bytes >= _MIN_BYTES_TO_RELEASE:
             release_freed_memory()

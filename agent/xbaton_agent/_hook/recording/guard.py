@@ -26,7 +26,7 @@ class BudgetGuard:
     def __init__(
         self, steps: StepCounter, wanted: range, end_ns: int, propose: Callable[[int], None]
     ) -> None:
-        """The window was ordered as the steps `wanted`, if any, and a monotonic `end_ns`."""
+        """`wanted` holds the requested steps, if any. `end_ns` is the window's monotonic end."""
         self.end_step: int | None = None
         """The first step that is not to be recorded."""
         self._steps, self._wanted, self._end_ns, self._propose = steps, wanted, end_ns, propose
@@ -64,9 +64,7 @@ class BudgetGuard:
 
     def poll_interval_ns(self) -> int:
         """How long to wait before the next call of `stops_within_step`."""
-        if self._budget and self._is_overdue():
-            return self._budget.interval_ns
-        return _IDLE_POLL_NS
+        return self._budget.interval_ns if self._budget and self._is_overdue() else _IDLE_POLL_NS
 
     def stops_within_step(self) -> bool:
         """Whether to stop now, because the current step does not end or the job has no steps."""

@@ -31,11 +31,9 @@ class CaptureReply:
     def write_journal(self, scratch: ScratchFolder) -> None:
         if "error" not in self.values:
             with scratch as folder:
-                for kind, blocks in (
-                    (JOURNAL, self.entries.as_lines()),
-                    (RUN_METADATA, self.entries.run_metadata_blocks()),
-                ):
-                    self.files[kind] = write_for_agent(folder, kind, blocks)
+                lines, blocks = self.entries.as_lines(), self.entries.run_metadata_blocks()
+                self.files[JOURNAL] = write_for_agent(folder, JOURNAL, lines)
+                self.files[RUN_METADATA] = write_for_agent(folder, RUN_METADATA, blocks)
 
     def send(self, send: Send) -> None:
         warnings, self.entries = self.warnings + self.entries.warnings, JournalEntries()

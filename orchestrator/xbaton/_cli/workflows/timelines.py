@@ -170,7 +170,7 @@ def _write_merged(inputs: Inputs, path: Path, settings: Settings, scratch: Path)
     merged = merge(inputs.sources, scratch / f"merged{SUFFIX}", inputs.messages, checking)
     with _errors_naming(path):
         result = _export(Timeline(list(merged.parts), "", merged.messages), path)
-    return replace(result, merged=replace(merged, split_reasons=[]))
+    return replace(result, merged=replace(merged, split_notes=[]))
 
 
 def _export(timeline: Timeline, path: Path) -> _Result:

@@ -67,14 +67,12 @@ class OverviewRoutes:
         """List the schedules, with their next firing and what came of the latest."""
         views = []
         for schedule in self._context.settings.config.schedules:
-            firings = await self._context.database.run(store.recent_firings, schedule.name)
+            name, group = schedule.name, schedule.group
+            firings = await self._context.database.run(store.recent_firings, name)
             upcoming = self._scheduler.next_firing(schedule)
             next_ns = upcoming.due_ns if upcoming else None
-            views.append(
-                models.ScheduleView(
-                    name=schedule.name, group=schedule.group, next_ns=next_ns, firings=firings
-                )
-            )
+            view = models.ScheduleView(name=name, group=group, next_ns=next_ns, firings=firings)
+            views.append(view)
         return models.ScheduleList(schedules=views)
 
     async def get_status(self, request: ApiRequest) -> models.DaemonStatus:

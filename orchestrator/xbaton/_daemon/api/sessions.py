@@ -175,9 +175,8 @@ class SessionRoutes:
         """Get a ticket, which for five minutes stands in for the token in a session's downloads."""
         manifest, token = await self._sessions.get(request.session_id), token_of(request.http)
         is_needed, now_ns = bool(self._context.settings.callers), self._context.clock.now_ns()
-        return models.Ticket(
-            ticket=tickets.issue(token, manifest.id, now_ns) if is_needed else None
-        )
+        ticket = tickets.issue(token, manifest.id, now_ns) if is_needed else None
+        return models.Ticket(ticket=ticket)
 
     async def download_merged(self, request: ApiRequest) -> web.StreamResponse:
         """Download the merged file, or a further part of it."""

@@ -35,7 +35,7 @@ _create_engine = partial(sa.create_engine, "postgresql+psycopg://", pool_size=1,
 
 
 def engine(url: str) -> sa.Engine:
-    """Make the engine for writes. Its connection also shows other replicas that this one exists."""
+    """Make the engine for writes. Its connection holds the lock that `other_replicas` counts."""
     if not find_spec("psycopg"):
         raise SetupError("database: PostgreSQL needs an extra; install xbaton[postgres]")
     setup = (

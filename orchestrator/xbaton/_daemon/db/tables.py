@@ -6,9 +6,8 @@ metadata = sa.MetaData()
 
 
 def _session_key() -> sa.Column[str]:
-    return sa.Column(
-        "session_id", sa.ForeignKey("sessions.id", ondelete="CASCADE"), primary_key=True
-    )
+    owner = sa.ForeignKey("sessions.id", ondelete="CASCADE")
+    return sa.Column("session_id", owner, primary_key=True)
 
 
 sessions = sa.Table(

@@ -3,7 +3,7 @@
 import { fill, h } from "./dom.js";
 import { byName, count, maxOf, plural, signed, time } from "./format.js";
 import { heatMap } from "./heatmap.js";
-import { table } from "./table.js";
+import { numberColumn, table } from "./table.js";
 import { timeline } from "./timeline.js";
 import { card, choice, legend, meter, name, searchBox, soft, status } from "./widgets.js";
 
@@ -50,12 +50,10 @@ function breakdown(report, stragglers) {
   const longestMs = maxOf(report.sources.map((source) => source.step_ms ?? 0));
   const detail = h(".stack.tight", { tabindex: -1 });
   /** @param {keyof Api.SourceReport} field */
-  const number = (title, field, format = time) => ({
-    title,
-    kind: "number",
-    key: (each) => each[field],
-    cell: (each) => format(each[field]),
-  });
+  function number(title, field, format = time) {
+    const key = (each) => each[field];
+    return numberColumn(title, (each) => format(key(each)), key);
+  }
   /** @param {Api.SourceReport} each */
   const bars = (each) =>
     meter({
@@ -84,9 +82,8 @@ function breakdown(report, stragglers) {
     number("Against peers", "excess_ms", signed),
   ]);
   const about = "Means. Choose a source for its largest costs";
-  return Object.assign(card({ title: "Where a step goes", about }, sources, detail), {
-    show: sources.show,
-  });
+  const element = card({ title: "Where a step goes", about }, sources, detail);
+  return Object.assign(element, { show: sources.show });
 }
 
 /** @param {Api.SourceReport} source */
@@ -101,8 +98,8 @@ function costs(source) {
     { title: "Name", cell: (cost) => name(title(cost), "long") },
     { title: "Kind", cell: (cost) => soft(cost.kind) },
     { title: "", kind: "wide", cell: bar },
-    { title: period, kind: "number", cell: (cost) => time(cost.ms) },
-    { title: "Deviation", kind: "number", cell: (cost) => time(cost.deviation_ms) },
+    numberColumn(period, (cost) => time(cost.ms)),
+    numberColumn("Deviation", (cost) => time(cost.deviation_ms)),
   ];
   return [
     h("h3", `Largest costs of ${source.name}`),
@@ -116,17 +113,13 @@ function collectives({ collectives }) {
   /** @type {Column<Api.Collective>[]} */
   const columns = [
     { title: "Name", key: title, cell: (each) => name(title(each), "long") },
-    { title: "Sources", kind: "number", cell: (each) => count(each.sources) },
+    numberColumn("Sources", (each) => count(each.sources)),
     { title: "Mean", kind: "number", key: (each) => each.ms, cell: (each) => time(each.ms) },
     {
       title: "Last to arrive",
       cell: (each) => (each.last ? name(each.last) : soft("Too close to tell")),
     },
-    {
-      title: "Times",
-      kind: "number",
-      cell: (each) => `${count(each.last_times)} of ${count(each.matched)}`,
-    },
+    numberColumn("Times", (each) => `${count(each.last_times)} of ${count(each.matched)}`),
     {
       title: "Late by",
       kind: "number",
@@ -136,8 +129,6 @@ function collectives({ collectives }) {
     { title: "Judged by", cell: (each) => soft(each.measured_by) },
   ];
   if (!collectives.length) return null;
-  return card(
-    { title: "Collectives" },
-    table(columns, collectives, { pageSize: 8, searchText: title }),
-  );
+  const rows = table(columns, collectives, { pageSize: 8, searchText: title });
+  return card({ title: "Collectives" }, rows);
 }

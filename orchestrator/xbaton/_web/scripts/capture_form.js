@@ -20,13 +20,10 @@ export async function captureFormPage(page, { query }) {
     return h("option", { value: name, selected: name === query.get("group") }, text);
   });
   options.push(h("option", { value: "" }, "Other addresses…"));
+  const addresses = h("textarea", { rows: 3, placeholder: "w0:8471 w1:8471", spellcheck: "false" });
   const controls = {
     group: h("select", { onchange: () => showFields() }, options),
-    service_addresses: h("textarea", {
-      rows: 3,
-      placeholder: "w0:8471 w1:8471",
-      spellcheck: "false",
-    }),
+    service_addresses: addresses,
     duration_ms: h("input", { value: "2s" }),
     steps: h("input", { type: "number", min: 1, value: 5 }),
     labels: h("input", { placeholder: "run=7 change=new-loader", spellcheck: "false" }),

@@ -11,9 +11,7 @@ const AXIS_PX = 22;
 const MAX_HEIGHT_PX = 396;
 const MIN_BAND_PX = 3;
 const TICK_SPACING_PX = 80;
-const CSS_COLOURS = "card well line ink soft accent bad compute scope wait hatch hot cold".split(
-  " ",
-);
+const CSS_COLOURS = "card well ink soft accent bad compute scope wait hatch hot cold".split(" ");
 const KEYS = "Arrows move, plus and minus zoom, A and D pan, and 0 shows everything.";
 
 export class Chart {
@@ -175,11 +173,8 @@ export class Chart {
     const row = clamp(from.row + rows, 0, this.#sources.length - 1);
     const x = clamp(from.x + along, extent[0] + resolution / 2, extent[1] - resolution / 2);
     const top = row * this.#rowPx;
-    this.#scroller.scrollTop = clamp(
-      this.#scroller.scrollTop,
-      top + this.#rowPx - MAX_HEIGHT_PX,
-      top,
-    );
+    const minScrollTop = top + this.#rowPx - MAX_HEIGHT_PX;
+    this.#scroller.scrollTop = clamp(this.#scroller.scrollTop, minScrollTop, top);
     const start = clamp(this.#view[0], x + resolution / 2 - this.#span, x - resolution / 2);
     this.#view = [start, start + this.#span];
     this.#setCursor({ row, x });
@@ -270,10 +265,8 @@ export class Chart {
       (row) => topOf(row + 1) > AXIS_PX && topOf(row) < height,
     );
     const [isThin, taken] = [this.#rowPx < 14, []];
-    for (const row of [
-      ...visible.filter(isStraggler),
-      ...visible.filter((each) => !isStraggler(each)),
-    ]) {
+    const others = visible.filter((row) => !isStraggler(row));
+    for (const row of [...visible.filter(isStraggler), ...others]) {
       const middle = topOf(row + 0.5);
       const y = isThin ? clamp(middle, AXIS_PX + 7, height - 7) : middle;
       if (isThin && taken.some((other) => Math.abs(other - y) < (isStraggler(row) ? 13 : 26)))

@@ -112,9 +112,8 @@ export function heatMap(report, stragglers) {
     h(".row", chart.readout, scale),
     notes.map((note) => note && h("p.soft", note)),
   );
-  return Object.assign(element, {
-    show: (shown) => chart.show(shown.filter((source) => cells.has(source))),
-  });
+  const show = (shown) => chart.show(shown.filter((source) => cells.has(source)));
+  return Object.assign(element, { show });
 }
 
 /**
@@ -122,12 +121,9 @@ export function heatMap(report, stragglers) {
  * @param {Api.SourceReport[]} sources
  */
 function arrange(sources) {
-  const numbered = sources.map(
-    (source) => new Map(source.steps.map((step) => [step.number, step])),
-  );
-  const numbers = [...new Set(numbered.flatMap((steps) => [...steps.keys()]))].sort(
-    (a, b) => a - b,
-  );
+  const numbered = sources.map(({ steps }) => new Map(steps.map((step) => [step.number, step])));
+  const distinct = new Set(numbered.flatMap((steps) => [...steps.keys()]));
+  const numbers = [...distinct].sort((a, b) => a - b);
   const isUnique = sources.every((source, index) => numbered[index].size === source.steps.length);
   const isAlike = isUnique && numbers.length < 2 * maxOf(numbered.map((steps) => steps.size));
   /** @returns {Api.StepReport[]} */

@@ -2,7 +2,7 @@
 
 import { svg } from "./dom.js";
 import { bytes, count, maxOf, signed, time } from "./format.js";
-import { table } from "./table.js";
+import { numberColumn, table } from "./table.js";
 import { card, name, soft, status } from "./widgets.js";
 
 export const hostText = (host) =>
@@ -55,22 +55,14 @@ export function hostsCard({ hosts }) {
   /** @param {Api.HostRecord} host */
   const stored = (host) => host.sources.filter((source) => source.status === "ok");
   const size = (host) => stored(host).reduce((sum, source) => sum + source.size_bytes, 0);
+  const tally = (host) => `${stored(host).length} of ${host.sources.length}`;
   const rangeNs = maxOf(hosts.map((host) => Math.abs(host.clock_offset_ns) + host.clock_bound_ns));
   /** @type {Column<Api.HostRecord>[]} */
   const columns = [
     ...HOST_COLUMNS,
     nodeColumn(hosts),
-    {
-      title: "Sources",
-      kind: "number",
-      cell: (host) => host.sources.length > 0 && `${stored(host).length} of ${host.sources.length}`,
-    },
-    {
-      title: "Size",
-      kind: "number",
-      key: size,
-      cell: (host) => size(host) > 0 && bytes(size(host)),
-    },
+    numberColumn("Sources", (host) => host.sources.length > 0 && tally(host)),
+    numberColumn("Size", (host) => size(host) > 0 && bytes(size(host)), size),
     ...CLOCK_COLUMNS,
     rangeNs > 0 && { title: "", kind: "wide", cell: (host) => offsetErrorBar(host, rangeNs) },
   ];

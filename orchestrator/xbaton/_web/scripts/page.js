@@ -37,12 +37,8 @@ export class Page {
     const refusal = this.daemon?.config_error;
     const refused = `The new configuration is refused, and the old one is in force: ${refusal}`;
     const warnings = [...(refusal ? [refused] : []), ...(this.daemon?.warnings ?? [])];
-    fill(
-      main,
-      this.#alerts,
-      warnings.map((text) => notice("warning", text)),
-      content,
-    );
+    const notices = warnings.map((text) => notice("warning", text));
+    fill(main, this.#alerts, notices, content);
   }
 
   /** @template {string} Route @param {Route} route @returns {Promise<Reply<Route>>} */
@@ -106,10 +102,8 @@ export class Page {
     const pauseMs = Math.max(ms, BACKOFF_FACTOR * this.#slowestMs);
     await new Promise((resolve) => setTimeout(resolve, pauseMs));
     this.#slowestMs = 0;
-    if (document.hidden)
-      await new Promise((resolve) =>
-        document.addEventListener("visibilitychange", resolve, { once: true }),
-      );
+    const onVisible = (call) => document.addEventListener("visibilitychange", call, { once: true });
+    if (document.hidden) await new Promise(onVisible);
     this.signal.throwIfAborted();
   }
 

@@ -30,11 +30,8 @@ export function progressView() {
   ];
   const searchText = (host) => `${hostText(host)} ${host.activity}`;
   const hosts = table(columns, [], { pageSize: PAGE_SIZE, searchText });
-  const element = h(
-    ".stack",
-    h("section.card.verdict.busy", { "aria-label": "Progress" }, stage, tally),
-    card({ title: "Hosts" }, hosts),
-  );
+  const banner = h("section.card.verdict.busy", { "aria-label": "Progress" }, stage, tally);
+  const element = h(".stack", banner, card({ title: "Hosts" }, hosts));
 
   /** @param {Api.Progress} progress */
   function show(progress) {

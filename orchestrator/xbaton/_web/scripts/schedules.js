@@ -73,11 +73,8 @@ function scheduleCard({ name, group }) {
   }
 
   const href = `#/sessions?${new URLSearchParams({ schedule: name })}`;
-  const heading = {
-    title: name,
-    about: `group ${group}`,
-    tools: h("a.button", { href }, "Sessions"),
-  };
+  const tools = h("a.button", { href }, "Sessions");
+  const heading = { title: name, about: `group ${group}`, tools };
   return Object.assign(card(heading, summary, rows), { show });
 }
 
@@ -101,14 +98,9 @@ function trend(allRuns) {
     svg("line", { x2: "100%", y1: y(ms), y2: y(ms), style: { stroke: "var(--line)" } }),
     svg("text", { x: -8, y: y(ms) + 4, "text-anchor": "end" }, time(ms)),
   ];
+  const stroke = { stroke: "var(--cold)", strokeWidth: 2 };
   const segment = (a, b) =>
-    svg("line", {
-      x1: x(a),
-      x2: x(b),
-      y1: y(stepMs(a)),
-      y2: y(stepMs(b)),
-      style: { stroke: "var(--cold)", strokeWidth: 2 },
-    });
+    svg("line", { x1: x(a), x2: x(b), y1: y(stepMs(a)), y2: y(stepMs(b)), style: stroke });
   function point(run) {
     const { glyph, colour } = MARKS[stepMs(run) ? run.summary.verdict : "none"];
     const title = [instant(run.created_ns), time(stepMs(run)), run.summary?.headline ?? run.state]
@@ -116,12 +108,8 @@ function trend(allRuns) {
       .join("\n");
     const centred = { "text-anchor": "middle", "dominant-baseline": "central" };
     const mark = { x: x(run), y: y(stepMs(run)), ...centred, style: { fill: `var(--${colour})` } };
-    return svg(
-      "a",
-      { href: sessionHref(run.id), tabindex: -1 },
-      svg("title", title),
-      svg("text", mark, glyph),
-    );
+    const link = { href: sessionHref(run.id), tabindex: -1 };
+    return svg("a", link, svg("title", title), svg("text", mark, glyph));
   }
   const label = `Step time over ${plural(runs.length, "run")}. The table below has the same values.`;
   const chart = svg(

@@ -3,7 +3,7 @@
 import { fill, h } from "./dom.js";
 import { count, fromNow, instant, signed, time } from "./format.js";
 import { sessionLength } from "./session_report.js";
-import { table } from "./table.js";
+import { numberColumn, table } from "./table.js";
 import { empty, labels, name, soft, status, tag } from "./widgets.js";
 
 const PAGE_SIZE = 25;
@@ -25,13 +25,9 @@ const COLUMNS = [
   { title: "Session", cell: (each) => sessionLink(each.id) },
   { title: "Verdict", cell: verdictCell },
   { title: "State", cell: (each) => status(each.state) },
-  { title: "Step", kind: "number", cell: (each) => time(each.summary?.step_ms) },
-  {
-    title: "Hosts",
-    kind: "number",
-    cell: (each) => count(each.options.service_addresses?.length ?? 0),
-  },
-  { title: "Length", kind: "number", cell: sessionLength },
+  numberColumn("Step", (each) => time(each.summary?.step_ms)),
+  numberColumn("Hosts", (each) => count(each.options.service_addresses?.length ?? 0)),
+  numberColumn("Length", sessionLength),
   { title: "Group", cell: (each) => each.group && name(each.group) },
   {
     title: "Asked",
@@ -88,15 +84,8 @@ export async function sessionListPage(page, { query }) {
 function filters(wanted, link) {
   const option = (state) => h("option", { selected: state === wanted.state }, state);
   const states = [h("option", { value: "" }, "Any state"), STATES.map(option)];
-  const text = (key, placeholder, pattern) =>
-    h("input", {
-      name: key,
-      placeholder,
-      pattern,
-      "aria-label": key,
-      value: wanted[key],
-      size: 14,
-    });
+  const text = (name, placeholder, pattern) =>
+    h("input", { name, placeholder, pattern, "aria-label": name, value: wanted[name], size: 14 });
   function onsubmit(event) {
     event.preventDefault();
     location.hash = link(Object.fromEntries(new FormData(event.target)));

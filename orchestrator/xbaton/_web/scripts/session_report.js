@@ -36,11 +36,8 @@ export function heading(manifest, ...actions) {
   ];
   const tags = [status(manifest.state), manifest.pinned && tag("pinned")];
   const title = h(".row", h("h1", `Session ${manifest.id}`), tags);
-  const line = h(
-    ".row",
-    soft(facts.filter(Boolean).join(" · ")),
-    h("span", labels(manifest.labels)),
-  );
+  const text = facts.filter(Boolean).join(" · ");
+  const line = h(".row", soft(text), h("span", labels(manifest.labels)));
   return h(".row", h("", title, line), h(".row.end", actions));
 }
 

@@ -4,6 +4,9 @@ import { fill, h } from "./dom.js";
 import { byName, clamp, count } from "./format.js";
 import { searchBox, soft } from "./widgets.js";
 
+/** @type {<R>(title: string, cell: Column<R>["cell"], key?: Column<R>["key"]) => Column<R>} */
+export const numberColumn = (title, cell, key) => ({ title, kind: "number", cell, key });
+
 /**
  * Return an element whose `show(rows)` replaces the rows. The filter searches `searchText(row)`.
  * @template Row
@@ -18,11 +21,8 @@ export function table(columns, rows = [], { searchText = null, pageSize = 12 } =
   const pageButton = (label, text, by) =>
     h("button", { "aria-label": label, onclick: () => showPage(page + by) }, text);
   const [previous, next] = [pageButton("Previous page", "‹", -1), pageButton("Next page", "›", 1)];
-  const footer = h(
-    ".row",
-    searchText && filter,
-    h(".row.end", range, h(".joined", previous, next)),
-  );
+  const pager = h(".row.end", range, h(".joined", previous, next));
+  const footer = h(".row", searchText && filter, pager);
   const headings = columns.map((column, index) => {
     const title = column.key
       ? h("button", { onclick: () => sortBy(index) }, column.title)
@@ -55,14 +55,10 @@ export function table(columns, rows = [], { searchText = null, pageSize = 12 } =
     const focused =
       body.contains(document.activeElement) && document.activeElement.getAttribute("href");
     const cells = (row) => columns.map(({ kind, cell }) => h("td", { class: kind }, [cell(row)]));
-    fill(
-      body,
-      shown.map((row) => h("tr", cells(row))),
-    );
-    if (focused)
-      [...body.querySelectorAll("a")]
-        .find((link) => link.getAttribute("href") === focused)
-        ?.focus();
+    const lines = shown.map((row) => h("tr", cells(row)));
+    fill(body, lines);
+    const wasFocused = (link) => link.getAttribute("href") === focused;
+    if (focused) [...body.querySelectorAll("a")].find(wasFocused)?.focus();
     const span = `${count(first + 1)}–${count(first + shown.length)} of ${count(found.length)}`;
     fill(range, found.length ? span : "No match");
     previous.setAttribute("aria-disabled", page === 0);

@@ -75,9 +75,8 @@ export function timeline(report, stragglers) {
     chart.element,
     h(".row", chart.readout, legend(KINDS, "levels.end")),
   );
-  return Object.assign(element, {
-    show: (shown) => chart.show(shown.filter((source) => source.activity?.bins)),
-  });
+  const show = (shown) => chart.show(shown.filter((source) => source.activity?.bins));
+  return Object.assign(element, { show });
 }
 
 function tickLabel(ms, step) {

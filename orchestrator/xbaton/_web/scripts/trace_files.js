@@ -26,17 +26,12 @@ export function filesCard(manifest, daemon) {
     : "It has a run with each source.";
   const step = (heading, line, ...hint) =>
     h(".stack.tight", h("h3", heading), command(line), h("p.soft", hint));
+  const convert = `xbaton convert ${shellQuote(run)} -o session.pftrace`;
   const viewers = h(
     ".stack",
     daemon && step("Fetch the session", download(), daemon.needsToken && tokenHint),
     step("View it in XProf", `xprof --logdir ${folder}`, runs, notes),
-    step(
-      "Or in Perfetto",
-      `xbaton convert ${shellQuote(run)} -o session.pftrace`,
-      "Open that file at ",
-      h("a", perfetto, "ui.perfetto.dev"),
-      ".",
-    ),
+    step("Or in Perfetto", convert, "Open that file at ", h("a", perfetto, "ui.perfetto.dev"), "."),
   );
   const about =
     !daemon && "They are not in this file. Run these in the folder that the session was saved to";
@@ -61,12 +56,8 @@ function downloads(manifest, sources, daemon) {
     kind: "One timeline",
   }));
   const fileName = (file) => file.path.split("/").pop();
-  const button = (file) =>
-    h(
-      "button.link",
-      { onclick: () => daemon.download(file.route, file.query) },
-      name(fileName(file)),
-    );
+  const save = (file) => daemon.download(file.route, file.query);
+  const button = (file) => h("button.link", { onclick: () => save(file) }, name(fileName(file)));
   const columns = [
     { title: "Download", cell: button },
     { title: "Kind", cell: (file) => soft(file.kind) },

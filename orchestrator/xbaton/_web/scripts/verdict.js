@@ -2,19 +2,15 @@
 
 import { h } from "./dom.js";
 import { count, maxOf, signed, time } from "./format.js";
-import { table } from "./table.js";
+import { numberColumn, table } from "./table.js";
 import { figures, meter, name, notice, status, toneOf } from "./widgets.js";
 
 export function verdictCard(verdict, headline, explanation, ...evidence) {
   const label = { "aria-label": "Verdict" };
   // These two headlines begin with the status label's usual text, so the label would repeat it.
   const statusText = verdict === "healthy" || verdict === "unknown" ? "Verdict" : undefined;
-  return h(
-    `section.card.verdict.${toneOf(verdict)}`,
-    label,
-    h(".stack.tight", status(verdict, statusText), h("h2", headline), explanation),
-    evidence,
-  );
+  const summary = h(".stack.tight", status(verdict, statusText), h("h2", headline), explanation);
+  return h(`section.card.verdict.${toneOf(verdict)}`, label, summary, evidence);
 }
 
 /** @param {Api.Report} report */
@@ -52,12 +48,8 @@ function differences({ costs, counters }) {
   const columns = [
     { title: "What differs", cell: (row) => name(row.name) },
     { title: "", kind: "wide", cell: bars },
-    {
-      title: "Straggler",
-      kind: "number",
-      cell: (row) => h("span.toned", format(row.own, row.unit)),
-    },
-    { title: "Peers", kind: "number", cell: (row) => format(row.peers, row.unit) },
+    numberColumn("Straggler", (row) => h("span.toned", format(row.own, row.unit))),
+    numberColumn("Peers", (row) => format(row.peers, row.unit)),
   ];
   return rows.length > 0 && table(columns, rows, { pageSize: 6 });
 }
@@ -66,14 +58,10 @@ function differences({ costs, counters }) {
 function otherStragglers(stragglers) {
   /** @type {Column<Api.Straggler>[]} */
   const columns = [
-    { title: "Also slow", cell: (each) => name(each.source) },
-    { title: "Against peers", kind: "number", cell: (each) => signed(each.excess_ms) },
-    {
-      title: "Slow steps",
-      kind: "number",
-      cell: (each) => `${count(each.slow_steps)} of ${count(each.compared_steps)}`,
-    },
-    { title: "Cause", kind: "prose", cell: (each) => each.cause },
+    { title: "Also slow", cell: (row) => name(row.source) },
+    numberColumn("Against peers", (row) => signed(row.excess_ms)),
+    numberColumn("Slow steps", (row) => `${count(row.slow_steps)} of ${count(row.compared_steps)}`),
+    { title: "Cause", kind: "prose", cell: (row) => row.cause },
   ];
   const searchText = (each) => `${each.source} ${each.cause}`;
   return table(columns, stragglers, { pageSize: 4, searchText });

@@ -13,43 +13,23 @@ const SHAPES = {
 };
 // The states that each tone, which is a CSS class for a colour, stands for.
 const TONES = {
-  good: ["ok", "complete", "healthy"],
-  warn: ["partial", "empty", "busy", "unknown", "warning", "skipped"],
-  bad: ["failed", "unreachable", "denied", "timed_out", "lost", "straggler", "error"],
-  busy: [
-    "pending",
-    "running",
-    "analysing",
-    "connecting",
-    "ready",
-    "recording",
-    "exporting",
-    "fetching",
-  ],
+  good: "ok complete healthy".split(" "),
+  warn: "partial empty busy unknown warning skipped".split(" "),
+  bad: "failed unreachable denied timed_out lost straggler error".split(" "),
+  busy: "pending running analysing connecting ready recording exporting fetching".split(" "),
 };
-const STATUS_TEXTS = {
-  ok: "OK",
-  healthy: "No straggler",
-  unknown: "Cannot tell",
-  timed_out: "Timed out",
-};
+const TEXTS = { ok: "OK", healthy: "No straggler", unknown: "Cannot tell", timed_out: "Timed out" };
 
 export const toneOf = (state) =>
   Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "plain";
 
 /** A coloured icon and label for any state, status, activity or verdict. */
-export function status(
-  state,
-  text = STATUS_TEXTS[state] ?? state[0].toUpperCase() + state.slice(1),
-) {
+export function status(state, text = TEXTS[state] ?? state[0].toUpperCase() + state.slice(1)) {
   const tone = toneOf(state);
   const isSolid = state === "straggler";
   const shape = svg("path", { d: SHAPES[isSolid ? state : tone], fill: isSolid && "currentColor" });
-  return h(
-    `span.status.${tone}`,
-    svg("svg", { class: "icon", viewBox: "0 0 16 16", "aria-hidden": "true" }, shape),
-    text,
-  );
+  const icon = svg("svg", { class: "icon", viewBox: "0 0 16 16", "aria-hidden": "true" }, shape);
+  return h(`span.status.${tone}`, icon, text);
 }
 
 export const name = (text, kind = "") => h(`span.name.${kind}`, { title: text }, text);
@@ -69,10 +49,8 @@ export const withCode = (text) =>
   text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
 
 export function notice(kind, ...lines) {
-  const paragraphs = lines.map((line) =>
-    typeof line === "string" ? h("p", withCode(line)) : line,
-  );
-  return h(`.notice.${toneOf(kind)}`, status(kind), h(".stack", paragraphs));
+  const paragraph = (line) => (typeof line === "string" ? h("p", withCode(line)) : line);
+  return h(`.notice.${toneOf(kind)}`, status(kind), h(".stack", lines.map(paragraph)));
 }
 
 export function card({ title, about = null, tools = null }, ...content) {

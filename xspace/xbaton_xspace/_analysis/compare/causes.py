@@ -52,10 +52,7 @@ def differing_counters(own: Counters, peers: Sequence[Counters]) -> Iterator[Dif
 
 
 def describe_cause(
-    costs: Sequence[Difference],
-    counters: Sequence[Difference],
-    excess_ms: float,
-    device: str | None,
+    costs: list[Difference], counters: list[Difference], excess_ms: float, device: str | None
 ) -> str:
     large = [each for each in costs if each.own - each.peers > _NAMED_SHARE * excess_ms]
     named = large or costs[:2]

@@ -109,7 +109,7 @@ def _by_process_groups(sources: list[Source]) -> list[list[Source]]:
 
 
 def by_pace(sources: list[Source]) -> Iterator[list[Source]]:
-    """Group sources by step time. Use shared steps if any, since one window may hold a stall."""
+    """Group sources by step time, over common steps if any: a stall in others would skew it."""
     cohort = tabulate(sources) if len(sources) > 1 else None
     complete = ~np.isnan(cohort.step_ms).any(0) if cohort else np.zeros(0, bool)
     if cohort and complete.any():

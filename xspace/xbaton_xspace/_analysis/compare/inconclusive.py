@@ -80,11 +80,9 @@ def _spent_differently(cohort: Cohort) -> str | None:
     tied = np.flatnonzero(shares >= 0.99 * shares.max()).tolist()
     row = max(tied, key=lambda each: cohort.sources[each].profile.compute_ns.mean())
     source, peers = cohort.sources[row], cohort.sources[:row] + cohort.sources[row + 1 :]
-    advice = (
-        "they may wait for each other in something that is not known as a wait"
-        if source.profile.has_devices
-        else "if they wait for each other, put a span named barrier around that"
-    )
+    advice = "if they wait for each other, put a span named barrier around that"
+    if source.profile.has_devices:
+        advice = "they may wait for each other in something that is not known as a wait"
     difference = _describe_difference(source, peers, float(shares[row]))
     return f"the steps take equally long, but {difference}; {advice}"
 
@@ -92,9 +90,9 @@ def _spent_differently(cohort: Cohort) -> str | None:
 def _significant_differences(tables: Floats, min_bin_share: float) -> Floats:
     """Return the share of a step in which each source differs from its peers, or 0 if it is small.
 
-    Noise adds up over the bins too. So the whole difference must be large, counting only bins that
-    differ by `min_bin_share`. A smaller one must be steady: it is measured in each half of the
-    steps, in the bins where the other half differs in the same direction.
+    Noise also adds up over the bins, so a difference counts only if it is large or steady. Large:
+    the bins that differ by at least `min_bin_share` add up to over SUSPECT_SHARE. Steady: the bins
+    in which one half of the steps differs add up to over STRAGGLER_SHARE in the other half.
     """
     tables, everyone = tables[:, :, tables.any((0, 1))], np.ones(len(tables), bool)
     early, late = (minus_peers(tables[:, half], everyone) for half in (0, 1))

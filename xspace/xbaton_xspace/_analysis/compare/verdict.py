@@ -30,7 +30,7 @@ class CohortVerdict:
 
 
 def judge(cohort: Cohort, counters: HostCounters, *, is_partial: bool) -> CohortVerdict:
-    """Judge one cohort. `is_partial`: some of the requested sources are missing."""
+    """Judge one cohort. `is_partial`: possible peers are missing, or could not be compared."""
     verdict = partial(CohortVerdict, cohort.sources)
     if not (steps := cohort.step_ms.shape[1]):
         return verdict("unknown", "the sources have no step in common; capture them together")

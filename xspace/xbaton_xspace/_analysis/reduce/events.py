@@ -127,7 +127,7 @@ class SourceEvents:
             group.scopes.append(everything[~ops].innermost())
         elif line.name.endswith(_SPANS):
             group.other_spans.append(everything[~ops].innermost())
-        elif any(roles.is_launch(meta.name(key)) for key in seen):
+        elif any(roles.LAUNCH.match(meta.name(key)) for key in seen):
             group.launching_scopes.append(everything[~ops].innermost())
         names = map(meta.name, seen)
         stepped = [self.labels[name] for name in names if name.startswith(roles.OPTIMIZER_STEP)]

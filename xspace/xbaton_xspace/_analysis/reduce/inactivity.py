@@ -21,7 +21,7 @@ class RecordingEnd:
 
 @dataclass(frozen=True, slots=True)
 class Inactivity:
-    """The time from the start of a source's last event to the end of its recording."""
+    """The time from a source's last progress (an event's start or a step's end) to its stop."""
 
     min_ns: int = 0
     max_ns: int = 0
@@ -32,7 +32,7 @@ class Inactivity:
 
 
 def find_inactivity(layers: list[Layer], steps: Intervals, end: RecordingEnd) -> Inactivity:
-    """Find the event that started last in any of the sorted layers, and the time since."""
+    """Find the last event to start in the sorted layers, and the time since the last progress."""
     if not (layers := [layer for layer in layers if len(layer.intervals)]):
         return Inactivity()
     last = max(layers, key=lambda layer: layer.intervals.starts_ns[-1])

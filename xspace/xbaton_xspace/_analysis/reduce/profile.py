@@ -60,7 +60,7 @@ class Profile:
     untraced_share: float
     """The share of the steps' time that lies in long gaps."""
     idle: IdleTime | None
-    """None for a source that has collectives or an optimizer, and so is not serving requests."""
+    """None without steps, or if collectives or an optimizer show that the source is no server."""
     collectives: dict[tuple[str, str], Intervals]
     """The calls of each collective, by name and process group, sorted by end time."""
     counters: dict[tuple[str, str], float]

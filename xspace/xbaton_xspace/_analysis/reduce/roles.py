@@ -26,7 +26,8 @@ _NO_COMPUTE = re.compile(
     r"Mem(cpy|set)|(while|call|conditional|infeed|outfeed|recv|send)(-done)?(\.\w+)*$|end: "
     r"|\S+:(_?(Host)?(Recv|Send)|Iterator\w*|\w*PartitionedCall|(Stateless)?(While|If)|\w*Dequeue\w*)$"
 )
-_LAUNCH = re.compile(r"aten::|PjitFunction|TFE_Py_(FastPath)?Execute")
+# Calls from the job's own Python code into the framework.
+LAUNCH = re.compile(r"aten::|PjitFunction|TFE_Py_(FastPath)?Execute")
 _PYTORCH_OP = re.compile(r"(?!autograd::|torch::|_?c10d)[a-z_0-9]+::\w+$|triton_")
 _TENSORFLOW_OP = re.compile(r"[^\s:]+:_?[A-Z]\w*$")
 
@@ -52,11 +53,6 @@ def role_on_host(name: str, stats: Stats, *, has_devices: bool) -> Role:
         return Role.SCOPE
     is_op = "hlo_op" in stats or "op_type" in stats
     return Role.OP if is_op or _PYTORCH_OP.match(name) or _TENSORFLOW_OP.match(name) else Role.SCOPE
-
-
-def is_launch(name: str) -> bool:
-    """Whether the event is a call from the job's own Python code into the framework."""
-    return bool(_LAUNCH.match(name))
 
 
 def working_lines(names: Collection[str]) -> set[str]:

@@ -25,7 +25,8 @@ _TOTAL_BINS, _MIN_BINS, _MAX_BINS = 1_000_000, 500, 8000
 _MAX_NAMES = 3
 # An upper bound: on a busy host, stopping the profiler took 3 µs per event in PyTorch, 7 in JAX.
 _STOP_NS_PER_EVENT = 25_000
-# A session that ended early copies its end from its traces, so only an earlier end is useful.
+# Use the session's end only if it is this much before the trace's stop time: a session that
+# ended early only copies its end from its traces.
 _STOP_MARGIN_NS = 10**7
 
 

@@ -40,7 +40,10 @@ def find_steps(events: SourceEvents, groups: list[EventGroup], called: Recurring
 
 
 def _marks(groups: list[EventGroup]) -> tuple[str, Intervals]:
-    """Return the longest kind of step mark. Prefer a device's, since its host runs ahead."""
+    """Return the step marks that cover most time, preferring a name that occurs thrice or more.
+
+    A device's marks come before its host's, since the host runs ahead.
+    """
     for group in groups:
         kinds = {name: Intervals.joined(parts).disjoint() for name, parts in group.steps.items()}
         if kinds:

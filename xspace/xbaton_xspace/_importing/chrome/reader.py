@@ -44,7 +44,7 @@ def read(path: Path, *, is_foreign: bool = False) -> TraceBuilder:
 
     `is_foreign`: the hook did not record the trace, so only the file shows whether it used a GPU.
     """
-    importer = _Importer()
+    importer = _Importer(is_foreign=is_foreign)
     with open_text(path) as stream:
         document = TraceJson(stream)
         for number, (key, value, _) in enumerate(document):
@@ -56,12 +56,12 @@ def read(path: Path, *, is_foreign: bool = False) -> TraceBuilder:
                 importer.trace.warnings.append(f"left out its {key}; only {EVENTS} are read")
             if not number % 65_536:
                 importer.check_size()
-    importer.trace.warnings += document.warnings
-    return importer.finish(is_foreign=is_foreign)
+    importer.trace.warnings += document.warnings()
+    return importer.finish()
 
 
 class _Importer:
-    def __init__(self) -> None:
+    def __init__(self, *, is_foreign: bool) -> None:
         self.trace = TraceBuilder()
         self.header: dict[str, Any] = {}
         self._host = self.trace.plane()
@@ -69,7 +69,7 @@ class _Importer:
         self._labels = LineNames()
         self._pairs = BeginEndPairs()
         self._flows = Flows()
-        self._device_check = MissingDeviceCheck()
+        self._device_check = MissingDeviceCheck(is_foreign=is_foreign)
         self._counter_owners: dict[str, Hashable] = {}
         self._has_launches = False
         self._malformed = 0
@@ -175,9 +175,8 @@ class _Importer:
         """Add the stats that XProf needs. Return the event's line, or None for its thread's."""
         category = str(event.get("cat")).lower()
         is_launch, is_work, side = categories.classify(category)
-        if (is_work or is_launch) and (
-            correlation := _as_uint(stats.get("correlation"))
-        ) is not None:
+        correlation = _as_uint(stats.get("correlation")) if is_work or is_launch else None
+        if correlation is not None:
             stats[arrows.CORRELATION] = correlation
             self._has_launches = True
         if (is_work or side) and (device := self._device(stats.get("device", event.get("pid")))):
@@ -218,7 +217,7 @@ class _Importer:
         plane.id = number
         return plane
 
-    def finish(self, *, is_foreign: bool) -> TraceBuilder:
+    def finish(self) -> TraceBuilder:
         trace, base_ns = self.trace, self._base_ns()
         unfinished, orphan_ends = self._pairs.join()
         last_ns = times.last_ns(trace) if unfinished else 0
@@ -242,9 +241,8 @@ class _Importer:
                 trace.warnings.append(text.format(plural(number, noun), phases))
         if self._malformed and not trace.events:
             raise TraceError("it is JSON, but none of its events is a valid trace event")
-        trace.warnings += self._device_check.warnings(
-            self.header, self._host.event_ids, self._labels.process_labels, is_foreign=is_foreign
-        )
+        labels = self._labels.process_labels
+        trace.warnings += self._device_check.warnings(self.header, self._host.event_ids, labels)
         return trace
 
     def _base_ns(self) -> int | None:

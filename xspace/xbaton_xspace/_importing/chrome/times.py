@@ -25,9 +25,8 @@ def drop_outliers(trace: TraceBuilder, base_ns: int | None, *, trusts_zero: bool
         own_zeros = sum(map(line.starts_ns.count, zeros))
         if own_zeros or min(line.starts_ns) < low_ns or max(line.ends_ns) > high_ns:
             spans = enumerate(zip(line.starts_ns, line.ends_ns, strict=True))
-            kept = array(
-                "I", (n for n, (a, b) in spans if low_ns <= a <= b <= high_ns and a not in zeros)
-            )
+            valid = (n for n, (a, b) in spans if low_ns <= a <= b <= high_ns and a not in zeros)
+            kept = array("I", valid)
             at_zero += own_zeros
             far += len(line.starts_ns) - len(kept) - own_zeros
             line.retain(kept)

@@ -50,9 +50,8 @@ def _corrected(document: TraceJson, offset_ns: int, more_events: Sequence[str]) 
         if is_event:
             yield f'{separator}"{EVENTS}": ['
             events = (_shifted(value, text, offset_ns) for key, value, text in items if not key)
-            yield from (
-                f"{',' if n else ''}\n{text}" for n, text in enumerate(chain(events, more_events))
-            )
+            for n, text in enumerate(chain(events, more_events)):
+                yield f"{',' if n else ''}\n{text}"
             yield "\n]"
         else:
             yield separator + ",\n".join(f"{json.dumps(key)}: {text}" for key, _, text in items)

@@ -22,23 +22,19 @@ _MAX_CATEGORIES_NAMED = 5
 
 
 class MissingDeviceCheck:
-    def __init__(self) -> None:
+    def __init__(self, *, is_foreign: bool) -> None:
+        self._is_foreign = is_foreign
+        """If so, warn even when the only sign of a GPU is the header's `deviceProperties`."""
         self.has_device_events = False
         self.host_events: Counter[tuple[str, Hashable, bool]] = Counter()
         """Counts by category, pid, and whether the event names a stream."""
 
     def warnings(
-        self,
-        header: Mapping[str, Any],
-        host_names: Collection[str],
-        process_labels: Mapping[Hashable, str],
-        *,
-        is_foreign: bool,
+        self, header: Mapping[str, Any], op_names: Collection[str], labels: Mapping[Hashable, str]
     ) -> Iterator[str]:
-        """Yield the warnings. With `is_foreign`, assume that the job may use any GPU listed."""
         if not any(category in categories.HOST_WORK for category, _, _ in self.host_events):
             return  # Not from Kineto, so the categories may mean anything.
-        if unknown := self._unknown_device_events(process_labels):
+        if unknown := self._unknown_device_events(labels):
             names = ", ".join(printable(it[:40]) for it in sorted(unknown)[:_MAX_CATEGORIES_NAMED])
             yield (
                 f"put {plural(unknown.total(), 'event')} of an unknown kind of device on the "
@@ -48,9 +44,9 @@ class MissingDeviceCheck:
             return
         job = header.get("distributedInfo")
         backend = job.get("backend") if isinstance(job, dict) else None
-        if unknown or backend in _DEVICE_BACKENDS or any(map(_DEVICE_USE.fullmatch, host_names)):
+        if unknown or backend in _DEVICE_BACKENDS or any(map(_DEVICE_USE.fullmatch, op_names)):
             yield NO_DEVICE_EVENTS
-        elif is_foreign and header.get("deviceProperties") and backend != "gloo":
+        elif self._is_foreign and header.get("deviceProperties") and backend != "gloo":
             yield DEVICE_NOT_TRACED
 
     def _unknown_device_events(self, process_labels: Mapping[Hashable, str]) -> Counter[str]:

@@ -7,7 +7,6 @@ from xbaton_core.text import file_safe, natural_key
 from xbaton_protos.step_stats_pb2 import NodeExecStats, StepStats
 
 LOCAL_TASK = "localhost"
-UNKNOWN_TASK = "unknown-task"
 
 _TASK = re.compile(r"/job:([^/]+)(?:/replica:(\d+))?(?:/task:(\d+))?")
 _GPU_QUEUE = re.compile(r"gpu:(\d+)/((?:stream|memcpy).*)", re.IGNORECASE)
@@ -45,7 +44,7 @@ def by_task(step: StepStats) -> dict[str, list[DeviceNodes]]:
         device.thread_names.update(entry.thread_names)
     # The GPU tracer leaves the task out of its device names. With several tasks, we do not guess.
     named = {task for name in devices if (task := _task(name))} or {LOCAL_TASK}
-    otherwise = named.pop() if len(named) == 1 else UNKNOWN_TASK
+    otherwise = named.pop() if len(named) == 1 else "unknown-task"
     tasks: dict[str, list[DeviceNodes]] = {}
     for name in sorted(devices, key=natural_key):
         if devices[name].nodes:

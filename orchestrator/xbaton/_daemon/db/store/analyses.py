@@ -38,7 +38,7 @@ def save_analysis(db: sa.Connection, manifest: Manifest, analysis: Analysis) -> 
 
 @read_only
 def analysis_of(db: sa.Connection, session_id: str) -> Analysis | None:
-    """Return the report or why there is none, or None until the analysis is done. No summary."""
+    """Return the report or why there is none, with `summary` unset. Return None until analysed."""
     columns = sa.select(analyses.c.report, analyses.c.absence, sessions.c.closed_ns)
     query = columns.select_from(sessions.outerjoin(analyses)).where(has_id(session_id))
     if not (row := db.execute(query).first()):

@@ -1,8 +1,8 @@
 """How a manifest is stored in rows, and put together again.
 
 The hosts are nearly all of a manifest, so they are kept apart from the rest, which a listing reads.
-An ended session has a row for each host, and their totals. Until then one column holds all hosts:
-they wait for the save before they record, and a thousand rows take longer to write than one value.
+An ended session has a row for each host, and their totals. Until then one column holds all hosts,
+since recording starts only after the save, and 1,000 rows take longer to write than one value.
 """
 
 from collections.abc import Mapping

@@ -25,7 +25,10 @@ class FiringRecord:
 def track_schedules(
     db: sa.Connection, fingerprints: Mapping[str, str], now_ns: int
 ) -> dict[str, int]:
-    """Return the time up to which each schedule is settled: now, for a new or retimed one."""
+    """Make the rows match the configured schedules, and return the time each is settled up to.
+
+    A new or retimed schedule starts at `now_ns`, or at its last firing if that is later.
+    """
     settled = {}
     for row in db.execute(schedules.select()).all():
         if fingerprints.get(row.name) == row.fingerprint and isinstance(row.settled_ns, int):
@@ -35,10 +38,8 @@ def track_schedules(
     is_damaged = firings.c.slot_ns != as_integer(firings.c.slot_ns)
     db.execute(firings.delete().where(firings.c.schedule.not_in(fingerprints) | is_damaged))
     for name in fingerprints.keys() - settled.keys():
-        last_ns = db.scalar(
-            sa.select(sa.func.max(firings.c.slot_ns)).where(firings.c.schedule == name)
-        )
-        settled[name] = max(now_ns, last_ns or 0)
+        last_slot = sa.select(sa.func.max(firings.c.slot_ns)).where(firings.c.schedule == name)
+        settled[name] = max(now_ns, db.scalar(last_slot) or 0)
         values = {"name": name, "fingerprint": fingerprints[name], "settled_ns": settled[name]}
         db.execute(schedules.insert().values(values))
     return settled

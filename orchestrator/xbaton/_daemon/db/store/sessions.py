@@ -101,7 +101,10 @@ def pin_session(db: sa.Connection, session_id: str, pinned: bool) -> bool:
 
 
 def condemn_session(db: sa.Connection, session_id: str) -> Manifest | None:
-    """Mark a session for removal, which bars pinning and reopening. None if pinned or open."""
+    """Mark a session for removal, which bars pinning and reopening.
+
+    Return its manifest, or None if the session is pinned, open or missing.
+    """
     is_marked = rows.update(db, session_id, {"asked": Order.DELETE}, _IS_REMOVABLE)
     return get_session(db, session_id) if is_marked else None
 
@@ -133,7 +136,7 @@ def ask_to_skip_analysis(db: sa.Connection, session_id: str) -> None:
 def exchange(
     db: sa.Connection, known: Collection[str], news: Mapping[str, Progress]
 ) -> tuple[list[Manifest | Damage], dict[str, Order]]:
-    """Save the leader's progress. Return the open sessions not in `known`, and users' requests."""
+    """Save each session's progress. Return the open sessions not in `known`, and users' orders."""
     for session_id, progress in news.items():
         rows.update(db, session_id, {"progress": _PROGRESS.dump_json(progress).decode()}, IS_OPEN)
     found = db.execute(sa.select(sessions.c.id, sessions.c.asked).where(IS_OPEN)).all()
