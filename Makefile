@@ -17,7 +17,7 @@ demo: .venv/demo.done ## Capture a real three-process JAX job
 	$(BIN)/xbaton demo
 
 test-quick: .venv/test.done ## Run the tests of logic, which start no process
-	$(BIN)/pytest tests/unit tests/sim -m "not heavy"
+	$(BIN)/pytest -p tests.support.quick tests/unit tests/sim -m "not heavy"
 
 test: .venv/test.done ## Run the tests that need only Python packages and JAX
 	$(PYTEST) -m "not heavy"

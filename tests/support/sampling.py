@@ -11,11 +11,13 @@ def counts(quick, full):
     return pytest.mark.parametrize("count", [quick, pytest.param(full, marks=pytest.mark.heavy)])
 
 
-def sampled(quick, full, *strategies):
+def sampled(quick, full, *strategies, **named):
     """Like Hypothesis's `given`, with these two numbers of examples."""
 
     def decorate(test):
-        runs = {n: settings(max_examples=n)(given(*strategies)(test)) for n in (quick, full)}
+        runs = {
+            n: settings(max_examples=n)(given(*strategies, **named)(test)) for n in (quick, full)
+        }
 
         def run(count, **fixtures):
             runs[count](**fixtures)

@@ -47,7 +47,7 @@ def say(label: str, message: object) -> None:
         click.echo(f"{label}: {printable(line)}", err=True)
 
 
-def fail(message: object, status: Exit = Exit.BAD_INPUT) -> NoReturn:
+def fail(message: object, status: int = Exit.BAD_INPUT) -> NoReturn:
     say("error", message)
     raise SystemExit(status)
 

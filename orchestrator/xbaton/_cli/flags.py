@@ -65,6 +65,8 @@ positive_size = partial(click.option, type=_Quantity("size", parse_size_bytes, a
 count = partial(click.option, type=click.IntRange(0), metavar="N")
 file = partial(click.option, type=PATH, metavar="FILE")
 folder = partial(click.option, type=PATH, metavar="DIR")
+named = partial(click.option, metavar="NAME")
+url = partial(click.option, metavar="URL")
 switch = partial(click.option, is_flag=True)
 
 
@@ -88,19 +90,14 @@ def parse_address(flag: str, text: str, *, any_port: bool = False) -> "Address":
         fail(f"{flag}: {error}")
 
 
-def _parse_labels(_: object, __: object, values: tuple[str, ...]) -> dict[str, str]:
+def _labels(_: object, __: object, values: tuple[str, ...]) -> dict[str, str]:
     if bad := next((value for value in values if "=" not in value), None):
         raise click.BadParameter(f"{bad!r} is not NAME=VALUE")
     return dict(value.partition("=")[::2] for value in values)
 
 
 labels: Decorator = click.option(
-    "--label",
-    "labels",
-    metavar="NAME=VALUE",
-    multiple=True,
-    callback=_parse_labels,
-    help="Repeatable.",
+    "--label", "labels", metavar="NAME=VALUE", multiple=True, callback=_labels, help="Repeatable."
 )
 socket: Decorator = click.option(
     "--socket",
@@ -150,11 +147,7 @@ def reach(command: Command) -> Command:
     )
     @switch("--use-proxy", help="Honour proxy variables, which are else ignored.")
     @security
-    @click.option(
-        "--tls-server-name",
-        metavar="NAME",
-        help="The name in the agents' certificates, if not their address.",
-    )
+    @named("--tls-server-name", help="The name in the agents' certificates, if not their address.")
     @wraps(command)
     def with_reach(
         host_timeout: int, use_proxy: bool, tls_server_name: str | None, **rest: Any
@@ -172,11 +165,7 @@ def reach(command: Command) -> Command:
 def remote(command: Command) -> Command:
     """Add the flags that say how to connect to a daemon, and pass its client on as `remote`."""
 
-    @click.option(
-        "--coordinator",
-        metavar="URL",
-        help="[default: $XBATON_COORDINATOR, or http://127.0.0.1:8470]",
-    )
+    @url("--coordinator", help="[default: $XBATON_COORDINATOR, or http://127.0.0.1:8470]")
     @api_token_file
     @file("--tls-ca", help="The authority that signed its certificate.")
     @wraps(command)

@@ -77,8 +77,8 @@ class _Document:
 
     def _dump(self, document: object) -> str:
         yaml, text = _yaml(), StringIO()
-        dash = _commonest_indent(self._text, "- ", 0)
-        yaml.indent(_commonest_indent(self._text, r"\w", 2) or 2, dash + 2, dash)
+        dash = _commonest_indent(self._text, "- ")
+        yaml.indent(_commonest_indent(self._text, r"\w") or 2, dash + 2, dash)
         yaml.dump(document, text)
         return text.getvalue()
 
@@ -110,11 +110,11 @@ def _parse(text: str, first_line: int) -> object:
         raise ManifestError(f"not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def _commonest_indent(text: str, start: str, default: int) -> int:
+def _commonest_indent(text: str, start: str) -> int:
     """Return the usual indent, from their parent key, of the lines that begin with `start`."""
     pairs = re.findall(rf"(?m)^( *(?:- +)?)[\w./-]+: *(?:#.*)?\n(?=( *){start})", text)
     counted = Counter(len(child) - len(key) for key, child in pairs if len(child) >= len(key))
-    return counted.most_common(1)[0][0] if counted else default
+    return counted.most_common(1)[0][0] if counted else 0
 
 
 def _unshared(node: Any) -> Any:  # noqa: ANN401

@@ -62,7 +62,7 @@ class Injection:
             for item in items:
                 yield from self._pod_specs(item)
         elif path := _POD_SPECS.get((group, kind)):
-            yield from _find_at_path(document, path.split("."), where, path)
+            yield from _specs_at(document, path.split("."), where, path)
         elif _has_containers(document):
             self.warnings.append(f"{where} is left as it is; the known kinds are {_KINDS}")
 
@@ -91,17 +91,15 @@ class Injection:
         self.warnings += [f"{where}: {risk}" for risk in _risks(pod, chosen, self.sidecar)]
 
 
-def _find_at_path(
-    node: object, steps: list[str], where: str, path: str
-) -> Iterator[tuple[str, Json]]:
+def _specs_at(node: object, steps: list[str], where: str, path: str) -> Iterator[tuple[str, Json]]:
     if not steps and isinstance(node, dict):
         yield where, node
     elif steps[:1] == ["*"] and isinstance(node, list):
         for index, item in enumerate(node):
             name = item.get("name", index) if isinstance(item, dict) else index
-            yield from _find_at_path(item, steps[1:], f"{where}/{name}", path)
+            yield from _specs_at(item, steps[1:], f"{where}/{name}", path)
     elif steps and isinstance(node, dict):
-        yield from _find_at_path(node.get(steps[0]), steps[1:], where, path)
+        yield from _specs_at(node.get(steps[0]), steps[1:], where, path)
     else:
         raise ManifestError(f"{where} has no {path}; check its indentation")
 
@@ -122,7 +120,7 @@ def _has_containers(node: object) -> bool:
 
 
 def _has_accelerator(container: Container) -> bool:
-    """Whether it asks for a device: a resource whose name has a domain, like nvidia.com/gpu."""
+    """Whether a container asks for a device: a resource with a domain, like nvidia.com/gpu."""
     return any("/" in name for name in container.resources.limits)
 
 

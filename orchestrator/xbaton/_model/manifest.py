@@ -158,7 +158,7 @@ class Manifest(BaseModel, ProblemLists):
 
     @property
     def recorded_ns(self) -> int:
-        """How long the stored sources really recorded, from the first start to the last stop."""
+        """From the stored sources' first start to their last stop, or else the session's span."""
         spans = [(s.start_ns, s.stop_ns) for s in self.stored_sources if s.start_ns and s.stop_ns]
         starts, stops = zip(*spans or [(self.start_ns or 0, self.stop_ns or 0)], strict=True)
         return int(max(stops) - min(starts))
@@ -205,7 +205,7 @@ class Manifest(BaseModel, ProblemLists):
             source.file = source.kineto_file = None
 
     def add_error(self, cause: str | Problem) -> None:
-        """Record that something asked for was not done, although the traces exist."""
+        """Record an error, such as a failed upload. A complete session becomes partial."""
         self.report(Severity.ERROR, relayed(cause))
         if self.state is State.COMPLETE:
             self.state = State.PARTIAL

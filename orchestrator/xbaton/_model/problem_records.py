@@ -32,7 +32,7 @@ class ProblemRecord(BaseModel, frozen=True):
 
     @property
     def problem(self) -> Problem:
-        """A problem that we cannot word, such as a newer release's, is kept as its sentence."""
+        """The record as a Problem. An unknown code, such as a newer release's, keeps its text."""
         with suppress(KeyError, OverflowError):
             (problem := Problem(self.code, self.values)).worded()
             return problem
@@ -55,7 +55,7 @@ class ProblemLists:
         self.report(Severity.WARNING, *problems)
 
     def add_records(self, records: Iterable[ProblemRecord]) -> None:
-        """Add those whose sentence is new. The lists are replaced, as copies may share them."""
+        """Add records, one per sentence. The lists are replaced, as copies may share them."""
         if new := list(records):
             self.replace_records([*self.records(), *new])
 
@@ -75,7 +75,7 @@ class ProblemLists:
                 setattr(self, field, [p.text for p in self.problems if p.severity is severity])
 
     def word_for_daemon(self) -> None:
-        """Reword each sentence with the daemon's names for flags. A subject before it stays."""
+        """Reword each sentence with the daemon's names for flags, keeping a `subject: ` prefix."""
         records = []
         for record in self.records():
             problem, is_own = record.problem, record.subject in (None, getattr(self, "name", None))

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 
 def matches(patterns: Sequence[str], *names: str) -> bool:
-    """Whether a shell pattern matches a name, with or without its port. No patterns match all."""
+    """Whether any shell pattern matches a name, with or without its port; True if none is given."""
     hosts = (re.sub(r":\d+$", "", name) for name in names)
     spellings = {spelling.lower() for spelling in (*names, *hosts)}
     return not patterns or any(

@@ -1,9 +1,9 @@
 """The stated bound must hold the truth, whatever the network does."""
 
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.sampling import sampled
 from xbaton._session.clocks import correct, format_offset
 from xbaton_core.clock.offsets import MAX_DRIFT_PPM, Reading
 from xbaton_core.clock.probing import Prober
@@ -23,8 +23,9 @@ def measure(true_offset, now_ns, trips):
     return reading
 
 
-@settings(max_examples=500)
-@given(
+@sampled(
+    60,
+    500,
     offset_ns=st.integers(-(10**13), 10**13),
     ppm=st.integers(1 - MAX_DRIFT_PPM, MAX_DRIFT_PPM - 1),
     trips=st.tuples(round_trips, st.none() | round_trips),

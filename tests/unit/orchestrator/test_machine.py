@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from tests.support.sampling import counts
 from xbaton._model.manifest import HostKind, HostRecord, Manifest, Policy
 from xbaton._session import events as ev
 from xbaton._session.host import Phase
@@ -281,10 +282,10 @@ def check_ending(manifest, orders):
     assert Manifest.model_validate_json(manifest.to_json()) == manifest
 
 
-@pytest.mark.parametrize("seeds", [500, pytest.param(10_000, marks=pytest.mark.heavy)])
-def test_every_ordering_of_events_ends_in_a_true_manifest_and_so_does_resuming_it(seeds):
+@counts(200, 10_000)
+def test_every_ordering_of_events_ends_in_a_true_manifest_and_so_does_resuming_it(count):
     states = set()
-    for seed in range(seeds):
+    for seed in range(count):
         chance = random.Random(seed)
         story = Story(
             *(f"h{n}:1" for n in range(chance.randint(1, 4))),

@@ -1,5 +1,3 @@
-"""`xbaton agent`."""
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +16,7 @@ if TYPE_CHECKING:
     default="127.0.0.1:8471",
     help="Where coordinators reach it. Port 0 picks one.",
 )
-@click.option(
-    "--name", metavar="NAME", help="What results call this host.  [default: its own name]"
-)
+@flags.named("--name", help="What results call this host.  [default: its own name]")
 @flags.targets
 @flags.socket
 @click.option(

@@ -13,10 +13,9 @@ from xbaton._cli.exits import Exit, fail, print_result, refusing
 @click.command(short_help="Say which host holds the others up, and why.")
 @click.argument("paths", nargs=-1, required=True, type=flags.PATH, metavar="PATH...")
 @flags.as_json
-@click.option(
+@flags.file(
     "--html",
     type=click.Path(dir_okay=False, path_type=Path),
-    metavar="FILE",
     help="Also write the session's web page, as one file that needs no network.",
 )
 def analyze(*, paths: tuple[Path, ...], as_json: bool, html: Path | None) -> None:

@@ -1,5 +1,3 @@
-"""`xbaton capture`."""
-
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,10 +54,8 @@ if TYPE_CHECKING:
     "--memory-budget", default="4GiB", help="How much of bare servers' traces to hold at once."
 )
 @flags.labels
-@click.option(
-    "--coordinator", metavar="URL", help="Have this daemon capture. --out then downloads."
-)
-@click.option("--group", metavar="NAME", help="One of the daemon's groups, instead of addresses.")
+@flags.url("--coordinator", help="Have this daemon capture. --out then downloads.")
+@flags.named("--group", help="One of the daemon's groups, instead of addresses.")
 @flags.api_token_file
 @flags.reach
 def capture(

@@ -1,5 +1,3 @@
-"""`xbaton check`."""
-
 from pathlib import Path
 
 import click

@@ -1,5 +1,3 @@
-"""`xbaton demo`."""
-
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,19 +5,15 @@ from typing import TYPE_CHECKING
 import click
 
 from xbaton._cli import flags
-from xbaton._cli.exits import Exit, exit_for, fail, refusing
+from xbaton._cli.exits import Exit, exit_for, fail
 
 if TYPE_CHECKING:
     from xbaton_xspace._analysis.report import Report
 
 
 @click.command(short_help="Capture a small job with one slow rank.")
-@click.option(
-    "--hosts",
-    type=click.IntRange(1, 16),
-    default=3,
-    metavar="N",
-    help="How many processes the job has.",
+@flags.count(
+    "--hosts", type=click.IntRange(1, 16), default=3, help="How many processes the job has."
 )
 @click.option("--out", metavar="DIR", default="xbaton-demo", help="Where to save.")
 @flags.as_json
@@ -37,7 +31,6 @@ def demo(*, hosts: int, out: str, as_json: bool) -> None:
     from xbaton._model.destinations import local_path_fault
     from xbaton._model.manifest import Policy
     from xbaton._model.options.loading import read_options
-    from xbaton_core.status import SetupError
 
     if cause := local_path_fault(out):
         fail(f"--out: {cause}")
@@ -49,7 +42,7 @@ def demo(*, hosts: int, out: str, as_json: bool) -> None:
         err=True,
     )
     try:
-        with refusing(SetupError), running_cluster(hosts, slow_rank, job_name) as addresses:
+        with running_cluster(hosts, slow_rank, job_name) as addresses:
             given = {"service_addresses": addresses, "duration_ms": 1000, "repository_path": out}
             options = read_options(None, given).options
             policy = Policy(expected_sources=hosts, wait_ms=10_000)  # For the ranks to attach.

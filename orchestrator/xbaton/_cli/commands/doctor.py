@@ -1,5 +1,3 @@
-"""`xbaton doctor`."""
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

@@ -1,5 +1,3 @@
-"""`xbaton gather`."""
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +16,7 @@ _NO_START = "tells no start (its coordinator is still preparing, died, or could 
 
 @click.command(short_help="Finish a session from what its agents still hold.")
 @click.argument("path")
-@click.option("--out", metavar="URL", help="Then store it in s3://... or gs://...")
+@flags.url("--out", help="Then store it in s3://... or gs://...")
 @flags.merge_again
 @flags.as_json
 @flags.reach
@@ -39,14 +37,14 @@ def gather(
     from xbaton._cli.workflows.foreground import run_session
     from xbaton._model.destinations import destination_fault, scheme_of
     from xbaton._storage.session_storage import merge_choice_fault
-    from xbaton_core.status import SetupError
 
     if out and (
         cause := destination_fault(out) if scheme_of(out) else "it must be an s3:// or gs:// URL"
     ):
         fail(f"--out: {cause}")
-    with refusing(SetupError, OSError):
-        manifest, root = _from_bucket(path) if scheme_of(path) else _from_folder(Path(path))
+    bucket = path.rpartition(f"/{RUNS}/")[0] if scheme_of(path) else None
+    with refusing(OSError):
+        manifest, root = _from_bucket(path, bucket) if scheme_of(path) else _from_folder(Path(path))
         if manifest.start_ns is None:
             cause = "never started" if manifest.has_ended else _NO_START
             fail(f"session {manifest.id} {cause}, so there is nothing to gather")
@@ -56,14 +54,8 @@ def gather(
             fail(f"--merge-only: {cause}")
         manifest.reopen(merge=merge, merge_only=merge_only)
         places = (source.location for source in manifest.stored_sources)
-        url = out or _bucket_of(path) or next(filter(None, places), None)
+        url = out or bucket or next(filter(None, places), None)
         raise SystemExit(run_session(manifest, root, reach, as_json=as_json, upload_to=url))
-
-
-def _bucket_of(path: str) -> str | None:
-    from xbaton._model.destinations import scheme_of
-
-    return path.rpartition(f"/{RUNS}/")[0] if scheme_of(path) else None
 
 
 def _from_folder(path: Path) -> tuple["Manifest", Path]:
@@ -77,7 +69,7 @@ def _from_folder(path: Path) -> tuple["Manifest", Path]:
     return manifest, SessionFolder.root_of(manifests[-1], manifest.id)
 
 
-def _from_bucket(url: str) -> tuple["Manifest", Path]:
+def _from_bucket(url: str, bucket: str | None) -> tuple["Manifest", Path]:
     import asyncio
     import tempfile
 
@@ -86,7 +78,7 @@ def _from_bucket(url: str) -> tuple["Manifest", Path]:
     from xbaton._storage.bucket import Bucket, StorageError
     from xbaton._storage.folder import read_manifest
 
-    if not (bucket := _bucket_of(url)) or (cause := destination_fault(url)):
+    if not bucket or (cause := destination_fault(url)):
         fail(f"{url}: {cause if bucket else f'give the session as .../{RUNS}/ID'}")
     run = url[len(bucket) :].strip("/").removesuffix(f"/{MANIFEST}")
     with tempfile.TemporaryDirectory() as folder:

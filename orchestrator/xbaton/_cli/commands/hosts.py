@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="Show the health and clock of a daemon's hosts.")
-@click.option("--group", metavar="NAME", help="Show only this group.")
+@flags.named("--group", help="Show only this group.")
 @flags.as_json
 @flags.remote
 def hosts(*, group: str | None, as_json: bool, remote: "Remote") -> None:

@@ -1,5 +1,3 @@
-"""`xbaton inject`."""
-
 import re
 from functools import partial
 from typing import Any, BinaryIO
@@ -18,7 +16,7 @@ def _secret_name(_: object, __: object, name: str | None) -> str | None:
     return name
 
 
-_secret = partial(click.option, metavar="NAME", callback=_secret_name)
+_secret = partial(flags.named, callback=_secret_name)
 
 
 @click.command(short_help="Add the agent as a sidecar to a Kubernetes manifest.")

@@ -1,5 +1,3 @@
-"""`xbaton inspect`."""
-
 from pathlib import Path
 
 import click

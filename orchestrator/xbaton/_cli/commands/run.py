@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from xbaton._cli import flags
-from xbaton._cli.exits import Exit, fail, say
+from xbaton._cli.exits import Exit, fail
 
 _CANNOT_RUN, _NOT_FOUND = 126, 127  # A shell's exit statuses.
 
@@ -33,9 +33,8 @@ def run(*, socket: Path | None, command: tuple[str, ...]) -> None:
     try:
         os.execvpe(command[0], command, hooked_environment(_original_environment(), socket))
     except (OSError, ValueError) as error:
-        say("error", f"cannot run {command[0]!r}: {getattr(error, 'strerror', None) or error}")
         status = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
-        raise SystemExit(status) from None
+        fail(f"cannot run {command[0]!r}: {getattr(error, 'strerror', None) or error}", status)
 
 
 @click.command(short_help="Copy the hook to a folder, for jobs that have no xbaton.")

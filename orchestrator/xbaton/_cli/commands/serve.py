@@ -1,5 +1,3 @@
-"""`xbaton serve`."""
-
 from pathlib import Path
 
 import click

@@ -1,5 +1,3 @@
-"""`xbaton sessions`."""
-
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,8 +23,8 @@ def sessions() -> None:
 
 @sessions.command("list")
 @click.option("--state", type=click.Choice(_STATES))
-@click.option("--group", metavar="NAME")
-@click.option("--schedule", metavar="NAME")
+@flags.named("--group")
+@flags.named("--schedule")
 @flags.labels
 @click.option("--limit", type=click.IntRange(1), default=20, metavar="N")
 @flags.as_json

@@ -14,7 +14,7 @@ _MAX_LINES = 20
 
 
 def grouped(messages: Iterable[str]) -> list[str]:
-    """Combine equal messages from many hosts into one line. A host's starts with `name: `."""
+    """Combine messages that differ only in their `host: ` prefix into one line."""
     owners: dict[str, list[str]] = defaultdict(list)
     for message in map(printable, messages):
         owner, colon, text = message.partition(": ")

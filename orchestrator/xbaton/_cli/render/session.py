@@ -71,10 +71,9 @@ def _rows(hosts: list[HostRecord]) -> Iterator[Row]:
             clock = format_offset(host.clock_offset_ns, host.clock_bound_ns)
         name, address = host.name if host.name != host.address else "", host.address
         for source in host.sources or [SourceRecord(name="", status=host.status)]:
-            sizes = (
-                (format_bytes(source.size_bytes), str(source.planes)) if source.file else ("", "")
-            )
-            yield name, address, source.name, status_text(source.status), *sizes, clock
+            size = format_bytes(source.size_bytes) if source.file else ""
+            planes = str(source.planes) if source.file else ""
+            yield name, address, source.name, status_text(source.status), size, planes, clock
             name = address = clock = ""
     if hidden:
         yield f"{len(hidden):,} more", "", "", status_text(Status.OK)

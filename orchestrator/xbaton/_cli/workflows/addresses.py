@@ -39,7 +39,7 @@ def resolve(wanted: Wanted) -> Found:
 
 
 def find_hosts(wanted: Sequence[Wanted], only: Sequence[str], wait_ms: int) -> Found:
-    """Repeat the look-ups until every host is found or `wait_ms` is over. Raise DiscoveryError."""
+    """Retry the look-ups until all hosts are found or `wait_ms` ends. May raise DiscoveryError."""
     deadline_s, has_printed = time.monotonic() + wait_ms / 1000, False
     while True:
         is_last = time.monotonic() >= deadline_s

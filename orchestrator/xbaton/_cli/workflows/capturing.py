@@ -18,7 +18,6 @@ from xbaton._model.destinations import local_path_fault, scheme_of
 from xbaton._model.manifest import Policy, State
 from xbaton._model.options.loading import Loaded, OptionsError, read_options
 from xbaton._storage.layout import DEFAULT_OUT
-from xbaton_core.status import SetupError
 
 if TYPE_CHECKING:
     from xbaton._cli.workflows.remote import Remote
@@ -70,10 +69,7 @@ def capture_here(
     destination = options.repository_path or DEFAULT_OUT
     url = destination if scheme_of(destination) else None
     root = staging_folder() if url else Path(os.path.expanduser(destination))  # noqa: PTH111
-    with refusing(SetupError):
-        return run_session(
-            manifest, root, connection, as_json=as_json, upload_to=url, options=options
-        )
+    return run_session(manifest, root, connection, as_json=as_json, upload_to=url, options=options)
 
 
 def capture_through_daemon(
@@ -89,9 +85,8 @@ def capture_through_daemon(
         fail(f"--out: {cause}; a daemon uploads to its own storage, or to repository_path")
     if found.absent:  # The daemon would never hear of these, and call the session complete.
         say("error", "\n".join(grouped(f"{each.name}: {each.absence}" for each in found.absent)))
-        fail(
-            "to capture the others through a daemon, make them a group, or use --only", Exit.FAILED
-        )
+        advice = "to capture the others through a daemon, make them a group, or use --only"
+        fail(advice, Exit.FAILED)
     say("warning", "\n".join([*loaded.warnings, *found.warnings]))
     body = loaded.options.model_dump(mode="json", exclude={"service_addresses"})
     body |= {} if extras["group"] else {"service_addresses": found.addresses}

@@ -73,13 +73,8 @@ def check_config(file: Path, *, as_json: bool) -> None:
     if as_json:
         groups = {name: found.addresses for name, found in config.members.items()}
         rules = config.retention.model_dump()
-        summary = {
-            "groups": groups,
-            "look_ups": look_ups,
-            "next_firings": upcoming,
-            "retention": {"max_age_ms": rules.pop("max_age"), **rules},
-        }
-        print_json(summary)
+        summary = {"groups": groups, "look_ups": look_ups, "next_firings": upcoming}
+        print_json({**summary, "retention": {"max_age_ms": rules.pop("max_age"), **rules}})
         return
     click.echo(f"The configuration is valid. It listens on {config.listen}.")
     for name, found in config.members.items():

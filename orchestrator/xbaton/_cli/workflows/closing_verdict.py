@@ -19,7 +19,7 @@ _EXIT_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 class Epilogue:
-    """Create one before printing a result. From then on, Ctrl-C only skips the verdict."""
+    """Prints the verdict. Create it before the result: from then on Ctrl-C only skips this step."""
 
     def __init__(self) -> None:
         self._is_skipped = self._is_waiting = False

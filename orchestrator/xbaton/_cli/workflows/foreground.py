@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from xbaton._cli.exits import Exit, exit_for, print_result
+from xbaton._cli.exits import Exit, exit_for, print_result, refusing
 from xbaton._cli.render.live import show_progress
 from xbaton._cli.render.session import print_session
 from xbaton._cli.render.terminal import console
@@ -23,7 +23,6 @@ from xbaton._storage.bucket import Bucket, StorageError
 from xbaton._storage.folder import SessionFolder
 from xbaton._storage.session_storage import SessionStorage
 from xbaton_core.problems import Code, problem
-from xbaton_core.status import SetupError
 from xbaton_core.tasks import with_helpers
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ def run_session(
     upload_to: str | None = None,
     options: ProfileOptions | None = None,
 ) -> Exit:
-    """Run a pending session, or finish one that was armed, and show it. Raise SetupError."""
+    """Run a pending session, or finish an armed one, and show the result. May raise SetupError."""
     manifest = finish_session(initial, root, connection, upload_to=upload_to, options=options)
     try:
         show_session(manifest, root, as_json=as_json)
@@ -62,10 +61,8 @@ def finish_session(
 ) -> Manifest:
     """Capture, gather, merge and upload. The local copy stays, for the analysis."""
     allow_many_connections()
-    try:
+    with refusing(StorageError):
         bucket = Bucket(upload_to) if upload_to else None
-    except StorageError as error:
-        raise SetupError(str(error)) from None
     storage = SessionStorage(SessionFolder(root, initial.id), bucket)
     coordinator = Coordinator(initial, storage, connection, Clock(), grpc_links(), options=options)
     if initial.start_ns and coordinator.session.timing.is_open_ended:
@@ -77,7 +74,7 @@ def finish_session(
 
 
 def show_session(manifest: Manifest, root: Path, *, as_json: bool) -> "Report | None":
-    """Print where a session's files are, and then the verdict on the traces under `root`."""
+    """Print a session's JSON, or else its result and the verdict on the traces under `root`."""
     if as_json:
         print_result(manifest.to_json())
         return None

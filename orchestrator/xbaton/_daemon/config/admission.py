@@ -13,13 +13,15 @@ from xbaton._model.destinations import local_path, scheme_of
 from xbaton_core.address import Address
 from xbaton_core.text import format_ns
 
+Members = Mapping[str, Found]
+
 _REPOSITORY = ("profiler_options", "repository_path")
 # A bare IPv6 address also ends in a colon and digits.
 _HAS_PORT = re.compile(r"(^[^:]+|\]):\d+$")
 
 
 def refusals(
-    request: SessionRequest, config: Config, base: Path, groups: Mapping[str, Found]
+    request: SessionRequest, config: Config, base: Path, groups: Members
 ) -> Iterator[Fault]:
     """Yield why a request is refused. The configuration's relative paths start at `base`."""
     limits = config.limits
@@ -56,15 +58,11 @@ def permitted_destination(destination: str, config: Config, base: Path) -> str |
     return str(path) if any(path.is_relative_to(root.resolve()) for root in roots) else None
 
 
-def first_forbidden(
-    addresses: Iterable[str], config: Config, groups: Mapping[str, Found]
-) -> str | None:
+def first_forbidden(addresses: Iterable[str], config: Config, groups: Members) -> str | None:
     return next(_not_allowed(addresses, config.allowed_addresses, groups), None)
 
 
-def unconfigured(
-    addresses: Iterable[str], config: Config, groups: Mapping[str, Found]
-) -> frozenset[str]:
+def unconfigured(addresses: Iterable[str], config: Config, groups: Members) -> frozenset[str]:
     """Return the addresses that are in no group, and whose port no allowed_addresses rule names.
 
     The caller may be listening on such an address, so it must not be sent the agents' token.
@@ -73,9 +71,7 @@ def unconfigured(
     return frozenset(_not_allowed(addresses, rules, groups))
 
 
-def _not_allowed(
-    addresses: Iterable[str], rules: Sequence[str], groups: Mapping[str, Found]
-) -> Iterator[str]:
+def _not_allowed(addresses: Iterable[str], rules: Sequence[str], groups: Members) -> Iterator[str]:
     members = {address for found in groups.values() for address in found.addresses}
     for text in addresses:
         if text not in members and not any(_matches(rule, Address.parse(text)) for rule in rules):

@@ -33,7 +33,10 @@ def mistyped_paths(config: Config, base: Path) -> tuple[list[Fault], list[Fault]
 
 
 def earlier_data_dir(document: Mapping[Any, Any], config: Config, base: Path) -> str | None:
-    """Return `202612` if the data is there, since earlier releases read `2026_12` as a number."""
+    """Return the folder that an earlier release used as data_dir, if the data is still there.
+
+    Those releases read a name such as `2026_12` as a number, and so wrote to `202612`.
+    """
     number = parsed(with_field_names(document, ["data_dir"]).get("data_dir"))
     if type(number) is not int or is_daemons(base / config.data_dir):
         return None
@@ -67,7 +70,7 @@ def _request_faults(schedule: Schedule, config: Config, base: Path) -> Iterator[
 
 
 def open_listener_faults(config: Config) -> list[Fault]:
-    """Refuse to listen beyond loopback without authentication, unless `insecure` is set."""
+    """Return a fault for an unauthenticated listener beyond loopback, unless `insecure` is set."""
 
     def is_open(listener: str) -> bool:
         return not (config.insecure or Address.parse(listener, any_port=True).is_loopback)

@@ -139,7 +139,10 @@ def manifest_for(
 
 
 def enrol(found: Found, manifest: Manifest, *, is_final: bool = True) -> None:
-    """Give a session these hosts, or a sample that prefers the hosts which it already has."""
+    """Set the session's hosts to those found, or to a random `manifest.sample` of them.
+
+    A sample prefers hosts that the session already has. Warnings are added only if `is_final`.
+    """
     members, warnings = found.members, found.warnings
     if 0 < manifest.sample < len(members):
         known = {host.address for host in manifest.hosts}

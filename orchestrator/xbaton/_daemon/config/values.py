@@ -40,10 +40,6 @@ def _positive(value: int) -> int:
     return value
 
 
-def _listener(text: str) -> str:
-    return str(Address.parse(text, any_port=True))
-
-
 def _local_path(text: str) -> str:
     if fault := local_path_fault(text) if text else "must not be empty":
         raise ValueError(fault)
@@ -87,7 +83,8 @@ def _cron(text: str) -> str:
     try:
         next(CronSim(text, datetime.now(UTC)))
     except (CronSimError, StopIteration) as error:
-        raise ValueError(f"{text!r} is no valid cron line ({error or 'it never fires'})") from None
+        cause = str(error) or "it never fires"
+        raise ValueError(f"{text!r} is no valid cron line ({cause})") from None
     return text
 
 
@@ -128,7 +125,7 @@ PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Size = Annotated[int, _with_unit(parse_size_bytes), AfterValidator(_positive), _TEXT_OR_NUMBER]
 """A size that is written like `50GB`, and held in bytes."""
 Count = Annotated[Uint32, AfterValidator(_positive)]
-Listener = Annotated[Text, AfterValidator(_listener)]
+Listener = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text, any_port=True)))]
 LocalPath = Annotated[Text, AfterValidator(_local_path)]
 Moment = Annotated[datetime, BeforeValidator(_moment), WithJsonSchema({"type": "string"})]
 Cron = Annotated[Text, AfterValidator(_cron)]

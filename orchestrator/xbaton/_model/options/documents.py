@@ -20,7 +20,7 @@ _FLOAT_SUFFIX = "e+0_0"
 
 
 class DocumentError(Exception):
-    """A file's syntax is wrong. The message says where."""
+    """A file cannot be read or parsed. The message says why, and where if that is known."""
 
 
 def decode_text(content: bytes) -> str:

@@ -79,7 +79,7 @@ def _in_range(low: int, high: int, meaning: str = "") -> Callable[[object], int]
 _uint64 = _in_range(0, 2**64 - 1)
 
 
-def _with_optional_unit(parse: Callable[[str], int]) -> Callable[[object], int]:
+def _with_optional_unit(parse: Callable[[str], int]) -> BeforeValidator:
     """Return a validator that accepts a bare number, and has `parse` read a number with a unit."""
 
     def read(value: object) -> int:
@@ -87,15 +87,13 @@ def _with_optional_unit(parse: Callable[[str], int]) -> Callable[[object], int]:
             value = parse(text)
         return _uint64(value)
 
-    return read
+    return BeforeValidator(read)
 
 
 def _device_type(value: object) -> DeviceType:
     for number, kind in enumerate(DeviceType):
-        if normalise_key(value) == normalise_key(kind) or str(parsed(value)) in (
-            f"{number}",
-            f"{number}.0",
-        ):
+        is_its_number = str(parsed(value)) in (f"{number}", f"{number}.0")
+        if is_its_number or normalise_key(value) == normalise_key(kind):
             return kind
     raise ValueError(f"must be one of {', '.join(DeviceType)}, not {describe(value)}")
 
@@ -159,10 +157,8 @@ Uint32 = Annotated[int, BeforeValidator(_in_range(0, 2**32 - 1)), _NUMBER_OR_TEX
 Port = Annotated[int, BeforeValidator(_in_range(1, 2**16 - 1)), _NUMBER_OR_TEXT]
 Uint64 = Annotated[int, BeforeValidator(_uint64), _NUMBER_OR_TEXT]
 HostLevel = Annotated[int, BeforeValidator(_in_range(0, 3, _HOST_LEVELS)), _NUMBER_OR_TEXT]
-Milliseconds = Annotated[
-    int, BeforeValidator(_with_optional_unit(parse_duration_ms)), _NUMBER_OR_TEXT
-]
-Bytes = Annotated[int, BeforeValidator(_with_optional_unit(parse_size_bytes)), _NUMBER_OR_TEXT]
+Milliseconds = Annotated[int, _with_optional_unit(parse_duration_ms), _NUMBER_OR_TEXT]
+Bytes = Annotated[int, _with_optional_unit(parse_size_bytes), _NUMBER_OR_TEXT]
 Device = Annotated[DeviceType, BeforeValidator(_device_type), _NUMBER_OR_TEXT]
 Text = Annotated[str, BeforeValidator(_text), _NUMBER_OR_TEXT]
 AdvancedValue = Annotated[

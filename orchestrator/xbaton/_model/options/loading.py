@@ -3,7 +3,7 @@
 import os
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from xbaton._model.options.models import (
     with_unknown_fields,
 )
 from xbaton._model.options.protos import OptionsProto
-from xbaton._model.options.validation_errors import explain
+from xbaton._model.options.validation_errors import FieldPath, explain
 from xbaton_core.text import format_ns
 
 _MAX_MS = 30 * 86_400_000
@@ -113,9 +113,7 @@ def unstartable(
         yield (_PROFILER, "repository_path"), fault
 
 
-def _format_fault(
-    path: Path | None, flags: Mapping[str, object], field: tuple[str, ...], cause: str
-) -> str:
+def _format_fault(path: Path | None, flags: Container[str], field: FieldPath, cause: str) -> str:
     from_flag = path is None or (field and field[-1] in flags)
     origin = "command line" if from_flag else str(path)
     return ": ".join(filter(None, [origin, ".".join(field), cause]))

@@ -80,7 +80,7 @@ def _yaml() -> Any:
 
 
 def _hint(text: str, index: int) -> str:
-    """Advise on the error at `index`. Quoted values near it are valid, so they are not searched."""
+    """Return advice on the syntax error at `index`. Nearby quoted text is valid, so is skipped."""
     before = re.split(r"[\n\"']", text[max(0, index - 60) : index])[-1]
     after = re.split(r"[\n\"']| #", text[index : index + 60])[0]
     return next((f"; {hint}" for pattern, hint in _HINTS if re.search(pattern, before + after)), "")
@@ -97,7 +97,7 @@ class _Reader(Reader):
 class _Scanner(Scanner):
     def scan_to_next_token(self) -> None:
         """Also skip tabs, except in indentation."""
-        if self.flow_level > _MAX_OPEN_BRACKETS:  # Scanning takes the square of their number.
+        if self.flow_level > _MAX_OPEN_BRACKETS:  # Scanning is quadratic in this depth.
             raise RecursionError
         reader, previous_end = self.reader, self.reader.index
         super().scan_to_next_token()
@@ -214,7 +214,7 @@ class _Constructor(SafeConstructor):
         return int(digits, 0 if re.match(r"[+-]?0[xb]", digits) else 10)
 
     def construct_date(self, node: Any) -> Any:
-        """Fail as the other scalars do, so that the message is the same."""
+        """Parse a date. Bad text raises one of _BAD_SCALAR_ERRORS, for the usual message."""
         match: Any = self.timestamp_regexp.match(node.value)
         return self.construct_yaml_timestamp(node, match.groupdict())
 

@@ -3,9 +3,9 @@
 import random
 
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.sampling import sampled
 from xbaton_agent._hook import steps as steps_module
 from xbaton_agent._hook.journal import Journal
 from xbaton_agent._hook.recording import guard as guard_module
@@ -77,7 +77,9 @@ def warm_ranks(clock, count, step_ns, **window):
     return ranks
 
 
-@given(
+@sampled(
+    20,
+    100,
     rates=st.lists(st.integers(1, 100), min_size=2, max_size=5),
     step_ms=st.integers(2, 3000),
     latency_ms=st.integers(0, 100),
