@@ -1,7 +1,7 @@
 """An agent that sends nonsense, never stops sending, or is of another release."""
 
 from contextlib import aclosing
-from itertools import count, islice, repeat
+from itertools import chain, count, islice, repeat
 
 import pytest
 
@@ -48,12 +48,13 @@ def sending(content):
 
 
 def never_finishing(add):
-    numbers = count(1)
+    """No one report is over the limit of 4,096, but the first two together are."""
+    numbers, sizes = count(1), chain([10], repeat(4090))
 
     def change(replies):
         for report in replies:
             report.finished, report.revision = False, 10**6 + next(numbers)
-            for _ in range(1000):
+            for _ in range(next(sizes)):
                 add(report, str(next(numbers)))
             yield report
 
