@@ -44,16 +44,16 @@ def test_a_late_server_is_captured_only_if_the_user_waits(cluster, fake):
     assert capture.result().statuses == ["ok", "ok"]
 
 
-def test_one_host_dies_another_is_late_and_three_are_merged(cluster, jobs, fake):
-    doomed, late = fake_profiler_process(cluster), fake(hold=True)
-    hosts = [cluster.agent(target, name=f"w{n}") for n, target in enumerate([jobs[0], late])]
-    capture = cluster.start_capture(*hosts, jobs[1], doomed, duration="0")
-    late.recording.wait()
+def test_one_host_dies_another_is_late_and_three_are_merged(cluster, fake):
+    doomed, late, prompt, bare = fake_profiler_process(cluster), fake(hold=True), fake(), fake()
+    hosts = [cluster.agent(target, name=f"w{n}") for n, target in enumerate([prompt, late])]
+    capture = cluster.start_capture(*hosts, bare, doomed, duration="0")
+    wait_for(lambda: all(each.recording.is_set() for each in (late, prompt, bare)), needs=capture)
     doomed.process.kill()
     capture.wait_until_it_says(f"{doomed.address}: lost")
     capture.process.send_signal(signal.SIGINT)
     capture.wait_until_it_says(f"{hosts[0].address}: ok")
-    capture.wait_until_it_says(f"{jobs[1].address}: ok")
+    capture.wait_until_it_says(f"{bare.address}: ok")
     late.release.set()
     result = capture.result()
     assert (result.status, result.statuses) == (3, ["ok", "ok", "ok", "lost"])
@@ -170,10 +170,10 @@ def test_when_the_coordinator_dies_jobs_stop_by_themselves_and_agents_keep_the_d
     assert cluster.capture(agent, jobs[1]).status == 0
 
 
-def test_a_running_session_cannot_be_gathered_twice_and_its_agent_is_busy(cluster, jobs):
-    agent = cluster.agent(jobs[0])
+def test_a_running_session_cannot_be_gathered_twice_and_its_agent_is_busy(cluster, fake):
+    agent = cluster.agent(server := fake())
     capture = cluster.start_capture(agent, duration="0")
-    capture.wait_until_it_says("recording")
+    wait_for(server.recording.is_set, needs=capture)
     done = invoke("gather", cluster.out)
     assert (done.returncode, "another xbaton is using" in done.stderr) == (2, True)
     assert cluster.capture(agent).statuses == ["busy"]
