@@ -22,7 +22,7 @@ test-quick: .venv/test.done ## Run the tests of logic, which start no process
 test: .venv/test.done ## Run the tests that need only Python packages and JAX
 	$(PYTEST) -m "not heavy"
 
-test-all: .venv/heavy.done ## Run the rest: TensorFlow, PyTorch, wrong clocks, a browser, fresh installs
+test-all: .venv/heavy.done ## Run the rest: TensorFlow, PyTorch, servers, a browser, long property tests
 	tests/install-programs
 	$(PYTEST) -m heavy
 
