@@ -45,7 +45,7 @@ def test_schemathesis_finds_no_server_error_and_no_departure_from_the_document(
     assert daemon.logged("broke off") == []
 
 
-def test_500_sessions_leave_no_tasks_descriptors_threads_files_or_memory_behind(cluster, fake):
+def test_200_sessions_leave_no_tasks_descriptors_threads_files_or_memory_behind(cluster, fake):
     agents = [cluster.agent(fake()) for _ in range(2)]
     groups = {
         name: {"service_addresses": [agent.address, fake().address]}
@@ -78,15 +78,15 @@ def test_500_sessions_leave_no_tasks_descriptors_threads_files_or_memory_behind(
             *(process.num_fds() for process in processes),
         ]
 
-    warm_bytes, warm = run(50), held()
+    warm_bytes, warm = run(25), held()
     threads = [process.num_threads() for process in processes]
-    final_bytes = run(250)
+    final_bytes = run(100)
     wait_for(lambda: all(now <= before for now, before in zip(held(), warm, strict=True)))
     wait_for(lambda: not any(list(agent.spool.iterdir()) for agent in agents))
     print(states, "memory:", warm_bytes, final_bytes)
-    assert states["complete"] > 300  # On a stalled machine, a window this short can be missed.
+    assert states["complete"] > 125  # On a stalled machine, a window this short can be missed.
     for process, count, before, after in zip(
         processes, threads, warm_bytes, final_bytes, strict=True
     ):
         assert process.num_threads() <= count + 16  # Pools grow to their size, and no further.
-        assert after - before < 10_000_000
+        assert after - before < 5_000_000

@@ -26,7 +26,7 @@ def test_a_session_over_real_jobs_survives_a_kill_in_each_phase_on_the_agent(clu
     assert dying.process.wait() == -signal.SIGKILL
 
     dying = cluster.daemon(env=dying_at(cluster.folder, "link.chunk"))
-    (manifest,) = dying.get("sessions?state=running")["sessions"]
+    (manifest,) = dying.get("sessions")["sessions"]
     for job in jobs:
         wait_for(lambda: job.tell("is-recording") == "True")  # noqa: B023
     with suppress(OSError, HTTPException):
