@@ -41,17 +41,14 @@ class Replica:
 
     async def join(self) -> None:
         """Lead at once if nobody else does. Raise SetupError if we cannot be a replica."""
-        try:
-            if self._database.is_shared:
-                await self._read_clock()
-                if not self._context.settings.config.storage and await self._count_others():
-                    raise SetupError(
-                        "another daemon uses this database; replicas need `storage`, so that each "
-                        "can serve every trace"
-                    )
-            await self._try_to_lead()
-        except DatabaseError as error:
-            raise SetupError(f"database: {error}") from None
+        if self._database.is_shared:
+            await self._read_clock()
+            if not self._context.settings.config.storage and await self._count_others():
+                raise SetupError(
+                    "another daemon uses this database; replicas need `storage`, so that each "
+                    "can serve every trace"
+                )
+        await self._try_to_lead()
 
     async def run(self, duties: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Do a leader's duties whenever we lead."""
@@ -98,7 +95,7 @@ class Replica:
                 await asyncio.sleep(_POLL_S)
 
     async def _exchange(self) -> None:
-        """Publish progress, and take other replicas' requests. An idle leader loses its lock."""
+        """Publish progress and take other replicas' requests, which also keeps the leader lock."""
         published: dict[str, Progress] = {}
         while True:
             runs = self._queue.runs

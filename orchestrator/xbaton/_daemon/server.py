@@ -18,7 +18,7 @@ from xbaton._daemon.api.sessions import SessionRoutes
 from xbaton._daemon.api.stock import StockService
 from xbaton._daemon.config.settings import load_settings
 from xbaton._daemon.context import Context
-from xbaton._daemon.db.database import Database
+from xbaton._daemon.db.database import Database, DatabaseError
 from xbaton._daemon.fleet.hosts import Hosts
 from xbaton._daemon.reloading import Reloader, log_warnings
 from xbaton._daemon.replicas import Replica
@@ -76,8 +76,11 @@ class Daemon:
 
     async def start(self) -> None:
         """Check the database, and take up unfinished sessions if we lead. Raise SetupError."""
-        await check_for_unrecorded_traces(self.context)
-        await self._replica.join()
+        try:
+            await check_for_unrecorded_traces(self.context)
+            await self._replica.join()
+        except DatabaseError as error:
+            raise SetupError(f"database: {error}") from None
 
     async def run(self) -> None:
         """Work until an exit is requested, and then drain. A loop that fails ends the daemon."""
@@ -93,13 +96,10 @@ class Daemon:
         """Serve the API until `listeners` is closed, and return its URL."""
         context, config = self.context, self.context.settings.config
         overview = OverviewRoutes(context, self.sessions, self.hosts, self.scheduler, self.reloader)
-        routes = overview.routes_with(
-            SessionRoutes(context, self.sessions, self.archive.root).routes()
-        )
+        session_routes = SessionRoutes(context, self.sessions, self.archive.root).routes()
+        app = build_app(overview.routes_with(session_routes), context)
         asked = Address.parse(config.listen, any_port=True)
-        listen = await listeners.enter_async_context(
-            listening(build_app(routes, context), asked, self._tls)
-        )
+        listen = await listeners.enter_async_context(listening(app, asked, self._tls))
         url = f"{'https' if self._tls else 'http'}://{listen}"
         stock = None
         if config.profiler_listen:

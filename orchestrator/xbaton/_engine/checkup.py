@@ -88,7 +88,7 @@ class Checkup(BaseModel):
         self.checks[step] = Finding(result=result, summary=summary, fix=warning)
 
     def fail(self, step: Step, cause: Problem, summary: str = "no") -> None:
-        """Record that a check failed. Earlier checks without an outcome must have passed."""
+        """Record that a check failed, and mark earlier checks that have no outcome as passed."""
         for earlier in list(Step)[: list(Step).index(step)]:
             if self.checks[earlier].result is Result.SKIPPED:
                 self.succeed(earlier, "yes")
@@ -123,7 +123,7 @@ async def _check_host(
                 return host
             host.kind = HostKind.AGENT
             host.succeed(Step.CONNECTS, "yes")
-            agent = await link.identify(try_targets=True)
+            agent = await link.identify()
     except CaptureError as error:
         _record_failure(host, error, address.port)
     else:
@@ -172,22 +172,21 @@ def _check_sources(host: Checkup, sources: Sequence[SourceNews]) -> None:
     )
     summary = ", ".join(f"{count} {kind}" for kind, count in kinds.items()) or "none"
     ranks = max((source.local_world_size or 0 for source in jobs), default=0)
-    if errors := [text for source in sources for text in source.errors]:
-        host.fail(Step.SOURCES, errors[0], summary)
-    elif len(workers) < ranks:
+    warning = None
+    if len(workers) < ranks:
         warning = (
             f"it runs {ranks} ranks, but only {len(workers)} are at work and attached; "
             "check whether the others are starting, or died"
         )
-        host.succeed(Step.SOURCES, summary, warning)
     elif not sources:
         warning = (
             "no job is attached, so a capture would hold only the host's counters; start the job "
             "with `xbaton run` and the agent's --socket, or give the agent a --target"
         )
-        host.succeed(Step.SOURCES, summary, warning)
+    if errors := [text for source in sources for text in source.errors]:
+        host.fail(Step.SOURCES, errors[0], summary)
     else:
-        host.succeed(Step.SOURCES, summary)
+        host.succeed(Step.SOURCES, summary, warning)
 
 
 def _check_clock(host: Checkup, agent: Prepared) -> None:

@@ -157,8 +157,5 @@ class Coordinator:
         return manifest
 
     def _write_failure(self, error: OSError) -> Problem:
-        return problem(
-            Code.MANIFEST_NOT_WRITTEN,
-            folder=str(self.storage.folder.path),
-            cause=str(error.strerror),
-        )
+        folder = str(self.storage.folder.path)
+        return problem(Code.MANIFEST_NOT_WRITTEN, folder=folder, cause=str(error.strerror))

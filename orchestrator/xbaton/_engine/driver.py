@@ -84,7 +84,7 @@ class Driver:
         await in_thread(self._transfers.remove_unlisted, self._session.records)
 
     async def acknowledge(self) -> None:
-        """Let agents free the traces that we stored. Save the manifest that lists them first."""
+        """Let agents free the stored traces. Call this only once a saved manifest lists them."""
 
         async def release(host: Host) -> None:
             keys = [key for key, each in host.sources.items() if self._storage.is_safe(each.record)]

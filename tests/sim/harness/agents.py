@@ -141,5 +141,5 @@ class ServerLink:
 class AgentLink(ServerLink):
     channel = None
 
-    async def identify(self, *, try_targets=False):
+    async def identify(self):
         return await self._describe()

@@ -95,7 +95,7 @@ class Groups:
         if is_cancelled():
             return
         if state.error:
-            raise DiscoveryError(str(state.error))
+            raise DiscoveryError(state.error.problem)
         enrol(state.found, manifest)
         if (size := len(manifest.hosts)) > (limit := self.settings().config.limits.max_hosts):
             raise DiscoveryError(f"the group has {size:,} hosts, and limits.max_hosts is {limit:,}")

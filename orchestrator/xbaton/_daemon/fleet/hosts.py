@@ -156,7 +156,7 @@ class Hosts:
         return None
 
     async def _identify(self, link: TrackableLink, health: HostHealth) -> None:
-        agent = await link.identify(try_targets=True)
+        agent = await link.identify()
         self._links.tracked[health.address] = WarmAgent(link.channel, agent, self._clock)
         reading = agent.clock.rebased(self._clock.wall_step_ns())
         health.name = agent.name

@@ -31,7 +31,7 @@ def must_rewind(settled_ns: int, now_ns: int) -> bool:
 def due_firings(
     schedule: Schedule, settled_ns: int, now_ns: int, max_lateness_ns: int
 ) -> list[tuple[Firing, str | None]]:
-    """The firings to settle now. One that sums up a long outage comes with its reason to skip."""
+    """The due firings, each with any reason to skip it. A long outage gives only its last one."""
     pending = takewhile(lambda each: each.due_ns <= now_ns, firings_after(schedule, settled_ns))
     if len(due := list(islice(pending, _LONG_OUTAGE_SLOTS))) < _LONG_OUTAGE_SLOTS:
         return [(firing, None) for firing in due]

@@ -48,7 +48,7 @@ def _lower_priority() -> None:
 
 
 def _end_with_the_daemon() -> None:
-    """Standard input closes when the daemon exits."""
+    """Kill this process group when standard input closes, as it does when the daemon exits."""
     os.read(sys.stdin.fileno(), 1)
     os.killpg(os.getpid(), signal.SIGKILL)
 

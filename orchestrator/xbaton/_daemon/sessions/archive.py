@@ -39,15 +39,12 @@ class Archive:
             bucket = Bucket(url) if url else None
         return SessionStorage(self.folder(session_id), bucket, share)
 
-    async def size_bytes(self, manifest: Manifest) -> int:
-        def add_up() -> int:
-            remote = [source for source in manifest.stored_sources if source.location]
-            local = {*manifest.files} - {each.file for each in remote}
-            paths = (self.root / name for name in local)
-            here = sum(path.stat().st_size for path in paths if path.exists())
-            return here + sum(source.size_bytes for source in remote)
-
-        return await in_thread(add_up)
+    def size_bytes(self, manifest: Manifest) -> int:
+        remote = [source for source in manifest.stored_sources if source.location]
+        local = {*manifest.files} - {each.file for each in remote}
+        paths = (self.root / name for name in local)
+        here = sum(path.stat().st_size for path in paths if path.exists())
+        return here + sum(source.size_bytes for source in remote)
 
     async def store(self, manifest: Manifest) -> None:
         """Copy a session to its repository_path and to `storage`. Note failures in `manifest`."""
@@ -73,17 +70,12 @@ class Archive:
         except OSError as error:
             log.warning("The session's folder could not be updated.", error=str(error))
 
-    async def forget_absent(self, manifest: Manifest) -> None:
+    def forget_absent(self, manifest: Manifest) -> None:
         """Unlist traces that are only in an earlier leader's folder, so they are fetched again."""
-
-        def unlist() -> None:
-            for host in manifest.hosts:
-                for source in host.sources:
-                    if source.file and not (source.location or (self.root / source.file).exists()):
-                        source.file, source.kineto_file, host.holds_more = None, None, True
-
-        if manifest.stored_sources:
-            await in_thread(unlist)
+        for host in manifest.hosts:
+            for source in host.sources:
+                if source.file and not (source.location or (self.root / source.file).exists()):
+                    source.file, source.kineto_file, host.holds_more = None, None, True
 
     async def local_ids(self) -> set[str]:
         runs = await in_thread(runs_under, self.root)

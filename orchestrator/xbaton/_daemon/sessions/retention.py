@@ -63,7 +63,7 @@ async def _sweep(context: Context, sessions: Sessions, rules: Retention) -> bool
     is_done = True
     for session_id, rule in reversed(list(expired(counted, rules, context.clock.now_ns()))):
         try:
-            if await sessions.expire(session_id):
+            if await sessions.remover.remove(session_id, keep_record=True):
                 log.info("Retention removed a session.", session=session_id, rule=rule)
         except DamagedError as error:
             context.damage.note(error.damage)

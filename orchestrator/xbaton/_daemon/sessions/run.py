@@ -27,7 +27,7 @@ from xbaton_core.failpoints import failpoint
 from xbaton_core.problems import Code, Problem, problem
 from xbaton_core.retry import retry
 from xbaton_core.status import SetupError
-from xbaton_core.tasks import with_helpers
+from xbaton_core.tasks import in_thread, with_helpers
 
 log = structlog.get_logger()
 
@@ -137,7 +137,8 @@ class Run:
             return
         event = "Resuming a session." if self.is_armed else "Starting a session."
         log.info(event, hosts=len(manifest.hosts))
-        await self._archive.forget_absent(manifest)
+        if manifest.stored_sources:
+            await in_thread(self._archive.forget_absent, manifest)
         storage = self._archive.storage(self.id, self._save if self._database.is_shared else None)
         coordinator = Coordinator(manifest, storage, connection, context.clock, context.links)
         self._coordinator = coordinator
@@ -156,7 +157,7 @@ class Run:
     async def _store(self) -> None:
         self._on_hosts_free()
         manifest = self._manifest
-        self._size_bytes = await self._archive.size_bytes(manifest)
+        self._size_bytes = await in_thread(self._archive.size_bytes, manifest)
         if self._database.is_shared:  # A deposed leader must not overwrite its successor's files.
             await self._database.run_as_leader(store.is_open, self.id)
         manifest.word_all_for_daemon()

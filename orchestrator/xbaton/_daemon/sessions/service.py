@@ -64,7 +64,7 @@ class Sessions:
         self._context = context
         self._database = context.database
         self._archive = archive
-        self._remover = Remover(context.database, archive)
+        self.remover = Remover(context.database, archive)
         self._admitting = asyncio.Lock()
 
     async def recover(self) -> None:
@@ -198,7 +198,7 @@ class Sessions:
             log.warning("A stop would not survive a restart.", session=session_id, cause=str(error))
 
     async def pin(self, session_id: str, pinned: bool) -> Manifest:
-        is_removing = session_id in self._remover.marked
+        is_removing = session_id in self.remover.marked
         if is_removing or not await self._database.run(store.pin_session, session_id, pinned):
             raise NotFoundError("there is no such session; retention may have removed it")
         return await self.get(session_id)
@@ -216,7 +216,7 @@ class Sessions:
             raise ConflictError(f"merge_only: {cause}")
         manifest = (await self._wait_until_closed(session_id)).copied()
         manifest.reopen(merge=merge, merge_only=merge_only)
-        is_removing = session_id in self._remover.marked
+        is_removing = session_id in self.remover.marked
         if is_removing or not await self._database.run(store.reopen_session, manifest):
             raise ConflictError("the session is being gathered or deleted already")
         if self.queue.leads:
@@ -225,19 +225,15 @@ class Sessions:
 
     async def delete(self, session_id: str) -> None:
         if await self._is_damaged(session_id):
-            is_removed = await self._remover.remove_damaged(session_id)
+            is_removed = await self.remover.remove_damaged(session_id)
         elif (await self._require_ended(session_id)).pinned:
             raise ConflictError("the session is pinned; unpin it first")
         else:
             await self._wait_until_closed(session_id)
-            is_removed = await self._remover.remove(session_id, keep_record=False)
+            is_removed = await self.remover.remove(session_id, keep_record=False)
         if not is_removed:
             raise ConflictError("the session is pinned, or being gathered; unpin it first")
         self._context.damage.forget(session_id)
-
-    async def expire(self, session_id: str) -> bool:
-        """Remove a session's files and keep its record, unless it is pinned, open or gone."""
-        return await self._remover.remove(session_id, keep_record=True)
 
     async def report(self, session_id: str) -> bytes:
         """An ended session's analysis, as gzipped JSON."""

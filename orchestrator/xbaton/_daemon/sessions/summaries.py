@@ -74,7 +74,10 @@ class Summariser:
                 async with asyncio.timeout(limit_ms / 1000):
                     storage = SessionStorage(self._archive.folder(manifest.id))
                     if not await storage.have_merged_sources(manifest) and manifest.location:
-                        return Analysis(absence=_all_in_the_bucket(manifest))
+                        return Analysis(
+                            absence="its traces are in the bucket, and no merge brought them to "
+                            f"the daemon; `xbaton sessions gather {manifest.id} --merge` does"
+                        )
                     return await self._context.run_analyst(manifest, storage.folder.path)
             except asyncio.CancelledError:  # Only a crash counts as a try.
                 with suppress(DatabaseError):
@@ -88,13 +91,6 @@ class Summariser:
 async def _interrupt_when(skip: asyncio.Event) -> None:
     await skip.wait()
     raise InterruptedError
-
-
-def _all_in_the_bucket(manifest: Manifest) -> str:
-    return (
-        "its traces are in the bucket, and no merge brought them to the daemon; "
-        f"`xbaton sessions gather {manifest.id} --merge` does"
-    )
 
 
 async def run_analyst(manifest: Manifest, run: Path) -> Analysis:

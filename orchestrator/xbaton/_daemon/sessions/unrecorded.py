@@ -24,11 +24,8 @@ _POLL_S = 1
 
 
 async def check_for_unrecorded_traces(context: Context) -> None:
-    """Refuse new sessions if there are such traces. Raise SetupError if the database fails."""
-    try:
-        context.not_ready = await _cause(context)
-    except DatabaseError as error:
-        raise SetupError(f"database: {error}") from None
+    """Refuse new sessions if there are such traces. Raise DatabaseError."""
+    context.not_ready = await _cause(context)
     if context.not_ready:
         log.error("The daemon is not ready.", cause=context.not_ready)
 

@@ -67,13 +67,8 @@ class AgentLink:
         self._timeout_s = shared.reach.timeout_s
         is_withheld = self._address in shared.reach.withhold_token_from
         authorization = None if is_withheld else shared.reach.security.authorization
-        self._if_denied = (
-            Code.TOKEN_REFUSED
-            if authorization
-            else Code.TOKEN_WITHHELD
-            if is_withheld
-            else Code.TOKEN_NEEDED
-        )
+        without_token = Code.TOKEN_WITHHELD if is_withheld else Code.TOKEN_NEEDED
+        self._if_denied = Code.TOKEN_REFUSED if authorization else without_token
         self._metadata = (("authorization", authorization),) if authorization else ()
         self._protocol = rpc.PROTOCOL
         self._upload_failure = ""
@@ -89,9 +84,9 @@ class AgentLink:
             return replace(known, sources=sources)
         return await self._request_prepare(pb.PrepareRequest(), self._clock_before)
 
-    async def identify(self, *, try_targets: bool = False) -> Prepared:
+    async def identify(self) -> Prepared:
         """Like `prepare`, but with few probes and without touching the job."""
-        request = pb.PrepareRequest(identify_only=True, try_targets=try_targets)
+        request = pb.PrepareRequest(identify_only=True, try_targets=True)
         return await self._request_prepare(request, partial(self._read_clock, _FEW_PROBES))
 
     async def record(self, order: Order, post: Callable[[HostEvent], None]) -> None:

@@ -53,9 +53,7 @@ def capture_error(error: grpc.aio.AioRpcError, if_gone: Status, if_denied: Code)
     if error.code() not in GONE:
         return failure(Code.AGENT_FAILED, cause=details)
     hint = problem(Code.GATHER_LATER) if if_gone is Status.LOST else None
-    return CaptureError(
-        if_gone, problem(Code.AGENT_SILENT, cause=connection_fault(error), hint=hint)
-    )
+    return failure(Code.AGENT_SILENT, if_gone, cause=connection_fault(error), hint=hint)
 
 
 def clock_stamps(reply: object) -> tuple[int, int]:
@@ -106,7 +104,7 @@ def source_news(reports: Sequence[pb.SourceReport]) -> tuple[SourceNews, ...]:
 
 
 def problems_of(texts: Iterable[str], as_json: Mapping[str, str] = {}) -> tuple[Problem, ...]:
-    """Turn an agent's sentences into problems. A code counts only if it gives the same sentence."""
+    """Turn an agent's sentences into problems. Use a sentence's JSON only if the two agree."""
 
     def parse(text: str) -> Problem:
         with suppress(KeyError, OverflowError, ValueError):

@@ -34,9 +34,8 @@ def grpc_links() -> LinkFactory:
 
 def link_to_agent(address: Address, shared: Shared) -> Link:
     credentials = shared.reach.security.channel_credentials()
-    return AgentLink(
-        address, open_channel(address, shared.reach.channel_options, credentials), shared
-    )
+    channel = open_channel(address, shared.reach.channel_options, credentials)
+    return AgentLink(address, channel, shared)
 
 
 async def connect(address: Address, shared: Shared) -> Link:

@@ -5,8 +5,8 @@ import resource
 from collections.abc import Iterable
 from contextlib import suppress
 
-from xbaton_core.problems import Code, problem
-from xbaton_core.status import CaptureError, Status
+from xbaton_core.problems import Code
+from xbaton_core.status import Status, failure
 
 # For the transfers under way, the manifest and the merge.
 _RESERVED_FOR_FILES = 64
@@ -25,7 +25,6 @@ class DescriptorBudget:
         if address in self._connected:
             return
         if self._left <= 0:
-            cause = problem(Code.TOO_FEW_DESCRIPTORS, limit=self._limit)
-            raise CaptureError(Status.UNREACHABLE, cause)
+            raise failure(Code.TOO_FEW_DESCRIPTORS, Status.UNREACHABLE, limit=self._limit)
         self._connected.add(address)
         self._left -= 1

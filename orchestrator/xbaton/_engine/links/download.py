@@ -49,9 +49,8 @@ class Download:
                 raise DamagedChunkError("it is a flood of empty chunks")
             return
         # Aligning a trace adds only a few bytes to each line, so it cannot grow fourfold.
-        max_bytes = min(
-            MAX_MESSAGE_BYTES, 4 * (self.order.kineto_bytes or self.order.size_bytes) + 4096
-        )
+        announced_bytes = self.order.kineto_bytes or self.order.size_bytes
+        max_bytes = min(MAX_MESSAGE_BYTES, 4 * announced_bytes + 4096)
         if chunk.total_bytes > max_bytes or self._total_bytes not in (None, chunk.total_bytes):
             raise DamagedChunkError("it is not the size that was announced")
         if chunk.position != self.position:
@@ -62,15 +61,13 @@ class Download:
 
     def _write(self, chunk: pb.Chunk) -> int:
         block = unpack_chunk(chunk)
-        if chunk.position + len(block) > chunk.total_bytes:
+        if (end := chunk.position + len(block)) > chunk.total_bytes:
             raise DamagedChunkError("it runs past its announced size")
         view = memoryview(block)
         self._output.writelines(
             view[at : at + _WRITE_BYTES] for at in range(0, len(block), _WRITE_BYTES)
         )
-        if (
-            unwritten := chunk.position + len(block) - self._writeback_position
-        ) >= _WRITEBACK_BYTES:
+        if (unwritten := end - self._writeback_position) >= _WRITEBACK_BYTES:
             start_writing_out(self._output, self._writeback_position, unwritten)
             self._writeback_position += unwritten
         return len(block)

@@ -8,7 +8,7 @@ _MAX_TICK_S = 0.3
 
 
 class FreezeDetector:
-    """Takes a late tick for a freeze. Instants are on the event loop's monotonic clock."""
+    """Counts a late tick as a freeze. Instants are on the event loop's monotonic clock."""
 
     def __init__(self) -> None:
         self._last_tick_s: float | None = None

@@ -54,29 +54,24 @@ class WarmAgent:
     """The clock against which `seen.clock` was measured."""
 
 
+@dataclass
 class Shared:
     """The settings, clock and limits that all links of one session use."""
 
-    def __init__(
-        self,
-        session_id: str,
-        reach: ConnectionSettings,
-        clock: SteadyClock,
-        hosts: int,
-        tracked: Mapping[str, WarmAgent] | None = None,
-    ) -> None:
-        self.hosts = hosts
-        self.may_skip_asking = False
-        """Whether an agent's last check may replace the Prepare call to it."""
-        self.tracked = tracked or {}
-        self.session_id = session_id
-        self.reach = reach
-        self.clock = clock
+    session_id: str
+    reach: ConnectionSettings
+    clock: SteadyClock
+    hosts: int
+    tracked: Mapping[str, WarmAgent] = field(default_factory=dict)
+    may_skip_asking: bool = False
+    """Whether an agent's last check may replace the Prepare call to it."""
+
+    def __post_init__(self) -> None:
         self.pauses = FreezeDetector()
-        self.prober = Prober(clock.now_ns)
-        at_once = min(hosts, _MAX_REPLIES_AT_ONCE)
+        self.prober = Prober(self.clock.now_ns)
+        at_once = min(self.hosts, _MAX_REPLIES_AT_ONCE)
         self.reply_slots = asyncio.Semaphore(at_once)
-        self.max_reply_bytes = min(MAX_MESSAGE_BYTES, reach.memory_budget_bytes // at_once)
+        self.max_reply_bytes = min(MAX_MESSAGE_BYTES, self.reach.memory_budget_bytes // at_once)
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +119,7 @@ class TrackableLink(Link, Protocol):
 
     channel: grpc.aio.Channel
 
-    async def identify(self, *, try_targets: bool = False) -> Prepared: ...
+    async def identify(self) -> Prepared: ...
 
 
 @dataclass(frozen=True, slots=True)
