@@ -27,16 +27,13 @@ class PendingFile:
         if durable:
             sync_folder(self.path.parent)
 
-    def discard(self) -> None:
-        with suppress(OSError):  # Flushing to a full disk fails again.
-            self.file.close()
-        self.hidden_path.unlink(missing_ok=True)
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.discard()
+        with suppress(OSError):  # Flushing to a full disk fails again.
+            self.file.close()
+        self.hidden_path.unlink(missing_ok=True)
 
 
 def start_writing_out(file: BinaryIO, start: int, size: int) -> None:

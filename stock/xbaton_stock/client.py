@@ -94,7 +94,7 @@ class StockProfiler:
             if not start_ns or not stop_ns:
                 raise failure(Code.SERVER_TOO_OLD)
             self.hostname = next(iter(outline.header.hostnames), "")
-            # Count our own encoding and decoding as the server's time, or they would be error.
+            # Count our encoding and decoding as the server's time, so as not to widen the reading.
             return start_ns - before_ns, stop_ns + after_ns
 
         return read_stamps

@@ -36,7 +36,9 @@ async def open_connection(
     except OSError as error:
         # For a name with several addresses, asyncio gives the error numbers only as text.
         number = error.errno or next(map(int, re.findall(r"Errno (\d+)", str(error))), 0)
-        raise rpc_error(StatusCode.UNAVAILABLE, os.strerror(number)) from None
+        raise rpc_error(
+            StatusCode.UNAVAILABLE, os.strerror(number) if number else str(error)
+        ) from None
     return reader, writer
 
 
@@ -45,9 +47,8 @@ async def _open_tunnel(
 ) -> None:
     writer.write(f"CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n".encode())
     if credentials := proxy.netloc.rpartition("@")[0]:
-        writer.write(
-            b"Proxy-Authorization: Basic %s\r\n" % b64encode(unquote_to_bytes(credentials))
-        )
+        encoded = b64encode(unquote_to_bytes(credentials))
+        writer.write(b"Proxy-Authorization: Basic %s\r\n" % encoded)
     writer.write(b"\r\n")
     if not re.match(rb"HTTP/\S+ 2", await reader.readline()):
         raise rpc_error(StatusCode.UNAVAILABLE, "the proxy refused to connect")

@@ -3,7 +3,6 @@
 import asyncio
 import ctypes
 import time
-import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -24,19 +23,13 @@ log = structlog.get_logger()
 _CHECK_VALID_S = 60
 _MIN_CLOCK_STEP_NS = 50_000_000
 _ARMED_MEANWHILE = "the agent has just been armed for another session; wait for that to end"
+_ARMED_LATE = "the order to record arrived after the window; check the host's load and network"
 
 
 class Agent:
     def __init__(
-        self,
-        name: str,
-        registry: SourceRegistry,
-        spool: Spool,
-        keep_s: float,
-        tasks: asyncio.TaskGroup,
+        self, registry: SourceRegistry, spool: Spool, keep_s: float, tasks: asyncio.TaskGroup
     ) -> None:
-        self.name = name
-        self.instance = uuid.uuid4().hex
         self.captures: dict[str, SessionState] = {}
         self._registry = registry
         self._last_check: tuple[float, list[TraceSource]] | None = None
@@ -98,10 +91,7 @@ class Agent:
             report.warnings.append(self._registry.explain_no_sources())
         recorder = Recorder(capture, request, sources, self._to_monotonic_ns(request.start_ns))
         if recorder.window.is_closed:
-            message = (
-                "the order to record arrived after the window; check the host's load and network"
-            )
-            raise CaptureError(Status.TIMED_OUT, message)
+            raise CaptureError(Status.TIMED_OUT, _ARMED_LATE)
         self._last_check = None
         if self._check_scope and not self._check_scope.expired():
             self._check_scope.reschedule(0)  # Cancel it: a probe would hold a target's profiler.

@@ -12,7 +12,7 @@ from xbaton_core.early_end import EarlyEnd
 from xbaton_core.failpoints import failpoint
 from xbaton_core.status import SourceKind, Status
 from xbaton_core.tasks import in_thread
-from xbaton_protos.agent_pb2 import CaptureReport, SourceReport
+from xbaton_protos.agent_pb2 import CaptureReport
 from xbaton_xspace._format.outline import Outline
 
 log = structlog.get_logger()
@@ -47,9 +47,6 @@ class SessionState:
         """Whether the session is still recording, or a coordinator seems to be gathering it."""
         asked = self.asked_at_ns and time.monotonic_ns() - self.asked_at_ns < _RECENTLY_NS
         return not self.report.finished or bool(asked)
-
-    def source(self, key: str) -> SourceReport | None:
-        return next((source for source in self.report.sources if source.key == key), None)
 
     def stop(self, reason: str | None = None) -> None:
         if self.window and not self.window.is_closed:

@@ -76,7 +76,10 @@ class Recorder:
             counters = group.create_task(self._sample(sample))
             for source, report in self._reports:
                 group.create_task(self._record(source, report, counters))
-        self._list_tentative_sources()
+        # Report the possible workers that recorded nothing only if no other profiler is reported.
+        listed = self._capture.report.sources
+        if not any(report.kind == SourceKind.PROFILER for report in listed):
+            listed.extend(report for _, report in self._reports if report.is_tentative)
         if not self._counters_stored:
             await self._store_counters_alone(counters.result())
 
@@ -86,7 +89,7 @@ class Recorder:
         await self._capture.publish()
 
     async def _wait_for_steps(self) -> None:
-        """Wait until recording is over. Step-counting sources stop last, or end the window."""
+        """Wait until the step-counting sources have stopped and the window has closed."""
         for stopped in self._stopped.values():
             await stopped.wait()
         if self._arm.steps and self._stopped:
@@ -96,7 +99,7 @@ class Recorder:
     async def _stop_at_early_end(self) -> None:
         """Stop the window once a budget has ended the capture early.
 
-        A host that counts no steps goes on until the coordinator stops it, unless that is too old.
+        A host that counts no steps leaves the stop to any coordinator that knows budgets.
         """
         await self._capture.early_end.next_after(None)
         if self._stopped or not self._has_budget:
@@ -170,17 +173,8 @@ class Recorder:
     async def _limit_export(self) -> None:
         await self.window.wait_closed()
         await asyncio.sleep(_MAX_EXPORT_NS / 1e9)
-        message = (
-            f"it gave no trace within {format_ns(_MAX_EXPORT_NS)} of the window's end; "
-            "check whether the job is hung"
-        )
-        raise CaptureError(Status.TIMED_OUT, message)
-
-    def _list_tentative_sources(self) -> None:
-        """List the tentative sources that recorded nothing, if no other job source is listed."""
-        listed = self._capture.report.sources
-        if not any(report.kind == SourceKind.PROFILER for report in listed):
-            listed.extend(report for _, report in self._reports if report.is_tentative)
+        cause = f"it gave no trace within {format_ns(_MAX_EXPORT_NS)} of the window's end"
+        raise CaptureError(Status.TIMED_OUT, f"{cause}; check whether the job is hung")
 
     async def _store_job(
         self, recorded: RecordedTrace, report: SourceReport, counters: _Counters
@@ -219,13 +213,11 @@ class Recorder:
     async def _store(
         self, report: SourceReport, parts: Sequence[Content], kineto: Content | None = None
     ) -> None:
-        save, session_id = self._capture.spool.save_trace, self._capture.session_id
-        size = await in_thread(save, session_id, report.key, parts)
+        save = partial(self._capture.spool.save_trace, self._capture.session_id, report.key)
+        size = await in_thread(save, parts)
         try:
             if kineto:
-                report.kineto_bytes = await in_thread(
-                    save, session_id, report.key, [kineto], KINETO
-                )
+                report.kineto_bytes = await in_thread(save, [kineto], KINETO)
         except CaptureError as error:
             report.warnings.append(f"PyTorch's own file was not kept: {error}")
         report.size_bytes, report.status = size, Status.OK

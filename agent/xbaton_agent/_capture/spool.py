@@ -1,11 +1,11 @@
 """The folder where an agent keeps traces until a coordinator has them."""
 
-import asyncio
 import glob
 import hashlib
 import re
 import shutil
 import threading
+from asyncio import IncompleteReadError, StreamReader
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -58,12 +58,7 @@ class Spool:
             self.trace_path(session_id, key, kind).unlink(missing_ok=True)
 
     async def receive(
-        self,
-        session_id: str,
-        files: ExitStack,
-        stream: asyncio.StreamReader,
-        *,
-        capped: bool = True,
+        self, session_id: str, files: ExitStack, stream: StreamReader, *, capped: bool = True
     ) -> FileData:
         """Copy a stream to a file that lasts until `files` closes, or raise CaptureError.
 
@@ -101,9 +96,8 @@ class Spool:
         """
         size = sum(map(size_of_content, parts))
         with self._writing(session_id) as folder, ExitStack() as files:
-            _require_fit(
-                size, self._shortage(size, sum(p.size for p in parts if type(p) is _Draft))
-            )
+            written = sum(part.size for part in parts if isinstance(part, _Draft))
+            _require_fit(size, self._shortage(size, written))
             failpoint("agent.spool_write")
             draft = parts[0] if isinstance(parts[0], _Draft) else _Draft(folder, files)
             pending = draft.pending
@@ -156,7 +150,7 @@ class Spool:
             raise CaptureError(Status.FAILED, message) from None
 
     def _shortage(self, size: int, written: int) -> str | None:
-        """Say what a trace does not fit, if anything. `written` bytes of it are here already."""
+        """Describe the limit that a trace of `size` would exceed, given `written` bytes on disk."""
         used = -written
         # Unlike Path.glob, this does not raise when an acknowledged session vanishes under it.
         for pattern in "*.trace", ".*.part":
@@ -183,8 +177,8 @@ def _require_fit(size: int, shortage: str | None) -> None:
         raise CaptureError(Status.FAILED, message)
 
 
-async def _read_block(stream: asyncio.StreamReader) -> bytes:
+async def _read_block(stream: StreamReader) -> bytes:
     try:
         return await stream.readexactly(_BLOCK_BYTES)
-    except asyncio.IncompleteReadError as end:
+    except IncompleteReadError as end:
         return end.partial

@@ -8,16 +8,12 @@ from pathlib import Path
 
 from xbaton_xspace._errors import TraceError
 
-
-def main(conversion: str, descriptors: str, arguments: str) -> None:
-    os.nice(10)
-    paths = {name: Path(f"/proc/self/fd/{each}") for name, each in json.loads(descriptors).items()}
-    module = import_module(f"{__package__}.{conversion}")
-    try:
-        with os.fdopen(sys.stdout.fileno(), "wb", closefd=False) as output:
-            module.convert(output, **paths, **json.loads(arguments))
-    except TraceError as error:
-        sys.exit(str(error))
-
-
-main(*sys.argv[1:])
+conversion, descriptors, arguments = sys.argv[1:]
+os.nice(10)
+paths = {name: Path(f"/proc/self/fd/{each}") for name, each in json.loads(descriptors).items()}
+module = import_module(f"{__package__}.{conversion}")
+try:
+    with os.fdopen(sys.stdout.fileno(), "wb", closefd=False) as output:
+        module.convert(output, **paths, **json.loads(arguments))
+except TraceError as error:
+    sys.exit(str(error))

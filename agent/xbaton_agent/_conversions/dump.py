@@ -9,7 +9,6 @@ from xbaton_xspace._importing.debugger import reader as debugger
 
 
 def convert(output: BinaryIO, *, folder: str, window_ns: tuple[int, int]) -> None:
-    window_ns = (window_ns[0], window_ns[1])
     traces = list(debugger.read(Path(folder), window_ns).values())
     if len({tuple(trace.hostnames) for trace in traces}) > 1:  # The hosts share the folder.
         traces = [trace for trace in traces if socket.gethostname() in trace.hostnames]

@@ -13,7 +13,7 @@ from xbaton_xspace._format.builder import HOST_PLANE, LineBuilder, TraceBuilder
 
 Event = dict[str, Any]
 
-# A main thread whose stack did not change for at least this long gets a warning.
+# A main thread whose stack never changed gets a warning, if it was sampled for at least this long.
 _MIN_STUCK_US = 200_000
 _FRAMES_TO_NAME = 3
 
@@ -38,9 +38,8 @@ def convert(
     trace.hostnames, trace.rank = [socket.gethostname()], rank
     for key, (label, *frames, _) in threads.items():
         if frames and "xbaton_agent/_hook/" not in frames[0]["args"]["filename"]:
-            _add_frames(
-                trace.plane(f"{HOST_PLANE} stacks").line(key, label["name"]), frames, zero_ns
-            )
+            line = trace.plane(f"{HOST_PLANE} stacks").line(key, label["name"])
+            _add_frames(line, frames, zero_ns)
             if label["name"].endswith(("MainThread", f"({label['pid']})")):
                 trace.warnings += _warn_if_stuck(frames)
     trace.write(output)

@@ -14,7 +14,7 @@ from xbaton_core.failpoints import failpoint
 from xbaton_core.rpc.agent_protocol import CHUNK_BYTES, pack_chunks
 from xbaton_core.status import CaptureError, Status, remedy
 from xbaton_core.tasks import entered_in_thread, in_thread
-from xbaton_protos.agent_pb2 import Chunk, FetchRequest, SourceReport
+from xbaton_protos.agent_pb2 import Chunk, FetchRequest
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.outline import Outline, extend_outline, read_outline
 from xbaton_xspace._format.pieces import Piece, read_blocks, size_of
@@ -36,7 +36,7 @@ class AlignedTrace:
 async def open_aligned(capture: SessionState, request: FetchRequest) -> AsyncIterator[AlignedTrace]:
     """Open a trace that is aligned as it is read, so that the spool needs no second copy."""
     failpoint("agent.send")
-    source = capture.source(request.source)
+    source = next((each for each in capture.report.sources if each.key == request.source), None)
     size_bytes = source and (source.kineto_bytes if request.kineto else source.size_bytes)
     if not (source and size_bytes):
         raise CaptureError(Status.LOST, "the agent no longer holds this trace")
@@ -53,13 +53,14 @@ async def open_aligned(capture: SessionState, request: FetchRequest) -> AsyncIte
             if file.size != size_bytes:
                 raise TraceError("its size has changed")
             if request.kineto:
+                rank = request.kineto_rank if request.HasField("kineto_rank") else None
                 content = await convert(
                     "kineto",
                     {"kineto": file},
                     # Not capped, since fetching is how a full spool gets emptied.
                     partial(capture.spool.receive, capture.session_id, files, capped=False),
                     offset_ns=alignment.offset_ns,
-                    rank=_kineto_rank(request, source),
+                    rank=source.rank if source.HasField("rank") else rank,
                     world_size=source.world_size,
                 )
                 yield AlignedTrace(content, [Span(0, content.size)])
@@ -73,12 +74,6 @@ async def open_aligned(capture: SessionState, request: FetchRequest) -> AsyncIte
         advice = remedy(error, "capture again")
         message = f"the agent cannot read its spooled trace ({error}); {advice}"
         raise CaptureError(Status.FAILED, message) from None
-
-
-def _kineto_rank(request: FetchRequest, source: SourceReport) -> int | None:
-    if source.HasField("rank"):
-        return source.rank
-    return request.kineto_rank if request.HasField("kineto_rank") else None
 
 
 async def heartbeats(task: asyncio.Task[Any]) -> AsyncGenerator[None, None]:

@@ -71,19 +71,14 @@ async def serving(
     with sole_user(folder, "the spool folder", "another agent", mode=0o700), ExitStack() as hooks:
         _open_socket(registry, settings.socket, settings.socket_mode, hooks)
         async with asyncio.TaskGroup() as tasks:
-            agent = Agent(settings.name, registry, spool, settings.keep_s, tasks)
+            agent = Agent(registry, spool, settings.keep_s, tasks)
             stopping = asyncio.Event()
-            service = AgentService(agent, settings.security.authorization)
+            service = AgentService(agent, settings.name, settings.security.authorization)
             server.add_generic_rpc_handlers(health_handlers(stopping) + service.handlers())
             await server.start()
             targets = [str(target) for target in settings.targets]
-            log.info(
-                "Listening.",
-                address=str(address),
-                targets=targets,
-                socket=str(registry.socket_path),
-                spool=str(folder),
-            )
+            paths = {"socket": str(registry.socket_path), "spool": str(folder)}
+            log.info("Listening.", address=str(address), targets=targets, **paths)
             try:
                 yield address
                 stopping.set()
@@ -92,7 +87,7 @@ async def serving(
                 await server.stop(grace=0.5)
                 agent.close()
     if not settings.spool:
-        with suppress(OSError):  # The spool still holds a result.
+        with suppress(OSError):  # Raised if the spool still holds a result.
             folder.rmdir()
 
 

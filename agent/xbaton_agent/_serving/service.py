@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import hmac
 import time
+import uuid
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from importlib.metadata import version
@@ -39,8 +40,9 @@ _GONE = (
 
 
 class AgentService:
-    def __init__(self, agent: Agent, authorization: str | None) -> None:
+    def __init__(self, agent: Agent, name: str, authorization: str | None) -> None:
         self._agent = agent
+        self._name, self._instance = name, uuid.uuid4().hex
         self._authorization = authorization
         self._version = version("xbaton")
 
@@ -95,8 +97,8 @@ class AgentService:
         return pb.PrepareReply(
             protocol=rpc.PROTOCOL,
             oldest_protocol=rpc.OLDEST_PROTOCOL,
-            name=agent.name,
-            instance=agent.instance,
+            name=self._name,
+            instance=self._instance,
             sources=sources,
             version=self._version,
         )
@@ -107,10 +109,8 @@ class AgentService:
 
     async def _arm(self, request: pb.ArmRequest, _: object) -> pb.CaptureReport:
         if not rpc.OLDEST_PROTOCOL <= request.protocol <= rpc.PROTOCOL:
-            message = (
-                f"the agent does not speak protocol {request.protocol}; upgrade the older side"
-            )
-            raise CaptureError(Status.FAILED, message)
+            cause = f"the agent does not speak protocol {request.protocol}; upgrade the older side"
+            raise CaptureError(Status.FAILED, cause)
         if not SESSION_ID.fullmatch(request.session_id):
             raise CaptureError(Status.FAILED, "a session id may hold only letters, digits and ._-")
         return self._agent.arm(request).report

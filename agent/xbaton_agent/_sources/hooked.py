@@ -59,7 +59,7 @@ class HookedProcess:
             rank=self.description.rank,
             world_size=self.description.world_size,
             local_world_size=self.description.local_world_size,
-            step=self._step or int(self.description.has_steps),  # 1 stands for unknown.
+            step=self._step or int(self.description.has_steps),  # 1 if the count is not yet known.
             step_ns=self._step_ns,
         )
 
@@ -119,12 +119,10 @@ class HookedProcess:
         # An older hook omits this, but never starts its profiler before the requested start.
         starting_ns = reply.values.get("starting_ns", message["start_ns"])
         stopped_ns = time.monotonic_ns()
-        recorded = await self._assemble(reply, starting_ns, request.receive)
+        recorded = await self._build(reply, starting_ns, request.receive)
         first_step, parts = reply.values.get("first_step", 0), list(recorded.parts)
-        warnings: list[str | Problem] = [
-            *self.description.warnings,
-            *map(printable, reply.values["warnings"]),
-        ]
+        warnings: list[str | Problem] = list(self.description.warnings)
+        warnings += map(printable, reply.values["warnings"])
         if request.budget_bytes and not self.description.keeps_budget:
             warnings.append(problem(Code.HOOK_WITHOUT_BUDGET))
         if _lacks_device_warning(request.options, reply, recorded.outline):
@@ -184,16 +182,12 @@ class HookedProcess:
                 await window.wait_until(time.monotonic_ns() + round(_HEARTBEAT_S * 1e9))
         raise silence_error(Status.LOST, silent_s)
 
-    async def _assemble(
-        self, reply: HookReply, starting_ns: int, receive: Receiver
-    ) -> RecordedTrace:
+    async def _build(self, reply: HookReply, starting_ns: int, receive: Receiver) -> RecordedTrace:
         """Build the trace. The profiler started between `starting_ns` and the reply's start_ns."""
         files, description = reply.files, self.description
-        start_ns, stop_ns = reply.values["start_ns"], reply.values["stop_ns"]
+        start_ns, stop_ns = window_ns = reply.values["start_ns"], reply.values["stop_ns"]
         place = {"rank": description.rank, "world_size": description.world_size}
-        to_xspace = partial(
-            convert, "process", files, receive, window_ns=(start_ns, stop_ns), **place
-        )
+        to_xspace = partial(convert, "process", files, receive, window_ns=window_ns, **place)
         parts: list[Content]
         uncertainty_ns = 0
         if native := files.pop(wire.XSPACE, None):
@@ -221,9 +215,8 @@ def _lacks_device_warning(options: ProfileOptions, reply: HookReply, outline: Ou
     """Whether a device was to be traced, but the trace has no device events and no warning."""
     is_named = options.device_tracer_level > 0 and options.device_type in _DEVICES
     is_expected = is_named or bool(reply.values.get("uses_device"))
-    return is_expected and not (
-        has_device_events(outline) or NO_DEVICE_EVENTS in outline.header.warnings
-    )
+    has_warning = NO_DEVICE_EVENTS in outline.header.warnings
+    return is_expected and not (has_device_events(outline) or has_warning)
 
 
 def _cost_in(reply: HookReply) -> Cost | None:
@@ -238,10 +231,9 @@ def _unsigned(number: int) -> int:
 
 def plain_options(options: ProfileOptions) -> dict[str, Any]:
     values = {field.name: getattr(options, field.name) for field in options.DESCRIPTOR.fields}
+    device_names = {number: name for name, number in ProfileOptions.DeviceType.items()}
     return values | {
-        "device_type": {number: name for name, number in ProfileOptions.DeviceType.items()}.get(
-            options.device_type, "UNSPECIFIED"
-        ),
+        "device_type": device_names.get(options.device_type, "UNSPECIFIED"),
         "trace_options": options.trace_options.host_traceme_filter_mask,
         "advanced_configuration": {
             key: value

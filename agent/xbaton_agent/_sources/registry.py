@@ -71,9 +71,8 @@ class SourceRegistry:
                 f"{_ONLY_COUNTERS}of {plural(attached, 'attached process')}, none has used "
                 "PyTorch, JAX, TensorFlow or xbaton_agent.span yet; --sample-stacks needs none"
             )
-        flag = f" --socket {self.socket_path}" if self.socket_path else ""
-        if str(self.socket_path) == wire.default_socket():
-            flag = ""
+        needs_flag = self.socket_path and str(self.socket_path) != wire.default_socket()
+        flag = f" --socket {self.socket_path}" if needs_flag else ""
         first = "start the job with" if self.socket_path else "give it a --socket for"
         return f"{_ONLY_COUNTERS}{first} `xbaton run{flag}`, or give the agent a --target"
 
@@ -82,19 +81,20 @@ class SourceRegistry:
         described = self._described()
         chosen = {each: info for each, info in described.items() if _is_source(info, described)}
         sampled = {each: info for each, info in chosen.items() if info.role == wire.WORKER}
-        if self._py_spy and not sampled:  # Nothing tells which of them does the work.
+        if self._py_spy and not sampled:  # No process is a known worker, so any may be one.
             sampled = {each: info for each, info in described.items() if info.role != wire.HELPER}
         return chosen, sampled
 
     def _note_detached(self, process: AttachedProcess) -> None:
-        if not (info := process.description) or info.role == wire.HELPER:
-            return
-        if not any(process in each for each in self._choose()):
+        if not (info := process.description) or all(process not in each for each in self._choose()):
             return
         now = datetime.now(UTC)
         if self._last_ended and info.role != wire.WORKER:
             earlier, ended = self._last_ended
-            if earlier.role == wire.WORKER and (now - ended).seconds < _HELPERS_END_WITHIN_S:
+            if (
+                earlier.role == wire.WORKER
+                and (now - ended).total_seconds() < _HELPERS_END_WITHIN_S
+            ):
                 return
         self._last_ended = info, now
 
@@ -116,7 +116,8 @@ class SourceRegistry:
 
 
 def _is_source(info: ProcessInfo, described: _Processes) -> bool:
-    """Whether to profile a process. A worker's helper may import the framework too."""
+    """Whether a process is a worker, or has a framework and descends from no worker with one."""
+    # A worker's children, such as data loaders, may import the framework too.
     if info.role != wire.MAYBE or info.framework == _NO_FRAMEWORK:
         return info.role == wire.WORKER
     by_pid = {each.pid: each for each in described.values()}

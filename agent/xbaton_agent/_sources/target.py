@@ -37,10 +37,8 @@ class Target:
             await server.check()
             self._may_deadlock = await server.may_deadlock()
             reading = await self._prober.measure(server.probe, 2)
-            if self.address.is_loopback and reading.admits(0):
-                self._own_clock = None
-            else:
-                self._own_clock = await self._prober.measure(server.probe, _PROBES)
+            is_ours = self.address.is_loopback and reading.admits(0)
+            self._own_clock = None if is_ours else await self._prober.measure(server.probe, _PROBES)
         self._checked = True
 
     async def record(self, request: RecordRequest) -> RecordedTrace:
@@ -63,7 +61,5 @@ class Target:
             async with aclosing(StockProfiler(self.address, timeout_s)) as server:
                 yield server
         except CaptureError as error:
-            target = str(self.address)
-            raise failure(
-                Code.TARGET_FAILED, error.status, target=target, cause=error.problem
-            ) from None
+            target, cause = str(self.address), error.problem
+            raise failure(Code.TARGET_FAILED, error.status, target=target, cause=cause) from None

@@ -7,14 +7,9 @@ round trips intersect to the fastest way out and the fastest way back.
 """
 
 from dataclasses import dataclass
-from typing import Self
 
-# The fastest that ntpd will steer a clock. An unsteered clock drifts by 5 to 30.
+# The fastest that ntpd will steer a clock. An unsteered clock drifts by 5 to 30 ppm.
 MAX_DRIFT_PPM = 500
-
-
-def max_drift_ns(elapsed_ns: int) -> int:
-    return -(-abs(elapsed_ns) * MAX_DRIFT_PPM // 10**6)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,12 +20,11 @@ class Reading:
     high_ns: int
     taken_ns: int
 
-    @classmethod
-    def from_round_trip(cls, sent_ns: int, first_ns: int, last_ns: int, received_ns: int) -> Self:
+    @staticmethod
+    def from_round_trip(sent_ns: int, first_ns: int, last_ns: int, received_ns: int) -> "Reading":
         """`first_ns` and `last_ns` are times that the other side read during the round trip."""
         low_ns, high_ns = sorted((last_ns - received_ns, first_ns - sent_ns))
-        drift_ns = max_drift_ns(received_ns - sent_ns)
-        return cls(low_ns - drift_ns, high_ns + drift_ns, received_ns)
+        return Reading(low_ns, high_ns, sent_ns).at(received_ns)
 
     @property
     def middle_ns(self) -> int:
@@ -49,7 +43,7 @@ class Reading:
 
     def at(self, instant_ns: int) -> "Reading":
         """Return the interval at another instant, widened by the possible drift."""
-        drift_ns = max_drift_ns(instant_ns - self.taken_ns)
+        drift_ns = -(-abs(instant_ns - self.taken_ns) * MAX_DRIFT_PPM // 10**6)  # Rounded up.
         return Reading(self.low_ns - drift_ns, self.high_ns + drift_ns, instant_ns)
 
     def widened(self, by_ns: int) -> "Reading":

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 from xbaton_core.clock.offsets import Reading
 
@@ -66,17 +66,7 @@ class Prober:
 async def turn(slots: asyncio.Lock | asyncio.Semaphore, longest_s: float) -> AsyncIterator[None]:
     """Hold a slot for the block, but release it after `longest_s` at the latest."""
     await slots.acquire()
-    held = True
-
-    def release() -> None:
-        nonlocal held
-        if held:
-            held = False
-            slots.release()
-
-    timer = asyncio.get_running_loop().call_later(longest_s, release)
-    try:
+    with ExitStack() as held:  # Closing it twice releases the slot only once.
+        held.callback(slots.release)
+        held.callback(asyncio.get_running_loop().call_later(longest_s, held.close).cancel)
         yield
-    finally:
-        timer.cancel()
-        release()

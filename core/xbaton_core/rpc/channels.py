@@ -49,13 +49,6 @@ def open_channel(
     return grpc.aio.secure_channel(target, credentials, settings)
 
 
-async def call_bytes(
-    channel: grpc.aio.Channel, path: str, request: bytes, timeout_s: float
-) -> bytes:
-    method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(path)
-    return await method(request, timeout=timeout_s)
-
-
 def rpc_error(code: grpc.StatusCode, details: str = "") -> grpc.aio.AioRpcError:
     return grpc.aio.AioRpcError(code, grpc.aio.Metadata(), grpc.aio.Metadata(), details)
 

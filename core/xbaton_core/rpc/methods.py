@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 Q = TypeVar("Q", bound=Message)
 R = TypeVar("R", bound=Message)
 CallContext: TypeAlias = "grpc.aio.ServicerContext[Q, R]"
+Handler = grpc.GenericRpcHandler
 
 
 class Method(Generic[Q, R]):
@@ -20,7 +21,7 @@ class Method(Generic[Q, R]):
         self._encode: Callable[[Q], bytes] = request_type.SerializeToString
         self._decode: Callable[[bytes], R] = reply_type.FromString
 
-    def _handler(self, make: Callable[..., Any], function: object) -> grpc.GenericRpcHandler:
+    def _handler(self, make: Callable[..., Any], function: object) -> Handler:
         handler = make(function, self.request_type.FromString, self.reply_type.SerializeToString)
         return grpc.method_handlers_generic_handler(self.service, {self.name: handler})
 
@@ -29,7 +30,7 @@ class Unary(Method[Q, R]):
     def on(self, channel: grpc.aio.Channel) -> "grpc.aio.UnaryUnaryMultiCallable[Q, R]":
         return channel.unary_unary(self.path, self._encode, self._decode)
 
-    def serve(self, by: "Callable[[Q, CallContext[Q, R]], Awaitable[R]]") -> grpc.GenericRpcHandler:
+    def serve(self, by: "Callable[[Q, CallContext[Q, R]], Awaitable[R]]") -> Handler:
         return self._handler(grpc.unary_unary_rpc_method_handler, by)
 
 
@@ -37,9 +38,7 @@ class ServerStream(Method[Q, R]):
     def on(self, channel: grpc.aio.Channel) -> "grpc.aio.UnaryStreamMultiCallable[Q, R]":
         return channel.unary_stream(self.path, self._encode, self._decode)
 
-    def serve(
-        self, by: "Callable[[Q, CallContext[Q, R]], Awaitable[None]]"
-    ) -> grpc.GenericRpcHandler:
+    def serve(self, by: "Callable[[Q, CallContext[Q, R]], Awaitable[None]]") -> Handler:
         return self._handler(grpc.unary_stream_rpc_method_handler, by)
 
 
@@ -47,7 +46,5 @@ class TwoWayStream(Method[Q, R]):
     def on(self, channel: grpc.aio.Channel) -> "grpc.aio.StreamStreamMultiCallable[Q, R]":
         return channel.stream_stream(self.path, self._encode, self._decode)
 
-    def serve(
-        self, by: "Callable[[object, CallContext[Q, R]], Awaitable[None]]"
-    ) -> grpc.GenericRpcHandler:
+    def serve(self, by: "Callable[[object, CallContext[Q, R]], Awaitable[None]]") -> Handler:
         return self._handler(grpc.stream_stream_rpc_method_handler, by)

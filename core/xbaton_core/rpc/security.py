@@ -62,8 +62,7 @@ def _client_context(certificate: Path | None, key: Path | None, ca: Path | None)
         if ca:
             context.load_verify_locations(ca)
     except OSError as error:
-        cause = _cause(error)
-        raise SetupError(f"{ca}: not a usable PEM certificate ({cause})") from None
+        raise SetupError(f"{ca}: not a usable PEM certificate ({_cause(error)})") from None
     try:
         if certificate:
             context.load_cert_chain(certificate, key, password=b"")

@@ -19,10 +19,9 @@ def read_token(path: Path | None, variable: str = TOKEN_VARIABLE) -> str | None:
             return None
     else:
         try:
-            content = path.read_bytes()
+            token, origin = decode(path.read_bytes()).strip(), str(path)
         except OSError as error:
             raise SetupError(f"{path}: cannot read the token ({error.strerror})") from None
-        token, origin = decode(content).strip(), str(path)
     if not re.fullmatch(r"[!-~]{1,4096}", token):
         raise SetupError(f"{origin}: a token is one word of printable ASCII, and this is not")
     return token

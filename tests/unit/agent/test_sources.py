@@ -58,7 +58,7 @@ async def check_and_record(folder, *sources):
 
     registry.sources, registry.sample_counters = lambda: list(sources), sample
     async with asyncio.TaskGroup() as tasks:
-        agent = Agent("host", registry, Spool(folder, 10**9), 60, tasks)
+        agent = Agent(registry, Spool(folder, 10**9), 60, tasks)
         checked = [report.status for report in await agent.check_sources(1)]
         capture = agent.arm(
             ArmRequest(session_id="s", start_ns=time.time_ns() - 10**9, duration_ms=10**6)

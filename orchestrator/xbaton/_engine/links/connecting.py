@@ -15,16 +15,11 @@ from xbaton._engine.links.server import ServerLink
 from xbaton_core.address import Address
 from xbaton_core.problems import Code, problem
 from xbaton_core.rpc.agent_protocol import HEALTH_SERVICE, SERVICE
-from xbaton_core.rpc.channels import (
-    GONE,
-    call_bytes,
-    connection_fault,
-    never_connected,
-    open_channel,
-)
+from xbaton_core.rpc.channels import GONE, connection_fault, never_connected, open_channel
 from xbaton_core.status import CaptureError, Status
 from xbaton_protos.health_pb2 import HealthCheckRequest
 
+_HEALTH_CHECK = f"/{HEALTH_SERVICE}/Check"
 _HANDSHAKE_TIMEOUT_S = 2.0
 
 
@@ -67,9 +62,10 @@ async def _agent_channel(
 ) -> grpc.aio.Channel | None:
     """Return an open channel if an agent answers, or None if another gRPC server does."""
     channel = open_channel(address, settings.channel_options, credentials)
+    check: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(_HEALTH_CHECK)
     request = HealthCheckRequest(service=SERVICE).SerializeToString()
     try:
-        await call_bytes(channel, f"/{HEALTH_SERVICE}/Check", request, settings.timeout_s)
+        await check(request, timeout=settings.timeout_s)
     except BaseException as error:
         await channel.close()
         if isinstance(error, grpc.aio.AioRpcError) and error.code() not in GONE:
