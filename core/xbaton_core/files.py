@@ -36,7 +36,7 @@ class PendingFile:
         self.hidden_path.unlink(missing_ok=True)
 
 
-def start_writing_out(file: BinaryIO, start: int, size: int) -> None:
+def start_writeback(file: BinaryIO, start: int, size: int) -> None:
     """Start the writeback of bytes just written, so that a later fsync is quick."""
     file.flush()
     if hasattr(os, "posix_fadvise"):
@@ -52,7 +52,7 @@ def write_whole(path: Path, content: bytes, *, durable: bool) -> None:
 
 
 @contextmanager
-def holding_room(folder: Path, size_bytes: int) -> Iterator[Callable[[], None]]:
+def reserved_space(folder: Path, size_bytes: int) -> Iterator[Callable[[], None]]:
     """Reserve disk space if possible, and yield a function that releases it early."""
     with ExitStack() as stack:
         if hasattr(os, "posix_fallocate"):

@@ -11,7 +11,7 @@ from xbaton_core.status import SetupError
 
 
 @contextmanager
-def sole_user(folder: Path, what: str, rival: str, mode: int = 0o777) -> Iterator[None]:
+def locked_folder(folder: Path, what: str, rival: str, mode: int = 0o777) -> Iterator[None]:
     """Create a folder if needed and lock it for the block, or raise SetupError."""
     try:
         folder.mkdir(mode, parents=True, exist_ok=True)

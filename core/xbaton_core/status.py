@@ -42,7 +42,7 @@ class SetupError(ProblemError):
     """A setting is wrong, and nothing was started. The message names the setting."""
 
 
-def remedy(error: Exception, otherwise: str) -> str:
+def advice_for(error: Exception, otherwise: str) -> str:
     """Return advice for an error: `otherwise`, unless the process ran out of file descriptors."""
     lacks_descriptors = isinstance(error, OSError) and error.errno == errno.EMFILE
     return "raise `ulimit -n`" if lacks_descriptors else otherwise

@@ -20,7 +20,7 @@ from xbaton_core.clock.probing import Stamps
 from xbaton_core.clock.window import Window
 from xbaton_core.problems import Code, problem
 from xbaton_core.retry import retry
-from xbaton_core.rpc.channels import GONE, connection_fault
+from xbaton_core.rpc.channels import CONNECTION_ERRORS, connection_fault
 from xbaton_core.status import CaptureError, Status, failure
 from xbaton_core.tasks import in_thread, with_helpers
 from xbaton_protos.profiler_pb2 import (
@@ -157,7 +157,7 @@ class StockProfiler:
         try:
             await self._client.call(path, request, self._timeout_s)
         except grpc.aio.AioRpcError as error:
-            if error.code() in GONE:
+            if error.code() in CONNECTION_ERRORS:
                 raise self._translate(error, Status.UNREACHABLE) from None
             if error.code() is grpc.StatusCode.UNIMPLEMENTED:
                 return error.details() or ""
@@ -186,7 +186,7 @@ class StockProfiler:
                     if time.monotonic() > overdue_at:  # This process was frozen, not the server.
                         continue
                     raise
-                if error.code() in GONE:
+                if error.code() in CONNECTION_ERRORS:
                     # A closing server refuses even Terminate. Only hanging up lets it exit.
                     is_far_from_end = window.end_ns - time.monotonic_ns() > _MAX_EXIT_DELAY_NS
                     if is_far_from_end or time.monotonic() - heard_at > self._timeout_s:
@@ -201,7 +201,7 @@ class StockProfiler:
                 return failure(Code.NOT_A_PROFILER)
             case grpc.StatusCode.RESOURCE_EXHAUSTED if "larger than max" in details:
                 return CaptureError(Status.FAILED, self._too_large)
-            case code if code in GONE:
+            case code if code in CONNECTION_ERRORS:
                 reason = Code.SERVER_LOST if if_gone is Status.LOST else Code.SERVER_UNREACHABLE
                 return failure(reason, if_gone, cause=connection_fault(error))
         if "session active" in details or "already running" in details:

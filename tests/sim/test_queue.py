@@ -120,3 +120,9 @@ def test_a_host_is_tracked_except_while_it_is_captured(world):
     world.hosts["w0"].is_up = world.hosts["w1"].is_up = False
     world.run_for(3)
     assert (status("w0"), status("w1")) == ("ok", "unreachable")
+
+
+def test_a_failed_look_up_keeps_its_code_in_the_session(world):
+    world.start(groups={"train": {"file": "absent"}})
+    (error,) = world.capture().problems
+    assert (error.code, error.values["query"].endswith("absent")) == ("lookup_failed", True)

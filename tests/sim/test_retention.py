@@ -3,7 +3,7 @@
 import pytest
 
 from xbaton._daemon.config.schema import Retention
-from xbaton._daemon.db.store import Holding
+from xbaton._daemon.db.store import RemovableSession
 from xbaton._daemon.sessions.retention import expired
 from xbaton._daemon.sessions.service import ConflictError, NotFoundError
 
@@ -14,7 +14,7 @@ def unexpired(world):
 
 
 def test_each_retention_rule():
-    holdings = [Holding(f"s{age}", (100 - age) * 10**9, 10) for age in range(5)]
+    holdings = [RemovableSession(f"s{age}", (100 - age) * 10**9, 10) for age in range(5)]
 
     def removed(**rules):
         return [name for name, _ in expired(holdings, Retention(**rules), 100 * 10**9)]
@@ -24,7 +24,7 @@ def test_each_retention_rule():
         removed(max_age="2500ms") == removed(max_count=3) == removed(max_bytes=39) == ["s3", "s4"]
     )
     assert removed(max_bytes=1) == ["s1", "s2", "s3", "s4"]
-    holdings[:0] = [Holding(f"failed{n}", 100 * 10**9, 0) for n in range(3)]
+    holdings[:0] = [RemovableSession(f"failed{n}", 100 * 10**9, 0) for n in range(3)]
     assert removed(max_count=2) == ["failed2", "s2", "s3", "s4"]
     assert removed(max_bytes=1) == ["s1", "s2", "s3", "s4"]
 

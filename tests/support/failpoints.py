@@ -18,6 +18,8 @@ def listen(event, arguments, left=[{times}]):
 sys.addaudithook(listen)
 """
 ALWAYS = -1
+# Without this, a daemon's analyses starve on a busy machine.
+NORMAL_PRIORITY = "import os; os.nice = lambda increment: 0\n"
 
 
 @cache

@@ -3,6 +3,7 @@
 It records a `mark` whose `true_ns` stat is CLOCK_MONOTONIC, which all processes share whatever
 their wall clocks say. Each `tick` begins on a multiple of 100 ms of that clock, plus `--late-ms`.
 It obeys "start-own DIR", "stop-own" and "exit" on standard input, and dies when that closes.
+To "mark" it records a mark at once.
 To "is-recording" JAX answers True or False without taking the profiler's lock.
 """
 
@@ -45,6 +46,11 @@ def obey(framework):
         command, *arguments = line.split()
         if command == "is-recording":
             print(framework.annotate.is_enabled(), flush=True)
+            continue
+        if command == "mark":
+            with framework.annotate("mark", true_ns=time.monotonic_ns()):
+                pass
+            print("done", flush=True)
             continue
         try:
             {"start-own": framework.start_own, "stop-own": framework.stop_own, "exit": sys.exit}[

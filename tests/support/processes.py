@@ -19,6 +19,7 @@ import grpc
 import yaml
 
 from tests.support.cli import can_invoke, invoke
+from tests.support.failpoints import NORMAL_PRIORITY, preloading
 from tests.support.forking import ForkedProcess, can_fork
 from tests.support.waiting import PATIENCE_S, children, wait_for
 from xbaton_protos.agent_pb2 import PrepareReply, PrepareRequest
@@ -331,6 +332,8 @@ class Cluster(ExitStack):
         path = self.folder / "xbaton.yaml"
         if config is not None:
             path.write_text(yaml.safe_dump({"listen": "127.0.0.1:0", **config}))
+        if _is_a_test():
+            env = preloading(self.folder, NORMAL_PRIORITY) | (env or {})
         daemon = self.start(Daemon, [XBATON, "serve", "--config", path], env)
         daemon.url, daemon.config, daemon.data = (
             daemon.next_line().split()[-1],

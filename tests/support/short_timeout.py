@@ -20,7 +20,7 @@ def short_timeout_for(*addresses):
     def connect(address, shared, connect=connecting.connect):
         if str(address) in addresses:
             shared = copy(shared)
-            shared.reach = replace(shared.reach, timeout_s=SHORT_TIMEOUT_S)
+            shared.connection = replace(shared.connection, timeout_s=SHORT_TIMEOUT_S)
         return connect(address, shared)
 
     return patch.object(connecting, "connect", connect)

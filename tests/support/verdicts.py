@@ -4,16 +4,10 @@ import gzip
 
 import psutil
 
-from tests.support.failpoints import doing_at, preloading
+from tests.support.failpoints import NORMAL_PRIORITY, doing_at
 from tests.support.waiting import wait_for
 
 _STEPS = 20
-_NORMAL_PRIORITY = "import os; os.nice = lambda increment: 0\n"
-
-
-def at_normal_priority(folder):
-    """The environment of a daemon whose analyses do not starve on a busy machine."""
-    return preloading(folder, _NORMAL_PRIORITY)
 
 
 def without_analyses(folder):
@@ -23,7 +17,7 @@ def without_analyses(folder):
     """
     summary = b'{"verdict": "unknown", "headline": "Made up."}\n'
     action = f"os.write(1, {summary + gzip.compress(summary)!r}); os._exit(0)"
-    return doing_at(folder, "analyst.start", action, prelude=_NORMAL_PRIORITY)
+    return doing_at(folder, "analyst.start", action, prelude=NORMAL_PRIORITY)
 
 
 class Pace:
@@ -66,7 +60,7 @@ class Hindrance:
             f"here = {str(self._folder)!r}; statement = open(here + '/statement').read(); "
             "open(f'{here}/{os.getpid()}.pid', 'w').close(); exec(statement)"
         )
-        prelude = "" if keeps_priority else _NORMAL_PRIORITY
+        prelude = "" if keeps_priority else NORMAL_PRIORITY
         self.env = doing_at(folder, place, action, prelude=prelude)
 
     def set(self, statement):

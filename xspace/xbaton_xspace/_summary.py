@@ -5,7 +5,7 @@ from pathlib import Path
 
 from xbaton_xspace._format.file_types import explaining_damage
 from xbaton_xspace._format.lines import count_events
-from xbaton_xspace._format.numerics import Watched, has_debugger_plane, read_watched
+from xbaton_xspace._format.numerics import DebuggedProcess, has_debugger_plane, read_watched
 from xbaton_xspace._format.outline import read_outline
 from xbaton_xspace._format.verify import verify
 from xbaton_xspace._format.wire import open_data
@@ -20,7 +20,7 @@ class PlaneSummary:
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
+class TraceSummary:
     source: str
     size_bytes: int
     """The size once unpacked or converted to a plain XSpace."""
@@ -33,16 +33,16 @@ class Summary:
     errors: list[str]
     warnings: list[str]
     planes: list[PlaneSummary]
-    watched: list[Watched]
+    watched: list[DebuggedProcess]
 
 
-def summarise(path: Path, *, parse_all: bool = False) -> list[Summary]:
+def summarise(path: Path, *, parse_all: bool = False) -> list[TraceSummary]:
     """Return one summary for each source in `path`."""
     with as_xspaces(path) as sources:
         return [_summarise(name, plain, parse_all=parse_all) for name, plain in sources.items()]
 
 
-def watched_in(path: Path, source: str) -> list[Watched]:
+def watched_in(path: Path, source: str) -> list[DebuggedProcess]:
     """Return the debugger's findings in a plain XSpace, without scanning other kinds of trace."""
     with explaining_damage(path), open_data(path) as data:
         if not has_debugger_plane(data):
@@ -50,7 +50,7 @@ def watched_in(path: Path, source: str) -> list[Watched]:
         return list(read_watched(data, read_outline(data), source))
 
 
-def _summarise(source: str, plain: Path, *, parse_all: bool) -> Summary:
+def _summarise(source: str, plain: Path, *, parse_all: bool) -> TraceSummary:
     with explaining_damage(plain), open_data(plain) as data:
         outline = read_outline(data)
         if parse_all:
@@ -61,7 +61,7 @@ def _summarise(source: str, plain: Path, *, parse_all: bool) -> Summary:
             planes.append(PlaneSummary(plane.name, len(plane.lines), events))
         watched = list(read_watched(data, outline, source))
     environment = outline.environment
-    return Summary(
+    return TraceSummary(
         source=source,
         size_bytes=data.size,
         start_ns=outline.start_ns,

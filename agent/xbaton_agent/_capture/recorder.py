@@ -24,7 +24,7 @@ from xbaton_agent._sources.source import (
 )
 from xbaton_core.clock.window import Window
 from xbaton_core.problems import Code
-from xbaton_core.status import CaptureError, SourceKind, Status, failure, remedy
+from xbaton_core.status import CaptureError, SourceKind, Status, advice_for, failure
 from xbaton_core.tasks import in_thread, with_helpers
 from xbaton_core.text import format_ns
 from xbaton_protos.agent_pb2 import ArmRequest, SourceReport
@@ -133,7 +133,7 @@ class Recorder:
         try:
             counters = await sample(self.window)
         except Exception as error:  # noqa: BLE001  The job's traces do not need the counters.
-            advice = remedy(error, "check that /proc is mounted")
+            advice = advice_for(error, "check that /proc is mounted")
             message = f"the agent cannot read the host's counters ({error}); {advice}"
             self._capture.report.warnings.append(message)
             return CaptureError(Status.FAILED, message)

@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from xbaton_agent._sources.source import Content, size_of_content
 from xbaton_core.failpoints import failpoint
 from xbaton_core.files import PendingFile, remove_unfinished, write_whole
-from xbaton_core.status import CaptureError, Status, remedy
+from xbaton_core.status import CaptureError, Status, advice_for
 from xbaton_core.tasks import in_thread
 from xbaton_core.text import format_bytes
 from xbaton_protos.agent_pb2 import CaptureReport
@@ -145,7 +145,7 @@ class Spool:
         except TraceError as error:
             raise CaptureError(Status.FAILED, f"its trace is unusable: {error}") from None
         except OSError as error:
-            advice = remedy(error, "choose another --spool")
+            advice = advice_for(error, "choose another --spool")
             message = f"the agent cannot write to {self.folder} ({error.strerror}); {advice}"
             raise CaptureError(Status.FAILED, message) from None
 

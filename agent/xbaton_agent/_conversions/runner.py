@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from xbaton_core.status import CaptureError, Status, remedy
+from xbaton_core.status import CaptureError, Status, advice_for
 from xbaton_core.tasks import child_process, in_thread
 from xbaton_core.text import printable
 from xbaton_xspace._errors import TraceError
@@ -53,7 +53,7 @@ async def convert(
             output = await receive(child.stdout)
             _, errors = await child.communicate()
     except OSError as error:
-        advice = remedy(error, "see to its limits")
+        advice = advice_for(error, "see to its limits")
         message = f"the agent cannot start its converter ({error.strerror}); {advice}"
         raise CaptureError(Status.FAILED, message) from None
     if child.returncode:

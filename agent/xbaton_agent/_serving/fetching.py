@@ -12,7 +12,7 @@ from xbaton_agent._capture.spool import KINETO
 from xbaton_agent._conversions.runner import convert
 from xbaton_core.failpoints import failpoint
 from xbaton_core.rpc.agent_protocol import CHUNK_BYTES, pack_chunks
-from xbaton_core.status import CaptureError, Status, remedy
+from xbaton_core.status import CaptureError, Status, advice_for
 from xbaton_core.tasks import entered_in_thread, in_thread
 from xbaton_protos.agent_pb2 import Chunk, FetchRequest
 from xbaton_xspace._errors import TraceError
@@ -71,7 +71,7 @@ async def open_aligned(capture: SessionState, request: FetchRequest) -> AsyncIte
                     outline = await in_thread(read_outline, file)
                 yield AlignedTrace(file, await in_thread(aligned, outline, alignment), outline)
     except (OSError, TraceError) as error:
-        advice = remedy(error, "capture again")
+        advice = advice_for(error, "capture again")
         message = f"the agent cannot read its spooled trace ({error}); {advice}"
         raise CaptureError(Status.FAILED, message) from None
 

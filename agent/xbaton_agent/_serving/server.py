@@ -20,7 +20,7 @@ from xbaton_agent._serving.service import AgentService
 from xbaton_agent._sources.registry import SourceRegistry
 from xbaton_agent._sources.stacks import find_py_spy
 from xbaton_core.address import Address
-from xbaton_core.locks import own_folder, sole_user
+from xbaton_core.locks import locked_folder, own_folder
 from xbaton_core.rpc.security import Security
 from xbaton_core.status import SetupError
 from xbaton_core.text import file_safe
@@ -68,7 +68,10 @@ async def serving(
     spool = Spool(folder, settings.quota_bytes)
     py_spy = find_py_spy() if settings.sample_stacks else None
     registry = registry or SourceRegistry(settings.targets, settings.dumps, py_spy)
-    with sole_user(folder, "the spool folder", "another agent", mode=0o700), ExitStack() as hooks:
+    with (
+        locked_folder(folder, "the spool folder", "another agent", mode=0o700),
+        ExitStack() as hooks,
+    ):
         _open_socket(registry, settings.socket, settings.socket_mode, hooks)
         async with asyncio.TaskGroup() as tasks:
             agent = Agent(registry, spool, settings.keep_s, tasks)
@@ -95,7 +98,7 @@ def _bind(server: grpc.aio.Server, settings: AgentSettings) -> Address:
     listen, security = settings.listen, settings.security
     credentials = security.server_credentials()
     if not settings.insecure:
-        security.require_closed(listen)
+        security.require_authentication(listen)
     try:
         if credentials:
             port = server.add_secure_port(str(listen), credentials)

@@ -13,7 +13,7 @@ from xbaton_core.clock.offsets import Reading
 from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
 from xbaton_core.problems import Code, Problem
-from xbaton_core.status import CaptureError, Status, failure, remedy
+from xbaton_core.status import CaptureError, Status, advice_for, failure
 from xbaton_protos.agent_pb2 import Cost, SourceReport
 from xbaton_protos.profiler_pb2 import ProfileOptions
 from xbaton_xspace._format.outline import Outline
@@ -51,7 +51,7 @@ def as_capture_error() -> Iterator[None]:
         raise
     except Exception as error:
         log.exception("A source raised an unexpected error.")
-        advice = remedy(error, "see the agent's log, and please report that")
+        advice = advice_for(error, "see the agent's log, and please report that")
         message = f"the agent could not handle this source ({error!r}); {advice}"
         raise CaptureError(Status.FAILED, message) from None
 

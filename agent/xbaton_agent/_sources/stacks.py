@@ -13,7 +13,7 @@ from xbaton_agent._conversions.runner import convert, outline_of
 from xbaton_agent._sources.hooked import HookedProcess
 from xbaton_agent._sources.source import RecordedTrace, RecordRequest
 from xbaton_core.clock.window import Window
-from xbaton_core.status import CaptureError, SetupError, SourceKind, Status, remedy
+from xbaton_core.status import CaptureError, SetupError, SourceKind, Status, advice_for
 from xbaton_core.tasks import child_process, in_thread, with_helpers
 from xbaton_core.text import printable
 from xbaton_protos.agent_pb2 import SourceReport
@@ -52,7 +52,7 @@ class StackSampler:
         try:
             return await self._sample(request)
         except OSError as error:
-            advice = remedy(error, f"check that {self._py_spy} is still installed")
+            advice = advice_for(error, f"check that {self._py_spy} is still installed")
             message = f"the agent cannot run py-spy ({error.strerror}); {advice}"
             raise CaptureError(Status.FAILED, message) from None
 

@@ -54,7 +54,7 @@ class Prober:
         return not widths_ns or reading.width_ns <= _USUAL_FACTOR * widths_ns[len(widths_ns) // 4]
 
     async def _probe_once(self, probe: Probe) -> tuple[Reading, int]:
-        async with turn(self._lock, _MAX_EXCLUSIVE_S):
+        async with hold_briefly(self._lock, _MAX_EXCLUSIVE_S):
             sent_ns = self._now_ns()
             stamps = await probe()
             received_ns = self._now_ns()
@@ -63,7 +63,9 @@ class Prober:
 
 
 @asynccontextmanager
-async def turn(slots: asyncio.Lock | asyncio.Semaphore, longest_s: float) -> AsyncIterator[None]:
+async def hold_briefly(
+    slots: asyncio.Lock | asyncio.Semaphore, longest_s: float
+) -> AsyncIterator[None]:
     """Hold a slot for the block, but release it after `longest_s` at the latest."""
     await slots.acquire()
     with ExitStack() as held:  # Closing it twice releases the slot only once.

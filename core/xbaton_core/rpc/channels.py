@@ -7,7 +7,11 @@ import grpc
 from xbaton_core.address import Address
 
 # The status codes that mean a failed connection or a silent peer.
-GONE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
+CONNECTION_ERRORS = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+)
 
 _OPTIONS = {
     # A connection of its own, so that a fresh channel never inherits another's back-off.

@@ -45,7 +45,7 @@ class Security:
             return None
         return grpc.ssl_channel_credentials(self._ca, self._key, self._certificate)
 
-    def require_closed(self, listen: Address) -> None:
+    def require_authentication(self, listen: Address) -> None:
         """Refuse to listen beyond loopback without a token or mutual TLS."""
         if not (listen.is_loopback or self.authorization or self.ca):
             raise SetupError(

@@ -139,7 +139,7 @@ def security(command: Command) -> Command:
     return with_security
 
 
-def reach(command: Command) -> Command:
+def connection(command: Command) -> Command:
     """Add the flags that say how to connect to hosts, and pass them on as `reach`."""
 
     @positive_time(
@@ -157,7 +157,7 @@ def reach(command: Command) -> Command:
         settings = ConnectionSettings(
             rest.pop("security"), tls_server_name, use_proxy, timeout_s=host_timeout / 1000
         )
-        command(reach=settings, **rest)
+        command(connection=settings, **rest)
 
     return with_reach
 

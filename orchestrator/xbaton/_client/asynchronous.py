@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from xbaton._client.blocking import POLL_S, Client, Json, Session, Waiting
+from xbaton._client.blocking import POLL_S, Client, Json, Session, SessionPoller
 
 
 class AsyncClient:
@@ -75,13 +75,13 @@ class AsyncSession:
         await asyncio.to_thread(self._session.stop)
 
     async def wait(self, timeout_s: float | None = None) -> Json:
-        waiting = Waiting(self._session, timeout_s)
+        waiting = SessionPoller(self._session, timeout_s)
         while not (manifest := await asyncio.to_thread(waiting.poll)):  # noqa: ASYNC110
             await asyncio.sleep(POLL_S)
         return manifest
 
     async def analysis(self, timeout_s: float | None = None) -> Json:
-        waiting = Waiting(self._session, timeout_s)
+        waiting = SessionPoller(self._session, timeout_s)
         while not (report := await asyncio.to_thread(waiting.poll_analysis)):  # noqa: ASYNC110
             await asyncio.sleep(POLL_S)
         return report

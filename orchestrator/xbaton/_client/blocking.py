@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from xbaton._client.http import Connection, CoordinatorError
+from xbaton._client.http import CoordinatorError, HttpTransport
 from xbaton._storage.layout import MANIFEST, RUNS
 from xbaton_core.files import PendingFile, write_whole
 from xbaton_core.units import parse_duration_ms
@@ -40,7 +40,7 @@ class Client:
         ca_file: str | os.PathLike[str] | None = None,
         timeout_s: float = 15,
     ) -> None:
-        self._connection = Connection(url, token, ca_file, timeout_s)
+        self._connection = HttpTransport(url, token, ca_file, timeout_s)
 
     def start(
         self,
@@ -88,7 +88,7 @@ class Client:
 class Session:
     """A handle on one session, from `Client.start` or `Client.session`."""
 
-    def __init__(self, connection: Connection, session_id: str) -> None:
+    def __init__(self, connection: HttpTransport, session_id: str) -> None:
         self.id = session_id
         self._connection = connection
         self._path = session_path(session_id)
@@ -102,14 +102,14 @@ class Session:
 
     def wait(self, timeout_s: float | None = None) -> Json:
         """Return the final manifest, or raise TimeoutError. The daemon may restart meanwhile."""
-        waiting = Waiting(self, timeout_s)
+        waiting = SessionPoller(self, timeout_s)
         while not (manifest := waiting.poll()):
             time.sleep(POLL_S)
         return manifest
 
     def analysis(self, timeout_s: float | None = None) -> Json:
         """Return the daemon's report once it is ready, or raise TimeoutError."""
-        waiting = Waiting(self, timeout_s)
+        waiting = SessionPoller(self, timeout_s)
         while not (report := waiting.poll_analysis()):
             time.sleep(POLL_S)
         return report
@@ -163,7 +163,7 @@ class Session:
         clear_xprof_cache(path)
 
 
-class Waiting:
+class SessionPoller:
     """Polls a session until a timeout. The daemon may be down for up to a minute meanwhile."""
 
     def __init__(self, session: Session, timeout_s: float | None) -> None:
@@ -195,7 +195,7 @@ class Waiting:
 
 
 def session_pages(
-    connection: Connection, limit: int, labels: Mapping[str, str] | None = None, **query: object
+    connection: HttpTransport, limit: int, labels: Mapping[str, str] | None = None, **query: object
 ) -> Iterator[Json]:
     """Yield the pages of a listing until they hold `limit` sessions. None in `query` is skipped."""
     query = {name: value for name, value in query.items() if value is not None}

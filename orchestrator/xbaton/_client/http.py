@@ -26,7 +26,7 @@ class CoordinatorError(Exception):
         self.status = status
 
 
-class Connection:
+class HttpTransport:
     """Sends requests, each on a new connection, so it is thread-safe and fork-safe. No proxy."""
 
     def __init__(

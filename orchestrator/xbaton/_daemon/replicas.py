@@ -103,7 +103,7 @@ class Replica:
             latest = {each: run.progress() for each, run in runs.items()}
             news = {each: now for each, now in latest.items() if published.get(each) != now}
             known = {*runs, *self._queue.broken}
-            unknown, requests = await self._database.run_as_leader(store.exchange, known, news)
+            unknown, requests = await self._database.run_as_leader(store.sync_leader, known, news)
             for manifest in self._context.damage.intact(unknown):
                 self._sessions.take_up(manifest)
             self._queue.apply(requests)

@@ -11,7 +11,7 @@ from pathlib import Path
 import structlog
 
 from xbaton._clock import Clock
-from xbaton._daemon.api.gate import build_app
+from xbaton._daemon.api.app import build_app
 from xbaton._daemon.api.listener import listening
 from xbaton._daemon.api.overview import OverviewRoutes
 from xbaton._daemon.api.sessions import SessionRoutes
@@ -31,9 +31,9 @@ from xbaton._daemon.sessions.summaries import run_analyst
 from xbaton._daemon.sessions.unrecorded import check_for_unrecorded_traces, follow_unrecorded_traces
 from xbaton._daemon.sessions.webhook import post_json
 from xbaton._engine.links.connecting import grpc_links
-from xbaton._storage.layout import DAEMONS_MARK, DATABASE
+from xbaton._storage.layout import DAEMON_MARKER, DATABASE
 from xbaton_core.address import Address
-from xbaton_core.locks import sole_user
+from xbaton_core.locks import locked_folder
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import with_helpers
 
@@ -47,11 +47,11 @@ def serve(path: Path, announce: Callable[[str], None]) -> None:
     settings = load_settings(path)
     log_warnings(settings)
     with (
-        sole_user(settings.data_dir, "the data folder", "another daemon"),
+        locked_folder(settings.data_dir, "the data folder", "another daemon"),
         closing(Database(settings.database_url or settings.data_dir / DATABASE)) as database,
     ):
         if database.is_shared:
-            (settings.data_dir / DAEMONS_MARK).touch()
+            (settings.data_dir / DAEMON_MARKER).touch()
         context = Context(settings, database, Clock(), grpc_links(), run_analyst, post_json)
         asyncio.run(_serve(Daemon(path, context), announce))
 

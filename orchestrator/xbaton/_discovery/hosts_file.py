@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
-from xbaton._discovery.members import DiscoveryError, Found, Member, NotYetError
+from xbaton._discovery.members import DiscoveryError, Member, Membership, NotYetError
 from xbaton._discovery.queries import with_port
 from xbaton._model.options.documents import DocumentError, decode_text
 from xbaton._model.options.ranges import MAX_HOSTS, expand
@@ -27,7 +27,7 @@ _SETTING = re.compile(
 _ADDRESS_SETTING = re.compile(r"(\w+[_-]|node)?(host|hostname|addr|address|ip)", re.IGNORECASE)
 
 
-def read_hosts(path: Path) -> Found:
+def read_hosts(path: Path) -> Membership:
     """Rank the hosts by their order in the file, or by their ranks in an Open MPI rank file."""
     positions: dict[str, int] = {}
     seen, entries = set(), count(1)
@@ -48,7 +48,7 @@ def read_hosts(path: Path) -> Found:
     if not positions:
         raise NotYetError("it lists no hosts; write one host:port on each line")
     ordered = sorted(positions, key=positions.__getitem__)
-    return Found(tuple(Member(address, rank=rank) for rank, address in enumerate(ordered)))
+    return Membership(tuple(Member(address, rank=rank) for rank, address in enumerate(ordered)))
 
 
 def _addresses_in(line: str) -> Iterator[str]:

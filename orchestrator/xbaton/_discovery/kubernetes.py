@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import aiohttp
 
-from xbaton._discovery.members import TIMEOUT_S, DiscoveryError, Found
+from xbaton._discovery.members import TIMEOUT_S, DiscoveryError, Membership
 from xbaton._discovery.pods import Json, pods_as_members
 from xbaton._discovery.queries import Kubernetes
 from xbaton_core.retry import retry
@@ -26,7 +26,7 @@ class _ListExpiredError(DiscoveryError):
     """The server dropped a listing between two of its pages, so it must be read from the start."""
 
 
-def find_pods(query: Kubernetes) -> Found:
+def find_pods(query: Kubernetes) -> Membership:
     try:
         import kubernetes_asyncio  # noqa: F401
     except ImportError:

@@ -3,22 +3,22 @@
 from dataclasses import replace
 from pathlib import Path
 
-from xbaton._discovery.members import DiscoveryError, Found
-from xbaton._discovery.queries import Dns, Kubernetes, Query, Slurm, Srv, spelling
+from xbaton._discovery.members import DiscoveryError, Membership
+from xbaton._discovery.queries import Dns, Kubernetes, Query, Slurm, Srv, format_query
 from xbaton_core.problems import Code, problem
 
 
-def look_up(query: Query) -> Found:
+def look_up(query: Query) -> Membership:
     """Return at least one member, or raise DiscoveryError."""
     try:
-        return replace(_dispatch(query), queries=(spelling(query),))
+        return replace(_dispatch(query), queries=(format_query(query),))
     except DiscoveryError as error:
-        error.problem = problem(Code.LOOKUP_FAILED, query=spelling(query), cause=error.problem)
+        error.problem = problem(Code.LOOKUP_FAILED, query=format_query(query), cause=error.problem)
         error.query = query
         raise
 
 
-def _dispatch(query: Query) -> Found:
+def _dispatch(query: Query) -> Membership:
     """Import only the module that the query needs, since aiohttp and dnspython load slowly."""
     match query:
         case Kubernetes():

@@ -54,7 +54,7 @@ class Member:
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class Membership:
     """The hosts that one or more queries matched, or that a user listed."""
 
     members: tuple[Member, ...] = ()
@@ -90,7 +90,7 @@ class Found:
         """The addresses of the members that can be contacted."""
         return tuple(member.address for member in self.members if not member.absence)
 
-    def enrol_in(self, manifest: Manifest) -> None:
+    def assign_to(self, manifest: Manifest) -> None:
         """Make these members the hosts of a session that has not started."""
         manifest.hosts = [member.record() for member in self.members]
         manifest.options = {**manifest.options, "service_addresses": list(self.addresses)}

@@ -6,7 +6,7 @@ from typing import Any
 import dns.exception
 import dns.resolver
 
-from xbaton._discovery.members import DiscoveryError, Found, Member, NotYetError
+from xbaton._discovery.members import DiscoveryError, Member, Membership, NotYetError
 from xbaton._discovery.queries import Dns, Srv
 from xbaton_core.address import Address
 from xbaton_core.problems import Code, problem
@@ -15,13 +15,13 @@ _TIMEOUT_S = 5
 _NO_RECORD = "there is no {} record of that name; check it, and that the job is running"
 
 
-def find_addresses(query: Dns) -> Found:
+def find_addresses(query: Dns) -> Membership:
     if not (hosts := _addresses(query.name, query.server)):
         raise NotYetError(_NO_RECORD.format("A or AAAA"))
-    return Found.in_rank_order(Member(str(Address(host, query.port))) for host in hosts)
+    return Membership.in_rank_order(Member(str(Address(host, query.port))) for host in hosts)
 
 
-def find_services(query: Srv) -> Found:
+def find_services(query: Srv) -> Membership:
     """Return every target of the name's SRV records, whatever its priority and weight."""
     targets = {
         (str(record.target).lower().removesuffix("."), record.port)
@@ -30,7 +30,7 @@ def find_services(query: Srv) -> Found:
     # The target "." says that the service is not offered.
     if not (members := [_target(name, port, query.server) for name, port in targets if name]):
         raise NotYetError(_NO_RECORD.format("SRV"))
-    return Found.in_rank_order(members)
+    return Membership.in_rank_order(members)
 
 
 def _target(name: str, port: int, server: str | None) -> Member:

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from xbaton._discovery.members import Found, Member, NotYetError
+from xbaton._discovery.members import Member, Membership, NotYetError
 from xbaton._discovery.queries import Kubernetes
 from xbaton_core.address import Address
 from xbaton_core.problems import Code, Problem, problem
@@ -25,7 +25,7 @@ _ROLE_KEY = "training.kubeflow.org/replica-type"
 _LEADING_ROLES = ("master", "chief")
 
 
-def pods_as_members(pods: list[Json], query: Kubernetes) -> Found:
+def pods_as_members(pods: list[Json], query: Kubernetes) -> Membership:
     ranks = _ranks(pods)
     live = [pod for pod in pods if _phase(pod) not in ("Succeeded", "Failed")]
     if not live:
@@ -49,7 +49,7 @@ def pods_as_members(pods: list[Json], query: Kubernetes) -> Found:
         members[member.address] = member
     finished = len(pods) - len(members)
     warnings = [f"left out: {plural(finished, 'finished pod')}"] if finished else []
-    return Found.in_rank_order(members.values(), warnings)
+    return Membership.in_rank_order(members.values(), warnings)
 
 
 def _absence(pod: Json) -> Problem | None:

@@ -131,6 +131,6 @@ def with_port(entry: str) -> str:
     return entry if has_port else f"{entry.removesuffix('/')}:{AGENT_PORT}"
 
 
-def spelling(query: Query) -> str:
+def format_query(query: Query) -> str:
     """Write a query as the command line does. This is the inverse of `parse_query`."""
     return f"@{query}" if isinstance(query, Path) else str(query)

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 
-from xbaton._discovery.members import TIMEOUT_S, DiscoveryError, Found, Member, NotYetError
+from xbaton._discovery.members import TIMEOUT_S, DiscoveryError, Member, Membership, NotYetError
 from xbaton._discovery.queries import Slurm
 from xbaton._model.options.ranges import expand
 from xbaton_core.address import Address
@@ -14,7 +14,7 @@ _NO_JOB = "Slurm knows no such job; `squeue --me` lists yours"
 _WAITING_STATES = ("PENDING", "CONFIGURING", "REQUEUED", "SUSPENDED")
 
 
-def find_nodes(query: Slurm) -> Found:
+def find_nodes(query: Slurm) -> Membership:
     """Rank the nodes by their order in the job's node list, as SLURM_NODEID does."""
     node_list = _node_list(query.job)
     # Use each node's NodeAddr, since its name in Slurm may not resolve.
@@ -27,7 +27,7 @@ def find_nodes(query: Slurm) -> Found:
             members.setdefault(address, Member(address, node=node, rank=rank))
     except ValueError as error:
         raise DiscoveryError(f"Slurm's list of nodes is unusable: {error}") from None
-    return Found(tuple(members.values()))
+    return Membership(tuple(members.values()))
 
 
 def _node_list(job: str) -> str:

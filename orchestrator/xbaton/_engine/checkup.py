@@ -16,10 +16,10 @@ from xbaton._clock import SteadyClock
 from xbaton._discovery.members import Member
 from xbaton._engine.links.agent import AgentLink
 from xbaton._engine.links.connecting import connect
-from xbaton._engine.links.link import ConnectionSettings, Shared
+from xbaton._engine.links.link import ConnectionSettings, LinkContext
 from xbaton._model.manifest import HostKind
 from xbaton._session.clocks import format_offset
-from xbaton._session.events import Prepared, SourceNews
+from xbaton._session.events import Prepared, SourceUpdate
 from xbaton._session.timing import MS, S
 from xbaton_core.address import Address
 from xbaton_core.problems import Code, Problem, relayed
@@ -43,7 +43,7 @@ _BARE_SERVER = (
 )
 
 
-class Step(StrEnum):
+class Check(StrEnum):
     """The checks, in the order in which they run."""
 
     RESOLVES = "resolves"
@@ -54,15 +54,15 @@ class Step(StrEnum):
     CLOCK = "clock"
 
 
-class Result(StrEnum):
+class CheckStatus(StrEnum):
     OK = "ok"
     WARNING = "warning"
     FAILED = "failed"
     SKIPPED = "skipped"
 
 
-class Finding(BaseModel):
-    result: Result = Result.SKIPPED
+class CheckOutcome(BaseModel):
+    result: CheckStatus = CheckStatus.SKIPPED
     summary: str = ""
     fix: str | None = None
     """What is wrong, and what to do about it."""
@@ -80,55 +80,60 @@ class Checkup(BaseModel):
     kind: HostKind | None = None
     clock_offset_ns: int | None = None
     clock_bound_ns: int | None = None
-    checks: dict[Step, Finding] = Field(default_factory=lambda: {s: Finding() for s in Step})
+    checks: dict[Check, CheckOutcome] = Field(
+        default_factory=lambda: {s: CheckOutcome() for s in Check}
+    )
     for_daemon: bool = Field(False, exclude=True)
 
-    def succeed(self, step: Step, summary: str, warning: str | None = None) -> None:
-        result = Result.WARNING if warning else Result.OK
-        self.checks[step] = Finding(result=result, summary=summary, fix=warning)
+    def succeed(self, step: Check, summary: str, warning: str | None = None) -> None:
+        result = CheckStatus.WARNING if warning else CheckStatus.OK
+        self.checks[step] = CheckOutcome(result=result, summary=summary, fix=warning)
 
-    def fail(self, step: Step, cause: Problem, summary: str = "no") -> None:
+    def fail(self, step: Check, cause: Problem, summary: str = "no") -> None:
         """Record that a check failed, and mark earlier checks that have no outcome as passed."""
-        for earlier in list(Step)[: list(Step).index(step)]:
-            if self.checks[earlier].result is Result.SKIPPED:
+        for earlier in list(Check)[: list(Check).index(step)]:
+            if self.checks[earlier].result is CheckStatus.SKIPPED:
                 self.succeed(earlier, "yes")
         fix = cause.worded(for_daemon=self.for_daemon)
-        self.checks[step], self.ok = Finding(result=Result.FAILED, summary=summary, fix=fix), False
+        self.checks[step], self.ok = (
+            CheckOutcome(result=CheckStatus.FAILED, summary=summary, fix=fix),
+            False,
+        )
 
 
-async def examine(
+async def check_hosts(
     members: Sequence[Member], settings: ConnectionSettings, *, for_daemon: bool
 ) -> list[Checkup]:
-    shared, ours = Shared("", settings, SteadyClock(), hosts=1), version("xbaton")
+    shared, ours = LinkContext("", settings, SteadyClock(), hosts=1), version("xbaton")
     return await asyncio.gather(*(_check_host(each, shared, ours, for_daemon) for each in members))
 
 
 async def _check_host(
-    member: Member, shared: Shared, our_version: str, for_daemon: bool
+    member: Member, shared: LinkContext, our_version: str, for_daemon: bool
 ) -> Checkup:
     host = Checkup(
         address=member.address, name=member.name, pod=member.pod, node=member.node, rank=member.rank
     )
     host.for_daemon = for_daemon
     if member.absence:
-        host.fail(Step.RESOLVES, member.absence)
+        host.fail(Check.RESOLVES, member.absence)
         return host
     address = Address.parse(member.address)
     try:
         async with aclosing(await connect(address, shared)) as link:
-            host.succeed(Step.RESOLVES, "yes")
+            host.succeed(Check.RESOLVES, "yes")
             if not isinstance(link, AgentLink):
                 host.kind = HostKind.SERVER
-                host.succeed(Step.CONNECTS, "no agent", _BARE_SERVER)
+                host.succeed(Check.CONNECTS, "no agent", _BARE_SERVER)
                 return host
             host.kind = HostKind.AGENT
-            host.succeed(Step.CONNECTS, "yes")
+            host.succeed(Check.CONNECTS, "yes")
             agent = await link.identify()
     except CaptureError as error:
         _record_failure(host, error, address.port)
     else:
         host.name = agent.name or host.name
-        _check_access(host, address, shared.reach)
+        _check_access(host, address, shared.connection)
         _check_version(host, agent, our_version)
         _check_sources(host, agent.sources)
         _check_clock(host, agent)
@@ -139,30 +144,30 @@ def _record_failure(host: Checkup, error: CaptureError, port: int) -> None:
     if error.problem.has_code(Code.CANNOT_CONNECT):
         cause = str(error.problem.values["cause"])
         fix = _FIXES_BY_CAUSE.get(cause, "check the port").format(port=port)
-        step = Step.RESOLVES if cause == _UNRESOLVED else Step.CONNECTS
+        step = Check.RESOLVES if cause == _UNRESOLVED else Check.CONNECTS
         host.fail(step, relayed(f"cannot connect ({cause}); {fix}"))
     elif error.problem.has_code(Code.PROTOCOL_MISMATCH):
-        host.fail(Step.VERSION, error.problem, "incompatible")
+        host.fail(Check.VERSION, error.problem, "incompatible")
     else:
         is_denied = error.status is Status.DENIED
-        host.fail(Step.AUTHENTICATES if is_denied else Step.CONNECTS, error.problem)
+        host.fail(Check.AUTHENTICATES if is_denied else Check.CONNECTS, error.problem)
 
 
 def _check_access(host: Checkup, address: Address, settings: ConnectionSettings) -> None:
     if settings.security.authorization or settings.security.ca:
-        host.succeed(Step.AUTHENTICATES, "yes")
+        host.succeed(Check.AUTHENTICATES, "yes")
         return
     warning = "anyone who can reach it can profile the job; restart the agent with a token"
-    host.succeed(Step.AUTHENTICATES, "open", None if address.is_loopback else warning)
+    host.succeed(Check.AUTHENTICATES, "open", None if address.is_loopback else warning)
 
 
 def _check_version(host: Checkup, agent: Prepared, ours: str) -> None:
     warning = f"its version is not ours, {ours}; they work together, but upgrade the older"
     theirs = agent.version or "unknown"
-    host.succeed(Step.VERSION, theirs, None if theirs == ours else warning)
+    host.succeed(Check.VERSION, theirs, None if theirs == ours else warning)
 
 
-def _check_sources(host: Checkup, sources: Sequence[SourceNews]) -> None:
+def _check_sources(host: Checkup, sources: Sequence[SourceUpdate]) -> None:
     jobs = [source for source in sources if source.kind is SourceKind.PROFILER]
     workers = [source for source in jobs if not (source.is_tentative or source.status)]
     kinds = Counter(
@@ -184,9 +189,9 @@ def _check_sources(host: Checkup, sources: Sequence[SourceNews]) -> None:
             "with `xbaton run` and the agent's --socket, or give the agent a --target"
         )
     if errors := [text for source in sources for text in source.errors]:
-        host.fail(Step.SOURCES, errors[0], summary)
+        host.fail(Check.SOURCES, errors[0], summary)
     else:
-        host.succeed(Step.SOURCES, summary, warning)
+        host.succeed(Check.SOURCES, summary, warning)
 
 
 def _check_clock(host: Checkup, agent: Prepared) -> None:
@@ -203,4 +208,4 @@ def _check_clock(host: Checkup, agent: Prepared) -> None:
             f"its clock is over {format_ns(_MAX_CLOCK_OFFSET_NS)} from ours; "
             "captures correct that, but check the time service on both machines"
         )
-    host.succeed(Step.CLOCK, format_offset(offset_ns, bound_ns), warning)
+    host.succeed(Check.CLOCK, format_offset(offset_ns, bound_ns), warning)

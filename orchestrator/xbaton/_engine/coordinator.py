@@ -9,13 +9,13 @@ from pydantic import ValidationError
 
 from xbaton._clock import Clock, SteadyClock
 from xbaton._engine.driver import Driver
-from xbaton._engine.links.link import ConnectionSettings, LinkFactory, Shared
+from xbaton._engine.links.link import ConnectionSettings, LinkContext, LinkFactory
 from xbaton._model.manifest import HostRecord, Manifest, Policy, State
 from xbaton._model.options.fields import HOSTS_COME_LATER
 from xbaton._model.options.models import ProfileOptions, RemoteProfilerSessionManagerOptions
 from xbaton._model.options.validation_errors import explain
 from xbaton._session.events import AbandonRequested, StopRequested
-from xbaton._session.machine import Session
+from xbaton._session.machine import SessionMachine
 from xbaton._session.progress import Progress, host_progress
 from xbaton._session.timing import MS, Timing
 from xbaton._storage.folder import new_session_id
@@ -89,14 +89,16 @@ class Coordinator:
         timing = timing_of(manifest, now_ns)
         if manifest.start_ns is None:
             stamped = manifest.model_copy(update={"own_clock_bound_ns": clock.bound_ns()})
-            self.session = Session(stamped, timing)
+            self.session = SessionMachine(stamped, timing)
         else:
-            self.session = Session.resumed(manifest, timing, now_ns, clock.bound_ns())
+            self.session = SessionMachine.resumed(manifest, timing, now_ns, clock.bound_ns())
         options = options or ProfileOptions.model_validate(manifest.options["profiler_options"])
-        shared = Shared(manifest.id, connection, self._clock, len(manifest.hosts), links.tracked)
+        shared = LinkContext(
+            manifest.id, connection, self._clock, len(manifest.hosts), links.tracked
+        )
         policy = manifest.policy
         needs_live_state = policy.steps or policy.wait_ms or policy.min_hosts
-        shared.may_skip_asking = len(manifest.hosts) > _MAX_HOSTS_TO_QUERY and not needs_live_state
+        shared.may_skip_prepare = len(manifest.hosts) > _MAX_HOSTS_TO_QUERY and not needs_live_state
         self._driver = Driver(self.session, options.to_proto(), storage, shared, links)
         self.armed = self._driver.armed
 
@@ -137,7 +139,7 @@ class Coordinator:
                 message = f"{self._write_failure(error)}; make room, or choose another folder"
                 raise SetupError(message) from None
             await self._driver.run()
-            await self.storage.send_up(self.session.records)
+            await self.storage.upload_traces(self.session.records)
             return await self._merge_and_save(self.session.manifest())
 
     async def _merge_and_save(self, manifest: Manifest) -> Manifest:

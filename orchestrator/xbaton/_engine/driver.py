@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any, assert_never
 
 from xbaton._engine.links.descriptors import DescriptorBudget
-from xbaton._engine.links.link import Link, LinkFactory, Order, Shared
+from xbaton._engine.links.link import Link, LinkContext, LinkFactory, RecordOrder
 from xbaton._engine.storing import TraceTransfers
 from xbaton._model.manifest import HostKind
 from xbaton._session import events as ev
 from xbaton._session.budget import budget_bytes
 from xbaton._session.host import Host
-from xbaton._session.machine import Session
+from xbaton._session.machine import SessionMachine
 from xbaton._storage.folder import NoRoomError
 from xbaton._storage.session_storage import SessionStorage
 from xbaton_core.address import Address
@@ -23,7 +23,7 @@ from xbaton_core.early_end import EarlyEnd
 from xbaton_core.failpoints import failpoint
 from xbaton_core.problems import Code, problem
 from xbaton_core.retry import retry
-from xbaton_core.status import CaptureError, Status, failure, remedy
+from xbaton_core.status import CaptureError, Status, advice_for, failure
 from xbaton_core.tasks import in_thread, map_concurrently
 from xbaton_protos.profiler_pb2 import ProfileOptions
 from xbaton_xspace._errors import TraceError
@@ -35,10 +35,10 @@ _MAX_POSTPONEMENTS = 3
 class Driver:
     def __init__(
         self,
-        session: Session,
+        session: SessionMachine,
         options: ProfileOptions,
         storage: SessionStorage,
-        shared: Shared,
+        shared: LinkContext,
         factory: LinkFactory,
     ) -> None:
         self.received_bytes: dict[str, dict[str, int]] = defaultdict(dict)
@@ -70,7 +70,7 @@ class Driver:
         """Return once every host has ended."""
         failpoint("session.run")
         async with asyncio.TaskGroup() as group:
-            watch = group.create_task(self._shared.pauses.watch(), name="freezes")
+            watch = group.create_task(self._shared.freezes.watch(), name="freezes")
             event: ev.Event = ev.Tick()
             while True:
                 for instruction in self._session.handle(event, self._shared.clock.now_ns()):
@@ -171,7 +171,7 @@ class Driver:
             return await self._links[address].prepare()
 
         def is_our_freeze(error: CaptureError) -> bool:
-            was_frozen = shared.pauses.since_s(began_s) > shared.reach.timeout_s / 2
+            was_frozen = shared.freezes.since_s(began_s) > shared.connection.timeout_s / 2
             return was_frozen and error.status is Status.UNREACHABLE
 
         shared, began_s = self._shared, asyncio.get_running_loop().time()
@@ -182,7 +182,7 @@ class Driver:
         await self.armed.wait()
         address = instruction.address
         self._descriptors.reserve(address)
-        order = Order(
+        order = RecordOrder(
             self._options,
             self._open_window(),
             host_start_ns=self._session.window[0] + instruction.offset_ns,
@@ -256,4 +256,6 @@ def _fetch_failure(error: Exception, kind: HostKind | None) -> CaptureError:
         return failure(Code.BUG_WITH_TRACE, error=repr(error))
     cause = str(error.strerror if isinstance(error, OSError) else error)
     hint = problem(Code.STILL_ON_AGENT) if kind is HostKind.AGENT else None
-    return failure(Code.TRACE_NOT_STORED, cause=cause, advice=remedy(error, "make room"), hint=hint)
+    return failure(
+        Code.TRACE_NOT_STORED, cause=cause, advice=advice_for(error, "make room"), hint=hint
+    )

@@ -16,7 +16,7 @@ async def upload_session(manifest: Manifest, folder: SessionFolder, url: str) ->
         await SessionStorage(folder).upload(manifest, bucket)
     except StorageError as error:
         return str(error)
-    manifest.settle_at(bucket.url)
+    manifest.set_location(bucket.url)
     return None
 
 

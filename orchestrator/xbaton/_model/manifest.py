@@ -180,7 +180,7 @@ class Manifest(BaseModel, ProblemLists):
         places = (source.location for source in self.stored_sources if name in source.files)
         return self.location or next(places, None)
 
-    def settle_at(self, url: str | None) -> None:
+    def set_location(self, url: str | None) -> None:
         """Record that all the session's files are in this bucket or, for None, in the folder."""
         self.location = url
         for source in self.stored_sources:
@@ -199,7 +199,7 @@ class Manifest(BaseModel, ProblemLists):
 
     def expire(self) -> None:
         """Record that the session's files have been deleted."""
-        self.settle_at(None)
+        self.set_location(None)
         self.expired, self.merged = True, []
         for source in self.stored_sources:
             source.file = source.kineto_file = None
@@ -210,7 +210,7 @@ class Manifest(BaseModel, ProblemLists):
         if self.state is State.COMPLETE:
             self.state = State.PARTIAL
 
-    def end_unrun(self, state: State, reason: str | Problem) -> None:
+    def abort(self, state: State, reason: str | Problem) -> None:
         """End a session that the engine will not finish, and fail each host that has not ended."""
         self.state, cause = state, relayed(reason)
         self.report(Severity.ERROR, cause)

@@ -12,7 +12,7 @@ from xbaton_core.status import SourceKind, Status
 
 
 @dataclass(frozen=True, slots=True)
-class SourceNews:
+class SourceUpdate:
     """A host's report on one of its sources. Instants are on the host's clock."""
 
     key: str
@@ -49,7 +49,7 @@ class Prepared:
     kind: HostKind
     instance: str
     clock: Reading
-    sources: tuple[SourceNews, ...]
+    sources: tuple[SourceUpdate, ...]
     warnings: tuple[Problem, ...] = ()
     version: str = ""
     protocol: int = 0
@@ -74,7 +74,7 @@ class WindowClosed:
 @dataclass(frozen=True, slots=True)
 class Reported:
     address: str
-    sources: tuple[SourceNews, ...]
+    sources: tuple[SourceUpdate, ...]
     finished: bool
     warnings: tuple[Problem, ...] = ()
 

@@ -9,7 +9,7 @@ from typing import Self
 from xbaton._model.manifest import HostKind, HostRecord, SourceRecord
 from xbaton._model.problem_records import ProblemRecord, Severity
 from xbaton._session.clocks import Correction
-from xbaton._session.events import SourceNews, Stored
+from xbaton._session.events import SourceUpdate, Stored
 from xbaton._session.timing import MS
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.problems import Code, Problem, problem
@@ -46,7 +46,7 @@ _NEXT_PHASES = {
 @dataclass(slots=True)
 class SourceState:
     record: SourceRecord
-    offer: SourceNews | None = None
+    offer: SourceUpdate | None = None
     """The report in which the host said that the trace is ready to fetch."""
     fetching: bool = False
 
@@ -54,12 +54,12 @@ class SourceState:
     def has_ended(self) -> bool:
         return self.record.status is not None
 
-    def identify(self, news: SourceNews) -> None:
+    def identify(self, news: SourceUpdate) -> None:
         record = self.record
         record.framework, record.rank = news.framework, news.rank
         record.world_size, record.local_world_size = news.world_size, news.local_world_size
 
-    def take_news(self, news: SourceNews) -> None:
+    def apply_update(self, news: SourceUpdate) -> None:
         if self.has_ended or self.offer or news.status is None:
             return
         self.identify(news)
@@ -75,7 +75,7 @@ class SourceState:
         self.record.report(Severity.ERROR, *causes)
 
     def store(self, stored: Stored, offset_ns: int) -> None:
-        record, offer = self.record, self.offer or SourceNews(stored.key)
+        record, offer = self.record, self.offer or SourceUpdate(stored.key)
         record.status, record.file, record.size_bytes = Status.OK, stored.file, stored.size_bytes
         record.planes, record.devices = stored.planes, stored.devices
         record.kineto_file, record.location = stored.kineto_file, stored.location
@@ -122,7 +122,7 @@ class Host:
     """When the host was last asked to prepare."""
     kind: HostKind | None = None
     instance: str = ""
-    expected: tuple[SourceNews, ...] = ()
+    expected: tuple[SourceUpdate, ...] = ()
     """The sources that the host had when it was prepared."""
     sources: dict[str, SourceState] = field(default_factory=dict)
     was_armed: bool = False

@@ -35,7 +35,7 @@ _RETRY_NS = 250 * MS
 _QUIET_NS, _QUIET_FOR_EACH_NS = 1 * S, 3 * MS
 
 
-class Session:
+class SessionMachine:
     def __init__(self, manifest: Manifest, timing: Timing) -> None:
         """Begin the session that a pending manifest describes."""
         self.id = manifest.id
@@ -192,7 +192,7 @@ class Session:
 
     def _reported(self, host: Host, event: ev.Reported) -> None:
         for news in event.sources:
-            self._source(host, news).take_news(news)
+            self._source(host, news).apply_update(news)
         host.warnings = distinct([*host.warnings, *event.warnings])
         host.reported_all = event.finished
 
@@ -308,7 +308,7 @@ class Session:
         self._manifest.report(Severity.ERROR, error)
         for host in self.hosts.of(Phase.READY):
             for news in host.expected:
-                self._source(host, news).take_news(news)
+                self._source(host, news).apply_update(news)
             self._fail(host, Status.EMPTY, problem(for_hosts), now_ns)
 
     def _order_to_record(self, host: Host) -> None:
@@ -330,7 +330,7 @@ class Session:
             with_port = f"{host.name}-{host.address.rpartition(':')[2]}"
             host.name = names.claim(host.name if uses[host.name.casefold()] == 1 else with_port)
 
-    def _source(self, host: Host, news: ev.SourceNews) -> SourceState:
+    def _source(self, host: Host, news: ev.SourceUpdate) -> SourceState:
         if news.key not in host.sources:
             wanted = file_safe(f"{host.name}-{news.suffix}" if news.suffix else host.name)
             name = self._source_names.claim(wanted)

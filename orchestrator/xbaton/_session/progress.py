@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Literal
 
 from xbaton._session.host import Host, Phase
-from xbaton._session.machine import Session
+from xbaton._session.machine import SessionMachine
 from xbaton_core.status import Status
 
 
@@ -38,7 +38,7 @@ class Progress:
 
 
 def host_progress(
-    session: Session, host: Host, received_bytes: Mapping[str, int], now_ns: int
+    session: SessionMachine, host: Host, received_bytes: Mapping[str, int], now_ns: int
 ) -> HostProgress:
     def doing(activity: Activity, done: int = 0, total: int | None = None) -> HostProgress:
         return HostProgress(host.address, host.name, activity, host.status, done, total)

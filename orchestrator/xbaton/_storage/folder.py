@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from xbaton._model.manifest import FORMAT, Manifest
 from xbaton._storage.layout import MANIFEST, MERGED_RUN_SUFFIX, RUNS, log_folder_of
 from xbaton_core.failpoints import failpoint
-from xbaton_core.files import holding_room, remove_unfinished, sync_folder, write_whole
-from xbaton_core.locks import sole_user
+from xbaton_core.files import remove_unfinished, reserved_space, sync_folder, write_whole
+from xbaton_core.locks import locked_folder
 from xbaton_core.status import SetupError
 from xbaton_core.text import format_bytes
 from xbaton_xspace._format.file_types import SUFFIX
@@ -60,12 +60,12 @@ class SessionFolder:
     @contextmanager
     def claimed(self, hosts: int) -> Iterator[None]:
         """Create and lock the folder, and reserve disk space for the manifest."""
-        with sole_user(self.path, "the session's folder", "another xbaton"):
+        with locked_folder(self.path, "the session's folder", "another xbaton"):
             sync_folder(self.path.parent)
             for folder in self.path, self.path / _KINETO, self.merged_path.parent:
                 remove_unfinished(folder)
             held_bytes = _HELD_BYTES + hosts * _HELD_BYTES_FOR_A_HOST
-            with holding_room(self.path, held_bytes) as self._use_held_room:
+            with reserved_space(self.path, held_bytes) as self._use_held_room:
                 yield
 
     def trace_path(self, source_name: str) -> Path:

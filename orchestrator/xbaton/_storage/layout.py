@@ -5,14 +5,14 @@ from pathlib import Path
 DEFAULT_OUT = "xbaton-traces"
 DATABASE = "xbaton.sqlite"
 # This file marks a daemon's data folder when the database is PostgreSQL.
-DAEMONS_MARK = ".xbaton-daemon"
+DAEMON_MARKER = ".xbaton-daemon"
 RUNS = Path("plugins/profile")
 MANIFEST = "session.json"
 MERGED_RUN_SUFFIX = "-merged"
 
 
-def is_daemons(root: Path) -> bool:
-    return (root / DATABASE).exists() or (root / DAEMONS_MARK).exists()
+def is_daemon_folder(root: Path) -> bool:
+    return (root / DATABASE).exists() or (root / DAEMON_MARKER).exists()
 
 
 def runs_under(folder: Path) -> list[Path]:

@@ -17,7 +17,7 @@ Share = Callable[[Manifest], Awaitable[bool]]
 """Saves a manifest in the replicas' shared database, and returns whether that worked."""
 
 
-def merge_choice_fault(manifest: Manifest, patterns: Sequence[str]) -> str | None:
+def merge_only_error(manifest: Manifest, patterns: Sequence[str]) -> str | None:
     """Return an error if no source of a whole session matches: a re-merge would lose its file."""
     is_whole = manifest.has_ended and all(host.status is Status.OK for host in manifest.hosts)
     if patterns and is_whole and not manifest.stored_matching(patterns):
@@ -41,7 +41,7 @@ class SessionStorage:
         """Whether a trace would survive our death, so that its agent may delete its own copy."""
         return bool(source.location if self.share and self.bucket else source.file)
 
-    async def send_up(self, sources: Iterable[SourceRecord]) -> None:
+    async def upload_traces(self, sources: Iterable[SourceRecord]) -> None:
         """Upload the traces that agents did not. After a failure, `upload` tries those again."""
         if not (bucket := self.bucket):
             return
@@ -55,7 +55,7 @@ class SessionStorage:
             local = (source for source in sources if source.file and not source.location)
             await map_concurrently(put, local, _TRANSFERS_AT_ONCE)
 
-    async def bring_down(self, sources: Iterable[SourceRecord], *, with_kineto: bool) -> None:
+    async def download_traces(self, sources: Iterable[SourceRecord], *, with_kineto: bool) -> None:
         """Download the files that the folder lacks. Raise StorageError, NoRoomError or OSError."""
         root, remote = self.folder.root, [source for source in sources if source.location]
         if not remote:
@@ -73,7 +73,7 @@ class SessionStorage:
         with self.folder.room_for(size_bytes, await in_thread(self.folder.free_bytes)):
             await map_concurrently(get, absent, _TRANSFERS_AT_ONCE)
 
-    async def have_merged_sources(self, manifest: Manifest) -> bool:
+    async def download_merge_inputs(self, manifest: Manifest) -> bool:
         """Download the traces chosen for merging. Return whether the folder holds any trace."""
         policy, root = manifest.policy, self.folder.root
         chosen = [
@@ -81,7 +81,7 @@ class SessionStorage:
             for _, source in manifest.stored_matching(policy.merge_only)
         ]
         if policy.merge:
-            await self.bring_down(chosen, with_kineto=False)
+            await self.download_traces(chosen, with_kineto=False)
         sources = manifest.stored_sources
         return await in_thread(lambda: any((root / each.files[0]).exists() for each in sources))
 
@@ -90,7 +90,7 @@ class SessionStorage:
         failpoint("bucket.upload_session")
         owed = [source for source in manifest.stored_sources if source.location != bucket.url]
         try:
-            await self.bring_down(owed, with_kineto=True)
+            await self.download_traces(owed, with_kineto=True)
         except (NoRoomError, OSError) as error:
             raise StorageError(f"cannot pass the traces on to {bucket.url} ({error})") from None
 
@@ -100,7 +100,7 @@ class SessionStorage:
         names = [name for source in owed for name in source.files] + manifest.merged
         await map_concurrently(put, names, _TRANSFERS_AT_ONCE)
         stored = manifest.copied()
-        stored.settle_at(bucket.url)
+        stored.set_location(bucket.url)
         await bucket.put(self.folder.relative(self.folder.manifest_path), stored.to_json().encode())
         await self._drop_further_parts(manifest, bucket)
 

@@ -20,14 +20,14 @@ from xbaton_core.status import SetupError, SourceKind, Status
 from xbaton_core.text import distinct, plural
 from xbaton_protos.xplane_pb2 import XSpace
 from xbaton_xspace._analysis.analysis import analyse
-from xbaton_xspace._analysis.reduce.sources import Source, Subject, read_sources
+from xbaton_xspace._analysis.reduce.sources import AnalysisInput, SourceProfile, read_sources
 from xbaton_xspace._analysis.report import FORMAT, Report
 from xbaton_xspace._errors import MergeError, TraceError
 from xbaton_xspace._format.file_types import explaining_damage
 from xbaton_xspace._format.outline import Outline, peek_environment, read_outline
 from xbaton_xspace._format.wire import open_data
 from xbaton_xspace._importing.recognition import as_xspaces
-from xbaton_xspace._merge.merge import Input, peek
+from xbaton_xspace._merge.merge import MergeInput, peek_file
 from xbaton_xspace._merge.messages import (
     by_source,
     is_about_absent_source,
@@ -61,7 +61,7 @@ def analyse_session(manifest: Manifest, run: Path) -> Report:
     subjects, missing, elsewhere = _session_subjects(manifest, run)
     sources = []
     for subject, read in zip(subjects, read_sources(subjects) if subjects else [], strict=True):
-        if isinstance(read, Source):
+        if isinstance(read, SourceProfile):
             sources.append(read)
         else:
             missing.append(f"{subject.name} is left out: {read}")
@@ -99,7 +99,7 @@ def report_from_json(content: bytes | str, where: str) -> Report:
     raise SetupError(f"{where}: not a report of `xbaton analyze --json` ({cause})")
 
 
-def _session_subjects(manifest: Manifest, run: Path) -> tuple[list[Subject], list[str], int]:
+def _session_subjects(manifest: Manifest, run: Path) -> tuple[list[AnalysisInput], list[str], int]:
     """Return the traces to read, a sentence for each absent one, and the count in a bucket only."""
     subjects, missing, elsewhere = [], [], 0
     for host in manifest.hosts:
@@ -114,7 +114,7 @@ def _session_subjects(manifest: Manifest, run: Path) -> tuple[list[Subject], lis
                     continue
                 stop_ns = min(filter(None, [manifest.stop_ns, source.stop_ns]), default=None)
                 place = host.name, source.rank, source.world_size
-                subjects.append(Subject(source.name, path, *place, stop_ns=stop_ns))
+                subjects.append(AnalysisInput(source.name, path, *place, stop_ns=stop_ns))
             elif source.kind is SourceKind.PROFILER:
                 missing.append(f"{source.name} gave no trace ({source.status or 'not gathered'})")
     return subjects, missing, elsewhere
@@ -128,7 +128,9 @@ def _shortened(missing: list[str]) -> list[str]:
 def _parts_at(path: Path) -> list[Path]:
     """Expand a folder that holds only a merged timeline into that timeline's files."""
     files = sorted(path.glob("*.xplane.pb")) if path.is_dir() else []
-    return files if files and all((it := peek(f)) and it.merged_part for f in files) else [path]
+    return (
+        files if files and all((it := peek_file(f)) and it.merged_part for f in files) else [path]
+    )
 
 
 def _is_report(path: Path) -> bool:
@@ -156,7 +158,9 @@ def _analyse_files(paths: Sequence[Path]) -> Report:
     return replace(report, notes=report.notes + inputs.notes)
 
 
-def _subjects(given: Input, files: set[str], stack: ExitStack) -> tuple[list[Subject], list[str]]:
+def _subjects(
+    given: MergeInput, files: set[str], stack: ExitStack
+) -> tuple[list[AnalysisInput], list[str]]:
     """Return an input's sources and, for a merged file, its errors and the sources that it lacks.
 
     `files` names all the inputs, so that a source in another given part is not reported as missing.
@@ -167,7 +171,7 @@ def _subjects(given: Input, files: set[str], stack: ExitStack) -> tuple[list[Sub
         (plain,) = stack.enter_context(as_xspaces(given.imported or given.path)).values()
         with explaining_damage(plain), open_data(plain) as data:
             if not peek_environment(data).merged_part:
-                return [Subject(given.name, plain, given.host)], []
+                return [AnalysisInput(given.name, plain, given.host)], []
             outline = read_outline(data)
     except TraceError as error:
         raise SetupError(f"{given.path}: {error}") from None
@@ -175,7 +179,7 @@ def _subjects(given: Input, files: set[str], stack: ExitStack) -> tuple[list[Sub
     return list(_merged_subjects(plain, outline)), [*outline.header.errors, *lacking]
 
 
-def _merged_subjects(path: Path, outline: Outline) -> Iterator[Subject]:
+def _merged_subjects(path: Path, outline: Outline) -> Iterator[AnalysisInput]:
     planes = defaultdict(list)
     for plane in outline.planes:
         if match := re.fullmatch(r".*? \[(.*)\]", plane.name, re.DOTALL):
@@ -183,4 +187,6 @@ def _merged_subjects(path: Path, outline: Outline) -> Iterator[Subject]:
     warnings = by_source(outline.header.warnings, planes)
     for name, own in planes.items():
         header = XSpace(warnings=warnings[name])
-        yield Subject(name, path, outline=Outline(header, tuple(own), outline.environment_plane))
+        yield AnalysisInput(
+            name, path, outline=Outline(header, tuple(own), outline.environment_plane)
+        )

@@ -19,7 +19,7 @@ from xbaton_xspace._importing.debugger import reader as debugger
 from xbaton_xspace._importing.debugger.files import find_dumps
 from xbaton_xspace._importing.recognition import Format, format_of
 from xbaton_xspace._importing.trace_json import is_export, is_trace
-from xbaton_xspace._merge.merge import Input, part_path, peek
+from xbaton_xspace._merge.merge import MergeInput, part_path, peek_file
 from xbaton_xspace._merge.messages import (
     LEFT_OUT,
     Messages,
@@ -36,7 +36,7 @@ _SAME_CAPTURE_NS = 120 * 10**9
 
 @dataclass(slots=True)
 class Inputs:
-    sources: list[Input] = field(default_factory=list)
+    sources: list[MergeInput] = field(default_factory=list)
     formats: dict[Path, Format] = field(default_factory=dict)
     """The format of each path that needs importing. Until then, `sources` has one entry for it."""
     messages: Messages = field(default_factory=Messages)
@@ -63,7 +63,7 @@ def find_inputs(
         if lone and (merged := _merged_file_at(path)):
             if only:
                 raise MergeError(f"--only: {merged} is merged already; name its sources' folder")
-            inputs.sources.append(Input(merged, stem(merged)))
+            inputs.sources.append(MergeInput(merged, stem(merged)))
         elif path.is_dir():
             for run in _choose_runs(path, inputs.notes):
                 _add_run(run, only, inputs)
@@ -89,7 +89,7 @@ def import_inputs(inputs: Inputs, only: Sequence[str], scratch: Path) -> None:
             continue
         for name, xspace in found.items():
             if matches(only, name, source.name):
-                sources.append(Input(source.path, printable(name), imported=xspace))
+                sources.append(MergeInput(source.path, printable(name), imported=xspace))
             else:
                 inputs.messages.warnings.append(f"{printable(name)}: {LEFT_OUT}")
     for pattern in only:
@@ -133,7 +133,7 @@ def _merged_file_at(path: Path) -> Path | None:
 
 
 def _merged_part(path: Path) -> int | None:
-    return (peek(path) or Environment()).merged_part
+    return (peek_file(path) or Environment()).merged_part
 
 
 def _choose_runs(folder: Path, notes: list[str]) -> list[Path]:
@@ -181,7 +181,7 @@ def _spans(runs: list[Path]) -> dict[Path, tuple[int, int]]:
 
 
 def _as_recorded(run: Path) -> tuple[int, int]:
-    environments = [peek(path) or Environment() for path in _traces_in(run)]
+    environments = [peek_file(path) or Environment() for path in _traces_in(run)]
     starts = (each.start_ns for each in environments if each.start_ns)
     return min(starts), max(each.stop_ns for each in environments if each.stop_ns)
 
@@ -237,13 +237,13 @@ def _add_files(paths: Sequence[Path], only: Sequence[str], inputs: Inputs) -> No
         name, kind = printable(stem(path)), format_of(path)
         # Only importing tells the names of the tasks or hosts in TensorFlow's formats.
         if matches(only, name) or kind in (Format.STEP_STATS, Format.DUMP):
-            inputs.sources.append(Input(path, name))
+            inputs.sources.append(MergeInput(path, name))
             inputs.formats |= {path: kind} if kind else {}
         else:
             inputs.messages.warnings.append(f"{name}: {LEFT_OUT}")
 
 
-def _without_repeats(inputs: Inputs) -> Iterator[Input]:
+def _without_repeats(inputs: Inputs) -> Iterator[MergeInput]:
     """Drop duplicates: a glob may name several files of a dump, or an XSpace and its copy."""
     seen: set[Path] = set()
     paths = (source.path for source in inputs.sources)
@@ -266,11 +266,11 @@ def _beside(path: Path) -> tuple[Path, str]:
     return path.parent.resolve(), stem(path)
 
 
-def _names_of(source: Input, inputs: Inputs) -> tuple[str, ...]:
+def _names_of(source: MergeInput, inputs: Inputs) -> tuple[str, ...]:
     return source.name, stem(source.path), source.host or "", inputs.addresses.get(source.host, "")
 
 
-def _with_distinct_names(sources: list[Input]) -> Iterator[Input]:
+def _with_distinct_names(sources: list[MergeInput]) -> Iterator[MergeInput]:
     """Give each source its own name, adding the file's if several files hold the same task."""
     names, uses = Names(), Counter(source.name for source in sources)
     for source in sources:

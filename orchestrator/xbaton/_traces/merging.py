@@ -14,7 +14,7 @@ from xbaton_core.problems import Code, problem, relayed
 from xbaton_core.status import SourceKind
 from xbaton_core.tasks import in_thread
 from xbaton_xspace._errors import MergeError
-from xbaton_xspace._merge.merge import Input, Settings, merge
+from xbaton_xspace._merge.merge import MergeInput, MergeSettings, merge
 from xbaton_xspace._merge.messages import (
     LEFT_OUT,
     Messages,
@@ -22,15 +22,15 @@ from xbaton_xspace._merge.messages import (
 )
 
 
-def session_inputs(manifest: Manifest, run: Path, only: Sequence[str] = ()) -> list[Input]:
+def session_inputs(manifest: Manifest, run: Path, only: Sequence[str] = ()) -> list[MergeInput]:
     inputs = []
     for host, source in manifest.stored_matching(only):
         path, is_job = run / Path(source.files[0]).name, source.kind is SourceKind.PROFILER
-        inputs.append(Input(path, source.name, host.name, is_job))
+        inputs.append(MergeInput(path, source.name, host.name, is_job))
     return inputs
 
 
-def session_messages(manifest: Manifest, inputs: list[Input]) -> Messages:
+def session_messages(manifest: Manifest, inputs: list[MergeInput]) -> Messages:
     """Collect the errors and warnings for the merged file, also of hosts that it lacks."""
     messages = Messages(
         [f"coordinator: {text}" for text in manifest.errors],
@@ -64,7 +64,9 @@ async def merge_session(manifest: Manifest, storage: SessionStorage) -> None:
         return
     names = {source.name for source in inputs}
     try:
-        await storage.bring_down((each for each in stored if each.name in names), with_kineto=False)
+        await storage.download_traces(
+            (each for each in stored if each.name in names), with_kineto=False
+        )
         await in_thread(_merge, manifest, inputs, folder)
     except (MergeError, NoRoomError, OSError, StorageError) as error:
         with suppress(OSError):
@@ -72,13 +74,13 @@ async def merge_session(manifest: Manifest, storage: SessionStorage) -> None:
         manifest.add_error(problem(Code.NOT_MERGED, cause=str(error)))
 
 
-def _merge(manifest: Manifest, inputs: list[Input], folder: SessionFolder) -> None:
+def _merge(manifest: Manifest, inputs: list[MergeInput], folder: SessionFolder) -> None:
     failpoint("session.merge")
     messages = session_messages(manifest, inputs)
     size_bytes = sum(source.path.stat().st_size for source in inputs)
     with folder.room_for(size_bytes, folder.free_bytes()):
         folder.merged_path.parent.mkdir(exist_ok=True)
-        merged = merge(inputs, folder.merged_path, messages, Settings(skip_bad=True))
+        merged = merge(inputs, folder.merged_path, messages, MergeSettings(skip_bad=True))
     manifest.merged = [folder.relative(path) for path in merged.parts]
     for source, cause in merged.skipped.items():
         manifest.add_error(problem(Code.MERGE_INCOMPLETE, source=source.label, cause=cause))

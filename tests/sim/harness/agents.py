@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tests.support.traces import make_trace
 from xbaton._model.manifest import HostKind
-from xbaton._session.events import Prepared, Reported, SourceNews, WindowClosed
+from xbaton._session.events import Prepared, Reported, SourceUpdate, WindowClosed
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.failpoints import failpoint
 from xbaton_core.status import CaptureError, Status
@@ -74,7 +74,7 @@ class ServerLink:
             await asyncio.sleep(0.1)
         start_ns, stop_ns = self._span_ns()
         size_bytes = len(self._trace())
-        news = SourceNews(
+        news = SourceUpdate(
             _KEY, status=Status.OK, size_bytes=size_bytes, start_ns=start_ns, stop_ns=stop_ns
         )
         post(Reported(self._host.address, (news,), finished=True))
@@ -119,7 +119,7 @@ class ServerLink:
 
     async def _describe(self):
         await self._call()
-        host, sources = self._host, (SourceNews(_KEY),)
+        host, sources = self._host, (SourceUpdate(_KEY),)
         return Prepared(host.address, host.name, host.kind, host.name, self._read_clock(), sources)
 
     def _read_clock(self):

@@ -279,7 +279,7 @@ class World:
 
     def all_sessions(self):
         """Their manifests, oldest first."""
-        return self.call(self.sessions.page(store.Filter(), None, 1000)).sessions[::-1]
+        return self.call(self.sessions.page(store.SessionFilter(), None, 1000)).sessions[::-1]
 
     def firings(self, schedule):
         """Oldest first."""

@@ -11,7 +11,7 @@ from tests.unit.orchestrator.db.test_store import *  # noqa: F403
 from xbaton._daemon.db import postgres as locks
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import Database, DatabaseError, read_only
-from xbaton._daemon.db.store import Filter
+from xbaton._daemon.db.store import SessionFilter
 from xbaton._model.manifest import Manifest
 from xbaton_core.status import SetupError
 
@@ -39,20 +39,22 @@ def reading_backend_of(db):
 
 
 async def stored(database):
-    return sorted(each.id for each in await database.run(store.list_sessions, Filter(), None, 9))
+    return sorted(
+        each.id for each in await database.run(store.list_sessions, SessionFilter(), None, 9)
+    )
 
 
 async def test_a_connection_that_was_closed_while_idle_costs_no_request(database, postgres):
     postgres.hang_up(await database.run(backend_of))
     await database.run(store.add_session, Manifest(id="a"), None)
-    assert (await stored(database), database.is_suspect) == (["a"], False)
+    assert (await stored(database), database.needs_write_check) == (["a"], False)
 
 
 async def test_reads_do_not_use_the_leaders_connection(database, postgres):
     assert await database.run(locks.try_to_lead)
     postgres.hang_up(await database.run(reading_backend_of))
     await database.run_as_leader(store.add_session, Manifest(id="a"), None)
-    assert (await stored(database), database.is_suspect) == (["a"], False)
+    assert (await stored(database), database.needs_write_check) == (["a"], False)
 
 
 async def test_a_replicas_two_connections_count_as_one_replica(database, place):
@@ -90,7 +92,7 @@ async def test_one_that_keeps_losing_its_connection_fails(database, postgres):
 
     with pytest.raises(DatabaseError, match="the database failed"):
         await database.run(doomed)
-    assert (len(backends), database.is_suspect) == (2, True)
+    assert (len(backends), database.needs_write_check) == (2, True)
 
 
 async def test_one_that_may_have_been_committed_is_not_repeated(database, postgres):

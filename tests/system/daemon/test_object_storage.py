@@ -10,7 +10,6 @@ from tests.support.faults import FaultyPath, enlarge
 from tests.support.processes import free_address, group_of
 from tests.support.verdicts import (
     Pace,
-    at_normal_priority,
     paced_hosts,
     report_of,
     without_analyses,
@@ -98,7 +97,7 @@ def test_a_daemon_keeps_its_sessions_in_the_bucket(cluster, fake, aws, objects):
     }
     daemon = cluster.daemon(
         {**group_of(fake(alter=enlarge), cluster.agent(slow)), **config},
-        env=aws | at_normal_priority(cluster.folder),
+        env=aws,
     )
     first = daemon.capture(max_session_duration_ms=3000)
     assert (first["state"], first["location"]) == ("partial", "s3://traces/daemon")
@@ -126,7 +125,7 @@ def test_the_verdict_is_on_what_the_merge_brought_down_and_says_so(cluster, fake
     agents = [cluster.agent(server, name=f"w{n}") for n, server in enumerate(servers)]
     daemon = cluster.daemon(
         {**group_of(*agents), "storage": "s3://traces/verdicts"},
-        env=aws | at_normal_priority(cluster.folder),
+        env=aws,
     )
     session_id = daemon.capture(merge=False)["id"]
     assert "no merge brought them" in report_of(daemon, session_id).json["error"]["message"]

@@ -13,7 +13,7 @@ from tests.support.failpoints import dying_at
 from tests.support.faults import Receiver, enlarge
 from tests.support.processes import XBATON, Daemon, group_of
 from tests.support.traces import events_named, load, xprof_rows
-from tests.support.verdicts import at_normal_priority, report_of, without_analyses
+from tests.support.verdicts import report_of, without_analyses
 from tests.support.waiting import wait_for
 
 
@@ -29,13 +29,14 @@ def test_a_session_over_real_jobs_survives_a_kill_in_each_phase_on_the_agent(clu
     (manifest,) = dying.get("sessions")["sessions"]
     for job in jobs:
         wait_for(lambda: job.tell("is-recording") == "True")  # noqa: B023
+        job.tell("mark")
     with suppress(OSError, HTTPException):
         dying.http("POST", f"sessions/{manifest['id']}/stop")
     assert dying.process.wait() == -signal.SIGKILL
     dying = cluster.daemon(env=dying_at(cluster.folder, "trace.stored"))
     assert dying.process.wait() == -signal.SIGKILL
 
-    daemon = cluster.daemon(env=at_normal_priority(cluster.folder))
+    daemon = cluster.daemon()
     manifest = daemon.wait(manifest["id"])
     assert manifest["state"] == "complete", manifest
     assert report_of(daemon, manifest["id"]).status == 200

@@ -15,7 +15,6 @@ from tests.support.traces import clock_errors_ns
 from tests.support.verdicts import (
     Hindrance,
     Pace,
-    at_normal_priority,
     paced_hosts,
     report_of,
     without_analyses,
@@ -201,7 +200,7 @@ def test_an_analysis_yields_to_another_replica_and_a_successor_redoes_it(cluster
     hindrance.set(Hindrance.HANG)
     config = group_of(*paced_hosts(fake, Pace(10), Pace(14), Pace(10)))
     leader = replica(config, hindrance.env)
-    other, third = (replica(config, at_normal_priority(cluster.folder)) for _ in range(2))
+    other, third = (replica(config) for _ in range(2))
     deleted = other.capture()["id"]
     hindrance.next_analyst()
     wait_for(lambda: other.http("DELETE", f"sessions/{deleted}").status == 204)

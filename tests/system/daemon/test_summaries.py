@@ -15,7 +15,6 @@ from tests.support.processes import free_address, group_of
 from tests.support.verdicts import (
     Hindrance,
     Pace,
-    at_normal_priority,
     has_exited,
     paced_hosts,
     report_of,
@@ -37,7 +36,7 @@ def reason(reply, status):
 
 def test_the_verdict_is_in_the_api_the_webhook_and_the_metrics(cluster, fake, group):
     receiver = fake(Receiver)
-    env = at_normal_priority(cluster.folder) | NEW_INTERPRETER
+    env = NEW_INTERPRETER
     daemon = cluster.daemon({**group, "webhook": {"url": receiver.url}}, env)
     queued = daemon.start(delay_ms="1h")
     assert "has not ended" in reason(daemon.http("GET", f"sessions/{queued}/analysis"), 409)
@@ -118,7 +117,7 @@ def test_an_analyst_that_is_killed_or_fails_is_explained(cluster, group):
 def test_the_commands_and_clients_give_the_verdict_and_diff_guards_the_job(cluster, fake):
     pace = Pace(10)
     hosts = paced_hosts(fake, Pace(10), pace, Pace(10))
-    daemon = cluster.daemon(group_of(*hosts), at_normal_priority(cluster.folder))
+    daemon = cluster.daemon(group_of(*hosts))
 
     def run(words, status=0):
         done = invoke(*words.split(), env={"XBATON_COORDINATOR": daemon.url}, cwd=cluster.folder)

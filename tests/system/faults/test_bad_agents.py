@@ -10,7 +10,7 @@ from tests.support.faults import Meddler
 from tests.support.traces import make_trace
 from xbaton._clock import SteadyClock
 from xbaton._engine.links.connecting import link_to_agent
-from xbaton._engine.links.link import ConnectionSettings, Shared
+from xbaton._engine.links.link import ConnectionSettings, LinkContext
 from xbaton_core.address import Address
 from xbaton_core.rpc.agent_protocol import pack_chunks
 from xbaton_core.status import CaptureError
@@ -127,7 +127,7 @@ async def test_an_agent_that_hangs_up_on_a_probe_has_stopped_answering(cluster, 
     way = fake(
         Meddler, agent=agent, methods=["ReadClock"], change=lambda all_: islice(all_, answers)
     )
-    shared = Shared("session", ConnectionSettings(), SteadyClock(), hosts=1)
+    shared = LinkContext("session", ConnectionSettings(), SteadyClock(), hosts=1)
     async with aclosing(link_to_agent(Address.parse(way.address), shared)) as link:
         for _ in range(100):
             with pytest.raises(CaptureError, match=r"stopped answering \(connection closed\)"):

@@ -22,7 +22,7 @@ from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, delimited_header
 from xbaton_xspace._importing.recognition import Format
 from xbaton_xspace._merge.editing.edits import Edits
-from xbaton_xspace._merge.merge import Input, Settings, merge
+from xbaton_xspace._merge.merge import MergeInput, MergeSettings, merge
 from xbaton_xspace._workers import in_processes
 
 US = 1000
@@ -50,9 +50,13 @@ def long_trace(seed, start_ns, events):
 
 def test_long_lines_in_several_processes_match_the_slow_and_obvious_way(tmp_path):
     spaces = {f"w{n}": long_trace(n, EPOCH_NS + n * 777, 40_000) for n in range(2)}
-    inputs = [Input(save(s, tmp_path / f"{name}.xplane.pb"), name) for name, s in spaces.items()]
+    inputs = [
+        MergeInput(save(s, tmp_path / f"{name}.xplane.pb"), name) for name, s in spaces.items()
+    ]
     output = tmp_path / "merged.xplane.pb"
-    merged = merge(inputs, output, settings=Settings(edits=Edits(5_000 * US, 31_000 * US, 2 * US)))
+    merged = merge(
+        inputs, output, settings=MergeSettings(edits=Edits(5_000 * US, 31_000 * US, 2 * US))
+    )
     expected = Counter()
     for n, (name, space) in enumerate(spaces.items()):
         line, kept, short = space.planes[0].lines[0], [], 0

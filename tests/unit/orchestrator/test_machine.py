@@ -9,7 +9,7 @@ from tests.support.sampling import counts
 from xbaton._model.manifest import HostKind, HostRecord, Manifest, Policy
 from xbaton._session import events as ev
 from xbaton._session.host import Phase
-from xbaton._session.machine import Session
+from xbaton._session.machine import SessionMachine
 from xbaton._session.timing import MS, STALL_NS, S, Timing
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.problems import relayed
@@ -24,7 +24,7 @@ class Story:
         hosts = [HostRecord(address=address, name=address) for address in addresses]
         manifest = Manifest(id="s", hosts=hosts, policy=policy or Policy())
         self.timing = Timing(T0, **{"duration_ms": 1000, "cap_ms": 60_000, **timing})
-        self.session = Session(manifest, self.timing)
+        self.session = SessionMachine(manifest, self.timing)
         self.now_ns = T0
 
     def tell(self, event):
@@ -38,7 +38,7 @@ class Story:
         return Reading(offset_ns - 100_000, offset_ns + 100_000, self.now_ns)
 
     def prepared(self, address, offset_ns=0, kind=HostKind.AGENT, keys=("job",), **news):
-        sources = tuple(ev.SourceNews(key, **news) for key in keys)
+        sources = tuple(ev.SourceUpdate(key, **news) for key in keys)
         return ev.Prepared(address, "w", kind, address, self.reading(offset_ns), sources)
 
     def armed(self, *addresses):
@@ -51,7 +51,7 @@ class Story:
     def closes(self, address, **news):
         self.tell(ev.WindowClosed(address, self.reading()))
         return self.tell(
-            ev.Reported(address, (ev.SourceNews("job", status=Status.OK, **news),), True)
+            ev.Reported(address, (ev.SourceUpdate("job", status=Status.OK, **news),), True)
         )
 
 
@@ -95,7 +95,7 @@ def test_a_session_without_a_limit_still_gives_up_on_a_host_that_never_delivers(
     story.tick()
     story.tell(story.prepared("a:1", step=7))
     if is_resumed:
-        story.session = Session.resumed(story.session.manifest(), story.timing, story.now_ns)
+        story.session = SessionMachine.resumed(story.session.manifest(), story.timing, story.now_ns)
     while not story.session.is_finished:
         story.tick()
     (host,) = story.session.manifest().hosts
@@ -200,7 +200,7 @@ def answers(story, order, chance):
         case ev.Record(address):
             keys = chance.sample(["x", "y", "z"], chance.randint(0, 3))
             news = [
-                ev.SourceNews(
+                ev.SourceUpdate(
                     key, status=chance.choice([Status.OK] * 5 + [Status.BUSY]), errors=(REFUSED,)
                 )
                 for key in keys
@@ -300,7 +300,7 @@ def test_every_ordering_of_events_ends_in_a_true_manifest_and_so_does_resuming_i
         check_ending(first, orders)
         states.add(first.state)
         if first.start_ns:
-            story.session = Session.resumed(first, story.timing, story.now_ns)
+            story.session = SessionMachine.resumed(first, story.timing, story.now_ns)
             orders = play(story, chance)
             again = story.session.manifest()
             check_ending(again, orders)

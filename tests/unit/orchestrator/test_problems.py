@@ -119,7 +119,7 @@ def test_a_released_manifest_keeps_its_sentences_when_it_gains_a_problem():
     manifest = Manifest.model_validate_json(path.read_text())
     manifest.warnings.append("use --wait")
     before = list(manifest.warnings), list(manifest.notes)
-    manifest.end_unrun(State.FAILED, problem(Code.NO_DATA))
+    manifest.abort(State.FAILED, problem(Code.NO_DATA))
     manifest.word_all_for_daemon()
     assert (manifest.warnings, manifest.notes) == before
     assert manifest.records(Severity.WARNING)[-1].problem == relayed("use --wait")

@@ -9,9 +9,9 @@ from xbaton_protos.xplane_pb2 import XSpace
 from xbaton_xspace._format.builder import TraceBuilder, step_stats
 from xbaton_xspace._format.outline import read_outline
 from xbaton_xspace._format.wire import MemoryData
-from xbaton_xspace._merge.crowding import estimate_events
 from xbaton_xspace._merge.editing.edits import Drift, Edits
-from xbaton_xspace._merge.merge import Input, Settings, merge
+from xbaton_xspace._merge.event_count import estimate_events
+from xbaton_xspace._merge.merge import MergeInput, MergeSettings, merge
 
 US = 1000
 
@@ -135,8 +135,8 @@ def test_drift_is_removed_from_starts_and_ends_alike_and_nesting_survives(tmp_pa
             line.events.add(offset_ps=start_ps, duration_ps=offset_ps(end_ns) - start_ps)
             truths_ns.append((inner_ns, end_ns - inner_ns))
     source, output = save(space, tmp_path / "w.xplane.pb"), tmp_path / "merged.xplane.pb"
-    settings = Settings(edits=Edits(correct_drift=True))
-    merge([Input(source, "w", drift=drift)], output, settings=settings)
+    settings = MergeSettings(edits=Edits(correct_drift=True))
+    merge([MergeInput(source, "w", drift=drift)], output, settings=settings)
     for event, (start_ns, duration_ns) in zip(events_of(load(output)), truths_ns, strict=True):
         assert max(abs(event.start_ns - start_ns), abs(event.duration_ns - duration_ns)) <= 1
     ends_ps = [e.offset_ps + e.duration_ps for e in load(output).planes[0].lines[0].events]

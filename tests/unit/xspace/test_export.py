@@ -13,7 +13,7 @@ from xbaton_xspace._exporting.export import export
 from xbaton_xspace._exporting.timeline import Timeline
 from xbaton_xspace._format.builder import TraceBuilder
 from xbaton_xspace._importing.chrome import reader as chrome
-from xbaton_xspace._merge.merge import Input, merge
+from xbaton_xspace._merge.merge import MergeInput, merge
 from xbaton_xspace._merge.messages import Messages
 
 
@@ -35,7 +35,7 @@ def merged_ranks(folder):
         events = [*step(1, rank), mark("C", "queue", 5, args={"items": rank + 2})]
         (folder / "rank.json").write_text(text_of(events))
         path = save(built(chrome.read(folder / "rank.json")), folder / f"{rank}.xplane.pb")
-        inputs.append(Input(path, f"rank [{rank}]"))
+        inputs.append(MergeInput(path, f"rank [{rank}]"))
     merge(inputs, folder / "merged.xplane.pb", Messages(["w9: unreachable"]))
     return folder / "merged.xplane.pb"
 

@@ -27,8 +27,8 @@ from xbaton_xspace._format.outline import extend_outline, read_outline
 from xbaton_xspace._format.pieces import read_blocks
 from xbaton_xspace._format.rewrite import Alignment, aligned
 from xbaton_xspace._format.wire import MemoryData, Span, delimited_header
-from xbaton_xspace._merge.merge import Input, Settings, merge
-from xbaton_xspace._merge.part import Limits
+from xbaton_xspace._merge.merge import MergeInput, MergeSettings, merge
+from xbaton_xspace._merge.part import PartLimits
 
 PLANES = ["/host:CPU", "/device:GPU:0", "/device:GPU:1", "/device:CUSTOM:x", "other"]
 # Stat values that look like the start of an event lead the search for a boundary astray.
@@ -36,8 +36,10 @@ DECOY = b"\x22\x05\x08\x01\x10"
 
 
 def merge_spaces(folder, spaces, **settings):
-    inputs = [Input(save(s, folder / f"w{n}.xplane.pb"), f"w{n}") for n, s in enumerate(spaces)]
-    return merge(inputs, folder / "merged.xplane.pb", settings=Settings(**settings))
+    inputs = [
+        MergeInput(save(s, folder / f"w{n}.xplane.pb"), f"w{n}") for n, s in enumerate(spaces)
+    ]
+    return merge(inputs, folder / "merged.xplane.pb", settings=MergeSettings(**settings))
 
 
 def delimited(number, content):
@@ -80,7 +82,7 @@ def test_every_event_keeps_its_bytes_and_its_time(originals, window_bytes, part_
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(lines, "WINDOW_BYTES", window_bytes)
         patch.setattr(lines, "_SEARCH_BYTES", 30)
-        merged = merge_spaces(Path(folder), originals, verify=True, limits=Limits(part_bytes))
+        merged = merge_spaces(Path(folder), originals, verify=True, limits=PartLimits(part_bytes))
         found = sum((timeline(load(part)) for part in merged.parts), Counter())
     assert found == sum((timeline(s, f" [w{n}]") for n, s in enumerate(originals)), Counter())
 
@@ -124,7 +126,7 @@ def test_any_damage_gives_our_own_error_or_a_file_that_parses(space, data, verif
         path, output = Path(name, "w0.xplane.pb"), Path(name, "merged.xplane.pb")
         path.write_bytes(content)
         try:
-            merge([Input(path, "w0")], output, settings=Settings(verify=verify))
+            merge([MergeInput(path, "w0")], output, settings=MergeSettings(verify=verify))
             refusal = None
         except MergeError as error:
             refusal = str(error)
@@ -144,7 +146,7 @@ def test_a_cut_anywhere_inside_a_plane_is_found(tmp_path):
     for length in range(1, first_plane):
         path.write_bytes(content[:length])
         with pytest.raises(MergeError, match="it is cut off"):
-            merge([Input(path, "w0")], tmp_path / "merged.xplane.pb")
+            merge([MergeInput(path, "w0")], tmp_path / "merged.xplane.pb")
 
 
 def test_an_event_with_a_wrong_length_is_found_deep_inside_a_line(tmp_path):
@@ -154,15 +156,15 @@ def test_an_event_with_a_wrong_length_is_found_deep_inside_a_line(tmp_path):
     content[content.index(event) - 1] -= 1
     (tmp_path / "w0.xplane.pb").write_bytes(content)
     with pytest.raises(MergeError, match=r"w0\.xplane\.pb: it is damaged: .* byte [\d,]+"):
-        merge([Input(tmp_path / "w0.xplane.pb", "w0")], tmp_path / "merged.xplane.pb")
+        merge([MergeInput(tmp_path / "w0.xplane.pb", "w0")], tmp_path / "merged.xplane.pb")
 
 
 def test_damage_inside_an_event_is_found_only_by_verify(tmp_path):
     line = XLine(name="thread").SerializeToString() + delimited(4, b"\x08\x01\x22\x7f")
     (tmp_path / "w0.xplane.pb").write_bytes(delimited(1, delimited(3, line)))
-    inputs, output = [Input(tmp_path / "w0.xplane.pb", "w0")], tmp_path / "merged.xplane.pb"
+    inputs, output = [MergeInput(tmp_path / "w0.xplane.pb", "w0")], tmp_path / "merged.xplane.pb"
     with pytest.raises(MergeError, match=r"the XLine near byte \d+ does not parse"):
-        merge(inputs, output, settings=Settings(verify=True))
+        merge(inputs, output, settings=MergeSettings(verify=True))
     assert list(merge(inputs, output).parts) == [output]
 
 
@@ -173,8 +175,8 @@ def test_a_timestamp_after_the_events_counts(tmp_path):
     odd = delimited(1, delimited(3, line) + plane.SerializeToString())
     odd += XSpace(planes=space.planes[1:]).SerializeToString()
     (tmp_path / "odd.pb").write_bytes(odd)
-    early = Input(save(make_trace(EPOCH_NS - 5000), tmp_path / "early.pb"), "early")
-    merge([Input(tmp_path / "odd.pb", "odd"), early], tmp_path / "merged.xplane.pb")
+    early = MergeInput(save(make_trace(EPOCH_NS - 5000), tmp_path / "early.pb"), "early")
+    merge([MergeInput(tmp_path / "odd.pb", "odd"), early], tmp_path / "merged.xplane.pb")
     assert load(tmp_path / "merged.xplane.pb").planes[0].lines[0].timestamp_ns == 5077
 
 
@@ -247,7 +249,7 @@ def test_ops_are_not_linked_to_another_hosts_program_of_the_same_id(tmp_path):
 
 
 def test_a_smaller_merge_removes_the_parts_of_a_larger_one_and_nothing_else(tmp_path):
-    limits = Limits(devices=1)
+    limits = PartLimits(devices=1)
     traces = [make_trace(planes=["/device:GPU:0"]) for _ in range(3)]
     assert len(merge_spaces(tmp_path, traces, limits=limits).parts) == 3
     save(make_trace(), tmp_path / "merged-4.xplane.pb")
@@ -283,7 +285,7 @@ def test_no_line_is_ever_read_whole(tmp_path, pack):
     events = XLine(events=make_trace(events=1000).planes[0].lines[0].events).SerializeToString()
     (tmp_path / "w0.pb").write_bytes(pack(delimited(1, delimited(3, events * 1500))))
     tracemalloc.start()
-    merge([Input(tmp_path / "w0.pb", "w0")], tmp_path / "merged.xplane.pb")
+    merge([MergeInput(tmp_path / "w0.pb", "w0")], tmp_path / "merged.xplane.pb")
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak_bytes < (tmp_path / "merged.xplane.pb").stat().st_size / 4

@@ -16,9 +16,9 @@ from xbaton_xspace._analysis.compare.collectives import match_collectives
 from xbaton_xspace._analysis.compare.evidence import SUSPECT_SHARE
 from xbaton_xspace._analysis.compare.hangs import describe_hang, describe_unexplained_end
 from xbaton_xspace._analysis.compare.verdict import CohortVerdict, describe_basis, headline, judge
-from xbaton_xspace._analysis.reduce.sources import Source, names_of
+from xbaton_xspace._analysis.intervals import Floats
+from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
 from xbaton_xspace._analysis.report import Report, SourceReport, StepReport, Straggler, Verdict
-from xbaton_xspace._analysis.stretches import Floats
 
 # Each source gets a share of these totals, so that a report stays within a few megabytes.
 _TOTAL_STEPS, _MIN_STEPS, _MAX_STEPS = 50_000, 30, 2000
@@ -36,7 +36,7 @@ _NO_DEVICE_EVENTS = (
 _DROPPED = re.compile(r"\bdropped\b", re.IGNORECASE)
 
 
-def analyse(sources: Sequence[Source], missing: Sequence[str] = ()) -> Report:
+def analyse(sources: Sequence[SourceProfile], missing: Sequence[str] = ()) -> Report:
     """Compare the sources. `missing` has one sentence for each expected source that is absent."""
     jobs = [source for source in sources if source.profile.events and not source.watched]
     counters = {each.host: each.profile.counters for each in sources if each.profile.counters}
@@ -70,7 +70,7 @@ def analyse(sources: Sequence[Source], missing: Sequence[str] = ()) -> Report:
     reports = [_report(each, excess_ms.get(each.name), origin_ns, len(jobs)) for each in jobs]
     step_times = [each.step_ms for each in reports if each.step_ms]
     watched = [replace(it, host=each.host or it.host) for each in sources for it in each.watched]
-    numerics = first_bad.judge(watched, is_partial=bool(missing))
+    numerics = first_bad.find_first_bad(watched, is_partial=bool(missing))
     notes = [each for each in obstacles if each not in text]
     notes += _notes(judged, left_out, jobs)
     notes += filter(None, [*bases, *map(describe_unexplained_end, groups)])
@@ -88,7 +88,7 @@ def analyse(sources: Sequence[Source], missing: Sequence[str] = ()) -> Report:
 
 
 def _conclude(
-    judged: list[CohortVerdict], left_out: list[Source], obstacles: list[str]
+    judged: list[CohortVerdict], left_out: list[SourceProfile], obstacles: list[str]
 ) -> tuple[Verdict, str]:
     """Return the verdict and its headline. Any of the `obstacles` rules out "healthy"."""
     if found := [each for each in judged if each.stragglers]:
@@ -117,7 +117,7 @@ def _stragglers(judged: list[CohortVerdict]) -> list[Straggler]:
     return sorted(everyone, key=lambda each: -each.excess_ms)
 
 
-def _without_device_events(jobs: list[Source]) -> list[Source]:
+def _without_device_events(jobs: list[SourceProfile]) -> list[SourceProfile]:
     """Return the sources without device events that use a device, or whose peers have events."""
     on_devices = {_kind(s) for s in jobs if s.profile.has_devices and len(s.profile.steps)}
     return [
@@ -128,18 +128,18 @@ def _without_device_events(jobs: list[Source]) -> list[Source]:
     ]
 
 
-def _kind(source: Source) -> tuple[str, str, int | None]:
+def _kind(source: SourceProfile) -> tuple[str, str, int | None]:
     return source.profile.framework, source.profile.step_name, source.world_size
 
 
-def _is_slower_than_its_kind(source: Source, judged: list[CohortVerdict]) -> bool:
+def _is_slower_than_its_kind(source: SourceProfile, judged: list[CohortVerdict]) -> bool:
     similar = (each.evidence for each in judged if _kind(each.sources[0]) == _kind(source))
     paces_ms = [evidence.step_ms for evidence in similar if evidence]
     own_ms = _mean(source.profile.steps.lengths_ns / 1e6)
     return bool(paces_ms and own_ms and own_ms > (1 + SUSPECT_SHARE) * max(paces_ms))
 
 
-def _why_no_cohorts(sources: list[Source]) -> str:
+def _why_no_cohorts(sources: list[SourceProfile]) -> str:
     stepping = [source for source in sources if len(source.profile.steps)]
     if len(sources) < 2:
         return f"it takes two traced processes to compare, not {len(sources)}"
@@ -156,7 +156,7 @@ def _why_no_cohorts(sources: list[Source]) -> str:
 
 
 def _notes(
-    judged: list[CohortVerdict], left_out: list[Source], jobs: list[Source]
+    judged: list[CohortVerdict], left_out: list[SourceProfile], jobs: list[SourceProfile]
 ) -> Iterator[str]:
     for result in judged:
         yield from result.notes
@@ -174,7 +174,7 @@ def _notes(
 
 
 def _report(
-    source: Source, excess_ms: Floats | None, origin_ns: int | None, peers: int
+    source: SourceProfile, excess_ms: Floats | None, origin_ns: int | None, peers: int
 ) -> SourceReport:
     profile = source.profile
     zero_ms = (source.start_ns - origin_ns) / 1e6 if source.start_ns and origin_ns else 0

@@ -8,9 +8,9 @@ from operator import attrgetter
 from statistics import fmean
 
 from xbaton_core.text import plural
-from xbaton_xspace._analysis.chance import student_tail
 from xbaton_xspace._analysis.compare.causes import in_ms, title
 from xbaton_xspace._analysis.report import Report, SourceReport
+from xbaton_xspace._analysis.significance import student_tail
 
 _SIGNIFICANCE = 0.05
 _MAX_OPS = 100

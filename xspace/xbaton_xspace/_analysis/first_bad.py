@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from xbaton_core.text import format_ns
-from xbaton_xspace._format.numerics import BadOp, Watched
+from xbaton_xspace._format.numerics import BadOp, DebuggedProcess
 
 _MODES_WITHOUT_CHECKS = ("NO_TENSOR", "SHAPE")
 _MAX_OTHERS = 3
@@ -18,10 +18,10 @@ _PASS_THROUGH_OPS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
-    firsts: list[tuple[Watched, BadOp]]
+class FirstBadOps:
+    firsts: list[tuple[DebuggedProcess, BadOp]]
     """Each process's first bad op, earliest first."""
-    watched: list[Watched]
+    watched: list[DebuggedProcess]
     doubts: list[str]
     """Reasons why another op may have been first. One about a source starts with its name."""
 
@@ -44,7 +44,9 @@ class Verdict:
         }
 
 
-def judge(watched: Iterable[Watched], *, is_partial: bool = False) -> Verdict | None:
+def find_first_bad(
+    watched: Iterable[DebuggedProcess], *, is_partial: bool = False
+) -> FirstBadOps | None:
     """Order the bad ops, or return None without debugger data. `is_partial`: hosts are missing."""
     if not (processes := list(watched)):
         return None
@@ -56,7 +58,7 @@ def judge(watched: Iterable[Watched], *, is_partial: bool = False) -> Verdict | 
         doubts += [f"{each.source}: {text}" for text in _coverage_gaps(each, missed)]
     if is_partial:
         doubts.append(f"some hosts or sources are missing, so {missed}")
-    return Verdict(firsts, processes, doubts)
+    return FirstBadOps(firsts, processes, doubts)
 
 
 def _op_doubts(op: BadOp) -> Iterator[str]:
@@ -66,7 +68,7 @@ def _op_doubts(op: BadOp) -> Iterator[str]:
         yield "it is a call to a function, and the op inside that made the value was not recorded"
 
 
-def _order_doubts(firsts: list[tuple[Watched, BadOp]]) -> Iterator[str]:
+def _order_doubts(firsts: list[tuple[DebuggedProcess, BadOp]]) -> Iterator[str]:
     (earliest, first), *later = firsts
     others = []
     for other, op in later:
@@ -84,7 +86,7 @@ def _order_doubts(firsts: list[tuple[Watched, BadOp]]) -> Iterator[str]:
         yield f"so may those on {len(others) - _MAX_OTHERS:,} more"
 
 
-def _coverage_gaps(process: Watched, missed: str) -> Iterator[str]:
+def _coverage_gaps(process: DebuggedProcess, missed: str) -> Iterator[str]:
     coverage = process.coverage
     if unchecked := [mode for mode in _MODES_WITHOUT_CHECKS if mode in coverage.modes.split(", ")]:
         yield (

@@ -61,7 +61,7 @@ class BadOp:
 
 
 @dataclass(frozen=True, slots=True)
-class Watched:
+class DebuggedProcess:
     """The debugger's findings for one process."""
 
     source: str
@@ -82,7 +82,7 @@ def has_debugger_plane(data: Data) -> bool:
     return False
 
 
-def read_watched(data: Data, outline: Outline, source: str) -> Iterator[Watched]:
+def read_watched(data: Data, outline: Outline, source: str) -> Iterator[DebuggedProcess]:
     """Yield each debugged process. It is named `source`, unless a merge has named its plane."""
     for plane in outline.planes:
         if not plane.name.startswith(PLANE_NAME):
@@ -92,7 +92,9 @@ def read_watched(data: Data, outline: Outline, source: str) -> Iterator[Watched]
         coverage = DebuggerCoverage(**_field_values(DebuggerCoverage, stats, _PREFIX))
         first = _read_marker(data, plane, outline.environment.start_ns or 0)
         bound_ns = outline.environment.clock_bound_ns
-        yield Watched(name or source, coverage.host or name or source, bound_ns, coverage, first)
+        yield DebuggedProcess(
+            name or source, coverage.host or name or source, bound_ns, coverage, first
+        )
 
 
 def _read_marker(data: Data, plane: Plane, origin_ns: int) -> BadOp | None:

@@ -26,14 +26,14 @@ from xbaton_xspace._format.pieces import write_pieces
 from xbaton_xspace._format.rewrite import MAX_SPAN_NS, Shift
 from xbaton_xspace._format.verify import verify
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, open_data
-from xbaton_xspace._merge.crowding import crowding_warning, estimate_events
 from xbaton_xspace._merge.editing.edits import Drift, Edits
+from xbaton_xspace._merge.event_count import crowding_warning, estimate_events
 from xbaton_xspace._merge.messages import (
     IN_OTHER_PART,
     Messages,
     message_label,
 )
-from xbaton_xspace._merge.part import Limits, Part, PartSource, Placement
+from xbaton_xspace._merge.part import Part, PartLimits, PartSource, Placement
 from xbaton_xspace._merge.programs import holds_programs, read_programs
 from xbaton_xspace._merge.xprof_cache import clear_xprof_cache
 
@@ -48,7 +48,7 @@ _PROGRAMS_DIFFER = (
 
 
 @dataclass(frozen=True, slots=True)
-class Input:
+class MergeInput:
     path: Path
     name: str
     """The source's name, unique within the merge."""
@@ -72,19 +72,19 @@ class Input:
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class MergeSettings:
     verify: bool = False
     skip_bad: bool = False
-    limits: Limits = field(default_factory=Limits)
+    limits: PartLimits = field(default_factory=PartLimits)
     edits: Edits | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Merged:
+class MergeResult:
     parts: dict[Path, list[str]]
     """Each file written, and the names of the sources in it."""
     messages: Messages
-    skipped: dict[Input, str]
+    skipped: dict[MergeInput, str]
     """Each input that was left out, with the cause."""
     split_notes: list[str]
 
@@ -96,7 +96,7 @@ def part_path(output: Path, number: int) -> Path:
     return output.with_name(f"{output.name.removesuffix(ending)}-{number}{ending}")
 
 
-def peek(path: Path) -> Environment | None:
+def peek_file(path: Path) -> Environment | None:
     """Return the environment of a plain XSpace, or None if the file is anything else."""
     with suppress(OSError, TraceError):
         if path.is_file():
@@ -106,24 +106,24 @@ def peek(path: Path) -> Environment | None:
 
 
 def merge(
-    inputs: Sequence[Input],
+    inputs: Sequence[MergeInput],
     output: Path,
     messages: Messages | None = None,
-    settings: Settings | None = None,
-) -> Merged:
+    settings: MergeSettings | None = None,
+) -> MergeResult:
     """Write `inputs` to `output`, and to numbered parts beside it if they do not fit in one file.
 
     `messages` are added to the inputs' own. Unless `settings.skip_bad` is set, a bad input raises
     MergeError, and nothing is written.
     """
     with ExitStack() as cleanup, ThreadPoolExecutor(1, "merge-copy") as copier:
-        merger = _Merger(output, settings or Settings(), cleanup, copier)
+        merger = _Merger(output, settings or MergeSettings(), cleanup, copier)
         return merger.run(inputs, messages or Messages())
 
 
 @dataclass(frozen=True, slots=True)
 class _Opened:
-    input: Input
+    input: MergeInput
     plain_path: Path
     start_ns: int | None
     stop_ns: int | None
@@ -136,14 +136,14 @@ class _Opened:
 class _PartFile:
     pending: PendingFile
     part: Part
-    inputs: list[Input] = field(default_factory=list)
+    inputs: list[MergeInput] = field(default_factory=list)
     hostnames: list[str] = field(default_factory=list)
     estimated_events: int = 0
 
 
 class _Merger:
     def __init__(
-        self, output: Path, settings: Settings, cleanup: ExitStack, copier: ThreadPoolExecutor
+        self, output: Path, settings: MergeSettings, cleanup: ExitStack, copier: ThreadPoolExecutor
     ) -> None:
         self._output = output
         self._settings = settings
@@ -151,15 +151,15 @@ class _Merger:
         self._copier = copier
         self._copy: Future[None] | None = None
         self._outputs: list[_PartFile] = []
-        self._refused: dict[Input, str] = {}
+        self._refused: dict[MergeInput, str] = {}
         self._messages = Messages()
         self._split_reasons: list[str] = []
-        self._active_devices: dict[Input, int] = {}
+        self._active_devices: dict[MergeInput, int] = {}
         self._environment: XPlane | None = None
         self._unknown_fields = b""
         self._input_paths: set[Path] = set()
 
-    def run(self, inputs: Sequence[Input], given: Messages) -> Merged:
+    def run(self, inputs: Sequence[MergeInput], given: Messages) -> MergeResult:
         self._input_paths = {source.path.resolve() for source in inputs}
         opened = self._open_all(inputs)
         origin_ns = min((each.start_ns for each in opened if each.start_ns), default=None)
@@ -179,16 +179,16 @@ class _Merger:
         parts = {out.pending.path: [each.name for each in out.inputs] for out in self._outputs}
         split = f"the merged timeline is split by whole sources into {len(parts)} files"
         notes = [f"{split}: {reason}" for reason in distinct(self._split_reasons)]
-        return Merged(parts, messages, self._refused, notes)
+        return MergeResult(parts, messages, self._refused, notes)
 
     @contextmanager
-    def _noting_refusal(self, source: Input) -> Iterator[None]:
+    def _noting_refusal(self, source: MergeInput) -> Iterator[None]:
         try:
             yield
         except TraceError as error:
             self._refused[source] = str(error)
 
-    def _open_all(self, inputs: Sequence[Input]) -> list[_Opened]:
+    def _open_all(self, inputs: Sequence[MergeInput]) -> list[_Opened]:
         opened = []
         for source in inputs:
             with self._noting_refusal(source):
@@ -210,10 +210,10 @@ class _Merger:
     def _edit_all(
         self, opened: list[_Opened], edits: Edits, origin_ns: int | None
     ) -> list[_Opened]:
-        from xbaton_xspace._merge.editing.copies import Original, edit_all  # NumPy loads slowly.
+        from xbaton_xspace._merge.editing.copies import EditSource, edit_all  # NumPy loads slowly.
 
         originals = [
-            Original(each.plain_path, each.input.name, each.shift(origin_ns), each.input.drift)
+            EditSource(each.plain_path, each.input.name, each.shift(origin_ns), each.input.drift)
             for each in opened
         ]
         folder = self._cleanup.enter_context(scratch_folder(self._output.parent))
@@ -290,7 +290,7 @@ class _Merger:
             header.ClearField(name)
         self._unknown_fields += header.SerializeToString()
 
-    def _warn(self, source: Input, text: str) -> None:
+    def _warn(self, source: MergeInput, text: str) -> None:
         self._messages.warnings.append(f"{source.label}: {text}")
 
     def _all_messages(self, given: Messages, opened: list[_Opened]) -> Messages:
@@ -341,7 +341,7 @@ class _Merger:
         """Remove the extra parts that an earlier, larger merge to the same name left."""
         for number in count(len(self._outputs) + 1):
             path = part_path(self._output, number)
-            if not (existing := peek(path)) or existing.merged_part != number:
+            if not (existing := peek_file(path)) or existing.merged_part != number:
                 return
             path.unlink()
 
@@ -352,7 +352,7 @@ def _must_not_replace(path: Path) -> bool:
         return path.exists()
     if not path.stat().st_size:
         return False
-    if peeked := peek(path):
+    if peeked := peek_file(path):
         return not peeked.merged_part
     return path.suffix in (".json", ".riegeli") or is_gzipped(path)
 

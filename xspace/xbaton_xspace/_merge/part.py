@@ -18,7 +18,7 @@ _HOST = "host"
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class PartLimits:
     """What one merged file can hold. Past these counts, XProf draws two planes in one row."""
 
     size_bytes: int = MAX_MESSAGE_BYTES - (16 << 20)  # Leave room for errors and warnings.
@@ -49,7 +49,7 @@ class Placement:
 
 @dataclass(slots=True)
 class Part:
-    limits: Limits
+    limits: PartLimits
     size_bytes: int = 0
     plane_counts: Counter[str] = field(default_factory=Counter)
     programs: HloPrograms = field(default_factory=HloPrograms)

@@ -25,7 +25,7 @@ def _attach() -> None:
     sys.modules[_PACKAGE].attach()
 
 
-def _run_hidden() -> None:
+def _run_shadowed() -> None:
     from importlib.machinery import PathFinder
 
     # Only later entries, so that two copies of this file do not run each other for ever.
@@ -52,4 +52,4 @@ if sys.version_info >= (3, 9) and sys.platform == "linux" and _PACKAGE not in sy
     except Exception as error:
         sys.modules.pop(_PACKAGE, None)
         sys.stderr.write("xbaton: this process cannot be captured: " + repr(error) + "\n")
-_run_hidden()
+_run_shadowed()

@@ -57,7 +57,7 @@ if TYPE_CHECKING:
 @flags.url("--coordinator", help="Have this daemon capture. --out then downloads.")
 @flags.named("--group", help="One of the daemon's groups, instead of addresses.")
 @flags.api_token_file
-@flags.reach
+@flags.connection
 def capture(
     *,
     addresses: tuple[str, ...],
@@ -73,7 +73,7 @@ def capture(
     coordinator: str | None,
     group: str | None,
     api_token_file: Path | None,
-    reach: "ConnectionSettings",
+    connection: "ConnectionSettings",
     **policy_flags: Any,  # noqa: ANN401  The other flags are named after the fields of Policy.
 ) -> None:
     """Capture hosts at one instant, and merge them into one timeline.
@@ -108,14 +108,14 @@ def capture(
     loaded, wanted = read_capture_options(options_file, given, with_ports(addresses), group)
     found = find_or_fail(wanted, only, loaded, policy, as_json=as_json)
     if is_local:
-        reach = replace(reach, memory_budget_bytes=memory_budget)
-        raise SystemExit(capture_here(loaded, found, policy, labels, reach, as_json=as_json))
+        connection = replace(connection, memory_budget_bytes=memory_budget)
+        raise SystemExit(capture_here(loaded, found, policy, labels, connection, as_json=as_json))
 
     from xbaton._cli.workflows.remote import talking_to
 
     # Unset fields are left out, so that an older daemon accepts the request.
     extras = policy.model_dump(exclude_none=True)
     extras |= {"cap_ms": chosen.get("cap_ms", 0), "labels": labels, "group": group}
-    with talking_to(coordinator, api_token_file, reach.security.ca) as remote:
+    with talking_to(coordinator, api_token_file, connection.security.ca) as remote:
         status = capture_through_daemon(remote, loaded, found, extras, out, as_json=as_json)
     raise SystemExit(status)

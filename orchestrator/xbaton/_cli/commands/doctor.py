@@ -17,9 +17,13 @@ if TYPE_CHECKING:
 @click.argument("addresses", nargs=-1, metavar="[ADDRESS]...")
 @flags.file("--config", help="Check a daemon's groups instead, with its credentials.")
 @flags.as_json
-@flags.reach
+@flags.connection
 def doctor(
-    *, addresses: tuple[str, ...], config: Path | None, as_json: bool, reach: "ConnectionSettings"
+    *,
+    addresses: tuple[str, ...],
+    config: Path | None,
+    as_json: bool,
+    connection: "ConnectionSettings",
 ) -> None:
     """Check that each host resolves, connects and authenticates, and show its version, sources
     and clock. No job is touched. Without an ADDRESS, this machine's agent is checked.
@@ -27,12 +31,12 @@ def doctor(
     The exit status is 3 if some hosts fail a check, and 1 if all do.
     """
     from xbaton._cli.workflows.addresses import read_arguments
-    from xbaton._cli.workflows.checkups import diagnose
+    from xbaton._cli.workflows.doctor import diagnose
     from xbaton._discovery.queries import AGENT_PORT
 
     if not config:
         wanted = read_arguments(addresses or [f"127.0.0.1:{AGENT_PORT}"])
-        raise SystemExit(diagnose(wanted, reach, for_daemon=False, as_json=as_json))
+        raise SystemExit(diagnose(wanted, connection, for_daemon=False, as_json=as_json))
 
     from xbaton._daemon.config.settings import load_settings
 
@@ -41,4 +45,4 @@ def doctor(
     settings = load_settings(config)
     if not (groups := list({**settings.config.members, **settings.queries}.values())):
         fail(f"{config} has no groups, so there is nothing to check; give addresses instead")
-    raise SystemExit(diagnose(groups, settings.reach, for_daemon=True, as_json=as_json))
+    raise SystemExit(diagnose(groups, settings.connection, for_daemon=True, as_json=as_json))

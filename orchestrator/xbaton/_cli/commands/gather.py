@@ -5,7 +5,7 @@ import click
 
 from xbaton._cli import flags
 from xbaton._cli.exits import Exit, fail, refusing, say
-from xbaton._storage.layout import MANIFEST, RUNS, is_daemons, manifests_at
+from xbaton._storage.layout import MANIFEST, RUNS, is_daemon_folder, manifests_at
 
 if TYPE_CHECKING:
     from xbaton._engine.links.link import ConnectionSettings
@@ -19,7 +19,7 @@ _NO_START = "tells no start (its coordinator is still preparing, died, or could 
 @flags.url("--out", help="Then store it in s3://... or gs://...")
 @flags.merge_again
 @flags.as_json
-@flags.reach
+@flags.connection
 def gather(
     *,
     path: str,
@@ -27,7 +27,7 @@ def gather(
     merge: bool,
     merge_only: tuple[str, ...],
     as_json: bool,
-    reach: "ConnectionSettings",
+    connection: "ConnectionSettings",
 ) -> None:
     """Finish a session from what its agents still hold, and merge it anew.
 
@@ -36,7 +36,7 @@ def gather(
     """
     from xbaton._cli.workflows.foreground import run_session
     from xbaton._model.destinations import destination_fault, scheme_of
-    from xbaton._storage.session_storage import merge_choice_fault
+    from xbaton._storage.session_storage import merge_only_error
 
     if out and (
         cause := destination_fault(out) if scheme_of(out) else "it must be an s3:// or gs:// URL"
@@ -48,14 +48,14 @@ def gather(
         if manifest.start_ns is None:
             cause = "never started" if manifest.has_ended else _NO_START
             fail(f"session {manifest.id} {cause}, so there is nothing to gather")
-        if manifest.requested_by and (scheme_of(path) or is_daemons(root)):
+        if manifest.requested_by and (scheme_of(path) or is_daemon_folder(root)):
             fail(f"a daemon keeps this session; use `xbaton sessions gather {manifest.id}`")
-        if cause := merge_choice_fault(manifest, merge_only):
+        if cause := merge_only_error(manifest, merge_only):
             fail(f"--merge-only: {cause}")
         manifest.reopen(merge=merge, merge_only=merge_only)
         places = (source.location for source in manifest.stored_sources)
         url = out or bucket or next(filter(None, places), None)
-        raise SystemExit(run_session(manifest, root, reach, as_json=as_json, upload_to=url))
+        raise SystemExit(run_session(manifest, root, connection, as_json=as_json, upload_to=url))
 
 
 def _from_folder(path: Path) -> tuple["Manifest", Path]:

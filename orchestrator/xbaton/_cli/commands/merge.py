@@ -26,9 +26,9 @@ def merge(*, paths: tuple[Path, ...], output: str, only: tuple[str, ...], **sett
     good as their hosts' clocks. Past a limit of the format or of XProf, further parts are numbered.
     """
     from xbaton._cli.workflows.timelines import write_timeline
-    from xbaton_xspace._merge.merge import Settings
+    from xbaton_xspace._merge.merge import MergeSettings
 
-    write_timeline(paths, output, only, Settings(**settings))
+    write_timeline(paths, output, only, MergeSettings(**settings))
 
 
 @click.command()
@@ -49,6 +49,6 @@ def convert(*, path: Path, output: str, only: tuple[str, ...], **settings: Any) 
     or .json for Chrome's JSON.
     """
     from xbaton._cli.workflows.timelines import write_timeline
-    from xbaton_xspace._merge.merge import Settings
+    from xbaton_xspace._merge.merge import MergeSettings
 
-    write_timeline([path], output, only, Settings(**settings), is_conversion=True)
+    write_timeline([path], output, only, MergeSettings(**settings), is_conversion=True)

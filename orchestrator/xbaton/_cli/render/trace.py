@@ -7,14 +7,14 @@ from rich.text import Text
 
 from xbaton._cli.render.terminal import console, print_messages, print_table, truncated
 from xbaton_core.text import format_bytes, format_instant, format_ns, plural, printable
-from xbaton_xspace._analysis.first_bad import Verdict
-from xbaton_xspace._format.numerics import BadOp, Watched
-from xbaton_xspace._summary import Summary
+from xbaton_xspace._analysis.first_bad import FirstBadOps
+from xbaton_xspace._format.numerics import BadOp, DebuggedProcess
+from xbaton_xspace._summary import TraceSummary
 
 _MAX_LATER_ROWS = 10
 
 
-def print_summary(path: Path, summary: Summary, *, is_alone: bool) -> None:
+def print_summary(path: Path, summary: TraceSummary, *, is_alone: bool) -> None:
     """Print one source of a file. `is_alone` says that the file holds no other."""
     console().print(Text(printable(str(path) if is_alone else f"{path}: {summary.source}"), "bold"))
     size = format_bytes(summary.size_bytes)
@@ -35,7 +35,7 @@ def print_summary(path: Path, summary: Summary, *, is_alone: bool) -> None:
     print_messages(summary.errors, summary.warnings)
 
 
-def print_first_bad(verdict: Verdict | None) -> None:
+def print_first_bad(verdict: FirstBadOps | None) -> None:
     if not verdict:
         return
     out, checked = console(), plural(verdict.checked_tensors, "tensor")
@@ -71,7 +71,7 @@ def _title(op: BadOp) -> str:
     return printable(name + kind + (f", output {op.output_slot}" if op.output_slot else ""))
 
 
-def _facts(process: Watched, op: BadOp) -> dict[str, str | None]:
+def _facts(process: DebuggedProcess, op: BadOp) -> dict[str, str | None]:
     counts = {"-Inf": op.negative_inf, "+Inf": op.positive_inf, "NaN": op.nan}
     tensor = [" ".join(filter(None, (op.dtype, op.shape)))]
     tensor += [plural(op.elements, "element")] if op.elements and not op.shape else []

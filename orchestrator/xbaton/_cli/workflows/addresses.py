@@ -9,13 +9,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from xbaton._cli.exits import fail, refusing, say
 from xbaton._discovery.lookup import look_up
-from xbaton._discovery.members import DiscoveryError, Found, NotYetError
+from xbaton._discovery.members import DiscoveryError, Membership, NotYetError
 from xbaton._discovery.queries import Query, parse_query, with_port
 from xbaton._model.options.fields import Addresses
 from xbaton._model.options.ranges import entries
 from xbaton._model.selection import matches
 
-Wanted = Query | Found
+HostArgument = Query | Membership
 """One argument: a query that must be looked up, or hosts that it lists itself."""
 
 _RETRY_S = 2.0
@@ -30,21 +30,21 @@ def with_ports(arguments: Sequence[str]) -> tuple[str, ...]:
     return tuple(text if _parse_query(text) else _add_ports(text) for text in arguments)
 
 
-def read_arguments(arguments: Sequence[str]) -> list[Wanted]:
+def read_arguments(arguments: Sequence[str]) -> list[HostArgument]:
     return [_parse_query(text) or _parse_list(text) for text in with_ports(arguments)]
 
 
-def resolve(wanted: Wanted) -> Found:
-    return wanted if isinstance(wanted, Found) else look_up(wanted)
+def resolve(wanted: HostArgument) -> Membership:
+    return wanted if isinstance(wanted, Membership) else look_up(wanted)
 
 
-def find_hosts(wanted: Sequence[Wanted], only: Sequence[str], wait_ms: int) -> Found:
+def find_hosts(wanted: Sequence[HostArgument], only: Sequence[str], wait_ms: int) -> Membership:
     """Retry the look-ups until all hosts are found or `wait_ms` ends. May raise DiscoveryError."""
     deadline_s, has_printed = time.monotonic() + wait_ms / 1000, False
     while True:
         is_last = time.monotonic() >= deadline_s
         try:
-            found = _select(Found.joined(map(resolve, wanted)), only)
+            found = _select(Membership.joined(map(resolve, wanted)), only)
         except DiscoveryError as error:
             if isinstance(error, NotYetError) and not is_last:
                 missing = str(error)
@@ -62,7 +62,7 @@ def find_hosts(wanted: Sequence[Wanted], only: Sequence[str], wait_ms: int) -> F
         time.sleep(max(0, min(_RETRY_S, deadline_s - time.monotonic())))
 
 
-def _select(found: Found, only: Sequence[str]) -> Found:
+def _select(found: Membership, only: Sequence[str]) -> Membership:
     """Keep the hosts whose address, pod or node matches a pattern of --only."""
     names = {each: [each.address, *filter(None, (each.pod, each.node))] for each in found.members}
     for pattern in only:
@@ -73,7 +73,7 @@ def _select(found: Found, only: Sequence[str]) -> Found:
     if len(chosen) == len(found.members):
         return found
     warning = f"--only chose {len(chosen)} of the {len(found.members)} listed hosts"
-    return Found(chosen, (*found.warnings, warning), found.queries)
+    return Membership(chosen, (*found.warnings, warning), found.queries)
 
 
 def _parse_query(text: str) -> Query | None:
@@ -88,8 +88,8 @@ def _add_ports(text: str) -> str:
         return ",".join(map(with_port, entries(text)))
 
 
-def _parse_list(text: str) -> Found:
+def _parse_list(text: str) -> Membership:
     try:
-        return Found.listed(TypeAdapter(Addresses).validate_python(text))
+        return Membership.listed(TypeAdapter(Addresses).validate_python(text))
     except ValidationError as error:
         fail(error.errors()[0]["msg"].removeprefix("Value error, "))

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from xbaton._cli.exits import Exit, fail, print_result, refusing, say
 from xbaton._cli.render.messages import grouped
-from xbaton._cli.workflows.addresses import Wanted, find_hosts, has_queries, read_arguments
+from xbaton._cli.workflows.addresses import HostArgument, find_hosts, has_queries, read_arguments
 from xbaton._cli.workflows.foreground import run_session
-from xbaton._discovery.members import DiscoveryError, Found
+from xbaton._discovery.members import DiscoveryError, Membership
 from xbaton._engine.coordinator import pending_manifest
 from xbaton._engine.links.link import ConnectionSettings
 from xbaton._model.destinations import local_path_fault, scheme_of
 from xbaton._model.manifest import Policy, State
-from xbaton._model.options.loading import Loaded, OptionsError, read_options
+from xbaton._model.options.loading import LoadedOptions, OptionsError, read_options
 from xbaton._storage.layout import DEFAULT_OUT
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def read_capture_options(
     path: Path | None, flags: Mapping[str, object], addresses: Sequence[str], group: str | None
-) -> tuple[Loaded, list[Wanted]]:
+) -> tuple[LoadedOptions, list[HostArgument]]:
     """Return the options, and the hosts to find. A group's hosts are left to the daemon."""
     given = {name: value for name, value in flags.items() if value is not None}
     is_looked_up = bool(group) or has_queries(addresses)
@@ -35,25 +35,30 @@ def read_capture_options(
         loaded = read_options(path, given, hosts_come_later=is_looked_up)
     if is_looked_up:
         return loaded, read_arguments(addresses)
-    return loaded, [Found.listed(loaded.options.service_addresses)]
+    return loaded, [Membership.listed(loaded.options.service_addresses)]
 
 
 def find_or_fail(
-    wanted: Sequence[Wanted], only: Sequence[str], loaded: Loaded, policy: Policy, *, as_json: bool
-) -> Found:
+    wanted: Sequence[HostArgument],
+    only: Sequence[str],
+    loaded: LoadedOptions,
+    policy: Policy,
+    *,
+    as_json: bool,
+) -> Membership:
     try:
         return find_hosts(wanted, only, policy.wait_ms)
     except DiscoveryError as error:
         if as_json:
             manifest = pending_manifest(loaded.options, policy, time.time_ns(), loaded.warnings)
-            manifest.end_unrun(State.FAILED, error.problem)
+            manifest.abort(State.FAILED, error.problem)
             print_result(manifest.to_json())
         fail(error, Exit.FAILED)
 
 
 def capture_here(
-    loaded: Loaded,
-    found: Found,
+    loaded: LoadedOptions,
+    found: Membership,
     policy: Policy,
     labels: dict[str, str],
     connection: ConnectionSettings,
@@ -65,7 +70,7 @@ def capture_here(
         fail(f"--min-hosts is {policy.min_hosts}, more than the {asked} to be captured")
     manifest = pending_manifest(loaded.options, policy, time.time_ns(), loaded.warnings)
     manifest.labels = labels
-    found.enrol_in(manifest)
+    found.assign_to(manifest)
     destination = options.repository_path or DEFAULT_OUT
     url = destination if scheme_of(destination) else None
     root = staging_folder() if url else Path(os.path.expanduser(destination))  # noqa: PTH111
@@ -74,8 +79,8 @@ def capture_here(
 
 def capture_through_daemon(
     remote: "Remote",
-    loaded: Loaded,
-    found: Found,
+    loaded: LoadedOptions,
+    found: Membership,
     extras: Mapping[str, object],
     out: str | None,
     *,

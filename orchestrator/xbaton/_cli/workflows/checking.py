@@ -15,7 +15,7 @@ from xbaton._cli.exits import print_json, refusing, say
 from xbaton._daemon.config.schema import Config, Retention, Schedule
 from xbaton._daemon.config.settings import absent_secrets, read_config, with_secrets
 from xbaton._daemon.schedules.firings import firings_after
-from xbaton._discovery.queries import spelling
+from xbaton._discovery.queries import format_query
 from xbaton._model.options.documents import DocumentError
 from xbaton._model.options.fields import normalise_key
 from xbaton._model.options.files import read_document
@@ -66,7 +66,7 @@ def check_config(file: Path, *, as_json: bool) -> None:
         with_secrets(checked, file)
     upcoming = {schedule.name: _next_firings(schedule) for schedule in config.schedules}
     look_ups = {
-        name: spelling(query)
+        name: format_query(query)
         for name, group in config.groups.items()
         if (query := group.query(file.parent))
     }

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _EXIT_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
-class Epilogue:
+class VerdictPrinter:
     """Prints the verdict. Create it before the result: from then on Ctrl-C only skips this step."""
 
     def __init__(self) -> None:
@@ -76,7 +76,7 @@ def _without_standard_error() -> Iterator[None]:
         os.close(saved)
 
 
-def analysed_here(manifest: Manifest, run: Path) -> "Report":
+def analyse_locally(manifest: Manifest, run: Path) -> "Report":
     if manifest.location and not any(
         (run / Path(source.files[0]).name).exists() for source in manifest.stored_sources
     ):

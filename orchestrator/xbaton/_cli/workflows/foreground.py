@@ -78,14 +78,14 @@ def show_session(manifest: Manifest, root: Path, *, as_json: bool) -> "Report | 
     if as_json:
         print_result(manifest.to_json())
         return None
-    from xbaton._cli.workflows.closing_verdict import Epilogue, analysed_here
+    from xbaton._cli.workflows.closing_verdict import VerdictPrinter, analyse_locally
 
-    epilogue = Epilogue()
+    printer = VerdictPrinter()
     print_session(manifest, None if manifest.location else root)
     if not manifest.stored_sources:
         return None
     run = SessionFolder(root, manifest.id).path
-    return epilogue.print_verdict(lambda: analysed_here(manifest, run))
+    return printer.print_verdict(lambda: analyse_locally(manifest, run))
 
 
 def allow_many_connections() -> None:

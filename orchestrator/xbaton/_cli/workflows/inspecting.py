@@ -10,13 +10,13 @@ import click
 from xbaton._cli.exits import fail, print_json, refusing, say
 from xbaton._cli.render.trace import print_first_bad, print_summary
 from xbaton._storage.layout import MANIFEST, manifests_at
-from xbaton_xspace._analysis.first_bad import Verdict, judge
+from xbaton_xspace._analysis.first_bad import FirstBadOps, find_first_bad
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._importing.debugger.reader import recognises
 from xbaton_xspace._merge.messages import (
     other_part,
 )
-from xbaton_xspace._summary import Summary, summarise, watched_in
+from xbaton_xspace._summary import TraceSummary, summarise, watched_in
 
 _MANIFEST_START = re.compile(rb'\s*\{\s*"format"\s*:\s*\d')
 
@@ -60,7 +60,9 @@ def _inspect_session(path: Path, *, as_json: bool, verify: bool) -> None:
             watched += [replace(each, host=host.name) for each in watched_in(trace, source.name)]
         except (TraceError, OSError) as error:
             faults.append(f"{trace}: {error}")
-    verdict = judge(watched, is_partial=bool(faults) or manifest.state is not State.COMPLETE)
+    verdict = find_first_bad(
+        watched, is_partial=bool(faults) or manifest.state is not State.COMPLETE
+    )
     if as_json:
         _print_json(manifest.model_dump(mode="json"), verdict)
     else:
@@ -71,7 +73,7 @@ def _inspect_session(path: Path, *, as_json: bool, verify: bool) -> None:
 
 
 def _inspect_traces(path: Path, *, as_json: bool, verify: bool) -> None:
-    found: list[tuple[Path, Summary]] = []
+    found: list[tuple[Path, TraceSummary]] = []
     for trace in _traces_in(path) if path.is_dir() else [path]:
         try:
             found += [(trace, summary) for summary in summarise(trace, parse_all=verify)]
@@ -79,7 +81,9 @@ def _inspect_traces(path: Path, *, as_json: bool, verify: bool) -> None:
             fail(f"{trace}: {error}")
     # A folder can hold a trace both alone and merged.
     watched = {(each.source, each.coverage): each for _, one in found for each in one.watched}
-    verdict = judge(watched.values(), is_partial=any(_lacks_sources(one) for _, one in found))
+    verdict = find_first_bad(
+        watched.values(), is_partial=any(_lacks_sources(one) for _, one in found)
+    )
     if as_json:
         files = [{"path": str(trace), **asdict(summary)} for trace, summary in found]
         for file in files:
@@ -103,10 +107,10 @@ def _traces_in(path: Path) -> list[Path]:
     return traces
 
 
-def _lacks_sources(summary: Summary) -> bool:
+def _lacks_sources(summary: TraceSummary) -> bool:
     """Whether this is a merged file that some of its session's sources are missing from."""
     return bool(summary.merged_part and (summary.errors or any(map(other_part, summary.warnings))))
 
 
-def _print_json(result: dict[str, object], verdict: Verdict | None) -> None:
+def _print_json(result: dict[str, object], verdict: FirstBadOps | None) -> None:
     print_json(result | ({"inf_or_nan": verdict.as_json()} if verdict else {}))

@@ -18,9 +18,16 @@ from xbaton._cli.exits import Exit, exit_for, fail, print_result
 from xbaton._cli.render.live import show_progress
 from xbaton._cli.render.session import print_session
 from xbaton._cli.render.terminal import console
-from xbaton._cli.workflows.closing_verdict import Epilogue
-from xbaton._client.blocking import Client, Json, Session, Waiting, session_pages, session_path
-from xbaton._client.http import COORDINATOR_VARIABLE, DEFAULT_URL, Connection, CoordinatorError
+from xbaton._cli.workflows.closing_verdict import VerdictPrinter
+from xbaton._client.blocking import (
+    Client,
+    Json,
+    Session,
+    SessionPoller,
+    session_pages,
+    session_path,
+)
+from xbaton._client.http import COORDINATOR_VARIABLE, DEFAULT_URL, CoordinatorError, HttpTransport
 from xbaton._model.manifest import Manifest
 from xbaton._model.totals import Totals
 from xbaton._session.progress import Progress
@@ -41,7 +48,7 @@ class Remote:
 
     def __init__(self, url: str | None, token: str | None, ca_file: Path | None) -> None:
         self.client = Client(url, token=token, ca_file=ca_file)
-        self.connection = Connection(url, token, ca_file, _TIMEOUT_S)
+        self.connection = HttpTransport(url, token, ca_file, _TIMEOUT_S)
         self._progress = Progress("queued", [])
 
     def session(self, session_id: str) -> Session:
@@ -81,11 +88,11 @@ class Remote:
         if as_json:
             print_result(manifest.to_json())
         else:
-            epilogue = Epilogue()
+            printer = VerdictPrinter()
             # The summary is left out, since the verdict that follows repeats it.
             self._print(manifest.model_copy(update={"summary": None}), out)
             if manifest.stored_sources or manifest.summary:
-                epilogue.print_verdict(lambda: self.report(session))
+                printer.print_verdict(lambda: self.report(session))
         return exit_for(manifest.state)
 
     def show(self, session: Session, *, as_json: bool) -> None:
@@ -135,14 +142,14 @@ class Remote:
 
     def _listen(self, session: Session) -> Json:
         """Return the final manifest, reconnecting if the daemon restarts."""
-        waiting = Waiting(session, None)
+        waiting = SessionPoller(session, None)
         while True:
             with suppress(CoordinatorError):
                 for name, data in self.connection.events(f"{session_path(session.id)}/events"):
                     if name == "end":
                         return dict(data)
                     self._progress = _PROGRESS.validate_python(data)
-                    waiting = Waiting(session, None)
+                    waiting = SessionPoller(session, None)
             if manifest := waiting.poll():
                 return manifest
             time.sleep(_RETRY_S)

@@ -27,11 +27,18 @@ from xbaton_xspace._format.pieces import write_pieces
 from xbaton_xspace._format.rewrite import Shift
 from xbaton_xspace._format.wire import Span, open_data
 from xbaton_xspace._importing.trace_json import is_trace
-from xbaton_xspace._merge.crowding import crowding_warning
 from xbaton_xspace._merge.editing.edits import Edits
-from xbaton_xspace._merge.merge import NO_EVENTS, Input, Merged, Settings, merge, peek
+from xbaton_xspace._merge.event_count import crowding_warning
+from xbaton_xspace._merge.merge import (
+    NO_EVENTS,
+    MergeInput,
+    MergeResult,
+    MergeSettings,
+    merge,
+    peek_file,
+)
 from xbaton_xspace._merge.messages import Messages
-from xbaton_xspace._merge.part import Limits
+from xbaton_xspace._merge.part import PartLimits
 from xbaton_xspace._merge.xprof_cache import clear_xprof_cache
 
 _ENDINGS = f"{SUFFIX} for XProf, {PERFETTO[0]} for Perfetto or {CHROME[0]} for Chrome's JSON"
@@ -42,14 +49,14 @@ class _Result:
     contents: dict[Path, str]
     """For each file that was written, a description such as "3 sources"."""
     messages: Messages
-    merged: Merged | None = None
+    merged: MergeResult | None = None
 
 
 def write_timeline(
     paths: Sequence[Path],
     output: str,
     only: Sequence[str],
-    settings: Settings,
+    settings: MergeSettings,
     *,
     is_conversion: bool = False,
 ) -> None:
@@ -99,12 +106,12 @@ def _refuse_to_replace(path: Path, inputs: Inputs) -> None:
         return
     if any(source.path.exists() and path.samefile(source.path) for source in inputs.sources):
         fail(f"{path}: the output would replace this, which is an input")
-    is_captured = (found := peek(path)) and found.clock_bound_ns is not None
+    is_captured = (found := peek_file(path)) and found.clock_bound_ns is not None
     if is_captured or path.name == MANIFEST or not path.is_file() or is_trace(path):
         fail(f"{path}: the output would replace this, which is no earlier output")
 
 
-def _refuse_without_drift(sources: list[Input]) -> None:
+def _refuse_without_drift(sources: list[MergeInput]) -> None:
     causes = [f"{each.name}: {each.drift}" for each in sources if isinstance(each.drift, str)]
     if causes and len(causes) == len(sources):
         refusal = "no source can be corrected; leave the flag out, or name a session"
@@ -119,7 +126,7 @@ def _errors_naming(path: Path) -> Iterator[None]:
         raise MergeError(f"{path}: {error}") from None
 
 
-def _write_lone(source: Input, path: Path, edits: Edits | None, scratch: Path) -> _Result:
+def _write_lone(source: MergeInput, path: Path, edits: Edits | None, scratch: Path) -> _Result:
     with (
         _errors_naming(source.path),
         readable(source.xspace(), scratch) as plain,
@@ -131,15 +138,15 @@ def _write_lone(source: Input, path: Path, edits: Edits | None, scratch: Path) -
         return _copy(final, path)
 
 
-def _edited(source: Input, plain: Path, edits: Edits, scratch: Path) -> Path:
-    from xbaton_xspace._merge.editing.copies import Original, edit_all  # NumPy loads slowly.
+def _edited(source: MergeInput, plain: Path, edits: Edits, scratch: Path) -> Path:
+    from xbaton_xspace._merge.editing.copies import EditSource, edit_all  # NumPy loads slowly.
 
     with open_data(plain) as data:
         outline = read_outline(data)
     if outline.environment.merged_part and edits == Edits():
         raise TraceError("it is merged already; for --keep-arrows, name its sources' folder")
     start_ns = outline.start_ns or 0
-    original = Original(plain, source.name, Shift(start_ns, start_ns), source.drift)
+    original = EditSource(plain, source.name, Shift(start_ns, start_ns), source.drift)
     (result,) = edit_all([original], edits, scratch, to_merge=False)
     if isinstance(result, TraceError):
         raise result
@@ -155,18 +162,20 @@ def _copy(plain: Path, path: Path) -> _Result:
     clear_xprof_cache(path)
     messages = Messages(list(outline.header.errors), list(outline.header.warnings))
     messages.warnings += [] if events else [NO_EVENTS]
-    if events > Limits().events and not outline.environment.merged_part:  # A merge warns already.
+    if (
+        events > PartLimits().events and not outline.environment.merged_part
+    ):  # A merge warns already.
         messages.warnings.append(crowding_warning(path.name, events))
     return _Result({path: plural(events, "event")}, messages)
 
 
-def _write_merged(inputs: Inputs, path: Path, settings: Settings, scratch: Path) -> _Result:
+def _write_merged(inputs: Inputs, path: Path, settings: MergeSettings, scratch: Path) -> _Result:
     if not _is_export(path):
         merged = merge(inputs.sources, path, inputs.messages, settings)
         contents = {part: plural(len(names), "source") for part, names in merged.parts.items()}
         return _Result(contents, merged.messages, merged)
     # Exporting parses every event anyway. Verify first, so that damage is traced to its input file.
-    checking = replace(settings, verify=True, limits=Limits(events=math.inf))
+    checking = replace(settings, verify=True, limits=PartLimits(events=math.inf))
     merged = merge(inputs.sources, scratch / f"merged{SUFFIX}", inputs.messages, checking)
     with _errors_naming(path):
         result = _export(Timeline(list(merged.parts), "", merged.messages), path)

@@ -127,9 +127,9 @@ class OverviewRoutes:
         if self._queue.is_draining:
             raise DrainingError("the daemon is shutting down")
         await self._context.require_sound_storage()
-        if (database := self._context.database).is_suspect:
+        if (database := self._context.database).needs_write_check:
             await database.run(store.try_writing)
-            database.is_suspect = False
+            database.needs_write_check = False
         return models.Health(status="ok")
 
     async def get_openapi(self, _: ApiRequest) -> web.Response:

@@ -14,8 +14,8 @@ import structlog
 from aiohttp import web
 
 from xbaton._daemon.api import models, tickets
+from xbaton._daemon.api.app import token_of, validated
 from xbaton._daemon.api.downloads import send_file
-from xbaton._daemon.api.gate import token_of, validated
 from xbaton._daemon.api.routes import ApiRequest, Route
 from xbaton._daemon.config.requests import SessionRequest
 from xbaton._daemon.context import Context
@@ -89,7 +89,7 @@ class SessionRoutes:
         """List sessions, newest first."""
         query: models.SessionQuery = request.query
         labels = [label.partition("=")[::2] for label in query.label]
-        wanted = store.Filter(query.state, query.group, query.schedule, labels, query.hosts)
+        wanted = store.SessionFilter(query.state, query.group, query.schedule, labels, query.hosts)
         page = await self._sessions.page(wanted, query.cursor, query.limit)
         reply = models.SessionPage(
             sessions=page.sessions, next=page.cursor, damaged=page.damaged_ids

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from xbaton._daemon.config.requests import Fault, SessionRequest, host_count
 from xbaton._daemon.config.schema import Config
-from xbaton._discovery.members import Found
+from xbaton._discovery.members import Membership
 from xbaton._model.destinations import local_path, scheme_of
 from xbaton_core.address import Address
 from xbaton_core.text import format_ns
 
-Members = Mapping[str, Found]
+Members = Mapping[str, Membership]
 
 _REPOSITORY = ("profiler_options", "repository_path")
 # A bare IPv6 address also ends in a colon and digits.

@@ -12,7 +12,7 @@ from xbaton._daemon.config.schema import SET_BY_THE_SCHEDULE, Config, Schedule
 from xbaton._model.destinations import find_typo
 from xbaton._model.options.fields import normalise_key, with_field_names
 from xbaton._model.options.scalars import parsed
-from xbaton._storage.layout import is_daemons
+from xbaton._storage.layout import is_daemon_folder
 from xbaton_core.address import Address
 from xbaton_core.rpc.tokens import API_TOKEN_VARIABLE
 
@@ -38,9 +38,9 @@ def earlier_data_dir(document: Mapping[Any, Any], config: Config, base: Path) ->
     Those releases read a name such as `2026_12` as a number, and so wrote to `202612`.
     """
     number = parsed(with_field_names(document, ["data_dir"]).get("data_dir"))
-    if type(number) is not int or is_daemons(base / config.data_dir):
+    if type(number) is not int or is_daemon_folder(base / config.data_dir):
         return None
-    return str(number) if is_daemons(base / str(number)) else None
+    return str(number) if is_daemon_folder(base / str(number)) else None
 
 
 def schedule_faults(config: Config, base: Path) -> Iterator[Fault]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError, WithJsonSchema
 
-from xbaton._discovery.members import Found
+from xbaton._discovery.members import Membership
 from xbaton._engine.coordinator import pending_manifest
 from xbaton._model.manifest import Manifest, Policy
 from xbaton._model.options.fields import (
@@ -18,7 +18,7 @@ from xbaton._model.options.fields import (
     Uint32,
     with_field_names,
 )
-from xbaton._model.options.loading import doubts, unstartable
+from xbaton._model.options.loading import option_warnings, start_faults
 from xbaton._model.options.models import ProfileOptions, RemoteProfilerSessionManagerOptions
 from xbaton._model.options.validation_errors import explain
 from xbaton_core.text import plural
@@ -84,7 +84,7 @@ class SessionRequest(RemoteProfilerSessionManagerOptions):
 
 
 def read_request(
-    body: Mapping[Any, Any], groups: Mapping[str, Found], now_ns: int
+    body: Mapping[Any, Any], groups: Mapping[str, Membership], now_ns: int
 ) -> tuple[SessionRequest, list[str]]:
     """Return a request with its group's listed addresses, and warnings; or raise InvalidError."""
     try:
@@ -108,14 +108,14 @@ def read_request(
         request = SessionRequest.model_validate(data, context=context)
     except ValidationError as error:
         raise InvalidError(explain(error, SessionRequest)) from None
-    faults = list(unstartable(request, now_ns))
+    faults = list(start_faults(request, now_ns))
     if request.steps and request.profiler_options.duration_ms:
         faults.append((("steps",), "cannot be used with profiler_options.duration_ms; keep one"))
     if 0 < (count := host_count(request)) < request.min_hosts:
         faults.append((("min_hosts",), f"is more than the {plural(count, 'host')} to be captured"))
     if faults:
         raise InvalidError(faults)
-    return request, warnings + doubts(request.profiler_options)
+    return request, warnings + option_warnings(request.profiler_options)
 
 
 def host_count(request: SessionRequest) -> int:
@@ -138,7 +138,7 @@ def manifest_for(
     return manifest
 
 
-def enrol(found: Found, manifest: Manifest, *, is_final: bool = True) -> None:
+def enrol(found: Membership, manifest: Manifest, *, is_final: bool = True) -> None:
     """Set the session's hosts to those found, or to a random `manifest.sample` of them.
 
     A sample prefers hosts that the session already has. Warnings are added only if `is_final`.
@@ -150,4 +150,4 @@ def enrol(found: Found, manifest: Manifest, *, is_final: bool = True) -> None:
         chosen = set(sorted(shuffled, key=lambda m: m.address not in known)[: manifest.sample])
         warnings += (f"a sample of {len(chosen)} of the {len(members)} hosts was asked",)
         members = tuple(member for member in members if member in chosen)
-    Found(members, warnings if is_final else (), found.queries).enrol_in(manifest)
+    Membership(members, warnings if is_final else (), found.queries).assign_to(manifest)

@@ -17,7 +17,7 @@ from pydantic import Field, model_validator
 from xbaton._daemon.config import values
 from xbaton._daemon.config.requests import Labels, Name, SessionRequest
 from xbaton._daemon.config.values import Count, Duration, LocalPath, PositiveDuration, Size
-from xbaton._discovery.members import Found
+from xbaton._discovery.members import Membership
 from xbaton._discovery.queries import Dns, Kubernetes, Query, Slurm, Srv
 from xbaton._model.destinations import local_path
 from xbaton._model.options.fields import Addresses, Text, Uint32
@@ -172,10 +172,10 @@ class Config(Model):
     drain_timeout: Duration = 25_000
 
     @cached_property
-    def members(self) -> Mapping[str, Found]:
+    def members(self) -> Mapping[str, Membership]:
         """The hosts that the file lists for each group. A group that is looked up has none here."""
         groups = self.groups.items()
-        return {name: Found.listed(group.service_addresses or ()) for name, group in groups}
+        return {name: Membership.listed(group.service_addresses or ()) for name, group in groups}
 
     @property
     def secret_paths(self) -> dict[str, str]:

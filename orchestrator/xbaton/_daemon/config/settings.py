@@ -17,7 +17,7 @@ from xbaton._daemon.config.checks import READ_TOKEN_VARIABLE
 from xbaton._daemon.config.requests import Fault, InvalidError, enrol, manifest_for, read_request
 from xbaton._daemon.config.schema import Config
 from xbaton._daemon.config.values import database_url
-from xbaton._discovery.members import Found
+from xbaton._discovery.members import Membership
 from xbaton._discovery.queries import Query
 from xbaton._engine.links.link import ConnectionSettings
 from xbaton._model.destinations import local_path
@@ -54,7 +54,7 @@ class Settings:
     file: ConfigFile
     base: Path
     """The folder at which the configuration's relative paths start."""
-    reach: ConnectionSettings
+    connection: ConnectionSettings
     callers: Mapping[str, Caller] = field(repr=False)
     """Who may use the API, by token."""
     webhook_token: str | None = field(repr=False)
@@ -82,7 +82,11 @@ class Settings:
         return {name: query for name, group in groups if (query := group.query(self.base))}
 
     def admit(
-        self, body: Mapping[Any, Any], requested_by: str, groups: Mapping[str, Found], now_ns: int
+        self,
+        body: Mapping[Any, Any],
+        requested_by: str,
+        groups: Mapping[str, Membership],
+        now_ns: int,
     ) -> Manifest:
         """Turn a request into a pending session, or raise InvalidError."""
         request, warnings = read_request(body, self.config.members, now_ns)
@@ -91,9 +95,9 @@ class Settings:
         manifest = manifest_for(request, warnings, self.config.limits.max_duration, now_ns)
         if request.group in self.queries:
             # The group is looked up again at the start. These hosts only order the queue.
-            enrol(groups.get(request.group, Found()), manifest, is_final=False)
+            enrol(groups.get(request.group, Membership()), manifest, is_final=False)
         else:
-            enrol(Found.listed(request.service_addresses), manifest)
+            enrol(Membership.listed(request.service_addresses), manifest)
         manifest.requested_by = requested_by
         return manifest
 
@@ -155,12 +159,14 @@ def with_secrets(file: ConfigFile, path: Path) -> Settings:
     token_file, *tls_files = (local_path(base, name) if name else None for name in names)
     try:
         security, timeout_s = Security(read_token(token_file), *tls_files), agents.timeout / 1000
-        reach = ConnectionSettings(
+        connection = ConnectionSettings(
             security, agents.server_name, agents.use_proxy, timeout_s, agents.memory_budget
         )
         webhook_file = config.webhook and config.webhook.token_file
         token = read_token(local_path(base, webhook_file)) if webhook_file else None
-        settings = Settings(file, base, reach, _callers(config, base), token, _database(config))
+        settings = Settings(
+            file, base, connection, _callers(config, base), token, _database(config)
+        )
         settings.load_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
     except SetupError as error:
         raise SetupError(f"{path}: {error.problem.worded(for_daemon=True)}") from None

@@ -63,7 +63,7 @@ class Database:
         """Open and migrate an SQLite file, or the database at a PostgreSQL URL."""
         self.is_shared = isinstance(place, str)
         """Whether other daemons may be using the database."""
-        self.is_suspect = False
+        self.needs_write_check = False
         """Whether a transaction has failed since the last check that writing works."""
         engine = postgres.engine(place) if isinstance(place, str) else sqlite.engine(place)
         self._reader = self._writer = _Worker(engine, ThreadPoolExecutor(1, "database"))
@@ -156,7 +156,7 @@ class Database:
         except sa.exc.IntegrityError as error:
             raise DuplicateError(f"the database refused a row ({_cause(error)})") from error
         except sa.exc.DBAPIError as error:
-            self.is_suspect = True
+            self.needs_write_check = True
             kind = DiskFullError if sqlite.is_disk_full(error.orig) else DatabaseError
             raise kind(f"the database failed ({_cause(error)})") from error
 

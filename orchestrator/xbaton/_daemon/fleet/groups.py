@@ -16,8 +16,8 @@ from xbaton._daemon.config.requests import enrol
 from xbaton._daemon.config.settings import Settings
 from xbaton._daemon.wakeup import Wakeup
 from xbaton._discovery.lookup import look_up
-from xbaton._discovery.members import TIMEOUT_S, DiscoveryError, Found, NotYetError
-from xbaton._discovery.queries import Query, spelling
+from xbaton._discovery.members import TIMEOUT_S, DiscoveryError, Membership, NotYetError
+from xbaton._discovery.queries import Query, format_query
 from xbaton._model.manifest import Manifest
 
 log = structlog.get_logger()
@@ -33,7 +33,7 @@ _DUTY_CYCLE = 0.2
 
 @dataclass(slots=True)
 class _QueryState:
-    found: Found = field(default_factory=Found)
+    found: Membership = field(default_factory=Membership)
     """Empty after a failure, since a member's old address may be a stranger's by now."""
     error: DiscoveryError | None = None
     began_s: float = 0
@@ -49,7 +49,7 @@ class Groups:
         self._states: dict[Query, _QueryState] = {}
 
     @property
-    def members(self) -> Mapping[str, Found]:
+    def members(self) -> Mapping[str, Membership]:
         """The members of each group at its last look-up."""
         settings = self.settings()
         found = {
@@ -62,7 +62,7 @@ class Groups:
             return None
         if (state := self._states.get(query, _QueryState())).error:
             return state.error.problem.worded(for_daemon=True)
-        return None if state.began_s else f"{spelling(query)}: no answer yet; ask again shortly"
+        return None if state.began_s else f"{format_query(query)}: no answer yet; ask again shortly"
 
     async def run(self) -> None:
         while True:
@@ -80,7 +80,7 @@ class Groups:
         if tasks := [self._begin(q, state) for q, state in states.items() if not state.began_s]:
             await asyncio.wait(tasks, timeout=_FIRST_WAIT_S)
 
-    async def enrol_current(self, manifest: Manifest, is_cancelled: Callable[[], bool]) -> None:
+    async def assign_current(self, manifest: Manifest, is_cancelled: Callable[[], bool]) -> None:
         """Give a starting session its group's hosts as they are now, or raise DiscoveryError."""
         if not (query := self.settings().queries.get(manifest.group or "")):
             return
@@ -111,17 +111,17 @@ class Groups:
     def _begin(self, query: Query, state: _QueryState) -> asyncio.Task[None]:
         """Start a look-up unless one is running, so that hung look-ups do not pile up threads."""
         if state.task is None or state.task.done():
-            state.task = asyncio.create_task(self._update(query, state), name=spelling(query))
+            state.task = asyncio.create_task(self._update(query, state), name=format_query(query))
         return state.task
 
     async def _update(self, query: Query, state: _QueryState) -> None:
         began_s, answer = _now_s(), _look_up_in_thread(query)
         try:
             if not (await asyncio.wait([answer], timeout=_MAX_WAIT_S))[0]:
-                self._set_result(query, state, Found(), _timeout_error(query))
+                self._set_result(query, state, Membership(), _timeout_error(query))
             self._set_result(query, state, await answer, None)
         except DiscoveryError as error:
-            self._set_result(query, state, Found(), error)
+            self._set_result(query, state, Membership(), error)
         finally:
             answer.cancel()
         every_s = self.settings().config.agents.track_every / 1000
@@ -129,7 +129,7 @@ class Groups:
         state.began_s, state.due_s = began_s, began_s + max(every_s, took_s / _DUTY_CYCLE)
 
     def _set_result(
-        self, query: Query, state: _QueryState, found: Found, error: DiscoveryError | None
+        self, query: Query, state: _QueryState, found: Membership, error: DiscoveryError | None
     ) -> None:
         if error and str(error) != str(state.error):
             log.warning(
@@ -137,7 +137,7 @@ class Groups:
             )
         has_changed, state.found, state.error = found != state.found, found, error
         if has_changed:
-            log.info("A group has changed.", query=spelling(query), hosts=len(found.members))
+            log.info("A group has changed.", query=format_query(query), hosts=len(found.members))
             self.changed.set()
 
 
@@ -146,12 +146,14 @@ def _now_s() -> float:
 
 
 def _timeout_error(query: Query) -> DiscoveryError:
-    return DiscoveryError(f"{spelling(query)}: no answer in {_MAX_WAIT_S} s; check what it asks")
+    return DiscoveryError(
+        f"{format_query(query)}: no answer in {_MAX_WAIT_S} s; check what it asks"
+    )
 
 
-def _look_up_in_thread(query: Query) -> asyncio.Future[Found]:
+def _look_up_in_thread(query: Query) -> asyncio.Future[Membership]:
     """Use a daemon thread: in the pool, a hung look-up would starve sessions and block our exit."""
-    answer: Future[Found] = Future()
+    answer: Future[Membership] = Future()
     answer.set_running_or_notify_cancel()
 
     def work() -> None:
@@ -160,7 +162,7 @@ def _look_up_in_thread(query: Query) -> asyncio.Future[Found]:
         except DiscoveryError as error:
             answer.set_exception(error)
         except Exception as error:  # noqa: BLE001  A failed look-up must not end the daemon.
-            answer.set_exception(DiscoveryError(f"{spelling(query)}: it broke off ({error!r})"))
+            answer.set_exception(DiscoveryError(f"{format_query(query)}: it broke off ({error!r})"))
 
     future = asyncio.wrap_future(answer)
     threading.Thread(target=work, name="look-up", daemon=True).start()

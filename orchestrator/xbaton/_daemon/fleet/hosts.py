@@ -12,11 +12,11 @@ from pydantic import BaseModel, Field
 from xbaton._clock import Clock, SteadyClock
 from xbaton._daemon.fleet.groups import Groups
 from xbaton._discovery.members import Member
-from xbaton._engine.links.link import Link, LinkFactory, Shared, TrackableLink, WarmAgent
+from xbaton._engine.links.link import Link, LinkContext, LinkFactory, TrackableLink, TrackedAgent
 from xbaton._model.manifest import HostKind
-from xbaton._session.events import SourceNews
+from xbaton._session.events import SourceUpdate
 from xbaton_core.address import Address
-from xbaton_core.clock.probing import turn
+from xbaton_core.clock.probing import hold_briefly
 from xbaton_core.status import CaptureError, Status
 from xbaton_core.tasks import with_helpers
 
@@ -46,7 +46,7 @@ class HostHealth(BaseModel):
     rank: int | None = None
 
 
-def _state_of_job(sources: Sequence[SourceNews]) -> dict[str, object]:
+def _state_of_job(sources: Sequence[SourceUpdate]) -> dict[str, object]:
     if failed := next((source for source in sources if source.status), None):
         error = "; ".join(each.worded(for_daemon=True) for each in failed.errors)
         return {"status": failed.status, "error": error}
@@ -90,14 +90,14 @@ class Hosts:
                     groups = self._groups.members.values()
                     wanted = {address for found in groups for address in found.addresses}
                     # Each reload makes new settings, whose files may hold new credentials.
-                    kept: set[str] = wanted if settings.reach is connection else set()
+                    kept: set[str] = wanted if settings.connection is connection else set()
                     ended = [trackers.pop(address) for address in trackers.keys() - kept]
                     for task in ended:
                         task.cancel()
                     await asyncio.gather(*ended, return_exceptions=True)
                     self.health = {a: self.health.get(a) or HostHealth(address=a) for a in wanted}
-                    connection = settings.reach
-                    shared = Shared("", connection, self._clock, hosts=1)
+                    connection = settings.connection
+                    shared = LinkContext("", connection, self._clock, hosts=1)
                     for address in wanted - trackers.keys():
                         trackers[address] = group.create_task(
                             self._track(address, shared), name=address
@@ -106,13 +106,13 @@ class Hosts:
         finally:
             await self._close_retired(unless=lambda _: False)
 
-    async def _track(self, address: str, shared: Shared) -> None:
+    async def _track(self, address: str, shared: LinkContext) -> None:
         structlog.contextvars.bind_contextvars(host=address)
         link: TrackableLink | None = None
         try:
             while True:
                 pause_s = _IDLE_S
-                async with turn(self._slots, _MAX_TURN_S):
+                async with hold_briefly(self._slots, _MAX_TURN_S):
                     # Skip a host that is being captured: our probes would disturb the session's.
                     if not (self._is_capturing(address) and self.health[address].status):
                         await self._wait_for_gap()
@@ -129,7 +129,7 @@ class Hosts:
         await asyncio.sleep(self._last_check_s - now_s)
 
     async def _check(
-        self, address: str, link: TrackableLink | None, shared: Shared
+        self, address: str, link: TrackableLink | None, shared: LinkContext
     ) -> TrackableLink | None:
         """Update a host's health, and return the link to reuse for its next check."""
         health = HostHealth(address=address, name=self.health[address].name, status=Status.OK)
@@ -157,7 +157,7 @@ class Hosts:
 
     async def _identify(self, link: TrackableLink, health: HostHealth) -> None:
         agent = await link.identify()
-        self._links.tracked[health.address] = WarmAgent(link.channel, agent, self._clock)
+        self._links.tracked[health.address] = TrackedAgent(link.channel, agent, self._clock)
         reading = agent.clock.rebased(self._clock.wall_step_ns())
         health.name = agent.name
         health.sources = sum(source.status is None for source in agent.sources)

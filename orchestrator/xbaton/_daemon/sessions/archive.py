@@ -127,7 +127,7 @@ class Archive:
         if scheme_of(destination):
             await storage.upload(manifest, Bucket(destination))
         elif Path(destination) != self.root.resolve():
-            await storage.bring_down(manifest.stored_sources, with_kineto=True)
+            await storage.download_traces(manifest.stored_sources, with_kineto=True)
             await in_thread(_copy_locally, manifest, storage.folder, Path(destination))
 
 
@@ -141,5 +141,5 @@ def _copy_locally(manifest: Manifest, folder: SessionFolder, root: Path) -> None
             pending.publish(durable=False)
         clear_xprof_cache(path)
     copy = manifest.copied()
-    copy.settle_at(None)
+    copy.set_location(None)
     SessionFolder(root, manifest.id).save(copy)

@@ -83,13 +83,13 @@ class Queue:
         if (run := self.runs.get(session_id)) and run.ended.is_set():
             run.skip_analysis.set()
 
-    def apply(self, requests: Mapping[str, store.Order]) -> None:
+    def apply(self, requests: Mapping[str, store.UserRequest]) -> None:
         """Act on requests that another replica or an earlier daemon accepted, by session id."""
         for session_id, request in requests.items():
-            if request is store.Order.SKIP_ANALYSIS:
+            if request is store.UserRequest.SKIP_ANALYSIS:
                 self.skip_analysis(session_id)
             else:
-                self.stop(session_id, abandon=request is store.Order.ABANDON)
+                self.stop(session_id, abandon=request is store.UserRequest.ABANDON)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:

@@ -29,7 +29,7 @@ class Remover:
             await self._archive.delete(manifest)
         except Exception:
             self.marked.discard(session_id)
-            await self._database.run(store.spare_session, session_id)
+            await self._database.run(store.unmark_for_removal, session_id)
             raise
         if keep_record and manifest.files:
             manifest.expire()
@@ -49,7 +49,7 @@ class Remover:
 
     async def _mark(self, session_id: str) -> Manifest | None:
         try:
-            return await self._database.run(store.condemn_session, session_id)
+            return await self._database.run(store.mark_for_removal, session_id)
         except DiskFullError:
             self.marked.add(session_id)
         manifest = None

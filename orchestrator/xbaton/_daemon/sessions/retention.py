@@ -21,7 +21,7 @@ _RETRY_S = 5
 
 
 def expired(
-    holdings: Sequence[store.Holding], rules: Retention, now_ns: int
+    holdings: Sequence[store.RemovableSession], rules: Retention, now_ns: int
 ) -> Iterator[tuple[str, str]]:
     """Yield the id of each session to remove, and the rule. `holdings` has the newest first."""
     total_bytes = 0
@@ -57,7 +57,7 @@ async def _sweep(context: Context, sessions: Sessions, rules: Retention) -> bool
     """Remove expired sessions. Return False if the disk was too full to record a removal."""
     if not (rules.max_age or rules.max_count or rules.max_bytes):
         return True
-    holdings = context.damage.intact(await context.database.run(store.holdings))
+    holdings = context.damage.intact(await context.database.run(store.removable_sessions))
     # A damaged session stays, so it must not take the place of a good one.
     counted = [each for each in holdings if each.id not in context.damage.by_id]
     is_done = True

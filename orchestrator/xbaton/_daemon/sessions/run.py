@@ -17,7 +17,7 @@ from xbaton._daemon.sessions.lifecycle import Step, remaining_steps, why_lapsed
 from xbaton._daemon.sessions.summaries import Summariser
 from xbaton._daemon.sessions.turns import Claim
 from xbaton._daemon.sessions.webhook import announce
-from xbaton._discovery.members import DiscoveryError, Found
+from xbaton._discovery.members import DiscoveryError, Membership
 from xbaton._engine.coordinator import Coordinator, timing_of
 from xbaton._engine.links.link import ConnectionSettings
 from xbaton._model.manifest import Manifest, State
@@ -110,7 +110,7 @@ class Run:
         if self._coordinator:
             (self._coordinator.abandon if abandon else self._coordinator.stop)()
         elif self.needs_hosts and not self.is_armed:
-            self._manifest.end_unrun(State.CANCELLED, problem(Code.STOPPED_IN_QUEUE))
+            self._manifest.abort(State.CANCELLED, problem(Code.STOPPED_IN_QUEUE))
 
     async def execute(self) -> None:
         """Do the remaining steps. While the database fails, a step is retried without limit."""
@@ -130,8 +130,8 @@ class Run:
 
     async def _capture(self) -> None:
         manifest, context = self._manifest, self._context
-        if not self.is_armed and (reason := await self._enrol_group() or self._why_lapsed()):
-            manifest.end_unrun(State.FAILED, reason)
+        if not self.is_armed and (reason := await self._assign_group() or self._why_lapsed()):
+            manifest.abort(State.FAILED, reason)
         connection = await self._connection_settings()
         if manifest.has_ended:  # It has lapsed, or was stopped during the look-up.
             return
@@ -150,7 +150,7 @@ class Run:
             if not isinstance(error, SetupError):
                 log.exception("The session broke off.")
             self._manifest = coordinator.manifest()
-            self._manifest.end_unrun(State.FAILED, str(error) or repr(error))
+            self._manifest.abort(State.FAILED, str(error) or repr(error))
         finally:
             self._coordinator = None
 
@@ -202,19 +202,19 @@ class Run:
     async def _connection_settings(self) -> ConnectionSettings:
         """Anyone can use a daemon without tokens, so only configured hosts get the agent token."""
         manifest, groups, settings = self._manifest, self._context.groups, self._context.settings
-        if settings.callers or manifest.group or not settings.reach.security.authorization:
-            return settings.reach
+        if settings.callers or manifest.group or not settings.connection.security.authorization:
+            return settings.connection
         await groups.wait_until_known()
         addresses = (host.address for host in manifest.hosts)
         strangers = unconfigured(addresses, settings.config, groups.members)
-        return replace(settings.reach, withhold_token_from=strangers)
+        return replace(settings.connection, withhold_token_from=strangers)
 
-    async def _enrol_group(self) -> Problem | None:
+    async def _assign_group(self) -> Problem | None:
         """Give the session its group's present members, or return why the look-up failed."""
         try:
-            await self._context.groups.enrol_current(self._manifest, lambda: not self.needs_hosts)
+            await self._context.groups.assign_current(self._manifest, lambda: not self.needs_hosts)
         except DiscoveryError as error:
-            Found().enrol_in(self._manifest)
+            Membership().assign_to(self._manifest)
             return error.problem
         self.addresses = self._group | {host.address for host in self._manifest.hosts}
         return None

@@ -22,7 +22,7 @@ from xbaton._daemon.sessions.run import Run
 from xbaton._model.manifest import Manifest, State
 from xbaton._session.progress import Progress
 from xbaton._storage.folder import read_manifest
-from xbaton._storage.session_storage import merge_choice_fault
+from xbaton._storage.session_storage import merge_only_error
 from xbaton_core.problems import Code, problem
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import in_thread
@@ -72,11 +72,11 @@ class Sessions:
         context = self._context
         # A replica takes over soon enough to start a scheduled capture; a restart does not.
         max_lateness_ns = context.max_lateness_ns if self._database.is_shared else None
-        unfinished, requests = await self._database.run(store.exchange, known=(), news={})
+        unfinished, requests = await self._database.run(store.sync_leader, known=(), news={})
         for recorded in context.damage.intact(unfinished):
             manifest = await self._latest(recorded)
             if missed_its_slot(manifest, context.clock.now_ns(), max_lateness_ns):
-                manifest.end_unrun(State.CANCELLED, problem(Code.SLOT_MISSED))
+                manifest.abort(State.CANCELLED, problem(Code.SLOT_MISSED))
             log.info("Taking up an unfinished session.", session=manifest.id, state=manifest.state)
             run = self.take_up(manifest)
             if run and recorded.has_ended:  # The database records an end only after storing.
@@ -118,7 +118,7 @@ class Sessions:
         """How many sessions are queued, and how many running."""
         if self.queue.leads:
             return len(self.queue.waiting), len(self.queue.capturing)
-        return await self._database.run(store.load)
+        return await self._database.run(store.count_open)
 
     async def begun_by(self, idempotency: store.Idempotency) -> Manifest | None:
         if not (found := await self._database.run(store.find_by_key, idempotency.key)):
@@ -176,7 +176,7 @@ class Sessions:
         (final,) = [each async for each in self.follow(session_id) if isinstance(each, Manifest)]
         return final
 
-    async def page(self, wanted: store.Filter, cursor: str | None, limit: int) -> Page:
+    async def page(self, wanted: store.SessionFilter, cursor: str | None, limit: int) -> Page:
         runs = dict(self.queue.runs)
         found = await self._database.run(store.list_sessions, wanted, cursor, limit + 1)
         rows = found[:limit]
@@ -212,7 +212,7 @@ class Sessions:
             raise ConflictError("the session never started, so there is nothing to gather")
         if before.expired:
             raise ConflictError(EXPIRED)
-        if cause := merge_choice_fault(before, merge_only):
+        if cause := merge_only_error(before, merge_only):
             raise ConflictError(f"merge_only: {cause}")
         manifest = (await self._wait_until_closed(session_id)).copied()
         manifest.reopen(merge=merge, merge_only=merge_only)

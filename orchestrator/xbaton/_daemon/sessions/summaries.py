@@ -67,13 +67,13 @@ class Summariser:
             raise AnalysisError(f"{_MAX_PENDING} other sessions were waiting for theirs")
         async with self._slots:
             write = self._context.database.run_as_leader
-            if await write(store.count_analysis, manifest.id) > _MAX_TRIES:
+            if await write(store.add_analysis_attempt, manifest.id) > _MAX_TRIES:
                 raise AnalysisError(f"the daemon went down during it {_MAX_TRIES} times")
             limit_ms = self._context.settings.config.limits.max_analysis
             try:
                 async with asyncio.timeout(limit_ms / 1000):
                     storage = SessionStorage(self._archive.folder(manifest.id))
-                    if not await storage.have_merged_sources(manifest) and manifest.location:
+                    if not await storage.download_merge_inputs(manifest) and manifest.location:
                         return Analysis(
                             absence="its traces are in the bucket, and no merge brought them to "
                             f"the daemon; `xbaton sessions gather {manifest.id} --merge` does"
@@ -81,7 +81,7 @@ class Summariser:
                     return await self._context.run_analyst(manifest, storage.folder.path)
             except asyncio.CancelledError:  # Only a crash counts as a try.
                 with suppress(DatabaseError):
-                    await write(store.count_analysis, manifest.id, -1)
+                    await write(store.add_analysis_attempt, manifest.id, -1)
                 raise
             except TimeoutError:
                 limit = format_ns(limit_ms * 10**6)

@@ -17,9 +17,9 @@ _TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 
 class WebhookError(Exception):
-    def __init__(self, cause: str, *, may_pass: bool = True) -> None:
+    def __init__(self, cause: str, *, is_transient: bool = True) -> None:
         super().__init__(cause)
-        self.may_pass = may_pass
+        self.is_transient = is_transient
 
 
 async def announce(manifest: Manifest, context: Context) -> None:
@@ -31,10 +31,10 @@ async def announce(manifest: Manifest, context: Context) -> None:
 
     async def deliver() -> None:
         if (status := await context.post_json(webhook.url, body, token)) >= 300:
-            raise WebhookError(f"status {status}", may_pass=status >= 500 or status == 429)
+            raise WebhookError(f"status {status}", is_transient=status >= 500 or status == 429)
 
     try:
-        await retry(deliver, WebhookError, _RETRY_PAUSES_S, lambda error: error.may_pass)
+        await retry(deliver, WebhookError, _RETRY_PAUSES_S, lambda error: error.is_transient)
     except WebhookError as error:
         context.metrics.failures.labels("webhook").inc()
         host = urlsplit(webhook.url).hostname

@@ -13,7 +13,7 @@ import grpc
 
 from xbaton._engine.links import agent_replies as replies
 from xbaton._engine.links.download import Download
-from xbaton._engine.links.link import Order, Shared, WarmAgent
+from xbaton._engine.links.link import LinkContext, RecordOrder, TrackedAgent
 from xbaton._model.manifest import HostKind
 from xbaton._session.events import BudgetReached, Fetch, HostEvent, Prepared, Reported, WindowClosed
 from xbaton._session.timing import FRESH_NS
@@ -25,7 +25,7 @@ from xbaton_core.failpoints import failpoint
 from xbaton_core.problems import Code, problem
 from xbaton_core.retry import retry
 from xbaton_core.rpc import agent_protocol as rpc
-from xbaton_core.rpc.channels import GONE, hang_up_error, rpc_error
+from xbaton_core.rpc.channels import CONNECTION_ERRORS, hang_up_error, rpc_error
 from xbaton_core.rpc.methods import Q, R, Unary
 from xbaton_core.status import CaptureError, Status, failure
 from xbaton_core.tasks import with_helpers
@@ -55,8 +55,8 @@ class AgentLink:
         self,
         address: Address,
         channel: grpc.aio.Channel,
-        shared: Shared,
-        warm: WarmAgent | None = None,
+        shared: LinkContext,
+        warm: TrackedAgent | None = None,
     ) -> None:
         self.channel = channel
         self._warm = warm
@@ -64,9 +64,9 @@ class AgentLink:
         self._shared = shared
         self._session_id = shared.session_id
         self._stop_request = pb.StopRequest(session_id=shared.session_id)
-        self._timeout_s = shared.reach.timeout_s
-        is_withheld = self._address in shared.reach.withhold_token_from
-        authorization = None if is_withheld else shared.reach.security.authorization
+        self._timeout_s = shared.connection.timeout_s
+        is_withheld = self._address in shared.connection.withhold_token_from
+        authorization = None if is_withheld else shared.connection.security.authorization
         without_token = Code.TOKEN_WITHHELD if is_withheld else Code.TOKEN_NEEDED
         self._if_denied = Code.TOKEN_REFUSED if authorization else without_token
         self._metadata = (("authorization", authorization),) if authorization else ()
@@ -77,7 +77,7 @@ class AgentLink:
 
     async def prepare(self) -> Prepared:
         failpoint("link.prepare")
-        if self._shared.may_skip_asking and (known := self._from_tracking()):
+        if self._shared.may_skip_prepare and (known := self._from_tracking()):
             self._protocol = known.protocol
             # The agent checks its sources as it is armed, and reports those that it has by then.
             sources = tuple(replace(each, is_tentative=True) for each in known.sources)
@@ -89,7 +89,7 @@ class AgentLink:
         request = pb.PrepareRequest(identify_only=True, try_targets=True)
         return await self._request_prepare(request, partial(self._read_clock, _FEW_PROBES))
 
-    async def record(self, order: Order, post: Callable[[HostEvent], None]) -> None:
+    async def record(self, order: RecordOrder, post: Callable[[HostEvent], None]) -> None:
         failpoint("link.arm")
         self._open_window = order.window
         if order.resumed and time.monotonic_ns() >= order.window.start_ns:
@@ -187,7 +187,10 @@ class AgentLink:
             clock = await read_clock()
         except grpc.aio.AioRpcError as error:
             raise replies.capture_error(error, Status.UNREACHABLE, self._if_denied) from None
-        name, sources = printable(reply.name[:_MAX_NAME_LENGTH]), replies.source_news(reply.sources)
+        name, sources = (
+            printable(reply.name[:_MAX_NAME_LENGTH]),
+            replies.source_updates(reply.sources),
+        )
         return Prepared(
             self._address,
             name,
@@ -217,7 +220,7 @@ class AgentLink:
                     clock = await self._read_clock()
                 post(WindowClosed(self._address, clock))
             warnings = replies.problems_of(report.warnings)
-            sources = replies.source_news(report.sources)
+            sources = replies.source_updates(report.sources)
             post(Reported(self._address, sources, report.finished, warnings))
             if report.finished:
                 return
@@ -229,13 +232,13 @@ class AgentLink:
                 )
                 report = await self._call_with_retries(rpc.WATCH, watch)
 
-    async def _forward_stop(self, order: Order) -> None:
+    async def _forward_stop(self, order: RecordOrder) -> None:
         await order.window.wait_closed()
         # An earlier coordinator may have cut the window short, and died before it told the agent.
         if order.window.was_stopped or (order.resumed and order.leased):
             await self._call_with_retries(rpc.STOP, self._stop_request)
 
-    async def _forward_early_end(self, order: Order) -> None:
+    async def _forward_early_end(self, order: RecordOrder) -> None:
         async for end_step in order.early_end.changes():
             request = pb.ShortenRequest(session_id=self._session_id, end_step=end_step)
             try:
@@ -299,7 +302,7 @@ class AgentLink:
         """Retry after connection errors, until the host timeout has passed since `heard_at`."""
 
         def should_retry(error: grpc.aio.AioRpcError) -> bool:
-            return error.code() in GONE and self._time_left_s(heard_at()) > _RETRY_S
+            return error.code() in CONNECTION_ERRORS and self._time_left_s(heard_at()) > _RETRY_S
 
         try:
             return await retry(attempt, grpc.aio.AioRpcError, repeat(_RETRY_S), should_retry)
@@ -308,7 +311,9 @@ class AgentLink:
 
     def _time_left_s(self, heard_at: float) -> float:
         """What is left of the host timeout. Time while this process was frozen does not count."""
-        return heard_at + self._timeout_s + self._shared.pauses.since_s(heard_at) - time.monotonic()
+        return (
+            heard_at + self._timeout_s + self._shared.freezes.since_s(heard_at) - time.monotonic()
+        )
 
     async def _call(self, method: Unary[Q, R], request: Q, timeout_s: float | None = None) -> R:
         timeout_s = timeout_s or self._timeout_s

@@ -8,10 +8,10 @@ import grpc
 from pydantic import TypeAdapter
 
 from xbaton._model.manifest import Cost
-from xbaton._session.events import SourceNews
+from xbaton._session.events import SourceUpdate
 from xbaton_core.problems import Code, Problem, problem, relayed
 from xbaton_core.rpc import agent_protocol as rpc
-from xbaton_core.rpc.channels import GONE, connection_fault
+from xbaton_core.rpc.channels import CONNECTION_ERRORS, connection_fault
 from xbaton_core.status import CaptureError, SourceKind, Status, failure
 from xbaton_core.text import printable
 from xbaton_protos import agent_pb2 as pb
@@ -50,7 +50,7 @@ def capture_error(error: grpc.aio.AioRpcError, if_gone: Status, if_denied: Code)
         return CaptureError(Status.FAILED if known is Status.OK else known, details)
     if error.code() is grpc.StatusCode.UNAUTHENTICATED:
         return CaptureError(Status.DENIED, problem(if_denied))
-    if error.code() not in GONE:
+    if error.code() not in CONNECTION_ERRORS:
         return failure(Code.AGENT_FAILED, cause=details)
     hint = problem(Code.GATHER_LATER) if if_gone is Status.LOST else None
     return failure(Code.AGENT_SILENT, if_gone, cause=connection_fault(error), hint=hint)
@@ -72,11 +72,11 @@ def agree_on_protocol(reply: pb.PrepareReply) -> int:
     return protocol
 
 
-def source_news(reports: Sequence[pb.SourceReport]) -> tuple[SourceNews, ...]:
+def source_updates(reports: Sequence[pb.SourceReport]) -> tuple[SourceUpdate, ...]:
     if len(reports) > _MAX_SOURCES:
         raise failure(Code.TOO_MANY_SOURCES, limit=_MAX_SOURCES)
     return tuple(
-        SourceNews(
+        SourceUpdate(
             key=report.key,
             suffix=report.suffix,
             kind=_parse_enum(SourceKind, report.kind, SourceKind.PROFILER),

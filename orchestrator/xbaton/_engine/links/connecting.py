@@ -10,12 +10,17 @@ from contextlib import suppress
 import grpc
 
 from xbaton._engine.links.agent import AgentLink
-from xbaton._engine.links.link import ConnectionSettings, Link, LinkFactory, Shared
+from xbaton._engine.links.link import ConnectionSettings, Link, LinkContext, LinkFactory
 from xbaton._engine.links.server import ServerLink
 from xbaton_core.address import Address
 from xbaton_core.problems import Code, problem
 from xbaton_core.rpc.agent_protocol import HEALTH_SERVICE, SERVICE
-from xbaton_core.rpc.channels import GONE, connection_fault, never_connected, open_channel
+from xbaton_core.rpc.channels import (
+    CONNECTION_ERRORS,
+    connection_fault,
+    never_connected,
+    open_channel,
+)
 from xbaton_core.status import CaptureError, Status
 from xbaton_protos.health_pb2 import HealthCheckRequest
 
@@ -27,17 +32,17 @@ def grpc_links() -> LinkFactory:
     return LinkFactory(connect, link_to_agent)
 
 
-def link_to_agent(address: Address, shared: Shared) -> Link:
-    credentials = shared.reach.security.channel_credentials()
-    channel = open_channel(address, shared.reach.channel_options, credentials)
+def link_to_agent(address: Address, shared: LinkContext) -> Link:
+    credentials = shared.connection.security.channel_credentials()
+    channel = open_channel(address, shared.connection.channel_options, credentials)
     return AgentLink(address, channel, shared)
 
 
-async def connect(address: Address, shared: Shared) -> Link:
+async def connect(address: Address, shared: LinkContext) -> Link:
     tracked = shared.tracked.get(str(address))
     if tracked and tracked.channel.get_state() is grpc.ChannelConnectivity.READY:
         return AgentLink(address, tracked.channel, shared, tracked)
-    settings = shared.reach
+    settings = shared.connection
     credentials = settings.security.channel_credentials()
     try:
         if channel := await _agent_channel(address, settings, credentials):
@@ -68,7 +73,7 @@ async def _agent_channel(
         await check(request, timeout=settings.timeout_s)
     except BaseException as error:
         await channel.close()
-        if isinstance(error, grpc.aio.AioRpcError) and error.code() not in GONE:
+        if isinstance(error, grpc.aio.AioRpcError) and error.code() not in CONNECTION_ERRORS:
             return None
         raise
     return channel

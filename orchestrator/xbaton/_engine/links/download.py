@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from xbaton._session.events import Fetch
 from xbaton_core.failpoints import failpoint
-from xbaton_core.files import start_writing_out
+from xbaton_core.files import start_writeback
 from xbaton_core.rpc.agent_protocol import DamagedChunkError, unpack_chunk
 from xbaton_core.tasks import in_thread
 from xbaton_protos import agent_pb2 as pb
@@ -68,6 +68,6 @@ class Download:
             view[at : at + _WRITE_BYTES] for at in range(0, len(block), _WRITE_BYTES)
         )
         if (unwritten := end - self._writeback_position) >= _WRITEBACK_BYTES:
-            start_writing_out(self._output, self._writeback_position, unwritten)
+            start_writeback(self._output, self._writeback_position, unwritten)
             self._writeback_position += unwritten
         return len(block)

@@ -45,7 +45,7 @@ class ConnectionSettings:
 
 
 @dataclass(frozen=True, slots=True)
-class WarmAgent:
+class TrackedAgent:
     """The daemon's open connection to an agent, and the result of the agent's last check."""
 
     channel: grpc.aio.Channel
@@ -55,27 +55,29 @@ class WarmAgent:
 
 
 @dataclass
-class Shared:
+class LinkContext:
     """The settings, clock and limits that all links of one session use."""
 
     session_id: str
-    reach: ConnectionSettings
+    connection: ConnectionSettings
     clock: SteadyClock
     hosts: int
-    tracked: Mapping[str, WarmAgent] = field(default_factory=dict)
-    may_skip_asking: bool = False
+    tracked: Mapping[str, TrackedAgent] = field(default_factory=dict)
+    may_skip_prepare: bool = False
     """Whether an agent's last check may replace the Prepare call to it."""
 
     def __post_init__(self) -> None:
-        self.pauses = FreezeDetector()
+        self.freezes = FreezeDetector()
         self.prober = Prober(self.clock.now_ns)
         at_once = min(self.hosts, _MAX_REPLIES_AT_ONCE)
         self.reply_slots = asyncio.Semaphore(at_once)
-        self.max_reply_bytes = min(MAX_MESSAGE_BYTES, self.reach.memory_budget_bytes // at_once)
+        self.max_reply_bytes = min(
+            MAX_MESSAGE_BYTES, self.connection.memory_budget_bytes // at_once
+        )
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class RecordOrder:
     """What one host is to record."""
 
     options: ProfileOptions
@@ -98,7 +100,7 @@ class Link(Protocol):
 
     async def prepare(self) -> Prepared: ...
 
-    async def record(self, order: Order, post: Callable[[HostEvent], None]) -> None:
+    async def record(self, order: RecordOrder, post: Callable[[HostEvent], None]) -> None:
         """Post WindowClosed once, and Reported until every source is ready or has failed."""
 
     async def fetch(self, order: Fetch, output: BinaryIO, progress: Callable[[int], None]) -> None:
@@ -124,9 +126,9 @@ class TrackableLink(Link, Protocol):
 
 @dataclass(frozen=True, slots=True)
 class LinkFactory:
-    connect: Callable[[Address, Shared], Awaitable[Link]]
+    connect: Callable[[Address, LinkContext], Awaitable[Link]]
     """Finds out what listens at an address, and links to it. Raises CaptureError."""
-    to_agent: Callable[[Address, Shared], Link]
+    to_agent: Callable[[Address, LinkContext], Link]
     """Links to an address that is known to be an agent's."""
-    tracked: dict[str, WarmAgent] = field(default_factory=dict)
+    tracked: dict[str, TrackedAgent] = field(default_factory=dict)
     """Connections that sessions can reuse, by address."""

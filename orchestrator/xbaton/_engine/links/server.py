@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import BinaryIO
 
-from xbaton._engine.links.link import Order, Shared
+from xbaton._engine.links.link import LinkContext, RecordOrder
 from xbaton._model.manifest import HostKind
-from xbaton._session.events import Fetch, HostEvent, Prepared, Reported, SourceNews, WindowClosed
+from xbaton._session.events import Fetch, HostEvent, Prepared, Reported, SourceUpdate, WindowClosed
 from xbaton_core.address import Address
 from xbaton_core.problems import Code, Problem
 from xbaton_core.status import CaptureError, Status
@@ -25,18 +25,18 @@ _PROBES_AFTER = 6
 
 class ServerLink:
     def __init__(
-        self, address: Address, shared: Shared, warnings: tuple[Problem, ...] = ()
+        self, address: Address, shared: LinkContext, warnings: tuple[Problem, ...] = ()
     ) -> None:
         self._address = str(address)
         self._shared = shared
         self._warnings = warnings
-        reach = shared.reach
+        settings = shared.connection
         self._server = StockProfiler(
             address,
-            reach.timeout_s,
+            settings.timeout_s,
             shared.max_reply_bytes,
             Code.OVER_MEMORY_BUDGET,
-            use_proxy=reach.use_proxy,
+            use_proxy=settings.use_proxy,
         )
         self._trace: Trace | None = None
         self._holds_slot = False
@@ -47,10 +47,10 @@ class ServerLink:
         self._may_deadlock = await self._server.may_deadlock()
         clock = await self._shared.prober.measure(self._server.probe, _PROBES_BEFORE)
         name = printable(self._server.hostname)
-        sources = (SourceNews(_KEY),)
+        sources = (SourceUpdate(_KEY),)
         return Prepared(self._address, name, HostKind.SERVER, "", clock, sources, self._warnings)
 
-    async def record(self, order: Order, post: Callable[[HostEvent], None]) -> None:
+    async def record(self, order: RecordOrder, post: Callable[[HostEvent], None]) -> None:
         if self._may_deadlock:
             refuse_deadlock(order.options)
         trace = self._trace = await self._server.record(
@@ -64,7 +64,7 @@ class ServerLink:
         with suppress(CaptureError):  # The data is here; without this reading its bound is wider.
             clock = await self._shared.prober.measure(self._server.probe, _PROBES_AFTER)
         environment = trace.outline.environment
-        news = SourceNews(
+        news = SourceUpdate(
             _KEY,
             status=Status.OK,
             size_bytes=len(trace.content),

@@ -39,7 +39,7 @@ class OptionsError(ValueError):
 
 
 @dataclass(frozen=True, slots=True)
-class Loaded:
+class LoadedOptions:
     options: RemoteProfilerSessionManagerOptions
     warnings: list[str]
 
@@ -54,7 +54,7 @@ def load_options(path: str | os.PathLike[str]) -> RemoteProfilerSessionManagerOp
 
 def read_options(
     path: Path | None, flags: Mapping[str, object], *, hosts_come_later: bool = False
-) -> Loaded:
+) -> LoadedOptions:
     """Read the file, if any, and override it with `flags`, whose keys are field names."""
     try:
         document = read_document(path) if path else {}
@@ -66,7 +66,7 @@ def read_options(
     context = {"warnings": notes, HOSTS_COME_LATER: hosts_come_later}
     try:
         options = RemoteProfilerSessionManagerOptions.model_validate(data, context=context)
-        faults = list(unstartable(options, time.time_ns()))
+        faults = list(start_faults(options, time.time_ns()))
         typo = find_typo(options.profiler_options.repository_path, Path())
         if typo and "repository_path" not in flags:
             if typo.may_be_in_use:
@@ -80,7 +80,7 @@ def read_options(
     if isinstance(document, OptionsProto):
         with_unknown_fields(options, document)
         notes += _unknown_field_warnings(document)
-    return Loaded(options, notes + doubts(options.profiler_options))
+    return LoadedOptions(options, notes + option_warnings(options.profiler_options))
 
 
 def _apply_flags(document: Mapping[Any, Any], flags: Mapping[str, object]) -> dict[str, Any]:
@@ -93,7 +93,7 @@ def _apply_flags(document: Mapping[Any, Any], flags: Mapping[str, object]) -> di
     return outer
 
 
-def unstartable(
+def start_faults(
     options: RemoteProfilerSessionManagerOptions, now_ns: int
 ) -> Iterator[tuple[tuple[str, ...], str]]:
     """Yield each field that is valid in a stored session but not in a new one, with the cause."""
@@ -126,7 +126,7 @@ def _unknown_field_warnings(message: OptionsProto) -> Iterator[str]:
             yield f"field {prefix}{number} is unknown to xbaton; it is kept as it is"
 
 
-def doubts(options: ProfileOptions) -> list[str]:
+def option_warnings(options: ProfileOptions) -> list[str]:
     """Return warnings about options that are valid, but probably a mistake."""
     devices = options.device_tracer_level and options.device_type is not DeviceType.CPU
     traces = options.host_tracer_level or options.python_tracer_level or devices

@@ -13,8 +13,8 @@ from tests.support.simulation import simulate, slow
 from tests.support.traces import load, make_trace, save
 from xbaton._traces.analysing import analyse_paths
 from xbaton_core.status import SetupError
-from xbaton_xspace._merge.merge import Input, Settings, merge
-from xbaton_xspace._merge.part import Limits
+from xbaton_xspace._merge.merge import MergeInput, MergeSettings, merge
+from xbaton_xspace._merge.part import PartLimits
 
 STORED_REPORT = RELEASED / "report-format-1.json"
 
@@ -52,10 +52,10 @@ def test_the_answer_is_printed_last_and_gzipped_files_and_folders_are_read(tmp_p
 
 def test_a_merged_file_in_parts_is_read_whole_and_one_part_says_what_it_lacks(tmp_path):
     paths = simulate(tmp_path, extra=slow(3, 30))
-    limits = Limits(size_bytes=int(2.5 * paths[0].stat().st_size))
+    limits = PartLimits(size_bytes=int(2.5 * paths[0].stat().st_size))
     (run := tmp_path / "merged").mkdir()
-    inputs = [Input(path, path.name[:2]) for path in paths]
-    merged = merge(inputs, run / "merged.xplane.pb", settings=Settings(limits=limits))
+    inputs = [MergeInput(path, path.name[:2]) for path in paths]
+    merged = merge(inputs, run / "merged.xplane.pb", settings=MergeSettings(limits=limits))
     assert list(merged.parts.values()) == [["w0", "w1"], ["w2", "w3"]]
     report, _ = analyse_paths([run])
     assert ([each.source for each in report.stragglers], report.notes) == (["w3"], [])
@@ -68,7 +68,7 @@ def test_dropped_events_are_noted_from_a_merged_file_too(tmp_path):
     paths = simulate(tmp_path, 2)
     (space := load(paths[1])).warnings.append("7 events were dropped")
     save(space, paths[1])
-    merge([Input(path, path.name[:2], "host") for path in paths], tmp_path / "all.xplane.pb")
+    merge([MergeInput(path, path.name[:2], "host") for path in paths], tmp_path / "all.xplane.pb")
     assert analyse_paths([tmp_path / "all.xplane.pb"])[0].notes[0].startswith("w1 dropped events")
 
 

@@ -50,7 +50,7 @@ async def test_every_session_reads_as_before_and_gets_its_totals(place):
     manifests[2].hosts[0].errors.append("é \0 '; %s :x 🙂")
     store_in_revision_3(place, {each.id: each.model_dump_json() for each in manifests})
     with closing(Database(place)) as database:
-        assert await database.run(store.list_sessions, store.Filter(), None, 9) == manifests
+        assert await database.run(store.list_sessions, store.SessionFilter(), None, 9) == manifests
         totals = await database.run(store.totals_of, ["a", "b", "c"])
         assert totals == {each.id: Totals.of(each) for each in manifests}
         await database.run(store.save_session, resumed := manifest_of("b", 2, state=State.RUNNING))

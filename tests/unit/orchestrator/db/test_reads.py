@@ -50,13 +50,13 @@ async def test_a_slow_read_holds_up_no_write_and_sees_one_snapshot(database, pau
 async def test_no_query_behind_a_get_route_waits_for_the_writing_connection(database, pause):
     writing = asyncio.create_task(database.run(lambda _: pause()))
     await asyncio.to_thread(pause.has_begun.wait)
-    assert await database.run(store.list_sessions, store.Filter(), None, 9) == []
+    assert await database.run(store.list_sessions, store.SessionFilter(), None, 9) == []
     assert await database.run(store.totals_of, ["a"]) == {}
     assert await database.run(store.get_session, "a") is None
     assert await database.run(store.progress_of, "a") is None
     assert (await database.run(store.analysis_of, "a")).absence
     assert await database.run(store.recent_firings, "s") == []
-    assert await database.run(store.load) == (0, 0)
+    assert await database.run(store.count_open) == (0, 0)
     assert await database.run(store.stored_bytes) == 0
     pause.may_end.set()
     await writing

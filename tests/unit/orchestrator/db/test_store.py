@@ -8,7 +8,14 @@ from tests.support.manifests import TRACE_BYTES, manifest_of
 from xbaton._daemon.db import store
 from xbaton._daemon.db.damage import DamagedError
 from xbaton._daemon.db.database import DuplicateError
-from xbaton._daemon.db.store import Analysis, Filter, FiringRecord, Holding, Idempotency, Order
+from xbaton._daemon.db.store import (
+    Analysis,
+    FiringRecord,
+    Idempotency,
+    RemovableSession,
+    SessionFilter,
+    UserRequest,
+)
 from xbaton._daemon.db.tables import metadata
 from xbaton._model.manifest import Manifest, State, Summary
 from xbaton._model.totals import Totals
@@ -69,13 +76,13 @@ async def test_hosts_get_their_rows_when_a_session_ends_and_lose_them_with_it(ru
 @pytest.mark.parametrize("state", [State.RUNNING, State.PARTIAL])
 async def test_a_listing_without_hosts_does_not_read_them_and_has_their_totals(run, state):
     await run(store.add_session, manifest := manifest_of("a", state=state), None)
-    assert await run(store.list_sessions, Filter(), None, 9) == [manifest]
+    assert await run(store.list_sessions, SessionFilter(), None, 9) == [manifest]
     totals = Totals(host_count=3, ok_host_count=2, trace_bytes=4 * TRACE_BYTES, recorded_ns=10**9)
     await run(execute, "UPDATE hosts SET record = 'x'")
     assert await run(store.totals_of, ["a", "gone"]) == {"a": totals}
     await run(execute, "UPDATE sessions SET live_hosts = 'x'")
     manifest.hosts = []
-    assert await run(store.list_sessions, Filter(with_hosts=False), None, 9) == [manifest]
+    assert await run(store.list_sessions, SessionFilter(with_hosts=False), None, 9) == [manifest]
 
 
 async def test_a_session_is_saved_however_large_the_numbers_that_agents_report(run):
@@ -106,7 +113,10 @@ async def test_sessions_are_filtered_and_paged_newest_first(run):
     await add(run, "2-0", labels={"x": "2"})
 
     async def listed(before=None, limit=9, **wanted):
-        return [each.id for each in await run(store.list_sessions, Filter(**wanted), before, limit)]
+        return [
+            each.id
+            for each in await run(store.list_sessions, SessionFilter(**wanted), before, limit)
+        ]
 
     assert await listed() == ["2-0", "1-b", "1-a"]
     assert await listed("2-0", 1) == await listed(schedule="s") == ["1-b"]
@@ -114,9 +124,9 @@ async def test_sessions_are_filtered_and_paged_newest_first(run):
     assert await listed(labels=[("x", "1"), ("y", "2")]) == ["1-a"]
     assert await listed(states=[State.COMPLETE]) == ["1-a"]
     assert await listed(labels=[("x", "\0")]) == []
-    unfinished, _ = await run(store.exchange, (), {})
+    unfinished, _ = await run(store.sync_leader, (), {})
     assert [each.id for each in unfinished] == ["1-b", "2-0"]
-    assert await run(store.load) == (2, 0)
+    assert await run(store.count_open) == (2, 0)
 
 
 async def test_an_idempotency_key_begins_one_session_and_is_free_once_that_is_gone(run):
@@ -135,30 +145,30 @@ async def test_holdings_are_the_closed_sessions_that_are_not_pinned(run):
     await add(run, "c", closed_ns=LATE_NS, size_bytes=2)
     await add(run, "d")
     await run(store.pin_session, "c", True)
-    assert await run(store.holdings) == [
-        Holding("a", LATE_NS + 1, 5 * 10**9),
-        Holding("b", LATE_NS, 1),
+    assert await run(store.removable_sessions) == [
+        RemovableSession("a", LATE_NS + 1, 5 * 10**9),
+        RemovableSession("b", LATE_NS, 1),
     ]
     assert await run(store.stored_bytes) == 5 * 10**9 + 3
 
 
 async def test_deleting_pinning_and_reopening_exclude_each_other(run):
     deleted, pinned, reopened = [await add(run, name, closed_ns=1) for name in "abc"]
-    assert await run(store.condemn_session, "a") == deleted
+    assert await run(store.mark_for_removal, "a") == deleted
     assert not await run(store.pin_session, "a", True)
     assert not await run(store.reopen_session, deleted)
     assert await run(store.pin_session, pinned.id, True)
     assert await run(store.reopen_session, reopened)
     assert not await run(store.reopen_session, reopened)
-    assert [await run(store.condemn_session, name) for name in "bc"] == [None, None]
-    await run(store.spare_session, "a")
+    assert [await run(store.mark_for_removal, name) for name in "bc"] == [None, None]
+    await run(store.unmark_for_removal, "a")
     assert await run(store.pin_session, "a", True)
 
 
 async def test_an_analysis_is_owed_until_it_is_saved_and_again_after_reopening(run):
     manifest, _ = await add(run, "a"), await add(run, "old", closed_ns=1)
     assert "earlier xbaton" in (await run(store.analysis_of, "old")).absence
-    assert [await run(store.count_analysis, "a") for _ in range(2)] == [1, 2]
+    assert [await run(store.add_analysis_attempt, "a") for _ in range(2)] == [1, 2]
     assert await run(store.analysis_of, "a") is None
     manifest.summary = Summary(verdict="healthy", headline="No straggler.")
     await run(store.save_analysis, manifest, Analysis(report=b"\0\xff"))
@@ -166,7 +176,10 @@ async def test_an_analysis_is_owed_until_it_is_saved_and_again_after_reopening(r
     assert await run(store.analysis_of, "a") == Analysis(report=b"\0\xff")
     assert await run(store.get_session, "a") == manifest
     assert await run(store.reopen_session, manifest)
-    assert (await run(store.analysis_of, "a"), await run(store.count_analysis, "a")) == (None, 1)
+    assert (await run(store.analysis_of, "a"), await run(store.add_analysis_attempt, "a")) == (
+        None,
+        1,
+    )
 
 
 async def test_only_a_session_that_has_ended_and_is_open_can_have_its_analysis_skipped(run):
@@ -175,7 +188,7 @@ async def test_only_a_session_that_has_ended_and_is_open_can_have_its_analysis_s
     await add(run, "c", closed_ns=1)
     for name in "abc":
         await run(store.ask_to_skip_analysis, name)
-    assert await run(store.exchange, "abc", {}) == ([], {"b": Order.SKIP_ANALYSIS})
+    assert await run(store.sync_leader, "abc", {}) == ([], {"b": UserRequest.SKIP_ANALYSIS})
 
 
 async def test_the_oldest_reports_go_and_take_expired_sessions_with_them(run):
@@ -183,16 +196,18 @@ async def test_the_oldest_reports_go_and_take_expired_sessions_with_them(run):
         manifest = await add(run, name, closed_ns=1, size_bytes=7)
         await run(store.save_analysis, manifest, Analysis(report=bytes(10_000)))
     await run(store.pin_session, "a", True)
-    expired = await run(store.condemn_session, "b")
+    expired = await run(store.mark_for_removal, "b")
     expired.expire()
     await run(store.expire_session, expired)
     assert await run(store.get_session, "b") == expired
     assert not await run(store.reopen_session, expired)
-    assert {each.id for each in await run(store.holdings)} == {"c", "d"}
+    assert {each.id for each in await run(store.removable_sessions)} == {"c", "d"}
     assert await run(store.trim_analyses, 32_000) == []
     assert await run(store.trim_analyses, 30_000) == ["b"]
     assert await run(store.trim_analyses, 10_000) == ["c"]
-    assert [each.id for each in await run(store.list_sessions, Filter(), None, 9)] == list("dca")
+    assert [each.id for each in await run(store.list_sessions, SessionFilter(), None, 9)] == list(
+        "dca"
+    )
     assert "max_report_bytes" in (await run(store.analysis_of, "c")).absence
     assert (await run(store.analysis_of, "a")).report
     await run(store.expire_session, expired)
@@ -206,8 +221,8 @@ async def test_the_leader_hears_new_sessions_and_orders_and_tells_its_progress(r
     for name, abandon in ("a", True), ("a", False), ("b", False), ("c", False):
         await run(store.ask_to_stop, name, abandon=abandon)
     progress = Progress("capturing", [HostProgress("w:1", "w", Activity.FETCHING, None, 1, 2)])
-    heard = await run(store.exchange, {"a"}, {"a": progress})
-    assert heard == ([later], {"a": Order.ABANDON, "b": Order.STOP})
+    heard = await run(store.sync_leader, {"a"}, {"a": progress})
+    assert heard == ([later], {"a": UserRequest.ABANDON, "b": UserRequest.STOP})
     told = [await run(store.progress_of, name) for name in "abc"]
     assert told == [progress, Progress("queued", []), None]
 

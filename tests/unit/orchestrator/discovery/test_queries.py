@@ -5,7 +5,7 @@ import pytest
 from tests.support.cli import invoke
 from xbaton import RemoteProfilerSessionManagerOptions
 from xbaton._cli.workflows.addresses import with_ports
-from xbaton._discovery.queries import parse_query, spelling
+from xbaton._discovery.queries import format_query, parse_query
 
 
 def listed(text):
@@ -54,7 +54,7 @@ def test_a_bad_range_is_refused(text, cause):
     ],
 )
 def test_a_spelling_is_filled_in_and_reads_back(text, meant):
-    assert spelling(parse_query(text)) == meant
+    assert format_query(parse_query(text)) == meant
     assert parse_query(meant) == parse_query(text)
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tests.support.sampling import sampled
 from xbaton_protos.xplane_pb2 import XSpace
 from xbaton_xspace._analysis import chance
-from xbaton_xspace._analysis.chance import minus_peers
-from xbaton_xspace._analysis.stretches import Intervals
+from xbaton_xspace._analysis.intervals import Intervals
+from xbaton_xspace._analysis.significance import minus_peers
 from xbaton_xspace._format.columns import columns
 from xbaton_xspace._format.outline import read_outline
 from xbaton_xspace._format.wire import MemoryData

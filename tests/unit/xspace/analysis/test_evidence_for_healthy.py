@@ -13,7 +13,7 @@ from tests.support.traces import EPOCH_NS, built, load, save
 from xbaton._traces.analysing import analyse_paths
 from xbaton_xspace._format.builder import TraceBuilder, step_stats
 from xbaton_xspace._format.devices import NO_DEVICE_EVENTS
-from xbaton_xspace._merge.merge import Input, merge
+from xbaton_xspace._merge.merge import MergeInput, merge
 
 PLAIN_JOB = replace(
     random_job(0, is_late=False),
@@ -242,7 +242,9 @@ def test_the_agents_warning_of_missing_device_events_leaves_no_verdict(tmp_path,
         (space := load(path)).warnings.append(NO_DEVICE_EVENTS)
         save(space, path)
     if is_merged:
-        merge([Input(path, path.name[:2], "host") for path in paths], tmp_path / "all.xplane.pb")
+        merge(
+            [MergeInput(path, path.name[:2], "host") for path in paths], tmp_path / "all.xplane.pb"
+        )
         paths = [tmp_path / "all.xplane.pb"]
     assert analysed(paths).headline.startswith("Cannot tell: no device events were recorded")
 

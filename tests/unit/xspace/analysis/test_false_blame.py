@@ -10,7 +10,7 @@ from xbaton._traces.analysing import analyse_paths, analyse_session
 from xbaton_core.status import Status
 from xbaton_xspace._format.builder import TraceBuilder, step_stats
 from xbaton_xspace._format.environment import CLOCK_BOUND, environment_plane
-from xbaton_xspace._merge.merge import Input, merge
+from xbaton_xspace._merge.merge import MergeInput, merge
 
 S = 1000 * MS
 
@@ -25,7 +25,7 @@ def named(report):
 
 def merged(paths):
     output = paths[0].with_name("all.xplane.pb")
-    merge([Input(path, path.name.removesuffix(".xplane.pb")) for path in paths], output)
+    merge([MergeInput(path, path.name.removesuffix(".xplane.pb")) for path in paths], output)
     return [output]
 
 

@@ -8,14 +8,16 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from xbaton_xspace._analysis.reduce.sources import Source
+from xbaton_xspace._analysis.reduce.sources import SourceProfile
 
 _MAX_CLOCK_ERROR_NS = 120 * 10**9
 # PyTorch's handler for TensorBoard names each cycle's file `<worker>.<time>`.
 _CYCLE = re.compile(r"(.+)\.\d+")
 
 
-def by_capture(sources: Sequence[Source], *, ran_together: bool) -> Iterator[list[Source]]:
+def by_capture(
+    sources: Sequence[SourceProfile], *, ran_together: bool
+) -> Iterator[list[SourceProfile]]:
     """Group sources by capture. `ran_together`: their step numbers agree, so distrust clocks."""
     if any(source.start_ns is None for source in sources):
         yield list(sources)
@@ -37,7 +39,7 @@ def by_capture(sources: Sequence[Source], *, ran_together: bool) -> Iterator[lis
         yield [sources[index] for index in sorted(indexes)]
 
 
-def _span_ns(source: Source) -> tuple[int, int]:
+def _span_ns(source: SourceProfile) -> tuple[int, int]:
     start_ns, steps = source.start_ns or 0, source.profile.steps
     if source.stop_ns:
         return start_ns, source.stop_ns
@@ -45,7 +47,7 @@ def _span_ns(source: Source) -> tuple[int, int]:
     return start_ns + int(steps.starts_ns[0]), start_ns + int(steps.ends_ns[-1])
 
 
-def _clocks_of(source: Source) -> list[tuple[str, object]]:
+def _clocks_of(source: SourceProfile) -> list[tuple[str, object]]:
     """Return keys that a source shares with any other that was recorded on the same clock."""
     cycle = _CYCLE.fullmatch(source.name)
     keys = {"host": source.host, "rank": source.rank, "worker": cycle and cycle[1]}

@@ -5,7 +5,7 @@ from itertools import chain
 from statistics import median
 
 from xbaton_core.text import format_ns, printable
-from xbaton_xspace._analysis.reduce.sources import Source
+from xbaton_xspace._analysis.reduce.sources import SourceProfile
 from xbaton_xspace._analysis.report import Difference, StepCost
 
 Counters = Mapping[tuple[str, str], float]
@@ -25,7 +25,7 @@ def title(cost: StepCost) -> str:
 
 
 def compare_costs(
-    own: Source, peers: Sequence[Source], *, without_idle: bool = False
+    own: SourceProfile, peers: Sequence[SourceProfile], *, without_idle: bool = False
 ) -> list[Difference]:
     """Return the source's time and its peers' median, for every cost that any of them has."""
     sample = peers[:: -(-len(peers) // _MAX_PEERS)]
@@ -73,7 +73,7 @@ def brief(name: str, longest: int) -> str:
     return name if len(name) <= longest else f"{name[: longest - 3]}..."
 
 
-def _by_title(source: Source, *, without_idle: bool) -> dict[str, float]:
+def _by_title(source: SourceProfile, *, without_idle: bool) -> dict[str, float]:
     idle = source.profile.idle
     totals: dict[str, float] = {}
     for cost in idle.work_costs if without_idle and idle else source.profile.costs:

@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from xbaton_xspace._analysis.compare.captures import by_capture
-from xbaton_xspace._analysis.reduce.sources import Source
-from xbaton_xspace._analysis.stretches import Floats
+from xbaton_xspace._analysis.intervals import Floats
+from xbaton_xspace._analysis.reduce.sources import SourceProfile
 from xbaton_xspace._format.columns import Ints
 
 # Ranks that wait for each other have equal step times. A greater ratio means separate jobs.
@@ -21,7 +21,7 @@ _MAX_CELLS = 4_000_000
 class Cohort:
     """Sources to compare. A table has a row per source, a column per step, and NaN for no data."""
 
-    sources: list[Source]
+    sources: list[SourceProfile]
     columns: list[Ints]
     """For each source: the column of each of its steps, or -1 for a step that is not compared."""
     step_ms: Floats
@@ -31,7 +31,7 @@ class Cohort:
     """Whether each source works alone and may be idle between steps, as a server's replicas do."""
 
 
-def cohorts_of(sources: Sequence[Source]) -> Iterator[list[Source]]:
+def cohorts_of(sources: Sequence[SourceProfile]) -> Iterator[list[SourceProfile]]:
     """Group the sources that have steps into sets that do the same work."""
     alike = defaultdict(list)
     for source in sources:
@@ -46,7 +46,7 @@ def cohorts_of(sources: Sequence[Source]) -> Iterator[list[Source]]:
                 yield from by_pace(connected)
 
 
-def tabulate(sources: list[Source]) -> Cohort:
+def tabulate(sources: list[SourceProfile]) -> Cohort:
     numbers = _common_numbers(sources)
     known, uses = np.unique(np.concatenate(list(map(np.unique, numbers))), return_counts=True)
     shared = known[uses >= max(2, len(sources) // 2)][: _MAX_CELLS // len(sources)]
@@ -63,7 +63,7 @@ def tabulate(sources: list[Source]) -> Cohort:
     return Cohort(sources, columns, step_ms, wait_ms, are_replicas)
 
 
-def numbers_agree(sources: Sequence[Source]) -> bool:
+def numbers_agree(sources: Sequence[SourceProfile]) -> bool:
     """Whether the sources' step numbers can be trusted to show which steps ran together."""
     numbers = [source.profile.steps.labels for source in sources]
     if any(s.profile.is_inferred or not s.profile.collectives for s in sources):
@@ -74,7 +74,7 @@ def numbers_agree(sources: Sequence[Source]) -> bool:
     return all(np.isin(each, longest).any() for each in numbers)
 
 
-def _common_numbers(sources: list[Source]) -> list[Ints]:
+def _common_numbers(sources: list[SourceProfile]) -> list[Ints]:
     """Number the steps alike: by their own numbers, or else in order, lined up by end time."""
     if numbers_agree(sources):
         return [source.profile.steps.labels for source in sources]
@@ -89,15 +89,15 @@ def _common_numbers(sources: list[Source]) -> list[Ints]:
     return [shift + np.arange(len(each)) for shift, each in zip(shifts, ends_ns, strict=True)]
 
 
-def _is_one_job(sources: list[Source]) -> bool:
+def _is_one_job(sources: list[SourceProfile]) -> bool:
     """Whether these are distinct ranks of one job, which are peers even if their pace differs."""
     sizes, ranks = {each.world_size for each in sources}, {each.rank for each in sources}
     return len(sizes) == 1 and len(ranks) == len(sources) and None not in sizes | ranks
 
 
-def _by_process_groups(sources: list[Source]) -> list[list[Source]]:
+def _by_process_groups(sources: list[SourceProfile]) -> list[list[SourceProfile]]:
     """Split sources that no chain of process groups connects: they never wait for each other."""
-    components: list[tuple[set[str], list[Source]]] = []
+    components: list[tuple[set[str], list[SourceProfile]]] = []
     for source in sources:
         groups, members = {group for _, group in source.profile.collectives}, [source]
         if "" in groups:
@@ -108,7 +108,7 @@ def _by_process_groups(sources: list[Source]) -> list[list[Source]]:
     return [members for _, members in components]
 
 
-def by_pace(sources: list[Source]) -> Iterator[list[Source]]:
+def by_pace(sources: list[SourceProfile]) -> Iterator[list[SourceProfile]]:
     """Group sources by step time, over common steps if any: a stall in others would skew it."""
     cohort = tabulate(sources) if len(sources) > 1 else None
     complete = ~np.isnan(cohort.step_ms).any(0) if cohort else np.zeros(0, bool)

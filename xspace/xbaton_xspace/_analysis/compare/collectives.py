@@ -13,11 +13,11 @@ import numpy as np
 
 from xbaton_core.text import printable
 from xbaton_xspace._analysis.compare.cohorts import numbers_agree
+from xbaton_xspace._analysis.intervals import Floats, Intervals
 from xbaton_xspace._analysis.reduce import communication
 from xbaton_xspace._analysis.reduce.breakdown import MAX_NAME_LENGTH
-from xbaton_xspace._analysis.reduce.sources import Source
+from xbaton_xspace._analysis.reduce.sources import SourceProfile
 from xbaton_xspace._analysis.report import Collective
-from xbaton_xspace._analysis.stretches import Floats, Intervals
 from xbaton_xspace._format.columns import Ints
 
 _MAX_CELLS = 2_000_000
@@ -25,7 +25,7 @@ _MAX_SHIFTS = 16
 _SAMPLE_SIZE = 200
 
 
-def match_collectives(sources: Sequence[Source]) -> Iterator[Collective]:
+def match_collectives(sources: Sequence[SourceProfile]) -> Iterator[Collective]:
     members = defaultdict(list)
     for source in sources:
         for identity in source.profile.collectives:
@@ -36,7 +36,7 @@ def match_collectives(sources: Sequence[Source]) -> Iterator[Collective]:
             yield collective
 
 
-def _match(identity: tuple[str, str], sources: list[Source]) -> Collective | None:
+def _match(identity: tuple[str, str], sources: list[SourceProfile]) -> Collective | None:
     first = max(sources, key=lambda source: len(source.profile.collectives[identity]))
     anchors = first.profile.collectives[identity][: _MAX_CELLS // len(sources)]
     bounds_ns = [each.clock_bound_ns for each in sources if each.clock_bound_ns is not None]
@@ -106,7 +106,7 @@ def _last_to_arrive(arrivals_ns: Floats, bound_ns: int) -> tuple[int, int, float
 
 
 def _estimate_shift_ns(
-    source: Source, first: Source, own: Intervals, anchors: Intervals, stated_ns: int
+    source: SourceProfile, first: SourceProfile, own: Intervals, anchors: Intervals, stated_ns: int
 ) -> int:
     """Estimate what to add to `source`'s times to get `first`'s, when clocks are unmeasured.
 

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from xbaton_xspace._analysis.chance import binomial_tail, minus_peers, t_test
 from xbaton_xspace._analysis.compare.cohorts import Cohort
-from xbaton_xspace._analysis.stretches import Floats
+from xbaton_xspace._analysis.intervals import Floats
+from xbaton_xspace._analysis.significance import binomial_tail, minus_peers, t_test
 
 MIN_STEPS = 3
 # Shares of a step: the excess that makes a straggler, the excess that a healthy verdict must rule

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from xbaton_core.text import format_ns
-from xbaton_xspace._analysis.reduce.sources import Source, names_of
+from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
 
 _MIN_HANG_NS = 10**9
 _MIN_HANG_STEPS = 5
 _MAX_PLACES = 3
 
 
-def describe_hang(sources: Sequence[Source]) -> str | None:
+def describe_hang(sources: Sequence[SourceProfile]) -> str | None:
     """If no source makes progress, say where each is stuck. Those not waiting come first."""
     still_ns = min((source.profile.inactivity.min_ns for source in sources), default=0)
     if not _is_too_long(still_ns, sources):
@@ -29,7 +29,7 @@ def describe_hang(sources: Sequence[Source]) -> str | None:
     return f"{text} ({where})" if where else text
 
 
-def describe_unexplained_end(sources: Sequence[Source]) -> str | None:
+def describe_unexplained_end(sources: Sequence[SourceProfile]) -> str | None:
     """Describe a final silence that could be a hang, but also the profiler's time to stop."""
     silent_ns = min((source.profile.inactivity.max_ns for source in sources), default=0)
     if describe_hang(sources) or not _is_too_long(silent_ns, sources):
@@ -40,6 +40,6 @@ def describe_unexplained_end(sources: Sequence[Source]) -> str | None:
     )
 
 
-def _is_too_long(still_ns: int, sources: Sequence[Source]) -> bool:
+def _is_too_long(still_ns: int, sources: Sequence[SourceProfile]) -> bool:
     steps_ns = (int(each.profile.steps.lengths_ns.max(initial=0)) for each in sources)
     return still_ns >= max(_MIN_HANG_NS, _MIN_HANG_STEPS * max(steps_ns, default=0))

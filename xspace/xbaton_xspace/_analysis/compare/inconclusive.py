@@ -9,14 +9,14 @@ from collections import defaultdict
 
 import numpy as np
 
-from xbaton_xspace._analysis.chance import minus_peers
 from xbaton_xspace._analysis.compare import causes
 from xbaton_xspace._analysis.compare.causes import brief, in_ms
 from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import STRAGGLER_SHARE, SUSPECT_SHARE, Evidence
+from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
-from xbaton_xspace._analysis.reduce.sources import Source
-from xbaton_xspace._analysis.stretches import Floats
+from xbaton_xspace._analysis.reduce.sources import SourceProfile
+from xbaton_xspace._analysis.significance import minus_peers
 
 # More untraced time could hide a rank that is a fifth slower, and so late by 17% of a step.
 _MAX_UNTRACED_SHARE = 0.15
@@ -108,7 +108,7 @@ def _significant_differences(tables: Floats, min_bin_share: float) -> Floats:
     return np.where(is_significant, np.maximum(share, steady), 0)
 
 
-def _describe_difference(source: Source, peers: list[Source], share: float) -> str:
+def _describe_difference(source: SourceProfile, peers: list[SourceProfile], share: float) -> str:
     step_ms = float(source.profile.steps.lengths_ns.mean()) / 1e6
     notable = [
         (each.own - each.peers, brief(each.name, _MAX_NAME_LENGTH))

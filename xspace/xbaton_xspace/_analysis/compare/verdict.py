@@ -10,7 +10,7 @@ from xbaton_xspace._analysis.compare.causes import Counters, in_ms
 from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import MIN_STEPS, Evidence, Excess, find_evidence
 from xbaton_xspace._analysis.compare.inconclusive import why_inconclusive
-from xbaton_xspace._analysis.reduce.sources import Source
+from xbaton_xspace._analysis.reduce.sources import SourceProfile
 from xbaton_xspace._analysis.report import Straggler, Verdict
 
 HostCounters = Mapping[str | None, Counters]
@@ -21,7 +21,7 @@ _NOTABLE_IDLE_SHARE = 0.01
 
 @dataclass(frozen=True, slots=True)
 class CohortVerdict:
-    sources: list[Source]
+    sources: list[SourceProfile]
     verdict: Verdict
     reason: str
     evidence: Evidence | None = None

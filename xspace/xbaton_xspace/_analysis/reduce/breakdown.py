@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xbaton_core.text import printable
-from xbaton_xspace._analysis.stretches import Intervals
+from xbaton_xspace._analysis.intervals import Intervals
 from xbaton_xspace._format.columns import Ints
 
 MAX_NAME_LENGTH = 200

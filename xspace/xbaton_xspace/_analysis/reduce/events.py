@@ -8,9 +8,9 @@ from statistics import fmean
 import numpy as np
 
 from xbaton_protos.xplane_pb2 import XEvent
+from xbaton_xspace._analysis.intervals import Intervals
 from xbaton_xspace._analysis.reduce import communication, roles
 from xbaton_xspace._analysis.reduce.roles import Role
-from xbaton_xspace._analysis.stretches import Intervals
 from xbaton_xspace._format.builder import COUNTERS_LINE, HOST_PLANE
 from xbaton_xspace._format.columns import Columns, Ints, columns
 from xbaton_xspace._format.devices import shows_device_work

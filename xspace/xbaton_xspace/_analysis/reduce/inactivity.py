@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from xbaton_xspace._analysis.intervals import Intervals
 from xbaton_xspace._analysis.reduce.breakdown import Layer
 from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
-from xbaton_xspace._analysis.stretches import Intervals
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from xbaton_core.text import natural_key
+from xbaton_xspace._analysis.intervals import Floats, Intervals
 from xbaton_xspace._analysis.reduce import breakdown
 from xbaton_xspace._analysis.reduce.breakdown import Breakdown, Layer
 from xbaton_xspace._analysis.reduce.events import EventGroup, SourceEvents
@@ -17,7 +18,6 @@ from xbaton_xspace._analysis.reduce.inactivity import Inactivity, RecordingEnd, 
 from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
 from xbaton_xspace._analysis.reduce.steps import FoundSteps, find_steps
 from xbaton_xspace._analysis.report import ActivityBins, CostKind, StepCost
-from xbaton_xspace._analysis.stretches import Floats, Intervals
 
 _MAX_COSTS = 200
 # Shorter gaps are the interpreter's time between ops. The length is clamped to shares of a step.

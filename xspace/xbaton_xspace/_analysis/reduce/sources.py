@@ -13,7 +13,7 @@ from xbaton_xspace._analysis.reduce.profile import Profile, profile
 from xbaton_xspace._errors import TraceError, refusing_unreadable
 from xbaton_xspace._format.devices import lacks_device_events
 from xbaton_xspace._format.file_types import explaining_damage
-from xbaton_xspace._format.numerics import Watched, read_watched
+from xbaton_xspace._format.numerics import DebuggedProcess, read_watched
 from xbaton_xspace._format.outline import Outline, read_outline
 from xbaton_xspace._format.wire import open_data
 from xbaton_xspace._workers import in_processes
@@ -31,7 +31,7 @@ _STOP_MARGIN_NS = 10**7
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class AnalysisInput:
     """A plain XSpace to analyse. Fields that are None are taken from the trace."""
 
     name: str
@@ -46,7 +46,7 @@ class Subject:
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class SourceProfile:
     name: str
     host: str | None
     rank: int | None
@@ -58,15 +58,15 @@ class Source:
     profile: Profile
     lacks_device_events: bool
     warnings: list[str]
-    watched: list[Watched]
+    watched: list[DebuggedProcess]
 
 
-def names_of(sources: Sequence[Source]) -> str:
+def names_of(sources: Sequence[SourceProfile]) -> str:
     names = ", ".join(source.name for source in sources[:_MAX_NAMES])
     return names + (f" and {plural(more, 'other')}" if (more := len(sources[_MAX_NAMES:])) else "")
 
 
-def read_sources(subjects: Sequence[Subject]) -> list[Source | TraceError]:
+def read_sources(subjects: Sequence[AnalysisInput]) -> list[SourceProfile | TraceError]:
     bins = min(_MAX_BINS, max(_MIN_BINS, _TOTAL_BINS // len(subjects)))
     paths = {subject.path for subject in subjects}
     size_bytes = sum(path.stat().st_size for path in paths if path.exists())
@@ -87,7 +87,7 @@ def _reuse_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(setting, size_bytes)
 
 
-def _read(subject: Subject, bins: int) -> Source | TraceError:
+def _read(subject: AnalysisInput, bins: int) -> SourceProfile | TraceError:
     _reuse_freed_memory()
     path = subject.path
     try:
@@ -101,7 +101,7 @@ def _read(subject: Subject, bins: int) -> Source | TraceError:
         return error
     # A merged file records only when the last of its sources ended.
     stop_ns = None if environment.merged_part else environment.stop_ns
-    return Source(
+    return SourceProfile(
         name=subject.name,
         host=subject.host or next(iter(outline.header.hostnames), None),
         rank=environment.rank if subject.rank is None else subject.rank,
@@ -117,7 +117,7 @@ def _read(subject: Subject, bins: int) -> Source | TraceError:
 
 
 def _recording_end(
-    subject: Subject, outline: Outline, events: int, stamp_ns: int | None
+    subject: AnalysisInput, outline: Outline, events: int, stamp_ns: int | None
 ) -> RecordingEnd:
     """Work out when recording ended, so that a profiler's slow stop is not taken for a hang."""
     stopping_ns = events * _STOP_NS_PER_EVENT

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xbaton_xspace._analysis.intervals import Intervals
 from xbaton_xspace._analysis.reduce.events import EventGroup, SourceEvents
-from xbaton_xspace._analysis.stretches import Intervals
 
 _MIN_INFERRED_STEPS = 3
 # The hook and PyTorch's profiler know only where a step ends, and begin the next one there.

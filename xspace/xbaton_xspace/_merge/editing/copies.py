@@ -27,7 +27,7 @@ _TOO_LARGE = "edited, it would pass 2 GiB; take less of it with --from, --to or 
 
 
 @dataclass(frozen=True, slots=True)
-class Original:
+class EditSource:
     """A source to edit: a plain XSpace, and the shift that puts it on the timeline's axis."""
 
     path: Path
@@ -38,7 +38,7 @@ class Original:
 
 
 def edit_all(
-    originals: Sequence[Original], edits: Edits, folder: Path, *, to_merge: bool
+    originals: Sequence[EditSource], edits: Edits, folder: Path, *, to_merge: bool
 ) -> list[Path | TraceError]:
     """Return each source's edited copy in `folder`, or its error. Warnings record the edits."""
     jobs = [
@@ -62,7 +62,7 @@ def edit_all(
 
 
 def _edit(
-    original: Original, edits: Edits, name: str | None, copy: Path
+    original: EditSource, edits: Edits, name: str | None, copy: Path
 ) -> EditCounts | TraceError:
     drift = original.drift if edits.correct_drift and isinstance(original.drift, Drift) else None
     editor, path = SourceEditor(edits, drift, name), original.path
@@ -74,7 +74,7 @@ def _edit(
     return editor.counts
 
 
-def _write(data: Data, original: Original, editor: SourceEditor, output: BinaryIO) -> None:
+def _write(data: Data, original: EditSource, editor: SourceEditor, output: BinaryIO) -> None:
     outline = read_outline(data)
     for plane in outline.planes:
         editor.begin_plane(plane)

@@ -22,7 +22,7 @@ class Analysis:
     """Why there is no report."""
 
 
-def count_analysis(db: sa.Connection, session_id: str, change: int = 1) -> int:
+def add_analysis_attempt(db: sa.Connection, session_id: str, change: int = 1) -> int:
     """Count one more attempt at an analysis, or with -1 take one back. Return the new count."""
     query = sa.select(as_integer(analyses.c.tries)).where(analyses.c.session_id == session_id)
     tries = int(db.scalar(query) or 0) + change

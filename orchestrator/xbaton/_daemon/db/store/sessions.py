@@ -19,7 +19,7 @@ from xbaton._session.progress import Progress
 from xbaton_core.failpoints import failpoint
 
 
-class Order(StrEnum):
+class UserRequest(StrEnum):
     """What a user has asked to be done with a session. Every replica sees it in the row."""
 
     STOP = "stop"
@@ -28,7 +28,7 @@ class Order(StrEnum):
     SKIP_ANALYSIS = "skip_analysis"
 
 
-IS_NOT_BEING_REMOVED = sessions.c.asked.is_distinct_from(Order.DELETE)
+IS_NOT_BEING_REMOVED = sessions.c.asked.is_distinct_from(UserRequest.DELETE)
 _IS_REMOVABLE = ~IS_OPEN & ~sessions.c.pinned
 _HAS_ENDED = sessions.c.state.not_in((State.PENDING, State.RUNNING))
 _PROGRESS = TypeAdapter(Progress)
@@ -41,7 +41,7 @@ class Idempotency:
 
 
 @dataclass(frozen=True, slots=True)
-class Filter:
+class SessionFilter:
     states: Sequence[State] = ()
     group: str | None = None
     schedule: str | None = None
@@ -50,7 +50,7 @@ class Filter:
 
 
 @dataclass(frozen=True, slots=True)
-class Holding:
+class RemovableSession:
     """A session that retention may remove: closed, and neither pinned nor expired."""
 
     id: str
@@ -89,7 +89,7 @@ def close_session(db: sa.Connection, session_id: str, now_ns: int) -> None:
 
 def reopen_session(db: sa.Connection, manifest: Manifest) -> bool:
     """Have a closed session gathered and analysed again, unless its files are gone or going."""
-    values = {"closed_ns": None, "asked": Order.STOP}
+    values = {"closed_ns": None, "asked": UserRequest.STOP}
     conditions = ~IS_OPEN, IS_NOT_BEING_REMOVED, ~sessions.c.expired
     if is_reopened := rows.write_manifest(db, manifest, values, *conditions):
         db.execute(analyses.delete().where(analyses.c.session_id == manifest.id))
@@ -100,21 +100,21 @@ def pin_session(db: sa.Connection, session_id: str, pinned: bool) -> bool:
     return rows.update(db, session_id, {"pinned": pinned}, IS_NOT_BEING_REMOVED)
 
 
-def condemn_session(db: sa.Connection, session_id: str) -> Manifest | None:
+def mark_for_removal(db: sa.Connection, session_id: str) -> Manifest | None:
     """Mark a session for removal, which bars pinning and reopening.
 
     Return its manifest, or None if the session is pinned, open or missing.
     """
-    is_marked = rows.update(db, session_id, {"asked": Order.DELETE}, _IS_REMOVABLE)
+    is_marked = rows.update(db, session_id, {"asked": UserRequest.DELETE}, _IS_REMOVABLE)
     return get_session(db, session_id) if is_marked else None
 
 
 def removable_session(db: sa.Connection, session_id: str) -> Manifest | None:
-    """Like `condemn_session`, without the mark. Not `read_only`: it must follow queued writes."""
+    """Like `mark_for_removal`, without the mark. Not `read_only`: it must follow queued writes."""
     return get_session(db, session_id, _IS_REMOVABLE)
 
 
-def spare_session(db: sa.Connection, session_id: str) -> None:
+def unmark_for_removal(db: sa.Connection, session_id: str) -> None:
     """Take back the mark for removal."""
     rows.update(db, session_id, {"asked": None})
 
@@ -125,24 +125,28 @@ def delete_session(db: sa.Connection, session_id: str) -> None:
 
 def ask_to_stop(db: sa.Connection, session_id: str, *, abandon: bool) -> None:
     failpoint("database.ask_to_stop")
-    order = {"asked": Order.ABANDON if abandon else Order.STOP}
-    rows.update(db, session_id, order, IS_OPEN, sessions.c.asked.is_distinct_from(Order.ABANDON))
+    order = {"asked": UserRequest.ABANDON if abandon else UserRequest.STOP}
+    rows.update(
+        db, session_id, order, IS_OPEN, sessions.c.asked.is_distinct_from(UserRequest.ABANDON)
+    )
 
 
 def ask_to_skip_analysis(db: sa.Connection, session_id: str) -> None:
-    rows.update(db, session_id, {"asked": Order.SKIP_ANALYSIS}, IS_OPEN, _HAS_ENDED)
+    rows.update(db, session_id, {"asked": UserRequest.SKIP_ANALYSIS}, IS_OPEN, _HAS_ENDED)
 
 
-def exchange(
+def sync_leader(
     db: sa.Connection, known: Collection[str], news: Mapping[str, Progress]
-) -> tuple[list[Manifest | Damage], dict[str, Order]]:
+) -> tuple[list[Manifest | Damage], dict[str, UserRequest]]:
     """Save each session's progress. Return the open sessions not in `known`, and users' orders."""
     for session_id, progress in news.items():
         rows.update(db, session_id, {"progress": _PROGRESS.dump_json(progress).decode()}, IS_OPEN)
     found = db.execute(sa.select(sessions.c.id, sessions.c.asked).where(IS_OPEN)).all()
     unknown = [row.id for row in found if row.id not in known]
     manifests = rows.read_manifests(db, sessions.c.id.in_(unknown))[::-1] if unknown else []
-    return manifests, {row.id: Order(row.asked) for row in found if row.asked in tuple(Order)}
+    return manifests, {
+        row.id: UserRequest(row.asked) for row in found if row.asked in tuple(UserRequest)
+    }
 
 
 @read_only
@@ -167,7 +171,7 @@ def is_pinned(db: sa.Connection, session_id: str) -> bool:
 
 
 @read_only
-def load(db: sa.Connection) -> tuple[int, int]:
+def count_open(db: sa.Connection) -> tuple[int, int]:
     """Count the queued sessions and the running ones."""
     states = list(db.scalars(sa.select(sessions.c.state).where(IS_OPEN)))
     return states.count(State.PENDING), states.count(State.RUNNING)
@@ -197,7 +201,7 @@ def find_by_key(db: sa.Connection, key: str) -> tuple[str, str] | None:
 
 @read_only
 def list_sessions(
-    db: sa.Connection, wanted: Filter, before_id: str | None, limit: int
+    db: sa.Connection, wanted: SessionFilter, before_id: str | None, limit: int
 ) -> list[Manifest | Damage]:
     conditions: list[rows.Condition] = []
     for name, value in wanted.labels:
@@ -226,11 +230,11 @@ def totals_of(db: sa.Connection, session_ids: Collection[str]) -> dict[str, Tota
 
 
 @read_only
-def holdings(db: sa.Connection) -> list[Holding | Damage]:
+def removable_sessions(db: sa.Connection) -> list[RemovableSession | Damage]:
     """List the sessions that retention may remove, the most recently closed first."""
     columns = sa.select(*sessions.c["id", "closed_ns", "size_bytes"])
     query = columns.where(_IS_REMOVABLE, ~sessions.c.expired).order_by(sessions.c.closed_ns.desc())
-    return [rows.check_numbers(row) or Holding(*row) for row in db.execute(query)]
+    return [rows.check_numbers(row) or RemovableSession(*row) for row in db.execute(query)]
 
 
 @read_only

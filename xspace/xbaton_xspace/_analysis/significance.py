@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from xbaton_xspace._analysis.stretches import Floats
+from xbaton_xspace._analysis.intervals import Floats
 
 # Beyond this many degrees of freedom, Student's distribution is as good as normal.
 _MAX_DEGREES = 200

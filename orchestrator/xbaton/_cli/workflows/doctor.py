@@ -8,19 +8,23 @@ from rich.text import Text
 
 from xbaton._cli.exits import Exit, print_result
 from xbaton._cli.render.terminal import Row, console, print_messages, print_table
-from xbaton._cli.workflows.addresses import Wanted, resolve
+from xbaton._cli.workflows.addresses import HostArgument, resolve
 from xbaton._cli.workflows.foreground import allow_many_connections
-from xbaton._discovery.members import DiscoveryError, Found
-from xbaton._engine.checkup import Checkup, Finding, Result, Step, examine
+from xbaton._discovery.members import DiscoveryError, Membership
+from xbaton._engine.checkup import Check, CheckOutcome, CheckStatus, Checkup, check_hosts
 from xbaton._engine.links.link import ConnectionSettings
 from xbaton_core.text import plural
 
-_STYLES = {Result.OK: "green", Result.WARNING: "yellow", Result.FAILED: "red"}
+_STYLES = {CheckStatus.OK: "green", CheckStatus.WARNING: "yellow", CheckStatus.FAILED: "red"}
 _MAX_HEALTHY_ROWS = 32
 
 
 def diagnose(
-    wanted: Sequence[Wanted], reach: ConnectionSettings, *, for_daemon: bool, as_json: bool
+    wanted: Sequence[HostArgument],
+    connection: ConnectionSettings,
+    *,
+    for_daemon: bool,
+    as_json: bool,
 ) -> Exit:
     """Check the hosts and print the outcome. `for_daemon` names settings rather than flags."""
     resolved, errors = [], []
@@ -29,9 +33,9 @@ def diagnose(
             resolved.append(resolve(each))
         except DiscoveryError as error:
             errors.append(error.problem.worded(for_daemon=for_daemon))
-    found = Found.joined(resolved)
+    found = Membership.joined(resolved)
     allow_many_connections()
-    hosts = asyncio.run(examine(found.members, reach, for_daemon=for_daemon))
+    hosts = asyncio.run(check_hosts(found.members, connection, for_daemon=for_daemon))
     healthy = sum(host.ok for host in hosts)
     if as_json:
         records = [host.model_dump(mode="json") for host in hosts]
@@ -39,9 +43,9 @@ def diagnose(
         print_result(json.dumps(report, indent=2))
     else:
         if hosts:
-            print_table(["Host", "Address", *(step.capitalize() for step in Step)], _rows(hosts))
-        warnings = [*found.warnings, *_messages(hosts, Result.WARNING)]
-        print_messages(errors + _messages(hosts, Result.FAILED), warnings)
+            print_table(["Host", "Address", *(step.capitalize() for step in Check)], _rows(hosts))
+        warnings = [*found.warnings, *_messages(hosts, CheckStatus.WARNING)]
+        print_messages(errors + _messages(hosts, CheckStatus.FAILED), warnings)
         if hosts:
             console().print(f"\n{healthy:,} of {plural(len(hosts), 'host')} passed.")
     if not healthy:
@@ -59,11 +63,11 @@ def _rows(hosts: list[Checkup]) -> Iterator[Row]:
         yield f"{len(hidden):,} more", "", Text("all well", "green")
 
 
-def _cell(finding: Finding) -> Text:
+def _cell(finding: CheckOutcome) -> Text:
     return Text(finding.summary or "-", _STYLES.get(finding.result, "dim"))
 
 
-def _messages(hosts: list[Checkup], result: Result) -> list[str]:
+def _messages(hosts: list[Checkup], result: CheckStatus) -> list[str]:
     return [
         f"{host.name or host.address}: {finding.fix}"
         for host in hosts
