@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PROTOC := .tools/protoc/bin/python -m grpc_tools.protoc --proto_path=protos
 # The tests mostly wait for real processes, so a few run side by side.
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
+PYTEST := $(BIN)/pytest --numprocesses 4 --dist loadfile
 PROTOS := $(wildcard protos/xbaton_protos/*.proto)
 # Some images set it. Each of the many processes that the tests start would compile xbaton anew.
 unexport PYTHONDONTWRITEBYTECODE
