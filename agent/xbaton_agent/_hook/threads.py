@@ -5,13 +5,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import os
 import sys
-from _thread import (  # type: ignore[attr-defined,unused-ignore]
-    RLock,
-    _local,
-    allocate_lock,
-    get_ident,
-    start_new_thread,
-)
+from _thread import RLock, _local, allocate_lock, get_ident, start_new_thread  # type: ignore[attr-defined,unused-ignore]
 from time import monotonic_ns
 
 TYPE_CHECKING = False

@@ -28,10 +28,7 @@ from xbaton_xspace._format.outline import Outline, peek_environment, read_outlin
 from xbaton_xspace._format.wire import open_data
 from xbaton_xspace._importing.recognition import as_xspaces
 from xbaton_xspace._merge.merge import MergeInput, peek_file
-from xbaton_xspace._merge.messages import (
-    by_source,
-    is_about_absent_source,
-)
+from xbaton_xspace._merge.messages import by_source, is_about_absent_source
 
 _REPORT_START = re.compile(rb'\s*\{\s*"verdict"\s*:')
 _MAX_MISSING = 10

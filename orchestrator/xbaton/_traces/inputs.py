@@ -20,10 +20,7 @@ from xbaton_xspace._importing.debugger.files import find_dumps
 from xbaton_xspace._importing.recognition import Format, format_of
 from xbaton_xspace._importing.trace_json import is_export, is_trace
 from xbaton_xspace._merge.merge import MergeInput, part_path, peek_file
-from xbaton_xspace._merge.messages import (
-    LEFT_OUT,
-    Messages,
-)
+from xbaton_xspace._merge.messages import LEFT_OUT, Messages
 
 _XSPACE_NAME = re.compile(r".*\.xplane\.(pb|riegeli)(\.gz)?")
 # A file with such a name is meant as a trace, so damage is an error and not a reason to skip it.

@@ -15,11 +15,7 @@ from xbaton_core.status import SourceKind
 from xbaton_core.tasks import in_thread
 from xbaton_xspace._errors import MergeError
 from xbaton_xspace._merge.merge import MergeInput, MergeSettings, merge
-from xbaton_xspace._merge.messages import (
-    LEFT_OUT,
-    Messages,
-    message_label,
-)
+from xbaton_xspace._merge.messages import LEFT_OUT, Messages, message_label
 
 
 def session_inputs(manifest: Manifest, run: Path, only: Sequence[str] = ()) -> list[MergeInput]:

@@ -28,11 +28,7 @@ from xbaton_xspace._format.verify import verify
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, open_data
 from xbaton_xspace._merge.editing.edits import Drift, Edits
 from xbaton_xspace._merge.event_count import crowding_warning, estimate_events
-from xbaton_xspace._merge.messages import (
-    IN_OTHER_PART,
-    Messages,
-    message_label,
-)
+from xbaton_xspace._merge.messages import IN_OTHER_PART, Messages, message_label
 from xbaton_xspace._merge.part import Part, PartLimits, PartSource, Placement
 from xbaton_xspace._merge.programs import holds_programs, read_programs
 from xbaton_xspace._merge.xprof_cache import clear_xprof_cache

@@ -13,9 +13,7 @@ from xbaton._storage.layout import MANIFEST, manifests_at
 from xbaton_xspace._analysis.first_bad import FirstBadOps, find_first_bad
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._importing.debugger.reader import recognises
-from xbaton_xspace._merge.messages import (
-    other_part,
-)
+from xbaton_xspace._merge.messages import other_part
 from xbaton_xspace._summary import TraceSummary, summarise, watched_in
 
 _MANIFEST_START = re.compile(rb'\s*\{\s*"format"\s*:\s*\d')
