@@ -23,12 +23,8 @@ from xbaton_core.retry import retry
 from xbaton_core.rpc.channels import CONNECTION_ERRORS, connection_fault
 from xbaton_core.status import CaptureError, Status, failure
 from xbaton_core.tasks import in_thread, with_helpers
-from xbaton_protos.profiler_pb2 import (
-    ProfileOptions,
-    ProfileRequest,
-    ProfileResponse,
-    TerminateRequest,
-)
+from xbaton_protos import profiler_pb2 as pb
+from xbaton_protos.profiler_pb2 import ProfileOptions, ProfileRequest, ProfileResponse
 from xbaton_stock.http2 import Http2Client, WaitForSlot
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.outline import Outline, read_outline
@@ -166,7 +162,7 @@ class StockProfiler:
     async def _terminate_when_due(self, session_id: str, window: Window) -> None:
         # The server times itself by its wall clock, which may step back.
         await window.wait_until(window.end_ns + _TERMINATE_AFTER_NS)
-        request = TerminateRequest(session_id=session_id).SerializeToString()
+        request = pb.TerminateRequest(session_id=session_id).SerializeToString()
         terminate = partial(self._client.call, _TERMINATE, request, self._timeout_s)
         await retry(terminate, grpc.aio.AioRpcError, repeat(_HEARTBEAT_S))
 
@@ -226,11 +222,7 @@ def _read_trace(reply: memoryview) -> Trace:
 
 
 def _request(options: ProfileOptions) -> ProfileRequest:
-    request = ProfileRequest(
-        opts=options,
-        session_id=f"xbaton-{uuid.uuid4().hex}",
-        repository_root=_NOWHERE,
-        emit_xspace=True,
-    )
+    request = ProfileRequest(opts=options, repository_root=_NOWHERE, emit_xspace=True)
+    request.session_id = f"xbaton-{uuid.uuid4().hex}"
     request.opts.version = max(1, options.version)
     return request

@@ -36,9 +36,8 @@ async def open_connection(
     except OSError as error:
         # For a name with several addresses, asyncio gives the error numbers only as text.
         number = error.errno or next(map(int, re.findall(r"Errno (\d+)", str(error))), 0)
-        raise rpc_error(
-            StatusCode.UNAVAILABLE, os.strerror(number) if number else str(error)
-        ) from None
+        cause = os.strerror(number) if number else str(error)
+        raise rpc_error(StatusCode.UNAVAILABLE, cause) from None
     return reader, writer
 
 

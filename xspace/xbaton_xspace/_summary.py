@@ -37,7 +37,6 @@ class TraceSummary:
 
 
 def summarise(path: Path, *, parse_all: bool = False) -> list[TraceSummary]:
-    """Return one summary for each source in `path`."""
     with as_xspaces(path) as sources:
         return [_summarise(name, plain, parse_all=parse_all) for name, plain in sources.items()]
 

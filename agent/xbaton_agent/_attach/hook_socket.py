@@ -15,13 +15,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-import structlog
-
 from xbaton_agent._attach.process import AttachedProcess
 from xbaton_core.locks import own_folder
+from xbaton_core.logs import log
 from xbaton_core.status import SetupError
-
-log = structlog.get_logger()
 
 _MAX_PATH_BYTES = 107
 _MAX_PROCESSES = 2048

@@ -14,15 +14,13 @@ from itertools import count
 from typing import Any, Self
 
 import psutil
-import structlog
 
 from xbaton_agent._hook import wire
+from xbaton_core.logs import log
 from xbaton_core.problems import Code
 from xbaton_core.status import CaptureError, Status, failure
 from xbaton_core.text import printable
 from xbaton_xspace._format.wire import FileData
-
-log = structlog.get_logger()
 
 _MAX_FILES = 8
 _NO_DESCRIPTORS = "the agent has no file descriptor left to take its trace; raise its `ulimit -n`"

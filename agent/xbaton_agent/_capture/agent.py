@@ -14,11 +14,10 @@ from xbaton_agent._capture.spool import Spool
 from xbaton_agent._sources.registry import SourceRegistry
 from xbaton_agent._sources.source import TraceSource, as_capture_error, set_failure
 from xbaton_core.failpoints import failpoint
+from xbaton_core.logs import log
 from xbaton_core.status import CaptureError, Status
 from xbaton_core.tasks import in_thread
 from xbaton_protos.agent_pb2 import ArmRequest, CaptureReport, SourceReport
-
-log = structlog.get_logger()
 
 _CHECK_VALID_S = 60
 _MIN_CLOCK_STEP_NS = 50_000_000

@@ -4,18 +4,15 @@ import asyncio
 import time
 from contextlib import suppress
 
-import structlog
-
 from xbaton_agent._capture.spool import Spool
 from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
 from xbaton_core.failpoints import failpoint
+from xbaton_core.logs import log
 from xbaton_core.status import SourceKind, Status
 from xbaton_core.tasks import in_thread
 from xbaton_protos.agent_pb2 import CaptureReport
 from xbaton_xspace._format.outline import Outline
-
-log = structlog.get_logger()
 
 # A coordinator that has asked within this time counts as still gathering.
 _RECENTLY_NS = 5_000_000_000

@@ -6,8 +6,6 @@ from collections.abc import Awaitable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
-import structlog
-
 from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.spool import KINETO
 from xbaton_agent._hook.wire import DEFAULT_BUDGET_BYTES, ENDED_BY_DEFAULT_BUDGET
@@ -23,13 +21,12 @@ from xbaton_agent._sources.source import (
     size_of_content,
 )
 from xbaton_core.clock.window import Window
+from xbaton_core.logs import log
 from xbaton_core.problems import Code
 from xbaton_core.status import CaptureError, SourceKind, Status, advice_for, failure
 from xbaton_core.tasks import in_thread, with_helpers
 from xbaton_core.text import format_ns
 from xbaton_protos.agent_pb2 import ArmRequest, SourceReport
-
-log = structlog.get_logger()
 
 # The agent is busy until every source has ended, so none may take for ever.
 _MAX_EXPORT_NS = 3600 * 10**9

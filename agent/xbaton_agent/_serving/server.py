@@ -10,7 +10,6 @@ from pathlib import Path
 from socket import gethostname
 
 import grpc
-import structlog
 
 from xbaton_agent._capture.agent import Agent
 from xbaton_agent._capture.spool import Spool
@@ -21,11 +20,10 @@ from xbaton_agent._sources.registry import SourceRegistry
 from xbaton_agent._sources.stacks import find_py_spy
 from xbaton_core.address import Address
 from xbaton_core.locks import locked_folder, own_folder
+from xbaton_core.logs import log
 from xbaton_core.rpc.security import Security
 from xbaton_core.status import SetupError
 from xbaton_core.text import file_safe
-
-log = structlog.get_logger()
 
 _SERVER_OPTIONS = (
     # Otherwise a second agent on the same port would silently take half of the calls.

@@ -12,7 +12,6 @@ from importlib.metadata import version
 from typing import Any, TypeAlias, TypeVar
 
 import grpc
-import structlog
 
 from xbaton_agent._capture.agent import Agent
 from xbaton_agent._capture.capture import SessionState
@@ -21,12 +20,11 @@ from xbaton_agent._serving.fetching import chunks
 from xbaton_agent._serving.uploading import upload
 from xbaton_agent._sources.source import CHECK_TIMEOUT_S
 from xbaton_core.address import Address
+from xbaton_core.logs import log
 from xbaton_core.rpc import agent_protocol as rpc
 from xbaton_core.rpc.methods import CallContext, R
 from xbaton_core.status import CaptureError, SourceKind, Status
 from xbaton_protos import agent_pb2 as pb
-
-log = structlog.get_logger()
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -6,20 +6,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from typing import Protocol
 
-import structlog
-
 from xbaton_agent._conversions.runner import Receiver
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
+from xbaton_core.logs import log
 from xbaton_core.problems import Code, Problem
 from xbaton_core.status import CaptureError, Status, advice_for, failure
 from xbaton_protos.agent_pb2 import Cost, SourceReport
 from xbaton_protos.profiler_pb2 import ProfileOptions
 from xbaton_xspace._format.outline import Outline
 from xbaton_xspace._format.wire import FileData
-
-log = structlog.get_logger()
 
 CHECK_TIMEOUT_S = 3.0
 

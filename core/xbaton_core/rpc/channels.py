@@ -3,15 +3,12 @@
 from collections.abc import Mapping
 
 import grpc
+from grpc import StatusCode
 
 from xbaton_core.address import Address
 
 # The status codes that mean a failed connection or a silent peer.
-CONNECTION_ERRORS = (
-    grpc.StatusCode.UNAVAILABLE,
-    grpc.StatusCode.DEADLINE_EXCEEDED,
-    grpc.StatusCode.CANCELLED,
-)
+CONNECTION_ERRORS = StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.CANCELLED
 
 _OPTIONS = {
     # A connection of its own, so that a fresh channel never inherits another's back-off.
@@ -53,12 +50,12 @@ def open_channel(
     return grpc.aio.secure_channel(target, credentials, settings)
 
 
-def rpc_error(code: grpc.StatusCode, details: str = "") -> grpc.aio.AioRpcError:
+def rpc_error(code: StatusCode, details: str = "") -> grpc.aio.AioRpcError:
     return grpc.aio.AioRpcError(code, grpc.aio.Metadata(), grpc.aio.Metadata(), details)
 
 
 def hang_up_error() -> grpc.aio.AioRpcError:
-    return rpc_error(grpc.StatusCode.UNAVAILABLE, "socket closed")
+    return rpc_error(StatusCode.UNAVAILABLE, "socket closed")
 
 
 def never_connected(error: grpc.aio.AioRpcError) -> bool:
@@ -68,7 +65,7 @@ def never_connected(error: grpc.aio.AioRpcError) -> bool:
 
 def connection_fault(error: grpc.aio.AioRpcError) -> str:
     """Return the cause of a failed connection in a few words, from gRPC's long message."""
-    if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+    if error.code() is StatusCode.DEADLINE_EXCEEDED:
         return _NO_ANSWER
     details = error.details() or error.code().name
     causes = {**_NO_CONNECTION, **_BROKEN_CONNECTION}

@@ -149,7 +149,7 @@ def connection(command: Command) -> Command:
     @security
     @named("--tls-server-name", help="The name in the agents' certificates, if not their address.")
     @wraps(command)
-    def with_reach(
+    def wrapper(
         host_timeout: int, use_proxy: bool, tls_server_name: str | None, **rest: Any
     ) -> None:
         from xbaton._engine.links.link import ConnectionSettings
@@ -159,7 +159,7 @@ def connection(command: Command) -> Command:
         )
         command(connection=settings, **rest)
 
-    return with_reach
+    return wrapper
 
 
 def remote(command: Command) -> Command:

@@ -5,15 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import structlog
-
 from xbaton._daemon.config.settings import Settings, read_config, secret_files, with_secrets
 from xbaton._daemon.context import Context
 from xbaton._daemon.wakeup import Wakeup
+from xbaton_core.logs import log
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import in_thread
-
-log = structlog.get_logger()
 
 _POLL_S = 0.5
 

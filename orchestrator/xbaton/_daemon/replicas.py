@@ -10,8 +10,6 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-import structlog
-
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import postgres, store
 from xbaton._daemon.db.damage import DamagedError
@@ -19,10 +17,9 @@ from xbaton._daemon.db.database import DatabaseError
 from xbaton._daemon.sessions.archive import Archive
 from xbaton._daemon.sessions.service import Sessions
 from xbaton._session.progress import Progress
+from xbaton_core.logs import log
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import in_thread, with_helpers
-
-log = structlog.get_logger()
 
 _POLL_S = 0.15
 _READ_CLOCK_EVERY_S = 1.0

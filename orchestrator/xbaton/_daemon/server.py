@@ -8,8 +8,6 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
-import structlog
-
 from xbaton._clock import Clock
 from xbaton._daemon.api.app import build_app
 from xbaton._daemon.api.listener import listening
@@ -34,10 +32,9 @@ from xbaton._engine.links.connecting import grpc_links
 from xbaton._storage.layout import DAEMON_MARKER, DATABASE
 from xbaton_core.address import Address
 from xbaton_core.locks import locked_folder
+from xbaton_core.logs import log
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import with_helpers
-
-log = structlog.get_logger()
 
 _EXIT_SIGNALS = signal.SIGINT, signal.SIGTERM
 

@@ -26,8 +26,6 @@ class NotYetError(DiscoveryError):
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """One host of a job."""
-
     address: str
     pod: str | None = None
     node: str | None = None

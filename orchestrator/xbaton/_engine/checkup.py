@@ -80,9 +80,7 @@ class Checkup(BaseModel):
     kind: HostKind | None = None
     clock_offset_ns: int | None = None
     clock_bound_ns: int | None = None
-    checks: dict[Check, CheckOutcome] = Field(
-        default_factory=lambda: {s: CheckOutcome() for s in Check}
-    )
+    checks: dict[Check, CheckOutcome] = {check: CheckOutcome() for check in Check}
     for_daemon: bool = Field(False, exclude=True)
 
     def succeed(self, step: Check, summary: str, warning: str | None = None) -> None:
@@ -108,9 +106,7 @@ async def check_hosts(
     return await asyncio.gather(*(_check_host(each, shared, ours, for_daemon) for each in members))
 
 
-async def _check_host(
-    member: Member, shared: LinkContext, our_version: str, for_daemon: bool
-) -> Checkup:
+async def _check_host(member: Member, shared: LinkContext, ours: str, for_daemon: bool) -> Checkup:
     host = Checkup(
         address=member.address, name=member.name, pod=member.pod, node=member.node, rank=member.rank
     )
@@ -134,7 +130,7 @@ async def _check_host(
     else:
         host.name = agent.name or host.name
         _check_access(host, address, shared.connection)
-        _check_version(host, agent, our_version)
+        _check_version(host, agent, ours)
         _check_sources(host, agent.sources)
         _check_clock(host, agent)
     return host

@@ -93,9 +93,8 @@ class Coordinator:
         else:
             self.session = SessionMachine.resumed(manifest, timing, now_ns, clock.bound_ns())
         options = options or ProfileOptions.model_validate(manifest.options["profiler_options"])
-        shared = LinkContext(
-            manifest.id, connection, self._clock, len(manifest.hosts), links.tracked
-        )
+        host_count = len(manifest.hosts)
+        shared = LinkContext(manifest.id, connection, self._clock, host_count, links.tracked)
         policy = manifest.policy
         needs_live_state = policy.steps or policy.wait_ms or policy.min_hosts
         shared.may_skip_prepare = len(manifest.hosts) > _MAX_HOSTS_TO_QUERY and not needs_live_state

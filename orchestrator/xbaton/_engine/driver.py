@@ -152,9 +152,8 @@ class Driver:
         if self._window is None:
             start_ns, stop_ns = self._session.window
             clock, duration_ms = self._shared.clock, (stop_ns - start_ns) // 10**6
-            self._window = Window(
-                clock.to_monotonic_ns(start_ns), duration_ms, clock.base.monotonic_ns
-            )
+            start_ns = clock.to_monotonic_ns(start_ns)
+            self._window = Window(start_ns, duration_ms, clock.base.monotonic_ns)
         return self._window
 
     def _link_to(self, address: str) -> Link:
@@ -256,6 +255,5 @@ def _fetch_failure(error: Exception, kind: HostKind | None) -> CaptureError:
         return failure(Code.BUG_WITH_TRACE, error=repr(error))
     cause = str(error.strerror if isinstance(error, OSError) else error)
     hint = problem(Code.STILL_ON_AGENT) if kind is HostKind.AGENT else None
-    return failure(
-        Code.TRACE_NOT_STORED, cause=cause, advice=advice_for(error, "make room"), hint=hint
-    )
+    advice = advice_for(error, "make room")
+    return failure(Code.TRACE_NOT_STORED, cause=cause, advice=advice, hint=hint)

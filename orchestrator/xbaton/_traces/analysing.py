@@ -125,9 +125,8 @@ def _shortened(missing: list[str]) -> list[str]:
 def _parts_at(path: Path) -> list[Path]:
     """Expand a folder that holds only a merged timeline into that timeline's files."""
     files = sorted(path.glob("*.xplane.pb")) if path.is_dir() else []
-    return (
-        files if files and all((it := peek_file(f)) and it.merged_part for f in files) else [path]
-    )
+    are_merged = all((found := peek_file(file)) and found.merged_part for file in files)
+    return files if files and are_merged else [path]
 
 
 def _is_report(path: Path) -> bool:
@@ -184,6 +183,5 @@ def _merged_subjects(path: Path, outline: Outline) -> Iterator[AnalysisInput]:
     warnings = by_source(outline.header.warnings, planes)
     for name, own in planes.items():
         header = XSpace(warnings=warnings[name])
-        yield AnalysisInput(
-            name, path, outline=Outline(header, tuple(own), outline.environment_plane)
-        )
+        part = Outline(header, tuple(own), outline.environment_plane)
+        yield AnalysisInput(name, path, outline=part)

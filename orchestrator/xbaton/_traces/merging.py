@@ -60,9 +60,8 @@ async def merge_session(manifest: Manifest, storage: SessionStorage) -> None:
         return
     names = {source.name for source in inputs}
     try:
-        await storage.download_traces(
-            (each for each in stored if each.name in names), with_kineto=False
-        )
+        chosen = (each for each in stored if each.name in names)
+        await storage.download_traces(chosen, with_kineto=False)
         await in_thread(_merge, manifest, inputs, folder)
     except (MergeError, NoRoomError, OSError, StorageError) as error:
         with suppress(OSError):

@@ -148,7 +148,6 @@ def _op_changes(pairs: Sequence[Pair], step_ms: float) -> Iterator[OpChange]:
 def _is_clear(change_ms: float, deviations_ms: Sequence[float], pair: Pair) -> bool:
     if (degrees := min(each.step_count for each in pair) - 1) < 1:
         return False
-    variances = (
-        each**2 / (side.step_count - 1) for each, side in zip(deviations_ms, pair, strict=True)
-    )
+    sides = zip(deviations_ms, pair, strict=True)
+    variances = (each**2 / (side.step_count - 1) for each, side in sides)
     return student_tail(abs(change_ms), math.sqrt(sum(variances)), degrees) < _SIGNIFICANCE / 2

@@ -92,9 +92,8 @@ def read_watched(data: Data, outline: Outline, source: str) -> Iterator[Debugged
         coverage = DebuggerCoverage(**_field_values(DebuggerCoverage, stats, _PREFIX))
         first = _read_marker(data, plane, outline.environment.start_ns or 0)
         bound_ns = outline.environment.clock_bound_ns
-        yield DebuggedProcess(
-            name or source, coverage.host or name or source, bound_ns, coverage, first
-        )
+        host = coverage.host or name or source
+        yield DebuggedProcess(name or source, host, bound_ns, coverage, first)
 
 
 def _read_marker(data: Data, plane: Plane, origin_ns: int) -> BadOp | None:

@@ -78,11 +78,8 @@ def format_list(items: Iterable[object]) -> str:
 def describe(tensor: TensorProto) -> dict[str, StatValue]:
     """Summarise a whole tensor. Raises ValueError or struct.error if its values are invalid."""
     dtype, elements = dtype_name(tensor.dtype), _count_elements(tensor.tensor_shape)
-    stats: dict[str, StatValue] = {
-        "dtype": dtype,
-        "shape": format_shape(tensor.tensor_shape),
-        "elements": elements,
-    }
+    shape = format_shape(tensor.tensor_shape)
+    stats: dict[str, StatValue] = {"dtype": dtype, "shape": shape, "elements": elements}
     if (encoding := _ENCODINGS.get(dtype)) is None:
         return stats
     width = encoding.parts * struct.calcsize(f"<{encoding.code}")

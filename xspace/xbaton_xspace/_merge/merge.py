@@ -28,14 +28,13 @@ from xbaton_xspace._format.verify import verify
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, open_data
 from xbaton_xspace._merge.editing.edits import Drift, Edits
 from xbaton_xspace._merge.event_count import crowding_warning, estimate_events
-from xbaton_xspace._merge.messages import IN_OTHER_PART, Messages, message_label
+from xbaton_xspace._merge.messages import IN_OTHER_PART, NO_EVENTS, Messages, message_label
 from xbaton_xspace._merge.part import Part, PartLimits, PartSource, Placement
 from xbaton_xspace._merge.programs import holds_programs, read_programs
 from xbaton_xspace._merge.xprof_cache import clear_xprof_cache
 
 _UNMEASURED = "its clock is unmeasured: it is placed by its own start time, which may be off"
 _NO_START = "it records no start time, so it is placed at zero and is not aligned with the others"
-NO_EVENTS = "it holds no events"
 _STARTS_LATE = "it starts {} after another source ends: another capture, or a wrong clock"
 _PROGRAMS_DIFFER = (
     "its compiled programs differ from the first source's, so XProf cannot link its ops to their "
@@ -160,7 +159,7 @@ class _Merger:
         opened = self._open_all(inputs)
         origin_ns = min((each.start_ns for each in opened if each.start_ns), default=None)
         if edits := self._settings.edits:
-            opened = self._edit_all(opened, edits, origin_ns)
+            opened = self._edit(opened, edits, origin_ns)
         for each in opened:
             with self._noting_refusal(each.input), explaining_damage(each.plain_path):
                 self._add(each, origin_ns, keep_arrows=bool(edits) or len(opened) == 1)
@@ -203,9 +202,7 @@ class _Merger:
                 self._refused[each.input] = cause
         return [each for each in opened if each.input not in self._refused]
 
-    def _edit_all(
-        self, opened: list[_Opened], edits: Edits, origin_ns: int | None
-    ) -> list[_Opened]:
+    def _edit(self, opened: list[_Opened], edits: Edits, origin_ns: int | None) -> list[_Opened]:
         from xbaton_xspace._merge.editing.copies import EditSource, edit_all  # NumPy loads slowly.
 
         originals = [

@@ -10,6 +10,7 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 LEFT_OUT = "it was left out of the merged file, as asked"
+NO_EVENTS = "it holds no events"
 IN_OTHER_PART = "is in {}, not in this file"
 _OTHER_PART = re.compile(f": {IN_OTHER_PART.format('(.*)')}$")
 

@@ -97,9 +97,8 @@ class FrameworkDetector:
             try:
                 action(module)
             except Exception as error:
-                self.warnings.append(
-                    f"this version of {module.__name__} is not supported ({error!r})"
-                )
+                warning = f"this version of {module.__name__} is not supported ({error!r})"
+                self.warnings.append(warning)
 
         return act
 

@@ -57,8 +57,8 @@ def agent(
     import asyncio
     import socket
 
-    from xbaton._cli.logs import configure_logging
     from xbaton_agent._serving.server import AgentSettings
+    from xbaton_core.logs import configure_logging
 
     settings = AgentSettings(
         listen=flags.parse_address("--listen", listen, any_port=True),

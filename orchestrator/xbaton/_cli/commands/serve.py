@@ -12,9 +12,9 @@ def serve(*, path: Path) -> None:
 
     A change to the file, or SIGHUP, reloads it. SIGTERM lets running sessions finish.
     """
-    from xbaton._cli.logs import configure_logging
     from xbaton._cli.workflows.foreground import allow_many_connections
     from xbaton._daemon import server
+    from xbaton_core.logs import configure_logging
 
     configure_logging()
     allow_many_connections()

@@ -89,9 +89,8 @@ def _worst_cost(manifest: Manifest) -> str | None:
         f"{format_bytes(max(cost.peak_bytes for cost in costs))} of memory, "
         f"of which {format_bytes(max(cost.kept_bytes for cost in costs))} stayed."
     )
-    steps = [
-        (c.step_before_ns, c.step_after_ns) for c in costs if c.step_before_ns and c.step_after_ns
-    ]
+    pairs = ((cost.step_before_ns, cost.step_after_ns) for cost in costs)
+    steps = [(before, after) for before, after in pairs if before and after]
     if steps:
         before_ns, after_ns = max(steps, key=lambda pair: pair[1] / pair[0])
         text += f" A step took {format_ns(before_ns)} before, and {format_ns(after_ns)} after."

@@ -15,7 +15,7 @@ from xbaton._model.options.fields import Addresses
 from xbaton._model.options.ranges import entries
 from xbaton._model.selection import matches
 
-HostArgument = Query | Membership
+HostSpec = Query | Membership
 """One argument: a query that must be looked up, or hosts that it lists itself."""
 
 _RETRY_S = 2.0
@@ -30,15 +30,15 @@ def with_ports(arguments: Sequence[str]) -> tuple[str, ...]:
     return tuple(text if _parse_query(text) else _add_ports(text) for text in arguments)
 
 
-def read_arguments(arguments: Sequence[str]) -> list[HostArgument]:
+def read_arguments(arguments: Sequence[str]) -> list[HostSpec]:
     return [_parse_query(text) or _parse_list(text) for text in with_ports(arguments)]
 
 
-def resolve(wanted: HostArgument) -> Membership:
+def resolve(wanted: HostSpec) -> Membership:
     return wanted if isinstance(wanted, Membership) else look_up(wanted)
 
 
-def find_hosts(wanted: Sequence[HostArgument], only: Sequence[str], wait_ms: int) -> Membership:
+def find_hosts(wanted: Sequence[HostSpec], only: Sequence[str], wait_ms: int) -> Membership:
     """Retry the look-ups until all hosts are found or `wait_ms` ends. May raise DiscoveryError."""
     deadline_s, has_printed = time.monotonic() + wait_ms / 1000, False
     while True:

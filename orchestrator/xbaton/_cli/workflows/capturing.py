@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from xbaton._cli.exits import Exit, fail, print_result, refusing, say
 from xbaton._cli.render.messages import grouped
-from xbaton._cli.workflows.addresses import HostArgument, find_hosts, has_queries, read_arguments
+from xbaton._cli.workflows.addresses import HostSpec, find_hosts, has_queries, read_arguments
 from xbaton._cli.workflows.foreground import run_session
 from xbaton._discovery.members import DiscoveryError, Membership
 from xbaton._engine.coordinator import pending_manifest
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def read_capture_options(
     path: Path | None, flags: Mapping[str, object], addresses: Sequence[str], group: str | None
-) -> tuple[LoadedOptions, list[HostArgument]]:
+) -> tuple[LoadedOptions, list[HostSpec]]:
     """Return the options, and the hosts to find. A group's hosts are left to the daemon."""
     given = {name: value for name, value in flags.items() if value is not None}
     is_looked_up = bool(group) or has_queries(addresses)
@@ -39,7 +39,7 @@ def read_capture_options(
 
 
 def find_or_fail(
-    wanted: Sequence[HostArgument],
+    wanted: Sequence[HostSpec],
     only: Sequence[str],
     loaded: LoadedOptions,
     policy: Policy,

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from xbaton._cli.exits import Exit, print_result
 from xbaton._cli.render.terminal import Row, console, print_messages, print_table
-from xbaton._cli.workflows.addresses import HostArgument, resolve
+from xbaton._cli.workflows.addresses import HostSpec, resolve
 from xbaton._cli.workflows.foreground import allow_many_connections
 from xbaton._discovery.members import DiscoveryError, Membership
 from xbaton._engine.checkup import Check, CheckOutcome, CheckStatus, Checkup, check_hosts
@@ -20,7 +20,7 @@ _MAX_HEALTHY_ROWS = 32
 
 
 def diagnose(
-    wanted: Sequence[HostArgument],
+    asked: Sequence[HostSpec],
     connection: ConnectionSettings,
     *,
     for_daemon: bool,
@@ -28,7 +28,7 @@ def diagnose(
 ) -> Exit:
     """Check the hosts and print the outcome. `for_daemon` names settings rather than flags."""
     resolved, errors = [], []
-    for each in wanted:
+    for each in asked:
         try:
             resolved.append(resolve(each))
         except DiscoveryError as error:

@@ -58,9 +58,8 @@ def _inspect_session(path: Path, *, as_json: bool, verify: bool) -> None:
             watched += [replace(each, host=host.name) for each in watched_in(trace, source.name)]
         except (TraceError, OSError) as error:
             faults.append(f"{trace}: {error}")
-    verdict = find_first_bad(
-        watched, is_partial=bool(faults) or manifest.state is not State.COMPLETE
-    )
+    is_partial = bool(faults) or manifest.state is not State.COMPLETE
+    verdict = find_first_bad(watched, is_partial=is_partial)
     if as_json:
         _print_json(manifest.model_dump(mode="json"), verdict)
     else:
@@ -79,9 +78,8 @@ def _inspect_traces(path: Path, *, as_json: bool, verify: bool) -> None:
             fail(f"{trace}: {error}")
     # A folder can hold a trace both alone and merged.
     watched = {(each.source, each.coverage): each for _, one in found for each in one.watched}
-    verdict = find_first_bad(
-        watched.values(), is_partial=any(_lacks_sources(one) for _, one in found)
-    )
+    is_partial = any(_lacks_sources(one) for _, one in found)
+    verdict = find_first_bad(watched.values(), is_partial=is_partial)
     if as_json:
         files = [{"path": str(trace), **asdict(summary)} for trace, summary in found]
         for file in files:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
@@ -19,14 +19,7 @@ from xbaton._cli.render.live import show_progress
 from xbaton._cli.render.session import print_session
 from xbaton._cli.render.terminal import console
 from xbaton._cli.workflows.closing_verdict import VerdictPrinter
-from xbaton._client.blocking import (
-    Client,
-    Json,
-    Session,
-    SessionPoller,
-    session_pages,
-    session_path,
-)
+from xbaton._client.blocking import Client, Session, SessionPoller, session_pages, session_path
 from xbaton._client.http import COORDINATOR_VARIABLE, DEFAULT_URL, CoordinatorError, HttpTransport
 from xbaton._model.manifest import Manifest
 from xbaton._model.totals import Totals
@@ -58,7 +51,7 @@ class Remote:
             fail("the coordinator has no sessions")
         return self.client.session(newest[0]["id"])
 
-    def list_with_totals(self, filters: Json) -> list[tuple[Manifest, Totals]]:
+    def list_with_totals(self, filters: dict[str, Any]) -> list[tuple[Manifest, Totals]]:
         """List sessions without their hosts, which are slow to load."""
         try:
             pages = list(session_pages(self.connection, **filters, hosts=False, totals=True))
@@ -120,7 +113,7 @@ class Remote:
         flag = "" if is_implied else f" --coordinator {shlex.quote(self.connection.url)}"
         return f"xbaton sessions {name} {manifest.id}{flag}"
 
-    async def _watch(self, session: Session) -> Json:
+    async def _watch(self, session: Session) -> dict[str, Any]:
         """Show progress, stop the session on Ctrl-C, and return the final manifest."""
         loop, errors = asyncio.get_running_loop(), console(stderr=True)
 
@@ -140,7 +133,7 @@ class Remote:
         progress = show_progress(lambda: self._progress, errors)
         return await with_helpers(asyncio.to_thread(self._listen, session), progress)
 
-    def _listen(self, session: Session) -> Json:
+    def _listen(self, session: Session) -> dict[str, Any]:
         """Return the final manifest, reconnecting if the daemon restarts."""
         waiting = SessionPoller(session, None)
         while True:

@@ -29,15 +29,8 @@ from xbaton_xspace._format.wire import Span, open_data
 from xbaton_xspace._importing.trace_json import is_trace
 from xbaton_xspace._merge.editing.edits import Edits
 from xbaton_xspace._merge.event_count import crowding_warning
-from xbaton_xspace._merge.merge import (
-    NO_EVENTS,
-    MergeInput,
-    MergeResult,
-    MergeSettings,
-    merge,
-    peek_file,
-)
-from xbaton_xspace._merge.messages import Messages
+from xbaton_xspace._merge.merge import MergeInput, MergeResult, MergeSettings, merge, peek_file
+from xbaton_xspace._merge.messages import NO_EVENTS, Messages
 from xbaton_xspace._merge.part import PartLimits
 from xbaton_xspace._merge.xprof_cache import clear_xprof_cache
 
@@ -162,9 +155,8 @@ def _copy(plain: Path, path: Path) -> _Result:
     clear_xprof_cache(path)
     messages = Messages(list(outline.header.errors), list(outline.header.warnings))
     messages.warnings += [] if events else [NO_EVENTS]
-    if (
-        events > PartLimits().events and not outline.environment.merged_part
-    ):  # A merge warns already.
+    # A merge has warned already.
+    if events > PartLimits().events and not outline.environment.merged_part:
         messages.warnings.append(crowding_warning(path.name, events))
     return _Result({path: plural(events, "event")}, messages)
 

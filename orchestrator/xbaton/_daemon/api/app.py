@@ -19,9 +19,8 @@ from xbaton._daemon.context import Context
 from xbaton._model.options.documents import DocumentError, decode_text, parse_json
 from xbaton._model.options.validation_errors import explain
 from xbaton_core.address import Address
+from xbaton_core.logs import log
 from xbaton_core.text import format_bytes
-
-log = structlog.get_logger()
 
 _BODY_TIMEOUT_S = 30
 # The last two are the defaults of curl and urllib. The origin check stops a browser's forms.

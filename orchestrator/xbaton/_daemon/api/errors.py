@@ -2,7 +2,6 @@
 
 from http import HTTPStatus
 
-import structlog
 from aiohttp import web
 
 from xbaton._daemon.api.models import ErrorBody, ErrorDetail, FieldFault
@@ -11,8 +10,7 @@ from xbaton._daemon.db.damage import DamagedError
 from xbaton._daemon.db.database import DatabaseError
 from xbaton._daemon.sessions import service
 from xbaton._storage.bucket import StorageError
-
-log = structlog.get_logger()
+from xbaton_core.logs import log
 
 CODES = {
     400: "malformed",

@@ -12,16 +12,14 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, 
 from dataclasses import replace
 from typing import cast
 
-import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from xbaton._daemon.api.connections import ConnectionLimiter, max_connections
 from xbaton._daemon.api.errors import HttpError, error_response
 from xbaton_core.address import Address
+from xbaton_core.logs import log
 from xbaton_core.status import SetupError
-
-log = structlog.get_logger()
 
 _ACCEPT_RETRY_S = 1.0
 

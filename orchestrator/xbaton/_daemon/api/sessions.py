@@ -10,7 +10,6 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-import structlog
 from aiohttp import web
 
 from xbaton._daemon.api import models, tickets
@@ -25,10 +24,9 @@ from xbaton._daemon.db.database import DatabaseError
 from xbaton._daemon.sessions.service import EXPIRED, ConflictError, NotFoundError, Sessions
 from xbaton._model.manifest import Manifest
 from xbaton._model.totals import Totals
+from xbaton_core.logs import log
 from xbaton_core.tasks import in_thread
 from xbaton_core.text import plural
-
-log = structlog.get_logger()
 
 _ALL = "/api/v1/sessions"
 _ONE = f"{_ALL}/{{id}}"
@@ -91,9 +89,8 @@ class SessionRoutes:
         labels = [label.partition("=")[::2] for label in query.label]
         wanted = store.SessionFilter(query.state, query.group, query.schedule, labels, query.hosts)
         page = await self._sessions.page(wanted, query.cursor, query.limit)
-        reply = models.SessionPage(
-            sessions=page.sessions, next=page.cursor, damaged=page.damaged_ids
-        )
+        sessions, damaged = page.sessions, page.damaged_ids
+        reply = models.SessionPage(sessions=sessions, next=page.cursor, damaged=damaged)
         if query.totals:
             ids = [each.id for each in page.sessions if not each.hosts]
             reply.totals = await self._context.database.run(store.totals_of, ids)

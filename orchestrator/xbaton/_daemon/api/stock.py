@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import Any
 
 import grpc
-import structlog
 from pydantic import ValidationError
 
 from xbaton._daemon.api.connections import FIRST_REQUEST_TIMEOUT_S, max_connections
@@ -24,13 +23,12 @@ from xbaton._model.manifest import Manifest
 from xbaton._model.options.models import ProfileOptions
 from xbaton._storage.bucket import Bucket, StorageError
 from xbaton_core.address import Address
+from xbaton_core.logs import log
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import in_thread
 from xbaton_protos.profiler_pb2 import ProfileRequest, ProfileResponse, TerminateRequest
 from xbaton_stock.client import SERVICE
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES
-
-log = structlog.get_logger()
 
 RpcContext = grpc.aio.ServicerContext[Any, Any]
 
@@ -78,9 +76,8 @@ class StockService:
     async def _profile(self, request: ProfileRequest, rpc: RpcContext) -> ProfileResponse:
         try:
             manifest = await self._sessions.submit(self._admit(request, rpc))
-            log.info(
-                "A stock client asked for a session.", session=manifest.id, by=manifest.requested_by
-            )
+            by = manifest.requested_by
+            log.info("A stock client asked for a session.", session=manifest.id, by=by)
             manifest = await self._wait(manifest, request.session_id, rpc)
             if not manifest.merged:
                 of_hosts = [f"{h.name}: {error}" for h in manifest.hosts for error in h.errors]

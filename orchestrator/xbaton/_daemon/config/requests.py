@@ -27,6 +27,7 @@ Fault = tuple[tuple[str, ...], str]
 """A field's path, and what is wrong with it."""
 
 _MAX_LABELS = 32
+_EXAMPLE: Any = {"group": "train", "profiler_options": {"duration_ms": "1s"}}
 
 
 class InvalidError(Exception):
@@ -60,11 +61,7 @@ Labels = Annotated[
 class SessionRequest(RemoteProfilerSessionManagerOptions):
     """A session's options, with `service_addresses` or `group`, and what flags would add."""
 
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [{"group": "train", "profiler_options": {"duration_ms": "1s"}}]
-        }
-    )
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     group: Name | None = Field(None, description="A configured group, instead of addresses.")
     sample: Uint32 = Field(0, description="Capture only this many hosts, chosen at random.")
@@ -126,9 +123,8 @@ def manifest_for(
     request: SessionRequest, warnings: Sequence[str], max_duration_ms: int, now_ns: int
 ) -> Manifest:
     """Describe a request as a pending session, whose hosts are yet to be enrolled."""
-    fields = {
-        name: getattr(request, name) for name in RemoteProfilerSessionManagerOptions.model_fields
-    }
+    names = RemoteProfilerSessionManagerOptions.model_fields
+    fields = {name: getattr(request, name) for name in names}
     policy = {name: getattr(request, name) for name in Policy.model_fields}
     policy["cap_ms"] = request.cap_ms or max_duration_ms
     options = RemoteProfilerSessionManagerOptions.model_construct(**fields)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from xbaton._daemon.config import checks
-from xbaton._daemon.config.admission import refusals
+from xbaton._daemon.config.admission import Members, refusals
 from xbaton._daemon.config.ambiguity import ambiguous_retention
 from xbaton._daemon.config.checks import READ_TOKEN_VARIABLE
 from xbaton._daemon.config.requests import Fault, InvalidError, enrol, manifest_for, read_request
@@ -82,11 +82,7 @@ class Settings:
         return {name: query for name, group in groups if (query := group.query(self.base))}
 
     def admit(
-        self,
-        body: Mapping[Any, Any],
-        requested_by: str,
-        groups: Mapping[str, Membership],
-        now_ns: int,
+        self, body: Mapping[Any, Any], requested_by: str, groups: Members, now_ns: int
     ) -> Manifest:
         """Turn a request into a pending session, or raise InvalidError."""
         request, warnings = read_request(body, self.config.members, now_ns)
@@ -164,9 +160,8 @@ def with_secrets(file: ConfigFile, path: Path) -> Settings:
         )
         webhook_file = config.webhook and config.webhook.token_file
         token = read_token(local_path(base, webhook_file)) if webhook_file else None
-        settings = Settings(
-            file, base, connection, _callers(config, base), token, _database(config)
-        )
+        callers = _callers(config, base)
+        settings = Settings(file, base, connection, callers, token, _database(config))
         settings.load_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
     except SetupError as error:
         raise SetupError(f"{path}: {error.problem.worded(for_daemon=True)}") from None

@@ -4,12 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-import structlog
 from pydantic import ValidationError
 
 from xbaton._model.manifest import Manifest
-
-log = structlog.get_logger()
+from xbaton_core.logs import log
 
 T = TypeVar("T")
 

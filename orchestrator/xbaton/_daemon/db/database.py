@@ -11,16 +11,14 @@ from pathlib import Path
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import sqlalchemy as sa
-import structlog
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 
 from xbaton._daemon.db import postgres, sqlite
+from xbaton_core.logs import log
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import in_thread
-
-log = structlog.get_logger()
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -10,8 +10,6 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-import structlog
-
 from xbaton._daemon.config.requests import enrol
 from xbaton._daemon.config.settings import Settings
 from xbaton._daemon.wakeup import Wakeup
@@ -19,8 +17,7 @@ from xbaton._discovery.lookup import look_up
 from xbaton._discovery.members import TIMEOUT_S, DiscoveryError, Membership, NotYetError
 from xbaton._discovery.queries import Query, format_query
 from xbaton._model.manifest import Manifest
-
-log = structlog.get_logger()
+from xbaton_core.logs import log
 
 _TICK_S = 0.25
 _RETRY_S = 1.0
@@ -52,9 +49,8 @@ class Groups:
     def members(self) -> Mapping[str, Membership]:
         """The members of each group at its last look-up."""
         settings = self.settings()
-        found = {
-            name: self._states.get(q, _QueryState()).found for name, q in settings.queries.items()
-        }
+        queries = settings.queries.items()
+        found = {name: self._states.get(query, _QueryState()).found for name, query in queries}
         return {**settings.config.members, **found}
 
     def error_of(self, name: str) -> str | None:
@@ -132,9 +128,8 @@ class Groups:
         self, query: Query, state: _QueryState, found: Membership, error: DiscoveryError | None
     ) -> None:
         if error and str(error) != str(state.error):
-            log.warning(
-                "A group's hosts cannot be found.", cause=error.problem.worded(for_daemon=True)
-            )
+            cause = error.problem.worded(for_daemon=True)
+            log.warning("A group's hosts cannot be found.", cause=cause)
         has_changed, state.found, state.error = found != state.found, found, error
         if has_changed:
             log.info("A group has changed.", query=format_query(query), hosts=len(found.members))
@@ -146,9 +141,8 @@ def _now_s() -> float:
 
 
 def _timeout_error(query: Query) -> DiscoveryError:
-    return DiscoveryError(
-        f"{format_query(query)}: no answer in {_MAX_WAIT_S} s; check what it asks"
-    )
+    name = format_query(query)
+    return DiscoveryError(f"{name}: no answer in {_MAX_WAIT_S} s; check what it asks")
 
 
 def _look_up_in_thread(query: Query) -> asyncio.Future[Membership]:

@@ -17,10 +17,9 @@ from xbaton._model.manifest import HostKind
 from xbaton._session.events import SourceUpdate
 from xbaton_core.address import Address
 from xbaton_core.clock.probing import hold_briefly
+from xbaton_core.logs import log
 from xbaton_core.status import CaptureError, Status
 from xbaton_core.tasks import with_helpers
-
-log = structlog.get_logger()
 
 # The gap between checks of different hosts, so that their clock probes do not overlap.
 _GAP_S = 0.007
@@ -99,9 +98,8 @@ class Hosts:
                     connection = settings.connection
                     shared = LinkContext("", connection, self._clock, hosts=1)
                     for address in wanted - trackers.keys():
-                        trackers[address] = group.create_task(
-                            self._track(address, shared), name=address
-                        )
+                        tracking = self._track(address, shared)
+                        trackers[address] = group.create_task(tracking, name=address)
                     await self._groups.changed.sleep(3600)
         finally:
             await self._close_retired(unless=lambda _: False)

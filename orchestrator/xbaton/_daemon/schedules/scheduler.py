@@ -1,7 +1,5 @@
 """Firing schedules: each slot starts one session, or is skipped with a recorded reason."""
 
-import structlog
-
 from xbaton._daemon.config.requests import InvalidError
 from xbaton._daemon.config.schema import Schedule
 from xbaton._daemon.context import Context, NotReadyError
@@ -12,9 +10,8 @@ from xbaton._daemon.schedules.firings import Firing, fingerprint, firings_after
 from xbaton._daemon.sessions.queue import Queue
 from xbaton._daemon.wakeup import Wakeup
 from xbaton._model.manifest import Manifest
+from xbaton_core.logs import log
 from xbaton_core.text import format_instant
-
-log = structlog.get_logger()
 
 _RETRY_S = 5
 # Short, so that a step of the wall clock is noticed.

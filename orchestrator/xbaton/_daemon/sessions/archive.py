@@ -4,8 +4,6 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-import structlog
-
 from xbaton._daemon.config.admission import permitted_destination
 from xbaton._daemon.context import Context
 from xbaton._engine.finishing import tidy_folder, upload_session
@@ -17,12 +15,11 @@ from xbaton._storage.layout import MERGED_RUN_SUFFIX, runs_under
 from xbaton._storage.session_storage import SessionStorage, Share
 from xbaton_core.failpoints import failpoint
 from xbaton_core.files import PendingFile
+from xbaton_core.logs import log
 from xbaton_core.problems import Code, problem
 from xbaton_core.tasks import in_thread
 from xbaton_core.text import distinct, file_safe
 from xbaton_xspace._merge.xprof_cache import clear_xprof_cache
-
-log = structlog.get_logger()
 
 
 class Archive:
@@ -54,7 +51,7 @@ class Archive:
             return
         if asked := manifest.options["profiler_options"]["repository_path"]:
             try:
-                await self._copy_to_repository(manifest, storage, asked)
+                await self._copy_to(manifest, storage, asked)
             except (StorageError, NoRoomError, OSError) as error:
                 self._context.metrics.failures.labels("repository_path").inc()
                 manifest.add_error(problem(Code.NOT_COPIED, cause=str(error)))
@@ -117,9 +114,7 @@ class Archive:
             with suppress(StorageError):  # There may be none, so a failure must not block deletion.
                 await Bucket(url).delete(names)
 
-    async def _copy_to_repository(
-        self, manifest: Manifest, storage: SessionStorage, asked: str
-    ) -> None:
+    async def _copy_to(self, manifest: Manifest, storage: SessionStorage, asked: str) -> None:
         settings = self._context.settings
         # Validate again: the configuration and the folder's symlinks may have changed.
         if not (destination := permitted_destination(asked, settings.config, settings.base)):

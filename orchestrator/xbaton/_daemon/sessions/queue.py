@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
-import structlog
-
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.sessions import turns
@@ -14,8 +12,7 @@ from xbaton._daemon.sessions.run import Run
 from xbaton._daemon.sessions.summaries import Summariser
 from xbaton._daemon.wakeup import Wakeup
 from xbaton._model.manifest import HostKind, Manifest
-
-log = structlog.get_logger()
+from xbaton_core.logs import log
 
 _DRAIN_POLL_S = 0.05
 # How long a drain waits for analyses and webhooks. The next daemon repeats those that take longer.

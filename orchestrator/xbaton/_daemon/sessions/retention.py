@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import structlog
-
 from xbaton._daemon.config.schema import Retention
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
@@ -13,8 +11,7 @@ from xbaton._daemon.db.database import DatabaseError, DiskFullError
 from xbaton._daemon.sessions.service import Sessions
 from xbaton._session.timing import MS
 from xbaton._storage.bucket import StorageError
-
-log = structlog.get_logger()
+from xbaton_core.logs import log
 
 _SWEEP_EVERY_S = 60
 _RETRY_S = 5

@@ -24,12 +24,11 @@ from xbaton._model.manifest import Manifest, State
 from xbaton._session.progress import Progress
 from xbaton._session.timing import MS
 from xbaton_core.failpoints import failpoint
+from xbaton_core.logs import log
 from xbaton_core.problems import Code, Problem, problem
 from xbaton_core.retry import retry
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import in_thread, with_helpers
-
-log = structlog.get_logger()
 
 _RETRY_S = 5
 # Computing the progress takes time for each host, so it is cached for longer the more there are.

@@ -8,8 +8,6 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-import structlog
-
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.db.damage import Damage, DamagedError
@@ -23,11 +21,10 @@ from xbaton._model.manifest import Manifest, State
 from xbaton._session.progress import Progress
 from xbaton._storage.folder import read_manifest
 from xbaton._storage.session_storage import merge_only_error
+from xbaton_core.logs import log
 from xbaton_core.problems import Code, problem
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import in_thread
-
-log = structlog.get_logger()
 
 _PROGRESS_EVERY_S = 0.2
 _CLOSING_PAUSES_S = (0, 0.02, 0.08, 0.2, 0.3, 0.6, 1.8)

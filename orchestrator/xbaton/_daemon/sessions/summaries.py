@@ -8,8 +8,6 @@ from asyncio.subprocess import PIPE
 from contextlib import suppress
 from pathlib import Path
 
-import structlog
-
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import DatabaseError
@@ -21,10 +19,9 @@ from xbaton._storage.bucket import StorageError
 from xbaton._storage.folder import NoRoomError
 from xbaton._storage.session_storage import SessionStorage
 from xbaton_core.failpoints import failpoint
+from xbaton_core.logs import log
 from xbaton_core.tasks import with_helpers
 from xbaton_core.text import format_ns, printable
-
-log = structlog.get_logger()
 
 _MAX_RUNNING = 2
 # Retention cannot remove the files of a session that waits for its analysis.

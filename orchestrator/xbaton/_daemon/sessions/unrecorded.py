@@ -8,17 +8,14 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 
-import structlog
-
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import DatabaseError
 from xbaton._storage.folder import read_manifest
 from xbaton._storage.layout import DATABASE, manifests_at
+from xbaton_core.logs import log
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import in_thread
-
-log = structlog.get_logger()
 
 _POLL_S = 1
 

@@ -3,14 +3,12 @@
 from urllib.parse import urlsplit
 
 import aiohttp
-import structlog
 
 from xbaton._daemon.context import Context
 from xbaton._model.manifest import Manifest
 from xbaton_core.failpoints import failpoint
+from xbaton_core.logs import log
 from xbaton_core.retry import retry
-
-log = structlog.get_logger()
 
 _RETRY_PAUSES_S = (1, 5, 25)
 _TIMEOUT = aiohttp.ClientTimeout(total=10)

@@ -311,9 +311,8 @@ class AgentLink:
 
     def _time_left_s(self, heard_at: float) -> float:
         """What is left of the host timeout. Time while this process was frozen does not count."""
-        return (
-            heard_at + self._timeout_s + self._shared.freezes.since_s(heard_at) - time.monotonic()
-        )
+        frozen_s = self._shared.freezes.since_s(heard_at)
+        return heard_at + self._timeout_s + frozen_s - time.monotonic()
 
     async def _call(self, method: Unary[Q, R], request: Q, timeout_s: float | None = None) -> R:
         timeout_s = timeout_s or self._timeout_s

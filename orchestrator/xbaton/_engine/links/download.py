@@ -64,9 +64,8 @@ class Download:
         if (end := chunk.position + len(block)) > chunk.total_bytes:
             raise DamagedChunkError("it runs past its announced size")
         view = memoryview(block)
-        self._output.writelines(
-            view[at : at + _WRITE_BYTES] for at in range(0, len(block), _WRITE_BYTES)
-        )
+        starts = range(0, len(block), _WRITE_BYTES)
+        self._output.writelines(view[at : at + _WRITE_BYTES] for at in starts)
         if (unwritten := end - self._writeback_position) >= _WRITEBACK_BYTES:
             start_writeback(self._output, self._writeback_position, unwritten)
             self._writeback_position += unwritten

@@ -71,9 +71,8 @@ class LinkContext:
         self.prober = Prober(self.clock.now_ns)
         at_once = min(self.hosts, _MAX_REPLIES_AT_ONCE)
         self.reply_slots = asyncio.Semaphore(at_once)
-        self.max_reply_bytes = min(
-            MAX_MESSAGE_BYTES, self.connection.memory_budget_bytes // at_once
-        )
+        share_bytes = self.connection.memory_budget_bytes // at_once
+        self.max_reply_bytes = min(MAX_MESSAGE_BYTES, share_bytes)
 
 
 @dataclass(frozen=True, slots=True)

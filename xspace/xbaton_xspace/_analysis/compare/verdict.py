@@ -115,9 +115,8 @@ def _describe(
     costs = causes.largest_excesses(compared, excess.excess_ms)
     # Use the straggler's own step time. The cohort's mean may be less than the excess.
     steps_ns = source.profile.steps.lengths_ns[cohort.columns[excess.row] >= 0]
-    own, *theirs = (
-        each.profile.counters or counters.get(each.host, {}) for each in (source, *peers)
-    )
+    everyone = source, *peers
+    own, *theirs = (each.profile.counters or counters.get(each.host, {}) for each in everyone)
     differing = list(causes.differing_counters(own, theirs))
     return Straggler(
         source=source.name,

@@ -126,9 +126,8 @@ def delete_session(db: sa.Connection, session_id: str) -> None:
 def ask_to_stop(db: sa.Connection, session_id: str, *, abandon: bool) -> None:
     failpoint("database.ask_to_stop")
     order = {"asked": UserRequest.ABANDON if abandon else UserRequest.STOP}
-    rows.update(
-        db, session_id, order, IS_OPEN, sessions.c.asked.is_distinct_from(UserRequest.ABANDON)
-    )
+    is_not_abandoned = sessions.c.asked.is_distinct_from(UserRequest.ABANDON)
+    rows.update(db, session_id, order, IS_OPEN, is_not_abandoned)
 
 
 def ask_to_skip_analysis(db: sa.Connection, session_id: str) -> None:
@@ -144,9 +143,8 @@ def sync_leader(
     found = db.execute(sa.select(sessions.c.id, sessions.c.asked).where(IS_OPEN)).all()
     unknown = [row.id for row in found if row.id not in known]
     manifests = rows.read_manifests(db, sessions.c.id.in_(unknown))[::-1] if unknown else []
-    return manifests, {
-        row.id: UserRequest(row.asked) for row in found if row.asked in tuple(UserRequest)
-    }
+    requests = {row.id: UserRequest(row.asked) for row in found if row.asked in tuple(UserRequest)}
+    return manifests, requests
 
 
 @read_only

@@ -21,9 +21,8 @@ def upgrade() -> None:
     # First, since this locks the table: no older replica can write while the rows are split.
     op.execute("ALTER TABLE sessions RENAME COLUMN manifest TO header")
     for name in _TOTALS:
-        op.add_column(
-            "sessions", sa.Column(name, sa.BigInteger, nullable=False, server_default="0")
-        )
+        column = sa.Column(name, sa.BigInteger, nullable=False, server_default="0")
+        op.add_column("sessions", column)
     op.add_column("sessions", sa.Column("live_hosts", sa.Text))
     owner = sa.ForeignKey("sessions.id", ondelete="CASCADE")
     hosts = op.create_table(

@@ -1,4 +1,4 @@
-"""Logging, for the commands that keep running."""
+"""The log of the agent and the daemon."""
 
 import logging
 import os
@@ -11,6 +11,8 @@ import structlog  # noqa: E402
 
 if _is_rich_hidden:
     del sys.modules["rich"]
+
+log = structlog.get_logger()
 
 
 class _StderrLogger:
