@@ -145,9 +145,7 @@ class Code(Enum):
         "the coordinator may open only {limit} files, too few to connect to this host too; raise "
         "`ulimit -n`"
     )
-    SERVER_WITHOUT_TLS = (
-        "it is a bare profiler server, which has no TLS: its trace came in plain text"
-    )
+    PLAIN_SERVER = "it is a bare profiler server, which has no TLS: its trace came in plain text"
     AGENT_WITHOUT_TLS = (
         "the agent runs without TLS; start it with --tls-cert and --tls-key, or drop {--tls-ca}"
     )

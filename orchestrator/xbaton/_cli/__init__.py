@@ -28,6 +28,8 @@ from xbaton._cli.commands import (
 )
 from xbaton._cli.exits import fail
 
+_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
+
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
@@ -65,11 +67,7 @@ class _Commands(click.Group):
         sessions.sessions,
     ],
     epilog="Exit status: 0 complete, 1 failed, 2 bad usage or input, 3 partial.",
-    context_settings={
-        "help_option_names": ["-h", "--help"],
-        "max_content_width": 100,
-        "show_default": True,
-    },
+    context_settings=_SETTINGS,
 )
 @click.version_option(package_name="xbaton", message="%(prog)s %(version)s")
 def xbaton() -> None:

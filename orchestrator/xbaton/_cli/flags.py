@@ -76,9 +76,8 @@ def repeatable(name: str, parameter: str, metavar: str, help_text: str) -> Decor
     def split(_: object, __: object, values: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(part.strip() for value in values for part in value.split(",") if part.strip())
 
-    return click.option(
-        name, parameter, metavar=metavar, multiple=True, callback=split, help=help_text
-    )
+    option = partial(click.option, multiple=True, callback=split)
+    return option(name, parameter, metavar=metavar, help=help_text)
 
 
 def parse_address(flag: str, text: str, *, any_port: bool = False) -> "Address":

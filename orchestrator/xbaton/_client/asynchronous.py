@@ -1,12 +1,12 @@
 """The client for asyncio. Each request runs in a thread, so any event loop can use it."""
 
 import asyncio
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from xbaton._client.blocking import POLL_S, Client, Json, Session, SessionPoller
+from xbaton._client.http import FilePath
 
 
 class AsyncClient:
@@ -17,7 +17,7 @@ class AsyncClient:
         url: str | None = None,
         *,
         token: str | None = None,
-        ca_file: str | os.PathLike[str] | None = None,
+        ca_file: FilePath | None = None,
         timeout_s: float = 15,
     ) -> None:
         self._client = Client(url, token=token, ca_file=ca_file, timeout_s=timeout_s)
@@ -86,5 +86,5 @@ class AsyncSession:
             await asyncio.sleep(POLL_S)
         return report
 
-    async def download(self, folder: str | os.PathLike[str]) -> Path:
+    async def download(self, folder: FilePath) -> Path:
         return await asyncio.to_thread(self._session.download, folder)

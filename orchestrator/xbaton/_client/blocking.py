@@ -1,7 +1,6 @@
 """The blocking client."""
 
 import json
-import os
 import re
 import shutil
 import time
@@ -11,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from xbaton._client.http import CoordinatorError, HttpTransport
+from xbaton._client.http import CoordinatorError, FilePath, HttpTransport
 from xbaton._storage.layout import MANIFEST, RUNS
 from xbaton_core.files import PendingFile, write_whole
 from xbaton_core.units import parse_duration_ms
@@ -37,7 +36,7 @@ class Client:
         url: str | None = None,
         *,
         token: str | None = None,
-        ca_file: str | os.PathLike[str] | None = None,
+        ca_file: FilePath | None = None,
         timeout_s: float = 15,
     ) -> None:
         self._connection = HttpTransport(url, token, ca_file, timeout_s)
@@ -114,7 +113,7 @@ class Session:
             time.sleep(POLL_S)
         return report
 
-    def download(self, folder: str | os.PathLike[str]) -> Path:
+    def download(self, folder: FilePath) -> Path:
         """Save an ended session in a log folder for XProf, and return its manifest's path."""
         manifest = self.manifest()
         if not has_ended(manifest):

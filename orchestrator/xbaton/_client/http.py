@@ -14,6 +14,8 @@ from xbaton_core.rpc.tokens import API_TOKEN_VARIABLE
 COORDINATOR_VARIABLE = "XBATON_COORDINATOR"
 DEFAULT_URL = "http://127.0.0.1:8470"
 
+FilePath = str | os.PathLike[str]
+
 
 class CoordinatorError(Exception):
     """The daemon refused a request, or could not be reached.
@@ -30,11 +32,7 @@ class HttpTransport:
     """Sends requests, each on a new connection, so it is thread-safe and fork-safe. No proxy."""
 
     def __init__(
-        self,
-        url: str | None,
-        token: str | None,
-        ca_file: str | os.PathLike[str] | None,
-        timeout_s: float,
+        self, url: str | None, token: str | None, ca_file: FilePath | None, timeout_s: float
     ) -> None:
         url = url or os.environ.get(COORDINATOR_VARIABLE) or DEFAULT_URL
         self._parts = urlsplit(url if "://" in url else f"http://{url}")

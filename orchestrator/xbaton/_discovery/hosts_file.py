@@ -15,9 +15,7 @@ _MAX_BYTES = 4 << 20
 # MPICH writes a count of processes as `host:8`, so a port up to this is taken for a mistake.
 _MAX_SLOTS = 256
 _MAX_ENTRIES = 4 * MAX_HOSTS
-_RANK_LINE = re.compile(
-    r"\s*rank\s+(?P<rank>[0-9]{1,9})\s*=\s*(?P<host>\S+)(?P<rest>.*)", re.IGNORECASE
-)
+_RANK_LINE = re.compile(r"(?i)\s*rank\s+(?P<rank>[0-9]{1,9})\s*=\s*(?P<host>\S+)(?P<rest>.*)")
 # `name=value`. A comma after a number ends the value, unless more numbers follow: `gpus=0,1`.
 _SETTING = re.compile(
     r"""(?<![^\s,;]) (?P<name>[\w-]++) \s*+=\s*+

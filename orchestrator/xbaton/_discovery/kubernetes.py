@@ -104,9 +104,8 @@ async def _all_pages(api: "CoreV1Api", query: Kubernetes) -> list[Json]:
 
 def _error_for_status(status: int, message: str, query: Kubernetes) -> DiscoveryError:
     if status == 401:
-        return DiscoveryError(
-            "Kubernetes refused our credentials; log in again, or renew the token"
-        )
+        message = "Kubernetes refused our credentials; log in again, or renew the token"
+        return DiscoveryError(message)
     if status == 403:
         return DiscoveryError(
             f"the permission to list pods in the namespace {query.namespace} is missing "

@@ -30,9 +30,8 @@ def _name_server(text: str) -> str:
         address = Address.parse(text if re.search(r":[0-9]+$", text) else f"{text}:53")
         ipaddress.ip_address(address.host)
     except ValueError:
-        raise ValueError(
-            f"{text[:70]!r} is not an IP address, such as 10.0.0.2 or [::1]:53"
-        ) from None
+        message = f"{text[:70]!r} is not an IP address, such as 10.0.0.2 or [::1]:53"
+        raise ValueError(message) from None
     return str(address)
 
 

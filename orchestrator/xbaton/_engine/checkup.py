@@ -93,10 +93,8 @@ class Checkup(BaseModel):
             if self.checks[earlier].result is CheckStatus.SKIPPED:
                 self.succeed(earlier, "yes")
         fix = cause.worded(for_daemon=self.for_daemon)
-        self.checks[step], self.ok = (
-            CheckOutcome(result=CheckStatus.FAILED, summary=summary, fix=fix),
-            False,
-        )
+        self.checks[step] = CheckOutcome(result=CheckStatus.FAILED, summary=summary, fix=fix)
+        self.ok = False
 
 
 async def check_hosts(
@@ -107,9 +105,7 @@ async def check_hosts(
 
 
 async def _check_host(member: Member, shared: LinkContext, ours: str, for_daemon: bool) -> Checkup:
-    host = Checkup(
-        address=member.address, name=member.name, pod=member.pod, node=member.node, rank=member.rank
-    )
+    host = Checkup.model_validate(member, from_attributes=True)
     host.for_daemon = for_daemon
     if member.absence:
         host.fail(Check.RESOLVES, member.absence)

@@ -12,7 +12,8 @@ from xbaton._engine.driver import Driver
 from xbaton._engine.links.link import ConnectionSettings, LinkContext, LinkFactory
 from xbaton._model.manifest import HostRecord, Manifest, Policy, State
 from xbaton._model.options.fields import HOSTS_COME_LATER
-from xbaton._model.options.models import ProfileOptions, RemoteProfilerSessionManagerOptions
+from xbaton._model.options.models import ProfileOptions
+from xbaton._model.options.models import RemoteProfilerSessionManagerOptions as Options
 from xbaton._model.options.validation_errors import explain
 from xbaton._session.events import AbandonRequested, StopRequested
 from xbaton._session.machine import SessionMachine
@@ -31,10 +32,7 @@ _MAX_HOSTS_TO_QUERY = 64
 
 
 def pending_manifest(
-    options: RemoteProfilerSessionManagerOptions,
-    policy: Policy,
-    now_ns: int,
-    warnings: Sequence[str] = (),
+    options: Options, policy: Policy, now_ns: int, warnings: Sequence[str] = ()
 ) -> Manifest:
     stamp = {"session_creation_timestamp_ns": options.session_creation_timestamp_ns or now_ns}
     manifest = Manifest(
@@ -51,11 +49,9 @@ def pending_manifest(
 def timing_of(manifest: Manifest, now_ns: int) -> Timing:
     """Read the timing options, or raise SetupError. Time spent queued counts towards the delay."""
     try:
-        options = RemoteProfilerSessionManagerOptions.model_validate(
-            manifest.options, context={HOSTS_COME_LATER: True}
-        )
+        options = Options.model_validate(manifest.options, context={HOSTS_COME_LATER: True})
     except ValidationError as error:
-        field, cause = next(explain(error, RemoteProfilerSessionManagerOptions))
+        field, cause = next(explain(error, Options))
         raise SetupError(f"session {manifest.id}: options.{'.'.join(field)}: {cause}") from None
     waited_ms = max(0, now_ns - (manifest.created_ns or now_ns)) // MS
     return Timing(
@@ -97,7 +93,7 @@ class Coordinator:
         shared = LinkContext(manifest.id, connection, self._clock, host_count, links.tracked)
         policy = manifest.policy
         needs_live_state = policy.steps or policy.wait_ms or policy.min_hosts
-        shared.may_skip_prepare = len(manifest.hosts) > _MAX_HOSTS_TO_QUERY and not needs_live_state
+        shared.may_skip_prepare = host_count > _MAX_HOSTS_TO_QUERY and not needs_live_state
         self._driver = Driver(self.session, options.to_proto(), storage, shared, links)
         self.armed = self._driver.armed
 

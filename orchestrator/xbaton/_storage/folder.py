@@ -52,9 +52,8 @@ class SessionFolder:
     def root_of(manifest_path: Path, session_id: str) -> Path:
         run = manifest_path.resolve().parent
         if not (root := log_folder_of(run)) or run.name != session_id:
-            raise SetupError(
-                f"{run}: the session must lie in DIR/{RUNS / session_id}; move it there"
-            )
+            place = RUNS / session_id
+            raise SetupError(f"{run}: the session must lie in DIR/{place}; move it there")
         return root
 
     @contextmanager

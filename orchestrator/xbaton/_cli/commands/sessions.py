@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 _STATES = ("pending", "running", "complete", "partial", "failed", "cancelled")
 
-session_id: flags.Decorator = click.argument("session_id", metavar="ID")
+
+def _id_and_remote(command: flags.Command) -> flags.Command:
+    return click.argument("session_id", metavar="ID")(flags.remote(command))
 
 
 @click.group(short_help="List, fetch and manage a daemon's sessions.")
@@ -41,18 +43,16 @@ def list_sessions(*, as_json: bool, remote: "Remote", **filters: Any) -> None:  
 
 
 @sessions.command()
-@session_id
 @flags.as_json
-@flags.remote
+@_id_and_remote
 def show(*, session_id: str, as_json: bool, remote: "Remote") -> None:
     """Show a session's hosts, errors, warnings and verdict."""
     remote.show(remote.session(session_id), as_json=as_json)
 
 
 @sessions.command(short_help="Say which host held the others up, and why.")
-@session_id
 @flags.as_json
-@flags.remote
+@_id_and_remote
 def analyze(*, session_id: str, as_json: bool, remote: "Remote") -> None:
     """Show the daemon's analysis of a session, once it is ready.
 
@@ -68,9 +68,8 @@ def analyze(*, session_id: str, as_json: bool, remote: "Remote") -> None:
 
 
 @sessions.command()
-@session_id
 @click.option("--out", metavar="DIR", default=DEFAULT_OUT, help="Where to save.")
-@flags.remote
+@_id_and_remote
 def download(*, session_id: str, out: str, remote: "Remote") -> None:
     """Save a session in a folder that XProf opens."""
     from xbaton._cli.render.messages import view_command
@@ -84,9 +83,8 @@ def download(*, session_id: str, out: str, remote: "Remote") -> None:
 
 
 @sessions.command()
-@session_id
 @flags.switch("--abandon", help="Also stop waiting for hosts that have not delivered.")
-@flags.remote
+@_id_and_remote
 def stop(*, session_id: str, abandon: bool, remote: "Remote") -> None:
     """End a recording and keep its data, or cancel a queued session."""
     session = remote.session(session_id)
@@ -95,10 +93,9 @@ def stop(*, session_id: str, abandon: bool, remote: "Remote") -> None:
 
 
 @sessions.command()
-@session_id
 @flags.merge_again
 @flags.as_json
-@flags.remote
+@_id_and_remote
 def gather(
     *, session_id: str, merge: bool, merge_only: tuple[str, ...], as_json: bool, remote: "Remote"
 ) -> None:
@@ -112,8 +109,7 @@ def gather(
 
 
 @sessions.command()
-@session_id
-@flags.remote
+@_id_and_remote
 def pin(*, session_id: str, remote: "Remote") -> None:
     """Keep a session from retention and deletion."""
     remote.request("PATCH", session := remote.session(session_id), body={"pinned": True})
@@ -121,8 +117,7 @@ def pin(*, session_id: str, remote: "Remote") -> None:
 
 
 @sessions.command()
-@session_id
-@flags.remote
+@_id_and_remote
 def unpin(*, session_id: str, remote: "Remote") -> None:
     """Let a pinned session be removed again."""
     remote.request("PATCH", session := remote.session(session_id), body={"pinned": False})
@@ -130,8 +125,7 @@ def unpin(*, session_id: str, remote: "Remote") -> None:
 
 
 @sessions.command()
-@session_id
-@flags.remote
+@_id_and_remote
 def delete(*, session_id: str, remote: "Remote") -> None:
     """Delete a session with its files and its analysis."""
     remote.request("DELETE", session := remote.session(session_id))

@@ -48,10 +48,9 @@ class StockService:
     @asynccontextmanager
     async def serving(self, listen: Address) -> AsyncIterator[Address]:
         unary = grpc.unary_unary_rpc_method_handler
+        codec = ProfileRequest.FromString, ProfileResponse.SerializeToString
         methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            "Profile": unary(
-                self._profile, ProfileRequest.FromString, ProfileResponse.SerializeToString
-            ),
+            "Profile": unary(self._profile, *codec),
             "Terminate": unary(self._terminate, TerminateRequest.FromString),
         }
         handler = grpc.method_handlers_generic_handler(SERVICE, methods)

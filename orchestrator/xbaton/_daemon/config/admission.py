@@ -24,13 +24,12 @@ def refusals(
     request: SessionRequest, config: Config, base: Path, groups: Members
 ) -> Iterator[Fault]:
     """Yield why a request is refused. The configuration's relative paths start at `base`."""
+    addresses = request.service_addresses
     limits = config.limits
     hosts_field = ("group",) if request.group else ("service_addresses",)
     if (count := host_count(request)) > limits.max_hosts:
         yield hosts_field, f"names {count:,} hosts, and limits.max_hosts is {limits.max_hosts:,}"
-    elif not request.group and (
-        address := first_forbidden(request.service_addresses, config, groups)
-    ):
+    elif not request.group and (address := first_forbidden(addresses, config, groups)):
         yield hosts_field, f"{address} is in no group, and allowed_addresses does not admit it"
     for field, milliseconds in (
         (("profiler_options", "duration_ms"), request.profiler_options.duration_ms),

@@ -6,12 +6,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 # A quota or a limit on a file's size shows as a failed write, and on NFS as a failed sync.
-_DISK_FULL_CODES = (
-    sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR_WRITE,
-    sqlite3.SQLITE_IOERR_FSYNC,
-    sqlite3.SQLITE_IOERR_SHMSIZE,
-)
+_DISK_FULL = "SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_FSYNC", "SQLITE_IOERR_SHMSIZE"
 _PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",
@@ -41,7 +36,7 @@ def is_exclusive(db: sa.Connection) -> bool:
 
 
 def is_disk_full(error: BaseException | None) -> bool:
-    return getattr(error, "sqlite_errorcode", None) in _DISK_FULL_CODES
+    return getattr(error, "sqlite_errorname", None) in _DISK_FULL
 
 
 def file_identities(path: Path) -> dict[Path, tuple[int, int]]:

@@ -225,11 +225,9 @@ class AgentLink:
             if report.finished:
                 return
             revision = report.revision
+            watch = pb.WatchRequest(session_id=self._session_id, revision=revision, wait_ms=wait_ms)
             # An older agent ends a capture after its restart without raising the revision.
             while report.revision == revision and not report.finished:
-                watch = pb.WatchRequest(
-                    session_id=self._session_id, revision=revision, wait_ms=wait_ms
-                )
                 report = await self._call_with_retries(rpc.WATCH, watch)
 
     async def _forward_stop(self, order: RecordOrder) -> None:

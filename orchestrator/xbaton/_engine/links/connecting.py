@@ -56,7 +56,7 @@ async def connect(address: Address, shared: LinkContext) -> Link:
     if credentials:
         with suppress(grpc.aio.AioRpcError):
             if not (channel := await _agent_channel(address, settings, None)):
-                return ServerLink(address, shared, (problem(Code.SERVER_WITHOUT_TLS),))
+                return ServerLink(address, shared, (problem(Code.PLAIN_SERVER),))
             await channel.close()
             raise CaptureError(Status.DENIED, problem(Code.AGENT_WITHOUT_TLS))
     raise await _explain_handshake(address, settings)

@@ -41,7 +41,7 @@ async def test_a_lost_file_fails_checks_reads_and_writes_and_is_logged_once(data
 
 async def test_reads_work_when_a_full_disk_allows_only_one_connection(place, monkeypatch):
     connect, full = sqlite3.connect, sqlite3.OperationalError("disk I/O error")
-    full.sqlite_errorcode = sqlite3.SQLITE_IOERR_SHMSIZE
+    full.sqlite_errorname = "SQLITE_IOERR_SHMSIZE"
 
     def fail_once(*_, **__):
         monkeypatch.setattr(sqlite3, "connect", connect)

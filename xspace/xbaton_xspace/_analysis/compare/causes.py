@@ -30,12 +30,9 @@ def compare_costs(
     """Return the source's time and its peers' median, for every cost that any of them has."""
     sample = peers[:: -(-len(peers) // _MAX_PEERS)]
     ours, *theirs = (_by_title(each, without_idle=without_idle) for each in (own, *sample))
-    return [
-        Difference(
-            name, "ms", ours.get(name, 0.0), round(median(it.get(name, 0.0) for it in theirs), 4)
-        )
-        for name in dict.fromkeys(chain(ours, *theirs))
-    ]
+    names = dict.fromkeys(chain(ours, *theirs))
+    peers_ms = {name: round(median(each.get(name, 0.0) for each in theirs), 4) for name in names}
+    return [Difference(name, "ms", ours.get(name, 0.0), peers_ms[name]) for name in names]
 
 
 def largest_excesses(differences: Sequence[Difference], excess_ms: float) -> list[Difference]:

@@ -26,9 +26,8 @@ def read(path: Path, window_ns: tuple[int, int] | None = None) -> dict[str, Trac
     except OSError as error:
         raise TraceError(f"it cannot be read ({error.strerror}: {error.filename})") from None
     if not dumps:
-        raise TraceError(
-            "it holds no debugger dump; name the folder given to enable_dump_debug_info"
-        )
+        message = "it holds no debugger dump; name the folder given to enable_dump_debug_info"
+        raise TraceError(message)
     program = GraphTable(neighbours)
     hosts, names = Counter(dump.host for dump in dumps), Names()
     traces = {}

@@ -33,11 +33,8 @@ class ArrowIdRewriter:
             ends = (arrows.PRODUCER, arrows.PRODUCER_TYPE), (arrows.CONSUMER, arrows.CONSUMER_TYPE)
             keys = (ensure_stat_id(plane.header, name) for name in ends[plane.is_device])
             self._id_key, self._type_key = keys
-        self.salts = {
-            key: salt << 2 if name == arrows.FLOW else salt
-            for key, name in names.items()
-            if name in arrows.IDS
-        }
+        ids = {key: name for key, name in names.items() if name in arrows.IDS}
+        self.salts = {key: salt << 2 if name == arrows.FLOW else salt for key, name in ids.items()}
 
     def rewrite(self, events: Iterable[XEvent]) -> None:
         salts, no_names = self.salts, dict[int, str]()

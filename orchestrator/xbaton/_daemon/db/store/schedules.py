@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 import sqlalchemy as sa
+from sqlalchemy import Connection
 
 from xbaton._daemon.db.database import read_only
 from xbaton._daemon.db.store.rows import as_integer
@@ -22,9 +23,7 @@ class FiringRecord:
     """Why no session was started."""
 
 
-def track_schedules(
-    db: sa.Connection, fingerprints: Mapping[str, str], now_ns: int
-) -> dict[str, int]:
+def track_schedules(db: Connection, fingerprints: Mapping[str, str], now_ns: int) -> dict[str, int]:
     """Make the rows match the configured schedules, and return the time each is settled up to.
 
     A new or retimed schedule starts at `now_ns`, or at its last firing if that is later.
@@ -46,7 +45,7 @@ def track_schedules(
 
 
 def record_firing(
-    db: sa.Connection, name: str, firing: FiringRecord, manifest: Manifest | None
+    db: Connection, name: str, firing: FiringRecord, manifest: Manifest | None
 ) -> None:
     """Settle a slot and add its session in one transaction, so that no slot fires twice."""
     if manifest:
@@ -59,19 +58,19 @@ def record_firing(
         db.execute(firings.delete().where(of_schedule, firings.c.slot_ns <= cutoff_ns))
 
 
-def rewind_schedule(db: sa.Connection, name: str, now_ns: int) -> None:
+def rewind_schedule(db: Connection, name: str, now_ns: int) -> None:
     db.execute(firings.delete().where(firings.c.schedule == name, firings.c.slot_ns > now_ns))
     db.execute(schedules.update().where(schedules.c.name == name).values(settled_ns=now_ns))
 
 
-def try_writing(db: sa.Connection) -> None:
+def try_writing(db: Connection) -> None:
     """Check that the database takes writes, by adding a row and deleting it."""
     db.execute(schedules.insert().values(name="", fingerprint="", settled_ns=0))
     db.execute(schedules.delete().where(schedules.c.name == ""))
 
 
 @read_only
-def recent_firings(db: sa.Connection, name: str) -> list[FiringRecord]:
+def recent_firings(db: Connection, name: str) -> list[FiringRecord]:
     columns = sa.select(firings.c.slot_ns, firings.c.session_id, firings.c.skipped)
     query = columns.where(firings.c.schedule == name).order_by(firings.c.slot_ns.desc())
     return [FiringRecord(*row) for row in db.execute(query)]
