@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.sampling import sampled
 from xbaton_protos.xplane_pb2 import XSpace
-from xbaton_xspace._analysis import chance
+from xbaton_xspace._analysis import significance
 from xbaton_xspace._analysis.intervals import Intervals
 from xbaton_xspace._analysis.significance import minus_peers
 from xbaton_xspace._format.columns import columns
@@ -113,12 +113,12 @@ def test_students_tail_agrees_with_its_integral(degrees):
 
     for t in -2, 0, 0.5, 3, 12:
         expected = area_from(math.atan(t / math.sqrt(degrees))) / area_from(-math.pi / 2)
-        assert chance.student_tail(t, 1, degrees) == pytest.approx(expected, abs=1e-9)
+        assert significance.student_tail(t, 1, degrees) == pytest.approx(expected, abs=1e-9)
 
 
 @pytest.mark.parametrize(("own", "total", "sources"), [(7, 7, 2), (5, 9, 4), (40, 300, 1000)])
 def test_the_binomial_tail_agrees_with_exact_counting(own, total, sources):
     ways = sum(math.comb(total, n) * (sources - 1) ** (total - n) for n in range(own, total + 1))
-    assert chance.binomial_tail(own, total, sources) == pytest.approx(
+    assert significance.binomial_tail(own, total, sources) == pytest.approx(
         ways / sources**total, abs=0, rel=1e-6
     )
