@@ -8,7 +8,7 @@ from itertools import count, pairwise
 import pytest
 
 from tests.support.cli import invoke
-from tests.support.failpoints import dying_at
+from tests.support.failpoints import NORMAL_PRIORITY, dying_at, preloading
 from tests.support.faults import Receiver
 from tests.support.processes import XBATON, Cluster, Daemon, free_address, group_of, skewed
 from tests.support.traces import clock_errors_ns
@@ -200,7 +200,8 @@ def test_an_analysis_yields_to_another_replica_and_a_successor_redoes_it(cluster
     hindrance.set(Hindrance.HANG)
     config = group_of(*paced_hosts(fake, Pace(10), Pace(14), Pace(10)))
     leader = replica(config, hindrance.env)
-    other, third = (replica(config) for _ in range(2))
+    real_analyses = preloading(cluster.folder, NORMAL_PRIORITY)
+    other, third = (replica(config, real_analyses) for _ in range(2))
     deleted = other.capture()["id"]
     hindrance.next_analyst()
     wait_for(lambda: other.http("DELETE", f"sessions/{deleted}").status == 204)

@@ -239,7 +239,10 @@ def test_in_a_pod_the_service_account_is_used_and_its_token_read_anew(
         (lambda text: "", "is unusable"),
         (lambda text: text.replace("token: ", "token: [secret "), "is unusable"),
         (lambda text: text.replace("name: test\ncurrent", "name: x\ncurrent"), "is unusable"),
-        (lambda text: re.sub(r"127\S+", free_address(), text), "cannot ask Kubernetes at"),
+        (
+            lambda text: re.sub(r"127\.0\.0\.1:\d+", free_address(), text),
+            "cannot ask Kubernetes at",
+        ),
     ],
 )
 def test_a_bad_kubeconfig_is_named_and_never_quoted(namespace, find, spoil, cause):
