@@ -1,20 +1,20 @@
-"""A plugin for `make test-quick`, which fails a test that starts a process or loads a framework."""
+"""For `make test-quick`: fails any test that starts a process or loads a framework."""
 
+import multiprocessing.process
+import os
+import subprocess
 import sys
 
 import pytest
 
-_STARTS_A_PROCESS = {"os.exec", "os.fork", "os.posix_spawn", "os.system", "subprocess.Popen"}
-_FRAMEWORKS = {"jax", "tensorflow", "torch", "xprof"}
+_FRAMEWORKS = ("jax", "tensorflow", "torch", "xprof")
 
 
 def pytest_configure():
-    sys.addaudithook(_refuse)
+    sys.modules.update(dict.fromkeys(_FRAMEWORKS))  # Importing one now raises ImportError.
+    subprocess.Popen.__init__ = multiprocessing.process.BaseProcess.start = _refuse
+    os.fork = os.posix_spawn = os.system = _refuse
 
 
-def _refuse(event, arguments):
-    if event in _STARTS_A_PROCESS:
-        pytest.fail(f"a quick test started a process ({arguments}); move it to tests/system")
-    # multiprocessing's "spawn" raises no audit event of its own.
-    if event == "import" and arguments[0] in (*_FRAMEWORKS, "multiprocessing.popen_spawn_posix"):
-        pytest.fail(f"a quick test imported {arguments[0]}; move it to tests/system")
+def _refuse(*arguments, **_):
+    pytest.fail(f"a quick test started a process ({arguments[1:]}); move it to tests/system")
