@@ -13,6 +13,8 @@ if _is_rich_hidden:
     del sys.modules["rich"]
 
 log = structlog.get_logger()
+add_to_log = structlog.contextvars.bind_contextvars
+log_context = structlog.contextvars.get_contextvars
 
 
 class _StderrLogger:

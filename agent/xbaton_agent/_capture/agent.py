@@ -6,15 +6,13 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-import structlog
-
 from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.recorder import Recorder
 from xbaton_agent._capture.spool import Spool
 from xbaton_agent._sources.registry import SourceRegistry
 from xbaton_agent._sources.source import TraceSource, as_capture_error, set_failure
 from xbaton_core.failpoints import failpoint
-from xbaton_core.logs import log
+from xbaton_core.logs import add_to_log, log
 from xbaton_core.status import CaptureError, Status
 from xbaton_core.tasks import in_thread
 from xbaton_protos.agent_pb2 import ArmRequest, CaptureReport, SourceReport
@@ -148,7 +146,7 @@ class Agent:
         self, capture: SessionState, keep_s: float, recorder: Recorder | None
     ) -> None:
         session_id = capture.session_id
-        structlog.contextvars.bind_contextvars(session=session_id)
+        add_to_log(session=session_id)
         if recorder:
             await recorder.run(self._registry.sample_counters)
         try:

@@ -44,13 +44,13 @@ def test_500_sessions_leave_no_tasks_descriptors_threads_files_or_memory_behind(
             *(process.num_fds() for process in processes),
         ]
 
-    warm_bytes, warm = run(25), held()
+    warm_bytes, warm = run(50), held()
     threads = [process.num_threads() for process in processes]
     final_bytes = run(250)
     wait_for(lambda: all(now <= before for now, before in zip(held(), warm, strict=True)))
     wait_for(lambda: not any(list(agent.spool.iterdir()) for agent in agents))
     print(states, "memory:", warm_bytes, final_bytes)
-    assert states["complete"] > 275  # On a stalled machine, a window this short can be missed.
+    assert states["complete"] > 300  # On a stalled machine, a window this short can be missed.
     for process, count, before, after in zip(
         processes, threads, warm_bytes, final_bytes, strict=True
     ):

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, get_origin
 from urllib.parse import urlsplit
 
-import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ValidationError
@@ -19,7 +18,7 @@ from xbaton._daemon.context import Context
 from xbaton._model.options.documents import DocumentError, decode_text, parse_json
 from xbaton._model.options.validation_errors import explain
 from xbaton_core.address import Address
-from xbaton_core.logs import log
+from xbaton_core.logs import add_to_log, log, log_context
 from xbaton_core.text import format_bytes
 
 _BODY_TIMEOUT_S = 30
@@ -39,7 +38,7 @@ def build_app(routes: Sequence[Route], context: Context) -> web.Application:
         context.metrics.requests.labels(path_pattern, response.status).inc()
         if request.method not in ("GET", "HEAD") or response.status in (401, 403):
             facts = {"method": request.method, "path": request.path, "status": response.status}
-            caller = {"by": request.remote, **structlog.contextvars.get_contextvars()}
+            caller = {"by": request.remote, **log_context()}
             log.info("Answered a request.", **caller | facts)
         return response
 
@@ -105,7 +104,7 @@ def _authenticate(request: web.Request, route: Route, settings: Settings, now_ns
     """Return the caller, with the peer's address added to its name, if it may use the route."""
     caller = _identify(request, route, settings, now_ns)
     who = f"{caller.name} at {request.remote}"
-    structlog.contextvars.bind_contextvars(by=who)
+    add_to_log(by=who)
     if route.access == "full" and caller.access != "full":
         raise HttpError(403, f"the token {caller.name} may only read")
     return Caller(who, caller.access)

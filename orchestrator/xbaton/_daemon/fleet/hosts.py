@@ -6,7 +6,6 @@ Bare servers are only connected to: reading their clocks would take the job's pr
 import asyncio
 from collections.abc import Callable, Sequence
 
-import structlog
 from pydantic import BaseModel, Field
 
 from xbaton._clock import Clock, SteadyClock
@@ -17,7 +16,7 @@ from xbaton._model.manifest import HostKind
 from xbaton._session.events import SourceUpdate
 from xbaton_core.address import Address
 from xbaton_core.clock.probing import hold_briefly
-from xbaton_core.logs import log
+from xbaton_core.logs import add_to_log, log
 from xbaton_core.status import CaptureError, Status
 from xbaton_core.tasks import with_helpers
 
@@ -105,7 +104,7 @@ class Hosts:
             await self._close_retired(unless=lambda _: False)
 
     async def _track(self, address: str, shared: LinkContext) -> None:
-        structlog.contextvars.bind_contextvars(host=address)
+        add_to_log(host=address)
         link: TrackableLink | None = None
         try:
             while True:

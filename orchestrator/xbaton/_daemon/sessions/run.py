@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import repeat
 
-import structlog
-
 from xbaton._daemon.config.admission import first_forbidden, unconfigured
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
@@ -24,7 +22,7 @@ from xbaton._model.manifest import Manifest, State
 from xbaton._session.progress import Progress
 from xbaton._session.timing import MS
 from xbaton_core.failpoints import failpoint
-from xbaton_core.logs import log
+from xbaton_core.logs import add_to_log, log
 from xbaton_core.problems import Code, Problem, problem
 from xbaton_core.retry import retry
 from xbaton_core.status import SetupError
@@ -114,7 +112,7 @@ class Run:
     async def execute(self) -> None:
         """Do the remaining steps. While the database fails, a step is retried without limit."""
         failpoint("daemon.dequeue")
-        structlog.contextvars.bind_contextvars(session=self.id)
+        add_to_log(session=self.id)
         write = self._database.run_as_leader
         actions: dict[Step, Callable[[], Awaitable[object]]] = {
             "capture": self._capture,
