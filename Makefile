@@ -22,9 +22,10 @@ test-quick: .venv/test.done ## Run the tests of logic, which start no process
 test: .venv/test.done ## Run the tests that need only Python packages and JAX
 	$(PYTEST) -m "not heavy"
 
+# In the order of the files, so that the longest tests do not come last.
 test-all: .venv/heavy.done ## Run the rest: TensorFlow, PyTorch, servers, a browser, long property tests
 	tests/install-programs
-	$(PYTEST) -m heavy
+	$(PYTEST) --no-loadscope-reorder -m heavy
 
 test-stacks: .venv/test.done ## Capture real training stacks, old and new; K=name picks some
 	$(BIN)/pytest tests/stacks $(if $(K),-k '$(K)')
