@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from tests.support.processes import free_address
+from tests.support.processes import free_address, is_listening
 from xbaton_core.address import Address
 from xbaton_core.rpc.channels import connection_fault
 from xbaton_stock.http2 import Http2Client
@@ -132,9 +132,11 @@ async def test_a_closing_server_refuses_new_calls_and_finishes_the_one_under_way
         held = asyncio.create_task(call(client, b"hold"))
         await server.held.wait()
         stopping = asyncio.create_task(server.grpc.stop(3600))
-        with pytest.raises(grpc.aio.AioRpcError, match=r"UNAVAILABLE|CANCELLED"):  # noqa: PT012
-            while True:
-                await call(client, b"new")
+        # gRPC's asyncio server never answers a call that arrives just as it begins to stop.
+        while is_listening(str(server.address)):  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        with pytest.raises(grpc.aio.AioRpcError, match=r"UNAVAILABLE|CANCELLED"):
+            await call(client, b"new")
         server.release.set()
         assert await held == b"hold"
     await stopping
