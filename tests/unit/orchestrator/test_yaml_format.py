@@ -37,6 +37,12 @@ def test_it_reads_what_pyyaml_reads(text):
     assert values(parse_yaml(text)) == yaml.safe_load(text)
 
 
+def test_every_merge_inside_a_merged_mapping_counts():
+    # PyYAML 6.0.3 reads this the same way. 6.0.5 silently drops the first inner merge.
+    text = "<<: {l: 3, <<: {j: 1, k: 1, l: 1}, <<: [{k: 2, m: 2}, {k: 0}]}\nm: 4"
+    assert values(parse_yaml(text)) == {"j": 1, "k": 2, "l": 3, "m": 4}
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -203,6 +203,13 @@ class _Constructor(SafeConstructor):
                     raise _error("found unhashable key", key.start_mark)
         return dict(self.construct_pairs(node, deep))
 
+    def flatten_mapping(self, node: Any) -> None:
+        """Allow several `<<` in a mapping that is itself merged. The later one wins."""
+        merges_first, node.value = sorted(node.value, key=lambda pair: pair[0].value != "<<"), []
+        for pair in merges_first:
+            super().flatten_mapping(single := MappingNode(node.tag, [pair]))
+            node.value += single.value
+
     def construct_unquoted(self, tag: str, node: Any) -> str:
         with suppress(*_BAD_SCALAR_ERRORS):  # The text only looks like its tag, as 2027-13-01 does.
             return Unquoted.of(node.value, self.yaml_constructors[tag](self, node))
