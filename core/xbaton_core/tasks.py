@@ -2,6 +2,8 @@
 
 import asyncio
 import concurrent.futures.thread  # noqa: F401  A lazy import could find no free descriptor.
+import os
+import signal
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -63,6 +65,12 @@ async def entered_in_thread(make: Callable[[], AbstractContextManager[T]]) -> As
         await in_thread(stack.close)
 
 
+def signal_group(leader: asyncio.subprocess.Process, number: int = signal.SIGKILL) -> None:
+    """Unlike `send_signal` and `kill`, never reap a child, which would make its status 255."""
+    with suppress(ProcessLookupError):
+        os.killpg(leader.pid, number)
+
+
 @asynccontextmanager
 async def child_process(
     command: Sequence[str], descriptors: Sequence[int]
@@ -81,6 +89,5 @@ async def child_process(
         yield child
     finally:
         if child.returncode is None:
-            with suppress(ProcessLookupError):
-                child.kill()
+            signal_group(child)
             await child.communicate()

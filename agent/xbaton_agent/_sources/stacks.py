@@ -7,14 +7,13 @@ import signal
 import sysconfig
 import tempfile
 import time
-from contextlib import suppress
 
 from xbaton_agent._conversions.runner import convert, outline_of
 from xbaton_agent._sources.hooked import HookedProcess
 from xbaton_agent._sources.source import RecordedTrace, RecordRequest
 from xbaton_core.clock.window import Window
 from xbaton_core.status import CaptureError, SetupError, SourceKind, Status, advice_for
-from xbaton_core.tasks import child_process, in_thread, with_helpers
+from xbaton_core.tasks import child_process, in_thread, signal_group, with_helpers
 from xbaton_core.text import printable
 from xbaton_protos.agent_pb2 import SourceReport
 from xbaton_xspace._format.wire import FileData
@@ -81,8 +80,7 @@ class StackSampler:
 
 async def _interrupt(spy: asyncio.subprocess.Process, window: Window) -> None:
     await window.wait_closed()
-    with suppress(ProcessLookupError):
-        spy.send_signal(signal.SIGINT)
+    signal_group(spy, signal.SIGINT)
     await asyncio.sleep(_MAX_EXIT_S)
     raise CaptureError(Status.TIMED_OUT, "py-spy did not finish; capture again")
 

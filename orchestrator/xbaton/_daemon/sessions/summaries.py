@@ -20,7 +20,7 @@ from xbaton._storage.folder import NoRoomError
 from xbaton._storage.session_storage import SessionStorage
 from xbaton_core.failpoints import failpoint
 from xbaton_core.logs import log
-from xbaton_core.tasks import with_helpers
+from xbaton_core.tasks import signal_group, with_helpers
 from xbaton_core.text import format_ns, printable
 
 _MAX_RUNNING = 2
@@ -104,15 +104,11 @@ async def run_analyst(manifest: Manifest, run: Path) -> Analysis:
     )
     assert child.stdin and child.stdout and child.stderr  # noqa: PT018
 
-    def kill_group() -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-
     async def kill_orphans() -> None:
         """If only the child is killed, its workers would hold the pipes open."""
         while child.returncode is None:  # noqa: ASYNC110
             await asyncio.sleep(1)
-        kill_group()
+        signal_group(child)
 
     async def read_all(*pipes: asyncio.StreamReader) -> list[bytes]:
         contents = await asyncio.gather(*(pipe.read() for pipe in pipes))
@@ -123,7 +119,7 @@ async def run_analyst(manifest: Manifest, run: Path) -> Analysis:
         child.stdin.write(f"{manifest.model_dump_json()}\n".encode())
         output, errors = await with_helpers(read_all(child.stdout, child.stderr), kill_orphans())
     except asyncio.CancelledError:
-        kill_group()
+        signal_group(child)
         await read_all(child.stdout, child.stderr)
         raise
     finally:
