@@ -139,7 +139,7 @@ def security(command: Command) -> Command:
 
 
 def connection(command: Command) -> Command:
-    """Add the flags that say how to connect to hosts, and pass them on as `reach`."""
+    """Add the flags that say how to connect to hosts, and pass them on as `connection`."""
 
     @positive_time(
         "--host-timeout", default="10s", help="Give up on a host that is silent this long."

@@ -128,7 +128,7 @@ class PyTorch(Framework):
         # PyTorch's flag also shows a profiler that started before a fork, or before `attach()`.
         if self._job_is_profiling or getattr(self._profiler, "_is_profiler_enabled", False):
             raise job_is_profiling()
-        self._scopes.require_authentication()
+        self._scopes.require_closed()
 
     def can_start_here(self) -> bool:
         return is_safe_place(self._torch)

@@ -69,7 +69,7 @@ class StaleScopes:
         if self._stopped_ns:
             self._close_python_scopes()
 
-    def require_authentication(self) -> None:
+    def require_closed(self) -> None:
         if self._may_be_open:
             self._close_python_scopes()
         for _ in range(_MAX_POLLS):

@@ -46,7 +46,7 @@ def test_without_the_gil_only_a_thread_that_ended_or_came_to_us_has_moved_on(mon
     with (tmp_path / "trace.json").open() as trace:
         scopes.learn_from(trace.fileno())
     with pytest.raises(NoTraceError, match="collective has been running"):
-        scopes.require_authentication()
+        scopes.require_closed()
     release.set()
     other.join()
-    scopes.require_authentication()
+    scopes.require_closed()
