@@ -86,7 +86,9 @@ class SourceRegistry:
         return chosen, sampled
 
     def _note_detached(self, process: AttachedProcess) -> None:
-        if not (info := process.description) or all(process not in each for each in self._choose()):
+        if not (info := process.description) or info.role == wire.HELPER:
+            return
+        if not any(process in each for each in self._choose()):
             return
         now = datetime.now(UTC)
         if self._last_ended and info.role != wire.WORKER:
