@@ -147,7 +147,7 @@ def test_a_session_that_ends_while_the_database_is_down_is_recorded_later(world)
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.heavy) for n in range(1, 16))]
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.heavy) for n in range(1, 25))]
 )
 def test_through_random_requests_and_crashes_every_slot_and_session_is_accounted_for(world, seed):
     chance, asked, stopped = random.Random(seed), set(), set()
