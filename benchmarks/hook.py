@@ -57,9 +57,9 @@ def measure_job(cluster: Cluster, agent: Agent) -> None:
     ours, bare = [], []
     for _ in range(CAPTURES):
         bare.append(float(job.tell(f"bare_stall_ms {STEPS}")))
-        print(f"our_stall_ms {STEPS}", file=job.process.stdin, flush=True)
+        job.tell(f"our_stall_ms {STEPS}")  # It answers once it is stepping, and again at the end.
         if (result := cluster.capture(agent, "--steps", STEPS, duration=None)).status:
-            raise SystemExit(result.stderr)
+            raise SystemExit(f"the capture failed: {result.hosts}")
         ours.append(float(job.next_line()))
     report(f"Stall at the end of a capture of {STEPS} steps", ours, "ms", 0)
     report("PyTorch's own stop and export of as many", bare, "ms", 0)

@@ -70,7 +70,9 @@ def bare_stall_ms(steps: int) -> float:
 def our_stall_ms(steps_after: int) -> float:
     """How much longer than the median the longest step takes, during and after a capture."""
     gc.collect()  # Or this trace would need fresh memory beside the last one's.
-    times = [step_ms()]
+    # A capture picks its first step from the last few steps' lengths, which must hold no pause.
+    times = [step_ms() for _ in range(10)]
+    print(json.dumps("stepping"), flush=True)
     while not xbaton_agent.is_recording():
         times.append(step_ms())
     while xbaton_agent.is_recording():
