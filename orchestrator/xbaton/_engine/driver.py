@@ -152,8 +152,8 @@ class Driver:
         if self._window is None:
             start_ns, stop_ns = self._session.window
             clock, duration_ms = self._shared.clock, (stop_ns - start_ns) // 10**6
-            start_ns = clock.to_monotonic_ns(start_ns)
-            self._window = Window(start_ns, duration_ms, clock.base.monotonic_ns)
+            monotonic_start_ns = clock.to_monotonic_ns(start_ns)
+            self._window = Window(monotonic_start_ns, duration_ms, clock.base.monotonic_ns)
         return self._window
 
     def _link_to(self, address: str) -> Link:

@@ -24,8 +24,12 @@ from xbaton._model.options.scalars import parsed
 from xbaton_protos import profiler_pb2 as pb
 
 _GATHERING_MS = 10 * 60_000
-_PROTO_ZEROS = dict.fromkeys(("host_tracer_level", "device_tracer_level", "duration_ms"), 0)
-_PROTO_ZEROS["enable_hlo_proto"] = False
+_PROTO_ZEROS = {
+    "host_tracer_level": 0,
+    "device_tracer_level": 0,
+    "enable_hlo_proto": False,
+    "duration_ms": 0,
+}
 _VALUE_FIELDS = {bool: "bool_value", int: "int64_value", str: "string_value"}
 
 _Options = TypeVar("_Options", bound="Model")

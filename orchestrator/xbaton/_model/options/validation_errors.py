@@ -57,8 +57,9 @@ def explain_unknown_key(path: FieldPath, model: type[BaseModel]) -> str:
 
 
 def _matches(pattern: FieldPath, path: list[str]) -> bool:
-    pairs = zip(pattern, path, strict=False)
-    return len(pattern) == len(path) and all(a in (b, "*") for a, b in pairs)
+    return len(pattern) == len(path) and all(
+        a in (b, "*") for a, b in zip(pattern, path, strict=True)
+    )
 
 
 def _field_paths(kind: object) -> Iterator[FieldPath]:

@@ -120,8 +120,11 @@ def _dumps_in(folder: Path) -> list[DumpFiles]:
     for path in sorted(folder.iterdir(), key=lambda path: natural_key(path.name)):
         if (match := _NAME.fullmatch(path.name)) and path.is_file():
             dumps.setdefault(match[1], DumpFiles(match[1])).files.setdefault(match[2], path)
-    heads = ((dump, map(_unpacked_head, dump.files.values())) for dump in dumps.values())
-    return [dump for dump, starts in heads if any(map(_is_record, starts))]
+    return [
+        dump
+        for dump in dumps.values()
+        if any(_is_record(_unpacked_head(path)) for path in dump.files.values())
+    ]
 
 
 def _is_record(head: bytes) -> bool:
