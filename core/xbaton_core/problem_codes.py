@@ -203,6 +203,18 @@ class Code(Enum):
     )
     STOPPED_BEFORE_START = "the capture was stopped before it began"
 
+    # Histories.
+    AGENT_WITHOUT_HISTORY = "the agent is too old to keep a history; upgrade it"
+    SERVER_WITHOUT_HISTORY = (
+        "it is a bare profiler server, which keeps no history; start the job with `xbaton run`, "
+        "or use `xbaton diagnose --pid` on its host"
+    )
+    HISTORY_OFF = "the agent keeps no history, as it was started with --history 0"
+    HOOK_WITHOUT_HISTORY = (
+        "it has no history, as its hook is too old or XBATON_HISTORY is 0; restart the job under a "
+        "newer xbaton, or use `xbaton diagnose --pid {pid}` on its host"
+    )
+
     # A stock profiler server.
     TARGET_FAILED = "{target}: {cause}"
     SERVER_UNREACHABLE = (

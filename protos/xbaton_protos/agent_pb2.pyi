@@ -7,32 +7,40 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class PrepareRequest(_message.Message):
-    __slots__ = ("identify_only", "try_targets")
+    __slots__ = ("identify_only", "try_targets", "for_diagnosis")
     IDENTIFY_ONLY_FIELD_NUMBER: _ClassVar[int]
     TRY_TARGETS_FIELD_NUMBER: _ClassVar[int]
+    FOR_DIAGNOSIS_FIELD_NUMBER: _ClassVar[int]
     identify_only: bool
     try_targets: bool
-    def __init__(self, identify_only: bool = ..., try_targets: bool = ...) -> None: ...
+    for_diagnosis: bool
+    def __init__(self, identify_only: bool = ..., try_targets: bool = ..., for_diagnosis: bool = ...) -> None: ...
 
 class PrepareReply(_message.Message):
-    __slots__ = ("protocol", "oldest_protocol", "name", "instance", "sources", "version")
+    __slots__ = ("protocol", "oldest_protocol", "name", "instance", "sources", "version", "can_diagnose")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     OLDEST_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    CAN_DIAGNOSE_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     oldest_protocol: int
     name: str
     instance: str
     sources: _containers.RepeatedCompositeFieldContainer[SourceReport]
     version: str
-    def __init__(self, protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., name: _Optional[str] = ..., instance: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[SourceReport, _Mapping]]] = ..., version: _Optional[str] = ...) -> None: ...
+    can_diagnose: bool
+    def __init__(self, protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., name: _Optional[str] = ..., instance: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[SourceReport, _Mapping]]] = ..., version: _Optional[str] = ..., can_diagnose: bool = ...) -> None: ...
 
 class ClockRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("clock_id", "sent_ns")
+    CLOCK_ID_FIELD_NUMBER: _ClassVar[int]
+    SENT_NS_FIELD_NUMBER: _ClassVar[int]
+    clock_id: str
+    sent_ns: int
+    def __init__(self, clock_id: _Optional[str] = ..., sent_ns: _Optional[int] = ...) -> None: ...
 
 class ClockReply(_message.Message):
     __slots__ = ("now_ns",)
@@ -61,6 +69,84 @@ class ArmRequest(_message.Message):
     steps: int
     job_budget_bytes: int
     def __init__(self, protocol: _Optional[int] = ..., session_id: _Optional[str] = ..., start_ns: _Optional[int] = ..., duration_ms: _Optional[int] = ..., lease_ms: _Optional[int] = ..., options: _Optional[_Union[_profiler_pb2.ProfileOptions, _Mapping]] = ..., first_step: _Optional[int] = ..., steps: _Optional[int] = ..., job_budget_bytes: _Optional[int] = ...) -> None: ...
+
+class DiagnoseRequest(_message.Message):
+    __slots__ = ("session_id", "start_ns", "since_ms", "clock_id")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    START_NS_FIELD_NUMBER: _ClassVar[int]
+    SINCE_MS_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_ID_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    start_ns: int
+    since_ms: int
+    clock_id: str
+    def __init__(self, session_id: _Optional[str] = ..., start_ns: _Optional[int] = ..., since_ms: _Optional[int] = ..., clock_id: _Optional[str] = ...) -> None: ...
+
+class FollowRequest(_message.Message):
+    __slots__ = ("every_ms", "diagnoses")
+    EVERY_MS_FIELD_NUMBER: _ClassVar[int]
+    DIAGNOSES_FIELD_NUMBER: _ClassVar[int]
+    every_ms: int
+    diagnoses: bool
+    def __init__(self, every_ms: _Optional[int] = ..., diagnoses: bool = ...) -> None: ...
+
+class HostStatus(_message.Message):
+    __slots__ = ("name", "processes", "incidents", "is_leaving")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    INCIDENTS_FIELD_NUMBER: _ClassVar[int]
+    IS_LEAVING_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    processes: _containers.RepeatedCompositeFieldContainer[ProcessStatus]
+    incidents: _containers.RepeatedCompositeFieldContainer[Incident]
+    is_leaving: bool
+    def __init__(self, name: _Optional[str] = ..., processes: _Optional[_Iterable[_Union[ProcessStatus, _Mapping]]] = ..., incidents: _Optional[_Iterable[_Union[Incident, _Mapping]]] = ..., is_leaving: bool = ...) -> None: ...
+
+class ProcessStatus(_message.Message):
+    __slots__ = ("suffix", "rank", "world_size", "pid", "state", "step", "step_age_ns", "step_ns", "steps_per_second", "memory_bytes", "gpu_percent", "gpu_memory_bytes", "detail", "is_waiting")
+    SUFFIX_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    STEP_AGE_NS_FIELD_NUMBER: _ClassVar[int]
+    STEP_NS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    GPU_PERCENT_FIELD_NUMBER: _ClassVar[int]
+    GPU_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    IS_WAITING_FIELD_NUMBER: _ClassVar[int]
+    suffix: str
+    rank: int
+    world_size: int
+    pid: int
+    state: str
+    step: int
+    step_age_ns: int
+    step_ns: int
+    steps_per_second: float
+    memory_bytes: int
+    gpu_percent: int
+    gpu_memory_bytes: int
+    detail: str
+    is_waiting: bool
+    def __init__(self, suffix: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., pid: _Optional[int] = ..., state: _Optional[str] = ..., step: _Optional[int] = ..., step_age_ns: _Optional[int] = ..., step_ns: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., gpu_percent: _Optional[int] = ..., gpu_memory_bytes: _Optional[int] = ..., detail: _Optional[str] = ..., is_waiting: bool = ...) -> None: ...
+
+class Incident(_message.Message):
+    __slots__ = ("id", "kind", "subject", "age_ns", "length_ns")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    AGE_NS_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_NS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    kind: str
+    subject: str
+    age_ns: int
+    length_ns: int
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., subject: _Optional[str] = ..., age_ns: _Optional[int] = ..., length_ns: _Optional[int] = ...) -> None: ...
 
 class WatchRequest(_message.Message):
     __slots__ = ("session_id", "revision", "wait_ms")

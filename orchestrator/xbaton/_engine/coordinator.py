@@ -56,7 +56,8 @@ def timing_of(manifest: Manifest, now_ns: int) -> Timing:
     waited_ms = max(0, now_ns - (manifest.created_ns or now_ns)) // MS
     return Timing(
         created_ns=now_ns,
-        duration_ms=options.profiler_options.duration_ms,
+        # A diagnosis looks at one instant, and reads the rest from the past.
+        duration_ms=1 if manifest.policy.since_ms else options.profiler_options.duration_ms,
         limit_ms=options.max_session_duration_ms,
         delay_ms=max(0, options.delay_ms - waited_ms),
         start_timestamp_ns=options.profiler_options.start_timestamp_ns,
@@ -92,7 +93,8 @@ class Coordinator:
         host_count = len(manifest.hosts)
         shared = LinkContext(manifest.id, connection, self._clock, host_count, links.tracked)
         policy = manifest.policy
-        needs_live_state = policy.steps or policy.wait_ms or policy.min_hosts
+        needs_live_state = policy.steps or policy.wait_ms or policy.min_hosts or policy.since_ms
+        shared.since_ms = policy.since_ms
         shared.may_skip_prepare = host_count > _MAX_HOSTS_TO_QUERY and not needs_live_state
         self._driver = Driver(self.session, options.to_proto(), storage, shared, links)
         self.armed = self._driver.armed

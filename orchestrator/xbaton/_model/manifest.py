@@ -47,6 +47,8 @@ class Policy(BaseModel, frozen=True):
     steps: int = 0
     job_budget_bytes: int | None = None
     """None for the default, and 0 for no limit."""
+    since_ms: int | None = None
+    """If set, the session is a diagnosis: it gathers this much of each history."""
 
 
 class Cost(BaseModel, frozen=True):
@@ -139,6 +141,7 @@ class Manifest(BaseModel, ProblemLists):
     found_by: list[str] = Field(default_factory=list)
     sample: int = 0
     schedule: str | None = None
+    trigger: str | None = None
     labels: dict[str, str] = Field(default_factory=dict)
     requested_by: str | None = None
     pinned: bool = False

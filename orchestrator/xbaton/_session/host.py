@@ -177,6 +177,12 @@ class Host:
         return min((rank for rank in ranks if rank is not None), default=math.inf)
 
     @property
+    def history_start_ns(self) -> int:
+        """When the host's history begins, on the coordinator's clock, or 0 if that is unknown."""
+        start_ns = min((news.start_ns for news in self.expected if news.start_ns), default=0)
+        return start_ns - self.before.middle_ns if start_ns and self.before else 0
+
+    @property
     def can_record(self) -> bool:
         return not self.expected or any(news.status is None for news in self.expected)
 

@@ -23,6 +23,7 @@ from xbaton._session.outcome import compare_peers, judge, ranks_elsewhere
 from xbaton._session.steps import first_step
 from xbaton._session.timing import FRESH_NS, MS, STALL_NS, S, Timing, lead_ns, save_allowance_ns
 from xbaton_core.budget import is_earlier_end
+from xbaton_core.clock.offsets import MAX_DRIFT_PPM
 from xbaton_core.failpoints import failpoint
 from xbaton_core.problems import Code, Problem, problem
 from xbaton_core.status import Status
@@ -205,7 +206,7 @@ class SessionMachine:
         # If a budget ended the window, one warning on the session says so for all sources.
         if self.policy.steps:
             source.compare_with_steps(1 if self._overrun else self.policy.steps)
-        else:
+        elif not self.policy.since_ms:
             has_set_end = not (self.timing.is_open_ended or self._overrun)
             source.compare_with_window(start_ns, stop_ns if has_set_end else None)
         if host.kind is HostKind.SERVER:  # A bare server's trace cannot be fetched again.
@@ -403,7 +404,12 @@ class SessionMachine:
             start_ns, stop_ns = self.window
             readings = [host.before.at(stop_ns) for host in self.hosts.values() if host.before]
             slack_ns = max(reading.distance_ns(reading.middle_ns) for reading in readings)
-            self._manifest.origin_ns = start_ns - (slack_ns // MS + 2) * MS
+            first_ns = start_ns
+            if since_ms := self.policy.since_ms:
+                known_ns = min(host.history_start_ns for host in self.hosts.values() if host.before)
+                first_ns = min(start_ns, max(start_ns - since_ms * MS, known_ns))
+                slack_ns += (start_ns - first_ns) * MAX_DRIFT_PPM // 10**6
+            self._manifest.origin_ns = first_ns - (slack_ns // MS + 2) * MS
         return self._manifest.origin_ns
 
     def _correction_for(self, host: Host, now_ns: int) -> Correction:

@@ -3,13 +3,67 @@
 Daemons store reports, and later releases must read them: add fields with defaults, change none.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 FORMAT = 1
 
 Verdict = Literal["straggler", "healthy", "unknown"]
 CostKind = Literal["op", "scope", "gap"]
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    function: str
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.function}, {self.file}:{self.line}"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One thing that is wrong with a job."""
+
+    kind: str
+    """Such as "hang". It is no enum, so that a program can read a newer daemon's reports."""
+    sources: list[str]
+    """Those at fault, never those that only wait. Empty if nobody in particular is."""
+    cost_ms: float
+    """The time that the job has lost to it so far."""
+    steps: list[int]
+    where: list[Place]
+    """The places in the job's own code at which those sources were, and then their callers."""
+    text: str
+    advice: str
+
+
+@dataclass(frozen=True, slots=True)
+class StackGroup:
+    """The sources that are at the same place, and in the same state."""
+
+    sources: list[str]
+    text: str
+    """Such as "ranks 0-6 wait in all_reduce"."""
+    is_waiting: bool
+    stack: list[Place]
+    """Innermost first, libraries included."""
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryReport:
+    """What a diagnosis adds to a source's figures. Times are means per step."""
+
+    state: str
+    """running, paused, hung, exited or died; or unknown for a process that counts no steps."""
+    step: int
+    memory_bytes: int | None
+    loader_ms: float | None
+    gc_ms: float | None
+    compile_ms: float | None
+    step_times: list[tuple[float, float]]
+    """At most a few hundred pairs of a start and a step time, in ms. Long steps are all there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +117,7 @@ class SourceReport:
     costs: list[StepCost]
     """Largest first. For a source without steps, these are totals for the whole trace."""
     activity: ActivityBins | None
+    history: HistoryReport | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,4 +172,8 @@ class Report:
     sources: list[SourceReport]
     collectives: list[Collective]
     inf_or_nan: dict[str, Any] | None = None
+    findings: list[Finding] = field(default_factory=list)
+    """Worst first."""
+    stacks: list[StackGroup] = field(default_factory=list)
+    """Where the processes of a diagnosis are now, those that do not wait first."""
     format: int = FORMAT

@@ -78,6 +78,9 @@ class SessionRequest(RemoteProfilerSessionManagerOptions):
     job_budget_bytes: Bytes | None = Field(
         None, description="The memory that recording may cost each process, like 500MB. 0: any."
     )
+    since_ms: Milliseconds | None = Field(
+        None, description="Diagnose instead: gather this much of the history, like 10m."
+    )
 
 
 def read_request(

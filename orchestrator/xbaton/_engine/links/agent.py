@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+import uuid
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -44,6 +45,8 @@ _WATCH_MS = 2500
 _MIN_LEASE_MS = 3000
 _RETRY_S = 0.2
 _MAX_NAME_LENGTH = 255
+# Names this process's monotonic clock to agents.
+_CLOCK_ID = uuid.uuid4().hex
 
 
 class NoUploadError(Exception):
@@ -82,12 +85,29 @@ class AgentLink:
             # The agent checks its sources as it is armed, and reports those that it has by then.
             sources = tuple(replace(each, is_tentative=True) for each in known.sources)
             return replace(known, sources=sources)
-        return await self._request_prepare(pb.PrepareRequest(), self._clock_before)
+        is_diagnosis = bool(self._shared.since_ms)
+        request = pb.PrepareRequest(identify_only=is_diagnosis, for_diagnosis=is_diagnosis)
+        return await self._request_prepare(request, self._clock_before)
 
     async def identify(self) -> Prepared:
         """Like `prepare`, but with few probes and without touching the job."""
         request = pb.PrepareRequest(identify_only=True, try_targets=True)
         return await self._request_prepare(request, partial(self._read_clock, _FEW_PROBES))
+
+    async def follow(self, request: pb.FollowRequest) -> AsyncGenerator[pb.HostStatus, None]:
+        call = rpc.FOLLOW.on(self.channel)(request, metadata=self._metadata)
+        try:
+            while True:
+                status = await self._read(call.read(), extra_s=request.every_ms / 1000)
+                if not isinstance(status, pb.HostStatus):
+                    return
+                yield status
+        except grpc.aio.AioRpcError as error:
+            if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+                raise failure(Code.AGENT_WITHOUT_HISTORY, Status.EMPTY) from None
+            raise replies.capture_error(error, Status.UNREACHABLE, self._if_denied) from None
+        finally:
+            call.cancel()
 
     async def record(self, order: RecordOrder, post: Callable[[HostEvent], None]) -> None:
         failpoint("link.arm")
@@ -95,6 +115,14 @@ class AgentLink:
         if order.resumed and time.monotonic_ns() >= order.window.start_ns:
             watch = pb.WatchRequest(session_id=self._session_id)
             report = await self._call_with_retries(rpc.WATCH, watch)
+        elif since_ms := self._shared.since_ms:
+            diagnose = pb.DiagnoseRequest(
+                session_id=self._session_id,
+                start_ns=order.host_start_ns,
+                since_ms=since_ms,
+                clock_id=_CLOCK_ID,
+            )
+            report = await self._call_with_retries(rpc.DIAGNOSE, diagnose)
         else:
             lease_ms = max(_MIN_LEASE_MS, round(self._timeout_s * 1000))
             request = pb.ArmRequest(
@@ -184,6 +212,8 @@ class AgentLink:
         try:
             reply = await self._call(rpc.PREPARE, request)
             self._protocol = replies.agree_on_protocol(reply)
+            if request.for_diagnosis and not reply.can_diagnose:
+                raise failure(Code.AGENT_WITHOUT_HISTORY, Status.EMPTY)
             clock = await read_clock()
         except grpc.aio.AioRpcError as error:
             raise replies.capture_error(error, Status.UNREACHABLE, self._if_denied) from None
@@ -251,7 +281,8 @@ class AgentLink:
         async def probe() -> Stamps:
             try:
                 with suppress(asyncio.InvalidStateError):  # The call has ended; reading tells why.
-                    await call.write(pb.ClockRequest())
+                    sent_ns = self._shared.clock.base.monotonic_ns()
+                    await call.write(pb.ClockRequest(clock_id=_CLOCK_ID, sent_ns=sent_ns))
             except grpc.aio.AioRpcError as error:
                 # When a write meets the end of its call, gRPC puts INTERNAL over the true status.
                 is_internal = error.code() is grpc.StatusCode.INTERNAL
@@ -319,10 +350,10 @@ class AgentLink:
             raise failure(Code.UNPARSABLE_REPLY)
         return reply
 
-    async def _read(self, next_reply: Awaitable[T]) -> T:
+    async def _read(self, next_reply: Awaitable[T], extra_s: float = 0) -> T:
         """Apply the host timeout to one reply of a stream, which has no deadline as a whole."""
         try:
-            async with asyncio.timeout(self._timeout_s):
+            async with asyncio.timeout(self._timeout_s + extra_s):
                 return await next_reply
         except TimeoutError:
             raise rpc_error(grpc.StatusCode.DEADLINE_EXCEEDED) from None

@@ -1,7 +1,7 @@
 """The interface through which the driver talks to a host, be it an agent or a bare server."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import BinaryIO, Protocol, runtime_checkable
 
@@ -15,6 +15,7 @@ from xbaton_core.clock.probing import Prober
 from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
 from xbaton_core.rpc.security import Security
+from xbaton_protos.agent_pb2 import FollowRequest, HostStatus
 from xbaton_protos.profiler_pb2 import ProfileOptions
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES
 
@@ -65,6 +66,8 @@ class LinkContext:
     tracked: Mapping[str, TrackedAgent] = field(default_factory=dict)
     may_skip_prepare: bool = False
     """Whether an agent's last check may replace the Prepare call to it."""
+    since_ms: int | None = None
+    """As in Policy: if set, the session is a diagnosis."""
 
     def __post_init__(self) -> None:
         self.freezes = FreezeDetector()
@@ -121,6 +124,9 @@ class TrackableLink(Link, Protocol):
     channel: grpc.aio.Channel
 
     async def identify(self) -> Prepared: ...
+
+    def follow(self, request: FollowRequest) -> AsyncGenerator[HostStatus, None]:
+        """Yield the agent's reports, until it exits. Raise CaptureError if it falls silent."""
 
 
 @dataclass(frozen=True, slots=True)

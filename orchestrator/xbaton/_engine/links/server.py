@@ -9,7 +9,7 @@ from xbaton._model.manifest import HostKind
 from xbaton._session.events import Fetch, HostEvent, Prepared, Reported, SourceUpdate, WindowClosed
 from xbaton_core.address import Address
 from xbaton_core.problems import Code, Problem
-from xbaton_core.status import CaptureError, Status
+from xbaton_core.status import CaptureError, Status, failure
 from xbaton_core.tasks import in_thread
 from xbaton_core.text import printable
 from xbaton_stock.client import StockProfiler, Trace
@@ -43,6 +43,8 @@ class ServerLink:
         self._may_deadlock = False
 
     async def prepare(self) -> Prepared:
+        if self._shared.since_ms:  # Even measuring its clock would take the job's profiler lock.
+            raise failure(Code.SERVER_WITHOUT_HISTORY, Status.EMPTY)
         await self._server.check()
         self._may_deadlock = await self._server.may_deadlock()
         clock = await self._shared.prober.measure(self._server.probe, _PROBES_BEFORE)
