@@ -192,7 +192,7 @@ class Code(Enum):
     PROCESS_ENDED = "the process ended; check the job's log"
     PROCESS_SILENT = (
         "the process has not answered for {silent_ns}: it is frozen, or in a call that holds "
-        "Python's lock; an agent with --sample-stacks shows where"
+        "Python's lock; `xbaton diagnose` shows where"
     )
     PROCESS_RECORDED_NOTHING = (
         "[{profiler_said}; ]the process recorded no events; check that it was working during the "

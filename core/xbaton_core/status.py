@@ -26,6 +26,11 @@ class SourceKind(StrEnum):
     DEBUGGER = "debugger"
 
 
+# The key of a source ends in this if the source is a history. No kind says so, since a client of an
+# earlier release could not read a manifest with a kind that it does not know.
+HISTORY_KEY = "/history"
+
+
 class CaptureError(ProblemError):
     """A host or a source gave no data."""
 

@@ -20,7 +20,7 @@ class History(_message.Message):
     def __init__(self, start_at_ns: _Optional[int] = ..., taken_at_ns: _Optional[int] = ..., process: _Optional[_Union[ProcessHistory, _Mapping]] = ..., host: _Optional[_Union[_counters_pb2.HostHistory, _Mapping]] = ...) -> None: ...
 
 class ProcessHistory(_message.Message):
-    __slots__ = ("program", "pid", "framework", "rank", "world_size", "job", "folder", "gpus", "attached_at_ns", "lacks_hook", "step", "steps_seen", "moved_at_ns", "runs", "steps", "samples", "places", "pauses", "present", "ending")
+    __slots__ = ("program", "pid", "framework", "rank", "world_size", "job", "folder", "gpus", "attached_at_ns", "lacks_hook", "step", "steps_seen", "moved_at_ns", "runs", "steps", "samples", "places", "pauses", "present", "ending", "settled_at_ns", "is_ever_idle")
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     FRAMEWORK_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +41,8 @@ class ProcessHistory(_message.Message):
     PAUSES_FIELD_NUMBER: _ClassVar[int]
     PRESENT_FIELD_NUMBER: _ClassVar[int]
     ENDING_FIELD_NUMBER: _ClassVar[int]
+    SETTLED_AT_NS_FIELD_NUMBER: _ClassVar[int]
+    IS_EVER_IDLE_FIELD_NUMBER: _ClassVar[int]
     program: str
     pid: int
     framework: str
@@ -61,7 +63,9 @@ class ProcessHistory(_message.Message):
     pauses: _containers.RepeatedCompositeFieldContainer[Pause]
     present: _containers.RepeatedCompositeFieldContainer[Look]
     ending: Ending
-    def __init__(self, program: _Optional[str] = ..., pid: _Optional[int] = ..., framework: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., job: _Optional[str] = ..., folder: _Optional[str] = ..., gpus: _Optional[_Iterable[str]] = ..., attached_at_ns: _Optional[int] = ..., lacks_hook: bool = ..., step: _Optional[int] = ..., steps_seen: _Optional[int] = ..., moved_at_ns: _Optional[int] = ..., runs: _Optional[_Iterable[_Union[Steps, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Steps, _Mapping]]] = ..., samples: _Optional[_Iterable[_Union[Sample, _Mapping]]] = ..., places: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., pauses: _Optional[_Iterable[_Union[Pause, _Mapping]]] = ..., present: _Optional[_Iterable[_Union[Look, _Mapping]]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ...) -> None: ...
+    settled_at_ns: int
+    is_ever_idle: bool
+    def __init__(self, program: _Optional[str] = ..., pid: _Optional[int] = ..., framework: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., job: _Optional[str] = ..., folder: _Optional[str] = ..., gpus: _Optional[_Iterable[str]] = ..., attached_at_ns: _Optional[int] = ..., lacks_hook: bool = ..., step: _Optional[int] = ..., steps_seen: _Optional[int] = ..., moved_at_ns: _Optional[int] = ..., runs: _Optional[_Iterable[_Union[Steps, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Steps, _Mapping]]] = ..., samples: _Optional[_Iterable[_Union[Sample, _Mapping]]] = ..., places: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., pauses: _Optional[_Iterable[_Union[Pause, _Mapping]]] = ..., present: _Optional[_Iterable[_Union[Look, _Mapping]]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., settled_at_ns: _Optional[int] = ..., is_ever_idle: bool = ...) -> None: ...
 
 class Steps(_message.Message):
     __slots__ = ("first", "count", "start_at_ns", "end_at_ns", "median_ns", "loader_ns", "gc_ns", "compile_ns", "collectives", "is_captured")

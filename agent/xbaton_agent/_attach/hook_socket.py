@@ -29,12 +29,12 @@ _ATTACH_WAIT_S = 0.7
 
 
 class HookSocket:
-    def __init__(self, on_detach: Callable[[AttachedProcess], None]) -> None:
-        """`on_detach` is called for a process that has disconnected, before it is unlisted."""
+    def __init__(self) -> None:
         self.processes: list[AttachedProcess] = []
         self.fault: str | None = None
         """Why the socket could not be created again, or None while it works."""
-        self._on_detach = on_detach
+        self.detach_listeners: list[Callable[[AttachedProcess], None]] = []
+        """Each is called for a process that has disconnected, before it is unlisted."""
         self._numbers = count(1)
         self._file: _SocketFile | None = None
         self._recreated_at = -_ATTACH_WAIT_S
@@ -105,7 +105,8 @@ class HookSocket:
             asyncio.get_running_loop().add_reader(listener, self._accept, listener)
 
     def _detach(self, process: AttachedProcess) -> None:
-        self._on_detach(process)
+        for listener in self.detach_listeners:
+            listener(process)
         self.processes.remove(process)
 
 

@@ -44,6 +44,11 @@ class ProcessInfo:
     warnings: tuple[str, ...]
     keeps_budget: bool = False
     has_steps: bool = False
+    began_ns: int | None = None
+    """When the hook began, on its monotonic clock. None if it keeps no history."""
+    job: str = ""
+    folder: str = ""
+    gpus: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, message: Mapping[str, Any]) -> Self:
@@ -65,6 +70,10 @@ class ProcessInfo:
             warnings=tuple(map(printable, message["warnings"])),
             keeps_budget=bool(message.get("keeps_budget")),
             has_steps=bool(message.get("has_steps")),
+            began_ns=int(message["began_ns"]) % 2**62 if "began_ns" in message else None,
+            job=printable(message.get("job", "")),
+            folder=printable(message.get("folder", "")),
+            gpus=tuple(map(printable, message.get("gpus", ()))),
         )
 
 
@@ -87,6 +96,11 @@ class AttachedProcess:
         self.description: ProcessInfo | None = None
         self.heard_at = time.monotonic()
         self.on_notice: Callable[[Mapping[str, Any]], None] | None = None
+        self.exit_notice: tuple[int, Mapping[str, Any]] | None = None
+        """When the hook said that the process is exiting, and what it said."""
+        self.closed_ns: int | None = None
+        self.is_watched = False
+        """Its history is being kept."""
         credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
         self.visible_pid: int = struct.unpack("3i", credentials)[0]
         """The PID in the agent's namespace, or 0 if the process is invisible there."""
@@ -139,6 +153,7 @@ class AttachedProcess:
             return
         asyncio.get_running_loop().remove_reader(self._peer)
         self._peer.close()
+        self.closed_ns = time.monotonic_ns()
         for future, _ in self._waiting.values():
             if not future.done():
                 future.set_result(None)
@@ -176,7 +191,9 @@ class AttachedProcess:
         self.heard_at = time.monotonic()
         if "role" in message:
             self.description = ProcessInfo.of(message)
-        if "news" in message and self.on_notice:
+        if message.get("news") == "exit":
+            self.exit_notice = time.monotonic_ns(), message
+        elif "news" in message and self.on_notice:
             self.on_notice(message)
         future, owner = self._waiting.get(message.get("id", 0), (None, None))
         if future and not future.done():

@@ -3,19 +3,25 @@
 import asyncio
 import ctypes
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from xbaton_agent._capture.capture import SessionState
+from xbaton_agent._capture.diagnoser import Diagnoser
 from xbaton_agent._capture.recorder import Recorder
 from xbaton_agent._capture.spool import Spool
+from xbaton_agent._capture.trouble import TroubleWatch
 from xbaton_agent._sources.registry import SourceRegistry
 from xbaton_agent._sources.source import TraceSource, as_capture_error, set_failure
 from xbaton_core.failpoints import failpoint
 from xbaton_core.logs import add_to_log, log
-from xbaton_core.status import CaptureError, Status
+from xbaton_core.problems import Code
+from xbaton_core.status import CaptureError, Status, failure
 from xbaton_core.tasks import in_thread
-from xbaton_protos.agent_pb2 import ArmRequest, CaptureReport, SourceReport
+from xbaton_protos.agent_pb2 import ArmRequest, CaptureReport, DiagnoseRequest, SourceReport
+
+_Work = Callable[[], Awaitable[None]]
 
 _CHECK_VALID_S = 60
 _MIN_CLOCK_STEP_NS = 50_000_000
@@ -25,8 +31,15 @@ _ARMED_LATE = "the order to record arrived after the window; check the host's lo
 
 class Agent:
     def __init__(
-        self, registry: SourceRegistry, spool: Spool, keep_s: float, tasks: asyncio.TaskGroup
+        self,
+        registry: SourceRegistry,
+        spool: Spool,
+        keep_s: float,
+        tasks: asyncio.TaskGroup,
+        diagnoser: Diagnoser | None = None,
     ) -> None:
+        """Without a `diagnoser`, the agent keeps no history."""
+        self._diagnoser = diagnoser
         self.captures: dict[str, SessionState] = {}
         self._registry = registry
         self._last_check: tuple[float, list[TraceSource]] | None = None
@@ -66,6 +79,25 @@ class Agent:
             self._last_check = time.monotonic(), sources
             return reports
 
+    @property
+    def diagnoser(self) -> Diagnoser:
+        if not self._diagnoser:
+            raise failure(Code.HISTORY_OFF, Status.EMPTY)
+        return self._diagnoser
+
+    def note_probes(self, clock_id: str, sent_ns: int, answered_ns: int, next_sent_ns: int) -> None:
+        if self._diagnoser:
+            self._diagnoser.historian.clocks.add(clock_id, sent_ns, answered_ns, next_sent_ns)
+
+    def diagnose(self, request: DiagnoseRequest) -> SessionState:
+        if known := self.captures.get(request.session_id):
+            return known
+        diagnoser, start_ns = self.diagnoser, self._to_monotonic_ns(request.start_ns)
+        session = SessionState(request.session_id, CaptureReport(start_ns=request.start_ns), self._spool)
+        session.is_diagnosis = True
+        self._hold(session, self._keep_s, partial(diagnoser.diagnose, session, request, start_ns))
+        return session
+
     def read_clock(self) -> int:
         now_ns = time.time_ns()
         self._wall_offset_ns = now_ns - time.monotonic_ns()
@@ -92,7 +124,7 @@ class Agent:
         self._last_check = None
         if self._check_scope and not self._check_scope.expired():
             self._check_scope.reschedule(0)  # Cancel it: a probe would hold a target's profiler.
-        self._hold(capture, self._keep_s, recorder)
+        self._hold(capture, self._keep_s, partial(self._record, capture, recorder))
         return capture
 
     async def acknowledge(self, session_id: str, keys: Sequence[str]) -> None:
@@ -108,13 +140,19 @@ class Agent:
             capture.acknowledged.set()
 
     async def drain(self, grace_s: float) -> None:
-        """Stop any recording, and wait up to `grace_s` for its coordinator to fetch the traces."""
+        """Stop any recording, and wait up to `grace_s` for coordinators to fetch what they want."""
         self._draining = True
         wanted = [capture for capture in self.captures.values() if capture.is_wanted]
         for capture in wanted:
             capture.stop("the agent was told to exit")
-        if tasks := [self._session_tasks[capture.session_id] for capture in wanted]:
-            await asyncio.wait(tasks, timeout=grace_s)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(grace_s):
+                if self._diagnoser:
+                    await self._diagnoser.leave()
+                ids = {each.session_id for each in wanted}
+                ids |= {each.session_id for each in self.captures.values() if each.is_wanted}
+                if tasks := [task for key, task in self._session_tasks.items() if key in ids]:
+                    await asyncio.wait(tasks)
 
     def close(self) -> None:
         """Cancel the remaining tasks. Spooled results stay for the next agent."""
@@ -132,23 +170,36 @@ class Agent:
         if self._draining:
             raise CaptureError(Status.UNREACHABLE, "the agent is shutting down")
         for capture in self.captures.values():
-            if not capture.report.finished:
+            if not (capture.report.finished or capture.is_diagnosis):
                 message = f"the agent is capturing session {capture.session_id}; wait for it to end"
                 raise CaptureError(Status.BUSY, message)
 
-    def _hold(self, capture: SessionState, keep_s: float, recorder: Recorder | None = None) -> None:
+    async def _record(self, capture: SessionState, recorder: Recorder) -> None:
+        if not self._diagnoser:
+            await recorder.run(self._registry.sample_counters, None)
+            return
+        historian = self._diagnoser.historian
+        trouble = TroubleWatch(historian, capture, recorder.window.start_ns)
+        with historian.capturing():
+            await recorder.run(self._registry.sample_counters, trouble)
+
+    def _hold(self, capture: SessionState, keep_s: float, work: _Work | None = None) -> None:
         session_id = capture.session_id
         self.captures[session_id] = capture
-        task = self._record_and_hold(capture, keep_s, recorder)
+        task = self._work_and_hold(capture, keep_s, work)
         self._session_tasks[session_id] = self._tasks.create_task(task, name=session_id)
 
-    async def _record_and_hold(
-        self, capture: SessionState, keep_s: float, recorder: Recorder | None
-    ) -> None:
+    async def _work_and_hold(self, capture: SessionState, keep_s: float, work: _Work | None) -> None:
         session_id = capture.session_id
         add_to_log(session=session_id)
-        if recorder:
-            await recorder.run(self._registry.sample_counters)
+        if work:
+            try:
+                await work()
+            except Exception as error:  # A fault in one session must not end the agent.
+                log.exception("The capture failed.")
+                capture.close_unfinished(f"the agent failed ({error!r}); see its log", Status.FAILED)
+            capture.report.finished = True
+            await capture.publish()
         try:
             async with asyncio.timeout(keep_s):
                 await capture.acknowledged.wait()

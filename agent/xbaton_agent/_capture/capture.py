@@ -30,6 +30,7 @@ class SessionState:
         self.spool = spool
         self.window: Window | None = None
         """None for a session that was recorded before the agent restarted."""
+        self.is_diagnosis = False
         self.early_end = EarlyEnd()
         self.outlines: dict[str, tuple[Outline, int]] = {}
         """By source key: the outline and size of its trace's first part, to avoid rereading."""

@@ -8,6 +8,7 @@ from functools import partial
 
 from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.spool import KINETO
+from xbaton_agent._capture.trouble import TroubleWatch
 from xbaton_agent._hook.wire import DEFAULT_BUDGET_BYTES, ENDED_BY_DEFAULT_BUDGET
 from xbaton_agent._sources.counters import CounterSampler, HostCounters
 from xbaton_agent._sources.source import (
@@ -55,21 +56,11 @@ class Recorder:
         self._stopped = {report.key: asyncio.Event() for _, report in self._reports if report.step}
         """By key, for each source that counts steps: set once that source stops recording."""
 
-    async def run(self, sample: CounterSampler) -> None:
+    async def run(self, sample: CounterSampler, trouble: TroubleWatch | None) -> None:
         log.info("Armed.", duration_ms=self._arm.duration_ms)
-        try:
-            await self._record_all(sample)
-        except Exception as error:  # A fault in one capture must not end the agent.
-            log.exception("The capture failed.")
-            message = f"the agent failed ({error!r}); see its log"
-            self._capture.close_unfinished(message, Status.FAILED)
-        self._capture.report.finished = True
-        await self._capture.publish()
-
-    async def _record_all(self, sample: CounterSampler) -> None:
         await self._capture.publish()
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._close_window())
+            group.create_task(self._close_window(trouble))
             counters = group.create_task(self._sample(sample))
             for source, report in self._reports:
                 group.create_task(self._record(source, report, counters))
@@ -79,9 +70,15 @@ class Recorder:
             listed.extend(report for _, report in self._reports if report.is_tentative)
         if not self._counters_stored:
             await self._store_counters_alone(counters.result())
+        if trouble:
+            await trouble.add_histories()
 
-    async def _close_window(self) -> None:
-        await with_helpers(self._wait_for_steps(), self._enforce_lease(), self._report_overruns())
+    async def _close_window(self, trouble: TroubleWatch | None) -> None:
+        helpers = [self._enforce_lease(), self._report_overruns()]
+        helpers += [trouble.stop_if_hung()] if trouble and self._arm.steps else []
+        await with_helpers(self._wait_for_steps(), *helpers)
+        if trouble:
+            trouble.note_window_closed()
         self._capture.report.window_closed = True
         await self._capture.publish()
 

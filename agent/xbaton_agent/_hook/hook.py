@@ -10,6 +10,10 @@ from time import monotonic_ns, sleep, time_ns
 from xbaton_agent._hook import ranks, wire
 from xbaton_agent._hook.connection import AgentConnection
 from xbaton_agent._hook.frameworks.detection import FrameworkDetector
+from xbaton_agent._hook.history.exits import before_hard_exit, describe_exit
+from xbaton_agent._hook.history.meters import Meters
+from xbaton_agent._hook.history.witness import Witness
+from xbaton_agent._hook.interruptions import is_interruption
 from xbaton_agent._hook.journal import Journal
 from xbaton_agent._hook.recording.capture import HookCapture
 from xbaton_agent._hook.refusal import NoTraceError
@@ -22,10 +26,12 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+_OFF = ("0", "false", "no", "off")
 _RETRY_S = 0.5
 # A capture stops after this long without a request. A live agent sends one every second.
 _LEASE_NS = 30 * 10**9
 _EXIT_WAIT_S = 5
+_DESCRIBE_EVERY_NS = 900_000_000
 
 
 class Hook:
@@ -43,12 +49,18 @@ class Hook:
         self._connection: AgentConnection | None = None
         self._capture: HookCapture | None = None
         self._is_exiting = False
+        self._meters = Meters()
+        self._witness: Witness | None = None
+        """None while the process is not attached, or keeps no history."""
 
     def attach(self, path: str | None) -> None:
         if self._path is None:
             path = path or os.environ.get(wire.SOCKET_VARIABLE) or wire.default_socket()
             self._path = os.path.abspath(path)
-            self._frameworks.watch()
+            if os.environ.get(wire.HISTORY_VARIABLE, "").strip().lower() not in _OFF:
+                self._witness = Witness(self._meters)
+                before_hard_exit(self._announce_exit)
+            self._frameworks.watch(self._meters.actions() if self._witness else {})
             atexit.register(self._exit)
             os.register_at_fork(after_in_child=self._reset_after_fork)
             self._listen_in_background()
@@ -65,8 +77,11 @@ class Hook:
     def _count_step(self, reporter: object | None, **details: Any) -> None:
         if not self.has_worked:
             self.note_work()
-        has_ended = self._steps.count(reporter, **details)
-        if has_ended and (capture := self._capture) and not capture.is_over:
+        if not self._steps.count(reporter, **details):
+            return
+        if self._witness:
+            self._witness.note_step(self._steps.current - 1)
+        if (capture := self._capture) and not capture.is_over:
             capture.between_steps()
 
     def _stop_for_job(self) -> None:
@@ -87,6 +102,15 @@ class Hook:
             self._answer_lock.release()
         if capture := self._capture:
             capture.finish_at_exit()
+        self._announce_exit(None)
+
+    def _announce_exit(self, status: int | None) -> None:
+        try:
+            if self._witness and (connection := self._connection):
+                connection.send({"news": "exit", **self._describe(), **describe_exit(status)})
+        except Exception as error:
+            if is_interruption(error):
+                raise
 
     def _reset_after_fork(self) -> None:
         """Drop the parent's state. A worker's child connects only once it makes steps or spans."""
@@ -98,6 +122,7 @@ class Hook:
         self.journal.close(0)
         self._steps, self._answer_lock = StepCounter(self.journal), RLock()
         self._connection = self._capture = None
+        self._witness = self._witness and Witness(self._meters)
         self._is_listening = self.has_worked = False
         if not parent_is_worker:
             self._listen_in_background()
@@ -125,8 +150,8 @@ class Hook:
             sleep(_RETRY_S)
 
     def _serve(self, connection: AgentConnection) -> None:
-        """Answer requests. While there are none, report any change in the description."""
-        last_sent, last_request_ns, request = None, monotonic_ns(), None
+        """Answer requests, and about once a second report any change in the description."""
+        last_sent, last_request_ns, request, describe_at_ns = None, monotonic_ns(), None, 0
         while True:
             with self._answer_lock:
                 if self._is_exiting:
@@ -136,14 +161,23 @@ class Hook:
                     self._answer(request, connection)
                 elif self._capture and monotonic_ns() - last_request_ns > _LEASE_NS:
                     self._capture.stop("it stopped early, as the agent had fallen silent")
-                if not (self._is_exiting or request) and last_sent != (latest := self._describe()):
-                    connection.send({"news": "process", **(last_sent := latest)})
+                if not self._is_exiting and monotonic_ns() >= describe_at_ns:
+                    describe_at_ns = monotonic_ns() + _DESCRIBE_EVERY_NS
+                    if last_sent != (latest := self._describe()):
+                        connection.send({"news": "process", **(last_sent := latest)})
             request = connection.receive()
 
     def _answer(self, request: Mapping[str, Any], connection: AgentConnection) -> None:
         answer: dict[str, object] = {"id": request["id"]}
+        descriptors: list[int] = []
         try:
-            if request["do"] == "check":
+            if request["do"] == "look" and self._witness:
+                seen, descriptors = self._witness.look(request)
+                spans = self.journal.open_spans.copy().values()
+                answer.update(seen, is_idle=any(name == wire.IDLE_SPAN for name, *_ in spans))
+            elif request["do"] == "groups" and self._witness:
+                answer.update(groups=self._witness.groups.read())
+            elif request["do"] == "check":
                 answer.update(step=self._steps.current, step_lengths_ns=self._steps.lengths_ns())
                 self._check()
             elif request["do"] == "describe":
@@ -162,7 +196,7 @@ class Hook:
         except Exception as error:
             failure = NoTraceError.of(error)
             answer.update(status=failure.status, error=str(failure))
-        connection.send({**answer, "now_ns": time_ns()})
+        connection.send({**answer, "now_ns": time_ns()}, descriptors)
 
     def _describe(self) -> dict[str, object]:
         framework, is_in_use = self._frameworks.choose()
@@ -185,6 +219,7 @@ class Hook:
             "dumps": self._frameworks.dumps(),
             "warnings": self._frameworks.warnings[:],
             **ranks.rank_fields(framework.rank_and_world_size()),
+            **(self._witness.describe() if self._witness else {}),
         }
 
     def _check(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Mapping
 
 # The variables for rank, world size and ranks on this host, of torchrun, Open MPI, MPICH and Slurm.
 # The first match wins, so a launcher is listed before those that may have started it.
@@ -15,8 +16,10 @@ _LAUNCHERS = (
 )
 
 
-def rank_fields(from_framework: tuple[int, int] | None) -> dict[str, int | None]:
-    found = ([_number(name) for name in names] for names in _LAUNCHERS)
+def rank_fields(
+    from_framework: tuple[int, int] | None, variables: Mapping[str, str] = os.environ
+) -> dict[str, int | None]:
+    found = ([_number(variables.get(name, "")) for name in names] for names in _LAUNCHERS)
     rank, world_size, local = next((each for each in found if None not in each[:2]), [None] * 3)
     if from_framework and from_framework[1] != world_size:
         local = None  # The launcher's variables describe another group of processes.
@@ -33,6 +36,5 @@ def is_data_loader() -> bool:
     return getattr(worker, "_worker_info", None) is not None
 
 
-def _number(name: str) -> int | None:
-    text = os.environ.get(name, "")
+def _number(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None

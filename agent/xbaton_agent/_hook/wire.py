@@ -11,10 +11,13 @@ an "id", and the hook answers with that id:
     stop       end that window now
     shorten    end it before "end_step", or soon if that is 0, as some rank's budget is spent
     cost       what the last capture has cost the process
+    look       its stack and memory and, if asked, its ring of steps as a descriptor
+    groups     its position in each of PyTorch's process groups
 
-A packet without an id is news: "process", a description that has changed; "stopping"; or "budget",
-with the "end_step" that the process can afford. A hook ignores what it does not know, and one
-whose description lacks "keeps_budget" knows neither budgets nor costs.
+A packet without an id is news: "process", a description that has changed; "stopping"; "budget",
+with the "end_step" that the process can afford; or "exit". A hook ignores what it does not know.
+One whose description lacks "keeps_budget" knows neither budgets nor costs, and one without
+"began_ns" keeps no history.
 Traces travel as file descriptors, so the two sides need share no folder, container or user.
 """
 
@@ -26,6 +29,13 @@ import os
 HOOK_PROTOCOL = 1
 MAX_PACKET_BYTES = 64 * 1024
 SOCKET_VARIABLE = "XBATON_SOCKET"
+HISTORY_VARIABLE = "XBATON_HISTORY"
+
+# The ring is an array of 64-bit integers: how many steps were ever written, and then a record for
+# each of the last ones. A record has the step's number, its end on the monotonic clock, and totals
+# so far: the time in the data loader, in garbage collection and in compilers, and the collectives.
+RING_STEPS, RING_FIELDS = 4096, 6
+RING_BYTES = 8 * (1 + RING_STEPS * RING_FIELDS)
 
 # The memory that a capture may cost a process. Exports take 5 to 10 ms for each megabyte of it.
 DEFAULT_BUDGET_BYTES = 250 * 10**6
@@ -37,8 +47,12 @@ ENDED_BY_DEFAULT_BUDGET = (
 
 # The files that an answer can carry.
 XSPACE, KINETO, JOURNAL, RUN_METADATA = "xspace", "kineto", "journal", "run_metadata"
+RING = "ring"
 # The key under which the hook adds its steps to PyTorch's own trace.
 KINETO_STEPS = "xbatonSteps"
+
+# A job puts a span of this name around the time in which it has nothing to do.
+IDLE_SPAN = "idle"
 
 # A process's role in the job. A HELPER is not captured. A MAYBE is captured, but is reported only
 # if it recorded something.

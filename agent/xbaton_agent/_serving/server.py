@@ -11,13 +11,14 @@ from socket import gethostname
 
 import grpc
 
+from xbaton_agent._attach.pyspy import find_py_spy
 from xbaton_agent._capture.agent import Agent
+from xbaton_agent._capture.diagnoser import Diagnoser
 from xbaton_agent._capture.spool import Spool
 from xbaton_agent._hook.wire import default_socket
 from xbaton_agent._serving.health import health_handlers
 from xbaton_agent._serving.service import AgentService
 from xbaton_agent._sources.registry import SourceRegistry
-from xbaton_agent._sources.stacks import find_py_spy
 from xbaton_core.address import Address
 from xbaton_core.locks import locked_folder, own_folder
 from xbaton_core.logs import log
@@ -48,6 +49,10 @@ class AgentSettings:
     quota_bytes: int = 8 * 10**9
     keep_s: float = 3600
     grace_s: float = 10
+    history_s: float = 3600
+    """0 for no history."""
+    pids: tuple[int, ...] = ()
+    """If any, the agent exists only to diagnose these processes, and takes no hooks."""
     security: Security = field(default_factory=Security)
     insecure: bool = False
 
@@ -65,14 +70,21 @@ async def serving(
     folder = settings.spool or _default_spool(address)
     spool = Spool(folder, settings.quota_bytes)
     py_spy = find_py_spy() if settings.sample_stacks else None
+    if settings.sample_stacks and not py_spy:
+        raise SetupError("--sample-stacks needs py-spy; install the `pyspy` extra, xbaton[pyspy]")
     registry = registry or SourceRegistry(settings.targets, settings.dumps, py_spy)
     with (
         locked_folder(folder, "the spool folder", "another agent", mode=0o700),
         ExitStack() as hooks,
     ):
-        _open_socket(registry, settings.socket, settings.socket_mode, hooks)
+        if not settings.pids:
+            _open_socket(registry, settings.socket, settings.socket_mode, hooks)
         async with asyncio.TaskGroup() as tasks:
-            agent = Agent(registry, spool, settings.keep_s, tasks)
+            diagnoser, watching = None, None
+            if keep_ns := round(settings.history_s * 1e9):
+                diagnoser = Diagnoser(registry, keep_ns, settings.pids)
+                watching = tasks.create_task(diagnoser.historian.run(), name="history")
+            agent = Agent(registry, spool, settings.keep_s, tasks, diagnoser)
             stopping = asyncio.Event()
             service = AgentService(agent, settings.name, settings.security.authorization)
             server.add_generic_rpc_handlers(health_handlers(stopping) + service.handlers())
@@ -85,8 +97,12 @@ async def serving(
                 stopping.set()
                 await agent.drain(settings.grace_s)
             finally:
+                if diagnoser:
+                    diagnoser.close()
                 await server.stop(grace=0.5)
                 agent.close()
+                if watching:
+                    watching.cancel()
     if not settings.spool:
         with suppress(OSError):  # Raised if the spool still holds a result.
             folder.rmdir()

@@ -6,9 +6,11 @@ import asyncio
 import hmac
 import time
 import uuid
+from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from importlib.metadata import version
+from itertools import pairwise
 from typing import Any, TypeAlias, TypeVar
 
 import grpc
@@ -31,6 +33,7 @@ U = TypeVar("U")
 Context: TypeAlias = "CallContext[Any, R]"
 
 _MAX_WAIT_MS = 30_000
+_MAX_PROBES = 16
 _GONE = (
     "the agent holds nothing from this session: it was never armed, it was restarted without its "
     "spool, or the result expired (see `xbaton agent --keep`)"
@@ -49,6 +52,8 @@ class AgentService:
             rpc.PREPARE.serve(self._guard(self._prepare)),
             rpc.READ_CLOCK.serve(self._guard(self._read_clock)),
             rpc.ARM.serve(self._guard(self._arm)),
+            rpc.DIAGNOSE.serve(self._guard(self._diagnose)),
+            rpc.FOLLOW.serve(self._guard(self._follow)),
             rpc.WATCH.serve(self._guard(self._watch)),
             rpc.STOP.serve(self._guard(self._stop)),
             rpc.SHORTEN.serve(self._guard(self._shorten)),
@@ -84,9 +89,12 @@ class AgentService:
         # A hung target must not make the whole agent look silent.
         timeout_s = min(CHECK_TIMEOUT_S, (context.time_remaining() or 2 * CHECK_TIMEOUT_S) / 2)
         agent = self._agent
-        sources = (
-            agent.list_sources() if request.identify_only else await agent.check_sources(timeout_s)
-        )
+        if request.for_diagnosis:
+            sources = agent.diagnoser.list_sources()
+        elif request.identify_only:
+            sources = agent.list_sources()
+        else:
+            sources = await agent.check_sources(timeout_s)
         if request.identify_only and request.try_targets:
             # A hooked process always names its framework, and a target's key is its address.
             jobs = (s for s in sources if s.kind == SourceKind.PROFILER and not s.status)
@@ -99,19 +107,35 @@ class AgentService:
             instance=self._instance,
             sources=sources,
             version=self._version,
+            can_diagnose=True,
         )
 
     async def _read_clock(self, _: object, context: Context[pb.ClockReply]) -> None:
-        while await context.read() is not grpc.aio.EOF:
-            await context.write(pb.ClockReply(now_ns=self._agent.read_clock()))
+        probes: deque[tuple[pb.ClockRequest, int]] = deque(maxlen=_MAX_PROBES)
+        try:
+            while isinstance(request := await context.read(), pb.ClockRequest):
+                probes.append((request, time.monotonic_ns()))
+                await context.write(pb.ClockReply(now_ns=self._agent.read_clock()))
+        finally:  # Not between the probes, whose delay would become clock error.
+            for (first, answered_ns), (second, _ns) in pairwise(probes):
+                self._agent.note_probes(first.clock_id, first.sent_ns, answered_ns, second.sent_ns)
 
     async def _arm(self, request: pb.ArmRequest, _: object) -> pb.CaptureReport:
         if not rpc.OLDEST_PROTOCOL <= request.protocol <= rpc.PROTOCOL:
             cause = f"the agent does not speak protocol {request.protocol}; upgrade the older side"
             raise CaptureError(Status.FAILED, cause)
-        if not SESSION_ID.fullmatch(request.session_id):
-            raise CaptureError(Status.FAILED, "a session id may hold only letters, digits and ._-")
+        _validate_id(request.session_id)
         return self._agent.arm(request).report
+
+    async def _diagnose(self, request: pb.DiagnoseRequest, _: object) -> pb.CaptureReport:
+        _validate_id(request.session_id)
+        return self._agent.diagnose(request).report
+
+    async def _follow(self, request: pb.FollowRequest, context: Context[pb.HostStatus]) -> None:
+        async with aclosing(self._agent.diagnoser.follow(request)) as reports:
+            async for status in reports:
+                status.name = self._name
+                await context.write(status)
 
     async def _watch(self, request: pb.WatchRequest, _: object) -> pb.CaptureReport:
         capture = self._capture(request.session_id)
@@ -145,6 +169,11 @@ class AgentService:
             raise CaptureError(Status.LOST, _GONE)
         capture.asked_at_ns = time.monotonic_ns()
         return capture
+
+
+def _validate_id(session_id: str) -> None:
+    if not SESSION_ID.fullmatch(session_id):
+        raise CaptureError(Status.FAILED, "a session id may hold only letters, digits and ._-")
 
 
 async def _send_all(

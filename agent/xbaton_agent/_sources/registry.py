@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from xbaton_agent._attach.hook_socket import HookSocket
+from xbaton_agent._attach.names import NO_FRAMEWORK, descends_from_worker, suffixes
 from xbaton_agent._attach.process import AttachedProcess, ProcessInfo
 from xbaton_agent._hook import wire
 from xbaton_agent._sources.counters import CounterSampler, sample_counters
@@ -26,7 +27,6 @@ from xbaton_protos.agent_pb2 import SourceReport
 
 _Processes = dict[AttachedProcess, ProcessInfo]
 
-_NO_FRAMEWORK = "python"
 _MAX_DUMPS = 8
 # A worker's helpers exit soon after the worker, whose name should stay in the error message.
 _HELPERS_END_WITHIN_S = 30
@@ -37,12 +37,13 @@ class SourceRegistry:
     def __init__(
         self, targets: Sequence[Address], dumps: Sequence[Path], py_spy: str | None
     ) -> None:
-        self.hooks = HookSocket(self._note_detached)
+        self.hooks = HookSocket()
+        self.hooks.detach_listeners.append(self._note_detached)
         self.socket_path: Path | None = None
         self.sample_counters: CounterSampler = sample_counters
         self._prober = Prober(time.time_ns)
         self._py_spy = py_spy
-        self._has_targets = bool(targets)
+        self.has_targets = bool(targets)
         self._last_ended: tuple[ProcessInfo, datetime] | None = None
         """The last source process that exited, and when."""
         self._configured = [*_name_targets(targets, self._prober), *_name_dumps(dumps)]
@@ -101,14 +102,14 @@ class SourceRegistry:
         self._last_ended = info, now
 
     def _missing(self, *, has_hooked_job: bool) -> Iterator[MissingJob]:
-        if self._has_targets and not has_hooked_job:
+        if self.has_targets and not has_hooked_job:
             return  # The targets are the job, and each reports for itself.
         if self.hooks.fault:
             text = f"no job can attach, as the agent's socket was removed: {self.hooks.fault}"
             yield MissingJob("socket", "socket", text)
         elif self._last_ended and not has_hooked_job:
             info, ended = self._last_ended
-            program, at = info.program or _NO_FRAMEWORK, f"{ended:%Y-%m-%d %H:%M:%S}"
+            program, at = info.program or NO_FRAMEWORK, f"{ended:%Y-%m-%d %H:%M:%S}"
             cause = problem(Code.JOB_GONE, program=program, pid=info.pid, rank=info.rank, utc=at)
             yield MissingJob("job", "", cause)
 
@@ -119,26 +120,15 @@ class SourceRegistry:
 
 def _is_source(info: ProcessInfo, described: _Processes) -> bool:
     """Whether a process is a worker, or has a framework and descends from no worker with one."""
-    # A worker's children, such as data loaders, may import the framework too.
-    if info.role != wire.MAYBE or info.framework == _NO_FRAMEWORK:
+    if info.role != wire.MAYBE or info.framework == NO_FRAMEWORK:
         return info.role == wire.WORKER
-    by_pid = {each.pid: each for each in described.values()}
-    child = info
-    while parent := by_pid.pop(child.parent, None):
-        if parent.role == wire.WORKER and parent.framework != _NO_FRAMEWORK:
-            return False
-        child = parent
-    return True
+    return not descends_from_worker(info, described.values())
 
 
 def _name_processes(chosen: _Processes, prober: Prober) -> Iterator[HookedProcess]:
-    ranks = Counter(info.rank for info in chosen.values() if info.role == wire.WORKER)
-    for process, info in sorted(chosen.items(), key=lambda pair: (pair[1].rank or 0, pair[1].pid)):
-        words = [] if info.rank is None else [f"rank{info.rank}"]
-        rank_is_unique = info.rank is not None and ranks[info.rank] == (info.role == wire.WORKER)
-        if not rank_is_unique and len(chosen) > 1:
-            words += [info.program.removesuffix(".py").strip("-_") or _NO_FRAMEWORK, str(info.pid)]
-        yield HookedProcess(process, info, "-".join(words), prober)
+    ordered = sorted(chosen, key=lambda each: (chosen[each].rank or 0, chosen[each].pid))
+    for process, suffix in zip(ordered, suffixes([chosen[each] for each in ordered]), strict=True):
+        yield HookedProcess(process, chosen[process], suffix, prober)
 
 
 def _dumps_of(hooked: HookedProcess) -> Iterator[DebuggerDump]:

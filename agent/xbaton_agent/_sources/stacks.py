@@ -2,35 +2,23 @@
 
 import asyncio
 import math
-import shutil
 import signal
-import sysconfig
 import tempfile
 import time
 
+from xbaton_agent._attach.pyspy import INVISIBLE, py_spy_failure
 from xbaton_agent._conversions.runner import convert, outline_of
 from xbaton_agent._sources.hooked import HookedProcess
 from xbaton_agent._sources.source import RecordedTrace, RecordRequest
 from xbaton_core.clock.window import Window
-from xbaton_core.status import CaptureError, SetupError, SourceKind, Status, advice_for
+from xbaton_core.status import CaptureError, SourceKind, Status, advice_for
 from xbaton_core.tasks import child_process, in_thread, signal_group, with_helpers
-from xbaton_core.text import printable
 from xbaton_protos.agent_pb2 import SourceReport
 from xbaton_xspace._format.wire import FileData
 
 # Without --nonblocking, py-spy would pause the job for each sample.
 _RECORD = "record --format chrometrace --nonblocking --idle --threads --full-filenames"
 _MAX_EXIT_S = 30
-_INVISIBLE = "the agent cannot see the process; in a pod, set shareProcessNamespace"
-_DENIED = (
-    "py-spy may not read the process; run the agent as root, or give it the capability SYS_PTRACE"
-)
-
-
-def find_py_spy() -> str:
-    if path := shutil.which("py-spy", path=sysconfig.get_path("scripts")) or shutil.which("py-spy"):
-        return path
-    raise SetupError("--sample-stacks needs py-spy; install the `pyspy` extra, xbaton[pyspy]")
 
 
 class StackSampler:
@@ -43,7 +31,7 @@ class StackSampler:
 
     async def check(self, timeout_s: float) -> None:  # noqa: ARG002
         if not self._owner.process.visible_pid:
-            raise CaptureError(Status.DENIED, _INVISIBLE)
+            raise CaptureError(Status.DENIED, INVISIBLE)
 
     async def record(self, request: RecordRequest) -> RecordedTrace:
         await self.check(0)
@@ -69,7 +57,7 @@ class StackSampler:
             banner_ns = time.time_ns()
             _, errors = await with_helpers(spy.communicate(), _interrupt(spy, window))
         if spy.returncode:
-            raise _failure(errors.decode(errors="replace"))
+            raise py_spy_failure(errors.decode(errors="replace"))
         times = {"banner_ns": banner_ns, "done_ns": time.time_ns()}
         inputs, rank = {"samples": FileData(descriptor)}, self._owner.description.rank
         content = await convert("stacks", inputs, request.receive, rank=rank, **times)
@@ -83,10 +71,3 @@ async def _interrupt(spy: asyncio.subprocess.Process, window: Window) -> None:
     signal_group(spy, signal.SIGINT)
     await asyncio.sleep(_MAX_EXIT_S)
     raise CaptureError(Status.TIMED_OUT, "py-spy did not finish; capture again")
-
-
-def _failure(errors: str) -> CaptureError:
-    if "permission denied" in errors.lower() or "not permitted" in errors:
-        return CaptureError(Status.DENIED, _DENIED)
-    cause = printable(errors.partition("\n")[0].removeprefix("Error: ")) or "it was interrupted"
-    return CaptureError(Status.FAILED, f"py-spy failed: {cause}")

@@ -10,7 +10,7 @@ from xbaton_agent._hook.frameworks.imports import ImportWatcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
     from types import ModuleType
     from typing import Any
 
@@ -38,7 +38,8 @@ class FrameworkDetector:
         self._loaded: dict[str, Any] = {}
         self._dump_writers: dict[str, Any] = {}
 
-    def watch(self) -> None:
+    def watch(self, more: Mapping[str, Callable[[ModuleType], None]]) -> None:
+        """Act on frameworks as they load. `more` has further actions, by the name of a module."""
         actions = {
             "torch.autograd.profiler": self._add_pytorch,
             "torch.autograd.profiler_legacy": self._guard_legacy_profiler,
@@ -50,6 +51,7 @@ class FrameworkDetector:
             "tensorflow.python.profiler.profiler_v2": self._add_tensorflow,
             _SESSIONS: self._guard_sessions,
             "tensorflow.python.debug.lib.debug_events_writer": self._watch_dumps,
+            **more,
         }
         ImportWatcher({name: self._guarded(act) for name, act in actions.items()}).install()
 

@@ -84,8 +84,8 @@ class StaleScopes:
         raise NoTraceError(
             "busy",
             f"{self._unfinished[0][0][:100]} has been running since the last capture, and starting "
-            "PyTorch's profiler under it could crash the job; if the job hangs, an agent with "
-            "--sample-stacks shows where",
+            "PyTorch's profiler under it could crash the job; if the job hangs, `xbaton diagnose` "
+            "shows where",
         )
 
     def _is_over(self, name: str, thread: int, moved: set[int]) -> bool:

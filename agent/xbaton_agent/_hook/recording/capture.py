@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 _MIN_WAIT_FOR_LAST_STEP_NS = 10 * 10**9
 _MIN_STALL_NS = 30 * 10**9
 _MAX_EXIT_NS = 30 * 10**9
-_IF_HUNG = "if it hangs, an agent with --sample-stacks shows where"
+_IF_HUNG = "if it hangs, `xbaton diagnose` shows where"
 _PAUSED_WARNING = "the job had paused its steps, as for an evaluation, so the trace ends within one"
 
 

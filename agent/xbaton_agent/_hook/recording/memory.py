@@ -27,9 +27,9 @@ def heap_reader() -> Callable[[], int]:
         process, libc = ctypes.CDLL(None), ctypes.CDLL("libc.so.6")
         read = libc.mallinfo2
     except (AttributeError, ImportError, OSError):
-        return _anonymous_bytes
+        return anonymous_bytes
     if len({ctypes.cast(each.malloc, ctypes.c_void_p).value for each in (process, libc)}) > 1:
-        return _anonymous_bytes
+        return anonymous_bytes
 
     class Mallinfo(ctypes.Structure):
         _fields_ = (("sizes", ctypes.c_size_t * 10),)
@@ -53,7 +53,7 @@ def release_freed_memory() -> None:
             process[name](ctypes.c_size_t(0))
 
 
-def _anonymous_bytes() -> int:
+def anonymous_bytes() -> int:
     return _status_bytes().get(b"RssAnon", 0)
 
 

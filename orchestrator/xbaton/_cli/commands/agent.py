@@ -4,9 +4,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from xbaton._cli import flags
+from xbaton._cli.exits import fail
 
 if TYPE_CHECKING:
     from xbaton_agent._serving.server import AgentSettings
+
+_MIN_HISTORY_MS, _MAX_HISTORY_MS = 60_000, 86_400_000
 
 
 @click.command(short_help="Run beside a job, and record it when asked.")
@@ -37,6 +40,9 @@ if TYPE_CHECKING:
 @flags.time(
     "--grace", "grace_ms", default="10s", help="When told to exit, how long to wait for a handover."
 )
+@flags.time(
+    "--history", "history_ms", default="1h", help="How much of the past to keep; 0 for none."
+)
 @flags.security
 @flags.switch("--insecure", help="Listen beyond loopback with no token or mutual TLS.")
 def agent(
@@ -48,11 +54,12 @@ def agent(
     dumps: tuple[str, ...],
     keep_ms: int,
     grace_ms: int,
+    history_ms: int,
     **rest: Any,  # noqa: ANN401  The other flags are named after the fields of AgentSettings.
 ) -> None:
-    """Run beside a job, and record it on a coordinator's order.
+    """Run beside a job, keep its history, and record it on a coordinator's order.
 
-    The agent also samples the host's CPU, memory, disk and network during each capture.
+    The history has each step, the stacks of overdue ones, and the counters of the host and its GPUs.
     """
     import asyncio
     import socket
@@ -60,6 +67,8 @@ def agent(
     from xbaton_agent._serving.server import AgentSettings
     from xbaton_core.logs import configure_logging
 
+    if history_ms and not _MIN_HISTORY_MS <= history_ms <= _MAX_HISTORY_MS:
+        fail("--history must be from 1m to 24h, or 0 for none")
     settings = AgentSettings(
         listen=flags.parse_address("--listen", listen, any_port=True),
         name=name or socket.gethostname(),
@@ -68,6 +77,7 @@ def agent(
         dumps=tuple(Path(folder).absolute() for folder in dumps),
         keep_s=keep_ms / 1000,
         grace_s=grace_ms / 1000,
+        history_s=history_ms / 1000,
         **rest,
     )
     configure_logging()

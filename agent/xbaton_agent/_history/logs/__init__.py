@@ -1,0 +1,1 @@
+"""What is remembered of one process, in bounded memory, and the incidents that it shows."""

@@ -1,0 +1,97 @@
+"""Noting each step, and telling the agent where the process is."""
+
+from __future__ import annotations
+
+import os
+import sys
+from time import monotonic_ns
+
+from xbaton_agent._hook import wire
+from xbaton_agent._hook.history import stacks
+from xbaton_agent._hook.history.groups import C10D, GroupReader, count_collectives
+from xbaton_agent._hook.history.ring import RingWriter
+from xbaton_agent._hook.interruptions import is_interruption
+from xbaton_agent._hook.recording.memory import anonymous_bytes
+from xbaton_agent._hook.threads import get_ident
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    from xbaton_agent._hook.history.meters import Meters
+
+# The stack at a step's end shows the training loop. It seldom changes, so it is seldom read.
+_READ_LOOP_EVERY = 256
+
+
+class Witness:
+    """One process's part of the history. A forked child needs a new one."""
+
+    def __init__(self, meters: Meters) -> None:
+        self._began_ns = monotonic_ns()
+        self._thread = get_ident()
+        """The thread that ended the last step, or before any, the one that attached."""
+        self.groups = GroupReader()
+        self._meters = meters
+        self._ring: RingWriter | None = None
+        self._count = 0
+        self._world: Any = None
+        """PyTorch's registry of process groups. Holding a group would keep the job from closing it."""
+        self._loop: stacks.Stack = []
+        self._lacks_ring = False
+        """The ring could not be made, as in a sandbox that forbids memfd_create."""
+
+    def note_step(self, number: int) -> None:
+        """Record the step that has just ended. This runs on the job's thread, so it must be quick."""
+        try:
+            if not self._count % _READ_LOOP_EVERY or self._count == 2:
+                self._look_around()
+            self._count += 1
+            self._thread, meters = get_ident(), self._meters
+            group = self._world and self._world._default_pg
+            collectives = group._get_sequence_number_for_group() if group else 0
+            if self._ring:
+                times_ns = meters.loader_ns, meters.gc_ns, meters.compile_ns
+                self._ring.write(number, monotonic_ns(), *times_ns, collectives)
+        except Exception as error:
+            if is_interruption(error):
+                raise
+            self._world, self._lacks_ring = None, not self._ring
+
+    def describe(self) -> dict[str, object]:
+        script = getattr(sys.modules.get("__main__"), "__file__", None)
+        folder = os.path.dirname(script) if isinstance(script, str) else ""
+        return {"began_ns": self._began_ns, "job": _job_key(), "folder": folder[:1000]}
+
+    def look(self, request: Mapping[str, Any]) -> tuple[dict[str, object], list[int]]:
+        """Answer a request to look, and return the file descriptors that go with the answer."""
+        stack, names = stacks.read_thread(self._thread, with_names=request["names"])
+        answer: dict[str, object] = {
+            "stack": stack,
+            "names": names,
+            "thread": self._thread,
+            "monotonic_ns": monotonic_ns(),
+            "memory_bytes": anonymous_bytes(),
+            "collectives": count_collectives(),
+            "lacks_ring": self._lacks_ring,
+        }
+        if request["loop"]:
+            answer["loop"] = self._loop
+        if request["ring"] and self._ring and (descriptor := self._ring.descriptor()) is not None:
+            return {**answer, "files": [wire.RING]}, [descriptor]
+        return answer, []
+
+    def _look_around(self) -> None:
+        self._loop = stacks.stack_from(sys._getframe())
+        self._world = getattr(sys.modules.get(C10D), "_world", None)
+        if not (self._ring or self._lacks_ring):
+            self._ring = RingWriter()
+            self._meters.watch_collections()
+
+
+def _job_key() -> str:
+    """Something that all ranks of a job share. Not an address: each host may spell that its way."""
+    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    address = getattr(state, "coordinator_address", None) or os.environ.get("MASTER_PORT", "")
+    return str(address).rpartition(":")[2][:20]

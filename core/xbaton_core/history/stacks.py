@@ -1,0 +1,100 @@
+"""Reading a Python stack: which frame is the job's own, and whether the thread waits for others."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import PurePosixPath
+
+from xbaton_protos.history_pb2 import Frame, Look
+
+Stack = Sequence[Frame]
+"""The innermost frame comes first."""
+
+BACKWARD = "the backward pass"
+DEVICE = "a computation"
+
+_HOOK = "xbaton_agent/_hook/"
+_INSTALLED = re.compile(r"/(?:site|dist)-packages/")
+_FRAMEWORK = re.compile(rf"-packages/(?:torch|jax|jaxlib|tensorflow|keras|numpy)/|{_HOOK}|^<(?!s)")
+_STANDARD_LIBRARY = re.compile(r"/lib(?:64)?/python3[^/]*/(?!(?:site|dist)-packages/)")
+_WAITS = (
+    (re.compile(r"torch/autograd/graph\.py:_engine_run_backward"), BACKWARD),
+    (re.compile(r"torch/autograd/__init__\.py:(?:backward|grad)$"), BACKWARD),
+    (re.compile(r"torch/nn/parallel/distributed\.py:(?:_pre_forward|_distributed_broad)"), "DDP"),
+    (re.compile(r"torch/cuda/.*:synchronize"), DEVICE),
+    (re.compile(r"jax/_src/.*:.*(?:block_until_ready|_value|device_get|__call__)$"), DEVICE),
+    (re.compile(r"tensorflow/.*:(?:quick_execute|_numpy|_call_tf_sessionrun)$"), DEVICE),
+)
+_COLLECTIVE_FILES = ("torch/distributed/distributed_c10d.py", "jax/experimental/multihost_utils.py")
+# Native calls that wait, known only by their names in the line that makes them.
+_WAITING_NAMES = frozenset({"block_until_ready", "item", "jit", "synchronize", "cpu", "tolist"})
+
+
+def own_frames(stack: Stack) -> list[Frame]:
+    """Return the job's own frames. A job that is installed as a package has none of those, and
+    gets the frames outside the frameworks."""
+    levels = [_level(frame.file) for frame in stack]
+    best = min(levels, default=0)
+    return [frame for frame, level in zip(stack, levels, strict=True) if level == best]
+
+
+def waits_in(look: Look) -> str | None:
+    """Name what the thread waits in, if its stack shows that: a collective, BACKWARD or DEVICE."""
+    inner = inner_frames(look.stack)
+    if calls := [each.function for each in inner if each.file.endswith(_COLLECTIVE_FILES)]:
+        return calls[-1]
+    if inner and (what := _wait_in(inner[0].file, inner[0].function)):
+        return what
+    return DEVICE if _WAITING_NAMES.intersection(look.names) else None
+
+
+def inner_frames(stack: Stack) -> Stack:
+    """The frames of the libraries that the job's own code has called."""
+    levels = [_level(frame.file) for frame in stack]
+    # A stack of nothing but frameworks has no code of the job's own.
+    best = min([*levels, 1])
+    return stack[: levels.index(best) if best in levels else len(stack)]
+
+
+def is_loading(stack: Stack) -> bool:
+    """Whether the thread waits for the workers of PyTorch's data loader."""
+    return any(frame.function == "_try_get_data" for frame in inner_frames(stack))
+
+
+def is_in_hook(stack: Stack) -> bool:
+    """Whether the thread is starting or stopping a capture."""
+    return any(f"{_HOOK}recording/" in frame.file for frame in stack)
+
+
+def branch_from(loop: Stack, stack: Stack) -> str:
+    """Name the line at which a stack leaves the training loop, whose stack at a step's end is given.
+
+    That line stays the same throughout a checkpoint or an evaluation, while the innermost varies.
+    """
+    ours = (each for each in reversed(loop) if _HOOK not in each.file)
+    frame = Frame()
+    for frame in reversed(stack):
+        if _HOOK not in frame.file and frame != next(ours, None):
+            break
+    return f"{frame.function}:{frame.file}:{frame.line}"
+
+
+def short_file(file: str, folder: str) -> str:
+    """Name a file from the folder of the job's script, or from that of its installed packages."""
+    if installed := list(_INSTALLED.finditer(file)) or list(_STANDARD_LIBRARY.finditer(file)):
+        return file[installed[-1].end() :]
+    path = PurePosixPath(file)
+    return str(path.relative_to(folder)) if folder and path.is_relative_to(folder) else file
+
+
+@lru_cache(4096)
+def _level(file: str) -> int:
+    """0 for the job's own file, 1 for an installed package's, and 2 for a framework's or Python's."""
+    if _FRAMEWORK.search(file) or _STANDARD_LIBRARY.search(file):
+        return 2
+    return int(bool(_INSTALLED.search(file)))
+
+
+@lru_cache(4096)
+def _wait_in(file: str, function: str) -> str | None:
+    return next((what for pattern, what in _WAITS if pattern.search(f"{file}:{function}")), None)
