@@ -16,8 +16,9 @@ from pathlib import Path
 
 import structlog
 
+from xbaton_agent._counters.host import Sample, take_sample
+from xbaton_agent._counters.window import HostCounters
 from xbaton_agent._serving.server import AgentSettings, serving
-from xbaton_agent._sources.counters import HostCounters, Sample, take_sample
 from xbaton_agent._sources.registry import SourceRegistry
 from xbaton_agent._sources.source import RecordedTrace, RecordRequest
 from xbaton_core.address import Address

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.faults import FakeProfiler
+from tests.support.gpus import StandInGpus, build_libraries
 from tests.support.processes import Cluster, build_skewclock
 from tests.support.servers import ControlPlane, Minio, Postgres
 
@@ -57,6 +58,18 @@ def gpu_sample():
 def skewclock(program, tmp_path_factory):
     program("cc")
     return build_skewclock(tmp_path_factory.mktemp("skewclock"))
+
+
+@pytest.fixture(scope="session")
+def nvidia_libraries(program, tmp_path_factory):
+    program("cc")
+    return build_libraries(tmp_path_factory.mktemp("nvidia"))
+
+
+@pytest.fixture
+def gpus(nvidia_libraries, tmp_path):
+    """Two healthy and busy stand-in GPUs, for processes that are started with `gpus.env`."""
+    return StandInGpus(nvidia_libraries, tmp_path / "gpus.txt")
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cxbaton_protos/counters.proto\x12\x0fxbaton.counters\"\r\n\x0bHostHistoryb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cxbaton_protos/counters.proto\x12\x0fxbaton.counters\"_\n\x0bHostHistory\x12\x14\n\x0c\x62ounds_at_ns\x18\x01 \x03(\x03\x12(\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x17.xbaton.counters.Device\x12\x10\n\x08warnings\x18\x03 \x03(\t\"h\n\x06\x44\x65vice\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\'\n\x06series\x18\x05 \x03(\x0b\x32\x17.xbaton.counters.Series\"%\n\x06Series\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,5 +22,9 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'xbaton_protos.counters_pb2'
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_HOSTHISTORY']._serialized_start=49
-  _globals['_HOSTHISTORY']._serialized_end=62
+  _globals['_HOSTHISTORY']._serialized_end=144
+  _globals['_DEVICE']._serialized_start=146
+  _globals['_DEVICE']._serialized_end=250
+  _globals['_SERIES']._serialized_start=252
+  _globals['_SERIES']._serialized_end=289
 # @@protoc_insertion_point(module_scope)

@@ -9,8 +9,8 @@ from functools import partial
 from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.spool import KINETO
 from xbaton_agent._capture.trouble import TroubleWatch
+from xbaton_agent._counters.window import CounterSampler, HostCounters
 from xbaton_agent._hook.wire import DEFAULT_BUDGET_BYTES, ENDED_BY_DEFAULT_BUDGET
-from xbaton_agent._sources.counters import CounterSampler, HostCounters
 from xbaton_agent._sources.source import (
     Content,
     RecordedTrace,
@@ -131,6 +131,8 @@ class Recorder:
             message = f"the agent cannot read the host's counters ({error}); {advice}"
             self._capture.report.warnings.append(message)
             return CaptureError(Status.FAILED, message)
+        if counters:
+            self._capture.report.warnings.extend(counters.warnings)
         return counters or failure(Code.STOPPED_BEFORE_START, Status.EMPTY)
 
     async def _record(

@@ -11,8 +11,8 @@ from pathlib import Path
 from xbaton_agent._attach.hook_socket import HookSocket
 from xbaton_agent._attach.names import NO_FRAMEWORK, descends_from_worker, suffixes
 from xbaton_agent._attach.process import AttachedProcess, ProcessInfo
+from xbaton_agent._counters.window import CounterSampler, sample_counters
 from xbaton_agent._hook import wire
-from xbaton_agent._sources.counters import CounterSampler, sample_counters
 from xbaton_agent._sources.dumps import DebuggerDump
 from xbaton_agent._sources.hooked import HookedProcess
 from xbaton_agent._sources.missing import MissingJob

@@ -7,7 +7,7 @@ from tests.support.traces import make_trace
 from xbaton_agent._capture import recorder
 from xbaton_agent._capture.agent import Agent
 from xbaton_agent._capture.spool import Spool
-from xbaton_agent._sources.counters import sample_counters
+from xbaton_agent._counters.window import sample_counters
 from xbaton_agent._sources.registry import SourceRegistry
 from xbaton_agent._sources.source import RecordedTrace
 from xbaton_protos.agent_pb2 import ArmRequest, SourceReport

@@ -239,6 +239,8 @@ def device_job(path, *, late_ms, busy=0.0, annotated=True):
                 "ncclDevKernel_AllGather(x)", zero_ns + (90 + own_ms) * MS, (40 - own_ms) * MS
             )
         trace.plane("/host:CPU counters").count("CPU stolen", zero_ns, busy, "percent")
+        # One GPU's counters are no cause: nothing says that it is the straggler's.
+        trace.plane("/host:CPU counters").count("GPU 5: Busy", zero_ns, 2 * busy, "percent")
     return save(built(trace), path)
 
 

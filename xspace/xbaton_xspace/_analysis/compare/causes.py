@@ -7,6 +7,7 @@ from statistics import median
 from xbaton_core.text import format_ns, printable
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
 from xbaton_xspace._analysis.report import Difference, StepCost
+from xbaton_xspace._format.counters import is_of_one_device
 
 Counters = Mapping[tuple[str, str], float]
 
@@ -41,7 +42,10 @@ def largest_excesses(differences: Sequence[Difference], excess_ms: float) -> lis
 
 
 def differing_counters(own: Counters, peers: Sequence[Counters]) -> Iterator[Difference]:
+    """Compare whole hosts. "GPU 3" need not be the straggler's, nor do the same work elsewhere."""
     for (name, unit), value in own.items():
+        if is_of_one_device(name):
+            continue
         if values := [each[name, unit] for each in peers if (name, unit) in each]:
             usual = median(values)
             if abs(value - usual) > max(_MIN_DIFFERENCE.get(unit, 0), min(value, usual) / 2):

@@ -13,13 +13,13 @@ from xbaton_xspace._analysis.reduce import communication, roles
 from xbaton_xspace._analysis.reduce.roles import Role
 from xbaton_xspace._format.builder import COUNTERS_LINE, HOST_PLANE
 from xbaton_xspace._format.columns import Columns, Ints, columns
+from xbaton_xspace._format.counters import COUNTERS_PLANE
 from xbaton_xspace._format.devices import shows_device_work
 from xbaton_xspace._format.lines import Line
 from xbaton_xspace._format.outline import Plane, read_event_metadata
 from xbaton_xspace._format.stats import Stats, read_stats, stat_names
 from xbaton_xspace._format.wire import Data
 
-_HOST_COUNTERS = f"{HOST_PLANE} counters"
 _SPANS = " spans"
 _MAIN_SPANS = f"MainThread{_SPANS}"
 _DEVICE_STEPS = "Steps"
@@ -72,7 +72,7 @@ class SourceEvents:
         self._data, self._origin_ns = data, origin_ns
         self._has_devices = any(map(shows_device_work, planes))
         for plane in (each for each in planes if each.has_events):
-            if plane.name.startswith(_HOST_COUNTERS):
+            if plane.name.startswith(COUNTERS_PLANE):
                 self._read_counters(_Metadata(data, plane))
             elif plane.name.startswith(HOST_PLANE) or shows_device_work(plane):
                 self._read_plane(_Metadata(data, plane))

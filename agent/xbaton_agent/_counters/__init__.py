@@ -1,0 +1,1 @@
+"""The counters of the host, its GPUs and its links, for captures and for the history."""

@@ -1,0 +1,1 @@
+"""Turning the histories of a diagnosis into findings."""
