@@ -1,6 +1,5 @@
 """Turning readings of the GPUs and ports into values for one interval after another."""
 
-import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -33,7 +32,10 @@ class DeviceSampler:
 
     async def refresh(self, patience_s: float) -> None:
         """Read the devices, but wait no longer than `patience_s`."""
-        await asyncio.gather(*(each.refresh(patience_s) for each in self._pollers))
+        for poller in self._pollers:
+            poller.start()
+        for poller in self._pollers:
+            await poller.wait(patience_s)
 
     def row(self) -> dict[Device, dict[str, float]]:
         row: dict[Device, dict[str, float]] = {}

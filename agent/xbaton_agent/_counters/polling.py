@@ -60,26 +60,29 @@ class Poller:
         is_reading = self._pending and not self._pending.done()
         return time.monotonic_ns() - self._asked_ns if is_reading else 0
 
-    async def refresh(self, patience_s: float) -> None:
-        """Start a reading unless one is under way. Wait until it ends or is `patience_s` old."""
+    def start(self) -> None:
+        """Start a reading, unless one is under way or a recent one found no device."""
         now_ns = time.monotonic_ns()
-        if not self._pending or self._pending.done():
-            if self.latest and not self.latest.devices and now_ns < self._asked_ns + _LOOK_AGAIN_NS:
-                return
-            self._asked_ns = now_ns
-            if not (self._pending or self._driver.is_installed()):
-                self.latest = Reading(now_ns)
-                return
-            self._pending = Future()
-            self._pending.set_running_or_notify_cancel()  # So that no waiter can cancel it.
-            try:
-                Thread(target=self._run, args=[self._pending], name=self.name, daemon=True).start()
-            except RuntimeError as error:  # The process may start no more threads.
-                self.latest, self._pending = self._failure(error), None
-                return
-        if (left_s := patience_s - (now_ns - self._asked_ns) / 1e9) > 0:
+        if self._pending and not self._pending.done():
+            return
+        if self.latest and not self.latest.devices and now_ns < self._asked_ns + _LOOK_AGAIN_NS:
+            return
+        self._asked_ns = now_ns
+        if not (self._pending or self._driver.is_installed()):
+            self.latest = Reading(now_ns)
+            return
+        self._pending = Future()
+        self._pending.set_running_or_notify_cancel()  # So that no waiter can cancel it.
+        try:
+            Thread(target=self._run, args=[self._pending], name=self.name, daemon=True).start()
+        except RuntimeError as error:  # The process may start no more threads.
+            self.latest, self._pending = self._failure(error), None
+
+    async def wait(self, patience_s: float) -> None:
+        """Wait until the reading under way ends, or is `patience_s` old."""
+        if self._pending and 0 < (taken_s := self.silent_ns / 1e9) < patience_s:
             with suppress(TimeoutError):
-                async with asyncio.timeout(left_s):
+                async with asyncio.timeout(patience_s - taken_s):
                     await asyncio.wrap_future(self._pending)
 
     def _run(self, done: Future[None]) -> None:

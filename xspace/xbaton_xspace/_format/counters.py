@@ -8,8 +8,9 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import compress, pairwise
 from math import isfinite, nan
+from operator import mul
 from typing import Literal, NamedTuple, Self
 
 from xbaton_core.text import printable
@@ -214,9 +215,13 @@ def _points(values: Sequence[float], *, only_changes: bool) -> Iterator[tuple[in
 
 
 def _merged(how: str, values: Sequence[float], lengths_ns: Sequence[int]) -> float:
-    known = [pair for pair in zip(values, lengths_ns, strict=True) if isfinite(pair[0])]
-    if not known:
-        return nan
+    if len(values) == 1:
+        return values[0]
+    if not isfinite(sum(values)):
+        is_known = list(map(isfinite, values))
+        if not any(is_known):
+            return nan
+        values, lengths_ns = list(compress(values, is_known)), list(compress(lengths_ns, is_known))
     if how == "mean":
-        return sum(value * ns for value, ns in known) / sum(ns for _, ns in known)
-    return max(known)[0] if how == "max" else sum(value for value, _ in known)
+        return float(sum(map(mul, values, lengths_ns)) / sum(lengths_ns))
+    return max(values) if how == "max" else sum(values)
