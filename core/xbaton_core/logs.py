@@ -43,3 +43,8 @@ def configure_logging() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=common))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
+
+
+def silence_logging() -> None:
+    """Log nothing, for an agent that runs inside a command."""
+    structlog.configure([], logger_factory=structlog.ReturnLoggerFactory())

@@ -29,6 +29,8 @@ class SourceKind(StrEnum):
 # The key of a source ends in this if the source is a history. No kind says so, since a client of an
 # earlier release could not read a manifest with a kind that it does not know.
 HISTORY_KEY = "/history"
+# In a capture, this tells the name of a process's history from that of its trace.
+HISTORY_SUFFIX = "-history"
 
 
 class CaptureError(ProblemError):

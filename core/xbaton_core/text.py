@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from itertools import chain, count
+from itertools import chain, count, groupby
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -54,6 +54,13 @@ def distinct(items: Iterable[T]) -> list[T]:
 def plural(number: int, noun: str) -> str:
     ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
     return f"{number:,} {noun}{ending}"
+
+
+def number_ranges(numbers: list[int]) -> str:
+    """Write sorted numbers like `2-7, 9`."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
+    texts = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
+    return ", ".join(texts[:8]) + (", ..." if texts[8:] else "")
 
 
 def format_bytes(size: int) -> str:

@@ -114,7 +114,7 @@ class Frame(_message.Message):
     def __init__(self, function: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ...) -> None: ...
 
 class Pause(_message.Message):
-    __slots__ = ("step", "start_at_ns", "end_at_ns", "usual_ns", "allowed_ns", "is_warm_up", "is_captured", "looks")
+    __slots__ = ("step", "start_at_ns", "end_at_ns", "usual_ns", "allowed_ns", "is_warm_up", "is_captured", "looks", "place")
     STEP_FIELD_NUMBER: _ClassVar[int]
     START_AT_NS_FIELD_NUMBER: _ClassVar[int]
     END_AT_NS_FIELD_NUMBER: _ClassVar[int]
@@ -123,6 +123,7 @@ class Pause(_message.Message):
     IS_WARM_UP_FIELD_NUMBER: _ClassVar[int]
     IS_CAPTURED_FIELD_NUMBER: _ClassVar[int]
     LOOKS_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
     step: int
     start_at_ns: int
     end_at_ns: int
@@ -131,10 +132,11 @@ class Pause(_message.Message):
     is_warm_up: bool
     is_captured: bool
     looks: _containers.RepeatedCompositeFieldContainer[Look]
-    def __init__(self, step: _Optional[int] = ..., start_at_ns: _Optional[int] = ..., end_at_ns: _Optional[int] = ..., usual_ns: _Optional[int] = ..., allowed_ns: _Optional[int] = ..., is_warm_up: bool = ..., is_captured: bool = ..., looks: _Optional[_Iterable[_Union[Look, _Mapping]]] = ...) -> None: ...
+    place: str
+    def __init__(self, step: _Optional[int] = ..., start_at_ns: _Optional[int] = ..., end_at_ns: _Optional[int] = ..., usual_ns: _Optional[int] = ..., allowed_ns: _Optional[int] = ..., is_warm_up: bool = ..., is_captured: bool = ..., looks: _Optional[_Iterable[_Union[Look, _Mapping]]] = ..., place: _Optional[str] = ...) -> None: ...
 
 class Look(_message.Message):
-    __slots__ = ("at_ns", "state", "stack", "names", "why_no_stack", "groups", "is_idle", "cpu_ns", "holds_gil")
+    __slots__ = ("at_ns", "state", "stack", "names", "why_no_stack", "groups", "is_idle", "cpu_ns", "holds_gil", "why_no_groups")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ANSWERED: _ClassVar[Look.State]
@@ -154,6 +156,7 @@ class Look(_message.Message):
     IS_IDLE_FIELD_NUMBER: _ClassVar[int]
     CPU_NS_FIELD_NUMBER: _ClassVar[int]
     HOLDS_GIL_FIELD_NUMBER: _ClassVar[int]
+    WHY_NO_GROUPS_FIELD_NUMBER: _ClassVar[int]
     at_ns: int
     state: Look.State
     stack: _containers.RepeatedCompositeFieldContainer[Frame]
@@ -163,7 +166,8 @@ class Look(_message.Message):
     is_idle: bool
     cpu_ns: int
     holds_gil: bool
-    def __init__(self, at_ns: _Optional[int] = ..., state: _Optional[_Union[Look.State, str]] = ..., stack: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., names: _Optional[_Iterable[str]] = ..., why_no_stack: _Optional[str] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., is_idle: bool = ..., cpu_ns: _Optional[int] = ..., holds_gil: bool = ...) -> None: ...
+    why_no_groups: str
+    def __init__(self, at_ns: _Optional[int] = ..., state: _Optional[_Union[Look.State, str]] = ..., stack: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., names: _Optional[_Iterable[str]] = ..., why_no_stack: _Optional[str] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., is_idle: bool = ..., cpu_ns: _Optional[int] = ..., holds_gil: bool = ..., why_no_groups: _Optional[str] = ...) -> None: ...
 
 class Group(_message.Message):
     __slots__ = ("name", "description", "members", "enqueued", "completed", "pending", "is_numbered_apart")

@@ -93,7 +93,9 @@ class Agent:
         if known := self.captures.get(request.session_id):
             return known
         diagnoser, start_ns = self.diagnoser, self._to_monotonic_ns(request.start_ns)
-        session = SessionState(request.session_id, CaptureReport(start_ns=request.start_ns), self._spool)
+        session = SessionState(
+            request.session_id, CaptureReport(start_ns=request.start_ns), self._spool
+        )
         session.is_diagnosis = True
         self._hold(session, self._keep_s, partial(diagnoser.diagnose, session, request, start_ns))
         return session
@@ -189,7 +191,9 @@ class Agent:
         task = self._work_and_hold(capture, keep_s, work)
         self._session_tasks[session_id] = self._tasks.create_task(task, name=session_id)
 
-    async def _work_and_hold(self, capture: SessionState, keep_s: float, work: _Work | None) -> None:
+    async def _work_and_hold(
+        self, capture: SessionState, keep_s: float, work: _Work | None
+    ) -> None:
         session_id = capture.session_id
         add_to_log(session=session_id)
         if work:
@@ -197,7 +201,9 @@ class Agent:
                 await work()
             except Exception as error:  # A fault in one session must not end the agent.
                 log.exception("The capture failed.")
-                capture.close_unfinished(f"the agent failed ({error!r}); see its log", Status.FAILED)
+                capture.close_unfinished(
+                    f"the agent failed ({error!r}); see its log", Status.FAILED
+                )
             capture.report.finished = True
             await capture.publish()
         try:

@@ -41,13 +41,18 @@ class Diagnoser:
             each.report.start_ns, each.report.is_tentative = each.began_ns + wall_offset_ns, True
         return [each.report for each in diagnosis.subjects]
 
-    async def diagnose(self, session: SessionState, request: DiagnoseRequest, start_ns: int) -> None:
+    async def diagnose(
+        self, session: SessionState, request: DiagnoseRequest, start_ns: int
+    ) -> None:
         """Spool the histories, as they are at the monotonic instant `start_ns`."""
         failpoint("agent.diagnose")
         await asyncio.sleep(min(start_ns - time.monotonic_ns(), _MAX_WAIT_FOR_START_NS) / S)
         historian, report, now_ns = self.historian, session.report, time.monotonic_ns()
         since_ns = now_ns - min(request.since_ms * 10**6, historian.keep_ns)
-        diagnosis, past = Diagnosis(historian, since_ns, self._pids), historian.clocks.past(request.clock_id)
+        diagnosis, past = (
+            Diagnosis(historian, since_ns, self._pids),
+            historian.clocks.past(request.clock_id),
+        )
         self._diagnosed_ns = now_ns
         await diagnosis.spool(session, past, request.start_ns - start_ns, since_ns)
         report.sources.extend(each.report for each in diagnosis.subjects)
@@ -56,7 +61,9 @@ class Diagnoser:
         elif all(each.kind == SourceKind.COUNTERS for each in report.sources):
             report.warnings.append(_NO_JOB)
         if request.since_ms * 10**6 > historian.keep_ns < now_ns - historian.began_ns:
-            report.warnings.append(f"it keeps only {format_ns(historian.keep_ns)}; see its --history")
+            report.warnings.append(
+                f"it keeps only {format_ns(historian.keep_ns)}; see its --history"
+            )
         report.window_closed = True
 
     async def follow(self, request: FollowRequest) -> AsyncGenerator[HostStatus, None]:

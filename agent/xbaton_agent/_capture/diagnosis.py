@@ -22,9 +22,10 @@ from xbaton_core.tasks import in_thread
 from xbaton_protos.agent_pb2 import SourceReport
 from xbaton_protos.history_pb2 import History, Look, ProcessHistory
 from xbaton_xspace._format.builder import TraceBuilder
+from xbaton_xspace._format.counters import draw_history
 from xbaton_xspace._format.history import add_history, move_instants
 
-# Several looks tell a process that stands still from one that works.
+# Several looks tell a process that stands still from one that works. A silence counts twice.
 _LOOKS_IF_PAUSED, _GAP_S = 3, 0.1
 _MAX_UNWATCHED = 64
 
@@ -119,12 +120,14 @@ class Diagnosis:
             yield Subject(report, time.monotonic_ns())
 
     async def _history_of(self, process: WatchedProcess) -> ProcessHistory:
-        log, looks = process.log, []
+        log, looks = process.log, list[Look]()
+        # Only a process that may be stuck is asked about its collectives, which costs it more.
         while not (log.ending or process.process.closed_ns):
-            # Only a process that may be stuck is asked about its collectives, which costs it more.
-            may_be_stuck = bool(log.pauses.current) or not log.steps.overdue_ns
+            process.read_steps()
+            may_be_stuck = log.may_be_stuck(time.monotonic_ns())
             looks.append(await process.look(with_groups=may_be_stuck))
-            if not (may_be_stuck and len(looks) < _LOOKS_IF_PAUSED and looks[-1].state == Look.ANSWERED):
+            silences = sum(look.state != Look.ANSWERED for look in looks)
+            if not may_be_stuck or len(looks) + silences >= _LOOKS_IF_PAUSED:
                 break
             await asyncio.sleep(_GAP_S)
         await self._historian.wait_for_ending(process)
@@ -166,5 +169,7 @@ def _as_trace(history: History, drawn_from_ns: int) -> bytes:
     if process.HasField("rank"):
         trace.rank, trace.world_size = process.rank, process.world_size or None
     add_history(trace, history, drawn_from_ns)
+    if history.HasField("host"):
+        draw_history(history.host, trace, drawn_from_ns)
     trace.write(output := io.BytesIO())
     return output.getvalue()

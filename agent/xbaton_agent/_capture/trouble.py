@@ -10,7 +10,7 @@ from xbaton_agent._history.logs.clocks import Past
 from xbaton_agent._history.logs.steps import S
 from xbaton_agent._history.watched import WatchedProcess
 from xbaton_core.history.endings import is_death
-from xbaton_core.status import SourceKind, Status
+from xbaton_core.status import HISTORY_SUFFIX, SourceKind, Status
 from xbaton_protos.history_pb2 import Pause
 
 _SINCE_NS = 600 * S
@@ -48,7 +48,8 @@ class TroubleWatch:
         for report in (each.report for each in diagnosis.subjects):
             if report.status == Status.OK:
                 # Every release of the coordinator takes this kind for a companion of a process.
-                report.kind, report.suffix = SourceKind.STACKS, f"{report.suffix}-history".strip("-")
+                report.kind = SourceKind.STACKS
+                report.suffix = (report.suffix + HISTORY_SUFFIX).removeprefix("-")
                 report.start_ns = report.stop_ns = 0
                 self._capture.report.sources.append(report)
 

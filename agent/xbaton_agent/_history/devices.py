@@ -20,7 +20,7 @@ class DeviceWatch:
         self._growth: dict[str, GrowthWatch] = {}
 
     def use_by(self, process: WatchedProcess) -> tuple[int, int] | None:
-        return self.log.gpu_use(sorted(process.gpus))
+        return self.log.gpu_use(process.gpus)
 
     def incidents(self) -> Iterator[tuple[str, Incident]]:
         return ((name, each) for name, some in self._incidents.items() for each in some)
@@ -29,7 +29,9 @@ class DeviceWatch:
         """Judge the devices of those processes that are past their first steps."""
         settled_ns: dict[str, int] = {}
         for each in processes:
-            each.gpus.update(each.info.gpus or self.log.gpus_of(each.process.visible_pid))
+            if not each.log.pauses.current:  # A sick GPU may drop out of both lists.
+                pid = each.process.visible_pid
+                each.gpus = each.info.gpus or tuple(self.log.gpus_of(pid)) or each.gpus
             if starts_ns := each.log.steps.settled_runs()[0]:
                 settled_ns |= dict.fromkeys(each.gpus, starts_ns[0])
         is_settled = any(each.log.steps.seen >= WARM_UP_STEPS for each in processes)

@@ -84,7 +84,9 @@ class Historian:
     def watch(self, process: AttachedProcess, info: ProcessInfo) -> WatchedProcess:
         return WatchedProcess(process, info, self.keep_ns, self._spawn)
 
-    def named(self, since_ns: int, more: Sequence[WatchedProcess] = ()) -> dict[WatchedProcess, str]:
+    def named(
+        self, since_ns: int, more: Sequence[WatchedProcess] = ()
+    ) -> dict[WatchedProcess, str]:
         """The processes that ran after an instant, each with its suffix, in order of rank."""
         everyone = [w for w in self.watched if not w.log.ending or w.log.ending.at_ns >= since_ns]
         everyone = sorted([*everyone, *more], key=lambda w: (w.info.rank or 0, w.log.began_ns))
@@ -127,15 +129,16 @@ class Historian:
         infos = [info for _, info in self.without_history()]
         for info, suffix in zip(infos, suffixes(infos), strict=True):
             status.processes.add(suffix=suffix, state="no_history", **_identity(info))
-        subjects = [(named[w], each) for w in named for each in w.log.incidents]
-        for subject, each in [*subjects, *self.devices.incidents()]:
-            if each.end_ns is None or now_ns - each.end_ns < _REPORT_ENDED_NS:
+        subjects = [(suffix, it) for each, suffix in named.items() for it in each.log.incidents]
+        for subject, incident in [*subjects, *self.devices.incidents()]:
+            start_ns, end_ns = incident.start_ns, incident.end_ns
+            if end_ns is None or now_ns - end_ns < _REPORT_ENDED_NS:
                 status.incidents.add(
-                    id=each.id,
-                    kind=each.kind,
+                    id=incident.id,
+                    kind=incident.kind,
                     subject=subject,
-                    age_ns=max(0, now_ns - each.start_ns),
-                    length_ns=each.end_ns and max(0, each.end_ns - each.start_ns),
+                    age_ns=max(0, now_ns - start_ns),
+                    length_ns=end_ns and max(0, end_ns - start_ns),
                 )
         return status
 

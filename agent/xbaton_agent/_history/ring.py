@@ -30,5 +30,7 @@ class RingReader:
         if not -_MAX_VALUE < min(cells) <= max(cells) < _MAX_VALUE:
             raise ValueError("the ring holds nonsense")
         if self._ahead_ns:
-            cells[1::RING_FIELDS] = array("q", map((-self._ahead_ns).__add__, cells[1::RING_FIELDS]))
+            cells[1::RING_FIELDS] = array(
+                "q", map((-self._ahead_ns).__add__, cells[1::RING_FIELDS])
+            )
         return cells, count

@@ -44,7 +44,7 @@ class WatchedProcess:
         self.log = ProcessLog(min(info.began_ns or 0, time.monotonic_ns()), keep_ns)
         self.warning: str | None = None
         """Why its history is incomplete."""
-        self.gpus: set[str] = set()
+        self.gpus = info.gpus
         self._spawn = spawn
         self._exit = ExitWatch(process.visible_pid)
         self._ring: RingReader | None = None
@@ -119,7 +119,7 @@ class WatchedProcess:
             world_size=info.world_size,
             job=info.job,
             folder=info.folder,
-            gpus=sorted(self.gpus.union(info.gpus)),
+            gpus=self.gpus or info.gpus,
         )
         self.log.fill_history(history, since_ns)
         return history
@@ -178,9 +178,12 @@ class WatchedProcess:
 
     async def _add_groups(self, look: Look) -> None:
         if self.info.framework == "pytorch":
-            with suppress(CaptureError, *_BAD_REPLY):
+            try:
                 reply = await self.process.ask_within("groups", _GROUPS_TIMEOUT_S)
+                reply.raise_if_error()
                 look.groups.extend(Group(**each) for each in reply.values["groups"])
+            except (CaptureError, *_BAD_REPLY) as error:
+                look.why_no_groups = str(error)
 
     async def _follow_into_loader(self, look: Look) -> None:
         """If the process waits for a data loader's worker, put that worker's frames on its stack."""

@@ -25,8 +25,9 @@ def is_death(ending: Ending) -> bool:
     return not (is_normal(ending) or was_asked(ending))
 
 
-def describe_ending(ending: Ending) -> str:
+def describe_ending(ending: Ending, *, is_plural: bool = False) -> str:
     """Return words that can follow the process's name."""
+    killed = "were killed" if is_plural else "was killed"
     if ending.exception:
         return f"raised {ending.exception}"
     if is_normal(ending):
@@ -34,7 +35,7 @@ def describe_ending(ending: Ending) -> str:
     if ending.status > 0:
         return f"exited with status {ending.status}"
     if ending.is_out_of_memory:
-        return "was killed by the kernel for lack of memory"
+        return f"{killed} by the kernel for lack of memory"
     with suppress(ValueError):
-        return f"was killed by {signal.Signals(-ending.status).name}"
-    return "was killed, or crashed"
+        return f"{killed} by {signal.Signals(-ending.status).name}"
+    return f"{killed}, or crashed"

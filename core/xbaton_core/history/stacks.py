@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from pathlib import PurePosixPath
 
 from xbaton_protos.history_pb2 import Frame, Look
 
@@ -72,19 +71,19 @@ def branch_from(loop: Stack, stack: Stack) -> str:
     That line stays the same throughout a checkpoint or an evaluation, while the innermost varies.
     """
     ours = (each for each in reversed(loop) if _HOOK not in each.file)
-    frame = Frame()
-    for frame in reversed(stack):
-        if _HOOK not in frame.file and frame != next(ours, None):
-            break
-    return f"{frame.function}:{frame.file}:{frame.line}"
+    frames = [each for each in reversed(stack) if _HOOK not in each.file] or [Frame()]
+    depth = next((n for n, each in enumerate(frames) if each != next(ours, None)), len(frames) - 1)
+    branch = frames[depth]
+    # In a library's loop, one line may save, evaluate and log.
+    callees = frames[depth + 1 : depth + 3] if _level(branch.file) else []
+    return ":".join([branch.file, str(branch.line), *(each.function for each in callees)])
 
 
 def short_file(file: str, folder: str) -> str:
     """Name a file from the folder of the job's script, or from that of its installed packages."""
     if installed := list(_INSTALLED.finditer(file)) or list(_STANDARD_LIBRARY.finditer(file)):
         return file[installed[-1].end() :]
-    path = PurePosixPath(file)
-    return str(path.relative_to(folder)) if folder and path.is_relative_to(folder) else file
+    return file.removeprefix(f"{folder}/") if folder else file
 
 
 @lru_cache(4096)

@@ -1,12 +1,12 @@
 """Judging a session once every host has ended."""
 
 from collections.abc import Collection, Iterator
-from itertools import groupby
 
 from xbaton._model.manifest import Policy, SourceRecord, State
 from xbaton._session.host import Host
 from xbaton_core.problems import Code, Problem, problem
 from xbaton_core.status import SourceKind, Status
+from xbaton_core.text import number_ranges
 
 _MAX_RANKS = 1 << 20
 
@@ -69,10 +69,3 @@ def compare_peers(hosts: Collection[Host]) -> None:
     if any(record.devices for record in traces):
         for record in (each for each in traces if not each.devices):
             record.warn(problem(Code.NO_DEVICE_EVENTS))
-
-
-def number_ranges(numbers: list[int]) -> str:
-    """Write sorted numbers like `2-7, 9`."""
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
-    texts = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
-    return ", ".join(texts[:8]) + (", ..." if texts[8:] else "")

@@ -14,9 +14,10 @@ from pydantic import TypeAdapter, ValidationError
 from xbaton._model.manifest import Manifest, Summary
 from xbaton._storage.folder import read_manifest, refuse_newer_format
 from xbaton._storage.layout import MANIFEST, manifests_at
+from xbaton._traces.dumps import find_dumps, report_on_dumps
 from xbaton._traces.inputs import find_inputs, import_inputs
 from xbaton_core.failpoints import failpoint
-from xbaton_core.status import SetupError, SourceKind, Status
+from xbaton_core.status import HISTORY_KEY, SetupError, SourceKind, Status
 from xbaton_core.text import distinct, plural
 from xbaton_protos.xplane_pb2 import XSpace
 from xbaton_xspace._analysis.analysis import analyse
@@ -41,6 +42,8 @@ def analyse_paths(paths: Sequence[Path]) -> tuple[Report, Manifest | None]:
             return report_from_json(paths[0].read_bytes(), str(paths[0])), None
         manifests = manifests_at(paths[0]) if len(paths) == 1 else []
         if not (sessions := [path for path in manifests if path.name == MANIFEST]):
+            if dumps := find_dumps(paths):
+                return report_on_dumps(dumps), None
             return _analyse_files([part for path in paths for part in _parts_at(path)]), None
         manifest = read_manifest(sessions[-1])
         report = analyse_session(manifest, sessions[-1].parent)
@@ -65,7 +68,7 @@ def analyse_session(manifest: Manifest, run: Path) -> Report:
     missing = _shortened(missing)
     if elsewhere:
         missing.append(f"this leaves out {plural(elsewhere, 'source')} that only the bucket holds")
-    return analyse(sources, missing)
+    return analyse(sources, missing, is_diagnosis=bool(manifest.policy.since_ms))
 
 
 def summary_of(report: Report) -> Summary:
@@ -99,12 +102,14 @@ def report_from_json(content: bytes | str, where: str) -> Report:
 def _session_subjects(manifest: Manifest, run: Path) -> tuple[list[AnalysisInput], list[str], int]:
     """Return the traces to read, a sentence for each absent one, and the count in a bucket only."""
     subjects, missing, elsewhere = [], [], 0
+    what = "history" if manifest.policy.since_ms else "trace"
     for host in manifest.hosts:
         if host.status is not Status.OK and not any(each.file for each in host.sources):
-            missing.append(f"{host.name} gave no trace ({host.status or 'not gathered'})")
+            missing.append(f"{host.name} gave no {what} ({host.status or 'not gathered'})")
             continue
         for source in host.sources:
-            if source.file and source.kind is not SourceKind.STACKS:
+            is_history = source.key.endswith(HISTORY_KEY)
+            if source.file and (is_history or source.kind is not SourceKind.STACKS):
                 path = run / Path(source.file).name
                 if (manifest.location or source.location) and not path.exists():
                     elsewhere += 1
@@ -113,7 +118,7 @@ def _session_subjects(manifest: Manifest, run: Path) -> tuple[list[AnalysisInput
                 place = host.name, source.rank, source.world_size
                 subjects.append(AnalysisInput(source.name, path, *place, stop_ns=stop_ns))
             elif source.kind is SourceKind.PROFILER:
-                missing.append(f"{source.name} gave no trace ({source.status or 'not gathered'})")
+                missing.append(f"{source.name} gave no {what} ({source.status or 'not gathered'})")
     return subjects, missing, elsewhere
 
 

@@ -8,7 +8,9 @@ from statistics import median
 
 import numpy as np
 
+from xbaton_core.status import HISTORY_SUFFIX
 from xbaton_core.text import distinct, printable
+from xbaton_protos.history_pb2 import History
 from xbaton_xspace._analysis import first_bad
 from xbaton_xspace._analysis.compare.captures import by_capture
 from xbaton_xspace._analysis.compare.cohorts import by_pace, cohorts_of, tabulate
@@ -16,6 +18,7 @@ from xbaton_xspace._analysis.compare.collectives import match_collectives
 from xbaton_xspace._analysis.compare.evidence import SUSPECT_SHARE
 from xbaton_xspace._analysis.compare.hangs import describe_hang, describe_unexplained_end
 from xbaton_xspace._analysis.compare.verdict import CohortVerdict, describe_basis, headline, judge
+from xbaton_xspace._analysis.history.diagnosis import NamedHistory, diagnose, with_trouble
 from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
 from xbaton_xspace._analysis.report import Report, SourceReport, StepReport, Straggler, Verdict
@@ -36,8 +39,28 @@ _NO_DEVICE_EVENTS = (
 _DROPPED = re.compile(r"\bdropped\b", re.IGNORECASE)
 
 
-def analyse(sources: Sequence[SourceProfile], missing: Sequence[str] = ()) -> Report:
-    """Compare the sources. `missing` has one sentence for each expected source that is absent."""
+def analyse(
+    sources: Sequence[SourceProfile], missing: Sequence[str] = (), *, is_diagnosis: bool = False
+) -> Report:
+    """Report on the sources. `missing` has one sentence for each expected source that is absent."""
+    traces = [each for each in sources if each.history is None]
+    histories = [
+        NamedHistory(
+            each.name.removesuffix(HISTORY_SUFFIX),
+            each.host,
+            each.clock_bound_ns or 0,
+            History.FromString(each.history),
+        )
+        for each in sources
+        if each.history is not None
+    ]
+    if is_diagnosis or (histories and not traces):
+        return diagnose(histories, missing)
+    report = _compare(traces, missing)
+    return with_trouble(report, diagnose(histories)) if histories else report
+
+
+def _compare(sources: Sequence[SourceProfile], missing: Sequence[str]) -> Report:
     jobs = [source for source in sources if source.profile.events and not source.watched]
     counters = {each.host: each.profile.counters for each in sources if each.profile.counters}
     judged: list[CohortVerdict] = []

@@ -119,6 +119,10 @@ class SourceReport:
     activity: ActivityBins | None
     history: HistoryReport | None = None
 
+    @classmethod
+    def without_steps(cls, name: str, rank: int | None) -> "SourceReport":
+        return cls(name, None, rank, None, 0, 0, None, None, None, None, None, None, [], [], None)
+
 
 @dataclass(frozen=True, slots=True)
 class Difference:

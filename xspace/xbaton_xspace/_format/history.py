@@ -110,10 +110,6 @@ def _totals(steps: Steps) -> Stats:
     return {name: value for name in names if (value := getattr(steps, name))}
 
 
-def has_history(outline: Outline) -> bool:
-    return any(_history_planes(outline))
-
-
 def read_history(data: Data, outline: Outline) -> History | None:
     """Return one source's history, on its trace's clock. Raise TraceError if it is damaged."""
     for plane in _history_planes(outline):

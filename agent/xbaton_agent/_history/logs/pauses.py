@@ -55,6 +55,7 @@ class PauseLog:
         self._next_look_ns = look.at_ns + self._gap_ns
         self._gap_ns = min(2 * self._gap_ns, _MAX_GAP_NS)
         self._places.add(place := branch_from(self.loop, look.stack))
+        pause.place = pause.place or place
         if longest_ns := self._longest_ns.get(place):
             allowed_ns = _ALLOWED_FACTOR * longest_ns + _ALLOWED_MARGIN_NS
             pause.allowed_ns = max(pause.allowed_ns, allowed_ns)

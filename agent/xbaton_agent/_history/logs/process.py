@@ -42,6 +42,11 @@ class ProcessLog:
         pause = self.pauses.current
         return pause is not None and any(is_in_hook(look.stack) for look in pause.looks[-1:])
 
+    def may_be_stuck(self, now_ns: int) -> bool:
+        """Whether its step is overdue or halfway there, or its pace is not known."""
+        last, overdue_ns = self.steps.last, self.steps.overdue_ns
+        return not last or now_ns - last.end_ns > (overdue_ns + self.steps.usual_ns) // 2
+
     def add_steps(self, cells: "array[int]", seen: int) -> None:
         """Take new records of the ring, which bring the count of steps to `seen`."""
         overdue_ns = self.steps.overdue_ns

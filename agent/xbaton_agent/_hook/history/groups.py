@@ -82,9 +82,10 @@ class GroupReader:
 
 
 def _members() -> dict[Any, Any]:
-    """Each process group, and its global ranks."""
+    """Each process group that this rank is in, and its global ranks."""
     world = getattr(sys.modules.get(C10D), "_world", None)
-    return dict(world.pg_group_ranks) if world else {}
+    listed = dict(world.pg_group_ranks) if world else {}
+    return {group: ranks for group, ranks in listed.items() if not isinstance(group, int)}
 
 
 def _enqueued(group: Any) -> int | None:

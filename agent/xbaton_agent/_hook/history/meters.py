@@ -63,7 +63,6 @@ class Meters:
     def _watch_loader(self, module: Any) -> None:
         fetch = module._BaseDataLoaderIter.__next__
 
-        @wraps(fetch)
         def timed_next(batches: object) -> object:
             before_ns, began_ns = self.loader_ns, monotonic_ns()
             try:
@@ -71,7 +70,7 @@ class Meters:
             finally:  # Not `+=`, which would count a loader twice that another loader calls.
                 self.loader_ns = before_ns + monotonic_ns() - began_ns
 
-        module._BaseDataLoaderIter.__next__ = timed_next
+        module._BaseDataLoaderIter.__next__ = wraps(fetch)(timed_next)
         self._loader_code = timed_next.__code__
 
     def _watch_dynamo(self, module: Any) -> None:

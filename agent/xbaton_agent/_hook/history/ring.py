@@ -32,7 +32,9 @@ class RingWriter:
         cells = self._cells
         count = cells[0]
         at = 1 + count % RING_STEPS * RING_FIELDS
-        cells[at], cells[at + 1], cells[at + 2], cells[at + 3], cells[at + 4], cells[at + 5] = record
+        cells[at], cells[at + 1], cells[at + 2], cells[at + 3], cells[at + 4], cells[at + 5] = (
+            record
+        )
         cells[0] = count + 1
 
     def descriptor(self) -> int | None:

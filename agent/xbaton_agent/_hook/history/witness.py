@@ -7,6 +7,7 @@ import sys
 from time import monotonic_ns
 
 from xbaton_agent._hook import wire
+from xbaton_agent._hook.frameworks.devices import gpus_in_use
 from xbaton_agent._hook.history import stacks
 from xbaton_agent._hook.history.groups import C10D, GroupReader, count_collectives
 from xbaton_agent._hook.history.ring import RingWriter
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 # The stack at a step's end shows the training loop. It seldom changes, so it is seldom read.
 _READ_LOOP_EVERY = 256
+_READ_GPUS_EVERY_NS = 5 * 10**9
 
 
 class Witness:
@@ -39,6 +41,9 @@ class Witness:
         self._world: Any = None
         """PyTorch's registry of process groups. Holding a group would keep the job from closing it."""
         self._loop: stacks.Stack = []
+        self._gpus: list[str] = []
+        self._read_gpus_after = 0, 0
+        """An instant, and a count of steps."""
         self._lacks_ring = False
         """The ring could not be made, as in a sandbox that forbids memfd_create."""
 
@@ -62,7 +67,13 @@ class Witness:
     def describe(self) -> dict[str, object]:
         script = getattr(sys.modules.get("__main__"), "__file__", None)
         folder = os.path.dirname(script) if isinstance(script, str) else ""
-        return {"began_ns": self._began_ns, "job": _job_key(), "folder": folder[:1000]}
+        # A sick driver may block the call, so it is not made while steps have stopped.
+        due_ns, count = self._read_gpus_after
+        if monotonic_ns() >= due_ns and (self._count > count or not self._count):
+            self._gpus = gpus_in_use()
+            self._read_gpus_after = monotonic_ns() + _READ_GPUS_EVERY_NS, self._count
+        found = {"job": _job_key(), "folder": folder[:1000], "gpus": self._gpus}
+        return {"began_ns": self._began_ns, **found}
 
     def look(self, request: Mapping[str, Any]) -> tuple[dict[str, object], list[int]]:
         """Answer a request to look, and return the file descriptors that go with the answer."""

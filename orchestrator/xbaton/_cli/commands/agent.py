@@ -59,7 +59,7 @@ def agent(
 ) -> None:
     """Run beside a job, keep its history, and record it on a coordinator's order.
 
-    The history has each step, the stacks of overdue ones, and the counters of the host and its GPUs.
+    The history has each step, the stacks of overdue ones, and the host's and GPUs' counters.
     """
     import asyncio
     import socket

@@ -21,7 +21,8 @@ from xbaton._cli.exits import Exit, fail, print_result, refusing
 def analyze(*, paths: tuple[Path, ...], as_json: bool, html: Path | None) -> None:
     """Say which source holds the others up, and why.
 
-    PATH is a session, a run, a log folder for its newest session, or any traces that merge reads.
+    PATH is a session, a run, a log folder for its newest session, any traces that merge reads, or a
+    folder of dumps from PyTorch's flight recorder.
     """
     from xbaton._cli.render.analysis import print_report
     from xbaton._traces.analysing import analyse_paths, report_to_json

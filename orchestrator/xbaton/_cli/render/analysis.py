@@ -5,6 +5,7 @@ from functools import partial
 
 from rich.text import Text
 
+from xbaton._cli.render.findings import print_findings, print_histories, print_stacks
 from xbaton._cli.render.session import VERDICT_STYLES
 from xbaton._cli.render.terminal import Row, console, print_messages, print_table, truncated
 from xbaton_core.text import printable
@@ -20,7 +21,11 @@ _brief = partial(brief, longest=60)
 def print_verdict(report: Report) -> None:
     """Print the headline, the causes and the notes, without the tables."""
     out = console()
-    out.print(Text(report.headline, VERDICT_STYLES[report.verdict]))
+    if report.findings:
+        print_findings(report)
+    else:
+        out.print(Text(printable(report.headline), VERDICT_STYLES[report.verdict]))
+    print_stacks(report)
     for each in report.stragglers[:_MAX_CAUSES]:
         opening = f"{each.source}, by {in_ms(each.excess_ms)}" if report.stragglers[1:] else "Cause"
         out.print(f"{opening}: {each.cause}.")
@@ -34,8 +39,9 @@ def print_verdict(report: Report) -> None:
 
 
 def print_report(report: Report) -> None:
+    print_histories(report)
     named = {each.source for each in report.stragglers}
-    sources = [each for each in report.sources if each.step_count]
+    sources = [each for each in report.sources if each.step_count and not each.history]
     if sources[_MAX_ROWS:]:
         sources.sort(key=lambda each: -(each.excess_ms or 0))
     rows: list[Row] = [

@@ -35,9 +35,7 @@ def print_session(manifest: Manifest, root: Path | None) -> None:
     out = console()
     headings = "Host", "Address", "Source", "Status", "Size>", "Planes>", "Clock offset>"
     print_table(headings, _rows(manifest.hosts))
-    errors = [f"{host.name}: {text}" for host in manifest.hosts for text in host.errors]
-    warnings = [f"{host.name}: {text}" for host in manifest.hosts for text in host.warnings]
-    print_messages(errors + manifest.errors, warnings + manifest.warnings, manifest.notes)
+    print_messages(*problems_of(manifest), manifest.notes)
     state = status_text(manifest.state)
     out.print(Text.assemble(f"\nSession {manifest.id} is ", state, _facts(manifest)))
     if cost := _worst_cost(manifest):
@@ -57,6 +55,22 @@ def print_session(manifest: Manifest, root: Path | None) -> None:
         out.print(f"Timeline: {root / path}")
     if manifest.stored_sources:
         out.print(Text.assemble("View it:  ", (view_command(root), "bold")))
+
+
+def print_diagnosis_session(manifest: Manifest, root: Path | None) -> None:
+    """Print what went wrong with gathering a diagnosis, and where it is stored."""
+    print_messages(*problems_of(manifest))
+    where = manifest.location or root
+    stored = f" It is in {where}/{RUNS / manifest.id}" if where and manifest.stored_sources else ""
+    state = status_text(manifest.state)
+    console().print(Text.assemble(f"\nSession {manifest.id} is ", state, f".{stored}"))
+
+
+def problems_of(manifest: Manifest) -> tuple[list[str], list[str]]:
+    """Return the errors and the warnings, each host's under its name."""
+    errors = [f"{host.name}: {text}" for host in manifest.hosts for text in host.errors]
+    warnings = [f"{host.name}: {text}" for host in manifest.hosts for text in host.warnings]
+    return errors + manifest.errors, warnings + manifest.warnings
 
 
 def _rows(hosts: list[HostRecord]) -> Iterator[Row]:

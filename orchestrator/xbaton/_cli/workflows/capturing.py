@@ -71,9 +71,7 @@ def capture_here(
     manifest = pending_manifest(loaded.options, policy, time.time_ns(), loaded.warnings)
     manifest.labels = labels
     found.assign_to(manifest)
-    destination = options.repository_path or DEFAULT_OUT
-    url = destination if scheme_of(destination) else None
-    root = staging_folder() if url else Path(os.path.expanduser(destination))  # noqa: PTH111
+    root, url = destination_of(loaded)
     return run_session(manifest, root, connection, as_json=as_json, upload_to=url, options=options)
 
 
@@ -86,17 +84,31 @@ def capture_through_daemon(
     *,
     as_json: bool,
 ) -> Exit:
+    hosts = hosts_for_daemon(found, out, is_group=bool(extras["group"]))
+    say("warning", "\n".join(loaded.warnings))
+    body = loaded.options.model_dump(mode="json", exclude={"service_addresses"}) | hosts
+    session = remote.client.start(options={**body, **extras})
+    return remote.follow(session, Path(out).expanduser() if out else None, as_json=as_json)
+
+
+def hosts_for_daemon(found: Membership, out: str | None, *, is_group: bool) -> dict[str, object]:
+    """Return the part of a request that names the hosts. Exit if a daemon cannot serve it."""
     if out and (cause := local_path_fault(out)):
         fail(f"--out: {cause}; a daemon uploads to its own storage, or to repository_path")
     if found.absent:  # The daemon would never hear of these, and call the session complete.
         say("error", "\n".join(grouped(f"{each.name}: {each.absence}" for each in found.absent)))
         advice = "to capture the others through a daemon, make them a group, or use --only"
         fail(advice, Exit.FAILED)
-    say("warning", "\n".join([*loaded.warnings, *found.warnings]))
-    body = loaded.options.model_dump(mode="json", exclude={"service_addresses"})
-    body |= {} if extras["group"] else {"service_addresses": found.addresses}
-    session = remote.client.start(options={**body, **extras})
-    return remote.follow(session, Path(out).expanduser() if out else None, as_json=as_json)
+    say("warning", "\n".join(found.warnings))
+    return {} if is_group else {"service_addresses": found.addresses}
+
+
+def destination_of(loaded: LoadedOptions) -> tuple[Path, str | None]:
+    """Return the local folder for a session, and the bucket to upload it to, if any."""
+    destination = loaded.options.profiler_options.repository_path or DEFAULT_OUT
+    if scheme_of(destination):
+        return staging_folder(), destination
+    return Path(os.path.expanduser(destination)), None  # noqa: PTH111
 
 
 def staging_folder() -> Path:

@@ -43,12 +43,17 @@ def run_session(
     try:
         show_session(manifest, root, as_json=as_json)
     finally:
-        if manifest.location:
-            tidy_folder(manifest, folder := SessionFolder(root, manifest.id))
-            for parent in folder.path.parents[:3]:
-                with suppress(OSError):  # The staging folder holds other files too.
-                    parent.rmdir()
+        remove_local_copy(manifest, root)
     return exit_for(manifest.state)
+
+
+def remove_local_copy(manifest: Manifest, root: Path) -> None:
+    """Remove a session's folder, if the session is in a bucket."""
+    if manifest.location:
+        tidy_folder(manifest, folder := SessionFolder(root, manifest.id))
+        for parent in folder.path.parents[:3]:
+            with suppress(OSError):  # The staging folder holds other files too.
+                parent.rmdir()
 
 
 def finish_session(

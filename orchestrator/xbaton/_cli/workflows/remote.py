@@ -69,8 +69,8 @@ class Remote:
     def request(self, method: str, session: Session, route: str = "", body: object = None) -> None:
         self.connection.call(method, session_path(session.id) + route, body)
 
-    def follow(self, session: Session, out: Path | None, *, as_json: bool) -> Exit:
-        """Show a session's progress, result and verdict, and save it in `out` if that is given."""
+    def wait(self, session: Session, out: Path | None) -> Manifest:
+        """Show a session's progress until it ends, and save it in `out` if that is given."""
         manifest = Manifest.model_validate(asyncio.run(self._watch(session)))
         if out:
             try:
@@ -78,6 +78,11 @@ class Remote:
             except (CoordinatorError, OSError) as error:
                 cause = f"session {session.id} is on the coordinator, but was not saved: {error}"
                 fail(cause, Exit.FAILED)
+        return manifest
+
+    def follow(self, session: Session, out: Path | None, *, as_json: bool) -> Exit:
+        """Wait for a session, and show its result and verdict."""
+        manifest = self.wait(session, out)
         if as_json:
             print_result(manifest.to_json())
         else:

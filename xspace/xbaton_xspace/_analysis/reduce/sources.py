@@ -13,6 +13,7 @@ from xbaton_xspace._analysis.reduce.profile import Profile, profile
 from xbaton_xspace._errors import TraceError, refusing_unreadable
 from xbaton_xspace._format.devices import lacks_device_events
 from xbaton_xspace._format.file_types import explaining_damage
+from xbaton_xspace._format.history import read_history
 from xbaton_xspace._format.numerics import DebuggedProcess, read_watched
 from xbaton_xspace._format.outline import Outline, read_outline
 from xbaton_xspace._format.wire import open_data
@@ -59,6 +60,8 @@ class SourceProfile:
     lacks_device_events: bool
     warnings: list[str]
     watched: list[DebuggedProcess]
+    history: bytes | None = None
+    """A History message, if the source is one. A message itself cannot cross between processes."""
 
 
 def names_of(sources: Sequence[SourceProfile]) -> str:
@@ -95,7 +98,8 @@ def _read(subject: AnalysisInput, bins: int) -> SourceProfile | TraceError:
             outline = subject.outline or read_outline(data)
             environment, start_ns = outline.environment, outline.start_ns
             origin_ns = 0 if environment.start_ns else start_ns or 0
-            events = SourceEvents(data, outline.planes, origin_ns)
+            history = read_history(data, outline)
+            events = SourceEvents(data, () if history else outline.planes, origin_ns)
             watched = list(read_watched(data, outline, subject.name))
     except TraceError as error:
         return error
@@ -113,6 +117,7 @@ def _read(subject: AnalysisInput, bins: int) -> SourceProfile | TraceError:
         lacks_device_events=lacks_device_events(outline),
         warnings=list(outline.header.warnings),
         watched=watched,
+        history=history.SerializeToString() if history else None,
     )
 
 

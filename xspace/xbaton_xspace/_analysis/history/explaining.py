@@ -1,0 +1,145 @@
+"""Putting the blame for a pause into words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xbaton_core.text import distinct, printable
+from xbaton_protos.history_pb2 import Look
+from xbaton_xspace._analysis.history.jobs import agree, describe_ranks, names_of, ranks_of
+from xbaton_xspace._analysis.history.sightings import Sighting, doing
+from xbaton_xspace._analysis.history.waiting import Blame, Cause
+from xbaton_xspace._analysis.report import Place
+
+_MAX_CLAUSES = 3
+_MAX_PLACES = 8
+
+_ADVICE = {
+    Cause.DEVICE: "Check that GPU with `nvidia-smi` and for Xid errors in `dmesg`.",
+    Cause.MISMATCH: (
+        "Every rank must make the same collectives in the same order. Look for one under a condition "
+        "that differs between ranks, or for ranks that get different numbers of batches."
+    ),
+    Cause.CYCLE: (
+        "Every rank must use its process groups in the same order. Look for a collective under a "
+        "condition that differs between ranks."
+    ),
+    Cause.NETWORK: "Check these hosts' links and devices, and run with NCCL_DEBUG=WARN.",
+    Cause.ABSENT: "Check whether their hosts are up, and include them if they are.",
+    Cause.ALL: "Look at what they share, such as storage.",
+    Cause.UNKNOWN: "`xbaton capture` records what the ranks do, op by op.",
+}
+_LOOK_THERE = "Look at what that line waits for, or why it takes so long."
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    sources: list[str]
+    where: list[Place]
+    text: str
+    """A clause, without a full stop."""
+    advice: str
+    waiting: list[Sighting]
+
+
+def explain(blame: Blame, sightings: Sequence[Sighting], *, is_past: bool = False) -> Explanation:
+    culprits, cause = blame.culprits, blame.cause
+    halted = [each for each in sightings if not (each.is_running or each.has_ended) and each.look]
+    waiting = [s for s in halted if s not in culprits and (culprits or s.waits_in)]
+    clauses = _clauses(blame, halted, waiting, is_past=is_past)
+    sources = [each.process.name for each in culprits]
+    sources += (f"rank{rank}" for rank in sorted(blame.absent_culprits))
+    placed = culprits or (blame.involved if cause is Cause.ALL else [])
+    return Explanation(sources, places_of(placed), clauses, _advice(blame), waiting)
+
+
+def places_of(sightings: Sequence[Sighting]) -> list[Place]:
+    """Each one's innermost place, and then the callers of the first."""
+    innermost = [place for each in sightings for place in each.places[:1]]
+    callers = next((each.places[1:] for each in sightings if each.places), [])
+    return distinct([*innermost, *callers])[:_MAX_PLACES]
+
+
+def _clauses(
+    blame: Blame, halted: Sequence[Sighting], waiting: Sequence[Sighting], *, is_past: bool
+) -> str:
+    def who(some: Sequence[Sighting], *, is_waiting: bool, by_name: bool = False) -> str:
+        return _who_does_what(some, is_waiting=is_waiting, by_name=by_name, is_past=is_past)
+
+    culprits, waits = blame.culprits, who(waiting, is_waiting=True)
+    names = names_of([each.process for each in culprits])
+    match blame.cause:
+        case Cause.LATE | Cause.ODD:
+            text = who(culprits, is_waiting=False, by_name=True) + _skipping(culprits)
+            return f"{text}, while {waits}" if waits else text
+        case Cause.DEVICE:
+            device = agree(culprits, "its device is", "their devices are")
+            left = f"{names} did not complete a collective that other ranks did, so {device} stuck"
+            return f"{left}; {waits}" if waits else left
+        case Cause.MISMATCH | Cause.CYCLE:
+            is_cycle = blame.cause is Cause.CYCLE
+            fault = (
+                "ranks wait for each other in a circle" if is_cycle else "collectives do not match"
+            )
+            rest = [each for each in blame.involved if each not in culprits]
+            sides = _sides(culprits, by_name=True), _sides(rest, by_name=False)
+            return f"{fault}: {', but '.join(filter(None, sides))}{_skipping(culprits)}"
+        case Cause.NETWORK:
+            return f"{who(blame.involved, is_waiting=True)} and none is missing, which points to a device or the network"
+        case Cause.ABSENT:
+            absent = describe_ranks(blame.awaited_absent)
+            return f"{waits}, and nothing is known of {absent}, which would have to join"
+        case Cause.ALL:
+            return who(halted, is_waiting=False)
+    return "no stacks were taken in time"
+
+
+def _who_does_what(
+    some: Sequence[Sighting], *, is_waiting: bool, by_name: bool, is_past: bool
+) -> str:
+    alike: dict[str, list[Sighting]] = {}
+    for each in some:
+        alike.setdefault(doing([each], is_waiting=is_waiting), []).append(each)
+    ordered = sorted(alike.values(), key=len, reverse=True)
+    name = names_of if by_name else ranks_of
+    clauses = [
+        f"{name([s.process for s in each])} {doing(each, is_waiting=is_waiting, is_past=is_past)}"
+        for each in ordered[:_MAX_CLAUSES]
+    ]
+    if rest := [each.process for others in ordered[_MAX_CLAUSES:] for each in others]:
+        clauses.append(f"{name(rest)} elsewhere")
+    return " and ".join(filter(None, ["; ".join(clauses[:-1]), *clauses[-1:]]))
+
+
+def _sides(some: Sequence[Sighting], *, by_name: bool) -> str:
+    """Say in which collective each is, with its inputs and the line that called it."""
+    alike: dict[str, list[Sighting]] = {}
+    for each in some:
+        inputs = printable(each.busy_groups[0].pending[0].inputs)
+        call = f"{each.waits_in}{f' of {inputs}' if inputs else ''}"
+        alike.setdefault(" from ".join([call, *map(str, each.places[:1])]), []).append(each)
+    name = names_of if by_name else ranks_of
+    return " and ".join(
+        f"{name([s.process for s in each])} {agree(each, 'is', 'are')} in {call}"
+        for call, each in list(alike.items())[:_MAX_CLAUSES]
+    )
+
+
+def _skipping(culprits: Sequence[Sighting]) -> str:
+    steps = [each.process.skipped_step for each in culprits]
+    if not steps or None in steps:
+        return ""
+    return f" ({agree(culprits, 'it', 'they')} left out a collective in step {steps[0]})"
+
+
+def _advice(blame: Blame) -> str:
+    for each in blame.culprits[:1]:
+        if each.has_ended:
+            return "Check that all ranks get the same number of batches, and that rank's log."
+        if each.look and each.look.state == Look.STOPPED:
+            pid = each.process.history.pid
+            return f"Find what stopped it; `kill -CONT {pid}` on its host resumes it."
+        if blame.cause is Cause.LATE and each.look and each.look.why_no_stack:
+            return f"Its line is not known: {printable(each.look.why_no_stack)}."
+        if blame.cause is Cause.LATE and not each.places:
+            return "`xbaton diagnose` or py-spy shows its line while the job is still up."
+    return _ADVICE.get(blame.cause, _LOOK_THERE)

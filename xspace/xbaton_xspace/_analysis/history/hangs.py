@@ -1,0 +1,189 @@
+"""Deciding whether a job makes no progress now, and who is at fault."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from xbaton_core.history.stacks import is_in_hook
+from xbaton_core.text import format_ns
+from xbaton_protos.history_pb2 import Look
+from xbaton_xspace._analysis.history.explaining import Explanation, explain
+from xbaton_xspace._analysis.history.jobs import Job, Process
+from xbaton_xspace._analysis.history.sightings import Sighting
+from xbaton_xspace._analysis.history.waiting import Blame, Cause, find_blame
+from xbaton_xspace._analysis.report import Finding, Place
+
+_S = 10**9
+# A job that counts no steps must stand still for this long.
+_MIN_STEPLESS_NS = 10 * _S
+# A job whose collectives go on, or that is seen in this many functions, is at work.
+_MOVING_NS, _MIN_WORKING_STACKS = 2 * _S, 3
+_IDLE_CPU_SHARE = 0.02
+_USUAL_SHARE = 0.02
+
+DeadLinks = Callable[[Sequence[Process], int], list[tuple[str, list[str]]]]
+"""Gives the links of these processes' hosts that failed since an instant, and who uses each."""
+
+
+@dataclass(frozen=True, slots=True)
+class Standstill:
+    """A pause that has not ended, or that lasted until the job's end."""
+
+    finding: Finding
+    start_ns: int
+    sightings: list[Sighting]
+    blame: Blame
+    waiting: list[Sighting]
+    is_usual: bool
+    """The job has paused there before, and for not much less time."""
+
+
+def find_standstill(job: Job, dead_links: DeadLinks) -> Standstill | None:
+    paused = [each for each in job.members if each.open_pause]
+    is_over = all(each.ended_ns for each in job.members)
+    if not is_over:
+        paused = [each for each in paused if not each.ended_ns]
+    pauses = [pause for each in paused if (pause := each.open_pause)]
+    if not (start_ns := min((p.start_at_ns for p in pauses), default=0) or _stepless_start_ns(job)):
+        return None
+    sightings = [_last_seen(each) if is_over else see_now(each) for each in job.members]
+    if any(is_in_hook(each.look.stack) for each in sightings if each.look):
+        return None  # A capture is starting or stopping its profiler.
+    end_ns = min(each.ended_ns if is_over else each.taken_ns for each in paused or job.members)
+    blame = find_blame(sightings, job.absent, usual_places(job))
+    explanation = _with_dead_links(
+        explain(blame, sightings, is_past=is_over), blame, start_ns, dead_links
+    )
+    own = [pause for each in blame.culprits if (pause := each.process.open_pause)] or pauses
+    step = Counter(pause.step for pause in own).most_common(1)[0][0] if own else None
+    is_usual = bool(own) and all(end_ns - p.start_at_ns <= p.allowed_ns for p in own)
+    is_working = not is_over and _is_working(blame.culprits or sightings)
+    length, in_step = format_ns(end_ns - start_ns), "" if step is None else f" in step {step}"
+    if is_usual or is_working:
+        how = "as it has been before" if is_usual else "though it is at work"
+        opening = f"The job {'was' if is_over else 'has been'} paused for {length}{in_step}, {how}"
+    elif is_over:
+        opening = f"The job hung for {length}{in_step} before it ended"
+    else:
+        opening = f"The job has hung for {'' if pauses else 'at least '}{length}{in_step}"
+    finding = Finding(
+        kind="stall" if is_usual or is_working else "hang",
+        sources=explanation.sources,
+        cost_ms=round((end_ns - start_ns - min((p.usual_ns for p in own), default=0)) / 1e6, 1),
+        steps=[] if step is None else [step],
+        where=explanation.where,
+        text=f"{opening}: {explanation.text}.",
+        advice=explanation.advice,
+    )
+    return Standstill(finding, start_ns, sightings, blame, explanation.waiting, is_usual)
+
+
+def see_now(process: Process) -> Sighting:
+    history = process.history
+    if process.ended_ns:
+        return Sighting(process, None, has_ended=True)
+    look = _best(history.present)
+    # The agent asks for the groups of a process only once its step is long.
+    is_running = bool(history.steps) and not process.open_pause and len(history.present) < 2
+    return Sighting(process, look, is_running=is_running)
+
+
+def usual_places(job: Job) -> set[Place]:
+    """The places at which the job is often found in its ordinary steps."""
+    counts: Counter[Place] = Counter()
+    for each in job.members:
+        history = each.history
+        spans = [(p.start_at_ns, p.end_at_ns or each.taken_ns) for p in history.pauses]
+        since_ns = history.runs[0].start_at_ns if history.runs else each.taken_ns
+        ordinary = (
+            sample.place
+            for sample in history.samples[-600:]
+            if sample.at_ns >= since_ns and not any(a <= sample.at_ns <= b for a, b in spans[-50:])
+        )
+        for index, count in Counter(ordinary).items():
+            if 0 < index <= len(history.places):
+                counts[each.place(history.places[index - 1])] += count
+    return {place for place, count in counts.items() if count >= _USUAL_SHARE * counts.total()}
+
+
+def _last_seen(process: Process) -> Sighting:
+    if not (pause := process.open_pause):
+        return Sighting(process, None, has_ended=True)
+    return Sighting(process, _best(pause.looks[-1:]))
+
+
+def _best(looks: Sequence[Look]) -> Look | None:
+    """The last look that was answered, as one silence may be only a busy host's. Else the last."""
+    ranked = sorted(looks, key=lambda each: (each.state == Look.ANSWERED, bool(each.stack)))
+    return ranked[-1] if ranked else None
+
+
+def _stepless_start_ns(job: Job) -> int:
+    """Since when a job whose pace is not known has stood still, or 0 if nothing shows that it does.
+
+    A healthy loop may be at the same line whenever we look. So one rank must also be waiting for
+    others or be disabled, or else, if we measured that, use no CPU at all.
+    """
+    live = [each for each in job.members if not each.ended_ns]
+    if not live or any(len(each.history.present) < 2 for each in live):
+        return 0
+    sightings = list(map(see_now, live))
+    if all(each.history.lacks_hook for each in live):
+        looks = [each.history.present for each in live]
+        is_still = all(look.stack == some[0].stack for some in looks for look in some)
+        is_still &= any(map(_is_blocked, looks))
+        return min(some[0].at_ns for some in looks) if is_still else 0
+    start_ns = max(map(_last_change_ns, live))
+    waits = [bool(each.busy_groups or each.stack_waits_in) for each in sightings]
+    is_held_up = any(each.busy_groups or each.is_disabled for each in sightings)
+    is_held_up |= any(waits) and not all(waits)
+    return start_ns if is_held_up and live[0].taken_ns - start_ns >= _MIN_STEPLESS_NS else 0
+
+
+def _is_blocked(looks: Sequence[Look]) -> bool:
+    is_idle = looks[-1].cpu_ns - looks[0].cpu_ns <= _IDLE_CPU_SHARE * (
+        looks[-1].at_ns - looks[0].at_ns
+    )
+    return is_idle or all(look.holds_gil for look in looks)
+
+
+def _last_change_ns(process: Process) -> int:
+    """When the process last made a step, began a collective or came to its present place."""
+    samples = process.history.samples
+    arrived_ns = process.taken_ns
+    for sample in reversed(samples):
+        if sample.place != samples[-1].place:
+            break
+        arrived_ns = sample.at_ns
+    return max(process.history.moved_at_ns, arrived_ns)
+
+
+def _is_working(sightings: Sequence[Sighting]) -> bool:
+    """Whether those who hold the job up are getting on with something, such as an evaluation."""
+
+    def works(each: Sighting) -> bool:
+        history, pause = each.process.history, each.process.open_pause
+        if not pause or each.is_disabled:
+            return False
+        recent_ns = max(
+            each.process.taken_ns - _MOVING_NS, pause.start_at_ns + _S + pause.usual_ns * 3
+        )
+        stacks = {
+            tuple(f.function for f in look.stack) for look in [*pause.looks[-3:], *history.present]
+        }
+        return history.moved_at_ns > recent_ns + _S or len(stacks) >= _MIN_WORKING_STACKS
+
+    return all(map(works, sightings))
+
+
+def _with_dead_links(
+    explanation: Explanation, blame: Blame, start_ns: int, dead_links: DeadLinks
+) -> Explanation:
+    if blame.cause not in (Cause.NETWORK, Cause.DEVICE):
+        return explanation
+    failures = dead_links([each.process for each in blame.culprits or blame.involved], start_ns)
+    if not failures:
+        return explanation
+    sources = explanation.sources or [name for _, names in failures for name in names]
+    text = f"{explanation.text}: {', and '.join(phrase for phrase, _ in failures[:3])}"
+    return replace(explanation, sources=list(dict.fromkeys(sources)), text=text)

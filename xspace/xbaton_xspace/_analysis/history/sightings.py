@@ -1,0 +1,105 @@
+"""What one process was seen doing during a pause, and how to say that."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from xbaton_core.history.endings import describe_ending
+from xbaton_core.history.stacks import inner_frames, waits_in
+from xbaton_core.text import printable
+from xbaton_protos.history_pb2 import Group, Look
+from xbaton_xspace._analysis.history.jobs import Process, agree, ranks_of
+from xbaton_xspace._analysis.report import Place, StackGroup
+
+_PLAIN_GROUPS = ("", "default_pg", "undefined")
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    process: Process
+    look: Look | None
+    """None if the process had ended, or was not looked at."""
+    is_running: bool = False
+    """It goes on making steps."""
+    has_ended: bool = False
+
+    @cached_property
+    def groups(self) -> dict[str, Group]:
+        return {group.name: group for group in self.look.groups} if self.look else {}
+
+    @cached_property
+    def busy_groups(self) -> list[Group]:
+        return [group for group in self.groups.values() if group.pending]
+
+    @cached_property
+    def places(self) -> list[Place]:
+        """Its own frames, the innermost first."""
+        return self.process.own_places(self.look.stack) if self.look else []
+
+    @cached_property
+    def stack_waits_in(self) -> str | None:
+        """What its stack shows it to wait in. One that is stopped waits for nobody."""
+        look = self.look
+        return waits_in(look) if look and look.state != Look.STOPPED else None
+
+    @property
+    def is_disabled(self) -> bool:
+        """Whether it cannot take part in anything: it has ended, is stopped, or holds the GIL."""
+        if not (look := self.look):
+            return self.has_ended
+        is_locked = look.state == Look.SILENT and (look.holds_gil or not look.stack)
+        return look.state == Look.STOPPED or (is_locked and not self.stack_waits_in)
+
+    @property
+    def waits_in(self) -> str | None:
+        """Name the collective, or whatever else it waits in."""
+        for group in self.busy_groups[:1]:
+            first = group.pending[0]
+            unnamed = "a send or receive" if first.is_transfer else "a collective"
+            name = first.name or self.stack_waits_in or unnamed
+            is_plain = group.description in _PLAIN_GROUPS
+            return printable(name if is_plain else f"{name} of {group.description}")
+        return self.stack_waits_in and printable(self.stack_waits_in)
+
+
+def doing(alike: Sequence[Sighting], *, is_waiting: bool, is_past: bool = False) -> str:
+    """Return words that can follow the names of these processes, which all do the same."""
+    first = alike[0]
+    be = agree(alike, "was", "were") if is_past else agree(alike, "is", "are")
+
+    def verb(stem: str, past: str) -> str:
+        return past if is_past else agree(alike, f"{stem}s", stem)
+
+    if first.has_ended:
+        return describe_ending(first.process.history.ending, is_plural=len(alike) > 1)
+    place = next(map(str, first.places), None)
+    if is_waiting:
+        what = first.waits_in
+        return f"{verb('wait', 'waited')} in {what or place or 'a collective'}"
+    if not (look := first.look):
+        return f"{be} not seen"
+    if look.state == Look.STOPPED:
+        return f"{be} stopped by a signal or a debugger{f', in {place}' if place else ''}"
+    if look.state == Look.SILENT and first.is_disabled:
+        return f"{verb('hold', 'held')} Python's lock{f' in {place}' if place else ''}"
+    if not place:
+        return f"{verb('run', 'ran')} on" if first.is_running else f"{be} in no collective"
+    library = inner_frames(look.stack)
+    return f"{be} in {place}" + (f" (in {printable(library[-1].function)})" if library else "")
+
+
+def grouped(sightings: Sequence[Sighting], waiting: Collection[Sighting]) -> list[StackGroup]:
+    """Join the processes that do the same. The few come before the many, and those who wait last."""
+    groups: dict[tuple[bool, str, str], list[Sighting]] = defaultdict(list)
+    for each in sightings:
+        is_waiting, place = each in waiting, next(map(str, each.places), "")
+        groups[is_waiting, doing([each], is_waiting=is_waiting), place].append(each)
+    found = []
+    for (is_waiting, words, place), alike in groups.items():
+        first, processes = alike[0], [each.process for each in alike]
+        text = f"{ranks_of(processes)} {doing(alike, is_waiting=is_waiting)}"
+        text += f", called from {place}" if place and place not in words else ""
+        stack = [first.process.place(frame) for frame in first.look.stack] if first.look else []
+        found.append(StackGroup([each.name for each in processes], text, is_waiting, stack))
+    return sorted(found, key=lambda group: (group.is_waiting, len(group.sources)))
