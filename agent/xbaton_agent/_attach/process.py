@@ -191,9 +191,9 @@ class AttachedProcess:
         self.heard_at = time.monotonic()
         if "role" in message:
             self.description = ProcessInfo.of(message)
-        if message.get("news") == "exit":
-            self.exit_notice = time.monotonic_ns(), message
-        elif "news" in message and self.on_notice:
+        if "exit" in message and not self.exit_notice:
+            self.exit_notice = time.monotonic_ns(), message["exit"]
+        if "news" in message and self.on_notice:
             self.on_notice(message)
         future, owner = self._waiting.get(message.get("id", 0), (None, None))
         if future and not future.done():

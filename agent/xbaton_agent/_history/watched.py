@@ -186,7 +186,7 @@ class WatchedProcess:
                 look.why_no_groups = str(error)
 
     async def _follow_into_loader(self, look: Look) -> None:
-        """If the process waits for a data loader's worker, put that worker's frames on its stack."""
+        """If the process waits for a data loader's worker, add that worker's frames."""
         if not (is_loading(look.stack) and self.process.visible_pid):
             return
         with suppress(psutil.Error):

@@ -58,7 +58,7 @@ class Hook:
             path = path or os.environ.get(wire.SOCKET_VARIABLE) or wire.default_socket()
             self._path = os.path.abspath(path)
             if os.environ.get(wire.HISTORY_VARIABLE, "").strip().lower() not in _OFF:
-                self._witness = Witness(self._meters)
+                self._witness = Witness(self._meters, self.journal)
                 before_hard_exit(self._announce_exit)
             self._frameworks.watch(self._meters.actions() if self._witness else {})
             atexit.register(self._exit)
@@ -107,7 +107,7 @@ class Hook:
     def _announce_exit(self, status: int | None) -> None:
         try:
             if self._witness and (connection := self._connection):
-                connection.send({"news": "exit", **self._describe(), **describe_exit(status)})
+                connection.send({"news": "exit", **self._describe(), "exit": describe_exit(status)})
         except Exception as error:
             if is_interruption(error):
                 raise
@@ -122,7 +122,7 @@ class Hook:
         self.journal.close(0)
         self._steps, self._answer_lock = StepCounter(self.journal), RLock()
         self._connection = self._capture = None
-        self._witness = self._witness and Witness(self._meters)
+        self._witness = self._witness and Witness(self._meters, self.journal)
         self._is_listening = self.has_worked = False
         if not parent_is_worker:
             self._listen_in_background()
@@ -171,12 +171,9 @@ class Hook:
         answer: dict[str, object] = {"id": request["id"]}
         descriptors: list[int] = []
         try:
-            if request["do"] == "look" and self._witness:
-                seen, descriptors = self._witness.look(request)
-                spans = self.journal.open_spans.copy().values()
-                answer.update(seen, is_idle=any(name == wire.IDLE_SPAN for name, *_ in spans))
-            elif request["do"] == "groups" and self._witness:
-                answer.update(groups=self._witness.groups.read())
+            if request["do"] in ("look", "groups") and self._witness:
+                seen, descriptors = self._witness.answer(request)
+                answer.update(seen)
             elif request["do"] == "check":
                 answer.update(step=self._steps.current, step_lengths_ns=self._steps.lengths_ns())
                 self._check()

@@ -30,8 +30,7 @@ _WAITING_NAMES = frozenset({"block_until_ready", "item", "jit", "synchronize", "
 
 
 def own_frames(stack: Stack) -> list[Frame]:
-    """Return the job's own frames. A job that is installed as a package has none of those, and
-    gets the frames outside the frameworks."""
+    """Return the job's own frames or, if it is installed as a package, those of any package."""
     levels = [_level(frame.file) for frame in stack]
     best = min(levels, default=0)
     return [frame for frame, level in zip(stack, levels, strict=True) if level == best]
@@ -66,7 +65,7 @@ def is_in_hook(stack: Stack) -> bool:
 
 
 def branch_from(loop: Stack, stack: Stack) -> str:
-    """Name the line at which a stack leaves the training loop, whose stack at a step's end is given.
+    """Name the line at which a stack leaves `loop`, which is the stack at the end of a step.
 
     That line stays the same throughout a checkpoint or an evaluation, while the innermost varies.
     """
@@ -88,7 +87,7 @@ def short_file(file: str, folder: str) -> str:
 
 @lru_cache(4096)
 def _level(file: str) -> int:
-    """0 for the job's own file, 1 for an installed package's, and 2 for a framework's or Python's."""
+    """0 for the job's own file, 1 for a package's, and 2 for a framework's or Python's."""
     if _FRAMEWORK.search(file) or _STANDARD_LIBRARY.search(file):
         return 2
     return int(bool(_INSTALLED.search(file)))

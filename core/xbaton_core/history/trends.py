@@ -1,4 +1,4 @@
-"""Telling a lasting change in a series from its noise: slower steps, and memory that keeps rising."""
+"""Telling a lasting change from noise: slower steps, and memory that keeps rising."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

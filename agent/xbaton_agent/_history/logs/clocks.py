@@ -2,7 +2,7 @@
 
 A session measures clocks only now, and over ten minutes a clock may have drifted by 300 ms. But a
 daemon probes each agent every few seconds, and each probe tells when it was sent. We answered one
-probe after it was sent and before the next one was, so each pair is a reading of the daemon's clock.
+probe after it was sent and before the next one was, so each pair is a reading of that clock.
 """
 
 from bisect import bisect_left

@@ -15,7 +15,7 @@ _MAX_EXCEPTION_CHARS = 500
 
 
 def before_hard_exit(announce: Callable[[int], None]) -> None:
-    """Wrap `os._exit`, which skips exit handlers. Every forked worker of multiprocessing uses it."""
+    """Wrap `os._exit`, which skips exit handlers. The forked workers of multiprocessing use it."""
     hard_exit = os._exit
 
     def _exit(status: int) -> None:
@@ -39,3 +39,12 @@ def describe_exit(status: int | None) -> dict[str, object]:
     text = next((each for each in error.args if isinstance(each, str)), "")
     summary = f"{type(error).__name__}: {text.strip()}".removesuffix(": ")[:_MAX_EXCEPTION_CHARS]
     return {"exception": summary, "stack": stack_of_error(error.__traceback__)}
+
+
+def describe_crash() -> dict[str, object]:
+    """Describe the exception that has ended the main thread, if one has.
+
+    Our exit handler may never run: Python first waits for other threads, and JAX for other ranks.
+    """
+    is_exiting = getattr(sys.modules.get("threading"), "_SHUTTING_DOWN", False)
+    return describe_exit(None) if is_exiting else {}

@@ -1,4 +1,4 @@
-"""Running totals of the time that a process spends loading data, collecting garbage and compiling."""
+"""Running totals of the time spent loading data, collecting garbage and compiling."""
 
 from __future__ import annotations
 

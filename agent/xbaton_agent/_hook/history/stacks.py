@@ -62,7 +62,7 @@ def _plain(lines: list[tuple[CodeType, int]]) -> Stack:
 
 
 def _names_on_line(code: CodeType, line: int, variables: dict[str, Any]) -> list[str]:
-    """List what a line mentions, from its bytecode. A function that JAX compiles is called "jit"."""
+    """List the names in a line's bytecode. A function that JAX compiles is listed as "jit"."""
     if not (dis := sys.modules.get("dis")):  # Every framework loads it.
         return []
     starts, names, current = dict(dis.findlinestarts(code)), [], None

@@ -9,11 +9,12 @@ from time import monotonic_ns
 from xbaton_agent._hook import wire
 from xbaton_agent._hook.frameworks.devices import gpus_in_use
 from xbaton_agent._hook.history import stacks
+from xbaton_agent._hook.history.exits import describe_crash
 from xbaton_agent._hook.history.groups import C10D, GroupReader, count_collectives
 from xbaton_agent._hook.history.ring import RingWriter
 from xbaton_agent._hook.interruptions import is_interruption
 from xbaton_agent._hook.recording.memory import anonymous_bytes
-from xbaton_agent._hook.threads import get_ident
+from xbaton_agent._hook.threads import get_ident, is_main_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from xbaton_agent._hook.history.meters import Meters
+    from xbaton_agent._hook.journal import Journal
 
 # The stack at a step's end shows the training loop. It seldom changes, so it is seldom read.
 _READ_LOOP_EVERY = 256
@@ -30,17 +32,19 @@ _READ_GPUS_EVERY_NS = 5 * 10**9
 class Witness:
     """One process's part of the history. A forked child needs a new one."""
 
-    def __init__(self, meters: Meters) -> None:
+    def __init__(self, meters: Meters, journal: Journal) -> None:
+        self._journal = journal
         self._began_ns = monotonic_ns()
         self._thread = get_ident()
         """The thread that ended the last step, or before any, the one that attached."""
-        self.groups = GroupReader()
+        self._groups = GroupReader()
         self._meters = meters
         self._ring: RingWriter | None = None
         self._count = 0
         self._world: Any = None
-        """PyTorch's registry of process groups. Holding a group would keep the job from closing it."""
+        """PyTorch's registry of groups. Holding a group would keep the job from closing it."""
         self._loop: stacks.Stack = []
+        self._folder = ""
         self._gpus: list[str] = []
         self._read_gpus_after = 0, 0
         """An instant, and a count of steps."""
@@ -48,7 +52,7 @@ class Witness:
         """The ring could not be made, as in a sandbox that forbids memfd_create."""
 
     def note_step(self, number: int) -> None:
-        """Record the step that has just ended. This runs on the job's thread, so it must be quick."""
+        """Record the step that has just ended. This runs on the job's thread, so it is quick."""
         try:
             if not self._count % _READ_LOOP_EVERY or self._count == 2:
                 self._look_around()
@@ -66,18 +70,22 @@ class Witness:
 
     def describe(self) -> dict[str, object]:
         script = getattr(sys.modules.get("__main__"), "__file__", None)
-        folder = os.path.dirname(script) if isinstance(script, str) else ""
+        if isinstance(script, str):  # Python removes it as the script ends.
+            self._folder = os.path.dirname(script)[:1000]
         # A sick driver may block the call, so it is not made while steps have stopped.
         due_ns, count = self._read_gpus_after
         if monotonic_ns() >= due_ns and (self._count > count or not self._count):
             self._gpus = gpus_in_use()
             self._read_gpus_after = monotonic_ns() + _READ_GPUS_EVERY_NS, self._count
-        found = {"job": _job_key(), "folder": folder[:1000], "gpus": self._gpus}
+        found = {"job": _job_key(), "folder": self._folder, "gpus": self._gpus}
         return {"began_ns": self._began_ns, **found}
 
-    def look(self, request: Mapping[str, Any]) -> tuple[dict[str, object], list[int]]:
-        """Answer a request to look, and return the file descriptors that go with the answer."""
+    def answer(self, request: Mapping[str, Any]) -> tuple[dict[str, object], list[int]]:
+        """Answer "look" or "groups". Also return the file descriptors that go with the answer."""
+        if request["do"] == "groups":
+            return {"groups": self._groups.read()}, []
         stack, names = stacks.read_thread(self._thread, with_names=request["names"])
+        spans = self._journal.open_spans.copy().values()
         answer: dict[str, object] = {
             "stack": stack,
             "names": names,
@@ -85,8 +93,11 @@ class Witness:
             "monotonic_ns": monotonic_ns(),
             "memory_bytes": anonymous_bytes(),
             "collectives": count_collectives(),
+            "is_idle": any(name == wire.IDLE_SPAN for name, *_ in spans),
             "lacks_ring": self._lacks_ring,
         }
+        if is_main_thread(self._thread) and (crash := describe_crash()):
+            answer["exit"] = crash
         if request["loop"]:
             answer["loop"] = self._loop
         if request["ring"] and self._ring and (descriptor := self._ring.descriptor()) is not None:

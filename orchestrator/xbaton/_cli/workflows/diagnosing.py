@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from xbaton._cli.workflows.remote import Remote
 
 
-def diagnose_here(  # noqa: PLR0917
+def diagnose_here(
     addresses: Sequence[str],
     pids: tuple[int, ...],
     policy: Policy,

@@ -19,8 +19,8 @@ from xbaton_xspace._analysis.report import Finding, Place
 _S = 10**9
 # What a rank raises when it has lost a peer.
 _LOST_PEER = re.compile(
-    r"(?i)connection (closed|reset|refused)|broken pipe|DistBackendError|DistNetworkError|ncclRemote"
-    r"|gloo.*(failed|error)|read error|socket closed|heartbeat|timed out waiting|coordination service"
+    r"(?i)connection (closed|reset) by (remote )?peer|Dist(Backend|Network)Error|ncclRemoteError"
+    r"|gloo.*(failed|error|timed out)|coordination service"
 )
 _TOGETHER_NS = _S // 50
 # A killed process's end shows only once the kernel has freed its memory.
@@ -56,9 +56,8 @@ def find_death(job: Job, standstill: Standstill | None) -> Finding | None:
     if is_normal(lead.history.ending):
         text += ", while the others still needed it"
     if rest:
-        text += (
-            f"; {ranks_of(rest)} ended {format_ns(max(0, rest[-1].ended_ns - lead.ended_ns))} later"
-        )
+        within = format_ns(abs(rest[-1].ended_ns - lead.ended_ns))
+        text += f"; {ranks_of(rest)} ended within {within} of that"
     if standstill and standstill.waiting and live:
         waiting = [each.process for each in standstill.waiting]
         text += f"; {ranks_of(waiting)} {agree(waiting, 'waits', 'wait')} for it"

@@ -48,7 +48,8 @@ def diagnose(histories: Sequence[NamedHistory], missing: Sequence[str] = ()) -> 
         {each.host: each.history.host for each in histories if each.history.HasField("host")},
         processes,
     )
-    findings, notes, stacks, states = hosts.slow_devices(), hosts.notes(), [], {}
+    findings, notes, stacks = hosts.slow_devices(), hosts.notes(), []
+    states: dict[Process, str] = {}
     jobs = jobs_of(processes)
     for job in jobs:
         standstill = find_standstill(job, hosts.dead_links)
@@ -63,7 +64,7 @@ def diagnose(histories: Sequence[NamedHistory], missing: Sequence[str] = ()) -> 
             )
         states |= {each: _state(each, standstill) for each in job.members}
     findings.sort(key=lambda each: (each.kind not in _ENDS_THE_JOB, -_weight_ms(each)))
-    verdict, headline = ("unknown", findings[0].text) if findings else _conclude(jobs, missing)
+    verdict, headline = _conclude(findings, jobs, missing)
     origin_ns = min((each.history.start_at_ns for each in histories), default=None)
     points = min(_MAX_POINTS, max(_MIN_POINTS, _TOTAL_POINTS // (len(processes) or 1)))
     sources = [_source(each, states[each], origin_ns or 0, points) for each in processes]
@@ -83,7 +84,7 @@ def diagnose(histories: Sequence[NamedHistory], missing: Sequence[str] = ()) -> 
 
 
 def with_trouble(report: Report, diagnosis: Report) -> Report:
-    """Put first in a capture's report what the histories that came with it say of a hang or a death."""
+    """Put first in a capture's report what its histories say of a hang or a death."""
     is_stuck = any(each.history and each.history.state == "paused" for each in diagnosis.sources)
     findings = [each for each in diagnosis.findings if each.kind in _ENDS_THE_JOB or is_stuck]
     if not findings:
@@ -114,13 +115,18 @@ def _is_farewell(job: Job, standstill: Standstill) -> bool:
 
 
 def _weight_ms(finding: Finding) -> float:
-    """Of hangs and deaths, the latest is the worst: an earlier one ended a job that was restarted."""
+    """Of hangs and deaths, the latest is the worst: the job was restarted after the others."""
     if finding.kind in _ENDS_THE_JOB:
         return -finding.cost_ms
     return _LEAK_RANK_MS if finding.kind == "memory_growth" else finding.cost_ms
 
 
-def _conclude(jobs: Sequence[Job], missing: Sequence[str]) -> tuple[Verdict, str]:
+def _conclude(
+    findings: Sequence[Finding], jobs: Sequence[Job], missing: Sequence[str]
+) -> tuple[Verdict, str]:
+    """No finding makes the verdict "straggler", which promises an entry in `stragglers`."""
+    if findings:
+        return "unknown", findings[0].text
     members = [each for job in jobs for each in job.members]
     stepping = [each for each in members if each.history.runs]
     counts = (sum(run.count for run in each.history.runs) for each in stepping)
@@ -134,7 +140,7 @@ def _conclude(jobs: Sequence[Job], missing: Sequence[str]) -> tuple[Verdict, str
     if missing or any(job.absent for job in jobs):
         return (
             "unknown",
-            "Cannot tell: nothing is wrong with the ranks that gave a history, but some gave none.",
+            "Cannot tell: some ranks gave no history, though the others are well.",
         )
     if max(each.history.steps_seen for each in members) <= WARM_UP_STEPS or not steps:
         return "unknown", f"Cannot tell: the job has made only {plural(steps, 'step')}."

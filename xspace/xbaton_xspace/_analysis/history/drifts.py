@@ -177,7 +177,7 @@ def find_memory_growth(job: Job, gpus: Mapping[Process, Mapping[str, Series]]) -
 
 
 def _rise(process: Process, series: Series) -> tuple[tuple[int, int], tuple[int, int]] | None:
-    """The first and the last point of a rise that goes on, outside the job's warm-up and captures."""
+    """The first and last point of a rise that goes on, after the warm-up and any capture."""
     history = process.history
     # What a capture takes is given back only some seconds later.
     since_ns = max([history.settled_at_ns, *(r.end_at_ns for r in history.runs if r.is_captured)])

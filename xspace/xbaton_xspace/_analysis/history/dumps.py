@@ -33,9 +33,8 @@ def analyse_dumps(dumps: Mapping[int, tuple[str, Dump]], missing: Sequence[str])
         headline, stacks = f"The job hangs: {found.text}.", grouped(sightings, set(found.waiting))
         findings = [Finding("hang", found.sources, 0, [], found.where, headline, found.advice)]
         if blame.culprits and blame.awaited_absent:
-            notes.append(
-                f"ranks also wait for {describe_ranks(blame.awaited_absent)}, which may be at fault too"
-            )
+            awaited = describe_ranks(blame.awaited_absent)
+            notes.append(f"ranks also wait for {awaited}, which may be at fault too")
         notes.append(_ASSUMPTION)
     sources = [
         SourceReport.without_steps(each.process.name, each.process.rank) for each in sightings

@@ -13,20 +13,22 @@ from xbaton_xspace._analysis.report import Place
 _MAX_CLAUSES = 3
 _MAX_PLACES = 8
 
+_SAME_ORDER = (
+    "Every rank must make the same collectives in the same order. Look for one under a condition "
+    "that differs between ranks, or for ranks that get different numbers of batches."
+)
 _ADVICE = {
     Cause.DEVICE: "Check that GPU with `nvidia-smi` and for Xid errors in `dmesg`.",
-    Cause.MISMATCH: (
-        "Every rank must make the same collectives in the same order. Look for one under a condition "
-        "that differs between ranks, or for ranks that get different numbers of batches."
-    ),
-    Cause.CYCLE: (
-        "Every rank must use its process groups in the same order. Look for a collective under a "
-        "condition that differs between ranks."
-    ),
+    Cause.MISMATCH: _SAME_ORDER,
+    Cause.CYCLE: _SAME_ORDER,
     Cause.NETWORK: "Check these hosts' links and devices, and run with NCCL_DEBUG=WARN.",
     Cause.ABSENT: "Check whether their hosts are up, and include them if they are.",
     Cause.ALL: "Look at what they share, such as storage.",
     Cause.UNKNOWN: "`xbaton capture` records what the ranks do, op by op.",
+}
+_CLASHES = {
+    Cause.MISMATCH: "their collectives do not match",
+    Cause.CYCLE: "they wait for each other",
 }
 _LOOK_THERE = "Look at what that line waits for, or why it takes so long."
 
@@ -66,31 +68,33 @@ def _clauses(
         return _who_does_what(some, is_waiting=is_waiting, by_name=by_name, is_past=is_past)
 
     culprits, waits = blame.culprits, who(waiting, is_waiting=True)
-    names = names_of([each.process for each in culprits])
     match blame.cause:
         case Cause.LATE | Cause.ODD:
             text = who(culprits, is_waiting=False, by_name=True) + _skipping(culprits)
-            return f"{text}, while {waits}" if waits else text
+            text += f", while {waits}" if waits else ""
         case Cause.DEVICE:
+            names = names_of([each.process for each in culprits])
             device = agree(culprits, "its device is", "their devices are")
-            left = f"{names} did not complete a collective that other ranks did, so {device} stuck"
-            return f"{left}; {waits}" if waits else left
+            text = f"{names} did not complete a collective that other ranks did, so {device} stuck"
+            text += f"; {waits}" if waits else ""
         case Cause.MISMATCH | Cause.CYCLE:
-            is_cycle = blame.cause is Cause.CYCLE
-            fault = (
-                "ranks wait for each other in a circle" if is_cycle else "collectives do not match"
-            )
             rest = [each for each in blame.involved if each not in culprits]
-            sides = _sides(culprits, by_name=True), _sides(rest, by_name=False)
-            return f"{fault}: {', but '.join(filter(None, sides))}{_skipping(culprits)}"
+            sides = (
+                _sides(culprits, by_name=True) + _skipping(culprits),
+                _sides(rest, by_name=False),
+            )
+            text = f"{', but '.join(filter(None, sides))}, so {_CLASHES[blame.cause]}"
         case Cause.NETWORK:
-            return f"{who(blame.involved, is_waiting=True)} and none is missing, which points to a device or the network"
+            text = who(blame.involved, is_waiting=True)
+            text += ", and none is missing, which points to a device or the network"
         case Cause.ABSENT:
             absent = describe_ranks(blame.awaited_absent)
-            return f"{waits}, and nothing is known of {absent}, which would have to join"
+            text = f"{waits}, and nothing is known of {absent}, which would have to join"
         case Cause.ALL:
-            return who(halted, is_waiting=False)
-    return "no stacks were taken in time"
+            text = who(halted, is_waiting=False)
+        case Cause.UNKNOWN:
+            text = "too few stacks were taken in time to say why"
+    return text
 
 
 def _who_does_what(

@@ -1,7 +1,9 @@
 """Sorting processes into jobs. A diagnosis may hold several, such as a job and its restart."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from xbaton_core.history.stacks import Stack, own_frames, short_file
 from xbaton_core.text import number_ranges, plural, printable
@@ -50,33 +52,42 @@ class Process:
         return list(map(self.place, own_frames(stack)))
 
 
-@dataclass(slots=True)
 class Job:
-    members: list[Process] = field(default_factory=list)
+    def __init__(self, members: Iterable[Process] = ()) -> None:
+        self.members: list[Process] = []
+        self._ranks: set[int] = set()
+        self._first_end_ns = math.inf
+        for each in members:
+            self.add(each)
+
+    def admits(self, process: Process) -> bool:
+        is_in_time = process.history.attached_at_ns < self._first_end_ns
+        return is_in_time and process.rank not in self._ranks
+
+    def add(self, process: Process) -> None:
+        self.members.append(process)
+        self._ranks.update([] if process.rank is None else [process.rank])
+        self._first_end_ns = min(self._first_end_ns, process.ended_ns or math.inf)
 
     @property
     def absent(self) -> set[int]:
         """The ranks of which there is no history."""
         size = min(_MAX_RANKS, max(each.history.world_size for each in self.members))
-        return set(range(size)).difference(each.rank for each in self.members)
+        return set(range(size)) - self._ranks
 
 
 def jobs_of(processes: Iterable[Process]) -> list[Job]:
     """Group the processes that ran together. A launcher starts all ranks anew, never only one."""
-    jobs: dict[tuple[object, ...], list[tuple[Job, set[int | None], list[int]]]] = {}
+    by_key: dict[tuple[object, ...], list[Job]] = defaultdict(list)
     for each in sorted(processes, key=lambda each: each.history.attached_at_ns):
         history = each.history
-        key = (history.program,) if each.rank is None else (history.world_size, history.job)
-        for job, ranks, ends_ns in (candidates := jobs.setdefault(key, [])):
-            is_later = bool(ends_ns) and history.attached_at_ns > min(ends_ns)
-            if not is_later and (each.rank is None or each.rank not in ranks):
-                break
-        else:
-            candidates.append((job := Job(), ranks := set(), ends_ns := []))
-        job.members.append(each)
-        ranks.add(each.rank)
-        ends_ns.extend(filter(None, [each.ended_ns]))
-    found = [job for candidates in jobs.values() for job, _, _ in candidates]
+        jobs = by_key[
+            (history.program,) if each.rank is None else (history.world_size, history.job)
+        ]
+        if not (job := next((job for job in jobs if job.admits(each)), None)):
+            jobs.append(job := Job())
+        job.add(each)
+    found = [job for jobs in by_key.values() for job in jobs]
     for job in found:
         job.members.sort(key=lambda each: (each.rank or 0, each.name))
     return found

@@ -1,5 +1,6 @@
 """What one process was seen doing during a pause, and how to say that."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from xbaton_protos.history_pb2 import Group, Look
 from xbaton_xspace._analysis.history.jobs import Process, agree, ranks_of
 from xbaton_xspace._analysis.report import Place, StackGroup
 
+_WRAPPER = re.compile(r"wrap|decorat|^inner$|^__call__$|_call_impl$|^timed_next$|^around_backward$")
 _PLAIN_GROUPS = ("", "default_pg", "undefined")
 
 
@@ -77,20 +79,20 @@ def doing(alike: Sequence[Sighting], *, is_waiting: bool, is_past: bool = False)
     if is_waiting:
         what = first.waits_in
         return f"{verb('wait', 'waited')} in {what or place or 'a collective'}"
-    if not (look := first.look):
-        return f"{be} not seen"
+    look, there = first.look or Look(), f" in {place}" if place else ""
     if look.state == Look.STOPPED:
-        return f"{be} stopped by a signal or a debugger{f', in {place}' if place else ''}"
-    if look.state == Look.SILENT and first.is_disabled:
-        return f"{verb('hold', 'held')} Python's lock{f' in {place}' if place else ''}"
-    if not place:
-        return f"{verb('run', 'ran')} on" if first.is_running else f"{be} in no collective"
-    library = inner_frames(look.stack)
-    return f"{be} in {place}" + (f" (in {printable(library[-1].function)})" if library else "")
+        return f"{be} stopped by a signal or a debugger{there}"
+    if first.is_disabled:
+        return f"{verb('hold', 'held')} Python's lock{there}"
+    callees = (each.function for each in reversed(inner_frames(look.stack)))
+    callee = first.waits_in or next((each for each in callees if not _WRAPPER.search(each)), None)
+    if place:
+        return f"{be}{there}" + (f" (in {printable(callee)})" if callee else "")
+    return f"{be} in {callee or ('no collective' if first.look else 'an unknown place')}"
 
 
 def grouped(sightings: Sequence[Sighting], waiting: Collection[Sighting]) -> list[StackGroup]:
-    """Join the processes that do the same. The few come before the many, and those who wait last."""
+    """Join the processes that do the same. The few come first, and those who wait last."""
     groups: dict[tuple[bool, str, str], list[Sighting]] = defaultdict(list)
     for each in sightings:
         is_waiting, place = each in waiting, next(map(str, each.places), "")

@@ -49,7 +49,7 @@ def find_stalls(job: Job) -> tuple[list[Finding], list[str]]:
     runs = max((each.history.runs for each in job.members), key=len)
     span_ns = runs[-1].end_at_ns - runs[0].start_at_ns if runs else 0
     notes = [
-        f"step{'s' * bool(steps[1:])} {number_ranges(steps)} took long {excuse}, which is no finding"
+        f"step{'s' * bool(steps[1:])} {number_ranges(steps)} took long {excuse}"
         for excuse, steps in excused.items()
     ]
     return [_finding(stalls, span_ns) for stalls in by_place.values()], notes
@@ -123,8 +123,9 @@ def _finding(stalls: list[_Stall], span_ns: int) -> Finding:
         share = f"{total_ns / max(span_ns, total_ns):.1%} of its time"
         times = f"{len(stalls):,} times{' at the same place' if worst.place else ''}"
         text = (
-            f"The job stalled {times}, for {format_ns(total_ns)} in all or {share}. The longest was "
-            f"{format_ns(worst.cost_ns)}, in step {worst.step}{mostly}: {explanation.text}."
+            f"The job stalled {times}, for {format_ns(total_ns)} in all or {share}; "
+            f"longest in step {worst.step}, for {format_ns(worst.cost_ns)}{mostly}: "
+            f"{explanation.text}."
         )
         advice = _IF_RECURRING if worst.place else advice
     return Finding(

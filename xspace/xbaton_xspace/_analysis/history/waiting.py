@@ -22,6 +22,7 @@ from xbaton_xspace._analysis.report import Place
 # The collectives whose inputs must be the same on every member.
 _SYMMETRIC = ("all_reduce", "allreduce", "broadcast", "reduce", "all_gather_base", "barrier")
 _MAX_MEMBERS = 1 << 20
+_NOBODY = frozenset[int]()
 
 
 class Cause(Enum):
@@ -83,46 +84,42 @@ class _Positions:
     def blame(self) -> Blame | None:
         if not self._waiting:
             return None
-        if mismatch := self._mismatch():
-            return mismatch
         # Thousands of ranks wait in the same collective, and share one set of those they wait for.
-        edges = {
-            s: set(filter(None, map(self._awaited_by(s), s.busy_groups))) for s in self._waiting
-        }
-        awaited = set[int]().union(*set[frozenset[int]]().union(*edges.values()))
-        firsts = {self._awaited_by(each)(each.busy_groups[0]) for each in self._waiting}
-        absent = self._absent.intersection(set[int]().union(*firsts))
+        edges = {s: {self._awaited(s, g) for g in s.busy_groups} - {_NOBODY} for s in self._waiting}
+        awaited_sets = set[frozenset[int]]().union(*edges.values())
+        awaited = _NOBODY.union(*awaited_sets)
         sinks = [s for rank, s in self._ranks.items() if rank in awaited and not edges.get(s)]
         sinks = [each for each in sinks if not each.is_running] or sinks
-        idle = [each for each in sinks if not each.busy_groups]
-        if late := [each for each in idle if each.is_disabled or not each.stack_waits_in]:
-            return Blame(Cause.LATE, late, awaited_absent=absent)
-        if stuck := list(filter(self._is_left_behind, self._waiting)):
-            return Blame(Cause.DEVICE, stuck, awaited_absent=absent)
-        # With nothing pending, a rank waits only for its own device, or in an unrecorded transfer.
-        if late := [each for each in idle if each.groups and not _is_in_transfer(each)]:
-            return Blame(Cause.LATE, late, awaited_absent=absent)
+        # A rank's later collectives may only be queued behind its first.
+        firsts = {self._awaited(each, each.busy_groups[0]) for each in self._waiting}
+        absent = self._absent.intersection(_NOBODY.union(*firsts))
+        if found := self._mismatch() or self._held_up_by(sinks, absent):
+            return found
         if absent:
-            alone = (each for some in edges.values() for each in some if len(each) == 1)
-            return Blame(
-                Cause.ABSENT, [], [], absent, absent.intersection(set[int]().union(*alone))
-            )
-        if idle:
+            alone = _NOBODY.union(*(each for each in awaited_sets if len(each) == 1))
+            return Blame(Cause.ABSENT, awaited_absent=absent, absent_culprits=absent & alone)
+        if not all(each.busy_groups for each in sinks):
             return None
         if sinks or not awaited:
             return Blame(Cause.NETWORK, involved=sinks or self._waiting)
         cycle = [each for each in self._waiting if each.process.rank in awaited]
         return Blame(Cause.CYCLE, _odd_ones(cycle, lambda s: s.busy_groups[0].name), cycle)
 
-    def _awaited_by(self, waiter: Sighting) -> Callable[[Group], frozenset[int]]:
-        def awaited(group: Group) -> frozenset[int]:
-            if not (first := group.pending[0]).is_transfer:
-                return self._progress(group)[0]
-            if not first.HasField("peer") or self._has_transfer(first.peer, group, waiter):
-                return frozenset()
-            return frozenset([first.peer])
+    def _held_up_by(self, sinks: Sequence[Sighting], absent: set[int]) -> Blame | None:
+        free = [each for each in sinks if not each.busy_groups]
+        choices = (
+            (Cause.LATE, [each for each in free if each.is_disabled or not each.stack_waits_in]),
+            (Cause.DEVICE, list(filter(self._is_left_behind, self._waiting))),
+            # With nothing pending, a rank waits for its own device, or in an unrecorded transfer.
+            (Cause.LATE, [each for each in free if each.groups and not _is_in_transfer(each)]),
+        )
+        return next((Blame(cause, some, [], absent) for cause, some in choices if some), None)
 
-        return awaited
+    def _awaited(self, waiter: Sighting, group: Group) -> frozenset[int]:
+        if not (first := group.pending[0]).is_transfer:
+            return self._progress(group)[0]
+        is_met = not first.HasField("peer") or self._has_transfer(first.peer, group, waiter)
+        return _NOBODY if is_met else frozenset([first.peer])
 
     def _has_transfer(self, rank: int, group: Group, partner: Sighting) -> bool:
         theirs = self._ranks[rank].groups.get(group.name) if rank in self._ranks else None
@@ -138,7 +135,7 @@ class _Positions:
         return {*listed, *self._reporters[group.name]}
 
     def _progress(self, group: Group) -> tuple[frozenset[int], bool]:
-        """Who has not reached a rank's oldest pending collective, and whether any has completed it."""
+        """Who has not reached a group's oldest pending collective, and whether any is past it."""
         number = group.pending[0].number
         if (key := (group.name, number)) not in self._known:
             missing, unknown, is_completed = set(), set(), False
@@ -222,9 +219,16 @@ def _blame_stacks(
         is_known = len(halted) == len(sightings)
         cause = Cause.ABSENT if absent else Cause.NETWORK if is_known else Cause.UNKNOWN
         return Blame(cause, [], halted, absent, absent if len(absent) == 1 else set())
+    return _narrow_down(suspects, sightings, usual_places)
+
+
+def _narrow_down(
+    suspects: list[Sighting], sightings: Sequence[Sighting], usual_places: Collection[Place]
+) -> Blame:
+    """Choose among those whose stacks show no wait."""
     # In JAX a wait is often a native call, which no frame shows. But it is at a usual place.
     unusual = [each for each in suspects if not set(each.places[:1]).intersection(usual_places)]
-    shows_all_waits = any(each.groups for each in halted)
+    shows_all_waits = any(each.groups for each in sightings)
     if len(suspects) < len(sightings):
         return Blame(Cause.LATE, suspects if shows_all_waits else unusual or suspects)
     (usual, count), *_ = Counter(tuple(each.places[:1]) for each in suspects).most_common()
@@ -232,4 +236,4 @@ def _blame_stacks(
         return Blame(Cause.ODD, [each for each in suspects if tuple(each.places[:1]) != usual])
     if 0 < len(unusual) <= len(suspects) / 2 and not shows_all_waits:
         return Blame(Cause.ODD, unusual)
-    return Blame(Cause.ALL, involved=halted)
+    return Blame(Cause.ALL, involved=suspects)
