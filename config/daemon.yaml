@@ -22,6 +22,10 @@ schedules:
       profiler_options: {duration_ms: 2s}
       max_session_duration_ms: 1m
 
+# Diagnose a hang, a death, a stall or a drift as soon as an agent reports it.
+triggers:
+  - {name: watch, group: train}
+
 retention:
   max_age: 14d
   max_bytes: 50GB

@@ -26,6 +26,7 @@ from xbaton._cli.commands import (
     run,
     serve,
     sessions,
+    top,
 )
 from xbaton._cli.exits import fail
 
@@ -67,6 +68,7 @@ class _Commands(click.Group):
         run.run,
         serve.serve,
         sessions.sessions,
+        top.top,
     ],
     epilog="Exit status: 0 complete, 1 failed, 2 bad usage or input, 3 partial.",
     context_settings=_SETTINGS,

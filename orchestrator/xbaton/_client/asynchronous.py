@@ -52,13 +52,12 @@ class AsyncClient:
         state: str | None = None,
         group: str | None = None,
         schedule: str | None = None,
+        trigger: str | None = None,
         labels: Mapping[str, str] | None = None,
         limit: int = 50,
     ) -> list[Json]:
-        list_sessions = self._client.sessions
-        return await asyncio.to_thread(
-            list_sessions, state=state, group=group, schedule=schedule, labels=labels, limit=limit
-        )
+        names = {"state": state, "group": group, "schedule": schedule, "trigger": trigger}
+        return await asyncio.to_thread(self._client.sessions, **names, labels=labels, limit=limit)
 
 
 class AsyncSession:

@@ -75,11 +75,12 @@ class Client:
         state: str | None = None,
         group: str | None = None,
         schedule: str | None = None,
+        trigger: str | None = None,
         labels: Mapping[str, str] | None = None,
         limit: int = 50,
     ) -> list[Json]:
         """Return the manifests of the newest sessions that match."""
-        query = {"state": state, "group": group, "schedule": schedule}
+        query = {"state": state, "group": group, "schedule": schedule, "trigger": trigger}
         pages = session_pages(self._connection, limit, labels, **query)
         return [manifest for page in pages for manifest in page["sessions"]]
 

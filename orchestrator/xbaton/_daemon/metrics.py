@@ -38,6 +38,14 @@ class Metrics:
         self.damaged = gauge("damaged_sessions", "Sessions whose records were found damaged.")
         self.host_up = gauge("host_up", "Whether a group's host answers.", "address")
         self.clock_offset = gauge("clock_offset_seconds", "An agent's clock minus ours.", "address")
+        self.incidents = counter("incidents", "Incidents that triggers saw.", "trigger", "kind")
+        self.group_step = gauge("group_step_seconds", "The median rank's step time.", "group")
+        self.group_rate = gauge("group_steps_per_second", "Over the last minute.", "group")
+        self.group_ratio = gauge("group_step_ratio", "Step time over yesterday's.", "group")
+        self.group_hangs = gauge("group_hangs", "1 while an agent reports a hang.", "group")
+        self.group_unwatched = gauge(
+            "group_hosts_unwatched", "Hosts that give no reports.", "group"
+        )
         self._verdicts = counter("verdicts", "Sessions that were analysed.", "verdict")
         self._step = gauge("step_seconds", "The latest step time.", "group", "schedule")
         self._excess = gauge(
@@ -56,13 +64,14 @@ class Metrics:
         self.sessions.labels(manifest.state).inc()
         for host in manifest.hosts:
             self.hosts.labels(host.status).inc()
-        if now_ns and manifest.stop_ns and manifest.stored_sources:
+        if now_ns and manifest.stop_ns and manifest.stored_sources and not manifest.policy.since_ms:
             self.overhead.observe(max(0, now_ns - manifest.stop_ns) / 1e9)
 
     def count_verdict(self, manifest: Manifest, summary: Summary) -> None:
         self._verdicts.labels(summary.verdict).inc()
         labels = manifest.group or "", manifest.schedule or ""
-        if not manifest.group or manifest.id < self._latest_ids.get(labels, ""):
+        is_latest = manifest.id >= self._latest_ids.get(labels, "")
+        if manifest.policy.since_ms or not (manifest.group and is_latest):
             return
         self._latest_ids[labels] = manifest.id
         excess_ms = 0 if summary.verdict == "healthy" else summary.excess_ms

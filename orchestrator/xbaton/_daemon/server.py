@@ -9,7 +9,9 @@ from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
 from xbaton._clock import Clock
+from xbaton._daemon.api.alertmanager import AlertmanagerRoutes
 from xbaton._daemon.api.app import build_app
+from xbaton._daemon.api.jobs import JobRoutes
 from xbaton._daemon.api.listener import listening
 from xbaton._daemon.api.overview import OverviewRoutes
 from xbaton._daemon.api.sessions import SessionRoutes
@@ -28,6 +30,8 @@ from xbaton._daemon.sessions.service import Sessions
 from xbaton._daemon.sessions.summaries import run_analyst
 from xbaton._daemon.sessions.unrecorded import check_for_unrecorded_traces, follow_unrecorded_traces
 from xbaton._daemon.sessions.webhook import post_json
+from xbaton._daemon.step_times import record_step_times
+from xbaton._daemon.triggers.watcher import Watcher
 from xbaton._engine.links.connecting import grpc_links
 from xbaton._storage.layout import DAEMON_MARKER, DATABASE
 from xbaton_core.address import Address
@@ -61,7 +65,8 @@ class Daemon:
         self.archive = Archive(context)
         self.queue = Queue(context, self.archive)
         self.sessions = Sessions(context, self.archive, self.queue)
-        self.hosts = Hosts(context.groups, context.clock, context.links, self.queue.is_capturing)
+        in_use = self.queue.is_capturing, self.queue.is_using
+        self.hosts = Hosts(context.groups, context.clock, context.links, *in_use)
         self.scheduler = Scheduler(context, self.queue)
         self.reloader = Reloader(path, context)
         self.exit_requested = asyncio.Event()
@@ -93,8 +98,10 @@ class Daemon:
         """Serve the API until `listeners` is closed, and return its URL."""
         context, config = self.context, self.context.settings.config
         overview = OverviewRoutes(context, self.sessions, self.hosts, self.scheduler, self.reloader)
-        session_routes = SessionRoutes(context, self.sessions, self.archive.root).routes()
-        app = build_app(overview.routes_with(session_routes), context)
+        routes = SessionRoutes(context, self.sessions, self.archive.root).routes()
+        routes += JobRoutes(context, self.hosts.feeds).routes()
+        routes += AlertmanagerRoutes(context, self.sessions).routes()
+        app = build_app(overview.routes_with(routes), context)
         asked = Address.parse(config.listen, any_port=True)
         listen = await listeners.enter_async_context(listening(app, asked, self._tls))
         url = f"{'https' if self._tls else 'http'}://{listen}"
@@ -109,8 +116,13 @@ class Daemon:
         return url
 
     async def _lead(self) -> None:
+        context, feeds = self.context, self.hosts.feeds
         await with_helpers(
-            self.queue.run(), self.scheduler.run(), enforce_retention(self.context, self.sessions)
+            self.queue.run(),
+            self.scheduler.run(),
+            Watcher(context, feeds, self.queue, self.archive).run(),
+            record_step_times(context, feeds),
+            enforce_retention(context, self.sessions),
         )
 
     async def _drain_on_request(self) -> None:

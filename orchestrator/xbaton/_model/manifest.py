@@ -119,6 +119,10 @@ class Summary(BaseModel, frozen=True):
     step_ms: float | None = None
     straggler: str | None = None
     excess_ms: float | None = None
+    kind: str | None = None
+    """The kind of the worst finding."""
+    sources: tuple[str, ...] = ()
+    """The first of the sources that it blames."""
 
 
 class Manifest(BaseModel, ProblemLists):

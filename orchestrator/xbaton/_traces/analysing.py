@@ -79,6 +79,8 @@ def summary_of(report: Report) -> Summary:
         step_ms=report.step_ms,
         straggler=worst.source if worst else None,
         excess_ms=worst.excess_ms if worst else None,
+        kind=report.findings[0].kind if report.findings else None,
+        sources=tuple(report.findings[0].sources[:32]) if report.findings else (),
     )
 
 

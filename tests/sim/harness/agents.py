@@ -3,13 +3,17 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
+from uuid import uuid4
 
 from tests.support.traces import make_trace
+from xbaton._daemon.wakeup import Wakeup
 from xbaton._model.manifest import HostKind
 from xbaton._session.events import Prepared, Reported, SourceUpdate, WindowClosed
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.failpoints import failpoint
-from xbaton_core.status import CaptureError, Status
+from xbaton_core.problems import Code
+from xbaton_core.status import CaptureError, Status, failure
+from xbaton_protos import agent_pb2 as pb
 from xbaton_xspace._format.outline import read_outline
 from xbaton_xspace._format.pieces import write_pieces
 from xbaton_xspace._format.rewrite import Alignment, aligned
@@ -17,6 +21,7 @@ from xbaton_xspace._format.wire import MemoryData
 
 _KEY = "job"
 _ROUND_TRIP_S = 0.001
+_REPORTED_FOR_NS = 300 * 10**9
 
 
 @dataclass
@@ -26,6 +31,17 @@ class Recording:
     start_ns: int
     stop_ns: int
     is_freed: bool = False
+    is_diagnosis: bool = False
+
+
+@dataclass
+class Incident:
+    """What an agent has noticed in one process. Its start is on the monotonic clock."""
+
+    kind: str
+    began_ns: int
+    length_ns: int | None = None
+    id: str = field(default_factory=lambda: uuid4().hex)
 
 
 @dataclass
@@ -39,6 +55,25 @@ class Host:
     """While set, the job does not finish exporting its trace."""
     recordings: dict[str, Recording] = field(default_factory=dict)
     """By session id."""
+    has_history: bool = True
+    step_ms: float = 100
+    incidents: list[Incident] = field(default_factory=list)
+    followers: dict[asyncio.Event, pb.FollowRequest] = field(default_factory=dict)
+
+    def report_now(self):
+        for wakeup in self.followers:
+            wakeup.set()
+
+    def status(self, now_ns):
+        status, state = pb.HostStatus(name=self.name), "running"
+        for each in self.incidents:
+            age_ns, length_ns = now_ns - each.began_ns, each.length_ns
+            if length_ns is None or age_ns - length_ns < _REPORTED_FOR_NS:
+                status.incidents.add(id=each.id, kind=each.kind, age_ns=age_ns, length_ns=length_ns)
+                state = {"hang": "overdue", "died": "died"}.get(each.kind, state)
+        pace = {"step_ns": round(self.step_ms * 1e6), "steps_per_second": 1000 / self.step_ms}
+        status.processes.add(suffix="rank0", state=state, **pace)
+        return status
 
     @property
     def address(self):
@@ -56,6 +91,7 @@ class ServerLink:
     def __init__(self, host, shared, time, process):
         self._host, self._time, self._process = host, time, process
         self._session_id, self._clock = shared.session_id, shared.clock
+        self._is_diagnosis = bool(shared.since_ms)
 
     async def prepare(self):
         failpoint("link.prepare")
@@ -112,10 +148,12 @@ class ServerLink:
             raise AssertionError("a host was armed twice for one session")
         if order.resumed and now_ns >= order.window.start_ns:
             raise CaptureError(Status.LOST, "the agent does not know this session")
-        if any(each.stop_ns > now_ns for each in recordings.values()):
+        captures = (each for each in recordings.values() if not each.is_diagnosis)
+        if not self._is_diagnosis and any(each.stop_ns > now_ns for each in captures):
             raise CaptureError(Status.BUSY, "another session is recording there")
         start_ns = max(now_ns, order.window.start_ns)
-        return recordings.setdefault(self._session_id, Recording(start_ns, order.window.end_ns))
+        recording = Recording(start_ns, order.window.end_ns, is_diagnosis=self._is_diagnosis)
+        return recordings.setdefault(self._session_id, recording)
 
     async def _describe(self):
         await self._call()
@@ -143,3 +181,15 @@ class AgentLink(ServerLink):
 
     async def identify(self):
         return await self._describe()
+
+    async def follow(self, request):
+        await self._call()
+        if not self._host.has_history:
+            raise failure(Code.AGENT_WITHOUT_HISTORY, Status.EMPTY)
+        self._host.followers[wakeup := Wakeup()] = request
+        try:
+            while self._host.is_up:
+                yield self._host.status(self._time.monotonic_ns)
+                await wakeup.sleep(request.every_ms / 1000)
+        finally:
+            del self._host.followers[wakeup]

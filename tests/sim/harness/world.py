@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tests.sim.harness import failpoints
-from tests.sim.harness.agents import AgentLink, Host, ServerLink
+from tests.sim.harness.agents import AgentLink, Host, Incident, ServerLink
 from tests.sim.harness.virtual_time import S, VirtualLoop, VirtualTime
 from xbaton._daemon.config.settings import load_settings
 from xbaton._daemon.context import Context
@@ -44,6 +44,8 @@ class Analyst:
     takes_s: float = 0.1
     error: Exception | None = None
     summary: Summary = field(default_factory=lambda: Summary(verdict="healthy", headline="Fine."))
+    findings: list[dict] = field(default_factory=list)
+    """For the reports of diagnoses."""
     running: list[str] = field(default_factory=list)
     """The ids of the sessions that are being analysed."""
 
@@ -55,6 +57,11 @@ class Analyst:
             self.running.remove(manifest.id)
         if self.error:
             raise self.error
+        if manifest.policy.since_ms and self.findings:
+            worst = self.findings[0]
+            gist = {"verdict": "unknown", "headline": worst["text"]}
+            report = gzip.compress(json.dumps({**gist, "findings": self.findings}).encode())
+            return store.Analysis(Summary(**gist, kind=worst["kind"]), report)
         return store.Analysis(self.summary, gzip.compress(self.summary.model_dump_json().encode()))
 
 
@@ -232,6 +239,26 @@ class World:
             assert self.time.monotonic_ns < deadline_ns, f"it never happened: {self._log[-9:]}"
             self.run_for(_POLL_S)
         return result
+
+    # What happens to the job
+
+    def strike(self, kind, *names, ago_s=0, length_s=None):
+        """Have these hosts' agents, or those of `train`, report an incident."""
+        length_s = 0 if kind == "died" else length_s
+        length_ns = None if length_s is None else round(length_s * S)
+        for host in map(self.hosts.get, names or ("w0", "w1")):
+            began_ns = self.time.monotonic_ns - round(max(ago_s, length_s or 0) * S)
+            host.incidents.append(Incident(kind, began_ns, length_ns))
+            host.report_now()
+
+    def heal(self):
+        """End every open incident. A hang becomes a stall."""
+        for host in self.hosts.values():
+            for each in host.incidents:
+                if each.length_ns is None:
+                    each.kind = "stall" if each.kind == "hang" else each.kind
+                    each.length_ns = self.time.monotonic_ns - each.began_ns
+            host.report_now()
 
     # What the API would do and show
 

@@ -8,6 +8,7 @@ from tests.support.servers import Postgres
 from tests.unit.orchestrator.db.test_migration import *  # noqa: F403
 from tests.unit.orchestrator.db.test_reads import *  # noqa: F403
 from tests.unit.orchestrator.db.test_store import *  # noqa: F403
+from tests.unit.orchestrator.db.test_triggers import *  # noqa: F403
 from xbaton._daemon.db import postgres as locks
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import Database, DatabaseError, read_only

@@ -24,6 +24,25 @@ def scheduled(fields):
     return GROUP + f"schedules: [{{name: s, group: train, {fields}}}]"
 
 
+def triggered(fields):
+    return GROUP + f"triggers: [{{name: t, group: train, {fields}}}]"
+
+
+def test_check_tells_what_a_trigger_does_with_its_defaults(tmp_path):
+    (path := tmp_path / "xbaton.yaml").write_text(triggered("when: 'Hang, memory-growth'"))
+    assert (
+        "Trigger t diagnoses train on: hang, memory_growth.\n  Its cooldown is 10 min."
+        in invoke("check", path).stdout
+    )
+    assert json.loads(invoke("check", path, "--json").stdout)["triggers"]["t"] == {
+        "group": "train",
+        "when": ["hang", "memory_growth"],
+        "captures": False,
+        "cooldown_ms": 600_000,
+        "alert_after_ms": 120_000,
+    }
+
+
 @pytest.mark.parametrize(
     "path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda path: path.name
 )
@@ -66,6 +85,14 @@ def test_the_schema_is_current_catches_a_typo_and_every_field_is_documented():
             "schedules: [{name: s, group: none, every: 1h}]",
             "schedules.s.group: there is no such group",
         ),
+        ("triggers: [{name: t, group: none}]", "triggers.t.group: there is no such group"),
+        (triggered("when: [hung]"), "triggers.0.when: hung is no kind; the kinds are hang, "),
+        (triggered("when: []"), "triggers.0.when: must list one or more of hang, "),
+        (triggered("cooldown: 10"), "triggers.0.cooldown: '10' is not a duration"),
+        (triggered("capture: {step: 5}"), "triggers.t.capture.step: no such option; did you mean"),
+        (triggered("capture: {since_ms: 1m}"), "capture.since_ms: the trigger sets this itself"),
+        (triggered("capture: {profiler_options: {duration_ms: 0}}"), "may not be open-ended"),
+        (triggered("when: hang}, {name: t, group: train"), "triggers: the name t is used twice"),
         (scheduled("jitter: 1s"), "needs either `every` or `cron`"),
         (scheduled("evry: 1h"), "schedules.0.evry: no such option; did you mean every?"),
         (scheduled("every: 1m, jitter: 1m"), "jitter must be shorter"),

@@ -27,6 +27,7 @@ def sessions() -> None:
 @click.option("--state", type=click.Choice(_STATES))
 @flags.named("--group")
 @flags.named("--schedule")
+@flags.named("--trigger")
 @flags.labels
 @click.option("--limit", type=click.IntRange(1), default=20, metavar="N")
 @flags.as_json

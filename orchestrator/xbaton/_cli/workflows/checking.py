@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import click
 
 from xbaton._cli.exits import print_json, refusing, say
-from xbaton._daemon.config.schema import Config, Retention, Schedule
+from xbaton._daemon.config.schema import Config, Retention, Schedule, Trigger
 from xbaton._daemon.config.settings import absent_secrets, read_config, with_secrets
 from xbaton._daemon.schedules.firings import firings_after
 from xbaton._discovery.queries import format_query
@@ -73,7 +73,12 @@ def check_config(file: Path, *, as_json: bool) -> None:
     if as_json:
         groups = {name: found.addresses for name, found in config.members.items()}
         rules = config.retention.model_dump()
-        summary = {"groups": groups, "look_ups": look_ups, "next_firings": upcoming}
+        summary: dict[str, object] = {
+            "groups": groups,
+            "look_ups": look_ups,
+            "next_firings": upcoming,
+        }
+        summary["triggers"] = {each.name: _trigger_json(each) for each in config.triggers}
         print_json({**summary, "retention": {"max_age_ms": rules.pop("max_age"), **rules}})
         return
     click.echo(f"The configuration is valid. It listens on {config.listen}.")
@@ -88,7 +93,29 @@ def check_config(file: Path, *, as_json: bool) -> None:
         when = "next at:" if times else "no more."
         click.echo(f"Schedule {schedule.name} captures {schedule.group} {when}")
         click.echo("".join(f"  {moment}\n" for moment in times), nl=False)
+    for trigger in config.triggers:
+        click.echo(_describe_trigger(trigger, has_webhook=bool(config.webhook)))
     click.echo(_describe_retention(config.retention))
+
+
+def _trigger_json(trigger: Trigger) -> dict[str, object]:
+    times = {"cooldown_ms": trigger.cooldown, "alert_after_ms": trigger.alert_after}
+    return {
+        "group": trigger.group,
+        "when": trigger.when,
+        "captures": trigger.capture is not None,
+        **times,
+    }
+
+
+def _describe_trigger(trigger: Trigger, *, has_webhook: bool) -> str:
+    action = "diagnoses" if trigger.capture is None else "diagnoses and captures"
+    cooldown, patience = (format_ns(ms * 10**6) for ms in (trigger.cooldown, trigger.alert_after))
+    alerts = f"A pause alerts after {patience}" if has_webhook else "No webhook is set to alert"
+    return (
+        f"Trigger {trigger.name} {action} {trigger.group} on: {', '.join(trigger.when)}.\n"
+        f"  Its cooldown is {cooldown}. {alerts}."
+    )
 
 
 def _next_firings(schedule: Schedule) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, StrictBool, StringConstraints
 
-from xbaton._daemon.db.store import FiringRecord
+from xbaton._daemon.db.store import FiringRecord, StepSample
 from xbaton._daemon.fleet.hosts import HostHealth
 from xbaton._model.manifest import Manifest, State
 from xbaton._model.totals import Totals
@@ -22,6 +22,7 @@ class SessionQuery(Query):
     state: list[State] = Field([], description="Any of these.")
     group: Name | None = None
     schedule: Name | None = None
+    trigger: Name | None = None
     label: list[Label] = Field([], max_length=32, description="NAME=VALUE. All must match.")
     limit: int = Field(50, ge=1, le=500)
     cursor: Name | None = Field(None, description="The `next` of the page before.")
@@ -69,6 +70,13 @@ class GroupView(BaseModel):
 
 class GroupList(BaseModel):
     groups: list[GroupView]
+
+
+class StepTimes(BaseModel):
+    step_ms: float | None = Field(description="The median of the last ten minutes.")
+    yesterday_step_ms: float | None = Field(description="That of the hour around 24 hours ago.")
+    ratio: float | None = Field(description="Above 1, the job is slower than yesterday.")
+    samples: list[StepSample] = Field(description="Oldest first: hours, then two days' minutes.")
 
 
 class ScheduleView(BaseModel):

@@ -1,7 +1,7 @@
 """The routes about the daemon itself: groups, schedules, status, metrics, probes and the pages."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -19,8 +19,10 @@ from xbaton._daemon.fleet.hosts import Hosts
 from xbaton._daemon.reloading import Reloader
 from xbaton._daemon.schedules.scheduler import Scheduler
 from xbaton._daemon.sessions.service import DrainingError, Sessions
+from xbaton._daemon.step_times import compare_with_yesterday
 from xbaton._web.pages import daemon_page
 from xbaton_core.status import Status
+from xbaton_core.text import plural
 
 _MAX_DAMAGED_SHOWN = 20
 
@@ -90,18 +92,46 @@ class OverviewRoutes:
         )
 
     async def _warnings(self) -> list[str]:
-        warnings = list(self._context.settings.warnings)
+        warnings = [*self._context.settings.warnings, *self._blind_spots()]
         try:
             await self._context.require_sound_storage()
         except DatabaseError as error:
             warnings.insert(0, str(error))
         return warnings + list(map(str, await self._sessions.damaged(_MAX_DAMAGED_SHOWN)))
 
+    def _blind_spots(self) -> Iterator[str]:
+        for trigger in self._context.settings.config.triggers:
+            feeds = self._hosts.feeds.of_group(trigger.group)
+            lost = [(feed.address, feed.error) for feed in feeds if not feed.is_awaited]
+            causes = [f"{at}: {error.worded(for_daemon=True)}" for at, error in lost if error]
+            if causes:
+                count = f"{len(causes):,} of {plural(len(feeds), 'host')}"
+                yield f"trigger {trigger.name} does not watch {count}, such as {causes[0]}"
+
+    async def _set_group_metrics(self) -> None:
+        metrics, ratios = self._context.metrics, {}
+        with suppress(DatabaseError):
+            comparisons = await compare_with_yesterday(self._context)
+            ratios = {name: each.ratio for name, each in comparisons.items()}
+        jobs = {name: self._hosts.feeds.job_state(name) for name in self._context.groups.members}
+        for gauge, values in (
+            (metrics.group_step, {n: job.step_ns and job.step_ns / 1e9 for n, job in jobs.items()}),
+            (metrics.group_rate, {n: job.steps_per_second for n, job in jobs.items()}),
+            (metrics.group_hangs, {n: job.hangs for n, job in jobs.items()}),
+            (metrics.group_unwatched, {n: len(job.unwatched) for n, job in jobs.items()}),
+            (metrics.group_ratio, ratios),
+        ):
+            gauge.clear()
+            for name, value in values.items():
+                if value is not None:
+                    gauge.labels(name).set(value)
+
     async def get_metrics(self, _: ApiRequest) -> web.Response:
         """Get metrics in Prometheus's text format."""
         metrics = self._context.metrics
         with suppress(DatabaseError):  # Metrics are needed most when something is broken.
             metrics.stored.set(await self._context.database.run(store.stored_bytes))
+        await self._set_group_metrics()
         metrics.queued.set(len(self._queue.waiting))
         metrics.running.set(len(self._queue.capturing))
         metrics.leads.set(self._queue.leads)

@@ -64,7 +64,10 @@ class SessionRoutes:
         ]
 
     async def create_session(self, request: ApiRequest) -> Manifest:
-        """Begin a session. It waits in a queue while another is using one of its hosts."""
+        """Begin a session. A capture waits in a queue while another is using one of its hosts.
+
+        With `since_ms` the session is a diagnosis, which never waits and makes no other wait.
+        """
         idempotency = None
         if key := request.http.headers.get("Idempotency-Key"):
             idempotency = store.Idempotency(_digest(key), _digest(request.body))
@@ -87,7 +90,9 @@ class SessionRoutes:
         """List sessions, newest first."""
         query: models.SessionQuery = request.query
         labels = [label.partition("=")[::2] for label in query.label]
-        wanted = store.SessionFilter(query.state, query.group, query.schedule, labels, query.hosts)
+        wanted = store.SessionFilter(
+            query.state, query.group, query.schedule, labels, query.hosts, query.trigger
+        )
         page = await self._sessions.page(wanted, query.cursor, query.limit)
         sessions, damaged = page.sessions, page.damaged_ids
         reply = models.SessionPage(sessions=sessions, next=page.cursor, damaged=damaged)

@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from xbaton._daemon.config.admission import refusals
-from xbaton._daemon.config.requests import Fault, InvalidError, read_request
-from xbaton._daemon.config.schema import SET_BY_THE_SCHEDULE, Config, Schedule
+from xbaton._daemon.config.requests import Fault, InvalidError, no_such_group, read_request
+from xbaton._daemon.config.schema import SET_BY_THE_SCHEDULE, Config
 from xbaton._model.destinations import find_typo
 from xbaton._model.options.fields import normalise_key, with_field_names
 from xbaton._model.options.scalars import parsed
@@ -45,28 +45,52 @@ def earlier_data_dir(document: Mapping[Any, Any], config: Config, base: Path) ->
 
 def schedule_faults(config: Config, base: Path) -> Iterator[Fault]:
     """Yield what would keep each schedule's request from being admitted."""
-    reserved = set(map(normalise_key, SET_BY_THE_SCHEDULE))
     for schedule in config.schedules:
-        if key := next((key for key in schedule.options if normalise_key(key) in reserved), None):
+        if key := _first_of(SET_BY_THE_SCHEDULE, schedule.options):
             yield ("schedules", schedule.name, "options", key), "the schedule's own fields set this"
             continue
-        for field, cause in _request_faults(schedule, config, base):
+        for field, cause in _request_faults(schedule.request_body, "schedule", config, base):
             section = () if field.partition(".")[0] in SET_BY_THE_SCHEDULE else ("options",)
             yield ("schedules", schedule.name, *section, field), cause
 
 
-def _request_faults(schedule: Schedule, config: Config, base: Path) -> Iterator[tuple[str, str]]:
+def trigger_faults(config: Config, base: Path) -> Iterator[Fault]:
+    """Yield what would keep each trigger's diagnosis or capture from being admitted."""
+    for trigger in config.triggers:
+        place, options = ("triggers", trigger.name), trigger.capture or {}
+        if trigger.group not in config.groups:
+            yield (*place, "group"), no_such_group(config.groups)
+        elif key := _first_of(("group", "labels", "service_addresses", "since_ms"), options):
+            yield (*place, "capture", key), "the trigger sets this itself; leave it out"
+        else:
+            diagnosis = {"since_ms": 1, "group": trigger.group}
+            for field, cause in _request_faults(diagnosis, "trigger", config, base):
+                yield (*place, field), cause
+            if trigger.capture is not None:
+                body = {**options, "group": trigger.group}
+                for field, cause in _request_faults(body, "trigger's capture", config, base):
+                    yield (*place, "capture", field), cause
+
+
+def _first_of(names: Iterable[str], options: Mapping[str, Any]) -> str | None:
+    wanted = set(map(normalise_key, names))
+    return next((key for key in options if normalise_key(key) in wanted), None)
+
+
+def _request_faults(
+    body: Mapping[str, Any], owner: str, config: Config, base: Path
+) -> Iterator[tuple[str, str]]:
     try:
-        request, _ = read_request(schedule.request_body, config.members, time.time_ns())
+        request, _ = read_request(body, config.members, time.time_ns())
     except InvalidError as error:
         yield from error.faults
         return
     yield from InvalidError(refusals(request, config, base, config.members)).faults
-    if not (request.profiler_options.duration_ms or request.steps):
-        cause = "a schedule may not be open-ended; give a duration, or steps"
+    if not (request.profiler_options.duration_ms or request.steps or request.since_ms):
+        cause = f"a {owner} may not be open-ended; give a duration, or steps"
         yield "profiler_options.duration_ms", cause
     if request.profiler_options.start_timestamp_ns:
-        yield "profiler_options.start_timestamp_ns", "a schedule sets the start itself"
+        yield "profiler_options.start_timestamp_ns", f"a {owner} sets the start itself"
 
 
 def open_listener_faults(config: Config) -> list[Fault]:

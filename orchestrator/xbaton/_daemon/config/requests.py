@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError, WithJsonSchema
@@ -27,6 +27,7 @@ Fault = tuple[tuple[str, ...], str]
 """A field's path, and what is wrong with it."""
 
 _MAX_LABELS = 32
+_MAX_SINCE_MS = 7 * 86_400_000
 _EXAMPLE: Any = {"group": "train", "profiler_options": {"duration_ms": "1s"}}
 
 
@@ -79,7 +80,9 @@ class SessionRequest(RemoteProfilerSessionManagerOptions):
         None, description="The memory that recording may cost each process, like 500MB. 0: any."
     )
     since_ms: Milliseconds | None = Field(
-        None, description="Diagnose instead: gather this much of the history, like 10m."
+        None,
+        description="Diagnose instead of capturing: start no profiler, and gather this much of "
+        "each history, like 10m, up to 7d. It takes no duration, steps, delay or start time.",
     )
 
 
@@ -90,7 +93,8 @@ def read_request(
     try:
         data = with_field_names(body, SessionRequest.model_fields)
         inner = data.get("profiler_options", {})
-        if data.get("steps") not in (None, 0, "0") and isinstance(inner, Mapping):
+        has_no_duration = data.get("steps") not in (None, 0, "0") or "since_ms" in data
+        if has_no_duration and isinstance(inner, Mapping):
             named = with_field_names(inner, ProfileOptions.model_fields)
             data["profiler_options"] = {"duration_ms": 0, **named}
     except ValueError as error:
@@ -99,8 +103,7 @@ def read_request(
         if data.get("service_addresses"):
             raise InvalidError([(("group",), "cannot be used with service_addresses; keep one")])
         if not isinstance(data["group"], str | int) or str(data["group"]) not in groups:
-            known = f"the groups are {', '.join(groups)}" if groups else "none is configured"
-            raise InvalidError([(("group",), f"there is no such group; {known}")])
+            raise InvalidError([(("group",), no_such_group(groups))])
         data["service_addresses"] = groups[str(data["group"])].addresses
     warnings: list[str] = []
     try:
@@ -108,7 +111,7 @@ def read_request(
         request = SessionRequest.model_validate(data, context=context)
     except ValidationError as error:
         raise InvalidError(explain(error, SessionRequest)) from None
-    faults = list(start_faults(request, now_ns))
+    faults = [*start_faults(request, now_ns), *_diagnosis_faults(request)]
     if request.steps and request.profiler_options.duration_ms:
         faults.append((("steps",), "cannot be used with profiler_options.duration_ms; keep one"))
     if 0 < (count := host_count(request)) < request.min_hosts:
@@ -116,6 +119,25 @@ def read_request(
     if faults:
         raise InvalidError(faults)
     return request, warnings + option_warnings(request.profiler_options)
+
+
+def no_such_group(groups: Iterable[str]) -> str:
+    known = f"the groups are {names}" if (names := ", ".join(groups)) else "none is configured"
+    return f"there is no such group; {known}"
+
+
+def _diagnosis_faults(request: SessionRequest) -> Iterator[Fault]:
+    if request.since_ms is None:
+        return
+    if not 0 < request.since_ms <= _MAX_SINCE_MS:
+        yield ("since_ms",), "must be more than 0, and at most 7d"
+    of_captures = {
+        "profiler_options.duration_ms": request.profiler_options.duration_ms,
+        "profiler_options.start_timestamp_ns": request.profiler_options.start_timestamp_ns,
+        **{name: getattr(request, name) for name in ("steps", "delay_ms", "job_budget_bytes")},
+    }
+    for name in filter(of_captures.get, of_captures):
+        yield ("since_ms",), f"cannot be used with {name}, as a diagnosis records nothing; keep one"
 
 
 def host_count(request: SessionRequest) -> int:
@@ -129,7 +151,8 @@ def manifest_for(
     names = RemoteProfilerSessionManagerOptions.model_fields
     fields = {name: getattr(request, name) for name in names}
     policy = {name: getattr(request, name) for name in Policy.model_fields}
-    policy["cap_ms"] = request.cap_ms or max_duration_ms
+    # An older replica would take a diagnosis for an open-ended capture, so let that end at once.
+    policy["cap_ms"] = 1 if request.since_ms else request.cap_ms or max_duration_ms
     options = RemoteProfilerSessionManagerOptions.model_construct(**fields)
     manifest = pending_manifest(options, Policy(**policy), now_ns, warnings)
     manifest.group, manifest.labels = request.group, dict(request.labels)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
@@ -96,6 +96,15 @@ class Schedule(Model):
         return self
 
 
+class Trigger(Model):
+    name: Name
+    group: Name
+    when: values.IncidentKinds = get_args(values.IncidentKind)
+    capture: dict[str, Any] | None = None
+    cooldown: Duration = Field(600_000, json_schema_extra={"default": "10m"})
+    alert_after: Duration = Field(120_000, json_schema_extra={"default": "2m"})
+
+
 class Token(Model):
     name: Name
     access: values.Access = "full"
@@ -145,6 +154,7 @@ class Limits(Model):
 
 class Webhook(Model):
     url: values.WebUrl = Field(repr=False)
+    format: values.WebhookFormat = "json"
     token_file: LocalPath | None = None
 
 
@@ -162,6 +172,7 @@ class Config(Model):
     groups: dict[Name, Group] = Field(default_factory=dict)
     allowed_addresses: tuple[values.AddressRule, ...] = ("loopback",)
     schedules: tuple[Schedule, ...] = ()
+    triggers: tuple[Trigger, ...] = ()
     retention: Retention = Field(default_factory=Retention)
     limits: Limits = Field(default_factory=Limits)
     tokens: tuple[Token, ...] = ()
@@ -187,8 +198,8 @@ class Config(Model):
 
     @model_validator(mode="after")
     def _validate(self) -> Self:
-        for what, entries in ("schedules", self.schedules), ("tokens", self.tokens):
-            for name, uses in Counter(entry.name for entry in entries).items():
+        for what in "schedules", "triggers", "tokens":
+            for name, uses in Counter(entry.name for entry in getattr(self, what)).items():
                 if uses > 1:
                     raise ValueError(f"{what}: the name {name} is used twice")
         if self.profiler_listen and self.profiler_group not in self.groups:
@@ -207,5 +218,7 @@ def json_schema() -> str:
         del request["properties"][name]
     request["description"] = "A session's options."
     schema["$defs"]["Schedule"]["properties"]["options"] = request
+    reference = {"$ref": "#/$defs/Schedule/properties/options"}
+    schema["$defs"]["Trigger"]["properties"]["capture"] = reference
     draft = "https://json-schema.org/draft/2020-12/schema"
     return json.dumps({"$schema": draft, **schema}, indent=2)

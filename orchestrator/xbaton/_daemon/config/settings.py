@@ -124,7 +124,8 @@ def read_config(path: Path, *, strict: bool = True) -> ConfigFile:
         if not isinstance(document := read_document(path), Mapping):
             raise DocumentError("the configuration must be YAML, JSON or TOML")
         config = Config.model_validate(document)
-        faults = list(checks.schedule_faults(config, base)) or checks.open_listener_faults(config)
+        faults = [*checks.schedule_faults(config, base), *checks.trigger_faults(config, base)]
+        faults = faults or checks.open_listener_faults(config)
     except ValidationError as error:
         raise SetupError("\n".join(_lines(path, explain(error, Config)))) from None
     except (DocumentError, ValueError) as error:

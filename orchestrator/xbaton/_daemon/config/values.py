@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -13,12 +13,14 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
 from xbaton._model.destinations import destination_fault, local_path_fault, scheme_of
-from xbaton._model.options.fields import Text, Uint32, describe
+from xbaton._model.options.fields import Text, Uint32, describe, normalise_key
 from xbaton._model.options.scalars import parsed
 from xbaton_core.address import Address
 from xbaton_core.units import parse_duration_ms, parse_size_bytes
 
 _DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
+
+IncidentKind = Literal["hang", "died", "stall", "slowdown", "memory_growth", "slow_device"]
 
 
 def _with_unit(parse: Callable[[str], int]) -> BeforeValidator:
@@ -32,6 +34,19 @@ def _with_unit(parse: Callable[[str], int]) -> BeforeValidator:
 
 def _lower_case(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
+
+
+def _incident_kinds(value: object) -> tuple[str, ...]:
+    """Read a list of kinds, or a text that has them separated by commas."""
+    known = get_args(IncidentKind)
+    spellings = {normalise_key(kind): kind for kind in known}
+    words = value.split(",") if isinstance(value, str) else value
+    if not isinstance(words, list | tuple) or not words:
+        raise ValueError(f"must list one or more of {', '.join(known)}")
+    for word in words:
+        if normalise_key(word) not in spellings:
+            raise ValueError(f"{describe(word)} is no kind; the kinds are {', '.join(known)}")
+    return tuple(spellings[normalise_key(word)] for word in words)
 
 
 def _positive(value: int) -> int:
@@ -135,4 +150,6 @@ DatabaseUrl = Annotated[Text, AfterValidator(database_url)]
 BucketUrl = Annotated[Text, AfterValidator(_bucket)]
 Destination = Annotated[Text, AfterValidator(_destination)]
 AddressRule = Annotated[Text, AfterValidator(_address_rule)]
+IncidentKinds = Annotated[tuple[IncidentKind, ...], BeforeValidator(_incident_kinds)]
+WebhookFormat = Annotated[Literal["json", "slack"], BeforeValidator(_lower_case)]
 Access = Annotated[Literal["full", "read"], BeforeValidator(_lower_case)]

@@ -37,6 +37,7 @@ sessions = sa.Table(
     sa.Column("recorded_ns", sa.BigInteger, nullable=False, server_default="0"),
     # All hosts as one JSON array, until the session ends and they move to the table `hosts`.
     sa.Column("live_hosts", sa.Text),
+    sa.Column("trigger_name", sa.String(63), index=True),
 )
 
 hosts = sa.Table(
@@ -84,4 +85,25 @@ firings = sa.Table(
     sa.Column("slot_ns", sa.BigInteger, primary_key=True),
     sa.Column("session_id", sa.String(100)),
     sa.Column("skipped", sa.Text),
+)
+
+incidents = sa.Table(
+    "incidents",
+    metadata,
+    # Its diagnosis. It is no foreign key: deleting the session must not make the incident new.
+    sa.Column("session_id", sa.String(100), primary_key=True),
+    sa.Column("trigger_name", sa.String(63), nullable=False),
+    sa.Column("group_name", sa.String(63), nullable=False),
+    sa.Column("record", sa.Text, nullable=False),  # An `Incident`, as JSON.
+)
+
+step_times = sa.Table(
+    "step_times",
+    metadata,
+    sa.Column("group_name", sa.String(63), primary_key=True),
+    sa.Column("span_s", sa.Integer, primary_key=True),
+    sa.Column("time_ns", sa.BigInteger, primary_key=True),
+    sa.Column("step_ms", sa.Double, nullable=False),
+    sa.Column("steps_per_second", sa.Double, nullable=False),
+    sa.Index("ix_step_times_span_s_time_ns", "span_s", "time_ns"),
 )

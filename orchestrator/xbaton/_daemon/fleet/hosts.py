@@ -1,4 +1,4 @@
-"""Keeping a connection to each group's agents, and a recent reading of their clocks.
+"""Keeping a connection to each group's agents, a stream of their reports, and their clocks.
 
 Bare servers are only connected to: reading their clocks would take the job's profiler lock.
 """
@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pydantic import BaseModel, Field
 
 from xbaton._clock import Clock, SteadyClock
+from xbaton._daemon.fleet.feeds import Feeds
 from xbaton._daemon.fleet.groups import Groups
 from xbaton._discovery.members import Member
 from xbaton._engine.links.link import Link, LinkContext, LinkFactory, TrackableLink, TrackedAgent
@@ -17,6 +18,7 @@ from xbaton._session.events import SourceUpdate
 from xbaton_core.address import Address
 from xbaton_core.clock.probing import hold_briefly
 from xbaton_core.logs import add_to_log, log
+from xbaton_core.problems import Code, problem, relayed
 from xbaton_core.status import CaptureError, Status
 from xbaton_core.tasks import with_helpers
 
@@ -35,6 +37,7 @@ class HostHealth(BaseModel):
     status: Status | None = Field(None, description="Null until it has been checked.")
     error: str | None = None
     warning: str | None = Field(None, description="Set if its agent answers, but has had no job.")
+    unwatched: str | None = Field(None, description="Why its agent gives no reports, if so.")
     sources: int | None = None
     clock_offset_ns: int | None = None
     clock_bound_ns: int | None = None
@@ -53,14 +56,21 @@ def _state_of_job(sources: Sequence[SourceUpdate]) -> dict[str, object]:
 
 class Hosts:
     def __init__(
-        self, groups: Groups, clock: Clock, links: LinkFactory, is_capturing: Callable[[str], bool]
+        self,
+        groups: Groups,
+        clock: Clock,
+        links: LinkFactory,
+        is_capturing: Callable[[str], bool],
+        is_in_use: Callable[[str], bool],
     ) -> None:
         self.health: dict[str, HostHealth] = {}
         """Whether each host answers. `view` adds what its agent says of the job."""
         self._groups = groups
         self._links = links
         self._is_capturing = is_capturing
+        self._is_in_use = is_in_use
         self._clock = SteadyClock(clock)
+        self.feeds = Feeds(groups, self._clock)
         self._slots = asyncio.Semaphore(_MAX_CHECKS)
         self._last_check_s = 0.0
         self._retired: list[tuple[str, Link]] = []
@@ -71,6 +81,8 @@ class Hosts:
         facts["name"] = health.name or member.name
         if health.status is Status.OK and (agent := self._links.tracked.get(member.address)):
             facts |= _state_of_job(agent.seen.sources)
+        if (feed := self.feeds.by_address.get(member.address)) and feed.error:
+            facts["unwatched"] = feed.error.worded(for_daemon=True)
         if member.absence:
             facts |= {"status": Status.UNREACHABLE, "error": member.absence.worded(for_daemon=True)}
         return health.model_copy(update=facts)
@@ -94,6 +106,7 @@ class Hosts:
                         task.cancel()
                     await asyncio.gather(*ended, return_exceptions=True)
                     self.health = {a: self.health.get(a) or HostHealth(address=a) for a in wanted}
+                    self.feeds.keep(wanted)
                     connection = settings.connection
                     shared = LinkContext("", connection, self._clock, hosts=1)
                     for address in wanted - trackers.keys():
@@ -106,19 +119,40 @@ class Hosts:
     async def _track(self, address: str, shared: LinkContext) -> None:
         add_to_log(host=address)
         link: TrackableLink | None = None
+        following: asyncio.Task[None] | None = None
+        # After a reload an agent is checked even during a capture, so that it is followed again.
+        is_urgent = self.health[address].kind is HostKind.AGENT
         try:
             while True:
                 pause_s = _IDLE_S
                 async with hold_briefly(self._slots, _MAX_TURN_S):
                     # Skip a host that is being captured: our probes would disturb the session's.
-                    if not (self._is_capturing(address) and self.health[address].status):
+                    if is_urgent or not (
+                        self._is_capturing(address) and self.health[address].status
+                    ):
                         await self._wait_for_gap()
-                        await self._close_retired(unless=self._is_capturing)
-                        link = await self._check(address, link, shared)
+                        await self._close_retired(unless=self._is_in_use)
+                        link, is_urgent = await self._check(address, link, shared), False
+                        following = self._keep_following(address, link, following)
                         pause_s = self._groups.settings().config.agents.track_every / 1000
                 await asyncio.sleep(pause_s)
         finally:
             self._retire(address, link)
+            if following:
+                following.cancel()
+                await asyncio.wait([following])
+
+    def _keep_following(
+        self, address: str, link: Link | None, task: asyncio.Task[None] | None
+    ) -> asyncio.Task[None] | None:
+        """After a check, return the task that follows the host, if it can be followed."""
+        if link:
+            return task or asyncio.create_task(self.feeds.follow(address, link), name=address)
+        if task:
+            task.cancel()
+        error = self.health[address].error
+        self.feeds.lose(address, relayed(error) if error else problem(Code.SERVER_WITHOUT_HISTORY))
+        return None
 
     async def _wait_for_gap(self) -> None:
         now_s = asyncio.get_running_loop().time()

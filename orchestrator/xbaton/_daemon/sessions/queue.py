@@ -32,6 +32,8 @@ class Queue:
         self._context = context
         self._archive = archive
         self._summariser = Summariser(context, archive)
+        # Diagnoses take turns only with each other, so that no large capture delays an alert.
+        self._diagnosis_summariser = Summariser(context, archive)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._wakeup = Wakeup()
 
@@ -50,6 +52,10 @@ class Queue:
         return not any(host.kind is HostKind.SERVER for host in hosts)
 
     def is_capturing(self, address: str) -> bool:
+        return any(address in run.addresses and not run.is_diagnosis for run in self.capturing)
+
+    def is_using(self, address: str) -> bool:
+        """Whether a capture or a diagnosis may be using the connection to a host."""
         return any(address in run.addresses for run in self.capturing)
 
     def add(self, manifest: Manifest) -> Run:
@@ -117,7 +123,8 @@ class Queue:
                     await asyncio.wait(self._tasks.values(), timeout=_DRAIN_GRACE_S)
 
     def _new_run(self, manifest: Manifest) -> Run:
-        parts = self._context, self._archive, self._summariser
+        summariser = self._diagnosis_summariser if manifest.policy.since_ms else self._summariser
+        parts = self._context, self._archive, summariser
         return Run(manifest.copied(), *parts, on_hosts_free=self._wakeup.set)
 
     def _claims(self) -> tuple[list[turns.Claim], list[turns.Claim]]:

@@ -29,6 +29,7 @@ from xbaton_core.status import SetupError
 from xbaton_core.tasks import in_thread, with_helpers
 
 _RETRY_S = 5
+_MAX_MEMBERS_AGE_NS = 5000 * MS
 # Computing the progress takes time for each host, so it is cached for longer the more there are.
 _PROGRESS_CACHE_NS_PER_HOST = 2 * MS
 
@@ -45,6 +46,7 @@ class Run:
         on_hosts_free: Callable[[], None],
     ) -> None:
         self.id = manifest.id
+        self.is_diagnosis = bool(manifest.policy.since_ms)
         self.timing = timing_of(manifest, manifest.created_ns or context.clock.now_ns())
         self.ended = asyncio.Event()
         """Set once the files are stored, and the manifest is final except for its summary."""
@@ -78,7 +80,9 @@ class Run:
 
     def claim(self) -> Claim:
         hosts = self.addresses if self.needs_hosts else frozenset()
-        if self._coordinator:
+        if self.is_diagnosis:  # It starts no profiler, so it shares its hosts with any session.
+            hosts = frozenset()
+        elif self._coordinator:
             all_hosts = self._coordinator.session.hosts.values()
             unfinished = frozenset(host.address for host in all_hosts if host.status is None)
             hosts = unfinished and unfinished | self._group
@@ -208,6 +212,9 @@ class Run:
 
     async def _assign_group(self) -> Problem | None:
         """Give the session its group's present members, or return why the look-up failed."""
+        is_new = self._context.clock.now_ns() - self.timing.created_ns < _MAX_MEMBERS_AGE_NS
+        if self._manifest.trigger and self.is_diagnosis and is_new:
+            return None  # A new look-up takes time, and would miss a pod whose job has just died.
         try:
             await self._context.groups.assign_current(self._manifest, lambda: not self.needs_hosts)
         except DiscoveryError as error:

@@ -98,7 +98,10 @@ class Sessions:
                 return earlier
             if self.queue.is_draining:
                 raise DrainingError("the daemon is shutting down; try again when it is back")
-            queued, _ = await self.load()
+            queued, running = await self.load()
+            if manifest.policy.since_ms:  # Diagnoses never queue, so those under way count instead.
+                ours = sum(run.is_diagnosis and run.needs_hosts for run in self.queue.runs.values())
+                queued = ours if self.queue.leads else running
             if queued >= (limit := self._context.settings.config.limits.max_queued):
                 raise QueueFullError(f"limits.max_queued ({limit}) is reached; try again later")
             try:

@@ -1,5 +1,7 @@
-"""Telling another service that a session has ended."""
+"""Telling another service that a session has ended, or of an incident."""
 
+import html
+from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -11,6 +13,7 @@ from xbaton_core.logs import log
 from xbaton_core.retry import retry
 
 _RETRY_PAUSES_S = (1, 5, 25)
+_MAX_CHAT_LENGTH = 3000
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 
@@ -22,9 +25,24 @@ class WebhookError(Exception):
 
 async def announce(manifest: Manifest, context: Context) -> None:
     failpoint("daemon.announce")
-    if not (webhook := context.settings.config.webhook):
+    if manifest.trigger or not context.settings.config.webhook:  # A trigger alerts in its own time.
         return
     body = {"event": "session.ended", "session": manifest.model_dump(mode="json")}
+    group = f"{manifest.group}: " if manifest.group else ""
+    gist = manifest.summary.headline if manifest.summary else "; ".join(manifest.errors)
+    message = f"{group}Session {manifest.id} has ended ({manifest.state}). {gist}"
+    await send(context, body, message.strip(), _RETRY_PAUSES_S)
+
+
+async def send(
+    context: Context, body: Mapping[str, object], message: str, pauses_s: Iterable[float]
+) -> None:
+    """Post `body` to the webhook, if there is one, or `message` if the webhook is Slack's."""
+    if not (webhook := context.settings.config.webhook):
+        return
+    if webhook.format == "slack":
+        # Slack reads <!channel> and links out of any text in which &, < and > are not escaped.
+        body = {"text": html.escape(message[:_MAX_CHAT_LENGTH], quote=False), "mrkdwn": False}
     token = context.settings.webhook_token
 
     async def deliver() -> None:
@@ -32,7 +50,7 @@ async def announce(manifest: Manifest, context: Context) -> None:
             raise WebhookError(f"status {status}", is_transient=status >= 500 or status == 429)
 
     try:
-        await retry(deliver, WebhookError, _RETRY_PAUSES_S, lambda error: error.is_transient)
+        await retry(deliver, WebhookError, pauses_s, lambda error: error.is_transient)
     except WebhookError as error:
         context.metrics.failures.labels("webhook").inc()
         host = urlsplit(webhook.url).hostname

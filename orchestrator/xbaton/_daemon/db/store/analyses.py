@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from xbaton._daemon.db.database import read_only
 from xbaton._daemon.db.store.rows import IS_OPEN, as_integer, has_id, write_manifest
-from xbaton._daemon.db.store.sessions import IS_NOT_BEING_REMOVED, delete_session
+from xbaton._daemon.db.store.sessions import IS_NOT_BEING_REMOVED, delete_session, get_session
 from xbaton._daemon.db.tables import analyses, sessions
 from xbaton._model.manifest import Manifest, Summary
 
@@ -34,6 +34,18 @@ def save_analysis(db: sa.Connection, manifest: Manifest, analysis: Analysis) -> 
     write_manifest(db, manifest, {})
     report = analysis.report
     _upsert(db, manifest.id, report=report, absence=analysis.absence, size_bytes=len(report or b""))
+
+
+def amend_analysis(db: sa.Connection, session_id: str, analysis: Analysis) -> Manifest | None:
+    """Replace a closed session's report and summary. Return its manifest, or None if it is gone."""
+    is_settled = ~IS_OPEN, IS_NOT_BEING_REMOVED
+    db.execute(sa.select(sessions.c.id).where(has_id(session_id)).with_for_update())
+    if manifest := get_session(db, session_id, *is_settled):
+        manifest.summary = analysis.summary
+        save_analysis(db, manifest, analysis)
+        if manifest.expired:
+            expire_session(db, manifest)  # It counts the record's size too.
+    return manifest
 
 
 @read_only

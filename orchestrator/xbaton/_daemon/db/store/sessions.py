@@ -47,6 +47,7 @@ class SessionFilter:
     schedule: str | None = None
     labels: Sequence[tuple[str, str]] = ()
     with_hosts: bool = True
+    trigger: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,7 @@ def add_session(db: sa.Connection, manifest: Manifest, idempotency: Idempotency 
             state=manifest.state,
             group_name=manifest.group,
             schedule=manifest.schedule,
+            trigger_name=manifest.trigger,
             pinned=False,
             size_bytes=0,
             idempotency_key=idempotency and idempotency.key,
@@ -211,6 +213,8 @@ def list_sessions(
         conditions.append(sessions.c.group_name == wanted.group)
     if wanted.schedule is not None:
         conditions.append(sessions.c.schedule == wanted.schedule)
+    if wanted.trigger is not None:
+        conditions.append(sessions.c.trigger_name == wanted.trigger)
     if before_id:
         conditions.append(sessions.c.id < before_id)
     return rows.read_manifests(db, *conditions, limit=limit, with_hosts=wanted.with_hosts)

@@ -1,0 +1,51 @@
+"""The routes about what each group's job is doing, and how fast it has been."""
+
+from dataclasses import asdict, dataclass, replace
+
+from xbaton._daemon.api import models
+from xbaton._daemon.api.routes import ApiRequest, Route
+from xbaton._daemon.config.requests import no_such_group
+from xbaton._daemon.context import Context
+from xbaton._daemon.db import store
+from xbaton._daemon.fleet.feeds import Feeds
+from xbaton._daemon.sessions.service import NotFoundError
+from xbaton._daemon.step_times import compare_with_yesterday
+from xbaton._engine.following import rank_table
+from xbaton._model.ranks import RankTable
+from xbaton_core.tasks import in_thread
+
+_GROUP = "/api/v1/groups/{name}"
+
+
+@dataclass
+class JobRoutes:
+    _context: Context
+    _feeds: Feeds
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("GET", f"{_GROUP}/ranks", self.list_ranks, "read", RankTable),
+            Route("GET", f"{_GROUP}/steps", self.get_step_times, "read", models.StepTimes),
+        ]
+
+    async def list_ranks(self, request: ApiRequest) -> RankTable:
+        """List what each of a group's processes is doing, as its agent last reported."""
+        groups = self._context.groups
+        await groups.wait_until_known(request.http.match_info["name"])
+        name = self._group(request)
+        feeds = [replace(feed) for feed in self._feeds.of_group(name)]
+        warnings = [*filter(None, [groups.error_of(name)]), *groups.members[name].warnings]
+        return await in_thread(lambda: rank_table(feeds, warnings, for_daemon=True))
+
+    async def get_step_times(self, request: ApiRequest) -> models.StepTimes:
+        """Get a group's step time over the past months, and compare it with yesterday's."""
+        comparisons = await compare_with_yesterday(self._context)
+        name = self._group(request)
+        samples = await self._context.database.run(store.step_samples, name)
+        return models.StepTimes(**asdict(comparisons[name]), samples=samples)
+
+    def _group(self, request: ApiRequest) -> str:
+        groups = self._context.settings.config.groups
+        if (name := request.http.match_info["name"]) not in groups:
+            raise NotFoundError(no_such_group(groups))
+        return name

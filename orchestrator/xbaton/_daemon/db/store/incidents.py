@@ -1,0 +1,41 @@
+"""Queries on the incidents that triggers have started sessions for."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+import sqlalchemy as sa
+
+from xbaton._daemon.db.store.sessions import add_session
+from xbaton._daemon.db.tables import incidents
+from xbaton._model.manifest import Manifest
+
+
+@dataclass(frozen=True, slots=True)
+class IncidentRecord:
+    session_id: str
+    trigger_name: str
+    group_name: str
+    record: str
+
+
+def track_triggers(db: sa.Connection, groups: Mapping[str, str]) -> dict[str, list[str]]:
+    """Return the records of each trigger, given its group, and delete all others."""
+    records: dict[str, list[str]] = {name: [] for name in groups}
+    for row in db.execute(incidents.select().order_by(incidents.c.session_id)).all():
+        if groups.get(row.trigger_name) == row.group_name:
+            records[row.trigger_name].append(row.record)
+        else:
+            forget_incident(db, row.session_id)
+    return records
+
+
+def save_incident(db: sa.Connection, incident: IncidentRecord, new: Manifest | None) -> None:
+    """Store an incident, and add a session in the same transaction, so that none starts twice."""
+    if new:
+        add_session(db, new, None)
+    forget_incident(db, incident.session_id)
+    db.execute(incidents.insert().values(asdict(incident)))
+
+
+def forget_incident(db: sa.Connection, session_id: str) -> None:
+    db.execute(incidents.delete().where(incidents.c.session_id == session_id))

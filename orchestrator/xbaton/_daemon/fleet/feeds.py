@@ -1,0 +1,110 @@
+"""The latest report of each group's agents, and what those say of the group's job.
+
+Every replica follows every group, so each can answer for it, and a new leader knows it already.
+"""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+
+from xbaton._clock import SteadyClock
+from xbaton._daemon.fleet.groups import Groups
+from xbaton._daemon.wakeup import Wakeup
+from xbaton._engine.following import HostFeed, follow_request, retry_pause_s, steps_per_second
+from xbaton._engine.links.link import Link
+from xbaton._model.ranks import STEPPING_STATES, STUCK_STATES
+from xbaton_core.logs import log
+from xbaton_core.problems import Problem
+from xbaton_core.status import CaptureError, Status
+
+
+@dataclass(frozen=True, slots=True)
+class JobState:
+    step_ns: int | None
+    steps_per_second: float | None
+    """Both are medians over the ranks, and None if no rank counts steps."""
+    hangs: bool
+    moves: bool
+    """Some rank is running, and none is stuck."""
+    unwatched: list[HostFeed]
+
+
+class Feeds:
+    def __init__(self, groups: Groups, clock: SteadyClock) -> None:
+        self.clock = clock
+        self.by_address: dict[str, HostFeed] = {}
+        self.changed = Wakeup()
+        self._groups = groups
+        self._news: set[str] = set()
+        self._with_incidents: set[str] = set()
+        self._kinds: dict[str, set[str]] = {}
+        """For each host that a trigger watches, the kinds of incident that are diagnosed."""
+
+    def keep(self, addresses: Collection[str]) -> None:
+        """Have a feed for each of these hosts, and for no other."""
+        known, groups = self.by_address, self._groups.members
+        self.by_address = {each: known.get(each) or HostFeed(each) for each in addresses}
+        self._with_incidents &= self.by_address.keys()
+        self._news &= self.by_address.keys()
+        self._kinds = {}
+        for trigger in self._groups.settings().config.triggers:
+            for address in groups[trigger.group].addresses:
+                self._kinds.setdefault(address, set()).update(trigger.when)
+        self.changed.set()
+
+    def of_group(self, name: str) -> list[HostFeed]:
+        feeds = []
+        for member in self._groups.members[name].members:
+            feed = self.by_address.get(member.address) or HostFeed(member.address, member.name)
+            absent = member.absence and HostFeed(member.address, member.name, error=member.absence)
+            feeds.append(absent or feed)
+        return feeds
+
+    def job_state(self, group: str) -> JobState:
+        feeds = self.of_group(group)
+        processes = [process for feed in feeds for process in feed.processes]
+        stepping = [each for each in processes if each.state in STEPPING_STATES and each.step_ns]
+        states = {process.state for process in processes}
+        incidents = (each for feed in feeds if not feed.error for each in feed.status.incidents)
+        return JobState(
+            step_ns=round(median(each.step_ns for each in stepping)) if stepping else None,
+            steps_per_second=median(map(steps_per_second, stepping)) if stepping else None,
+            hangs=any(each.kind == "hang" and not each.HasField("length_ns") for each in incidents),
+            moves="running" in states and not states & STUCK_STATES,
+            unwatched=[feed for feed in feeds if feed.error],
+        )
+
+    def take_news(self) -> set[str]:
+        """The addresses whose incidents may have changed since the last call."""
+        news, self._news = self._news, set()
+        return news
+
+    async def follow(self, address: str, link: Link) -> None:
+        """Follow an agent until cancelled, opening a new stream whenever one ends."""
+        feed = self.by_address[address]
+        while True:
+            diagnoses = "died" in self._kinds.get(address, ())
+            request = follow_request(len(self.by_address), diagnoses=diagnoses)
+            try:
+                error = await feed.follow(link, request, self.clock, partial(self._note, feed))
+            except Exception as cause:  # noqa: BLE001  A bad host must not end the daemon.
+                error = CaptureError(Status.FAILED, f"it could not be followed ({cause!r})")
+            self.lose(address, error.problem)
+            await asyncio.sleep(retry_pause_s(error))
+
+    def lose(self, address: str, cause: Problem) -> None:
+        """Record why a host is not watched."""
+        feed = self.by_address[address]
+        if address in self._kinds and (feed.is_awaited or not feed.error):
+            log.warning("A host is not watched.", cause=cause.worded(for_daemon=True))
+        feed.error = cause
+        self._note(feed)
+
+    def _note(self, feed: HostFeed) -> None:
+        has_incidents = bool(feed.status.incidents and not feed.error)
+        if has_incidents or feed.address in self._with_incidents:
+            self._news.add(feed.address)
+            self.changed.set()
+        (self._with_incidents.add if has_incidents else self._with_incidents.discard)(feed.address)

@@ -1,0 +1,1 @@
+"""Starting sessions when agents report incidents, and alerting people to those that matter."""

@@ -1,0 +1,64 @@
+"""Reading and amending a diagnosis's stored report.
+
+A report is handled as plain JSON, which keeps the fields that only a newer replica knows.
+"""
+
+import gzip
+import json
+import zlib
+from typing import Any
+
+from xbaton._daemon.db.store import Analysis
+from xbaton._model.manifest import Summary
+from xbaton_core.text import format_ns
+
+Json = dict[str, Any]
+
+_MAX_NAMED = 4
+_STALL_ADVICE = "If this pause is part of the job, such as a checkpoint, there is nothing to do."
+
+
+def parse(analysis: Analysis | None) -> Json | None:
+    """Return the report, or None if there is none or it is damaged."""
+    try:
+        return dict(json.loads(gzip.decompress((analysis and analysis.report) or b"")))
+    except (EOFError, OSError, ValueError, zlib.error):
+        return None
+
+
+def finding_for(report: Json, kind: str, length_ns: int) -> Json | None:
+    """The finding that bears out an incident. The history may also hold earlier, other stalls."""
+    findings: list[Json] = report.get("findings", [])
+    alike = [each for each in findings if each["kind"] == kind]
+    if kind == "stall":
+        alike.sort(key=lambda each: abs(each["cost_ms"] - length_ns / 1e6))
+    elif kind == "hang":  # The agent of the process that died may have gone with it.
+        alike += [each for each in findings if each["kind"] == "died"]
+    return next(iter(alike), None)
+
+
+def with_hang_ended(report: Json, summary: Summary, length_ns: int) -> Analysis | None:
+    """Turn the report's hang into a stall of its true length. Return None if it has no hang."""
+    findings: list[Json] = report.get("findings", [])
+    if not (hang := next((each for each in findings if each["kind"] == "hang"), None)):
+        return None
+    note = f"stacks and states are those during the pause, of which it said: {hang['text']}"
+    text = _stall_text(hang, length_ns)
+    hang.update(kind="stall", cost_ms=round(length_ns / 1e6, 1), text=text, advice=_STALL_ADVICE)
+    report["notes"] = [*report.get("notes", []), f"this report's {note}"]
+    if hang is findings[0]:
+        report["headline"] = text
+        summary = summary.model_copy(update={"headline": text, "kind": "stall"})
+    return Analysis(summary, gzip.compress(json.dumps(report).encode(), compresslevel=6))
+
+
+def _stall_text(hang: Json, length_ns: int) -> str:
+    step = f" at step {hang['steps'][0]:,}" if hang["steps"] else ""
+    text = f"A pause{step} ended after {format_ns(length_ns)}"
+    who = ", ".join(hang["sources"][:_MAX_NAMED])
+    if more := len(hang["sources"][_MAX_NAMED:]):
+        who += f" and {more:,} more"
+    where = "".join(" in {function}, {file}:{line}".format_map(each) for each in hang["where"][:1])
+    if who:
+        return f"{text}; {who} held the job up{where}."
+    return f"{text}; the job was{where}." if where else f"{text}."
