@@ -86,7 +86,7 @@ def test_the_schema_is_current_catches_a_typo_and_every_field_is_documented():
             "schedules.s.group: there is no such group",
         ),
         ("triggers: [{name: t, group: none}]", "triggers.t.group: there is no such group"),
-        (triggered("when: [hung]"), "triggers.0.when: hung is no kind; the kinds are hang, "),
+        (triggered("when: [hung]"), "triggers.0.when: 'hung' is no kind; the kinds are hang, "),
         (triggered("when: []"), "triggers.0.when: must list one or more of hang, "),
         (triggered("cooldown: 10"), "triggers.0.cooldown: '10' is not a duration"),
         (triggered("capture: {step: 5}"), "triggers.t.capture.step: no such option; did you mean"),
