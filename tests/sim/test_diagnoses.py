@@ -48,7 +48,7 @@ def test_its_analysis_waits_for_no_captures_and_sets_none_of_their_gauges(world)
     ("request_", "cause"),
     [
         ({"since_ms": 0}, "more than 0"),
-        ({"since_ms": "8d"}, "at most 7d"),
+        ({"since_ms": "25h"}, "at most 24h"),
         ({"steps": 5}, "with steps"),
         ({"duration": "2s"}, "with profiler_options.duration_ms"),
         ({"delay_ms": "2s"}, "with delay_ms"),

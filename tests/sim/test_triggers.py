@@ -81,7 +81,7 @@ def test_a_pause_that_ends_early_wakes_nobody_and_is_recorded_as_a_stall(world):
     world.run_for(60)
     (manifest,) = world.all_sessions()
     report = report_of(world, manifest)
-    text = "A pause at step 1,201 ended after 20 s; "
+    text = "A pause in step 1201 ended after 20 s; "
     text += "w1-rank0 held the job up in open_shard, data.py:41."
     stall, other = report["findings"]
     assert stall == finding("stall", cost_ms=20_000, text=text, advice=stall["advice"])
@@ -117,6 +117,30 @@ def test_a_hang_that_ends_in_a_death_is_not_called_a_stall(world):
     assert causes(world) == ["hang", "died"]
     assert world.all_sessions()[0].summary.kind == "hang"
     assert events(world) == [("incident.alert", "died")]
+
+
+def test_a_hang_whose_job_is_stopped_by_its_user_stays_a_hang(world):
+    watch(world, "hang")
+    world.strike("hang", ago_s=40)
+    world.run_for(5)
+    world.heal(hang_becomes="hang")
+    world.run_for(5)
+    assert [each.summary.kind for each in world.all_sessions()] == ["hang"]
+    assert events(world) == [("incident.alert", "hang"), ("incident.ended", "died")]
+
+
+def test_a_pause_in_which_the_job_is_at_work_is_told_from_an_earlier_stall(world):
+    watch(world)
+    earlier, present = finding("stall", steps=[7]), finding("stall")
+    world.analyst.findings = [earlier, present]
+    world.analyst.rest_of_report = {"sources": [{"history": {"state": "paused", "step": 1201}}]}
+    world.strike("hang", ago_s=40)
+    world.run_for(5)
+    assert world.webhook.posts[0][1]["finding"] == present
+    world.heal()
+    world.run_for(5)
+    findings = report_of(world, world.all_sessions()[0])["findings"]
+    assert [each["cost_ms"] for each in findings] == [5000, 45_000]
 
 
 def test_a_death_is_diagnosed_although_the_agent_exits_right_after_reporting_it(world):

@@ -45,7 +45,8 @@ class Analyst:
     error: Exception | None = None
     summary: Summary = field(default_factory=lambda: Summary(verdict="healthy", headline="Fine."))
     findings: list[dict] = field(default_factory=list)
-    """For the reports of diagnoses."""
+    rest_of_report: dict = field(default_factory=dict)
+    """Both are for the reports of diagnoses."""
     running: list[str] = field(default_factory=list)
     """The ids of the sessions that are being analysed."""
 
@@ -60,7 +61,9 @@ class Analyst:
         if manifest.policy.since_ms and self.findings:
             worst = self.findings[0]
             gist = {"verdict": "unknown", "headline": worst["text"]}
-            report = gzip.compress(json.dumps({**gist, "findings": self.findings}).encode())
+            report = gzip.compress(
+                json.dumps({**gist, **self.rest_of_report, "findings": self.findings}).encode()
+            )
             return store.Analysis(Summary(**gist, kind=worst["kind"]), report)
         return store.Analysis(self.summary, gzip.compress(self.summary.model_dump_json().encode()))
 
@@ -251,12 +254,12 @@ class World:
             host.incidents.append(Incident(kind, began_ns, length_ns))
             host.report_now()
 
-    def heal(self):
-        """End every open incident. A hang becomes a stall."""
+    def heal(self, hang_becomes="stall"):
+        """End every open incident. A hang stays a hang if its process ends."""
         for host in self.hosts.values():
             for each in host.incidents:
                 if each.length_ns is None:
-                    each.kind = "stall" if each.kind == "hang" else each.kind
+                    each.kind = hang_becomes if each.kind == "hang" else each.kind
                     each.length_ns = self.time.monotonic_ns - each.began_ns
             host.report_now()
 

@@ -51,6 +51,8 @@ def test_the_verdict_is_in_the_api_the_webhook_and_the_metrics(cluster, fake, gr
         "step_ms": 10,
         "straggler": "w1",
         "excess_ms": pytest.approx(4),
+        "kind": next((each["kind"] for each in report["findings"]), None),
+        "sources": next((each["sources"] for each in report["findings"]), []),
     }
     packed = daemon.http("GET", f"{path}/analysis", headers={"Accept-Encoding": "gzip, br"})
     assert json.loads(gzip.decompress(packed.content)) == report

@@ -27,7 +27,7 @@ Fault = tuple[tuple[str, ...], str]
 """A field's path, and what is wrong with it."""
 
 _MAX_LABELS = 32
-_MAX_SINCE_MS = 7 * 86_400_000
+_MAX_SINCE_MS = 86_400_000
 _EXAMPLE: Any = {"group": "train", "profiler_options": {"duration_ms": "1s"}}
 
 
@@ -82,7 +82,7 @@ class SessionRequest(RemoteProfilerSessionManagerOptions):
     since_ms: Milliseconds | None = Field(
         None,
         description="Diagnose instead of capturing: start no profiler, and gather this much of "
-        "each history, like 10m, up to 7d. It takes no duration, steps, delay or start time.",
+        "each history, like 10m, up to 24h. It takes no duration, steps, delay or start time.",
     )
 
 
@@ -130,7 +130,7 @@ def _diagnosis_faults(request: SessionRequest) -> Iterator[Fault]:
     if request.since_ms is None:
         return
     if not 0 < request.since_ms <= _MAX_SINCE_MS:
-        yield ("since_ms",), "must be more than 0, and at most 7d"
+        yield ("since_ms",), "must be more than 0, and at most 24h, the most that an agent can keep"
     of_captures = {
         "profiler_options.duration_ms": request.profiler_options.duration_ms,
         "profiler_options.start_timestamp_ns": request.profiler_options.start_timestamp_ns,

@@ -80,7 +80,7 @@ def _has_settled(log: IncidentLog, incident: Incident, now_ns: int) -> bool:
 
 def _is_stall(log: IncidentLog, incident: Incident, now_ns: int) -> bool:
     has_ended = incident.family == "pause" and _has_settled(log, incident, now_ns)
-    return has_ended and not log.ended_in_death(incident)
+    return has_ended and not log.ended_with_the_job(incident)
 
 
 def _holds_back(earlier: Incident, incident: Incident, kind: str, alert_after_ns: int) -> bool:

@@ -49,7 +49,7 @@ class FollowUp:
         if kind != "hang":  # Only a hang has an end to tell of.
             incident.done.add("resolve")
         if finding := report and reports.finding_for(report, kind, incident.length_ns):
-            text = f"The job has hung for {length}. When it began: " if kind == "hang" else ""
+            text = f"No step for {length}. The diagnosis said: " if kind == "hang" else ""
             text += f"{finding['text']} {finding['advice']}"
         elif not report:
             text = f"Agents report an incident ({kind}), but it has no analysis: {absence}."
@@ -63,8 +63,8 @@ class FollowUp:
     async def resolve(self) -> None:
         incident, length = self.incident, format_ns(self.incident.length_ns)
         kind, text = "stall", f"The hang has ended, after {length}."
-        if self.history.ended_in_death(incident) or incident.family == "died":
-            kind, text = "died", f"The hang is over after {length}, and a process has died."
+        if self.history.ended_with_the_job(incident) or incident.family == "died":
+            kind, text = "died", f"The hang is over after {length}, as a process has ended."
         elif not self.history.is_over(incident):
             kind, text = "hang", f"No agent reports the hang any more. It lasted {length} or more."
         await self._send("incident.ended", kind, text, None)

@@ -48,6 +48,8 @@ class Incident:
     seen_open_ns: int = 0
     ended_ns: int = 0
     """The latest end that any process has reported."""
+    was_cut_off: bool = False
+    """A process ended while it hung."""
     session_id: str = ""
     diagnosed_as: str = ""
     diagnosed_ns: int = 0
@@ -81,9 +83,10 @@ class IncidentLog:
         saw_the_end = incident.ended_ns >= incident.seen_open_ns - _TOLERANCE_NS
         return saw_the_end and not self.is_open(incident)
 
-    def ended_in_death(self, pause: Incident) -> bool:
+    def ended_with_the_job(self, pause: Incident) -> bool:
         deaths_ns = (each.began_ns for each in self.incidents if each.family == "died")
-        return any(pause.began_ns <= each <= pause.last_ns + _TOLERANCE_NS for each in deaths_ns)
+        span_ns = range(pause.began_ns, pause.last_ns + _TOLERANCE_NS)
+        return pause.was_cut_off or any(each in span_ns for each in deaths_ns)
 
     def observe(self, address: str, sightings: Iterable[Sighting]) -> None:
         """Take a host's whole report. For a host that is no longer watched, give no sightings."""
@@ -98,6 +101,7 @@ class IncidentLog:
                 still_open.add(incident)
             else:
                 incident.ended_ns = max(incident.ended_ns, sighting.last_ns)
+                incident.was_cut_off |= sighting.kind == "hang"
         for incident in set(known.values()) - still_open:
             self._open_on.get(incident, set()).discard(address)
         if owners:

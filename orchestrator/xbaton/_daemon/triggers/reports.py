@@ -32,28 +32,36 @@ def finding_for(report: Json, kind: str, length_ns: int) -> Json | None:
     alike = [each for each in findings if each["kind"] == kind]
     if kind == "stall":
         alike.sort(key=lambda each: abs(each["cost_ms"] - length_ns / 1e6))
-    elif kind == "hang":  # The agent of the process that died may have gone with it.
-        alike += [each for each in findings if each["kind"] == "died"]
+    elif kind == "hang":  # The ranks may be waiting for one that has died.
+        alike = _open_pauses(report) + [each for each in findings if each["kind"] == "died"]
     return next(iter(alike), None)
 
 
 def with_hang_ended(report: Json, summary: Summary, length_ns: int) -> Analysis | None:
     """Turn the report's hang into a stall of its true length. Return None if it has no hang."""
-    findings: list[Json] = report.get("findings", [])
-    if not (hang := next((each for each in findings if each["kind"] == "hang"), None)):
+    if not (hang := next(iter(_open_pauses(report)), None)):
         return None
-    note = f"stacks and states are those during the pause, of which it said: {hang['text']}"
+    note = f"this report was made during the pause, and then said: {hang['text']}"
     text = _stall_text(hang, length_ns)
     hang.update(kind="stall", cost_ms=round(length_ns / 1e6, 1), text=text, advice=_STALL_ADVICE)
-    report["notes"] = [*report.get("notes", []), f"this report's {note}"]
-    if hang is findings[0]:
+    report["notes"] = [*report.get("notes", []), note]
+    if hang is report["findings"][0]:
         report["headline"] = text
         summary = summary.model_copy(update={"headline": text, "kind": "stall"})
     return Analysis(summary, gzip.compress(json.dumps(report).encode(), compresslevel=6))
 
 
+def _open_pauses(report: Json) -> list[Json]:
+    """The findings on a pause that was going on. If the job was at work in it, that is a stall."""
+    histories = (source.get("history") or {} for source in report.get("sources", []))
+    steps = {each["step"] for each in histories if each.get("state") in ("hung", "paused")}
+    pauses = [each for each in report.get("findings", []) if each["kind"] in ("hang", "stall")]
+    at_those_steps = [each for each in pauses if steps.intersection(each["steps"])]
+    return at_those_steps or [each for each in pauses if each["kind"] == "hang"]
+
+
 def _stall_text(hang: Json, length_ns: int) -> str:
-    step = f" at step {hang['steps'][0]:,}" if hang["steps"] else ""
+    step = f" in step {hang['steps'][0]}" if hang["steps"] else ""
     text = f"A pause{step} ended after {format_ns(length_ns)}"
     who = ", ".join(hang["sources"][:_MAX_NAMED])
     if more := len(hang["sources"][_MAX_NAMED:]):

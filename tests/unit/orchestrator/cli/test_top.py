@@ -1,6 +1,5 @@
 """The table of `xbaton top`, from agents' reports."""
 
-
 from tests.support.cli import invoke
 from xbaton._cli.render.ranks import rank_lines
 from xbaton._engine.following import HostFeed, rank_table
