@@ -2,9 +2,9 @@
 
     faulty_job.py FRAMEWORK [--fault KIND --rank N --step N] [--step-ms N] [--steps N] [--chores N]
 
-RANK, WORLD_SIZE and MASTER_PORT say who it is. It prints "fault" and the monotonic time as its fault
-begins. Without --step, the fault begins once a file named "go" exists in the current folder, at
-the step that the file names.
+RANK, WORLD_SIZE and MASTER_PORT say who it is. As its fault begins, it prints "fault", the step and
+the monotonic time. Without --step, the fault begins once a file named "go" exists in the current
+folder, at the step that the file names.
 """
 
 import argparse
@@ -45,8 +45,8 @@ def upload_logs():
     time.sleep(2)
 
 
-def cache_batch():
-    KEPT.append(b"x" * 200_000)
+def cache_batch(step_s):
+    KEPT.append(b"x" * int(5e6 * step_s))
 
 
 def augment(step_s):
@@ -173,7 +173,7 @@ def main():
                 break
             ONCE.get(fault, int)()
         if is_faulty and fault == "leak":
-            cache_batch()
+            cache_batch(flags.step_ms / 1000)
         if is_faulty and fault == "slow":
             augment(sorted(lengths_s)[len(lengths_s) // 2])
         load_batch(flags.step_ms / 1000)

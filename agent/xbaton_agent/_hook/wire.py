@@ -15,9 +15,9 @@ an "id", and the hook answers with that id:
     groups     its position in each of PyTorch's process groups
 
 A packet without an id is news: "process", a description that has changed; "stopping"; "budget",
-with the "end_step" that the process can afford; or "exit", with how it exits. A hook ignores what it does not know.
-One whose description lacks "keeps_budget" knows neither budgets nor costs, and one without
-"began_ns" keeps no history.
+with the "end_step" that the process can afford; or "exit", with how it exits. A hook ignores what
+it does not know. One whose description lacks "keeps_budget" knows neither budgets nor costs, and
+one without "began_ns" keeps no history.
 Traces travel as file descriptors, so the two sides need share no folder, container or user.
 """
 

@@ -158,8 +158,8 @@ def _notes(job: Job, standstill: Standstill | None) -> Iterator[str]:
     if standstill and standstill.blame.culprits and (absent := standstill.blame.awaited_absent):
         yield f"ranks also wait for {describe_ranks(absent)}, which may be at fault too"
     for each in standstill.blame.culprits[:3] if standstill else ():
-        if each.look and each.look.why_no_stack:
-            yield f"the line of {each.process.name} is not known: {printable(each.look.why_no_stack)}"
+        if each.look and (cause := each.look.why_no_stack):
+            yield f"the line of {each.process.name} is not known: {printable(cause)}"
     looks = [each.look for each in standstill.sightings if each.look] if standstill else []
     for cause in distinct(look.why_no_groups for look in looks if look.why_no_groups)[:1]:
         yield f"some ranks' collectives could not be read, so stacks stood in: {printable(cause)}"
