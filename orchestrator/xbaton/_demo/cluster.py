@@ -22,7 +22,7 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "grpc_proxy", "all_proxy")
 
 
 class DemoError(Exception):
-    """One of the demo's processes did not start."""
+    """One of the demo's processes did not do its part."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,14 +32,31 @@ class _Child:
     log: Path
 
 
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    addresses: list[str]
+    """The agents', by rank."""
+    folder: Path
+    """It is removed with the cluster."""
+    ranks: list[_Child]
+
+    def hang(self, rank: int) -> None:
+        """Have a rank block in its next step."""
+        child = self.ranks[rank]
+        try:
+            os.write(child.process.stdin.fileno() if child.process.stdin else -1, b"hang\n")
+        except BrokenPipeError:
+            raise _failure(child, "exited") from None
+
+
 @contextmanager
-def running_cluster(hosts: int, slow_rank: int, job_name: str) -> Iterator[list[str]]:
-    """Yield the agents' addresses once the job is training."""
+def running_cluster(hosts: int, slow_rank: int, job_name: str) -> Iterator[Cluster]:
+    """Yield once the job is training."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     rendezvous, *addresses = (f"127.0.0.1:{port}" for port in _free_ports(1 + hosts))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="xbaton-demo-")))
-        ready_words = {}
+        ready_words, workers = {}, []
         for rank, address in enumerate(addresses):
             ranks = {"RANK": str(rank), "WORLD_SIZE": str(hosts)}
             environment = hooked_environment(_environment() | ranks, folder / f"{rank}.sock")
@@ -47,13 +64,11 @@ def running_cluster(hosts: int, slow_rank: int, job_name: str) -> Iterator[list[
             job = f"xbaton._demo.{job_name} {rank} {hosts} {rendezvous} {load_ms}".split()
             agent = f"xbaton agent --listen {address} --name host{rank}".split()
             agent += [f"--spool={folder}/spool{rank}", f"--socket={folder}/{rank}.sock"]
-            for child, word in (
-                (_child(f"agent {rank}", agent, _environment(), folder), b"listening"),
-                (_child(f"rank {rank}", job, environment, folder), b"ready"),
-            ):
-                ready_words[stack.enter_context(child)] = word
+            server = stack.enter_context(_child(f"agent {rank}", agent, _environment(), folder))
+            workers.append(stack.enter_context(_child(f"rank {rank}", job, environment, folder)))
+            ready_words |= {server: b"listening", workers[-1]: b"ready"}
         _wait_until_ready(ready_words)
-        yield addresses
+        yield Cluster(addresses, folder, workers)
 
 
 def _free_ports(count: int) -> list[int]:

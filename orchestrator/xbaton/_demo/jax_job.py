@@ -5,7 +5,9 @@ Run as `python -m xbaton._demo.jax_job RANK WORLD_SIZE RENDEZVOUS LOAD_MS`.
 """
 
 import itertools
+import queue
 import sys
+import threading
 import time
 
 import jax
@@ -13,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from xbaton._demo.parent import exit_with_parent, say_ready
+from xbaton._demo.parent import follow_parent, say_ready
 
 _WIDTH = 256
 _BATCH = 128
@@ -28,7 +30,13 @@ def train_step(weights: jax.Array, batch: jax.Array) -> jax.Array:
     return updated
 
 
-def train(rank: int, load_s: float) -> None:
+def fetch_shard() -> bytes:
+    """Block for good, as a read from a dead file server does."""
+    replies = queue.SimpleQueue[bytes]()
+    return replies.get()
+
+
+def train(rank: int, load_s: float, must_hang: threading.Event) -> None:
     mesh = Mesh(np.array(jax.devices()), ("data",))
     samples = np.random.default_rng(rank).standard_normal((_BATCH, _WIDTH), np.float32)
     by_rank = NamedSharding(mesh, PartitionSpec("data"))
@@ -38,13 +46,15 @@ def train(rank: int, load_s: float) -> None:
         with jax.profiler.StepTraceAnnotation("train", step_num=step):
             with jax.profiler.TraceAnnotation("load_batch"):
                 time.sleep(load_s)
+                if must_hang.is_set():
+                    fetch_shard()
             weights = train_step(weights, batch).block_until_ready()
         if step == 2:
             say_ready()
 
 
 def main(rank: str, world_size: str, rendezvous: str, load_ms: str) -> None:
-    exit_with_parent()
+    must_hang = follow_parent()
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_cpu_collectives_implementation", "gloo")
     jax.distributed.initialize(
@@ -54,7 +64,7 @@ def main(rank: str, world_size: str, rendezvous: str, load_ms: str) -> None:
         cluster_detection_method="deactivate",
         coordinator_bind_address=rendezvous,
     )
-    train(int(rank), int(load_ms) / 1000)
+    train(int(rank), int(load_ms) / 1000, must_hang)
 
 
 if __name__ == "__main__":

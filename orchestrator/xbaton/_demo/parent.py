@@ -1,4 +1,7 @@
-"""A rank's side of its pipes to the demo: it reports on stdout, and exits when stdin closes."""
+"""A rank's side of its pipes to the demo.
+
+It reports on stdout. A line on stdin tells it to hang, and it exits when stdin closes.
+"""
 
 import os
 import sys
@@ -10,9 +13,14 @@ def say_ready() -> None:
     sys.stdout.flush()
 
 
-def exit_with_parent() -> None:
+def follow_parent() -> threading.Event:
+    """Exit when the demo does. Return an event that is set once this rank is to hang."""
+    must_hang = threading.Event()
+
     def watch() -> None:
-        sys.stdin.read()
+        for _ in sys.stdin:
+            must_hang.set()
         os._exit(0)
 
     threading.Thread(target=watch, daemon=True).start()
+    return must_hang

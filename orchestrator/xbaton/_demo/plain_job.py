@@ -4,6 +4,7 @@ Run as `python -m xbaton._demo.plain_job RANK WORLD_SIZE RENDEZVOUS LOAD_MS`.
 """
 
 import itertools
+import queue
 import socket
 import struct
 import sys
@@ -11,7 +12,7 @@ import time
 from contextlib import suppress
 
 import xbaton_agent
-from xbaton._demo.parent import exit_with_parent, say_ready
+from xbaton._demo.parent import follow_parent, say_ready
 
 _NUMBER = struct.Struct("d")
 
@@ -41,12 +42,20 @@ def all_reduce(value: float, rank: int, peers: list[socket.socket]) -> float:
     return total
 
 
+def fetch_shard() -> bytes:
+    """Block for good, as a read from a dead file server does."""
+    replies = queue.SimpleQueue[bytes]()
+    return replies.get()
+
+
 def main(rank: int, world_size: int, rendezvous: str, load_ms: int) -> None:
-    exit_with_parent()
+    must_hang = follow_parent()
     peers, weight = connect(rank, world_size, rendezvous), 0.0
     for step in itertools.count():
         with xbaton_agent.span("load_batch"):
             time.sleep(load_ms / 1000)
+            if must_hang.is_set():
+                fetch_shard()
         with xbaton_agent.span("gradient"):
             gradient = sum(weight - sample / 20_000 for sample in range(20_000)) / 20_000
         with xbaton_agent.span("all-reduce"):

@@ -15,6 +15,7 @@ export function analysisCards(report) {
   const views = [heatMap, timeline, breakdown]
     .map((view) => view(report, stragglers))
     .filter(Boolean);
+  if (!views.length) return collectives(report);
   /** @type {Record<string, (a: Api.SourceReport, b: Api.SourceReport) => number>} */
   const orders = {
     "Slowest first": (a, b) =>
@@ -46,7 +47,9 @@ export function analysisCards(report) {
 
 /** @param {Api.Report} report */
 function breakdown(report, stragglers) {
-  if (!report.sources.length) return null;
+  // Neither a history nor a flight recorder's dump says what a step is made of.
+  const isTraced = (source) => !source.history && (source.step_count || source.costs.length);
+  if (!report.sources.some(isTraced)) return null;
   const longestMs = maxOf(report.sources.map((source) => source.step_ms ?? 0));
   const detail = h(".stack.tight", { tabindex: -1 });
   /** @param {keyof Api.SourceReport} field */

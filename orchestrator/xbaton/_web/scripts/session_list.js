@@ -2,28 +2,49 @@
 
 import { fill, h } from "./dom.js";
 import { count, fromNow, instant, signed, time } from "./format.js";
-import { sessionLength } from "./session_report.js";
+import { isDiagnosis, sessionLength } from "./session_report.js";
 import { numberColumn, table } from "./table.js";
-import { empty, labels, name, soft, status, tag } from "./widgets.js";
+import { empty, findingStatus, labels, name, soft, status, tag } from "./widgets.js";
 
 const PAGE_SIZE = 25;
 const STATES = ["pending", "running", "complete", "partial", "failed", "cancelled"];
-const FILTERS = ["state", "group", "schedule", "label"];
+const FILTERS = ["state", "group", "schedule", "trigger", "label"];
 
 export const sessionHref = (id) => `#/sessions/${encodeURIComponent(id)}`;
 export const sessionLink = (id) => h("a", { href: sessionHref(id) }, id);
 
 /** @param {Api.Manifest} manifest */
-export function verdictCell({ summary }) {
-  if (!summary) return soft("–");
-  const label = summary.straggler && [name(summary.straggler), signed(summary.excess_ms)];
-  return h("span", { title: summary.headline }, status(summary.verdict, label || undefined));
+export function verdictCell(manifest) {
+  const { summary } = manifest;
+  return summary ? h("span", { title: summary.headline }, gist(manifest)) : soft("–");
+}
+
+/** @param {Api.Manifest} manifest */
+function gist(manifest) {
+  const { kind, sources, straggler, excess_ms, verdict } = manifest.summary;
+  // The summary lists only the first sources at fault, so it cannot say how many there are.
+  const culprits = sources?.length && `${sources[0]}${sources.length > 1 ? " and others" : ""}`;
+  if (kind) return findingStatus(kind, culprits ? ["·", name(culprits)] : null);
+  if (straggler) return status(verdict, [name(straggler), signed(excess_ms)]);
+  return status(verdict, verdict === "healthy" && isDiagnosis(manifest) ? "No fault" : undefined);
+}
+
+/** @param {Api.Manifest} manifest */
+function typeCell(manifest) {
+  const { trigger } = manifest;
+  const href = `#/sessions?${new URLSearchParams({ trigger })}`;
+  const link = trigger && [
+    soft("by"),
+    h("a", { href, title: "This trigger’s sessions" }, name(trigger)),
+  ];
+  return h(".row.whole", isDiagnosis(manifest) ? "Diagnosis" : "Capture", link);
 }
 
 /** @type {Column<Api.Manifest>[]} */
 const COLUMNS = [
   { title: "Session", cell: (each) => sessionLink(each.id) },
   { title: "Verdict", cell: verdictCell },
+  { title: "Type", cell: typeCell },
   { title: "State", cell: (each) => status(each.state) },
   numberColumn("Step", (each) => time(each.summary?.step_ms)),
   numberColumn("Hosts", (each) => count(each.options.service_addresses?.length ?? 0)),
@@ -94,6 +115,7 @@ function filters(wanted, link) {
     "form.row.end",
     { onsubmit, role: "search" },
     wanted.schedule && soft(`Schedule ${wanted.schedule}`),
+    wanted.trigger && soft(`Trigger ${wanted.trigger}`),
     h("select", { name: "state", "aria-label": "state" }, states),
     text("group", "Group", "[\\w.\\-]+"),
     text("label", "label=value", "[\\w.\\-]+=.*"),

@@ -4,7 +4,7 @@ import { apiUrl, daemonUrl, events, hasToken, request, sessionRoute } from "./ap
 import { fill, h } from "./dom.js";
 import { sentence } from "./format.js";
 import { progressView } from "./progress.js";
-import { hasEnded, heading, sessionBody } from "./session_report.js";
+import { hasEnded, heading, isDiagnosis, sessionBody, sessionTitle } from "./session_report.js";
 import { verdictCard } from "./verdict.js";
 
 const POLL_MS = 700;
@@ -24,7 +24,7 @@ export async function sessionPage(page, { id }) {
   /** @type {Api.Manifest} */
   let manifest = await page.get(route);
   showHeading(manifest);
-  page.show(`Session ${manifest.id}`, top, body);
+  page.show(sessionTitle(manifest), top, body);
   if (!hasEnded(manifest)) {
     const progress = progressView();
     fill(body, progress);
@@ -40,9 +40,7 @@ export async function sessionPage(page, { id }) {
       if (error.status === 404) return showBody({ placeholder: noVerdict(manifest, error) });
       if (error.status !== 409) throw error;
     }
-    const hint = h("p.soft", "The traces are ready below.");
-    if (isFirst)
-      showBody({ placeholder: verdictCard("analysing", "Comparing the sources…", hint) });
+    if (isFirst) showBody({ placeholder: analysing(manifest) });
     await page.pause(POLL_MS);
   }
 }
@@ -68,6 +66,16 @@ async function follow(page, route, progress, showHeading) {
 }
 
 /** @param {Api.Manifest} manifest */
+const analysing = (manifest) =>
+  isDiagnosis(manifest)
+    ? verdictCard("analysing", "Reading the histories…")
+    : verdictCard(
+        "analysing",
+        "Comparing the sources…",
+        h("p.soft", "The traces are ready below."),
+      );
+
+/** @param {Api.Manifest} manifest */
 function noVerdict(manifest, error) {
   const hasTraces =
     manifest.expired || manifest.hosts.some((host) => host.sources.some((source) => source.file));
@@ -75,7 +83,7 @@ function noVerdict(manifest, error) {
     return verdictCard("unknown", "This session has no analysis.", h("p", sentence(error.message)));
   return manifest.state === "cancelled"
     ? verdictCard("cancelled", "It ended before anything was recorded.")
-    : verdictCard("failed", "No host gave a trace.");
+    : verdictCard("failed", `No host gave a ${isDiagnosis(manifest) ? "history" : "trace"}.`);
 }
 
 /** @param {Page} page @param {Api.Manifest} manifest */

@@ -2,22 +2,32 @@
 
 import { analysisCards } from "./analysis.js";
 import { h } from "./dom.js";
+import { stacksCard } from "./findings.js";
 import { instant, plural, time } from "./format.js";
+import { ranksCard } from "./histories.js";
 import { hostsCard } from "./hosts.js";
 import { messageList } from "./messages.js";
+import { stepTimesCard } from "./step_times.js";
 import { filesCard } from "./trace_files.js";
 import { verdict } from "./verdict.js";
 import { labels, soft, status, tag } from "./widgets.js";
 
 export const hasEnded = ({ state }) => state !== "pending" && state !== "running";
+/** @param {Api.Manifest} manifest */
+export const isDiagnosis = ({ policy }) => Boolean(policy.since_ms);
+/** @param {Api.Manifest} manifest */
+export const sessionTitle = (manifest) =>
+  `${isDiagnosis(manifest) ? "Diagnosis" : "Session"} ${manifest.id}`;
 
 /**
- * Describe the recorded length of a session that has ended, or else the requested length.
+ * Describe how much a session that has ended recorded or looked back on, or else what was asked.
  * @param {Api.Manifest} manifest
  */
 export function sessionLength(manifest) {
   const { policy, start_ns, stop_ns, options } = manifest;
-  if (hasEnded(manifest)) return stop_ns > start_ns && time((stop_ns - start_ns) / 1e6);
+  const firstNs = isDiagnosis(manifest) ? manifest.origin_ns : start_ns;
+  if (hasEnded(manifest)) return firstNs && stop_ns > firstNs && time((stop_ns - firstNs) / 1e6);
+  if (policy.since_ms) return time(policy.since_ms);
   if (policy.steps) return plural(policy.steps, "step");
   return time(options.profiler_options.duration_ms || null) || "until stopped";
 }
@@ -25,17 +35,20 @@ export function sessionLength(manifest) {
 /** @param {Api.Manifest} manifest */
 export function heading(manifest, ...actions) {
   const whenNs = manifest.start_ns ?? manifest.created_ns;
+  const length = sessionLength(manifest);
+  const cause =
+    (manifest.trigger && `trigger ${manifest.trigger}`) ||
+    (manifest.schedule && `schedule ${manifest.schedule}`) ||
+    (manifest.requested_by && `by ${manifest.requested_by}`);
   const facts = [
     whenNs && instant(whenNs),
     plural(manifest.hosts.length, "host"),
-    sessionLength(manifest),
+    length && isDiagnosis(manifest) ? `${length} of history` : length,
     manifest.group && `group ${manifest.group}`,
-    manifest.schedule
-      ? `schedule ${manifest.schedule}`
-      : manifest.requested_by && `by ${manifest.requested_by}`,
+    cause,
   ];
   const tags = [status(manifest.state), manifest.pinned && tag("pinned")];
-  const title = h(".row", h("h1", `Session ${manifest.id}`), tags);
+  const title = h(".row", h("h1", sessionTitle(manifest)), tags);
   const text = facts.filter(Boolean).join(" · ");
   const line = h(".row", soft(text), h("span", labels(manifest.labels)));
   return h(".row", h("", title, line), h(".row.end", actions));
@@ -46,6 +59,7 @@ export function sessionBody({ manifest, report = null, placeholder = null, daemo
   return [
     report ? verdict(report) : placeholder,
     messageList(manifest, report),
+    report && [stacksCard(report), stepTimesCard(report, manifest), ranksCard(report)],
     report && analysisCards(report),
     manifest && [hostsCard(manifest), filesCard(manifest, daemon)],
   ];

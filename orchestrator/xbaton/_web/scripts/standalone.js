@@ -3,13 +3,13 @@
 import { fill, h } from "./dom.js";
 import { instant, plural } from "./format.js";
 import { main, showHeader } from "./header.js";
-import { heading, sessionBody } from "./session_report.js";
+import { heading, sessionBody, sessionTitle } from "./session_report.js";
 import { soft } from "./widgets.js";
 
 /** @type {{ manifest: Api.Manifest, report: Api.Report }} */
 const { manifest, report } = JSON.parse(document.getElementById("data").textContent);
 const title = manifest
-  ? `Session ${manifest.id}`
+  ? sessionTitle(manifest)
   : `Analysis of ${plural(report.sources.length, "source")}`;
 const plainHeading = () =>
   h("", h("h1", title), report.origin_ns && soft(instant(report.origin_ns)));

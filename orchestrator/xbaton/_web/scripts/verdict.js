@@ -1,9 +1,10 @@
-// The card that says whether there is a straggler, with the evidence.
+// The card that says what is wrong with a job, or whether it has a straggler, with the evidence.
 
 import { h } from "./dom.js";
+import { findingsOf, otherFindings, worstFinding } from "./findings.js";
 import { count, maxOf, signed, time } from "./format.js";
 import { numberColumn, table } from "./table.js";
-import { figures, meter, name, notice, status, toneOf } from "./widgets.js";
+import { card, figures, meter, name, notice, status, toneOf } from "./widgets.js";
 
 export function verdictCard(verdict, headline, explanation, ...evidence) {
   const label = { "aria-label": "Verdict" };
@@ -15,6 +16,21 @@ export function verdictCard(verdict, headline, explanation, ...evidence) {
 
 /** @param {Api.Report} report */
 export function verdict(report) {
+  const [finding, ...lesser] = findingsOf(report);
+  const infOrNan = firstInfOrNan(report.inf_or_nan?.first);
+  const [cause, ...evidence] = comparison(report);
+  if (!finding) return verdictCard(report.verdict, report.headline, cause, evidence, infOrNan);
+  const stragglers =
+    report.stragglers.length > 0 &&
+    card({ title: `Straggler: ${report.stragglers[0].source}` }, h(".stack.bad", cause, evidence));
+  return [worstFinding(finding), otherFindings(lesser), stragglers, infOrNan];
+}
+
+/**
+ * Return the worst straggler's cause, and then the figures that compare the sources.
+ * @param {Api.Report} report
+ */
+function comparison(report) {
   const [worst, ...others] = report.stragglers;
   const steps = maxOf(report.sources.map((source) => source.step_count));
   const facts = figures(
@@ -24,14 +40,11 @@ export function verdict(report) {
     ["Steps", !worst && report.step_ms && count(steps)],
     ["Sources", count(report.sources.length)],
   );
-  return verdictCard(
-    report.verdict,
-    report.headline,
+  return [
     worst && h("p.cause", `${others.length ? worst.source : "Cause"}: ${worst.cause}.`),
     report.sources.length > 0 && h(".columns", facts, worst && differences(worst)),
     others.length > 0 && otherStragglers(others),
-    firstInfOrNan(report.inf_or_nan?.first),
-  );
+  ];
 }
 
 /** @param {Api.Straggler} straggler */

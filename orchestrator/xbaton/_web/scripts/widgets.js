@@ -32,6 +32,16 @@ export function status(state, text = TEXTS[state] ?? state[0].toUpperCase() + st
   return h(`span.status.${tone}`, icon, text);
 }
 
+// A job that hangs or has died is down. With any other finding it still works.
+const findingState = (kind) => (kind === "hang" || kind === "died" ? "failed" : "warning");
+export const findingTone = (kind) => toneOf(findingState(kind));
+
+/** A status for a kind of finding, which may be one that only a newer release knows. */
+export function findingStatus(kind, ...more) {
+  const label = kind.replaceAll("_", " ").replace(/^./, (letter) => letter.toUpperCase());
+  return status(findingState(kind), [label, more]);
+}
+
 export const name = (text, kind = "") => h(`span.name.${kind}`, { title: text }, text);
 export const soft = (...children) => h("span.soft", children);
 export const tag = (text) => h("span.tag", { title: text }, text);

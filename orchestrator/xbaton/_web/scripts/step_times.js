@@ -1,0 +1,150 @@
+// Step times over a diagnosis's history. Each mark is as wide as its step was long.
+//
+// All marks of one colour are one path, so that a thousand sources draw as quickly as two.
+
+import { fill, h, svg } from "./dom.js";
+import { findingsOf, sourcesAtFault } from "./findings.js";
+import { byName, clamp, maxOf, minOf, niceStep, shortList, time } from "./format.js";
+import { card, legend } from "./widgets.js";
+
+const [TOP_PX, BOTTOM_PX, WIDTH] = [10, 150, 1000];
+// Beyond this ratio of the longest step to the median, a linear axis would flatten the rest.
+const MAX_LINEAR_RATIO = 10;
+const MIN_STEP_MS = 0.001;
+const TICK_SPACINGS_S = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600];
+const MAX_TICKS = 5;
+const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const HELP = "Point at a mark to read it, or use the arrow keys.";
+
+/** @typedef {{ source: string, startMs: number, ms: number }} Mark */
+
+/** @param {Api.Report} report @param {Api.Manifest} manifest May be absent. */
+export function stepTimesCard(report, manifest) {
+  const originMs = report.origin_ns / 1e6;
+  /** @type {Mark[]} */
+  const marks = report.sources
+    .flatMap(({ name, history }) =>
+      (history?.step_times ?? []).map(([at, ms]) => ({ source: name, startMs: originMs + at, ms })),
+    )
+    .sort((a, b) => a.startMs - b.startMs || byName(a.source, b.source));
+  if (!marks.length) return null;
+  const lastMs = maxOf(marks.map((mark) => mark.startMs + mark.ms));
+  const halt = haltOf(report, manifest, lastMs);
+  const [fromMs, toMs] = [marks[0].startMs, halt?.toMs ?? lastMs];
+  const x = (ms) => (WIDTH * (ms - fromMs)) / (toMs - fromMs || 1);
+  const percent = (ms) => `${(100 * x(ms)) / WIDTH}%`;
+  const { gridMs, y, isLogarithmic } = verticalAxis(marks.map((mark) => mark.ms));
+
+  const atFault = sourcesAtFault(report);
+  const blamed = marks.filter((mark) => atFault.has(mark.source));
+  const others = marks.filter((mark) => !atFault.has(mark.source));
+  /** @param {Mark[]} some */
+  const outline = (some) =>
+    some.map(({ startMs, ms }) => `M${x(startMs)} ${y(ms)}H${x(startMs + ms)}`).join("");
+  const cursor = svg("path", { class: "cursor" });
+  const stretched = { viewBox: `0 0 ${WIDTH} ${BOTTOM_PX}`, preserveAspectRatio: "none" };
+  const plot = svg(
+    "svg",
+    { ...stretched, height: BOTTOM_PX, class: "marks" },
+    svg("path", { class: "others", d: outline(others) }),
+    svg("path", { class: "blamed", d: outline(blamed) }),
+    cursor,
+  );
+  const gridLine = (ms) => [
+    svg("line", { x2: "100%", y1: y(ms), y2: y(ms) }),
+    svg("text", { x: -8, y: y(ms) + 4, "text-anchor": "end" }, time(ms)),
+  ];
+  const tick = (ms) => [
+    svg("line", { x1: percent(ms), x2: percent(ms), y1: BOTTOM_PX, y2: BOTTOM_PX + 5 }),
+    svg("text", { x: percent(ms), y: BOTTOM_PX + 20, "text-anchor": "middle" }, CLOCK.format(ms)),
+  ];
+  const band = halt && { x: percent(halt.fromMs), width: percent(fromMs + toMs - halt.fromMs) };
+  const readout = h("p.readout", { "aria-live": "polite" }, HELP);
+  let chosen = -1;
+
+  function choose(index) {
+    chosen = index;
+    const mark = marks[index];
+    cursor.setAttribute("d", mark ? outline([mark]) : "");
+    const text = mark && ` · at ${CLOCK.format(mark.startMs)} · a step took ${time(mark.ms)}`;
+    fill(readout, mark ? [h("b", mark.source), text] : HELP);
+  }
+
+  function onpointermove({ clientX, clientY }) {
+    const box = chart.getBoundingClientRect();
+    const pxOf = (ms) => box.left + (x(ms) * box.width) / WIDTH;
+    const distances = marks.map(({ startMs, ms }) => {
+      const nearestX = clamp(clientX, pxOf(startMs), pxOf(startMs + ms));
+      return Math.hypot(nearestX - clientX, box.top + y(ms) - clientY);
+    });
+    choose(distances.indexOf(minOf(distances)));
+  }
+
+  function onkeydown(event) {
+    const longest = () => marks.indexOf(marks.reduce((a, b) => (b.ms > a.ms ? b : a)));
+    const moves = { ArrowLeft: chosen - 1, ArrowRight: chosen + 1, Home: 0, End: Infinity };
+    const index = event.key === "ArrowUp" ? longest() : moves[event.key];
+    if (index === undefined || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    choose(clamp(index, 0, marks.length - 1));
+  }
+
+  const label = "Step times. Left and right move, and up goes to the longest step.";
+  const chart = svg(
+    "svg",
+    {
+      ...{ class: "trend steps", tabindex: 0, role: "application", "aria-label": label },
+      ...{ onpointermove, onkeydown, onpointerleave: () => choose(-1), onblur: () => choose(-1) },
+    },
+    band && svg("rect", { ...band, y: TOP_PX, height: BOTTOM_PX - TOP_PX }),
+    gridMs.map(gridLine),
+    ticksMs(fromMs, toMs).map(tick),
+    plot,
+  );
+  const key = {
+    ...(blamed.length && { own: shortList([...new Set(blamed.map((mark) => mark.source))], 2) }),
+    ...(others.length && { compute: blamed.length ? "The others" : "All ranks" }),
+    ...(halt && { halt: "No steps" }),
+  };
+  const about = `Medians over time, and the longest steps${isLogarithmic ? ". The scale is logarithmic" : ""}`;
+  return card({ title: "Step times", about }, chart, h(".row", readout, legend(key, "end")));
+}
+
+/**
+ * Return the stretch from the job's last step until its diagnosis, if it had hung or died by then.
+ * The step that never ended is in no source's list, so the chart would otherwise look healthy.
+ * @param {Api.Report} report @param {Api.Manifest} manifest
+ */
+function haltOf(report, manifest, lastMs) {
+  const states = new Set(report.sources.map((source) => source.history?.state));
+  const hasHalted = ["hung", "paused", "died"].some((state) => states.has(state));
+  const finding = findingsOf(report).find(({ kind }) => ["hang", "died", "stall"].includes(kind));
+  if (!finding || !hasHalted || states.has("running")) return null;
+  const toMs = manifest?.stop_ns ? manifest.stop_ns / 1e6 : lastMs + finding.cost_ms;
+  const fromMs = Math.max(lastMs, toMs - finding.cost_ms);
+  return toMs > fromMs ? { fromMs, toMs } : null;
+}
+
+/** A linear axis starts at zero, so that noise does not look like a slowdown. */
+function verticalAxis(timesMs) {
+  const sorted = timesMs.map((ms) => Math.max(MIN_STEP_MS, ms)).sort((a, b) => a - b);
+  const [minMs, medianMs, maxMs] = [sorted[0], sorted[sorted.length >> 1], sorted.at(-1)];
+  const isLogarithmic = maxMs > MAX_LINEAR_RATIO * medianMs;
+  const scaled = isLogarithmic ? (ms) => Math.log10(Math.max(MIN_STEP_MS, ms)) : (ms) => ms;
+  const spacing = isLogarithmic ? 1 : niceStep(maxMs / 4);
+  const low = isLogarithmic ? Math.floor(scaled(minMs)) : 0;
+  const lines = Math.floor((scaled(maxMs) - low) / spacing) + 1;
+  const grid = Array.from({ length: lines + 1 }, (_, index) => low + index * spacing);
+  return {
+    isLogarithmic,
+    gridMs: isLogarithmic ? grid.map((power) => 10 ** power) : grid,
+    y: (ms) => BOTTOM_PX - ((BOTTOM_PX - TOP_PX) * (scaled(ms) - low)) / (lines * spacing),
+  };
+}
+
+function ticksMs(fromMs, toMs) {
+  const minSpacingS = (toMs - fromMs) / 1000 / MAX_TICKS;
+  const spacingMs = 1000 * (TICK_SPACINGS_S.find((s) => s >= minSpacingS) ?? niceStep(minSpacingS));
+  const [first, last] = [Math.ceil(fromMs / spacingMs), Math.floor(toMs / spacingMs)];
+  return Array.from({ length: last - first + 1 }, (_, index) => (first + index) * spacingMs);
+}
