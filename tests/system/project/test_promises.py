@@ -27,7 +27,7 @@ REMOTE = "--coordinator --api-token-file --tls-ca"
 TIMELINE = "-o --output --only --from --to --min-duration --correct-drift --keep-arrows"
 FLAGS = {
     "agent": "--listen --name --target --socket --socket-mode --sample-stacks --debugger-dump "
-    f"--spool --quota --keep --grace {SECURITY} --insecure",
+    f"--spool --quota --keep --history --grace {SECURITY} --insecure",
     "analyze": "--json --html",
     "capture": "--duration --steps --options --out --json --delay --wait --min-hosts "
     "--expect-sources --only --merge-only --no-merge --verify --trust-clocks --cap --job-budget "
@@ -35,6 +35,8 @@ FLAGS = {
     "check": "--json",
     "convert": TIMELINE,
     "demo": "--hosts --out --json",
+    "diagnose": "--since --pid --out --json --label --coordinator --group --api-token-file "
+    + REACH,
     "diff": "--threshold --json",
     "doctor": f"--config --json {REACH}",
     "gather": f"--out --merge --merge-only --json {REACH}",

@@ -12,6 +12,7 @@ import sys
 import pytest
 import yaml
 
+from tests.support.cli import invoke
 from tests.support.manifests import known_fields
 from tests.support.paths import ROOT
 from tests.support.processes import HERE, Agent, Daemon, Worker, environment, free_address, group_of
@@ -175,6 +176,8 @@ def test_a_released_agent_serves_todays_coordinator(cluster, release):
     worker = start_released_job(cluster, release, socket)
     assert_is_captured(cluster, agent, worker)
     wait_for(lambda: not agent.spooled())
+    done = invoke("diagnose", agent.address, "--out", cluster.out)
+    assert (done.returncode, "upgrade" in done.stdout + done.stderr) == (1, True)
     release.assert_runs(agent.process, "agent/xbaton_agent/_service.py")
 
 
@@ -183,6 +186,8 @@ def test_a_released_hook_is_captured_by_todays_agent(cluster, release):
     worker = start_released_job(cluster, release, agent.socket)
     assert_is_captured(cluster, agent, worker)
     release.assert_runs(worker.process, "agent/xbaton_agent/_hook/capture.py")
+    done = invoke("diagnose", agent.address, "--out", cluster.out)
+    assert "keeps no history" in done.stdout + done.stderr
     assert worker.exit() == 0
 
 
