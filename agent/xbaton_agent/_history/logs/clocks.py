@@ -36,7 +36,9 @@ class Past:
         stale_ns = max(0, now_ns - readings[-1].taken_ns)
         gap_ns = max([*gaps_ns, readings[0].taken_ns - start_ns, stale_ns])
         widest_ns = max(each.width_ns for each in readings[first:])
-        return _drift_ns(gap_ns + stale_ns) + (widest_ns + readings[-1].width_ns) // 2 + 2
+        noise_ns = (widest_ns + readings[-1].width_ns) // 2 + 2
+        jump_ns = max((_jump_ns(a, b) for a, b in pairwise(readings[first:])), default=0)
+        return _drift_ns(gap_ns + stale_ns) + noise_ns + jump_ns
 
     def _offset_ns(self, instant_ns: int) -> int:
         if not (readings := self.readings):
@@ -77,6 +79,13 @@ class ClockLog:
 
 def _taken_ns(reading: Reading) -> int:
     return reading.taken_ns
+
+
+def _jump_ns(earlier: Reading, later: Reading) -> int:
+    """How far the offset moved, if drift cannot explain that: a frozen machine's clock stands."""
+    moved_ns = abs(later.middle_ns - earlier.middle_ns)
+    slack_ns = _drift_ns(later.taken_ns - earlier.taken_ns) + earlier.width_ns + later.width_ns
+    return moved_ns + slack_ns if moved_ns > slack_ns else 0
 
 
 def _drift_ns(duration_ns: int) -> int:

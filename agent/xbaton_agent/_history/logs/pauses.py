@@ -9,20 +9,22 @@ from collections import deque
 from collections.abc import Iterator
 
 from xbaton_agent._history.logs.incident import Incident
+from xbaton_agent._history.logs.places import PlaceLog
 from xbaton_agent._history.logs.steps import S
 from xbaton_core.history.stacks import Stack, branch_from, is_in_hook
 from xbaton_protos.history_pb2 import Look, Pause
 
 # A step is a hang once it has been overdue for this long.
 _HANG_NS = 5 * S
-# A shorter overrun is not learnt or announced: the look may have come after its cause had ended.
+# A shorter overrun is not announced: the look may have come after its cause had ended.
 _MIN_OVERRUN_NS = S // 2
+# Shorter pauses are learnt than are announced, or one that hovers at the limit would be news late.
+_MIN_LEARNT_NS = S
 # How long a capture may stop the job, to start its profilers or to export.
 _CAPTURE_NS = 60 * S
-_ALLOWED_FACTOR, _ALLOWED_MARGIN_NS = 2, 3 * S
 _FIRST_GAP_NS, _MAX_GAP_NS = S // 2, 30 * S
 _FIRST_LOOKS, _LAST_LOOKS = 2, 3
-_MAX_PAUSES, _MAX_PLACES = 500, 200
+_MAX_PAUSES = 500
 
 
 class PauseLog:
@@ -33,16 +35,14 @@ class PauseLog:
         self._incidents = incidents
         self._ended: deque[tuple[int, bytes]] = deque(maxlen=_MAX_PAUSES)
         """Each one's end, and the compressed message: stacks repeat themselves."""
-        self._longest_ns: dict[str, int] = {}
-        """By place, the least recently used first."""
-        self._places: set[str] = set()
+        self._places = PlaceLog()
         self._hang: Incident | None = None
         self._overdue_ns = self._next_look_ns = self._gap_ns = 0
 
     def begin(self, pause: Pause, overdue_ns: int) -> None:
         """`overdue_ns` is how long its step could last before it was overdue."""
         self.current, self._overdue_ns = pause, overdue_ns
-        self._places, self._next_look_ns, self._gap_ns = set(), 0, _FIRST_GAP_NS
+        self._next_look_ns, self._gap_ns = 0, _FIRST_GAP_NS
 
     def wants_look(self, now_ns: int) -> bool:
         return self.current is not None and now_ns >= self._next_look_ns
@@ -54,11 +54,21 @@ class PauseLog:
         del pause.looks[_FIRST_LOOKS:-_LAST_LOOKS]
         self._next_look_ns = look.at_ns + self._gap_ns
         self._gap_ns = min(2 * self._gap_ns, _MAX_GAP_NS)
-        self._places.add(place := branch_from(self.loop, look.stack))
+        place = branch_from(self.loop, look.stack)
         pause.place = pause.place or place
-        if longest_ns := self._longest_ns.get(place):
-            allowed_ns = _ALLOWED_FACTOR * longest_ns + _ALLOWED_MARGIN_NS
-            pause.allowed_ns = max(pause.allowed_ns, allowed_ns)
+        if look.state != Look.STOPPED:  # A signal can stop a process anywhere.
+            self._places.add(place, look.at_ns, pause.start_at_ns, pause.usual_ns)
+            pause.allowed_ns = max(pause.allowed_ns, self._places.allowed_ns(place))
+
+    def add_sample(self, look: Look, start_ns: int, usual_ns: int) -> None:
+        """Note a sample of the step that began at `start_ns`, which need not be overdue."""
+        if look.at_ns - start_ns > max(usual_ns, _MIN_LEARNT_NS // 2):
+            self._places.add(branch_from(self.loop, look.stack), look.at_ns, start_ns, usual_ns)
+
+    def learn(self, start_ns: int, end_ns: int, usual_ns: int) -> None:
+        """Remember where a long step has paused, and for how long."""
+        if (length_ns := end_ns - start_ns) >= usual_ns + _MIN_LEARNT_NS:
+            self._places.learn(self._places.of_step(start_ns, end_ns, usual_ns), length_ns)
 
     def hangs_from_ns(self) -> int | None:
         """When the current pause has lasted too long to be a stall, or a usual one."""
@@ -79,13 +89,16 @@ class PauseLog:
         if not (pause := self.current):
             return
         pause.end_at_ns, length_ns = end_ns, end_ns - pause.start_at_ns
+        places = self._places.of_step(pause.start_at_ns, end_ns, pause.usual_ns)
+        pause.allowed_ns = max([pause.allowed_ns, *map(self._places.allowed_ns, places)])
         self._ended.append((end_ns, zlib.compress(pause.SerializeToString())))
         is_ours = pause.is_captured and any(is_in_hook(each.stack) for each in pause.looks)
-        if length_ns >= self._overdue_ns + _MIN_OVERRUN_NS and not is_ours:
-            self._learn(length_ns)
-            is_usual = pause.is_warm_up or pause.is_captured or length_ns <= pause.allowed_ns
-            if not (is_usual or self._hang):
-                self._incidents.append(Incident("stall", pause.start_at_ns, end_ns))
+        # A warm-up compiles at the very places where a hang would be.
+        if not (is_ours or pause.is_warm_up):
+            self.learn(pause.start_at_ns, end_ns, pause.usual_ns)
+        is_usual = pause.is_warm_up or pause.is_captured or length_ns <= pause.allowed_ns
+        if length_ns >= self._overdue_ns + _MIN_OVERRUN_NS and not (is_usual or self._hang):
+            self._incidents.append(Incident("stall", pause.start_at_ns, end_ns))
         self.end_hang(end_ns)
         self.current = None
 
@@ -99,9 +112,3 @@ class PauseLog:
                 yield Pause.FromString(zlib.decompress(packed))
         if self.current:
             yield self.current
-
-    def _learn(self, length_ns: int) -> None:
-        for place in self._places:
-            self._longest_ns[place] = max(length_ns, self._longest_ns.pop(place, 0))
-        while len(self._longest_ns) > _MAX_PLACES:
-            del self._longest_ns[next(iter(self._longest_ns))]

@@ -53,20 +53,25 @@ class ProcessLog:
         odd = self.steps.add(cells, seen, is_captured=self.is_captured)
         noticed = self.pauses.current
         self.pauses.end(cells[1])
-        # The steps that were overdue only between two of our readings, or before we attached.
         for step in odd:
             is_noticed = noticed and noticed.start_at_ns == step.start_at_ns
-            is_overdue = step.median_ns > (overdue_ns or self.steps.overdue_ns)
-            if is_overdue and not is_noticed and self._idle_ns < step.start_at_ns:
-                earlier = seen - (cells[-RING_FIELDS] - step.first) - 1
+            if is_noticed or self._idle_ns >= step.start_at_ns:
+                continue
+            earlier = seen - (cells[-RING_FIELDS] - step.first) - 1
+            # It was overdue only between two of our readings, or before we attached.
+            if step.median_ns > (overdue_ns or self.steps.overdue_ns):
                 self._begin_pause(step.first, step.start_at_ns, earlier)
                 self.pauses.end(step.end_at_ns)
+            elif earlier >= WARM_UP_STEPS and not self.is_captured:
+                self.pauses.learn(step.start_at_ns, step.end_at_ns, self.steps.usual_ns)
 
     def add_sample(self, look: Look, memory_bytes: int, collectives: int) -> None:
         self.samples.add(look, memory_bytes)
         if look.is_idle:
             self._idle_ns, self.pauses.current = look.at_ns, None
             self.pauses.end_hang(look.at_ns)
+        elif last := self.steps.last:
+            self.pauses.add_sample(look, max(last.end_ns, self._idle_ns), self.steps.usual_ns)
         if collectives != self._collectives:
             self._moved_ns, self._collectives = look.at_ns, collectives
 

@@ -58,6 +58,8 @@ class StepLog:
         self._settled = Table(2, keep_ns // _MIN_RUN_NS + 1)
         """The start and median of each run that neither a warm-up nor a capture has slowed."""
         self._run = _OpenRun(Record(0, 0, 0, 0, 0, 0))
+        self._counts: deque[tuple[int, int]] = deque(maxlen=_THROUGHPUT_NS // _MIN_RUN_NS + 2)
+        """When each of the latest runs began, and `seen` then, which includes lost records."""
 
     def add(self, cells: "array[int]", seen: int, *, is_captured: bool) -> list[Steps]:
         """Take the records that bring the count of steps to `seen`. Return the odd steps.
@@ -68,6 +70,7 @@ class StepLog:
             self.last, cells = Record(*cells[:RING_FIELDS]), cells[RING_FIELDS:]
             self._run, self._latest = _OpenRun(self.last), Table(RING_FIELDS, _LATEST_STEPS + 1)
             self._latest.extend(self.last)
+            self._counts.append((self.last.end_ns, seen - len(cells) // RING_FIELDS))
         self._latest.extend(cells)
         cells = array("q", self.last) + cells
         ends_ns = cells[_END::RING_FIELDS]
@@ -90,14 +93,13 @@ class StepLog:
 
     def per_second(self, now_ns: int) -> float:
         """The throughput over the last minute or so, pauses included."""
-        starts_ns, counts = self._runs.column(_START_AT), self._runs.column(_COUNT)
-        first = min(bisect_left(starts_ns, now_ns - _THROUGHPUT_NS), len(starts_ns) - 1)
         if not self.last or self.last.end_ns < now_ns - max(_THROUGHPUT_NS, self.overdue_ns):
             return 0
-        since_ns = starts_ns[first] if starts_ns else self._run.before.end_ns
+        first = min(bisect_left(self._counts, (now_ns - _THROUGHPUT_NS,)), len(self._counts) - 2)
+        since_ns, seen = self._counts[max(0, first)]
         # A step that is not overdue is not yet lost time.
         until_ns = now_ns if now_ns - self.last.end_ns > self.overdue_ns else self.last.end_ns
-        return (sum(counts[first:]) + len(self._run.lengths_ns)) * S / max(1, until_ns - since_ns)
+        return (self.seen - seen) * S / max(1, until_ns - since_ns)
 
     def runs(self, since_ns: int) -> Iterator[Steps]:
         unfinished = [self._run.row(self.last)] if self.last and self._run.lengths_ns else []
@@ -120,6 +122,7 @@ class StepLog:
         if not self._run.is_captured and seen - row[_COUNT] >= WARM_UP_STEPS:
             self._settled.extend((row[_START_AT], row[_MEDIAN]))
         self._run = _OpenRun(end)
+        self._counts.append((end.end_ns, seen))
 
     def _keep_odd(self, cells: "array[int]", lengths_ns: list[int]) -> list[Steps]:
         odd_ns = max(2 * self.usual_ns, self.usual_ns + _MIN_ODD_NS)

@@ -62,7 +62,7 @@ def test_a_pause_that_is_learnt_stays_in_the_history(process):
     assert [each.step for each in process.history().pauses] == [50, 60, 70]
 
 
-@pytest.mark.parametrize(("seconds", "function"), [(60, "save"), (20, "upload")])
+@pytest.mark.parametrize(("seconds", "function"), [(70, "save"), (20, "upload")])
 def test_a_pause_is_news_again_if_much_longer_or_elsewhere(process, seconds, function):
     process.pause(20, "save")
     process.spend(seconds, function)
