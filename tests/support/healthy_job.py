@@ -3,6 +3,7 @@
 Lengths are log-normal, so that there is no longest one and records keep being broken.
 """
 
+import copy
 import math
 import pickle
 import random
@@ -12,6 +13,14 @@ from dataclasses import dataclass, field
 from tests.support.virtual_process import MB, S, VirtualProcess
 
 _DAY_S, _WARM_UP_S, _BURST_EVERY_S = 86400, 120, 2400
+_GIVE_UP_S = 3600
+
+FAULTS = {
+    "hang": "a hang in an ordinary step",
+    "stall": "a stall of 2 s",
+    "slowdown": "steps 15% slower",
+    "memory_growth": "a leak of 5 MB/s",
+}
 
 
 @dataclass(frozen=True)
@@ -53,15 +62,44 @@ class HealthyJob:
         self._burst_end_s, self._burst_factor = -math.inf, 1.0
         self._wander = self._memory_wander = 0.0
         self._known = set()
+        self._slowdown, self._leaks_since_s = 1.0, math.inf
 
     def run(self, hours):
         self._process.spend(45)  # It compiles.
         self._run.occurrences["warm-up"] += 1
-        for hour in range(1, hours + 1):
-            while self._now_s < 3600 * hour:
+        for hour in range(1, math.ceil(hours) + 1):
+            while self._now_s < 3600 * min(hour, hours):
                 self._step()
             self._run.sizes_bytes.append(len(pickle.dumps(self._process.log)))
         return self._run
+
+    @property
+    def kept_s(self):
+        """How far back both the steps and the samples of the history reach."""
+        history = self._process.history()
+        return (
+            self._process.now_ns - max(history.runs[0].start_at_ns, history.samples[0].at_ns)
+        ) / S
+
+    def seconds_to_notice(self, kind):
+        """Give a copy of the job one of FAULTS now. Return infinity if it goes unnoticed."""
+        return copy.deepcopy(self).suffer(kind)
+
+    def suffer(self, kind):
+        """Run with a fault until it is noticed, and return how many seconds that took."""
+        process, began_s = self._process, self._now_s
+        process.log.incidents.clear()
+        self._slowdown = 1.15 if kind == "slowdown" else 1
+        self._leaks_since_s = began_s if kind == "memory_growth" else math.inf
+        process.spend(2 * (kind == "stall"), "upload")
+        while kind not in process.kinds:
+            if self._now_s - began_s > (60 if kind == "stall" else _GIVE_UP_S):
+                return math.inf
+            if kind == "hang":
+                process.spend(0.25)
+            else:
+                self._step()
+        return self._now_s - began_s
 
     @property
     def _now_s(self):
@@ -73,12 +111,13 @@ class HealthyJob:
         self._memory_wander = self._wandered(self._memory_wander, 40 * MB, 60)
         # Caches and the allocator's arenas fill in the first minutes.
         settled = 8000 * MB - 600 * MB * math.exp(-now_s / _WARM_UP_S)
+        settled += 5 * MB * max(0, now_s - self._leaks_since_s)
         process.memory_bytes = round(settled + self._memory_wander + chance.gauss(0, 15 * MB))
         daily = 0.02 * math.sin(2 * math.pi * now_s / _DAY_S)
         length_s = self._step_s * chance.lognormvariate(self._wander + daily, 0.03)
         if chance.random() < self._step_s / 90:  # A full garbage collection.
             length_s += chance.uniform(0.1, 0.5)
-        process.steps(1, length_s * self._neighbour(now_s))
+        process.steps(1, length_s * self._slowdown * self._neighbour(now_s))
         self._note("nothing")
         for function, (every_s, median_s, spread, extra_bytes) in self._pauses.items():
             if now_s >= self._due_s[function]:
@@ -111,9 +150,11 @@ class HealthyJob:
         for incident in self._process.log.incidents:
             if incident.id not in self._known:
                 self._known.add(incident.id)
+                is_early = incident.start_ns - self._began_ns < 2 * _WARM_UP_S * S
+                is_first = all(each.kind != incident.kind for each in self._run.alarms)
                 causes = {
                     "slowdown": "neighbour" if self._now_s < self._burst_end_s + 30 else "nothing",
-                    "memory_growth": "warm-up" if self._now_s < 5 * _WARM_UP_S else "nothing",
+                    "memory_growth": "warm-up" if is_early and is_first else "nothing",
                 }
                 cause = causes.get(incident.kind, function)
                 occurrence = self._run.occurrences[cause]

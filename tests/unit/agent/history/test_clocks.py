@@ -62,7 +62,9 @@ def test_the_past_is_aligned_within_the_stated_bound(has_steps):
         probes_ns = sorted(chance.randrange(_SPAN_NS - S) for _ in range(count))
         steps = []
         if has_steps:  # Only a step between two probes, and larger than any drift, can be seen.
-            steps = [(chance.randrange(probes_ns[0] + S, probes_ns[-1]), chance.randrange(S, 9 * S))]
+            steps = [
+                (chance.randrange(probes_ns[0] + S, probes_ns[-1]), chance.randrange(S, 9 * S))
+            ]
         coordinator = Coordinator(chance, steps)
         past, start_ns = probed(coordinator, probes_ns).past("daemon"), chance.randrange(200 * S)
         bound_ns = past.bound_ns(start_ns, _SPAN_NS)
