@@ -28,9 +28,20 @@ def demo(tmp_path_factory):
     return Demo(tmp_path_factory.mktemp("demo"))
 
 
-def test_the_demo_ends_with_the_verdict_and_a_hint_that_fits(demo):
+def test_the_demo_gives_the_verdict_and_a_hint_that_fits(demo):
     assert "host1-rank1 holds the others up" in demo.done.stdout.partition("View it:")[2]
     assert "That is the rank that the demo slowed." in demo.done.stderr
+
+
+def test_the_demo_then_names_the_rank_that_hangs_and_its_function(demo):
+    hang = " ".join(demo.done.stdout.partition("Hang:")[2].split())
+    assert "host0-rank0 is in fetch_shard" in hang, demo.done.stdout + demo.done.stderr
+    assert "while rank 1 waits" in hang
+
+
+def test_the_demo_leaves_the_hangs_page(demo):
+    assert "Page: xbaton-demo/hang.html" in demo.done.stdout
+    assert '"function":"fetch_shard"' in (demo.folder / "xbaton-demo/hang.html").read_text()
 
 
 def test_the_demos_traces_show_the_slow_rank(demo):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import asdict, replace
 
 import pytest
 
@@ -9,11 +10,27 @@ from tests.support.cli import invoke
 from tests.support.paths import RELEASED
 from tests.support.simulation import simulate, slow
 from tests.support.traces import make_trace, save
-from xbaton._model.manifest import HostRecord, Manifest, SourceRecord
+from xbaton._model.manifest import HostRecord, Manifest, Policy, SourceRecord
 from xbaton._web.pages import session_file
+from xbaton_xspace._analysis.report import (
+    Finding,
+    HistoryReport,
+    Place,
+    Report,
+    SourceReport,
+    StackGroup,
+)
 
 STORED = RELEASED / "format-1"
 HOSTILE = "</script><!--<script><img src=x onerror=alert(1)>${x}\u2028\"'&amp;"
+ORIGIN_NS = 1_800_000_000 * 10**9
+NOT_VALUES = "NaN|undefined|null|Infinity|false"
+# Twenty steps of 100 ms, a stall of 3 s, and twenty more.
+STEP_TIMES = [
+    *((100 * step, 100) for step in range(20)),
+    (2000, 3000),
+    *((5000 + 100 * step, 100) for step in range(20)),
+]
 
 
 @pytest.fixture(scope="module")
@@ -181,5 +198,115 @@ def test_too_little_to_judge_still_gives_a_page(page, expect, tmp_path):
         assert invoke("analyze", given, "--html", path).returncode == 0
         page.goto(path.as_uri())
         expect(page.get_by_label("Verdict")).to_contain_text("Cannot tell")
-        assert not re.search("NaN|undefined|null|Infinity|false", page.locator("main").inner_text())
+        assert not re.search(NOT_VALUES, page.locator("main").inner_text())
     expect(page.get_by_label("Hosts and clocks")).to_contain_text("2 of 3 OK")
+
+
+def with_history(rank, state="hung", step_times=STEP_TIMES):
+    history = HistoryReport(state, 41, 2 * 10**9, 12.5, 0, 0, step_times)
+    bare = SourceReport.without_steps(f"w{rank}", rank)
+    return replace(bare, step_count=41, step_ms=170.7, history=history)
+
+
+def hung_job(ranks=4):
+    """Rank 2 has hung for 7 s, and rank 1 stalled earlier."""
+    main = Place("main", "train.py", 9)
+    stuck, uploading = Place("open_shard", "data.py", 41), Place("upload_logs", "train.py", 13)
+    findings = [
+        Finding("hang", ["w2"], 7000, [41], [stuck, main], "The job has hung.", "Run `df`."),
+        Finding("stall", ["w1"], 2900, [20], [uploading], "Step 20 stalled.", "Upload later."),
+        Finding("of_a_newer_release", [], 0, [], [], "Something else.", ""),
+    ]
+    others = [f"w{rank}" for rank in range(ranks) if rank != 2]
+    stacks = [
+        StackGroup(["w2"], "rank 2 is in open_shard", False, [stuck, main]),
+        StackGroup(others, "the rest wait", True, [Place("all_reduce", "c10d.py", 7), main]),
+    ]
+    sources = [with_history(rank) for rank in range(ranks)]
+    report = Report("unknown", findings[0].text, [], [], 170.7, ORIGIN_NS, sources, [])
+    return replace(report, findings=findings, stacks=stacks)
+
+
+def card(page, title):
+    return page.get_by_role("region", name=title, exact=True)
+
+
+@pytest.mark.heavy
+def test_findings_come_worst_first_with_their_places_and_advice(page, expect, show):
+    show(asdict(hung_job()))
+    worst = card(page, "Verdict")
+    expect(worst.get_by_role("heading")).to_have_text("The job has hung.")
+    expect(worst.locator("dd")).to_have_text(["w2", "7 s", "41"])
+    expect(worst.get_by_role("listitem")).to_have_text(["open_shard data.py:41", "main train.py:9"])
+    expect(worst).to_contain_text("Run df.")
+    stall, unknown = card(page, "Other findings").locator("tbody tr").all()
+    expect(stall).to_contain_text(re.compile(r"w1.*Upload later\..*upload_logs train\.py:13"))
+    expect(unknown).to_contain_text(re.compile(r"Of a newer release.*Nobody in particular"))
+    assert not re.search(NOT_VALUES, page.locator("main").inner_text())
+
+
+@pytest.mark.heavy
+def test_one_hung_rank_among_hundreds_is_seen_at_once(page, expect, show):
+    page.set_viewport_size({"width": 390, "height": 800})
+    show(asdict(hung_job(ranks=200)))
+    stacks = card(page, "Where the ranks were")
+    expect(stacks.locator("summary")).to_have_text(
+        ["rank 2 is in open_shard · 1 source, at fault", "the rest wait · 199 sources"]
+    )
+    stacks.get_by_text("the rest wait").click()
+    expect(stacks.get_by_text("c10d.py:7")).to_be_visible()
+    rows = card(page, "Ranks").locator("tbody tr")
+    expect(rows.first).to_contain_text(re.compile(r"w2.*at fault.*Hung.*12\.5 ms.*2\.0 GB"))
+    expect(rows.nth(2)).to_contain_text(re.compile(r"w0.*Waiting"))
+    assert page.locator("*").count() < 1000
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+@pytest.mark.heavy
+def test_the_chart_shows_the_stall_and_the_time_without_steps(page, expect, show):
+    stop_ns = ORIGIN_NS + 14 * 10**9
+    manifest = Manifest(id="a", state="complete", policy=Policy(since_ms=60_000), stop_ns=stop_ns)
+    show(asdict(hung_job()), manifest)
+    steps = card(page, "Step times")
+    chart = steps.get_by_role("application")
+    chart.press("ArrowUp")
+    expect(steps.locator(".readout")).to_contain_text("a step took 3 s")
+    chart.press("ArrowRight")
+    expect(steps.locator(".readout")).to_contain_text("w1 · ")
+    band = chart.locator("rect")
+    assert (band.get_attribute("x"), band.get_attribute("width")) == ("50%", "50%")
+    band.hover(force=True)
+    expect(steps.locator(".readout")).to_contain_text("a step took 100 ms")
+    expect(card(page, "Ranks").locator(".sparkline")).to_have_count(4)
+
+
+@pytest.mark.heavy
+def test_a_job_that_runs_on_shows_no_stacks_even_if_a_rank_has_no_steps(page, expect, show):
+    stepless = replace(with_history(1, "running", []), step_count=0, step_ms=None)
+    sources = [with_history(0, "running", STEP_TIMES[:1]), stepless]
+    show(asdict(replace(hung_job(), headline="All is well.", findings=[], sources=sources)))
+    titles = ["All is well.", "Step times", "Ranks"]
+    expect(page.get_by_role("heading", level=2)).to_have_text(titles)
+    assert not re.search(NOT_VALUES, page.locator("main").inner_text())
+
+
+@pytest.mark.heavy
+def test_functions_files_and_the_trigger_stay_text(page, show):
+    names = r"w2|open_shard|data\.py|upload_logs|has hung|Upload later|of_a_newer_release"
+    report = re.sub(names, lambda _: json.dumps(HOSTILE)[1:-1], json.dumps(asdict(hung_job())))
+    show(json.loads(report), Manifest(id="a", state="complete", trigger=HOSTILE))
+    assert f"trigger {HOSTILE}" in page.locator("main").text_content()
+    assert card(page, "Verdict").locator("li").first.text_content() == f"{HOSTILE} {HOSTILE}:41"
+    for title in "Other findings", "Where the ranks were", "Step times", "Ranks":
+        assert HOSTILE in card(page, title).text_content()
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+
+
+@pytest.mark.heavy
+def test_a_report_that_was_stored_without_findings_still_opens(page, expect, show):
+    report = json.loads((RELEASED / "report-format-1.json").read_text())
+    assert "findings" not in report
+    show(report)
+    expect(card(page, "Verdict")).to_contain_text(report["headline"])
+    expect(card(page, "Where a step goes")).to_be_visible()
+    assert not re.search(NOT_VALUES, page.locator("main").inner_text())

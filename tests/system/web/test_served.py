@@ -1,5 +1,6 @@
 """The daemon's pages, in Chromium."""
 
+import json
 import re
 import shlex
 import sys
@@ -10,8 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.processes import free_address, group_of, xbaton
+from tests.support.cli import invoke
+from tests.support.processes import HERE, free_address, group_of, xbaton
 from tests.support.waiting import wait_for
+from xbaton_core.history.trends import WARM_UP_STEPS
 
 pytestmark = pytest.mark.heavy
 
@@ -138,6 +141,34 @@ def test_groups_and_schedules_show_health_and_history_past_retention(cluster, pa
     page.locator(f".trend a[href$='{oldest['id']}']").click()
     expect(page.get_by_label("Verdict")).to_contain_text(oldest["summary"]["headline"])
     expect(page.get_by_label("The full traces")).to_contain_text("Retention has removed them")
+
+
+def test_a_triggers_diagnosis_is_listed_and_shown(cluster, page, expect):
+    agent = cluster.agent(name="w0")
+    command = sys.executable, HERE / "faulty_job.py", "plain", "--step-ms", 2
+    job = cluster.run(*command, socket=agent.socket, env={"RANK": "0", "WORLD_SIZE": "1"})
+    trigger = {"name": "watch", "group": "train", "when": ["died"]}
+    daemon = cluster.daemon(group_of(agent) | {"triggers": [trigger]})
+
+    def is_warm():
+        ranks = json.loads(invoke("top", "--coordinator", daemon.url, "--json").stdout)["ranks"]
+        return any((each["step"] or 0) > 2 * WARM_UP_STEPS for each in ranks)
+
+    wait_for(is_warm)
+    job.should_stay = False
+    job.process.kill()
+    wait_for(lambda: any(each["summary"] for each in daemon.get("sessions")["sessions"]))
+    page.goto(daemon.url)
+    page.get_by_role("link", name="watch").click()
+    expect(page.get_by_role("search")).to_contain_text("Trigger watch")
+    row = page.get_by_role("row", name="Diagnosis")
+    expect(row).to_contain_text("Died·w0-rank0")
+
+    row.get_by_role("link").first.click()
+    expect(page.get_by_text("of history")).to_contain_text("trigger watch")
+    expect(page.get_by_label("Verdict")).to_contain_text("w0-rank0 was killed by SIGKILL")
+    expect(page.get_by_role("region", name="Step times")).to_be_visible()
+    expect(page.get_by_role("region", name="Ranks")).to_contain_text("Died")
 
 
 def test_failures_are_explained_and_a_daemon_that_was_away_is_found_again(cluster, page, expect):

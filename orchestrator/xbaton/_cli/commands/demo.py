@@ -97,9 +97,7 @@ def _show_hang(cluster: "Cluster", hung_rank: int, page: Path) -> None:
 
     try:
         _interrupt_on_signals()
-        click.echo(
-            f"\nNow rank {hung_rank} hangs. Running `xbaton diagnose`.", err=True
-        )
+        click.echo(f"\nNow rank {hung_rank} hangs. Running `xbaton diagnose`.", err=True)
         manifest, report = _diagnose(cluster)
         console().print()
         print_verdict(report)

@@ -1,8 +1,9 @@
-// A diagnosis's table of ranks: the state of each, and what its steps cost.
+// A diagnosis's histories: the chart of step times, and a table with each rank's state and costs.
 
 import { h } from "./dom.js";
 import { sourcesAtFault } from "./findings.js";
 import { byName, bytes, time } from "./format.js";
+import { sparkline, stepPlot, stepTimesCard } from "./step_times.js";
 import { numberColumn, table } from "./table.js";
 import { card, name, soft, status } from "./widgets.js";
 
@@ -18,8 +19,14 @@ const STATES = {
   exited: ["Exited", "none"],
 };
 
-/** @param {Api.Report} report */
-export function ranksCard(report) {
+/** @param {Api.Report} report @param {Api.Manifest} manifest May be absent. */
+export function historyCards(report, manifest) {
+  const plot = stepPlot(report, manifest);
+  return [plot && stepTimesCard(plot), ranksCard(report, plot)];
+}
+
+/** @param {Api.Report} report @param {ReturnType<typeof stepPlot>} plot */
+function ranksCard(report, plot) {
   const sources = report.sources.filter((source) => source.history);
   if (!sources.length) return null;
   const atFault = sourcesAtFault(report);
@@ -53,11 +60,12 @@ export function ranksCard(report) {
     { title: "Source", key: (each) => each.name, cell: nameCell },
     { title: "State", key: oddness, cell: stateCell },
     measured("Step", ({ history }) => history.step || null, String),
-    measured("Step time", (each) => each.step_ms),
+    measured("Mean step", (each) => each.step_ms),
     measured("Data loader", ({ history }) => history.loader_ms),
     measured("Garbage collection", ({ history }) => history.gc_ms),
     measured("Compiling", ({ history }) => history.compile_ms),
     measured("Memory", ({ history }) => history.memory_bytes, bytes),
+    plot && { title: "Step times", kind: "wide", cell: (each) => sparkline(plot, each.name) },
   ];
   const rows = sources.toSorted(
     (a, b) =>

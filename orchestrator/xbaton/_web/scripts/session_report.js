@@ -4,10 +4,9 @@ import { analysisCards } from "./analysis.js";
 import { h } from "./dom.js";
 import { stacksCard } from "./findings.js";
 import { instant, plural, time } from "./format.js";
-import { ranksCard } from "./histories.js";
+import { historyCards } from "./histories.js";
 import { hostsCard } from "./hosts.js";
 import { messageList } from "./messages.js";
-import { stepTimesCard } from "./step_times.js";
 import { filesCard } from "./trace_files.js";
 import { verdict } from "./verdict.js";
 import { labels, soft, status, tag } from "./widgets.js";
@@ -47,7 +46,9 @@ export function heading(manifest, ...actions) {
     manifest.group && `group ${manifest.group}`,
     cause,
   ];
-  const tags = [status(manifest.state), manifest.pinned && tag("pinned")];
+  // A green "Complete" above a hang would seem to describe the job.
+  const showsState = !isDiagnosis(manifest) || manifest.state !== "complete";
+  const tags = [showsState && status(manifest.state), manifest.pinned && tag("pinned")];
   const title = h(".row", h("h1", sessionTitle(manifest)), tags);
   const text = facts.filter(Boolean).join(" · ");
   const line = h(".row", soft(text), h("span", labels(manifest.labels)));
@@ -59,7 +60,7 @@ export function sessionBody({ manifest, report = null, placeholder = null, daemo
   return [
     report ? verdict(report) : placeholder,
     messageList(manifest, report),
-    report && [stacksCard(report), stepTimesCard(report, manifest), ranksCard(report)],
+    report && [stacksCard(report), historyCards(report, manifest)],
     report && analysisCards(report),
     manifest && [hostsCard(manifest), filesCard(manifest, daemon)],
   ];

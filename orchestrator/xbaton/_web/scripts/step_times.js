@@ -8,6 +8,7 @@ import { byName, clamp, maxOf, minOf, niceStep, shortList, time } from "./format
 import { card, legend } from "./widgets.js";
 
 const [TOP_PX, BOTTOM_PX, WIDTH] = [10, 150, 1000];
+const STRETCHED = { viewBox: `0 0 ${WIDTH} ${BOTTOM_PX}`, preserveAspectRatio: "none" };
 // Beyond this ratio of the longest step to the median, a linear axis would flatten the rest.
 const MAX_LINEAR_RATIO = 10;
 const MIN_STEP_MS = 0.001;
@@ -17,9 +18,14 @@ const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycl
 const HELP = "Point at a mark to read it, or use the arrow keys.";
 
 /** @typedef {{ source: string, startMs: number, ms: number }} Mark */
+/** @typedef {ReturnType<typeof stepPlot>} StepPlot */
 
-/** @param {Api.Report} report @param {Api.Manifest} manifest May be absent. */
-export function stepTimesCard(report, manifest) {
+/**
+ * Return the steps of all sources, with the axes that the chart and each source's sparkline share.
+ * Return null if no history has a step.
+ * @param {Api.Report} report @param {Api.Manifest} manifest May be absent.
+ */
+export function stepPlot(report, manifest) {
   const originMs = report.origin_ns / 1e6;
   /** @type {Mark[]} */
   const marks = report.sources
@@ -32,20 +38,36 @@ export function stepTimesCard(report, manifest) {
   const halt = haltOf(report, manifest, lastMs);
   const [fromMs, toMs] = [marks[0].startMs, halt?.toMs ?? lastMs];
   const x = (ms) => (WIDTH * (ms - fromMs)) / (toMs - fromMs || 1);
-  const percent = (ms) => `${(100 * x(ms)) / WIDTH}%`;
   const { gridMs, y, isLogarithmic } = verticalAxis(marks.map((mark) => mark.ms));
-
-  const atFault = sourcesAtFault(report);
-  const blamed = marks.filter((mark) => atFault.has(mark.source));
-  const others = marks.filter((mark) => !atFault.has(mark.source));
   /** @param {Mark[]} some */
   const outline = (some) =>
     some.map(({ startMs, ms }) => `M${x(startMs)} ${y(ms)}H${x(startMs + ms)}`).join("");
-  const cursor = svg("path", { class: "cursor" });
-  const stretched = { viewBox: `0 0 ${WIDTH} ${BOTTOM_PX}`, preserveAspectRatio: "none" };
-  const plot = svg(
+  const atFault = sourcesAtFault(report);
+  return { marks, atFault, halt, fromMs, toMs, x, y, gridMs, isLogarithmic, outline };
+}
+
+/** @param {StepPlot} plot @param {string} source */
+export function sparkline({ marks, atFault, halt, x, outline }, source) {
+  const own = marks.filter((mark) => mark.source === source);
+  if (!own.length) return null;
+  return svg(
     "svg",
-    { ...stretched, height: BOTTOM_PX, class: "marks" },
+    { ...STRETCHED, class: "marks sparkline", "aria-hidden": "true" },
+    halt && svg("rect", { x: x(halt.fromMs), width: WIDTH - x(halt.fromMs), height: BOTTOM_PX }),
+    svg("path", { class: atFault.has(source) ? "blamed" : "others", d: outline(own) }),
+  );
+}
+
+/** @param {StepPlot} plot */
+export function stepTimesCard(plot) {
+  const { marks, atFault, halt, fromMs, toMs, x, y, gridMs, isLogarithmic, outline } = plot;
+  const percent = (ms) => `${(100 * x(ms)) / WIDTH}%`;
+  const blamed = marks.filter((mark) => atFault.has(mark.source));
+  const others = marks.filter((mark) => !atFault.has(mark.source));
+  const cursor = svg("path", { class: "cursor" });
+  const paths = svg(
+    "svg",
+    { ...STRETCHED, height: BOTTOM_PX, class: "marks" },
     svg("path", { class: "others", d: outline(others) }),
     svg("path", { class: "blamed", d: outline(blamed) }),
     cursor,
@@ -99,7 +121,7 @@ export function stepTimesCard(report, manifest) {
     band && svg("rect", { ...band, y: TOP_PX, height: BOTTOM_PX - TOP_PX }),
     gridMs.map(gridLine),
     ticksMs(fromMs, toMs).map(tick),
-    plot,
+    paths,
   );
   const key = {
     ...(blamed.length && { own: shortList([...new Set(blamed.map((mark) => mark.source))], 2) }),
