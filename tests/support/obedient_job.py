@@ -15,7 +15,7 @@ def read_line():
 
 
 def open_shard():
-    read_line()
+    os.read(0, 1)
 
 
 def tokenize():

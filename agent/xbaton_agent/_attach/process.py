@@ -98,6 +98,9 @@ class AttachedProcess:
         self.on_notice: Callable[[Mapping[str, Any]], None] | None = None
         self.exit_notice: tuple[int, Mapping[str, Any]] | None = None
         """When the hook said that the process is exiting, and what it said."""
+        self.ring_offer: HookReply | None = None
+        """The ring, if the hook has sent it unasked."""
+        self.connected_ns = time.monotonic_ns()
         self.closed_ns: int | None = None
         self.is_watched = False
         """Its history is being kept."""
@@ -106,6 +109,7 @@ class AttachedProcess:
         """The PID in the agent's namespace, or 0 if the process is invisible there."""
         self._peer = peer
         self._on_close = on_close
+        self._offered_files = ExitStack()
         self._ids = count(1)
         self._waiting: dict[int, tuple[asyncio.Future[HookReply | None], ExitStack | None]] = {}
         peer.setblocking(False)
@@ -158,6 +162,8 @@ class AttachedProcess:
             if not future.done():
                 future.set_result(None)
         self._on_close(self)
+        self.ring_offer = None
+        self._offered_files.close()
 
     def _read(self) -> None:
         while True:
@@ -181,7 +187,8 @@ class AttachedProcess:
                 try:
                     message = json.loads(packet)
                     if flags & socket.MSG_CTRUNC and len(descriptors) < _MAX_FILES:
-                        message, descriptors = {"id": message["id"], "error": _NO_DESCRIPTORS}, []
+                        message, descriptors = {"id": message.get("id", 0)}, []
+                        message["error"] = _NO_DESCRIPTORS
                     self._dispatch(message, descriptors, files)
                 except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
                     log.warning("A process sent nonsense.", pid=self.visible_pid, error=repr(error))
@@ -195,16 +202,22 @@ class AttachedProcess:
             self.exit_notice = time.monotonic_ns(), message["exit"]
         if "news" in message and self.on_notice:
             self.on_notice(message)
+        if "news" in message and descriptors and not self.ring_offer:
+            self.ring_offer = HookReply(message, _files_of(message, descriptors))
+            self._offered_files.enter_context(files.pop_all())
         future, owner = self._waiting.get(message.get("id", 0), (None, None))
         if future and not future.done():
             answer = HookReply(message)
             if owner is not None:
-                for kind, descriptor in zip(message.get("files", ()), descriptors, strict=True):
-                    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-                        raise ValueError("not a regular file")
-                    answer.files[kind] = FileData(descriptor)
+                answer.files = _files_of(message, descriptors)
                 owner.enter_context(files.pop_all())
             future.set_result(answer)
+
+
+def _files_of(message: Mapping[str, Any], descriptors: list[int]) -> dict[str, FileData]:
+    if not all(stat.S_ISREG(os.fstat(each).st_mode) for each in descriptors):
+        raise ValueError("not a regular file")
+    return dict(zip(message.get("files", ()), map(FileData, descriptors), strict=True))
 
 
 def silence_error(status: Status, for_s: float) -> CaptureError:

@@ -54,6 +54,7 @@ class WatchedProcess:
         self._looking: asyncio.Task[None] | None = None
         self._asked_ns = self._loop_read_ns = 0
         self._is_final = False
+        self._take_offered_ring()
 
     @property
     def is_ending(self) -> bool:
@@ -73,6 +74,7 @@ class WatchedProcess:
         if self._is_final:
             return
         self.info = self.process.description or self.info
+        self._take_offered_ring()
         self.read_steps()
         self._notice_end(now_ns, oom_kills)
         if self.log.ending or self.process.closed_ns:
@@ -150,10 +152,19 @@ class WatchedProcess:
             self._thread = values["thread"]
             if "loop" in values:
                 self.log.pauses.loop, self._loop_read_ns = _frames(values["loop"]), now_ns
-            self._open_ring(reply, asked_ns, now_ns)
+            if request["ring"]:
+                self._open_ring(reply, asked_ns, now_ns)
             self.log.add_sample(look, abs(values["memory_bytes"]), values["collectives"])
             return look
         return None
+
+    def _take_offered_ring(self) -> None:
+        if (offer := self.process.ring_offer) and not (self._ring or self.warning):
+            with suppress(*_BAD_REPLY):
+                # If its clock is not ours, only a request can measure the difference.
+                sent_ns = offer.values["monotonic_ns"]
+                if self.process.connected_ns - S <= sent_ns <= time.monotonic_ns():
+                    self._open_ring(offer, sent_ns, sent_ns)
 
     def _open_ring(self, reply: HookReply, asked_ns: int, answered_ns: int) -> None:
         if reply.values["lacks_ring"] and not self.warning:

@@ -81,8 +81,20 @@ class Hook:
             return
         if self._witness:
             self._witness.note_step(self._steps.current - 1)
+            if self._witness.count == 1:
+                self._offer_ring(self._witness)
         if (capture := self._capture) and not capture.is_over:
             capture.between_steps()
+
+    def _offer_ring(self, witness: Witness) -> None:
+        """The agent would ask within seconds, but by then the job may hold the GIL or be dead."""
+        try:
+            if connection := self._connection:
+                offer, descriptors = witness.share_ring()
+                connection.send({"news": "process", **self._describe(), **offer}, descriptors)
+        except Exception as error:
+            if is_interruption(error):
+                raise
 
     def _stop_for_job(self) -> None:
         if capture := self._capture:

@@ -14,10 +14,10 @@ an "id", and the hook answers with that id:
     look       its stack and memory and, if asked, its ring of steps as a descriptor
     groups     its position in each of PyTorch's process groups
 
-A packet without an id is news: "process", a description that has changed; "stopping"; "budget",
-with the "end_step" that the process can afford; or "exit", with how it exits. A hook ignores what
-it does not know. One whose description lacks "keeps_budget" knows neither budgets nor costs, and
-one without "began_ns" keeps no history.
+A packet without an id is news: "process", a description that has changed, which after the first
+step comes with the ring; "stopping"; "budget", with the "end_step" that the process can afford; or
+"exit", with how it exits. A hook ignores what it does not know. One whose description lacks
+"keeps_budget" knows neither budgets nor costs, and one without "began_ns" keeps no history.
 Traces travel as file descriptors, so the two sides need share no folder, container or user.
 """
 

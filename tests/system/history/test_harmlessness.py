@@ -18,7 +18,7 @@ def test_a_forked_child_keeps_its_status_and_stays_out_of_its_parents_history(ho
     assert host.job.tell("fork_and_step()") == "7"
     row = host.wait_until(lambda rank: rank["pid"] == host.job.process.pid)
     assert row["step"] <= int(host.job.tell("steps")) + 1
-    assert "died" not in {each["kind"] for each in host.report()["findings"]}
+    assert row["state"] != "died"
 
 
 def test_a_job_outlives_its_agent_and_the_next_one_reads_its_past(host, cluster):

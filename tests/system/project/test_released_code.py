@@ -187,7 +187,7 @@ def test_a_released_hook_is_captured_by_todays_agent(cluster, release):
     assert_is_captured(cluster, agent, worker)
     release.assert_runs(worker.process, "agent/xbaton_agent/_hook/capture.py")
     done = invoke("diagnose", agent.address, "--out", cluster.out)
-    assert "keeps no history" in done.stdout + done.stderr
+    assert "has no history" in done.stdout + done.stderr
     assert worker.exit() == 0
 
 

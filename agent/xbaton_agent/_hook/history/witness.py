@@ -40,7 +40,8 @@ class Witness:
         self._groups = GroupReader()
         self._meters = meters
         self._ring: RingWriter | None = None
-        self._count = 0
+        self.count = 0
+        """How many steps it has noted."""
         self._world: Any = None
         """PyTorch's registry of groups. Holding a group would keep the job from closing it."""
         self._loop: stacks.Stack = []
@@ -54,9 +55,9 @@ class Witness:
     def note_step(self, number: int) -> None:
         """Record the step that has just ended. This runs on the job's thread, so it is quick."""
         try:
-            if not self._count % _READ_LOOP_EVERY or self._count == 2:
+            if not self.count % _READ_LOOP_EVERY or self.count == 2:
                 self._look_around()
-            self._count += 1
+            self.count += 1
             self._thread, meters = get_ident(), self._meters
             group = self._world and self._world._default_pg
             collectives = group._get_sequence_number_for_group() if group else 0
@@ -74,9 +75,9 @@ class Witness:
             self._folder = os.path.dirname(script)[:1000]
         # A sick driver may block the call, so it is not made while steps have stopped.
         due_ns, count = self._read_gpus_after
-        if monotonic_ns() >= due_ns and (self._count > count or not self._count):
+        if monotonic_ns() >= due_ns and (self.count > count or not self.count):
             self._gpus = gpus_in_use()
-            self._read_gpus_after = monotonic_ns() + _READ_GPUS_EVERY_NS, self._count
+            self._read_gpus_after = monotonic_ns() + _READ_GPUS_EVERY_NS, self.count
         found = {"job": _job_key(), "folder": self._folder, "gpus": self._gpus}
         return {"began_ns": self._began_ns, **found}
 
@@ -90,19 +91,23 @@ class Witness:
             "stack": stack,
             "names": names,
             "thread": self._thread,
-            "monotonic_ns": monotonic_ns(),
             "memory_bytes": anonymous_bytes(),
             "collectives": count_collectives(),
             "is_idle": any(name == wire.IDLE_SPAN for name, *_ in spans),
-            "lacks_ring": self._lacks_ring,
         }
         if is_main_thread(self._thread) and (crash := describe_crash()):
             answer["exit"] = crash
         if request["loop"]:
             answer["loop"] = self._loop
-        if request["ring"] and self._ring and (descriptor := self._ring.descriptor()) is not None:
-            return {**answer, "files": [wire.RING]}, [descriptor]
-        return answer, []
+        offer, descriptors = self.share_ring() if request["ring"] else ({}, [])
+        return {**answer, **offer}, descriptors
+
+    def share_ring(self) -> tuple[dict[str, object], list[int]]:
+        """Return the fields of a packet that hands the ring over, and its file descriptors."""
+        offer = {"monotonic_ns": monotonic_ns(), "lacks_ring": self._lacks_ring}
+        if self._ring and (descriptor := self._ring.descriptor()) is not None:
+            return {**offer, "files": [wire.RING]}, [descriptor]
+        return {**offer}, []
 
     def _look_around(self) -> None:
         self._loop = stacks.stack_from(sys._getframe())

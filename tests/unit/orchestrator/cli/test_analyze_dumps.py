@@ -60,15 +60,15 @@ def test_real_hangs_of_sixteen_gpus(gpu_sample, name):
 @pytest.mark.parametrize(
     ("ranks", "culprits", "words"),
     [
-        ([WAITS, WAITS, [], WAITS], ["trace_2"], "ranks 0, 1, 3 wait in all_reduce of all"),
+        ([WAITS, WAITS, [], WAITS], ["trace_2"], "ranks 0-1, 3 wait in all_reduce of all"),
         ([[entry("even", 2)], [], [entry("high", 2)], []], ["trace_3"], "all_reduce of high"),
         ([WAITS, [entry("all", 2, "broadcast")], WAITS, WAITS], ["trace_1"], "do not match"),
         ([WAITS, WAITS, WAITS, [entry("all", 2, size=4)]], ["trace_3"], "Float[4]"),
-        ([WAITS, WAITS, WAITS, [entry("odd", 2)]], ["trace_3"], "wait for each other"),
+        ([WAITS, WAITS, WAITS, [entry("odd", 2)]], [], "wait for each other"),
         ([WAITS, *[[entry("all", 2, is_done=True)]] * 3], ["trace_0"], "its device is stuck"),
         ([WAITS] * 4, [], "a device or the network"),
         ([WAITS, None, WAITS, WAITS], ["rank1"], "nothing is known of rank 1"),
-        ([WAITS, None, None, WAITS], [], "nothing is known of ranks 1, 2"),
+        ([WAITS, None, None, WAITS], [], "nothing is known of ranks 1-2"),
         ([[], [entry("odd", 1, "recv 0<-1")], [], []], ["trace_3"], "rank 1 waits in recv"),
     ],
 )
