@@ -32,9 +32,7 @@ def measure_agent(cluster: Cluster) -> None:
 
 def time_diagnoses(cluster: Cluster) -> None:
     flags = "--fault=block", "--rank=0"
-    job = FaultyJob(
-        cluster, FRAMEWORK, HOSTS, *flags, skewclock=build_skewclock(cluster.folder)
-    )
+    job = FaultyJob(cluster, FRAMEWORK, HOSTS, *flags, skewclock=build_skewclock(cluster.folder))
     command = [XBATON, "diagnose", *job.addresses, "--out", cluster.out]
     job.wait_for_step(sized(500, tiny=30))
     report(f"Diagnosing {HOSTS} hosts", (run_timed(command)[0] for _ in range(REPEATS)), "s")
