@@ -70,7 +70,7 @@ def test_an_exception_is_kept_after_its_process_and_after_a_restart(host):
     host.wait_until(lambda rank: rank["state"] == "died")
     report = host.start_job().warm_up().report()
     assert "ValueError: bad record" in finding_at(report, "parse_record")["text"]
-    assert sorted(each["history"]["state"] for each in report["sources"])[0] == "died"
+    assert [each["history"]["state"] for each in report["sources"]].count("died") == 1
 
 
 def test_a_normal_exit_is_no_death(host):
