@@ -54,6 +54,21 @@ def inner_frames(stack: Stack) -> Stack:
     return stack[: levels.index(best) if best in levels else len(stack)]
 
 
+def package_frame(stack: Stack) -> Frame | None:
+    """The innermost frame of a package that the job has called, other than its framework."""
+    return next((each for each in inner_frames(stack) if _level(each.file) == 1), None)
+
+
+def shared_frames(stacks: Sequence[Stack]) -> Stack:
+    """The frames of the first stack, without the calls that it has left in one of the others."""
+    depth = 0
+    for frames in zip(*map(reversed, stacks), strict=False):
+        if len({(each.file, each.function) for each in frames}) > 1:
+            break
+        depth += 1
+    return stacks[0][len(stacks[0]) - depth :]
+
+
 def is_loading(stack: Stack) -> bool:
     """Whether the thread waits for the workers of PyTorch's data loader."""
     return any(frame.function == "_try_get_data" for frame in inner_frames(stack))

@@ -27,7 +27,7 @@ REMOTE = "--coordinator --api-token-file --tls-ca"
 TIMELINE = "-o --output --only --from --to --min-duration --correct-drift --keep-arrows"
 FLAGS = {
     "agent": "--listen --name --target --socket --socket-mode --sample-stacks --debugger-dump "
-    f"--spool --quota --keep --history --grace {SECURITY} --insecure",
+    f"--spool --quota --keep --grace --history {SECURITY} --insecure",
     "analyze": "--json --html",
     "capture": "--duration --steps --options --out --json --delay --wait --min-hosts "
     "--expect-sources --only --merge-only --no-merge --verify --trust-clocks --cap --job-budget "

@@ -7,6 +7,7 @@ import random
 import pytest
 
 from tests.support.cli import invoke
+from tests.support.manifests import known_fields
 from tests.support.paths import RELEASED
 from tests.support.sampling import counts
 from tests.support.simulation import simulate, slow
@@ -115,9 +116,7 @@ def test_damaged_traces_are_analysed_or_refused(tmp_path, count):
 
 def test_a_report_stored_in_format_1_opens_whole():
     stored = json.loads(STORED_REPORT.read_text())
-    assert {
-        key: value for key, value in report_of(STORED_REPORT).items() if key in stored
-    } == stored
+    assert known_fields(report_of(STORED_REPORT), stored) == stored
 
 
 @pytest.mark.parametrize(

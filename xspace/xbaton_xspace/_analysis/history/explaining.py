@@ -24,6 +24,7 @@ _ADVICE = {
     Cause.NETWORK: "Check these hosts' links and devices, and run with NCCL_DEBUG=WARN.",
     Cause.ABSENT: "Check whether their hosts are up, and include them if they are.",
     Cause.ALL: "Look at what they share, such as storage.",
+    Cause.WORK: "If that is an evaluation, it is no fault.",
     Cause.UNKNOWN: "`xbaton capture` records what the ranks do, op by op.",
 }
 _CLASHES = {
@@ -47,10 +48,11 @@ def explain(blame: Blame, sightings: Sequence[Sighting], *, is_past: bool = Fals
     culprits, cause = blame.culprits, blame.cause
     halted = [each for each in sightings if not (each.is_running or each.has_ended) and each.look]
     waiting = [s for s in halted if s not in culprits and (culprits or s.waits_in)]
+    waiting = [] if cause is Cause.WORK else waiting
     clauses = _clauses(blame, halted, waiting, is_past=is_past)
     sources = [each.process.name for each in culprits]
     sources += (f"rank{rank}" for rank in sorted(blame.absent_culprits))
-    placed = culprits or (blame.involved if cause is Cause.ALL else [])
+    placed = culprits or (blame.involved if cause in (Cause.ALL, Cause.WORK) else [])
     return Explanation(sources, places_of(placed), clauses, _advice(blame), waiting)
 
 
@@ -92,6 +94,9 @@ def _clauses(
             text = f"{waits}, and nothing is known of {absent}, which would have to join"
         case Cause.ALL:
             text = who(halted, is_waiting=False)
+        case Cause.WORK:
+            text = f"all ranks {doing(blame.involved * 2, is_waiting=False, is_past=is_past)}"
+            text += ", and none held the others up" if is_past else ", and none holds the others up"
         case Cause.UNKNOWN:
             text = "too few stacks were taken in time to say why"
     return text

@@ -10,7 +10,7 @@ from xbaton_protos.history_pb2 import Look
 from xbaton_xspace._analysis.history.explaining import Explanation, explain
 from xbaton_xspace._analysis.history.jobs import Job, Process
 from xbaton_xspace._analysis.history.sightings import Sighting
-from xbaton_xspace._analysis.history.waiting import Blame, Cause, find_blame
+from xbaton_xspace._analysis.history.waiting import Blame, Cause, find_blame, joint_work
 from xbaton_xspace._analysis.report import Finding, Place
 
 _S = 10**9
@@ -50,7 +50,10 @@ def find_standstill(job: Job, dead_links: DeadLinks) -> Standstill | None:
     if any(is_in_hook(each.look.stack) for each in sightings if each.look):
         return None  # A capture is starting or stopping its profiler.
     end_ns = min(each.ended_ns if is_over else each.taken_ns for each in paused or job.members)
-    blame = find_blame(sightings, job.absent, usual_places(job))
+    if sightings[1:] and not is_over and _is_working(sightings):
+        blame = joint_work(sightings)
+    else:
+        blame = find_blame(sightings, job.absent, usual_places(job))
     explanation = _with_dead_links(
         explain(blame, sightings, is_past=is_over), blame, start_ns, dead_links
     )

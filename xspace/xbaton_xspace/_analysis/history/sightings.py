@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xbaton_core.history.endings import describe_ending
-from xbaton_core.history.stacks import inner_frames, waits_in
+from xbaton_core.history.stacks import inner_frames, package_frame, waits_in
 from xbaton_core.text import printable
 from xbaton_protos.history_pb2 import Group, Look
 from xbaton_xspace._analysis.history.jobs import Process, agree, ranks_of
@@ -87,7 +87,11 @@ def doing(alike: Sequence[Sighting], *, is_waiting: bool, is_past: bool = False)
     callees = (each.function for each in reversed(inner_frames(look.stack)))
     callee = first.waits_in or next((each for each in callees if not _WRAPPER.search(each)), None)
     if place:
-        return f"{be}{there}" + (f" (in {printable(callee)})" if callee else "")
+        inside = [f"in {printable(callee)}"] if callee else []
+        # When a library runs the loop, the job's own line is the same whatever happens.
+        if (frame := package_frame(look.stack)) and frame.function != callee:
+            inside.append(f"at {first.process.place(frame)}")
+        return f"{be}{there}" + (f" ({', '.join(inside)})" if inside else "")
     return f"{be} in {callee or ('no collective' if first.look else 'an unknown place')}"
 
 

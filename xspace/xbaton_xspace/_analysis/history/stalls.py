@@ -1,8 +1,9 @@
 """Finding the pauses that have ended, by laying all ranks' notes of them side by side."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import median
 
 from xbaton_core.history.stacks import is_in_hook
 from xbaton_core.text import distinct, format_ns, number_ranges
@@ -11,7 +12,7 @@ from xbaton_xspace._analysis.history.explaining import Explanation, explain
 from xbaton_xspace._analysis.history.hangs import usual_places
 from xbaton_xspace._analysis.history.jobs import Job, Process
 from xbaton_xspace._analysis.history.sightings import Sighting
-from xbaton_xspace._analysis.history.waiting import Blame, Cause, find_blame
+from xbaton_xspace._analysis.history.waiting import Blame, Cause, find_blame, joint_work
 from xbaton_xspace._analysis.report import Finding, Place
 
 METERS = {
@@ -20,6 +21,10 @@ METERS = {
     "compile_ns": "in compilation",
 }
 _MAX_STEPS = 100
+# The ranks' looks are not taken at quite the same moment.
+_MOVING_ON_NS = 10**8
+# A checkpoint, too, has some barriers and gathers.
+_FEW_EXTRA = 8
 _IF_RECURRING = "If that is a checkpoint or an evaluation, make it rarer, or overlap it with steps."
 _IF_BRIEF = "A capture during one shows where the time goes."
 
@@ -81,18 +86,13 @@ def _excuse(noted: _Noted) -> str | None:
 
 
 def _judge(job: Job, noted: _Noted, usual: Collection[Place]) -> _Stall:
-    # The first look is furthest from the pause's end, at which the ranks move on.
-    seen = [Sighting(each, pause.looks[0]) for each, pause in noted.items() if pause.looks]
-    others = [each for each in job.members if each not in noted or not noted[each].looks]
-    running = [Sighting(each, None, is_running=True) for each in others if each not in noted]
-    unseen = {each.rank for each in others if each.rank is not None}
-    is_waited_for = any(each.waits_in for each in seen)
-    if is_waited_for:  # Whoever was not seen may have been what the others waited for.
-        blame = find_blame(seen, job.absent | unseen, usual)
-    else:
-        blame = find_blame([*seen, *running], job.absent, usual)
+    looks = {each: _midway_looks(pause) for each, pause in noted.items() if pause.looks}
+    seen = [Sighting(each, some[0]) for each, some in looks.items()]
+    blame = _blame(job, noted, seen, usual)
     meters = {each: _meter(each, pause) for each, pause in noted.items()}
-    if not blame.culprits and 0 < sum(map(bool, meters.values())) < len(job.members):
+    if _is_joint_work(job, noted, looks, blame, usual):
+        blame = joint_work([Sighting(each, look) for each, some in looks.items() for look in some])
+    elif not blame.culprits and 0 < sum(map(bool, meters.values())) < len(job.members):
         known = {each.process: each for each in seen}
         metered = [known.get(each) or Sighting(each, None) for each in noted if meters[each]]
         blame = Blame(Cause.LATE, metered)
@@ -105,11 +105,63 @@ def _judge(job: Job, noted: _Noted, usual: Collection[Place]) -> _Stall:
     return _Stall(pause.step, cost_ns, place, explain(blame, seen, is_past=True), meters[own[0]])
 
 
+def _midway_looks(pause: Pause) -> list[Look]:
+    """The looks from before the ranks may have moved on to the step's rest, or else the first."""
+    end_ns = pause.end_at_ns - 2 * pause.usual_ns - _MOVING_ON_NS
+    return [each for each in pause.looks if each.at_ns <= end_ns] or pause.looks[:1]
+
+
+def _blame(job: Job, noted: _Noted, seen: Sequence[Sighting], usual: Collection[Place]) -> Blame:
+    others = [each for each in job.members if each not in noted or not noted[each].looks]
+    if any(each.waits_in for each in seen):
+        # Whoever was not seen may have been what the others waited for.
+        unseen = {each.rank for each in others if each.rank is not None}
+        return find_blame(seen, job.absent | unseen, usual)
+    running = [Sighting(each, None, is_running=True) for each in others if each not in noted]
+    return find_blame([*seen, *running], job.absent, usual)
+
+
+def _is_joint_work(
+    job: Job,
+    noted: _Noted,
+    looks: Mapping[Process, Sequence[Look]],
+    blame: Blame,
+    usual: Collection[Place],
+) -> bool:
+    """Whether all ranks were getting on with something together, as in an evaluation.
+
+    At any one moment of that, some happen to wait for others, who are not to be blamed for it.
+    """
+    if len(looks) < max(2, len(job.members)):
+        return False
+    if not all(some[1:] for some in looks.values()):
+        return all(_has_extra_collectives(each, pause) for each, pause in noted.items())
+    if any(some[0].groups for some in looks.values()):
+        return all(len(set(map(_position, some))) == len(some) for some in looks.values())
+    culprits = {each.process for each in blame.culprits}
+    for later in zip(*(some[1:] for some in looks.values()), strict=False):
+        again = _blame(job, noted, list(map(Sighting, looks, later)), usual)
+        culprits &= {each.process for each in again.culprits}
+    return bool(blame.culprits) and not culprits
+
+
+def _position(look: Look) -> int:
+    return sum(group.enqueued for group in look.groups)
+
+
+def _has_extra_collectives(process: Process, pause: Pause) -> bool:
+    counts = [each.collectives for each in process.history.steps]
+    return bool(counts) and _step_of(process, pause).collectives > 2 * median(counts) + _FEW_EXTRA
+
+
+def _step_of(process: Process, pause: Pause) -> Steps:
+    steps = (each for each in process.history.steps if each.end_at_ns == pause.end_at_ns)
+    return next(steps, Steps())
+
+
 def _meter(process: Process, pause: Pause) -> str | None:
     """Name what the hook has measured to take most of a pause, if anything did."""
-    steps = (each for each in process.history.steps if each.end_at_ns == pause.end_at_ns)
-    step = next(steps, Steps())
-    most_ns = (pause.end_at_ns - pause.start_at_ns) / 2
+    step, most_ns = _step_of(process, pause), (pause.end_at_ns - pause.start_at_ns) / 2
     return next((words for name, words in METERS.items() if getattr(step, name) > most_ns), None)
 
 

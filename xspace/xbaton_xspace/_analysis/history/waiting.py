@@ -15,7 +15,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from xbaton_protos.history_pb2 import Group, Operation
+from xbaton_core.history.stacks import shared_frames
+from xbaton_protos.history_pb2 import Group, Look, Operation
 from xbaton_xspace._analysis.history.sightings import Sighting
 from xbaton_xspace._analysis.report import Place
 
@@ -39,6 +40,8 @@ class Cause(Enum):
     """Nothing shows who waits, but the culprits are somewhere else than the rest."""
     ALL = auto()
     """All are in code of their own."""
+    WORK = auto()
+    """All are getting on with something together, such as an evaluation."""
     UNKNOWN = auto()
 
 
@@ -47,7 +50,10 @@ class Blame:
     cause: Cause
     culprits: list[Sighting] = field(default_factory=list)
     involved: list[Sighting] = field(default_factory=list)
-    """For a mismatch, a cycle or the network: the members of the collectives concerned."""
+    """For a mismatch, a cycle or the network: the members of the collectives concerned.
+
+    For ALL and WORK: those whose places stand for everyone's.
+    """
     awaited_absent: set[int] = field(default_factory=set)
     """The ranks without a history that others wait for."""
     absent_culprits: set[int] = field(default_factory=set)
@@ -63,6 +69,13 @@ def find_blame(
     is_unsure = not by_position or by_position.cause in (Cause.CYCLE, Cause.NETWORK)
     stacks_decide = is_unsure and by_stack.cause is Cause.LATE and any(s.places for s in sightings)
     return by_stack if stacks_decide or not by_position else by_position
+
+
+def joint_work(sightings: Sequence[Sighting]) -> Blame:
+    """Blame nobody, and place the work at the call within which all were seen."""
+    stacks = [each.look.stack for each in sightings if each.look and each.look.stack]
+    look = Look(stack=shared_frames(stacks) if stacks else ())
+    return Blame(Cause.WORK, involved=[Sighting(sightings[0].process, look)])
 
 
 def blame_positions(sightings: Sequence[Sighting], absent: set[int]) -> Blame | None:
