@@ -49,13 +49,18 @@ def diagnose(histories: Sequence[NamedHistory], missing: Sequence[str] = ()) -> 
         processes,
     )
     findings, notes, stacks = hosts.slow_devices(), hosts.notes(), []
+    bygone: list[Finding] = []
     states: dict[Process, str] = {}
     jobs = jobs_of(processes)
     for job in jobs:
         standstill = find_standstill(job, hosts.dead_links)
         stalls, excused = find_stalls(job)
-        findings += [*_endings(job, standstill), *stalls, *filter(None, [find_job_slowdown(job)])]
-        findings += find_memory_growth(job, hosts.gpu_memory(job))
+        found = [*_endings(job, standstill), *stalls, *filter(None, [find_job_slowdown(job)])]
+        found += find_memory_growth(job, hosts.gpu_memory(job))
+        if _is_succeeded(job, jobs):
+            bygone += (replace(each, text=f"In an earlier job: {each.text}") for each in found)
+        else:
+            findings += found
         notes += [*_notes(job, standstill), *excused]
         if not all(each.ended_ns for each in job.members):
             seen = standstill.sightings if standstill else list(map(see_now, job.members))
@@ -63,11 +68,11 @@ def diagnose(histories: Sequence[NamedHistory], missing: Sequence[str] = ()) -> 
                 seen, set(standstill.waiting) if standstill else {s for s in seen if s.waits_in}
             )
         states |= {each: _state(each, standstill) for each in job.members}
-    findings.sort(key=lambda each: (each.kind not in _ENDS_THE_JOB, -_weight_ms(each)))
+    findings = _worst_first(findings, bygone)
     verdict, headline = _conclude(findings, jobs, missing)
     origin_ns = min((each.history.start_at_ns for each in histories), default=None)
     points = min(_MAX_POINTS, max(_MIN_POINTS, _TOTAL_POINTS // (len(processes) or 1)))
-    sources = [_source(each, states[each], origin_ns or 0, points) for each in processes]
+    sources = [_source(each, state, origin_ns or 0, points) for each, state in states.items()]
     step_times = [each.step_ms for each in sources if each.step_ms]
     return Report(
         verdict=verdict,
@@ -112,6 +117,24 @@ def _is_farewell(job: Job, standstill: Standstill) -> bool:
     endings = [each.history.ending for each in job.members]
     has_finished = all(each.at_ns and not each.exception and each.is_orderly for each in endings)
     return has_finished or (all(each.at_ns for each in endings) and standstill.is_usual)
+
+
+def _is_succeeded(job: Job, jobs: Sequence[Job]) -> bool:
+    """Whether the job has ended, and another has since begun to make steps."""
+    ends_ns = [each.ended_ns for each in job.members]
+    histories = (each.history for other in jobs for each in other.members)
+    return all(ends_ns) and any(h.attached_at_ns > max(ends_ns) and h.runs for h in histories)
+
+
+def _worst_first(present: Sequence[Finding], bygone: Sequence[Finding]) -> list[Finding]:
+    """What ended an earlier job comes first only if the present one has just its routine pauses."""
+
+    def order(finding: Finding) -> tuple[bool, float]:
+        return finding.kind not in _ENDS_THE_JOB, -_weight_ms(finding)
+
+    if all(each.kind == "stall" and each.steps[1:] for each in present):
+        return sorted([*present, *bygone], key=order)
+    return [*sorted(present, key=order), *sorted(bygone, key=order)]
 
 
 def _weight_ms(finding: Finding) -> float:

@@ -13,7 +13,10 @@ from xbaton_protos.history_pb2 import Group, Look
 from xbaton_xspace._analysis.history.jobs import Process, agree, ranks_of
 from xbaton_xspace._analysis.report import Place, StackGroup
 
-_WRAPPER = re.compile(r"wrap|decorat|^inner$|^__call__$|_call_impl$|^timed_next$|^around_backward$")
+_WRAPPER = re.compile(
+    r"wrap|decorat|_call_impl$|^(?:inner|__call__|error_handler|timed_next|around_backward)$"
+)
+_LOOPS, _CHORE = ("fit", "train"), re.compile(r"_?(?:evaluat|validat|save|predict|on_epoch)")
 _PLAIN_GROUPS = ("", "default_pg", "undefined")
 
 
@@ -84,8 +87,7 @@ def doing(alike: Sequence[Sighting], *, is_waiting: bool, is_past: bool = False)
         return f"{be} stopped by a signal or a debugger{there}"
     if first.is_disabled:
         return f"{verb('hold', 'held')} Python's lock{there}"
-    callees = (each.function for each in reversed(inner_frames(look.stack)))
-    callee = first.waits_in or next((each for each in callees if not _WRAPPER.search(each)), None)
+    callee = first.waits_in or _callee(look)
     if place:
         inside = [f"in {printable(callee)}"] if callee else []
         # When a library runs the loop, the job's own line is the same whatever happens.
@@ -93,6 +95,15 @@ def doing(alike: Sequence[Sighting], *, is_waiting: bool, is_past: bool = False)
             inside.append(f"at {first.process.place(frame)}")
         return f"{be}{there}" + (f" ({', '.join(inside)})" if inside else "")
     return f"{be} in {callee or ('no collective' if first.look else 'an unknown place')}"
+
+
+def _callee(look: Look) -> str | None:
+    """Name what the job's own code has called or, if that runs the whole loop, what it is doing."""
+    functions = (each.function for each in reversed(inner_frames(look.stack)))
+    callees = [each for each in functions if not _WRAPPER.search(each)]
+    if callees and callees[0] in _LOOPS:
+        return next((each for each in callees if _CHORE.match(each)), callees[0])
+    return next(iter(callees), None)
 
 
 def grouped(sightings: Sequence[Sighting], waiting: Collection[Sighting]) -> list[StackGroup]:

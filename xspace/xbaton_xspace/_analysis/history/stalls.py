@@ -57,7 +57,10 @@ def find_stalls(job: Job) -> tuple[list[Finding], list[str]]:
         f"step{'s' * bool(steps[1:])} {number_ranges(steps)} took long {excuse}"
         for excuse, steps in excused.items()
     ]
-    return [_finding(stalls, span_ns) for stalls in by_place.values()], notes
+    alike: dict[str, list[_Stall]] = defaultdict(list)
+    for stalls in by_place.values():  # Places within a library may read the same.
+        alike[max(stalls, key=lambda each: each.cost_ns).explanation.text] += stalls
+    return [_finding(stalls, span_ns) for stalls in alike.values()], notes
 
 
 def _overlapping(job: Job) -> Iterator[_Noted]:
@@ -184,7 +187,7 @@ def _finding(stalls: list[_Stall], span_ns: int) -> Finding:
         kind="stall",
         sources=distinct(name for each in [worst, *stalls] for name in each.explanation.sources),
         cost_ms=round(total_ns / 1e6, 1),
-        steps=[each.step for each in stalls[-_MAX_STEPS:]],
+        steps=sorted(each.step for each in stalls)[-_MAX_STEPS:],
         where=explanation.where,
         text=text,
         advice=advice,
