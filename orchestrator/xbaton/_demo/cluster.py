@@ -56,7 +56,7 @@ def running_cluster(hosts: int, slow_rank: int, job_name: str) -> Iterator[Clust
     rendezvous, *addresses = (f"127.0.0.1:{port}" for port in _free_ports(1 + hosts))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="xbaton-demo-")))
-        ready_words: dict[subprocess.Popen[str], str] = {}
+        ready_words: dict[_Child, bytes] = {}
         workers = []
         for rank, address in enumerate(addresses):
             ranks = {"RANK": str(rank), "WORLD_SIZE": str(hosts)}
