@@ -77,6 +77,8 @@ def compare(before: Report, after: Report, threshold: float) -> Diff:
     )
     if grown and not clear:
         notes.append("the growth is within the step-to-step noise; capture more steps")
+    if any(each.history for pair in pairs for each in pair):
+        notes.append("a diagnosis does not time collectives, so they count as a source's own time")
     # A caveat on either report, such as a missing rank or a hang, applies to the diff too.
     notes += _caveats(before, after)
     ops = sorted(_op_changes(pairs, before_ms), key=lambda op: -abs(op.after_ms - op.before_ms))

@@ -1,0 +1,183 @@
+"""Who is blamed in a job's histories. test_analyze_dumps.py has more shapes of waiting."""
+
+import signal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.histories import S, Rank, group, in_collective, job_of, own, report_on
+from tests.support.virtual_process import MB, VirtualProcess
+from xbaton_protos.history_pb2 import Frame, History, Look
+from xbaton_xspace._analysis.history.diagnosis import NamedHistory, diagnose
+
+KILLED = {"status": -signal.SIGKILL}
+LOST_PEER = {"is_orderly": True, "exception": "RuntimeError: Connection closed by peer"}
+
+
+def only_finding(ranks):
+    (found,) = report_on(ranks).findings
+    return found
+
+
+def test_a_job_without_faults_is_healthy():
+    assert report_on(job_of(3)).verdict == "healthy"
+
+
+def test_a_job_with_a_rank_missing_is_not_called_healthy():
+    report = report_on(job_of(3)[1:])
+    assert (report.verdict, report.notes) == ("unknown", ["there is no history of rank 0"])
+
+
+def test_the_stacks_of_many_ranks_are_grouped():
+    ranks, everyone = job_of(512), range(512)
+    for each in ranks:
+        if each is ranks[7]:
+            each.hang(own("open_shard"), group("default_pg", everyone, 100))
+        else:
+            each.hang(in_collective(), group("default_pg", everyone, 101, "all_reduce"))
+    assert [each.text for each in report_on(ranks).stacks] == [
+        "rank 7 is in open_shard, train.py:41",
+        "ranks 0-6, 8-511 wait in all_reduce, called from step, train.py:41",
+    ]
+
+
+@settings(max_examples=30)
+@given(st.integers(2, 5), st.integers(2, 5), st.data())
+def test_blame_passes_through_ranks_that_only_wait_in_another_group(rows, columns, data):
+    """Each row reduces, and then each column."""
+    ranks = job_of(rows * columns)
+    culprit = data.draw(st.integers(0, len(ranks) - 1))
+    for rank, each in enumerate(ranks):
+        y, x = divmod(rank, columns)
+        row = f"row{y}", range(y * columns, (y + 1) * columns)
+        column = f"column{x}", range(x, len(ranks), columns)
+        if rank == culprit:
+            each.hang(own("open_shard"), group(*row, 100), group(*column, 100))
+        elif y == culprit // columns:
+            each.hang(in_collective(), group(*row, 101, "all_reduce"), group(*column, 100))
+        else:
+            each.hang(in_collective(), group(*row, 101), group(*column, 101, "all_reduce"))
+    assert only_finding(ranks).sources == [f"r{culprit}"]
+
+
+def test_a_silent_rank_is_named_with_the_way_to_get_its_line():
+    first, second = job_of(2)
+    first.hang(in_collective(), group("default_pg", range(2), 101, "all_reduce"))
+    second.hang([], state=Look.SILENT, why_no_stack="install py-spy")
+    found = only_finding([first, second])
+    assert (found.sources, found.where) == (["r1"], [])
+    assert "install py-spy" in found.advice
+
+
+def test_ranks_that_all_hang_in_their_own_code_are_not_blamed():
+    found = only_finding([each.hang(own("open_shard")) for each in job_of(3)])
+    assert (found.sources, found.where[0].function) == ([], "open_shard")
+
+
+@pytest.mark.parametrize("after_s", [-0.3, 0, 0.3])
+def test_a_killed_rank_is_blamed_even_if_its_end_showed_after_the_others(after_s):
+    first, killed, last = job_of(3)
+    ranks = [first.end(1, **LOST_PEER), killed.end(1 + after_s, **KILLED), last.end(1, **LOST_PEER)]
+    found = only_finding(ranks)
+    assert (found.kind, found.sources) == ("died", ["r1"])
+
+
+def test_a_hang_that_a_watchdog_has_ended_is_still_the_finding():
+    first, second = job_of(2)
+    first.hang(in_collective()).end(status=-signal.SIGABRT)
+    second.hang(own("open_shard")).end(1, status=-signal.SIGTERM)
+    found = only_finding([first, second])
+    assert (found.kind, found.sources) == ("hang", ["r1"])
+
+
+def evaluating(position, *, waits):
+    stack = in_collective(caller="evaluate") if waits else own("evaluate")
+    groups = [group("default_pg", range(2), position + waits, "all_reduce" if waits else None)]
+    return Look(stack=stack, groups=groups if position else [])
+
+
+@pytest.mark.parametrize(
+    ("positions", "waiters", "collectives", "blamed"),
+    [
+        ([200, 300, 400], [0, 0, 0], 500, []),
+        ([200, 200, 200], [0, 0, 0], 500, ["r1"]),
+        ([200], [0], 500, []),
+        ([200], [0], 3, ["r1"]),
+        ([0, 0, 0], [0, 1, 0], 0, []),
+        ([0, 0, 0], [0, 0, 0], 0, ["r1"]),
+    ],
+)
+def test_a_rank_is_blamed_for_an_evaluation_only_if_the_others_kept_waiting_for_it(
+    positions, waiters, collectives, blamed
+):
+    ranks = job_of(2)
+    for rank, each in enumerate(ranks):
+        moments = zip(positions, waiters, strict=True)
+        looks = [evaluating(position, waits=waiter == rank) for position, waiter in moments]
+        each.stall(*looks, collectives=collectives)
+    found = only_finding(ranks)
+    assert (found.kind, found.sources, found.where[0].function) == ("stall", blamed, "evaluate")
+
+
+def test_a_pause_in_a_librarys_loop_says_what_the_library_does():
+    file = "/venv/site-packages/transformers/trainer.py"
+    inner = [Frame(function=each, file=file, line=5) for each in ("dump", "save_model", "train")]
+    found = only_finding([Rank(0, 1).hang(own("run", *inner))])
+    assert "run, train.py:41 (in save_model, at dump, transformers/trainer.py:5)" in found.text
+
+
+@pytest.mark.parametrize(("stalls", "kinds"), [(1, ["stall", "died"]), (2, ["died", "stall"])])
+def test_an_earlier_jobs_death_comes_first_only_beside_routine_pauses(stalls, kinds):
+    restarted = Rank(0, 1, began_ns=1100 * S)
+    for _ in range(stalls):
+        restarted.stall(Look(stack=own("save")))
+    findings = report_on([Rank(0, 1).end(**KILLED), restarted]).findings
+    assert [each.kind for each in findings] == kinds
+    assert findings[kinds.index("died")].text.startswith("In an earlier job")
+
+
+def findings_of(process):
+    history = History(taken_at_ns=process.now_ns, process=process.history())
+    return diagnose([NamedHistory("w0", "w0", 0, history)]).findings
+
+
+@pytest.fixture
+def process():
+    process = VirtualProcess()
+    process.steps(400)
+    return process
+
+
+def test_a_pause_that_is_learnt_is_still_listed_with_its_share(process):
+    for _ in range(4):
+        process.pause(10)
+        process.steps(90)
+    (found,) = findings_of(process)
+    assert "4 times at the same place, for 40 s in all or 20.0% of its time" in found.text
+
+
+def test_a_pause_that_was_overdue_between_two_readings_has_its_place_from_a_sample(process):
+    for _ in range(20):
+        process.pause(1.02)
+        process.steps(70)
+    assert [(len(each.steps), each.where[0].function) for each in findings_of(process)] == [
+        (20, "save")
+    ]
+
+
+def test_a_slowdown_names_the_function_that_is_new(process):
+    for _ in range(200):
+        process.spend(0.04, "upload")
+        process.steps(1)
+    (found,) = findings_of(process)
+    assert (found.kind, found.where[0].function) == ("slowdown", "upload")
+    assert "240 ms instead of 200 ms" in found.text
+
+
+def test_a_leak_is_given_with_its_rate(process):
+    for _ in range(400):
+        process.memory_bytes += MB
+        process.steps(1)
+    (found,) = findings_of(process)
+    assert (found.kind, found.sources) == ("memory_growth", ["w0"])
