@@ -34,8 +34,8 @@ FAULTS = sized(tuple(TRUTHS), tiny=("kill",))
 # Ranks, and the milliseconds for which a step sleeps.
 SHAPES = sized(((2, 20), (3, 50), (4, 100), (3, 400)), tiny=((1, 5),))
 GIVE_UP_S = 120
-# A drift shows only against this much of the job's past.
-BASELINE_S = 15
+# A drift shows only against the job's past. To name a function, stack samples need the most.
+BASELINES_S = {"leak": 15, "slow": 60}
 
 
 class Trial(NamedTuple):
@@ -58,7 +58,7 @@ def plan() -> list[Trial]:
     chance, trials = random.Random(14), []
     for (ranks, step_ms), framework, fault in product(SHAPES, FRAMEWORKS, FAULTS):
         step = chance.randrange(30, 50)
-        step += BASELINE_S * 1000 // step_ms if fault in ("leak", "slow") else 0
+        step += BASELINES_S.get(fault, 0) * 1000 // step_ms
         rank = None if fault == "slow" else chance.randrange(ranks)
         # JAX's collectives are compiled into its step, so one rank cannot leave one out.
         if (framework, fault) != ("jax", "skip"):

@@ -11,7 +11,6 @@ S, MB = 10**9, 10**6
 HOUR_NS = 3600 * S
 
 _TICK_NS = round(TICK_S * S)
-_SAMPLE_EVERY_NS = 9 * S // 10
 _LINES = {"step": 20, "load": 18, "save": 24, "evaluate": 26, "upload": 28}
 
 
@@ -70,7 +69,7 @@ class VirtualProcess:
         if log.ending:
             return
         log.advance(now_ns)
-        is_due = now_ns - self._asked_ns >= _SAMPLE_EVERY_NS or log.slowdown.is_new(now_ns)
+        is_due = log.wants_sample(now_ns, self._asked_ns)
         if (wants_look := log.pauses.wants_look(now_ns)) or is_due:
             look, self._asked_ns = Look(at_ns=now_ns, stack=stack, is_idle=self.is_idle), now_ns
             log.add_sample(look, self.memory_bytes, self._count)

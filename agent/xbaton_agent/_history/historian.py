@@ -1,6 +1,7 @@
 """Watching all of a host's workers, and keeping their histories after they have ended."""
 
 import asyncio
+import random
 import time
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
@@ -153,7 +154,9 @@ class Historian:
             except Exception:  # Captures do not need the history, so the agent goes on.
                 log.exception("The history could not be brought up to date.")
                 await asyncio.sleep(_SLOW_CHECKS_NS / S)
-            await asyncio.sleep(TICK_S if self.hooks.processes or self.watched else 2 * TICK_S)
+            # At even intervals, samples could meet the same part of a job's step each time.
+            interval_s = TICK_S * random.uniform(0.6, 1.4)
+            await asyncio.sleep(interval_s if self.hooks.processes or self.watched else 2 * TICK_S)
 
     def _adopt(self, process: AttachedProcess) -> None:
         info = process.description

@@ -24,7 +24,6 @@ from xbaton_protos.history_pb2 import Ending, Frame, Group, Look, ProcessHistory
 
 Spawn = Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
 
-_SAMPLE_EVERY_NS = 9 * S // 10
 _READ_LOOP_EVERY_NS = 30 * S
 _SILENCE_S = 0.3
 _GROUPS_TIMEOUT_S = 1.0
@@ -82,7 +81,7 @@ class WatchedProcess:
         self.log.advance(now_ns)
         if self.log.pauses.wants_look(now_ns) and (not self._looking or self._looking.done()):
             self._looking = self._spawn(self._look_into_pause())
-        elif now_ns - self._asked_ns >= _SAMPLE_EVERY_NS or self.log.slowdown.is_new(now_ns):
+        elif self.log.wants_sample(now_ns, self._asked_ns):
             self._ask(is_sample=True)
 
     def read_steps(self) -> None:

@@ -37,7 +37,7 @@ class PauseLog:
         """Each one's end, and the compressed message: stacks repeat themselves."""
         self._places = PlaceLog()
         self._late_sample = Look()
-        """The last sample that was taken well into a long step."""
+        """The first sample that was taken well into the last long step."""
         self._hang: Incident | None = None
         self._overdue_ns = self._next_look_ns = self._gap_ns = 0
 
@@ -66,7 +66,8 @@ class PauseLog:
         """Note a sample of the step that began at `start_ns`, which need not be overdue."""
         if look.at_ns - start_ns > max(usual_ns, _MIN_LEARNT_NS // 2):
             self._places.add(branch_from(self.loop, look.stack), look.at_ns, start_ns, usual_ns)
-            self._late_sample = look
+            if self._late_sample.at_ns < start_ns:
+                self._late_sample = look
 
     def learn(self, start_ns: int, end_ns: int, usual_ns: int) -> None:
         """Remember where a long step has paused, and for how long."""
@@ -91,8 +92,12 @@ class PauseLog:
         """The overdue step has ended."""
         if not (pause := self.current):
             return
-        if not pause.looks and pause.start_at_ns < self._late_sample.at_ns < end_ns:
-            self.add_look(self._late_sample)  # It was overdue too briefly for a look.
+        # In a brief pause, any look came when the process may have been back at its usual work.
+        is_unseen = all(each.at_ns > end_ns - pause.usual_ns for each in pause.looks)
+        if is_unseen and pause.start_at_ns < self._late_sample.at_ns < end_ns - pause.usual_ns:
+            pause.ClearField("place")
+            del pause.looks[:]
+            self.add_look(self._late_sample)
         pause.end_at_ns, length_ns = end_ns, end_ns - pause.start_at_ns
         places = self._places.of_step(pause.start_at_ns, end_ns, pause.usual_ns)
         pause.allowed_ns = max([pause.allowed_ns, *map(self._places.allowed_ns, places)])

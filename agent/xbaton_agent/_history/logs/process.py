@@ -17,6 +17,7 @@ from xbaton_protos.agent_pb2 import ProcessStatus
 from xbaton_protos.history_pb2 import Ending, Look, Pause, ProcessHistory
 
 _CHECK_DRIFTS_EVERY_NS = 5 * S
+_SAMPLE_EVERY_NS = 9 * S // 10
 _MAX_INCIDENTS = 32
 # A process that counts no steps has warmed up after this long.
 _WARM_UP_NS = 300 * S
@@ -46,6 +47,13 @@ class ProcessLog:
         """Whether its step is overdue or halfway there, or its pace is not known."""
         last, overdue_ns = self.steps.last, self.steps.overdue_ns
         return not last or now_ns - last.end_ns > (overdue_ns + self.steps.usual_ns) // 2
+
+    def wants_sample(self, now_ns: int, last_ns: int) -> bool:
+        """Whether to read its stack and memory, which was last asked for at `last_ns`."""
+        if now_ns - last_ns >= _SAMPLE_EVERY_NS or self.slowdown.is_new(now_ns):
+            return True
+        # A step may be overdue only between two ticks, so it is sampled once when halfway there.
+        return self.may_be_stuck(now_ns) and not self.may_be_stuck(last_ns)
 
     def add_steps(self, cells: "array[int]", seen: int) -> None:
         """Take new records of the ring, which bring the count of steps to `seen`."""

@@ -16,7 +16,7 @@ from xbaton_xspace._analysis.report import Finding, Place
 # A cause must account for this share of the time that a step has gained.
 _MIN_EXPLAINED = 0.5
 # How many standard errors a place's share of the samples must have risen.
-_MIN_SCORE = 4
+_MIN_SCORE = 3.5
 _MIN_SAMPLES = 10
 _CAPTURE = "`xbaton capture --steps 10` compares the ranks op by op."
 
