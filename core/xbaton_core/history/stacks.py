@@ -22,6 +22,7 @@ _WAITS = (
     (re.compile(r"torch/nn/parallel/distributed\.py:(?:_pre_forward|_distributed_broad)"), "DDP"),
     (re.compile(r"torch/cuda/.*:synchronize"), DEVICE),
     (re.compile(r"jax/_src/.*:.*(?:block_until_ready|_value|device_get|__call__)$"), DEVICE),
+    (re.compile(r"jax/_src/pmap\.py:wrapped$"), DEVICE),
     (re.compile(r"tensorflow/.*:(?:quick_execute|_numpy|_call_tf_sessionrun)$"), DEVICE),
 )
 _COLLECTIVE_FILES = ("torch/distributed/distributed_c10d.py", "jax/experimental/multihost_utils.py")

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.heavy
     ("framework", "fault", "function", "others"),
     [
         ("pytorch", "block", "open_shard", "rank 0 waits in all_reduce"),
-        ("jax", "gil", "tokenize", "rank 0 waits in step"),
+        ("jax", "gil", "tokenize", "rank 0 waits in a computation"),
     ],
 )
 def test_the_rank_at_fault_is_told_from_the_one_that_waits(
