@@ -9,6 +9,7 @@ import pytest
 from tests.support.cli import invoke
 from tests.support.failpoints import preloading
 from tests.support.processes import HERE, Worker, group_of
+from tests.support.traces import xprof_rows
 from tests.support.waiting import wait_for
 
 SCRIPT = (HERE / "obedient_job.py").read_text().splitlines()
@@ -36,6 +37,7 @@ def test_a_hang_is_named_and_is_a_stall_once_it_has_ended(host, cluster):
     assert json.loads(invoke("analyze", cluster.out, "--json").stdout) == hung
     (merged,) = cluster.out.glob("plugins/profile/*/merged.xplane.pb")
     assert json.loads(invoke("analyze", merged, "--json").stdout)["findings"] == hung["findings"]
+    assert "open_shard" in {each["name"] for row in xprof_rows(merged).values() for each in row}
 
     assert host.job.tell("") == "None"
     host.wait_until(lambda rank: rank["state"] == "running")
@@ -93,6 +95,14 @@ def test_a_diagnosis_does_not_disturb_a_capture(host, cluster):
     assert host.job.tell("xbaton_agent.is_recording()") == "True"
     capture.process.send_signal(signal.SIGINT)
     assert capture.result().statuses == ["ok"]
+
+
+def test_a_capture_of_a_job_that_has_died_says_how(host, cluster):
+    host.job.should_stay = False
+    host.order("parse_record()")
+    host.wait_until(lambda rank: rank["state"] == "died")
+    done = invoke("capture", host.agent.address, "--duration=300ms", "--out", cluster.out)
+    assert "ValueError: bad record" in done.stdout
 
 
 def test_a_daemon_diagnoses_a_group(host, cluster):
