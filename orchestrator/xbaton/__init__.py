@@ -1,4 +1,4 @@
-"""Profile every host of a distributed ML job at one instant, onto one true timeline."""
+"""Say which rank of a distributed ML job hangs or lags, and profile all hosts at once."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -75,7 +75,7 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="xbaton", message="%(prog)s %(version)s")
 def xbaton() -> None:
-    """Profile every host of a distributed ML job at one instant, onto one true timeline."""
+    """Say which rank of a distributed ML job hangs or lags, and profile all hosts at once."""
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _MIN_HISTORY_MS, _MAX_HISTORY_MS = 60_000, 86_400_000
 
 
-@click.command(short_help="Run beside a job, and record it when asked.")
+@click.command(short_help="Run beside a job, to watch and record it.")
 @click.option(
     "--listen",
     metavar="HOST:PORT",
