@@ -96,8 +96,8 @@ def run(trial: Trial, folder: Path, skewclock: Path) -> Outcome:
 
 
 def main(*only: str) -> None:
-    """`only` are frameworks or faults, to run just the trials that have them all."""
-    trials = [each for each in plan() if set(only) <= {each.framework, each.fault}]
+    """`only` are words such as jax, kill or 400ms, to run just the trials that have them all."""
+    trials = [t for t in plan() if set(only) <= {t.framework, t.fault, f"{t.step_ms}ms"}]
     with tempfile.TemporaryDirectory() as name:
         skewclock = build_skewclock(Path(name))
         outcomes = [run(each, Path(tempfile.mkdtemp(dir=name)), skewclock) for each in trials]

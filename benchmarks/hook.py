@@ -45,13 +45,18 @@ def measure_start(folder: Path, agent: Agent) -> None:
 
 def measure_job(cluster: Cluster, agent: Agent) -> None:
     script = Path(__file__).with_name("hooked_job.py")
-    job = cluster.run(sys.executable, script, socket=agent.socket).wait_until_ready()
+    job = cluster.run(sys.executable, script, socket=agent.socket, env={"GLOO_SOCKET_IFNAME": "lo"})
+    while job.next_line() != "ready":
+        pass  # Gloo greets on standard output.
     agent.wait_for_sources()
     idle = [json.loads(job.tell(f"idle {IDLE_STEPS}")) for _ in range(IDLE_REPEATS)]
     report("A step", (each["step_ms"] for each in idle), "ms")
     report("Added to it by the idle hook", (1000 * each["extra_ms"] for each in idle), "µs", 1)
-    shares = (each["extra_ms"] / each["step_ms"] + each["thread_share"] for each in idle)
-    report("That, and the hook's thread, as a share", (100 * share for share in shares), "%")
+    meters_us = (float(job.tell(f"meters_ns {IDLE_STEPS}")) / 1000 for _ in range(IDLE_REPEATS))
+    meters_ms = report("Added by timing a batch and a collection", meters_us, "µs", 1) / 1000
+    report("The hook's thread", (100 * each["thread_share"] for each in idle), "%", 3)
+    shares = ((each["extra_ms"] + meters_ms) / 20 + each["thread_share"] for each in idle)
+    report("All that, as a share of a step of 20 ms", (100 * share for share in shares), "%")
     spans_ns = (float(job.tell("span_ns 200000")) for _ in range(IDLE_REPEATS))
     report("An idle span", spans_ns, "ns", 0)
     ours, bare = [], []

@@ -6,8 +6,9 @@ import statistics
 import sys
 import tempfile
 import time
+import timeit
+from collections.abc import Callable
 
-import psutil
 import torch
 from torch.optim.optimizer import _global_optimizer_post_hooks as hooks
 
@@ -46,6 +47,22 @@ def idle(steps: int) -> dict[str, float]:
     }
 
 
+def meters_ns(count: int) -> float:
+    """What timing a batch and a garbage collection adds, of which a step has about one each."""
+    batches = iter(torch.utils.data.DataLoader(range(2 * count), batch_size=None))
+    fetch = type(batches).__next__
+
+    def median_ns(work: Callable[[], object]) -> float:
+        return 1e9 * statistics.median(timeit.repeat(work, number=1, repeat=count))
+
+    loader_ns = median_ns(lambda: fetch(batches)) - median_ns(lambda: fetch.__wrapped__(batches))
+    with_callbacks_ns, callbacks = median_ns(lambda: gc.collect(0)), gc.callbacks[:]
+    gc.callbacks.clear()
+    collector_ns = with_callbacks_ns - median_ns(lambda: gc.collect(0))
+    gc.callbacks += callbacks
+    return loader_ns + collector_ns
+
+
 def span_ns(count: int) -> float:
     began = time.perf_counter_ns()
     for _ in range(count):
@@ -82,12 +99,14 @@ def our_stall_ms(steps_after: int) -> float:
 
 
 def _other_threads_s() -> float:
-    process = psutil.Process()
-    others = (thread for thread in process.threads() if thread.id != process.pid)
-    return sum(thread.user_time + thread.system_time for thread in others)
+    return time.process_time() - time.thread_time()
 
 
 if __name__ == "__main__":
+    # With a process group, the hook also counts each step's collectives.
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
     for _ in range(50):
         step_ms()
     print("ready", flush=True)
