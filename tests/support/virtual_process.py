@@ -2,7 +2,7 @@
 
 from array import array
 
-from xbaton_agent._history.historian import TICK_S
+from xbaton_agent._history.historian import CALM_TICK_S, TICK_S
 from xbaton_agent._history.logs.process import ProcessLog
 from xbaton_agent._hook.wire import RING_FIELDS, RING_STEPS
 from xbaton_protos.history_pb2 import Frame, Look, ProcessHistory
@@ -10,7 +10,7 @@ from xbaton_protos.history_pb2 import Frame, Look, ProcessHistory
 S, MB = 10**9, 10**6
 HOUR_NS = 3600 * S
 
-_TICK_NS = round(TICK_S * S)
+_TICK_NS, _CALM_TICK_NS = round(TICK_S * S), round(CALM_TICK_S * S)
 _LINES = {"step": 20, "load": 18, "save": 24, "evaluate": 26, "upload": 28}
 
 
@@ -48,7 +48,8 @@ class VirtualProcess:
         while self._tick_ns <= self.now_ns:
             if is_watched:
                 self._tick(self._tick_ns, _STACKS[function])
-            self._tick_ns += _TICK_NS
+            is_urgent = self.log.needs_attention(self._tick_ns)
+            self._tick_ns += _TICK_NS if is_urgent else _CALM_TICK_NS
 
     def steps(self, count, seconds=0.2, *, is_watched=True):
         for _ in range(count):

@@ -22,7 +22,7 @@ from xbaton_core.logs import log
 from xbaton_core.tasks import with_helpers
 from xbaton_protos.agent_pb2 import HostStatus
 
-TICK_S = 0.25
+TICK_S, CALM_TICK_S = 0.25, 0.5
 
 _SLOW_CHECKS_NS = 5 * S
 _REPORT_ENDED_NS = 300 * S
@@ -62,9 +62,10 @@ class Historian:
         self._captured_ns = now_ns if self._is_capturing else self._captured_ns
         for process in self.hooks.processes:
             self._adopt(process)
+        live = sum(not each.log.ending for each in self.watched)
         for each in self.watched:
             each.log.is_captured = now_ns - self._captured_ns < _AFTER_CAPTURE_NS
-            each.tick(now_ns, self._oom_kills)
+            each.tick(now_ns, self._oom_kills, live)
         if now_ns - self._checked_ns >= _SLOW_CHECKS_NS:
             self._checked_ns = now_ns
             self._forget(now_ns)
@@ -154,9 +155,10 @@ class Historian:
             except Exception:  # Captures do not need the history, so the agent goes on.
                 log.exception("The history could not be brought up to date.")
                 await asyncio.sleep(_SLOW_CHECKS_NS / S)
+            now_ns = time.monotonic_ns()
+            is_urgent = any(each.log.needs_attention(now_ns) for each in self.watched)
             # At even intervals, samples could meet the same part of a job's step each time.
-            interval_s = TICK_S * random.uniform(0.6, 1.4)
-            await asyncio.sleep(interval_s if self.hooks.processes or self.watched else 2 * TICK_S)
+            await asyncio.sleep((TICK_S if is_urgent else CALM_TICK_S) * random.uniform(0.7, 1.3))
 
     def _adopt(self, process: AttachedProcess) -> None:
         info = process.description

@@ -69,7 +69,8 @@ class WatchedProcess:
         self._exit.close()
         self._ring = None
 
-    def tick(self, now_ns: int, oom_kills: OomKills) -> None:
+    def tick(self, now_ns: int, oom_kills: OomKills, processes: int = 1) -> None:
+        """`processes` is how many the host has."""
         if self._is_final:
             return
         self.info = self.process.description or self.info
@@ -81,7 +82,7 @@ class WatchedProcess:
         self.log.advance(now_ns)
         if self.log.pauses.wants_look(now_ns) and (not self._looking or self._looking.done()):
             self._looking = self._spawn(self._look_into_pause())
-        elif self.log.wants_sample(now_ns, self._asked_ns):
+        elif self.log.wants_sample(now_ns, self._asked_ns, processes):
             self._ask(is_sample=True)
 
     def read_steps(self) -> None:

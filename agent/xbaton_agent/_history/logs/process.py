@@ -17,7 +17,7 @@ from xbaton_protos.agent_pb2 import ProcessStatus
 from xbaton_protos.history_pb2 import Ending, Look, Pause, ProcessHistory
 
 _CHECK_DRIFTS_EVERY_NS = 5 * S
-_SAMPLE_EVERY_NS = 9 * S // 10
+_MIN_SAMPLE_GAP_NS, _MAX_SAMPLE_GAP_NS = 3 * S // 4, 3 * S
 _MAX_INCIDENTS = 32
 # A process that counts no steps has warmed up after this long.
 _WARM_UP_NS = 300 * S
@@ -48,9 +48,18 @@ class ProcessLog:
         last, overdue_ns = self.steps.last, self.steps.overdue_ns
         return not last or now_ns - last.end_ns > (overdue_ns + self.steps.usual_ns) // 2
 
-    def wants_sample(self, now_ns: int, last_ns: int) -> bool:
-        """Whether to read its stack and memory, which was last asked for at `last_ns`."""
-        if now_ns - last_ns >= _SAMPLE_EVERY_NS or self.slowdown.is_new(now_ns):
+    def needs_attention(self, now_ns: int) -> bool:
+        """Whether something is happening to it that is worth frequent readings."""
+        is_late = bool(self.steps.last) and self.may_be_stuck(now_ns)
+        return not self.ending and (is_late or self.slowdown.is_new(now_ns))
+
+    def wants_sample(self, now_ns: int, last_ns: int, processes: int = 1) -> bool:
+        """Whether to read its stack and memory, which was last asked for at `last_ns`.
+
+        Samples are most of what the agent costs, so a host's healthy `processes` share a budget.
+        """
+        shared_ns = 0 if self.may_be_stuck(now_ns) else min(processes * S // 4, _MAX_SAMPLE_GAP_NS)
+        if now_ns - last_ns >= max(_MIN_SAMPLE_GAP_NS, shared_ns) or self.slowdown.is_new(now_ns):
             return True
         # A step may be overdue only between two ticks, so it is sampled once when halfway there.
         return self.may_be_stuck(now_ns) and not self.may_be_stuck(last_ns)

@@ -22,7 +22,7 @@ def process():
 
 
 def end(process, **ending):
-    process.spend(0.25)
+    process.spend(0.5)
     process.log.end(Ending(at_ns=process.now_ns, **ending))
 
 
@@ -86,7 +86,7 @@ def test_a_long_step_of_the_warm_up_does_not_excuse_a_hang():
 
 
 def test_being_stopped_by_a_signal_is_not_learnt(process):
-    process.spend(0.25)
+    process.spend(0.5)
     process.spend(30, is_watched=False)
     process.log.advance(process.now_ns - 20 * S)
     stopped = Look(at_ns=process.now_ns - 20 * S, state=Look.STOPPED, stack=stack_in("step"))

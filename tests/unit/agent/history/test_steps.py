@@ -30,7 +30,7 @@ def thinned():
     process.steps(500, 0.01)
     process.steps(1, 0.3)
     process.steps(5500, 0.01)
-    process.spend(0.25)
+    process.spend(0.5)
     return process.history()
 
 
@@ -93,7 +93,7 @@ def overflowed():
     process.steps(1000, 0.002)
     process.steps(10_000, 0.002, is_watched=False)
     process.steps(1000, 0.002)
-    process.spend(0.25)
+    process.spend(0.5)
     return process
 
 
