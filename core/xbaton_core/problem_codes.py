@@ -139,7 +139,7 @@ class Code(Enum):
     # Reaching a host.
     CANNOT_CONNECT = (
         "cannot connect ({cause}); check the address and that an agent or a profiler server runs "
-        "there, or give it time with {--wait}"
+        "there, or have a capture give it time with {--wait}"
     )
     TOO_FEW_DESCRIPTORS = (
         "the coordinator may open only {limit} files, too few to connect to this host too; raise "

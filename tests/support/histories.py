@@ -15,7 +15,7 @@ from xbaton_protos.history_pb2 import (
 from xbaton_xspace._analysis.history.diagnosis import NamedHistory, diagnose
 
 S = 10**9
-STEP_NS, STEPS = S // 10, 100
+STEP_NS = S // 10
 TORCH = "/venv/site-packages/torch/"
 _MAIN = Frame(function="main", file="/job/train.py", line=9)
 
@@ -42,14 +42,15 @@ def group(name, members, enqueued, pending=None):
 
 
 class Rank:
-    """It has made a hundred steps of 0.1 s."""
+    """One process, which begins with steps of 0.1 s."""
 
-    def __init__(self, rank, world_size, began_ns=1000 * S):
+    def __init__(self, rank, world_size, began_ns=1000 * S, steps=100):
         self.name, self.now_ns = f"r{rank}", began_ns
         self.process = ProcessHistory(
             rank=rank, world_size=world_size, folder="/job", attached_at_ns=began_ns
         )
-        self.steps(STEPS)
+        if steps:
+            self.steps(steps)
 
     def steps(self, count, length_ns=STEP_NS, collectives=1):
         process, start_ns = self.process, self.now_ns

@@ -20,7 +20,7 @@ _MAX_WAIT_FOR_START_NS = 60 * S
 # Trouble that is older than this has been diagnosed, or never will be.
 _HANDOVER_NS = 60 * S
 _NO_JOB = (
-    "no job is attached to the agent, or was within that time; start the job with `xbaton run`, or "
+    "the agent knows of no job, running or ended lately; start the job with `xbaton run`, or "
     "use `xbaton diagnose --pid` on its host"
 )
 _TARGETS = "its --target processes have no hook, and so no history"

@@ -8,13 +8,12 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from xbaton_agent._attach.names import descends_from_worker, suffixes
+from xbaton_agent._attach.names import suffixes
 from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._history import unhooked
 from xbaton_agent._history.historian import Historian
 from xbaton_agent._history.logs.clocks import Past
 from xbaton_agent._history.watched import WatchedProcess
-from xbaton_agent._hook import wire
 from xbaton_agent._sources.source import as_capture_error, set_failure
 from xbaton_core.problems import Code
 from xbaton_core.status import HISTORY_KEY, CaptureError, SourceKind, Status, failure
@@ -27,7 +26,6 @@ from xbaton_xspace._format.history import add_history, move_instants
 
 # Several looks tell a process that stands still from one that works. A silence counts twice.
 _LOOKS_IF_PAUSED, _GAP_S = 3, 0.1
-_MAX_UNWATCHED = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +84,9 @@ class Diagnosis:
                 set_failure(subject.report, error)
 
     def _hooked(self) -> Iterator[Subject]:
-        unwatched = self._unwatched()
+        unwatched = [self._historian.watch(*each) for each in self._historian.candidates()]
+        for each in unwatched:
+            each.close()  # It is only looked at once.
         for each, suffix in self._historian.named(self._since_ns, unwatched).items():
             info = each.info
             report = _blank_report(each.key, suffix, info.rank, info.world_size)
@@ -95,21 +95,6 @@ class Diagnosis:
                 report.local_world_size = info.local_world_size
             report.warnings.extend(filter(None, [each.warning]))
             yield Subject(report, each.log.began_ns, partial(self._history_of, each))
-
-    def _unwatched(self) -> list[WatchedProcess]:
-        """The processes that may be workers, but have yet to show it, as in a rendezvous."""
-        historian = self._historian
-        live = [each.info for each in historian.watched if not each.log.ending]
-        described = {p: p.description for p in historian.hooks.processes if p.description}
-        taken, chosen = {info.rank for info in live}, []
-        for process, info in described.items():
-            is_candidate = info.began_ns and info.role != wire.HELPER and not process.is_watched
-            is_needed = not live or (info.rank is not None and info.rank not in taken)
-            if is_candidate and is_needed and not descends_from_worker(info, described.values()):
-                chosen.append(historian.watch(process, info))
-                chosen[-1].close()  # It is only looked at once.
-                taken.add(info.rank)
-        return chosen[:_MAX_UNWATCHED]
 
     def _too_old(self) -> Iterator[Subject]:
         workers = self._historian.without_history()
@@ -121,15 +106,18 @@ class Diagnosis:
 
     async def _history_of(self, process: WatchedProcess) -> ProcessHistory:
         log, looks = process.log, list[Look]()
+        # Without steps, as without the hook, only the looks can show that it stands still.
+        has_steps = log.steps.last is not None
+        count, gap_s = (_LOOKS_IF_PAUSED, _GAP_S) if has_steps else (unhooked.LOOKS, unhooked.GAP_S)
         # Only a process that may be stuck is asked about its collectives, which costs it more.
         while not (log.ending or process.process.closed_ns):
             process.read_steps()
             may_be_stuck = log.may_be_stuck(time.monotonic_ns())
             looks.append(await process.look(with_groups=may_be_stuck))
             silences = sum(look.state != Look.ANSWERED for look in looks)
-            if not may_be_stuck or len(looks) + silences >= _LOOKS_IF_PAUSED:
+            if not may_be_stuck or len(looks) + silences >= count:
                 break
-            await asyncio.sleep(_GAP_S)
+            await asyncio.sleep(gap_s)
         await self._historian.wait_for_ending(process)
         process.read_steps()
         history = process.history(self._since_ns)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from xbaton_agent._attach.hook_socket import HookSocket
-from xbaton_agent._attach.names import full_suffix, suffixes
+from xbaton_agent._attach.names import descends_from_worker, full_suffix, suffixes
 from xbaton_agent._attach.process import AttachedProcess, ProcessInfo
 from xbaton_agent._history.devices import DeviceWatch
 from xbaton_agent._history.exits import OomKills
@@ -27,7 +27,7 @@ TICK_S, CALM_TICK_S = 0.25, 0.5
 _SLOW_CHECKS_NS = 5 * S
 _REPORT_ENDED_NS = 300 * S
 # A job that crashes in a loop, or starts many short workers, must not fill the agent's memory.
-_MAX_LIVE, _MAX_ENDED = 256, 24
+_MAX_LIVE, _MAX_ENDED, _MAX_CANDIDATES = 256, 24, 64
 # Ranks on other hosts may take this much longer over a capture, and ours wait for them.
 _AFTER_CAPTURE_NS = 3 * S
 
@@ -119,6 +119,19 @@ class Historian:
         workers = [(each, info) for each, info in described if info and info.role == wire.WORKER]
         return [(each, info) for each, info in workers if info.began_ns is None]
 
+    def candidates(self) -> list[tuple[AttachedProcess, ProcessInfo]]:
+        """The processes that may be workers, but have yet to show it, as in a rendezvous."""
+        live = [each.info for each in self.watched if not each.log.ending]
+        described = {each: each.description for each in self.hooks.processes if each.description}
+        taken, chosen = {info.rank for info in live}, []
+        for process, info in described.items():
+            is_candidate = info.began_ns and info.role != wire.HELPER and not process.is_watched
+            is_needed = not live or (info.rank is not None and info.rank not in taken)
+            if is_candidate and is_needed and not descends_from_worker(info, described.values()):
+                chosen.append((process, info))
+                taken.add(info.rank)
+        return chosen[:_MAX_CANDIDATES]
+
     def status(self) -> HostStatus:
         now_ns, status = time.monotonic_ns(), HostStatus()
         named = self.named(now_ns - _REPORT_ENDED_NS)
@@ -131,6 +144,8 @@ class Historian:
         infos = [info for _, info in self.without_history()]
         for info, suffix in zip(infos, suffixes(infos), strict=True):
             status.processes.add(suffix=suffix, state="no_history", **_identity(info))
+        for _, info in self.candidates():
+            status.processes.add(suffix=full_suffix(info), state="starting", **_identity(info))
         subjects = [(suffix, it) for each, suffix in named.items() for it in each.log.incidents]
         for subject, incident in [*subjects, *self.devices.incidents()]:
             start_ns, end_ns = incident.start_ns, incident.end_ns

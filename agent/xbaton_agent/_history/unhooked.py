@@ -13,7 +13,7 @@ from xbaton_core.status import CaptureError, Status, failure
 from xbaton_core.text import printable
 from xbaton_protos.history_pb2 import Look, ProcessHistory
 
-_LOOKS, _GAP_S = 6, 0.3
+LOOKS, GAP_S = 6, 0.3
 
 
 def identify(pid: int) -> ProcessHistory:
@@ -41,8 +41,8 @@ async def watch_briefly(history: ProcessHistory) -> ProcessHistory:
     """Add looks at the process to its description. Raise CaptureError if py-spy cannot read it."""
     try:
         process = psutil.Process(history.pid)
-        for number in range(_LOOKS):
-            await asyncio.sleep(_GAP_S * bool(number))
+        for number in range(LOOKS):
+            await asyncio.sleep(GAP_S * bool(number))
             is_stopped = process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
             look = history.present.add(state=Look.STOPPED if is_stopped else Look.UNHOOKED)
             look.at_ns, look.cpu_ns = time.monotonic_ns(), round(sum(process.cpu_times()[:2]) * 1e9)

@@ -148,6 +148,7 @@ class WatchedProcess:
             reply.raise_if_error()
             values, now_ns = reply.values, time.monotonic_ns()
             look = Look(at_ns=now_ns, stack=_frames(values["stack"]), is_idle=values["is_idle"])
+            look.cpu_ns = values["cpu_ns"]
             look.names.extend(map(printable, values["names"]))
             self._thread = values["thread"]
             if "loop" in values:
@@ -209,8 +210,9 @@ class WatchedProcess:
             ]
             await asyncio.gather(*dumps)
             if frames := next(filter(None, (_fetching(each.stack) for each in workers)), None):
-                stack = [*frames, *look.stack]
-                look.CopyFrom(Look(at_ns=look.at_ns, stack=stack, groups=look.groups))
+                stack = [*frames, *Look(stack=look.stack).stack]
+                look.ClearField("stack")
+                look.stack.extend(stack)
 
     def _notice_end(self, now_ns: int, oom_kills: OomKills) -> None:
         closed_ns, notice, exit_watch = self.process.closed_ns, self.process.exit_notice, self._exit

@@ -34,7 +34,7 @@ class Finding:
     """The time that the job has lost to it so far."""
     steps: list[int]
     where: list[Place]
-    """The places in the job's own code at which those sources were, and then their callers."""
+    """Where those sources were in the job's own code. A single place is followed by its callers."""
     text: str
     advice: str
 

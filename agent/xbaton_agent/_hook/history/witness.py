@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from time import monotonic_ns
+from time import monotonic_ns, process_time_ns
 
 from xbaton_agent._hook import wire
 from xbaton_agent._hook.frameworks.devices import gpus_in_use
@@ -91,6 +91,7 @@ class Witness:
             "stack": stack,
             "names": names,
             "thread": self._thread,
+            "cpu_ns": process_time_ns(),
             "memory_bytes": anonymous_bytes(),
             "collectives": count_collectives(),
             "is_idle": any(name == wire.IDLE_SPAN for name, *_ in spans),

@@ -34,6 +34,8 @@ def finding_for(report: Json, kind: str, length_ns: int) -> Json | None:
         alike.sort(key=lambda each: abs(each["cost_ms"] - length_ns / 1e6))
     elif kind == "hang":  # The ranks may be waiting for one that has died.
         alike = _open_pauses(report) + [each for each in findings if each["kind"] == "died"]
+    elif kind == "died":  # It may have been the timeout at the end of a hang.
+        alike += [each for each in findings if each["kind"] == "hang"]
     return next(iter(alike), None)
 
 

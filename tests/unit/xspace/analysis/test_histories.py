@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.histories import S, Rank, group, in_collective, job_of, own, report_on
+from tests.support.histories import Rank, S, group, in_collective, job_of, own, report_on
 from tests.support.virtual_process import MB, VirtualProcess
 from xbaton_protos.history_pb2 import Frame, History, Look
 from xbaton_xspace._analysis.history.diagnosis import NamedHistory, diagnose
@@ -89,6 +89,57 @@ def test_a_hang_that_a_watchdog_has_ended_is_still_the_finding():
     second.hang(own("open_shard")).end(1, status=-signal.SIGTERM)
     found = only_finding([first, second])
     assert (found.kind, found.sources) == ("hang", ["r1"])
+
+
+def test_a_rank_that_timed_out_does_not_clear_the_one_that_it_waited_for():
+    first, second = job_of(2)
+    first.hang(in_collective(), group("default_pg", range(2), 101, "all_reduce")).end(**LOST_PEER)
+    second.hang(own("open_shard"), group("default_pg", range(2), 100))
+    found = only_finding([first, second])
+    assert (found.kind, found.sources) == ("hang", ["r1"])
+    assert "then rank 0 raised RuntimeError" in found.text
+
+
+@pytest.mark.parametrize(
+    ("stack", "kind", "blamed"), [(own("upload"), "stall", "r0"), (in_collective(), "hang", "r1")]
+)
+def test_a_rank_that_has_exited_is_blamed_only_if_it_is_waited_for(stack, kind, blamed):
+    first, second = job_of(2)
+    found = only_finding([first.hang(stack), second.end(is_orderly=True)])
+    assert (found.kind, found.sources) == (kind, [blamed])
+
+
+@pytest.mark.parametrize(
+    ("stacks", "cpu_share", "age_s", "blamed"),
+    [
+        ([own("mount"), in_collective("init_process_group")], 0, 60, [["r0"]]),
+        ([own("mount"), in_collective("init_process_group")], 0, 5, []),
+        ([own("load"), own("step"), own("step")], 0, 60, [["r0"]]),
+        ([own("load"), own("step"), own("step")], 0.1, 60, []),
+        ([own("serve"), own("serve")], 0, 60, []),
+    ],
+)
+def test_a_job_without_steps_hangs_if_its_ranks_stand_still_at_different_places(
+    stacks, cpu_share, age_s, blamed
+):
+    ranks = job_of(len(stacks), steps=0)
+    for each, stack in zip(ranks, stacks, strict=True):
+        each.now_ns += age_s * S
+        for second in range(2):
+            at_ns, cpu_ns = each.now_ns + (second - 1) * S, round(cpu_share * second * S)
+            each.process.present.add(at_ns=at_ns, cpu_ns=cpu_ns, stack=stack)
+    assert [each.sources for each in report_on(ranks).findings] == blamed
+
+
+@pytest.mark.parametrize(("shares", "verdict"), [((60, 0, 65), "unknown"), ((9, 0, 20), "healthy")])
+def test_a_job_is_not_called_healthy_if_one_rank_waits_far_less_than_the_rest(shares, verdict):
+    ranks = job_of(3)
+    for each, share in zip(ranks, shares, strict=True):
+        each.process.settled_at_ns = each.process.attached_at_ns
+        for index in range(100):
+            each.process.samples.add(at_ns=each.now_ns - index, is_waiting=index < share)
+    report = report_on(ranks)
+    assert (report.verdict, "r1 may hold" in report.headline) == (verdict, verdict == "unknown")
 
 
 def evaluating(position, *, waits):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from xbaton_core.history.endings import describe_ending, is_death, is_normal, was_asked
 from xbaton_core.text import format_bytes, format_ns
-from xbaton_xspace._analysis.history.hangs import Standstill
+from xbaton_xspace._analysis.history.hangs import MIN_WATCHDOG_NS, Standstill
 from xbaton_xspace._analysis.history.jobs import (
     Job,
     Process,
@@ -25,8 +25,6 @@ _LOST_PEER = re.compile(
 _TOGETHER_NS = _S // 50
 # A killed process's end shows only once the kernel has freed its memory.
 _KILL_LAG_NS = _S
-# A rank that was only waiting, and died after this long, was ended by a watchdog.
-_MIN_WATCHDOG_NS = 5 * _S
 _ABORT = -6
 
 
@@ -39,7 +37,7 @@ def find_death(job: Job, standstill: Standstill | None) -> Finding | None:
     if not (has_deaths or is_missed):
         return None
     first = _first_to_go(ended)
-    if standstill and not live and _ended_by_hang(first or ended[:1], standstill):
+    if standstill and _ended_by_hang(first or ended[:1], standstill):
         return None
     skippers = [each for each in job.members if each.skipped_step is not None]
     if (
@@ -108,7 +106,7 @@ def _clock_error_ns(one: Process, other: Process) -> int:
 
 
 def _ended_by_hang(first: Sequence[Process], standstill: Standstill) -> bool:
-    is_long = first[0].ended_ns - standstill.start_ns >= _MIN_WATCHDOG_NS
+    is_long = first[0].ended_ns - standstill.start_ns >= MIN_WATCHDOG_NS
     at_fault = {each.process for each in standstill.blame.culprits}
     died_at_fault = any(each in at_fault and is_death(each.history.ending) for each in first)
     return is_long and not died_at_fault and not first[0].history.ending.is_out_of_memory

@@ -8,15 +8,27 @@ from xbaton_core.history.endings import describe_ending, is_death
 from xbaton_core.history.trends import WARM_UP_STEPS
 from xbaton_core.text import distinct, format_ns, plural, printable
 from xbaton_protos.history_pb2 import History
+from xbaton_xspace._analysis.history.balance import describe_uneven_waiting
 from xbaton_xspace._analysis.history.deaths import find_death
 from xbaton_xspace._analysis.history.drifts import find_job_slowdown, find_memory_growth
 from xbaton_xspace._analysis.history.hangs import Standstill, find_standstill, see_now
 from xbaton_xspace._analysis.history.hosts import Hosts
-from xbaton_xspace._analysis.history.jobs import Job, Process, describe_ranks, jobs_of, names_of
+from xbaton_xspace._analysis.history.jobs import (
+    Job,
+    Process,
+    agree,
+    describe_ranks,
+    jobs_of,
+    names_of,
+)
 from xbaton_xspace._analysis.history.sightings import grouped
 from xbaton_xspace._analysis.history.stalls import find_stalls
 from xbaton_xspace._analysis.report import Finding, HistoryReport, Report, SourceReport, Verdict
 
+_NO_STEPS = (
+    "until a job counts steps, only its death starts a trigger; one without a PyTorch optimizer, "
+    "Keras's fit or JAX's StepTraceAnnotation needs to call xbaton_agent.step()"
+)
 _ENDS_THE_JOB = ("died", "hang")
 # What a kind of finding that has cost no time yet is taken to cost, for their order.
 _LEAK_RANK_MS = 10_000
@@ -67,9 +79,12 @@ def diagnose(histories: Sequence[NamedHistory], missing: Sequence[str] = ()) -> 
             stacks += grouped(
                 seen, set(standstill.waiting) if standstill else {s for s in seen if s.waits_in}
             )
-        states |= {each: _state(each, standstill) for each in job.members}
+        dead = {name for each in found if each.kind == "died" for name in each.sources}
+        states |= {each: _state(each, standstill, dead) for each in job.members}
     findings = _worst_first(findings, bygone)
     verdict, headline = _conclude(findings, jobs, missing)
+    if verdict == "healthy" and any(job.members[1:] for job in jobs):
+        notes.append("a rank that has always been a little slow shows only in `xbaton capture`")
     origin_ns = min((each.history.start_at_ns for each in histories), default=None)
     points = min(_MAX_POINTS, max(_MIN_POINTS, _TOTAL_POINTS // (len(processes) or 1)))
     sources = [_source(each, state, origin_ns or 0, points) for each, state in states.items()]
@@ -157,8 +172,9 @@ def _conclude(
     if not members:
         return "unknown", "Cannot tell: no process gave a history."
     if stepless := [each for each in members if each not in stepping and not each.ended_ns]:
-        cause = "counts no steps" if len(stepless) == 1 else "count no steps"
-        cause = "has no hook" if stepless[0].history.lacks_hook else cause
+        cause = f"{agree(stepless, 'counts', 'count')} no steps"
+        if stepless[0].history.lacks_hook:
+            cause = f"{agree(stepless, 'was', 'were')} seen only for a moment"
         return "unknown", f"Cannot tell: {names_of(stepless)} {cause}, and nothing shows a hang."
     if missing or any(job.absent for job in jobs):
         return (
@@ -167,17 +183,25 @@ def _conclude(
         )
     if max(each.history.steps_seen for each in members) <= WARM_UP_STEPS or not steps:
         return "unknown", f"Cannot tell: the job has made only {plural(steps, 'step')}."
+    return _all_clear(jobs, stepping, steps)
+
+
+def _all_clear(jobs: Sequence[Job], stepping: Sequence[Process], steps: int) -> tuple[Verdict, str]:
     runs = max((each.history.runs for each in stepping), key=len)
     pace = format_ns(round(median(run.median_ns for run in runs)))
     span = format_ns(runs[-1].end_at_ns - runs[0].start_at_ns)
-    ended = ", and ended" if all(each.ended_ns for each in members) else ""
+    ended = ", and ended" if all(each.ended_ns for each in stepping) else ""
     made = f"{plural(len(stepping), 'process')} made {plural(steps, 'step')} of {pace} in {span}"
+    if uneven := next(filter(None, map(describe_uneven_waiting, jobs)), None):
+        return "unknown", f"No hang, stall, slowdown or leak, but {uneven}."
     return "healthy", f"No hang, stall, slowdown or leak: {made}{ended}."
 
 
 def _notes(job: Job, standstill: Standstill | None) -> Iterator[str]:
     if job.absent and not all(each.history.lacks_hook for each in job.members):
         yield f"there is no history of {describe_ranks(job.absent)}"
+    if not any(each.history.steps_seen or each.history.lacks_hook for each in job.members):
+        yield _NO_STEPS
     if standstill and standstill.blame.culprits and (absent := standstill.blame.awaited_absent):
         yield f"ranks also wait for {describe_ranks(absent)}, which may be at fault too"
     for each in standstill.blame.culprits[:3] if standstill else ():
@@ -192,9 +216,9 @@ def _notes(job: Job, standstill: Standstill | None) -> Iterator[str]:
         yield f"{names_of(ended)} {how} {format_ns(ended[0].taken_ns - ended[0].ended_ns)} ago"
 
 
-def _state(process: Process, standstill: Standstill | None) -> str:
+def _state(process: Process, standstill: Standstill | None, dead: set[str]) -> str:
     if process.ended_ns:
-        return "died" if is_death(process.history.ending) else "exited"
+        return "died" if is_death(process.history.ending) or process.name in dead else "exited"
     if standstill and not see_now(process).is_running:
         return "hung" if standstill.finding.kind == "hang" else "paused"
     return "running" if process.history.runs else "unknown"

@@ -57,10 +57,10 @@ def explain(blame: Blame, sightings: Sequence[Sighting], *, is_past: bool = Fals
 
 
 def places_of(sightings: Sequence[Sighting]) -> list[Place]:
-    """Each one's innermost place, and then the callers of the first."""
-    innermost = [place for each in sightings for place in each.places[:1]]
-    callers = next((each.places[1:] for each in sightings if each.places), [])
-    return distinct([*innermost, *callers])[:_MAX_PLACES]
+    """Each one's innermost place or, if they share that, the callers of the first too."""
+    innermost = distinct(place for each in sightings for place in each.places[:1])
+    first = next((each.places for each in sightings if each.places), [])
+    return (innermost if innermost[1:] else distinct(first))[:_MAX_PLACES]
 
 
 def _clauses(
@@ -151,4 +151,6 @@ def _advice(blame: Blame) -> str:
             return f"Its line is not known: {printable(each.look.why_no_stack)}."
         if blame.cause is Cause.LATE and not each.places:
             return "`xbaton diagnose` or py-spy shows its line while the job is still up."
+    if blame.cause is Cause.ALL and len({tuple(each.places[:1]) for each in blame.involved}) > 1:
+        return "Nothing shows which of them only waits. See which line needs the other ranks."
     return _ADVICE.get(blame.cause, _LOOK_THERE)

@@ -1,24 +1,25 @@
 """Deciding whether a job makes no progress now, and who is at fault."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
+from xbaton_core.history.endings import describe_ending, is_normal
 from xbaton_core.history.stacks import is_in_hook
 from xbaton_core.text import format_ns
 from xbaton_protos.history_pb2 import Look
 from xbaton_xspace._analysis.history.explaining import Explanation, explain
-from xbaton_xspace._analysis.history.jobs import Job, Process
+from xbaton_xspace._analysis.history.jobs import Job, Process, ranks_of
 from xbaton_xspace._analysis.history.sightings import Sighting
+from xbaton_xspace._analysis.history.stepless import still_since_ns
 from xbaton_xspace._analysis.history.waiting import Blame, Cause, find_blame, joint_work
 from xbaton_xspace._analysis.report import Finding, Place
 
 _S = 10**9
-# A job that counts no steps must stand still for this long.
-_MIN_STEPLESS_NS = 10 * _S
+# A rank that was only waiting, and died after this long, was ended by a timeout or a watchdog.
+MIN_WATCHDOG_NS = 5 * _S
 # A job whose collectives go on, or that is seen in this many functions, is at work.
 _MOVING_NS, _MIN_WORKING_STACKS = 2 * _S, 3
-_IDLE_CPU_SHARE = 0.02
 _USUAL_SHARE = 0.02
 
 DeadLinks = Callable[[Sequence[Process], int], list[tuple[str, list[str]]]]
@@ -44,16 +45,23 @@ def find_standstill(job: Job, dead_links: DeadLinks) -> Standstill | None:
     if not is_over:
         paused = [each for each in paused if not each.ended_ns]
     pauses = [pause for each in paused if (pause := each.open_pause)]
-    if not (start_ns := min((p.start_at_ns for p in pauses), default=0) or _stepless_start_ns(job)):
+    start_ns = min((each.start_at_ns for each in pauses), default=0)
+    start_ns = start_ns or still_since_ns([see_now(p) for p in job.members if not p.ended_ns])
+    if not start_ns:
         return None
-    sightings = [_last_seen(each) if is_over else see_now(each) for each in job.members]
+    sightings = [
+        _last_seen(each) if is_over or _gave_up(each) else see_now(each) for each in job.members
+    ]
     if any(is_in_hook(each.look.stack) for each in sightings if each.look):
         return None  # A capture is starting or stopping its profiler.
     end_ns = min(each.ended_ns if is_over else each.taken_ns for each in paused or job.members)
+    usual = usual_places(job)
+    if not is_over and _is_winding_up(sightings, usual):
+        return _winding_up(sightings, start_ns, end_ns)
     if sightings[1:] and not is_over and _is_working(sightings):
         blame = joint_work(sightings)
     else:
-        blame = find_blame(sightings, job.absent, usual_places(job))
+        blame = find_blame(sightings, job.absent, usual)
     explanation = _with_dead_links(
         explain(blame, sightings, is_past=is_over), blame, start_ns, dead_links
     )
@@ -75,10 +83,51 @@ def find_standstill(job: Job, dead_links: DeadLinks) -> Standstill | None:
         cost_ms=round((end_ns - start_ns - min((p.usual_ns for p in own), default=0)) / 1e6, 1),
         steps=[] if step is None else [step],
         where=explanation.where,
-        text=f"{opening}: {explanation.text}.",
+        text=f"{opening}: {explanation.text}{'' if is_over else _since_ended(job)}.",
         advice=explanation.advice,
     )
     return Standstill(finding, start_ns, sightings, blame, explanation.waiting, is_usual)
+
+
+def _gave_up(process: Process) -> bool:
+    """Whether it was ended in a long pause, as by a timeout. Where it was then still counts."""
+    pause, ending = process.open_pause, process.history.ending
+    return bool(pause and ending.at_ns - pause.start_at_ns >= MIN_WATCHDOG_NS) and not is_normal(
+        ending
+    )
+
+
+def _since_ended(job: Job) -> str:
+    if not (ended := list(filter(_gave_up, job.members))):
+        return ""
+    first = min(ended, key=lambda each: each.ended_ns)
+    return f"; then {ranks_of([first])} {describe_ending(first.history.ending)}"
+
+
+def _is_winding_up(sightings: Sequence[Sighting], usual: Collection[Place]) -> bool:
+    """Whether some ranks have finished, and the rest have left the loop and wait for nobody."""
+    ended = [each.process.history for each in sightings if each.has_ended]
+    rest = [each for each in sightings if not each.has_ended]
+    return (
+        bool(ended)
+        and all(is_normal(each.ending) for each in ended)
+        and max(each.process.history.step for each in rest) <= min(each.step for each in ended)
+        and all(each.places and not (each.waits_in or each.places[0] in usual) for each in rest)
+    )
+
+
+def _winding_up(sightings: list[Sighting], start_ns: int, end_ns: int) -> Standstill:
+    rest = [each for each in sightings if not each.has_ended]
+    blame, step = Blame(Cause.LATE, rest), rest[0].process.history.step
+    found = explain(blame, rest)
+    done = ranks_of([each.process for each in sightings if each.has_ended])
+    text = f"The job has been finishing for {format_ns(end_ns - start_ns)}: {done} exited"
+    advice = "If that is a last save or upload, there is nothing to do."
+    cost_ms = round((end_ns - start_ns) / 1e6, 1)
+    finding = Finding(
+        "stall", found.sources, cost_ms, [step], found.where, f"{text}, and {found.text}.", advice
+    )
+    return Standstill(finding, start_ns, sightings, blame, [], is_usual=True)
 
 
 def see_now(process: Process) -> Sighting:
@@ -119,46 +168,6 @@ def _best(looks: Sequence[Look]) -> Look | None:
     """The last look that was answered, as one silence may be only a busy host's. Else the last."""
     ranked = sorted(looks, key=lambda each: (each.state == Look.ANSWERED, bool(each.stack)))
     return ranked[-1] if ranked else None
-
-
-def _stepless_start_ns(job: Job) -> int:
-    """Since when a job whose pace is not known has stood still, or 0 if nothing shows that it does.
-
-    A healthy loop may be at the same line whenever we look. So one rank must also be waiting for
-    others or be disabled, or else, if we measured that, use no CPU at all.
-    """
-    live = [each for each in job.members if not each.ended_ns]
-    if not live or any(len(each.history.present) < 2 for each in live):
-        return 0
-    sightings = list(map(see_now, live))
-    if all(each.history.lacks_hook for each in live):
-        looks = [each.history.present for each in live]
-        is_still = all(look.stack == some[0].stack for some in looks for look in some)
-        is_still &= any(map(_is_blocked, looks))
-        return min(some[0].at_ns for some in looks) if is_still else 0
-    start_ns = max(map(_last_change_ns, live))
-    waits = [bool(each.busy_groups or each.stack_waits_in) for each in sightings]
-    is_held_up = any(each.busy_groups or each.is_disabled for each in sightings)
-    is_held_up |= any(waits) and not all(waits)
-    return start_ns if is_held_up and live[0].taken_ns - start_ns >= _MIN_STEPLESS_NS else 0
-
-
-def _is_blocked(looks: Sequence[Look]) -> bool:
-    is_idle = looks[-1].cpu_ns - looks[0].cpu_ns <= _IDLE_CPU_SHARE * (
-        looks[-1].at_ns - looks[0].at_ns
-    )
-    return is_idle or all(look.holds_gil for look in looks)
-
-
-def _last_change_ns(process: Process) -> int:
-    """When the process last made a step, began a collective or came to its present place."""
-    samples = process.history.samples
-    arrived_ns = process.taken_ns
-    for sample in reversed(samples):
-        if sample.place != samples[-1].place:
-            break
-        arrived_ns = sample.at_ns
-    return max(process.history.moved_at_ns, arrived_ns)
 
 
 def _is_working(sightings: Sequence[Sighting]) -> bool:
