@@ -108,11 +108,18 @@ def _is_winding_up(sightings: Sequence[Sighting], usual: Collection[Place]) -> b
     """Whether some ranks have finished, and the rest have left the loop and wait for nobody."""
     ended = [each.process.history for each in sightings if each.has_ended]
     rest = [each for each in sightings if not each.has_ended]
+
+    def may_wait(each: Sighting) -> bool:
+        """Without collective positions, a wait may show only as a place in the usual step."""
+        return (
+            bool(each.waits_in) or not each.places or (each.places[0] in usual and not each.groups)
+        )
+
     return (
         bool(ended)
         and all(is_normal(each.ending) for each in ended)
         and max(each.process.history.step for each in rest) <= min(each.step for each in ended)
-        and all(each.places and not (each.waits_in or each.places[0] in usual) for each in rest)
+        and not any(map(may_wait, rest))
     )
 
 
