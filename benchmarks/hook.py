@@ -13,7 +13,9 @@ from tests.support.processes import XBATON, Agent, Cluster, environment, xbaton
 
 STEPS = sized(40, tiny=2)
 STARTS = sized(40, tiny=2)
-IDLE_STEPS = sized(200, tiny=2)
+# A new process is sampled more often than it will be for the rest of its life.
+SETTLE_S = sized(120, tiny=0)
+IDLE_STEPS = sized(600, tiny=2)
 IDLE_REPEATS = sized(5, tiny=1)
 CAPTURES = sized(15, tiny=1)
 
@@ -49,6 +51,7 @@ def measure_job(cluster: Cluster, agent: Agent) -> None:
     while job.next_line() != "ready":
         pass  # Gloo greets on standard output.
     agent.wait_for_sources()
+    job.tell(f"keep_stepping {SETTLE_S}")
     idle = [json.loads(job.tell(f"idle {IDLE_STEPS}")) for _ in range(IDLE_REPEATS)]
     report("A step", (each["step_ms"] for each in idle), "ms")
     report("Added to it by the idle hook", (1000 * each["extra_ms"] for each in idle), "µs", 1)

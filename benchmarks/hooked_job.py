@@ -2,12 +2,14 @@
 
 import gc
 import json
+import os
 import statistics
 import sys
 import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from torch.optim.optimizer import _global_optimizer_post_hooks as hooks
@@ -45,6 +47,12 @@ def idle(steps: int) -> dict[str, float]:
         "extra_ms": statistics.fmean(extra),
         "thread_share": (_other_threads_s() - others_s) / (time.perf_counter() - began),
     }
+
+
+def keep_stepping(seconds: int) -> None:
+    end_s = time.monotonic() + seconds
+    while time.monotonic() < end_s:
+        step_ms(LARGE_BATCH)
 
 
 def meters_ns(count: int) -> float:
@@ -99,7 +107,13 @@ def our_stall_ms(steps_after: int) -> float:
 
 
 def _other_threads_s() -> float:
-    return time.process_time() - time.thread_time()
+    """The CPU time of the hook's thread. Gloo's threads have names of their own."""
+    main = Path(f"/proc/self/task/{os.getpid()}")
+    name = (main / "comm").read_text()
+    ours = (each for each in main.parent.iterdir() if (each / "comm").read_text() == name)
+    return (
+        sum(int((each / "schedstat").read_text().split()[0]) for each in ours if each != main) / 1e9
+    )
 
 
 if __name__ == "__main__":

@@ -31,7 +31,8 @@ _RETRY_S = 0.5
 # A capture stops after this long without a request. A live agent sends one every second.
 _LEASE_NS = 30 * 10**9
 _EXIT_WAIT_S = 5
-_DESCRIBE_EVERY_NS = 900_000_000
+# How often to look for changes in the description, which seldom come once there are steps.
+_STARTING_NS, _STEPPING_NS = 900_000_000, 5 * 10**9
 
 
 class Hook:
@@ -74,15 +75,17 @@ class Hook:
     def end_step(self) -> None:
         self._frameworks.end_explicit_step()
 
-    def _count_step(self, reporter: object | None, **details: Any) -> None:
+    def _count_step(
+        self, reporter: object | None, number: int | None = None, *, is_in_trace: bool = False
+    ) -> None:
         if not self.has_worked:
             self.note_work()
-        if not self._steps.count(reporter, **details):
+        if not self._steps.count(reporter, number=number, is_in_trace=is_in_trace):
             return
-        if self._witness:
-            self._witness.note_step(self._steps.current - 1)
-            if self._witness.count == 1:
-                self._offer_ring(self._witness)
+        if witness := self._witness:
+            witness.note_step(self._steps.current - 1)
+            if witness.count == 1:
+                self._offer_ring(witness)
         if (capture := self._capture) and not capture.is_over:
             capture.between_steps()
 
@@ -162,7 +165,7 @@ class Hook:
             sleep(_RETRY_S)
 
     def _serve(self, connection: AgentConnection) -> None:
-        """Answer requests, and about once a second report any change in the description."""
+        """Answer requests, and now and then report any change in the description."""
         last_sent, last_request_ns, request, describe_at_ns = None, monotonic_ns(), None, 0
         while True:
             with self._answer_lock:
@@ -174,7 +177,8 @@ class Hook:
                 elif self._capture and monotonic_ns() - last_request_ns > _LEASE_NS:
                     self._capture.stop("it stopped early, as the agent had fallen silent")
                 if not self._is_exiting and monotonic_ns() >= describe_at_ns:
-                    describe_at_ns = monotonic_ns() + _DESCRIBE_EVERY_NS
+                    every_ns = _STEPPING_NS if self._steps.current else _STARTING_NS
+                    describe_at_ns = monotonic_ns() + every_ns
                     if last_sent != (latest := self._describe()):
                         connection.send({"news": "process", **(last_sent := latest)})
             request = connection.receive()

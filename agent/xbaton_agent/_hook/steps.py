@@ -6,6 +6,7 @@ reporters, the leader, is counted, so that an iteration with several reporters i
 
 from __future__ import annotations
 
+from _collections import deque
 from _weakref import ref
 from time import monotonic_ns, time_ns
 
@@ -24,8 +25,8 @@ class StepCounter:
         self.current = 0
         """The number of the step under way."""
         self._journal = journal
-        self._ends_ns: list[int] = []
-        self._threads: list[int] = []
+        self._ends_ns: deque[int] = deque(maxlen=_STEPS_REMEMBERED + 1)
+        self._threads: deque[int] = deque(maxlen=_STEPS_REMEMBERED + 1)
         """The thread that ended each of the last few steps."""
         self._began_ns = 0
         self._is_explicit = False
@@ -44,7 +45,8 @@ class StepCounter:
         """
         if reporter is None:
             if not self._is_explicit:
-                self._is_explicit, self.current, self._ends_ns = True, 0, []
+                self._is_explicit, self.current = True, 0
+                self._ends_ns.clear()
         elif self._is_explicit or not self._leads(reporter):
             return False
         now_ns = time_ns()
@@ -52,8 +54,8 @@ class StepCounter:
             self.current = number or 0
         elif self._journal.is_open and not is_in_trace:
             self._journal.add_step(self.current, self._began_ns, now_ns)
-        self._ends_ns = [*self._ends_ns[-_STEPS_REMEMBERED:], monotonic_ns()]
-        self._threads = [*self._threads[-_STEPS_REMEMBERED:], get_ident()]
+        self._ends_ns.append(monotonic_ns())
+        self._threads.append(get_ident())
         self.current, self._began_ns = self.current + 1, now_ns
         return True
 
@@ -64,12 +66,12 @@ class StepCounter:
     @property
     def thread(self) -> int | None:
         """The thread that makes the steps, or None if several take turns."""
-        threads = set(self._threads)
+        threads = set(self._threads.copy())
         return threads.pop() if len(threads) == 1 else None
 
     def lengths_ns(self, since_ns: int = 0) -> list[int]:
         """The lengths of the last few steps that began after a monotonic time, shortest first."""
-        ends_ns = [end_ns for end_ns in self._ends_ns if end_ns > since_ns]
+        ends_ns = [end_ns for end_ns in self._ends_ns.copy() if end_ns > since_ns]
         return sorted(later - earlier for earlier, later in zip(ends_ns, ends_ns[1:]))
 
     def typical_ns(self, since_ns: int = 0) -> int:
@@ -79,7 +81,7 @@ class StepCounter:
 
     def age_ns(self) -> int:
         """How long the step under way has lasted."""
-        ends_ns = self._ends_ns
+        ends_ns = self._ends_ns.copy()
         return monotonic_ns() - (ends_ns[-1] if ends_ns else 0)
 
     def timeout_ns(self) -> int:
@@ -92,6 +94,8 @@ class StepCounter:
     def _leads(self, reporter: object) -> bool:
         """Whether this reporter is the leader, or becomes so with this report."""
         leader = self._leader() if isinstance(self._leader, ref) else self._leader
+        if leader is reporter and not self._streaks:
+            return True
         name = reporter if isinstance(reporter, str) else None
         if leader is not reporter and not (name and name == leader):
             key, streaks = name or id(reporter), self._streaks

@@ -17,7 +17,9 @@ from xbaton_protos.agent_pb2 import ProcessStatus
 from xbaton_protos.history_pb2 import Ending, Look, Pause, ProcessHistory
 
 _CHECK_DRIFTS_EVERY_NS = 5 * S
-_MIN_SAMPLE_GAP_NS, _MAX_SAMPLE_GAP_NS = 3 * S // 4, 3 * S
+# With the wait for a tick, samples are then about 1 s and 2.5 s apart.
+_SHORT_GAP_NS, _LONG_GAP_NS = 3 * S // 4, 9 * S // 4
+_BASELINE_NS, _FEW_PROCESSES = 120 * S, 4
 _MAX_INCIDENTS = 32
 # A process that counts no steps has warmed up after this long.
 _WARM_UP_NS = 300 * S
@@ -56,10 +58,12 @@ class ProcessLog:
     def wants_sample(self, now_ns: int, last_ns: int, processes: int = 1) -> bool:
         """Whether to read its stack and memory, which was last asked for at `last_ns`.
 
-        Samples are most of what the agent costs, so a host's healthy `processes` share a budget.
+        Samples are most of what the agent and the hook's thread cost. So a healthy process gives
+        fewer once its usual places are known, or if the host has many `processes`.
         """
-        shared_ns = 0 if self.may_be_stuck(now_ns) else min(processes * S // 4, _MAX_SAMPLE_GAP_NS)
-        if now_ns - last_ns >= max(_MIN_SAMPLE_GAP_NS, shared_ns) or self.slowdown.is_new(now_ns):
+        has_enough = now_ns - self.began_ns > _BASELINE_NS or processes > _FEW_PROCESSES
+        gap_ns = _LONG_GAP_NS if has_enough and not self.may_be_stuck(now_ns) else _SHORT_GAP_NS
+        if now_ns - last_ns >= gap_ns or self.slowdown.is_new(now_ns):
             return True
         # A step may be overdue only between two ticks, so it is sampled once when halfway there.
         return self.may_be_stuck(now_ns) and not self.may_be_stuck(last_ns)

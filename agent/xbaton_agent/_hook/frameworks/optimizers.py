@@ -9,6 +9,9 @@ The obvious answer, one step for each call of an optimizer, fails in three ways:
   that step ends when `backward()` returns.
 - In a compiled optimizer our hook is traced, not run, and calling out would break the graph. It
   only sets an attribute, which Dynamo replays. That step ends as the next backward pass begins.
+
+After a step's work the processor's caches hold nothing of ours, so each native function that the
+hook calls costs microseconds. That is why the usual path avoids all that it can.
 """
 
 from __future__ import annotations
@@ -32,7 +35,7 @@ def is_safe_place(torch: Any) -> bool:
 
 
 def has_is_compiling(torch: Any) -> bool:
-    """Whether this version has `torch.compiler.is_compiling`, which our hooks need."""
+    """Whether this version has `torch.compiler.is_compiling` and its kin, which we need."""
     return tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 3)
 
 
@@ -53,6 +56,8 @@ class OptimizerWatcher:
         """The optimizer, backward pass and first parameter of the last call that was counted."""
         self._deferred: list[object] = []
         """Holds the reporter of a step that ended inside the current backward pass."""
+        self._open_passes: list[None] = []
+        """One item for each backward pass under way on any thread."""
         compiled = self._compiled = _CompiledCall()
         set_eval_frame = self._torch._C._dynamo.eval_frame.set_eval_frame
         torch, autograd = self._torch, sys.modules["torch.autograd"]
@@ -67,7 +72,7 @@ class OptimizerWatcher:
                 set_eval_frame(callback)
 
         def after_step(optimizer: Any, *_: object) -> None:
-            if torch.compiler.is_compiling():
+            if torch.compiler.is_dynamo_compiling():
                 compiled.defaults = optimizer.defaults
             else:
                 uncompiled(self._note_call, optimizer)
@@ -76,9 +81,11 @@ class OptimizerWatcher:
             self._backward_passes += 1
             if compiled.defaults is not None:
                 uncompiled(self._end_compiled_step)
+            self._open_passes.append(None)
             try:
                 return run_backward(*arguments, **keywords)
             finally:
+                self._open_passes.pop()
                 if self._deferred:
                     uncompiled(self._end_deferred_step)
 
@@ -92,7 +99,7 @@ class OptimizerWatcher:
 
     def end_step(self, reporter: object) -> None:
         """Report a step now or, inside a backward pass, once that has returned."""
-        if not is_in_backward(self._torch):
+        if not (self._open_passes and is_in_backward(self._torch)):
             self._count_step(reporter)
         elif not self._deferred or reporter is None:
             self._deferred = [reporter]
@@ -100,8 +107,9 @@ class OptimizerWatcher:
     def _note_call(self, optimizer: Any) -> None:
         if _is_capturing_graph(self._torch):  # The graph's replays would not call us.
             return
+        first = self._first_call
         call = id(optimizer), self._backward_passes, _first_parameter(optimizer)
-        if call[:2] != self._first_call[:2] or call == self._first_call:
+        if call[1] != first[1] or call[0] != first[0] or call == first:
             self._first_call = call
             self.end_step(optimizer)
 
@@ -120,9 +128,12 @@ class OptimizerWatcher:
 def _first_parameter(optimizer: Any) -> int:
     """Return the first parameter's id. A weak reference would stop FSDP2 from swapping it."""
     try:
-        return next(id(each) for group in optimizer.param_groups for each in group["params"])
-    except Exception:  # It has none, or keeps them in a way of its own.
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                return id(parameter)
+    except Exception:  # It keeps them in a way of its own.
         return 0
+    return 0
 
 
 def _is_capturing_graph(torch: Any) -> bool:

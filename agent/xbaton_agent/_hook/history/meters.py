@@ -32,7 +32,9 @@ class Meters:
 
     @property
     def compile_ns(self) -> int:
-        return self._jax_compile_ns + int(self._dynamo_totals_ns.get("entire_frame_compile", 0))
+        if "entire_frame_compile" not in self._dynamo_totals_ns:
+            return self._jax_compile_ns
+        return self._jax_compile_ns + int(self._dynamo_totals_ns["entire_frame_compile"])
 
     def actions(self) -> dict[str, Callable[[Any], None]]:
         """What to do with each of these modules, once the job has imported it."""

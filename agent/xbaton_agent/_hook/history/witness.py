@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 
 # The stack at a step's end shows the training loop. It seldom changes, so it is seldom read.
 _READ_LOOP_EVERY = 256
+# Asking PyTorch for its count of collectives is a quarter of what a step costs. Of a shorter step
+# than this, the hook would then take over 0.3%.
+_MIN_COUNTED_STEP_NS = 25_000_000
 _READ_GPUS_EVERY_NS = 5 * 10**9
 
 
@@ -42,6 +45,8 @@ class Witness:
         self._ring: RingWriter | None = None
         self.count = 0
         """How many steps it has noted."""
+        self._looked_around, self._look_around_at = (0, 0), 0
+        """The instant and the count of steps at the last look around, and the count at the next."""
         self._world: Any = None
         """PyTorch's registry of groups. Holding a group would keep the job from closing it."""
         self._loop: stacks.Stack = []
@@ -55,7 +60,7 @@ class Witness:
     def note_step(self, number: int) -> None:
         """Record the step that has just ended. This runs on the job's thread, so it is quick."""
         try:
-            if not self.count % _READ_LOOP_EVERY or self.count == 2:
+            if self.count == self._look_around_at:
                 self._look_around()
             self.count += 1
             self._thread, meters = get_ident(), self._meters
@@ -112,7 +117,11 @@ class Witness:
 
     def _look_around(self) -> None:
         self._loop = stacks.stack_from(sys._getframe())
-        self._world = getattr(sys.modules.get(C10D), "_world", None)
+        now_ns, (then_ns, then_count) = monotonic_ns(), self._looked_around
+        is_quick = now_ns - then_ns < _MIN_COUNTED_STEP_NS * (self.count - then_count)
+        self._world = None if is_quick else getattr(sys.modules.get(C10D), "_world", None)
+        self._looked_around = now_ns, self.count
+        self._look_around_at = min(4 * self.count + 2, self.count + _READ_LOOP_EVERY)
         if not (self._ring or self._lacks_ring):
             self._ring = RingWriter()
             self._meters.watch_collections()

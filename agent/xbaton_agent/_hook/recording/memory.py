@@ -54,7 +54,16 @@ def release_freed_memory() -> None:
 
 
 def anonymous_bytes() -> int:
-    return _status_bytes().get(b"RssAnon", 0)
+    """Read from statm, which costs a fraction of what the status file does."""
+    try:
+        descriptor = os.open("/proc/self/statm", os.O_RDONLY)
+        try:
+            _, resident, shared, *_ = os.read(descriptor, 256).split()
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return 0
+    return (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")
 
 
 def _status_bytes() -> dict[bytes, int]:

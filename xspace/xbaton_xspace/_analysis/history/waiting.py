@@ -206,7 +206,9 @@ def _odd_ones(sightings: Sequence[Sighting], key: Callable[[Sighting], Hashable]
     (usual, count), *others = Counter(map(key, sightings)).most_common()
     if others and others[0][1] == count:
         in_barrier = [each for each in sightings if "barrier" in (each.waits_in or "")]
-        return in_barrier if len(in_barrier) < len(sightings) else []
+        step = max(each.process.history.step for each in sightings)
+        has_gone_on = all(each.process.history.step == step for each in in_barrier)
+        return in_barrier if has_gone_on and len(in_barrier) < len(sightings) else []
     return [each for each in sightings if key(each) != usual]
 
 
