@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+# A job that repeats its optimizer's calls does so in every step, so others soon need no check.
+_PASSES_TO_WATCH = 256
+
 
 def is_in_backward(torch: Any) -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
@@ -54,6 +57,8 @@ class OptimizerWatcher:
         self._backward_passes = 0
         self._first_call = (0, 0, 0)
         """The optimizer, backward pass and first parameter of the last call that was counted."""
+        self._repeats_until = _PASSES_TO_WATCH
+        """Before this many backward passes, calls are told apart by their parameters."""
         self._deferred: list[object] = []
         """Holds the reporter of a step that ended inside the current backward pass."""
         self._open_passes: list[None] = []
@@ -105,13 +110,20 @@ class OptimizerWatcher:
             self._deferred = [reporter]
 
     def _note_call(self, optimizer: Any) -> None:
-        if _is_capturing_graph(self._torch):  # The graph's replays would not call us.
-            return
-        first = self._first_call
-        call = id(optimizer), self._backward_passes, _first_parameter(optimizer)
-        if call[1] != first[1] or call[0] != first[0] or call == first:
-            self._first_call = call
+        if self._torch.cuda._initialized and _is_capturing_graph(self._torch):
+            return  # The graph's replays would not call us.
+        passes = self._backward_passes
+        first_optimizer, first_passes, first_parameter = self._first_call
+        parameter = _first_parameter(optimizer) if passes < self._repeats_until else 0
+        if passes == first_passes and id(optimizer) == first_optimizer:
+            self._repeats_until = passes + _PASSES_TO_WATCH
+            if first_parameter and parameter != first_parameter:
+                return
+        self._first_call = id(optimizer), passes, parameter
+        if self._open_passes:
             self.end_step(optimizer)
+        else:
+            self._count_step(optimizer)
 
     def _end_compiled_step(self) -> None:
         if is_safe_place(self._torch):
