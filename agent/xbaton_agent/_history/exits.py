@@ -1,6 +1,7 @@
 """Learning from the kernel that a process which is not our child has ended, and how."""
 
 import asyncio
+import ctypes
 import fcntl
 import os
 import struct
@@ -8,6 +9,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+# The system call's number, on every architecture in use. Conda's Python has no `os.pidfd_open`.
+_PIDFD_OPEN = 434
 # From linux/pidfd.h. Linux 6.15 and later keep a process's status for whoever holds its pidfd.
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 1 << 3
 _PIDFD_INFO = struct.Struct("Q52xi")
@@ -22,9 +25,11 @@ class ExitWatch:
         """As subprocess gives it. None if unknown."""
         self._pid = pid
         self._descriptor: int | None = None
-        with suppress(OSError):
-            self._descriptor = os.pidfd_open(pid)
-            asyncio.get_running_loop().add_reader(self._descriptor, self._note_end)
+        if (
+            descriptor := ctypes.CDLL(None).syscall(*map(ctypes.c_long, (_PIDFD_OPEN, pid, 0)))
+        ) >= 0:
+            self._descriptor = descriptor
+            asyncio.get_running_loop().add_reader(descriptor, self._note_end)
 
     @property
     def sees_it_run(self) -> bool:

@@ -4,7 +4,7 @@ import fcntl
 import mmap
 from array import array
 
-from xbaton_agent._hook.wire import RING_BYTES, RING_FIELDS, RING_STEPS
+from xbaton_agent._hook.wire import F_GET_SEALS, F_SEAL_SHRINK, RING_BYTES, RING_FIELDS, RING_STEPS
 
 # The hook may be overwriting the oldest records while we read.
 _MAX_RECORDS = RING_STEPS * 7 // 8
@@ -14,7 +14,7 @@ _MAX_VALUE = 2**62
 class RingReader:
     def __init__(self, descriptor: int, ahead_ns: int) -> None:
         """`ahead_ns` is the hook's monotonic clock minus ours. Raise OSError or ValueError."""
-        if not fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+        if not fcntl.fcntl(descriptor, F_GET_SEALS) & F_SEAL_SHRINK:
             raise ValueError("the ring could shrink, which would crash the agent")
         self._cells = memoryview(mmap.mmap(descriptor, RING_BYTES, prot=mmap.PROT_READ)).cast("q")
         self._ahead_ns = ahead_ns

@@ -36,6 +36,8 @@ HISTORY_VARIABLE = "XBATON_HISTORY"
 # so far: the time in the data loader, in garbage collection and in compilers, and the collectives.
 RING_STEPS, RING_FIELDS = 4096, 6
 RING_BYTES = 8 * (1 + RING_STEPS * RING_FIELDS)
+# Its file is sealed against shrinking. These are from linux/fcntl.h, as conda's Python lacks them.
+F_ADD_SEALS, F_GET_SEALS, F_SEAL_SHRINK = 1033, 1034, 2
 
 # The memory that a capture may cost a process. Exports take 5 to 10 ms for each megabyte of it.
 DEFAULT_BUDGET_BYTES = 250 * 10**6

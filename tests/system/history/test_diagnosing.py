@@ -75,6 +75,15 @@ def test_an_exception_is_kept_after_its_process_and_after_a_restart(host):
     assert [each["history"]["state"] for each in report["sources"]].count("died") == 1
 
 
+def test_it_works_on_a_python_that_lacks_linuxs_newer_calls_as_condas_does(new_host, cluster):
+    lacking = "os.memfd_create, os.pidfd_open, fcntl.F_ADD_SEALS, fcntl.F_GET_SEALS"
+    env = preloading(cluster.folder, f"import fcntl, os; del {lacking}")
+    host = new_host(env=env).start_job(env).warm_up()
+    host.job.should_stay = False
+    host.job.process.kill()
+    host.wait_until(lambda rank: rank["state"] == "died")
+
+
 def test_a_normal_exit_is_no_death(host):
     host.order("sys.exit()")
     host.wait_until(lambda rank: rank["state"] == "exited")

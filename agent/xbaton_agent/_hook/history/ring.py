@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import os
 
-from xbaton_agent._hook.wire import RING_BYTES, RING_FIELDS, RING_STEPS
+from xbaton_agent._hook.wire import F_ADD_SEALS, F_SEAL_SHRINK, RING_BYTES, RING_FIELDS, RING_STEPS
 
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
 _LAST_RECORD = 1 + (RING_STEPS - 1) * RING_FIELDS
 # Freeing a map closes its file descriptor, whose number the job may have closed and reused.
 _NEVER_FREED: list[object] = []
@@ -20,10 +21,10 @@ class RingWriter:
         import fcntl
         import mmap
 
-        self._descriptor = os.memfd_create("xbaton-steps", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        self._descriptor = _create_memory_file()
         os.ftruncate(self._descriptor, RING_BYTES)
         # If either side could shrink the file, the other would crash with SIGBUS.
-        fcntl.fcntl(self._descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        fcntl.fcntl(self._descriptor, F_ADD_SEALS, F_SEAL_SHRINK)
         self._inode = os.fstat(self._descriptor).st_ino
         memory = mmap.mmap(self._descriptor, RING_BYTES)
         memory.write(bytes(RING_BYTES))  # So that no step has to wait for a fresh page.
@@ -46,3 +47,14 @@ class RingWriter:
             return self._descriptor if os.fstat(self._descriptor).st_ino == self._inode else None
         except OSError:
             return None
+
+
+def _create_memory_file() -> int:
+    name, flags = "xbaton-steps", _MFD_CLOEXEC | _MFD_ALLOW_SEALING
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(name, flags)
+    import ctypes  # Conda's Python is built against a C library that is too old to have the call.
+
+    if (descriptor := ctypes.CDLL(None).memfd_create(name.encode(), flags)) < 0:
+        raise OSError("memfd_create failed")
+    return int(descriptor)
