@@ -25,9 +25,8 @@ class ExitWatch:
         """As subprocess gives it. None if unknown."""
         self._pid = pid
         self._descriptor: int | None = None
-        if (
-            descriptor := ctypes.CDLL(None).syscall(*map(ctypes.c_long, (_PIDFD_OPEN, pid, 0)))
-        ) >= 0:
+        descriptor = ctypes.CDLL(None).syscall(*map(ctypes.c_long, (_PIDFD_OPEN, pid, 0)))
+        if descriptor >= 0:
             self._descriptor = descriptor
             asyncio.get_running_loop().add_reader(descriptor, self._note_end)
 
