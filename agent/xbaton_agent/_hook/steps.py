@@ -6,8 +6,8 @@ reporters, the leader, is counted, so that an iteration with several reporters i
 
 from __future__ import annotations
 
-from _collections import deque
 from _weakref import ref
+from collections import deque
 from time import monotonic_ns, time_ns
 
 from xbaton_agent._hook.journal import Journal
