@@ -41,13 +41,19 @@ def time_diagnoses(cluster: Cluster) -> None:
     report("Likewise, while they hang", (run_timed(command)[0] for _ in range(REPEATS)), "s")
 
 
+def private_bytes(process: psutil.Process) -> int:
+    """Without the pages of files, which the kernel drops and reads again as it likes."""
+    memory = process.memory_info()
+    return memory.rss - memory.shared
+
+
 def measure_harm(cluster: Cluster) -> None:
     job = FaultyJob(cluster, FRAMEWORK, HOSTS)
     job.wait_for_step(sized(500, tiny=30))
     ranks = [psutil.Process(each.process.pid) for each in job.workers]
 
     def footprint(when: str) -> None:
-        sizes = [(each.num_threads(), each.num_fds(), each.memory_info().rss) for each in ranks]
+        sizes = [(each.num_threads(), each.num_fds(), private_bytes(each)) for each in ranks]
         threads, files, size = map(sum, zip(*sizes, strict=True))
         print(f"{when}: {threads} threads, {files} file descriptors, {size / 1e6:.1f} MB")
 
