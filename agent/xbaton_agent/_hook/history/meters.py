@@ -18,23 +18,19 @@ _JAX_COMPILATION = "/jax/core/compile/"
 
 class Meters:
     def __init__(self) -> None:
-        self.loader_ns = 0
+        self._loader_ns = 0
         self._loader_code: CodeType | None = None
         self._jax_compile_ns = 0
         self._dynamo_totals_ns: dict[str, float] = {}
         self._gc_sums_ns = {"start": 0, "stop": 0}
         self._watches_collections = False
 
-    @property
-    def gc_ns(self) -> int:
-        """Negative while a collection is under way."""
-        return self._gc_sums_ns["stop"] - self._gc_sums_ns["start"]
-
-    @property
-    def compile_ns(self) -> int:
-        if "entire_frame_compile" not in self._dynamo_totals_ns:
-            return self._jax_compile_ns
-        return self._jax_compile_ns + int(self._dynamo_totals_ns["entire_frame_compile"])
+    def totals_ns(self) -> tuple[int, int, int]:
+        """The loader's time, the collector's (negative during a collection) and the compilers'."""
+        sums_ns, compile_ns = self._gc_sums_ns, self._jax_compile_ns
+        if "entire_frame_compile" in self._dynamo_totals_ns:
+            compile_ns += int(self._dynamo_totals_ns["entire_frame_compile"])
+        return self._loader_ns, sums_ns["stop"] - sums_ns["start"], compile_ns
 
     def actions(self) -> dict[str, Callable[[Any], None]]:
         """What to do with each of these modules, once the job has imported it."""
@@ -66,11 +62,11 @@ class Meters:
         fetch = module._BaseDataLoaderIter.__next__
 
         def timed_next(batches: object) -> object:
-            before_ns, began_ns = self.loader_ns, monotonic_ns()
+            before_ns, began_ns = self._loader_ns, monotonic_ns()
             try:
                 return fetch(batches)
             finally:  # Not `+=`, which would count a loader twice that another loader calls.
-                self.loader_ns = before_ns + monotonic_ns() - began_ns
+                self._loader_ns = before_ns + monotonic_ns() - began_ns
 
         module._BaseDataLoaderIter.__next__ = wraps(fetch)(timed_next)
         self._loader_code = timed_next.__code__

@@ -32,7 +32,7 @@ class RingWriter:
         self._count, self._at = 0, 1
         _NEVER_FREED.append(self._cells)
 
-    def write(self, *record: int) -> None:
+    def write(self, record: tuple[int, ...]) -> None:
         """Append a step. The count comes last, so that the agent reads only whole records."""
         cells, at = self._cells, self._at
         cells[at], cells[at + 1], cells[at + 2], cells[at + 3], cells[at + 4], cells[at + 5] = (

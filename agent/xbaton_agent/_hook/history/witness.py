@@ -63,12 +63,14 @@ class Witness:
             if self.count == self._look_around_at:
                 self._look_around()
             self.count += 1
-            self._thread, meters = get_ident(), self._meters
+            self._thread = get_ident()
             group = self._world and self._world._default_pg
             collectives = group._get_sequence_number_for_group() if group else 0
             if self._ring:
-                times_ns = meters.loader_ns, meters.gc_ns, meters.compile_ns
-                self._ring.write(number, monotonic_ns(), *times_ns, collectives)
+                loader_ns, gc_ns, compile_ns = self._meters.totals_ns()
+                self._ring.write(
+                    (number, monotonic_ns(), loader_ns, gc_ns, compile_ns, collectives)
+                )
         except Exception as error:
             if is_interruption(error):
                 raise
