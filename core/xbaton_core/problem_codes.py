@@ -49,7 +49,10 @@ class Code(Enum):
         "{host} runs {expected} ranks, but only {count} attached to its agent (absent in all: "
         "{ranks}); check whether they died, or use {--wait}"
     )
-    RANKS_ELSEWHERE = "the job has further ranks, on hosts that were not asked for: {ranks}"
+    RANKS_ELSEWHERE = (
+        "the job has further ranks, which have not attached to their agent or are on hosts that "
+        "were not asked for: {ranks}"
+    )
     START_POSTPONED = "the start was {late_ns} after start_timestamp_ns, to reach the hosts"
     BUDGET_REACHED = (
         "recording ended early, after [{steps:,} of the {asked_steps:,} steps, in ]{recorded_ns}"
