@@ -59,7 +59,7 @@ class Hook:
             path = path or os.environ.get(wire.SOCKET_VARIABLE) or wire.default_socket()
             self._path = os.path.abspath(path)
             if os.environ.get(wire.HISTORY_VARIABLE, "").strip().lower() not in _OFF:
-                self._witness = Witness(self._meters, self.journal)
+                self._witness = Witness(self._steps, self._meters, self.journal)
                 before_hard_exit(self._announce_exit)
             self._frameworks.watch(self._meters.actions() if self._witness else {})
             atexit.register(self._exit)
@@ -83,7 +83,7 @@ class Hook:
         if not self._steps.count(reporter, number=number, is_in_trace=is_in_trace):
             return
         if witness := self._witness:
-            witness.note_step(self._steps.current - 1)
+            witness.note_step()
             if witness.count == 1:
                 self._offer_ring(witness)
         if (capture := self._capture) and not capture.is_over:
@@ -137,7 +137,7 @@ class Hook:
         self.journal.close(0)
         self._steps, self._answer_lock = StepCounter(self.journal), RLock()
         self._connection = self._capture = None
-        self._witness = self._witness and Witness(self._meters, self.journal)
+        self._witness = self._witness and Witness(self._steps, self._meters, self.journal)
         self._is_listening = self.has_worked = False
         if not parent_is_worker:
             self._listen_in_background()

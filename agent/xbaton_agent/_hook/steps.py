@@ -13,6 +13,10 @@ from time import monotonic_ns, time_ns
 from xbaton_agent._hook.journal import Journal
 from xbaton_agent._hook.threads import get_ident
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _STEPS_REMEMBERED = 9
 # A reporter becomes the leader once it has reported this often while the leader has not.
 _STREAK_TO_LEAD = 16
@@ -24,13 +28,16 @@ class StepCounter:
     def __init__(self, journal: Journal) -> None:
         self.current = 0
         """The number of the step under way."""
+        self.last_end_ns = 0
+        """The monotonic time at which the last step ended."""
         self._journal = journal
         self._ends_ns: deque[int] = deque(maxlen=_STEPS_REMEMBERED + 1)
         self._threads: deque[int] = deque(maxlen=_STEPS_REMEMBERED + 1)
         """The thread that ended each of the last few steps."""
         self._began_ns = 0
         self._is_explicit = False
-        self._leader: str | ref[object] | None = None
+        self._leader: Callable[[], object] = lambda: None
+        """Returns the leader. An optimizer is held weakly, so that the job can free it."""
         self._streaks: dict[object, int] = {}
         """How often each other reporter has reported since the leader last did."""
 
@@ -49,14 +56,14 @@ class StepCounter:
                 self._ends_ns.clear()
         elif self._is_explicit or not self._leads(reporter):
             return False
-        now_ns = time_ns()
+        now_ns, end_ns = time_ns(), monotonic_ns()
         if not self._ends_ns:
             self.current = number or 0
         elif self._journal.is_open and not is_in_trace:
             self._journal.add_step(self.current, self._began_ns, now_ns)
-        self._ends_ns.append(monotonic_ns())
+        self._ends_ns.append(end_ns)
         self._threads.append(get_ident())
-        self.current, self._began_ns = self.current + 1, now_ns
+        self.current, self._began_ns, self.last_end_ns = self.current + 1, now_ns, end_ns
         return True
 
     def begin_at(self, now_ns: int) -> None:
@@ -68,6 +75,11 @@ class StepCounter:
         """The thread that makes the steps, or None if several take turns."""
         threads = set(self._threads.copy())
         return threads.pop() if len(threads) == 1 else None
+
+    @property
+    def last_thread(self) -> int | None:
+        """The thread that ended the last step, or None before any."""
+        return self._threads[-1] if self._threads else None
 
     def lengths_ns(self, since_ns: int = 0) -> list[int]:
         """The lengths of the last few steps that began after a monotonic time, shortest first."""
@@ -81,8 +93,7 @@ class StepCounter:
 
     def age_ns(self) -> int:
         """How long the step under way has lasted."""
-        ends_ns = self._ends_ns.copy()
-        return monotonic_ns() - (ends_ns[-1] if ends_ns else 0)
+        return monotonic_ns() - self.last_end_ns
 
     def timeout_ns(self) -> int:
         """How long a step may last before we assume that the job has paused its steps."""
@@ -93,7 +104,7 @@ class StepCounter:
 
     def _leads(self, reporter: object) -> bool:
         """Whether this reporter is the leader, or becomes so with this report."""
-        leader = self._leader() if isinstance(self._leader, ref) else self._leader
+        leader = self._leader()
         if leader is reporter and not self._streaks:
             return True
         name = reporter if isinstance(reporter, str) else None
@@ -102,6 +113,6 @@ class StepCounter:
             streak = streaks[key] = streaks.get(key, 0) + 1
             if leader is not None and streak < _STREAK_TO_LEAD and len(streaks) < _MAX_STREAKS:
                 return False
-            self._leader = name or ref(reporter)
+            self._leader = (lambda: name) if name else ref(reporter)
         self._streaks.clear()
         return True

@@ -31,7 +31,7 @@ class FrameworkDetector:
         self.warnings: list[str] = []
         """Why a framework cannot be recorded."""
         self._stepping_framework: str | None = None
-        """The framework that the job makes its steps with."""
+        """The framework with which Keras or JAX first reported a step."""
         self._optimizers: OptimizerWatcher | None = None
         self._stop_for_job, self._stop_for_traced_run = stop_for_job, stop_for_traced_run
         self._count_step = count_step
@@ -62,8 +62,9 @@ class FrameworkDetector:
         load their data with PyTorch or TensorFlow.
         """
         loaded = self._loaded
-        if self._stepping_framework in loaded:
-            return loaded[self._stepping_framework], True
+        has_optimized = self._optimizers and self._optimizers.has_stepped
+        if (stepping := "pytorch" if has_optimized else self._stepping_framework) in loaded:
+            return loaded[stepping], True
         for name in "jax", "pytorch", "tensorflow":
             if name in loaded and loaded[name].is_in_use():
                 return loaded[name], True
@@ -88,6 +89,8 @@ class FrameworkDetector:
     def reset_after_fork(self, *, was_recorded: bool) -> None:
         """Stop recording each framework that was running at the fork, as its threads are gone."""
         self._dump_writers, self._stepping_framework = {}, None
+        if self._optimizers:
+            self._optimizers.has_stepped = False
         for name, framework in self._loaded.copy().items():
             framework.reset_after_fork()
             if was_recorded or framework.is_in_use():
@@ -117,13 +120,8 @@ class FrameworkDetector:
     def _watch_optimizers(self, module: ModuleType) -> None:
         from xbaton_agent._hook.frameworks.optimizers import OptimizerWatcher, has_is_compiling
 
-        def count_step(reporter: object) -> None:
-            if reporter is not None:
-                self._stepping_framework = "pytorch"
-            self._count_step(reporter)
-
         if has_is_compiling(sys.modules["torch"]):
-            self._optimizers = OptimizerWatcher(module, count_step)
+            self._optimizers = OptimizerWatcher(module, self._count_step)
 
     def _hide_from_dynamo(self, module: ModuleType) -> None:
         if self._optimizers:

@@ -10,8 +10,8 @@ The obvious answer, one step for each call of an optimizer, fails in three ways:
 - In a compiled optimizer our hook is traced, not run, and calling out would break the graph. It
   only sets an attribute, which Dynamo replays. That step ends as the next backward pass begins.
 
-After a step's work the processor's caches hold nothing of ours, so each native function that the
-hook calls costs microseconds. That is why the usual path avoids all that it can.
+After a step's work the processor's caches hold nothing of ours, so each function that the hook
+calls costs a microsecond or two. That is why the usual path avoids all that it can.
 """
 
 from __future__ import annotations
@@ -52,7 +52,10 @@ class _CompiledCall:
 class OptimizerWatcher:
     def __init__(self, module: ModuleType, count_step: Callable[[object], None]) -> None:
         """`module` is torch.optim.optimizer."""
+        self.has_stepped = False
+        """An optimizer has run in this process."""
         self._torch: Any = sys.modules["torch"]
+        self._cuda = self._torch.cuda
         self._count_step = count_step
         self._backward_passes = 0
         self._first_call = (0, 0, 0)
@@ -68,11 +71,11 @@ class OptimizerWatcher:
         torch, autograd = self._torch, sys.modules["torch.autograd"]
         run_backward = autograd._engine_run_backward
 
-        def uncompiled(work: Callable[..., None], *arguments: object) -> None:
+        def uncompiled(work: Callable[[Any], None], argument: object) -> None:
             """Call `work` with Dynamo off, or it would compile every function that we call."""
             callback = set_eval_frame(None)
             try:
-                work(*arguments)
+                work(argument)
             finally:
                 set_eval_frame(callback)
 
@@ -85,14 +88,14 @@ class OptimizerWatcher:
         def around_backward(*arguments: object, **keywords: object) -> object:
             self._backward_passes += 1
             if compiled.defaults is not None:
-                uncompiled(self._end_compiled_step)
+                uncompiled(self._end_compiled_step, compiled.defaults)
             self._open_passes.append(None)
             try:
                 return run_backward(*arguments, **keywords)
             finally:
                 self._open_passes.pop()
                 if self._deferred:
-                    uncompiled(self._end_deferred_step)
+                    uncompiled(self._end_deferred_step, self._deferred)
 
         self._never_compiled = uncompiled.__code__, around_backward.__code__
         autograd._engine_run_backward = around_backward  # type: ignore[attr-defined]
@@ -110,9 +113,9 @@ class OptimizerWatcher:
             self._deferred = [reporter]
 
     def _note_call(self, optimizer: Any) -> None:
-        if self._torch.cuda._initialized and _is_capturing_graph(self._torch):
+        if self._cuda._initialized and _is_capturing_graph(self._torch):
             return  # The graph's replays would not call us.
-        passes = self._backward_passes
+        self.has_stepped, passes = True, self._backward_passes
         first_optimizer, first_passes, first_parameter = self._first_call
         parameter = _first_parameter(optimizer) if passes < self._repeats_until else 0
         if passes == first_passes and id(optimizer) == first_optimizer:
@@ -125,16 +128,15 @@ class OptimizerWatcher:
         else:
             self._count_step(optimizer)
 
-    def _end_compiled_step(self) -> None:
+    def _end_compiled_step(self, defaults: object) -> None:
         if is_safe_place(self._torch):
-            defaults, self._compiled.defaults = self._compiled.defaults, None
+            self.has_stepped, self._compiled.defaults = True, None
             self._count_step(f"compiled optimizer {id(defaults)}")
 
-    def _end_deferred_step(self) -> None:
+    def _end_deferred_step(self, deferred: list[object]) -> None:
         if not is_in_backward(self._torch):  # Checkpointing nests backward passes.
-            deferred, self._deferred = self._deferred, []
-            for reporter in deferred:
-                self._count_step(reporter)
+            while deferred:
+                self._count_step(deferred.pop())
 
 
 def _first_parameter(optimizer: Any) -> int:

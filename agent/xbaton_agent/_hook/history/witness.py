@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from xbaton_agent._hook.history.meters import Meters
     from xbaton_agent._hook.journal import Journal
+    from xbaton_agent._hook.steps import StepCounter
 
 # The stack at a step's end shows the training loop. It seldom changes, so it is seldom read.
 _READ_LOOP_EVERY = 256
@@ -35,11 +36,10 @@ _READ_GPUS_EVERY_NS = 5 * 10**9
 class Witness:
     """One process's part of the history. A forked child needs a new one."""
 
-    def __init__(self, meters: Meters, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, steps: StepCounter, meters: Meters, journal: Journal) -> None:
+        self._steps, self._journal = steps, journal
         self._began_ns = monotonic_ns()
-        self._thread = get_ident()
-        """The thread that ended the last step, or before any, the one that attached."""
+        self._attaching_thread = get_ident()
         self._groups = GroupReader()
         self._meters = meters
         self._ring: RingWriter | None = None
@@ -57,20 +57,18 @@ class Witness:
         self._lacks_ring = False
         """The ring could not be made, as in a sandbox that forbids memfd_create."""
 
-    def note_step(self, number: int) -> None:
+    def note_step(self) -> None:
         """Record the step that has just ended. This runs on the job's thread, so it is quick."""
         try:
             if self.count == self._look_around_at:
                 self._look_around()
             self.count += 1
-            self._thread = get_ident()
             group = self._world and self._world._default_pg
             collectives = group._get_sequence_number_for_group() if group else 0
             if self._ring:
                 loader_ns, gc_ns, compile_ns = self._meters.totals_ns()
-                self._ring.write(
-                    (number, monotonic_ns(), loader_ns, gc_ns, compile_ns, collectives)
-                )
+                number, end_ns = self._steps.current - 1, self._steps.last_end_ns
+                self._ring.write((number, end_ns, loader_ns, gc_ns, compile_ns, collectives))
         except Exception as error:
             if is_interruption(error):
                 raise
@@ -92,18 +90,19 @@ class Witness:
         """Answer "look" or "groups". Also return the file descriptors that go with the answer."""
         if request["do"] == "groups":
             return {"groups": self._groups.read()}, []
-        stack, names = stacks.read_thread(self._thread, with_names=request["names"])
+        thread = self._steps.last_thread or self._attaching_thread
+        stack, names = stacks.read_thread(thread, with_names=request["names"])
         spans = self._journal.open_spans.copy().values()
         answer: dict[str, object] = {
             "stack": stack,
             "names": names,
-            "thread": self._thread,
+            "thread": thread,
             "cpu_ns": process_time_ns(),
             "memory_bytes": anonymous_bytes(),
             "collectives": count_collectives(),
             "is_idle": any(name == wire.IDLE_SPAN for name, *_ in spans),
         }
-        if is_main_thread(self._thread) and (crash := describe_crash()):
+        if is_main_thread(thread) and (crash := describe_crash()):
             answer["exit"] = crash
         if request["loop"]:
             answer["loop"] = self._loop
