@@ -9,13 +9,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from itertools import count
 from pathlib import Path
 
 import grpc
+import psutil
 import yaml
 
 from tests.support.cli import can_invoke, invoke
@@ -393,7 +394,17 @@ class Cluster(ExitStack):
                     words, stdin=subprocess.PIPE, stdout=output, text=True, **common
                 )
         self.enter_context(process)
-        self.callback(process.kill)
+        self.callback(_kill_with_descendants, process)
         children.append(child := kind(process, log))
         self.callback(children.remove, child)
         return child
+
+
+def _kill_with_descendants(process):
+    """A launcher's or a data loader's workers would outlive it."""
+    if process.poll() is None:
+        descendants = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+        for each in descendants:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()

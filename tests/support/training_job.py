@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
 import pytest
 
 from tests.support.environments import python_of
@@ -93,7 +92,6 @@ class TrainingJob:
         self._child = cluster.start(
             Child, command, _VARIABLES | own | case.variables | (variables or {})
         )
-        cluster.callback(self._kill_descendants)
 
     @property
     def output(self):
@@ -122,13 +120,6 @@ class TrainingJob:
         with suppress(subprocess.TimeoutExpired):
             return self._child.process.wait(PATIENCE_S)
         return None
-
-    def _kill_descendants(self):
-        """A launcher's workers would outlive it."""
-        if self._child.process.poll() is None:
-            for process in psutil.Process(self._child.process.pid).children(recursive=True):
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
 
 
 def _torchrun(case):
