@@ -153,6 +153,9 @@ def evaluating(position, *, waits):
     [
         ([200, 300, 400], [0, 0, 0], 500, []),
         ([200, 200, 200], [0, 0, 0], 500, ["r1"]),
+        ([200, 200, 400], [0, 0, 0], 500, ["r1"]),
+        ([200, 0, 0, 400], [0, 0, 0, 0], 500, []),
+        ([200, 0], [0, 0], 3, ["r1"]),
         ([200], [0], 500, []),
         ([200], [0], 3, ["r1"]),
         ([0, 0, 0], [0, 1, 0], 0, []),
@@ -169,6 +172,21 @@ def test_a_rank_is_blamed_for_an_evaluation_only_if_the_others_kept_waiting_for_
         each.stall(*looks, collectives=collectives)
     found = only_finding(ranks)
     assert (found.kind, found.sources, found.where[0].function) == ("stall", blamed, "evaluate")
+
+
+def test_nobody_is_blamed_for_an_evaluation_that_a_busy_agent_saw_only_once():
+    first, second = job_of(2)
+    first.stall(evaluating(200, waits=True), evaluating(300, waits=True))
+    second.stall(evaluating(200, waits=False))
+    assert only_finding([first, second]).sources == []
+
+
+def test_nobody_is_blamed_for_an_evaluation_that_halted_between_two_close_looks():
+    ranks = job_of(2)
+    for rank, each in enumerate(ranks):
+        each.stall(*(evaluating(position, waits=rank == 0) for position in (200, 200, 400)))
+        each.process.pauses[0].looks[1].at_ns -= S // 2
+    assert only_finding(ranks).sources == []
 
 
 def test_a_pause_in_a_librarys_loop_says_what_the_library_does():

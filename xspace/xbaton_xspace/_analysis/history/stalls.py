@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from statistics import median
 
 from xbaton_core.history.stacks import is_in_hook
@@ -23,6 +24,8 @@ METERS = {
 _MAX_STEPS = 100
 # The ranks' looks are not taken at quite the same moment.
 _MOVING_ON_NS = 10**8
+# A shorter halt is no stall, and on a busy host reading the positions can itself cause one.
+_MIN_HALT_NS = 10**9
 # A checkpoint, too, has some barriers and gathers.
 _FEW_EXTRA = 8
 _IF_RECURRING = "If that is a checkpoint or an evaluation, make it rarer, or overlap it with steps."
@@ -137,15 +140,24 @@ def _is_joint_work(
     """
     if len(looks) < max(2, len(job.members)):
         return False
-    if not all(some[1:] for some in looks.values()):
+    # On a busy host some looks are missed, and others get no positions in time.
+    with_positions = [[look for look in some if look.groups] for some in looks.values()]
+    if repeated := [some for some in with_positions if some[1:]]:
+        return all(map(_keeps_moving, repeated))
+    if any(with_positions) or not all(some[1:] for some in looks.values()):
         return all(_has_extra_collectives(each, pause) for each, pause in noted.items())
-    if any(some[0].groups for some in looks.values()):
-        return all(len(set(map(_position, some))) == len(some) for some in looks.values())
     culprits = {each.process for each in blame.culprits}
     for later in zip(*(some[1:] for some in looks.values()), strict=False):
         again = _blame(job, noted, list(map(Sighting, looks, later)), usual)
         culprits &= {each.process for each in again.culprits}
     return bool(blame.culprits) and not culprits
+
+
+def _keeps_moving(looks: Sequence[Look]) -> bool:
+    """Whether a rank got further in its collectives, and was not seen to stand still for long."""
+    at_one_position = [list(some) for _, some in groupby(looks, _position)]
+    halts_ns = [some[-1].at_ns - some[0].at_ns for some in at_one_position]
+    return len(halts_ns) > 1 and max(halts_ns) < _MIN_HALT_NS
 
 
 def _position(look: Look) -> int:
