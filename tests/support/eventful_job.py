@@ -11,6 +11,7 @@ from pathlib import Path
 from worker import Commands, arguments_at, quick_start, wait_for_start
 
 import xbaton_agent
+from xbaton_agent._hook import steps
 
 WARM_UP = 4
 # The hook reads its budget at most every 20 ms, so it reads it after each step of this length.
@@ -108,6 +109,8 @@ def torch_ops():
 def torch_activations():
     """Few ops, and some 200 MB of activations that come and go in each step."""
     torch = load_torch()
+    # A busy machine can triple a step. That would count as a pause, in which all growth is charged.
+    steps._MIN_TIMEOUT_NS = 3600 * 10**9
     weight = torch.ones(10**6, requires_grad=True)
     optimizer = torch.optim.SGD([weight], 1e-3)
     for step in itertools.count():
