@@ -110,7 +110,7 @@ def torch_activations():
     """Few ops, and some 200 MB of activations that come and go in each step."""
     torch = load_torch()
     # A busy machine can triple a step. That would count as a pause, in which all growth is charged.
-    steps._MIN_TIMEOUT_NS = 3600 * 10**9
+    steps._MIN_TIMEOUT_NS = 3600 * 10**9  # noqa: SLF001
     weight = torch.ones(10**6, requires_grad=True)
     optimizer = torch.optim.SGD([weight], 1e-3)
     for step in itertools.count():
