@@ -31,12 +31,16 @@ class Finding:
     sources: list[str]
     """Those at fault, never those that only wait. Empty if nobody in particular is."""
     cost_ms: float
-    """The time that the job has lost to it so far."""
+    """The time lost to it in each step. For a stall, and in a diagnosis, the time lost in all."""
     steps: list[int]
     where: list[Place]
     """Where those sources were in the job's own code. A single place is followed by its callers."""
     text: str
     advice: str
+    gain_ms: float | None = None
+    """How much shorter a capture's mean step would be without it. None in a diagnosis."""
+    evidence: list[str] = field(default_factory=list)
+    """The observations that it rests on, as sentences."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +79,68 @@ class StepCost:
     """For a gap, the name of the next event. Empty if that is a collective, or there is none."""
     ms: float
     deviation_ms: float
+
+
+@dataclass(frozen=True, slots=True)
+class LineCost:
+    """The time per step in which one line was the innermost of the job's own code."""
+
+    place: Place
+    ms: float
+    """Outside collectives. With a device, only while the device does not compute."""
+    wait_ms: float
+
+
+@dataclass(frozen=True, slots=True)
+class SpanLatency:
+    """How long the whole calls of one span or annotation took."""
+
+    name: str
+    count: int
+    mean_ms: float
+    deviation_ms: float
+    p50_ms: float
+    p90_ms: float
+    p99_ms: float
+    max_ms: float
+
+
+@dataclass(frozen=True, slots=True)
+class IdleCauses:
+    """Why a device had nothing to do. The times add up to its `idle_ms`."""
+
+    input_ms: float
+    launch_ms: float
+    synchronisation_ms: float
+    compilation_ms: float
+    other_ms: float
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceReport:
+    """One device's mean step, whose four times add up to `step_ms`. Without steps, its totals."""
+
+    name: str
+    compute_ms: float
+    exposed_communication_ms: float
+    copy_ms: float
+    idle_ms: float
+    overlap_percent: float | None
+    """The share of the time in communication during which it also computed. None without any."""
+    idle: IdleCauses
+    memory_bytes: int | None
+    """The most that was allocated, if the trace says."""
+
+
+@dataclass(frozen=True, slots=True)
+class KernelCost:
+    """The calls per step, and their time, of one kernel that one op launched with equal shapes."""
+
+    name: str
+    op: str | None
+    shapes: str | None
+    calls: float
+    ms: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +184,20 @@ class SourceReport:
     """Largest first. For a source without steps, these are totals for the whole trace."""
     activity: ActivityBins | None
     history: HistoryReport | None = None
+    stage: int | None = None
+    """Its place in a pipeline, from 0."""
+    device: DeviceReport | None = None
+    """Of `devices`, the one that waits least, and so delays the others."""
+    devices: list[DeviceReport] = field(default_factory=list)
+    kernels: list[KernelCost] = field(default_factory=list)
+    """Those of `device`, largest first."""
+    spans: list[SpanLatency] = field(default_factory=list)
+    """Largest total first."""
+    lines: list[LineCost] = field(default_factory=list)
+    """Largest first. Empty without sampled stacks or Python tracing."""
+    memory_bytes: int | None = None
+    """The process's resident memory as the capture began."""
+    device_memory_bytes: int | None = None
 
     @classmethod
     def without_steps(cls, name: str, rank: int | None) -> "SourceReport":
@@ -162,6 +242,15 @@ class Collective:
     late_ms: float
     """How long after the others' median that source arrived, on average, when it was last."""
     measured_by: Literal["clocks", "durations"]
+    transfer_ms: float | None = None
+    """The mean of each call's shortest duration on any member, which holds no waiting."""
+    wait_ms: float | None = None
+    """The rest of `ms`."""
+    size_bytes: int | None = None
+    bus_gb_s: float | None = None
+    """The bus bandwidth during the transfer, as nccl-tests defines it."""
+    where: Place | None = None
+    """The line of the job's own code at which the members waited most."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,18 @@
+"""How a trace holds the Python stacks that the hook sampled, and the process's memory.
+
+A sampled thread is a line of a host plane, and a flame chart: a frame is an event that lasts while
+consecutive samples share that frame and all its callers. Stored traces hold these names.
+"""
+
+# Follows the thread's name in the name of its line.
+SAMPLES_SUFFIX = " samples"
+# A frame's stat: 0 for the job's own file, 1 for a package's, 2 for a framework's or Python's.
+CODE_LEVEL = "code_level"
+# An event without that stat, innermost on a sampled line, that lasts while the collector ran.
+GARBAGE_COLLECTION = "garbage collection"
+# Counters of a host plane, in bytes.
+RESIDENT_MEMORY, DEVICE_MEMORY = "Resident memory", "Device memory"
+
+
+def frame_name(function: str, file: str, line: int) -> str:
+    return f"{function} ({file}:{line})"
