@@ -49,7 +49,7 @@ class ClockReply(_message.Message):
     def __init__(self, now_ns: _Optional[int] = ...) -> None: ...
 
 class ArmRequest(_message.Message):
-    __slots__ = ("protocol", "session_id", "start_ns", "duration_ms", "lease_ms", "options", "first_step", "steps", "job_budget_bytes")
+    __slots__ = ("protocol", "session_id", "start_ns", "duration_ms", "lease_ms", "options", "first_step", "steps", "job_budget_bytes", "no_stack_samples")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     START_NS_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +59,7 @@ class ArmRequest(_message.Message):
     FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     JOB_BUDGET_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NO_STACK_SAMPLES_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     session_id: str
     start_ns: int
@@ -68,7 +69,8 @@ class ArmRequest(_message.Message):
     first_step: int
     steps: int
     job_budget_bytes: int
-    def __init__(self, protocol: _Optional[int] = ..., session_id: _Optional[str] = ..., start_ns: _Optional[int] = ..., duration_ms: _Optional[int] = ..., lease_ms: _Optional[int] = ..., options: _Optional[_Union[_profiler_pb2.ProfileOptions, _Mapping]] = ..., first_step: _Optional[int] = ..., steps: _Optional[int] = ..., job_budget_bytes: _Optional[int] = ...) -> None: ...
+    no_stack_samples: bool
+    def __init__(self, protocol: _Optional[int] = ..., session_id: _Optional[str] = ..., start_ns: _Optional[int] = ..., duration_ms: _Optional[int] = ..., lease_ms: _Optional[int] = ..., options: _Optional[_Union[_profiler_pb2.ProfileOptions, _Mapping]] = ..., first_step: _Optional[int] = ..., steps: _Optional[int] = ..., job_budget_bytes: _Optional[int] = ..., no_stack_samples: bool = ...) -> None: ...
 
 class DiagnoseRequest(_message.Message):
     __slots__ = ("session_id", "start_ns", "since_ms", "clock_id")

@@ -34,6 +34,7 @@ class DirectAgent(ExitStack):
             "first_step": steps.start,
             "steps": len(steps),
             "budget_bytes": 0,
+            "stack_samples": True,
         }
         self._send(request)
 

@@ -152,6 +152,7 @@ class Recorder:
                     arm.job_budget_bytes if self._has_budget else DEFAULT_BUDGET_BYTES,
                     self._capture.early_end,
                     partial(self._propose_end, report.key),
+                    stack_samples=not arm.no_stack_samples,
                 )
                 recorded = await with_helpers(source.record(request), self._limit_export())
                 _fill_report(recorded, report)

@@ -1,10 +1,11 @@
-"""Converting a hook's files: PyTorch's trace, the journal of spans and steps, and RunMetadata."""
+"""Converting a hook's files: PyTorch's trace, spans and steps, RunMetadata, and samples."""
 
 import json
 import socket
 from pathlib import Path
 from typing import BinaryIO
 
+from xbaton_agent._conversions.samples import add_samples
 from xbaton_agent._conversions.steps import Step, add_steps
 from xbaton_protos.xplane_pb2 import XSpace
 from xbaton_xspace._errors import TraceError
@@ -20,6 +21,7 @@ def convert(  # noqa: PLR0913
     rank: int | None,
     world_size: int | None,
     kineto: Path | None = None,
+    samples: Path | None = None,
     append_to_ns: int | None = None,
 ) -> None:
     """Write a trace, or only planes to append to the trace that began at `append_to_ns`."""
@@ -28,10 +30,13 @@ def convert(  # noqa: PLR0913
         from xbaton_xspace._importing.chrome import reader as chrome
 
         trace = chrome.read(kineto)
-    plane = trace.plane(f"{HOST_PLANE} spans" if append_to_ns else HOST_PLANE)
-    _add_journal(plane, journal, window_ns[0])
+    if journal.stat().st_size or run_metadata.stat().st_size or not append_to_ns:
+        plane = trace.plane(f"{HOST_PLANE} spans" if append_to_ns else HOST_PLANE)
+        _add_journal(plane, journal, window_ns[0])
     if run_metadata.stat().st_size:
         _add_run_metadata(trace, run_metadata)
+    if samples:
+        add_samples(trace, samples, window_ns)
     if append_to_ns:
         trace.write_planes(output, append_to_ns)
         output.write(XSpace(warnings=trace.warnings).SerializeToString())

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-_OFF = ("0", "false", "no", "off")
 _RETRY_S = 0.5
 # A capture stops after this long without a request. A live agent sends one every second.
 _LEASE_NS = 30 * 10**9
@@ -58,7 +57,7 @@ class Hook:
         if self._path is None:
             path = path or os.environ.get(wire.SOCKET_VARIABLE) or wire.default_socket()
             self._path = os.path.abspath(path)
-            if os.environ.get(wire.HISTORY_VARIABLE, "").strip().lower() not in _OFF:
+            if not wire.is_switched_off(wire.HISTORY_VARIABLE):
                 self._witness = Witness(self._steps, self._meters, self.journal)
                 before_hard_exit(self._announce_exit)
             self._frameworks.watch(self._meters.actions() if self._witness else {})

@@ -18,6 +18,7 @@ __all__ = ["RLock", "get_ident"]
 _CRASH_SIGNALS = {_signal.SIGSEGV, _signal.SIGBUS, _signal.SIGFPE, _signal.SIGILL, _signal.SIGABRT}
 
 _per_thread = _local()
+_loading_thread = get_ident()
 
 
 def start_thread(work: Callable[[], object]) -> None:
@@ -34,18 +35,26 @@ def known_threads() -> list[Thread]:
     return list(threading.enumerate()) if threading else []
 
 
+def python_threads() -> list[Thread]:
+    """The threads that Python started. A C++ library's threads run only callbacks in Python."""
+    foreign = getattr(sys.modules.get("threading"), "_DummyThread", ())
+    return [thread for thread in known_threads() if not isinstance(thread, foreign)]
+
+
+def main_thread() -> int:
+    threading = sys.modules.get("threading")
+    return int(threading.main_thread().ident) if threading else _loading_thread
+
+
 def is_main_thread(ident: int) -> bool:
     threading = sys.modules.get("threading")
     return not threading or bool(threading.main_thread().ident == ident)
 
 
 def is_python_thread(ident: int | None) -> bool:
-    """Whether Python started this thread. A C++ library's threads run only callbacks in Python."""
-    threading = sys.modules.get("threading")
-    if not threading:
+    if "threading" not in sys.modules:
         return ident is not None
-    started = (each for each in known_threads() if not isinstance(each, threading._DummyThread))
-    return any(thread.ident == ident for thread in started)
+    return any(thread.ident == ident for thread in python_threads())
 
 
 def at_thread_exit(work: Callable[[], None]) -> None:

@@ -30,6 +30,7 @@ HOOK_PROTOCOL = 1
 MAX_PACKET_BYTES = 64 * 1024
 SOCKET_VARIABLE = "XBATON_SOCKET"
 HISTORY_VARIABLE = "XBATON_HISTORY"
+SAMPLES_VARIABLE = "XBATON_STACK_SAMPLES"
 
 # The ring is an array of 64-bit integers: how many steps were ever written, and then a record for
 # each of the last ones. A record has the step's number, its end on the monotonic clock, and totals
@@ -50,6 +51,13 @@ ENDED_BY_DEFAULT_BUDGET = (
 # The files that an answer can carry.
 XSPACE, KINETO, JOURNAL, RUN_METADATA = "xspace", "kineto", "journal", "run_metadata"
 RING = "ring"
+# This file comes only if the order to record has "stack_samples", be it true or false. Its lines
+# are JSON objects, whose lists are to be joined: "frames", each a function, a file and a line;
+# "stacks" of frames' numbers, the innermost first; the names of "threads"; and "samples". A sample
+# has its time, how long one call had held the GIL by then, the time in garbage collection so far,
+# and the numbers of a thread and a stack. There are also the number of the "main" thread, the
+# script's "folder", "resident_bytes" and "device_bytes".
+SAMPLES = "samples"
 # The key under which the hook adds its steps to PyTorch's own trace.
 KINETO_STEPS = "xbatonSteps"
 
@@ -59,6 +67,10 @@ IDLE_SPAN = "idle"
 # A process's role in the job. A HELPER is not captured. A MAYBE is captured, but is reported only
 # if it recorded something.
 WORKER, MAYBE, HELPER = "worker", "maybe", "helper"
+
+
+def is_switched_off(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() in ("0", "false", "no", "off")
 
 
 def default_socket() -> str:

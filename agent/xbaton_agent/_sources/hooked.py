@@ -25,6 +25,7 @@ from xbaton_protos.xplane_pb2 import XSpace
 from xbaton_xspace._format.devices import NO_DEVICE_EVENTS, has_device_events
 from xbaton_xspace._format.environment import START, STOP, environment_plane
 from xbaton_xspace._format.outline import Outline
+from xbaton_xspace._format.samples import SAMPLES_PLANE
 
 _PROBES = 24
 _HEARTBEAT_S = 1.0
@@ -103,6 +104,7 @@ class HookedProcess:
             "first_step": steps.start,
             "steps": len(steps),
             "budget_bytes": request.budget_bytes,
+            "stack_samples": request.stack_samples,
         }
         try:
             asking = self.process.ask(message, request.files)
@@ -198,12 +200,15 @@ class HookedProcess:
                 outline = replace(outline, environment_plane=window)
                 parts.append(XSpace(planes=[window]).SerializeToString())
                 uncertainty_ns = max(0, start_ns - starting_ns)
-            if any(file.size for file in files.values()) and outline.start_ns:
+            filled = {kind for kind, file in files.items() if file.size and outline.start_ns}
+            has_work = outline.has_events or bool(filled - {wire.SAMPLES})
+            if filled and has_work:
                 parts.append(await to_xspace(append_to_ns=outline.start_ns))
         else:
             converted = await to_xspace()
             outline, parts = await outline_of(converted), [converted]
-        if not (outline.has_events or parts[1:]):
+            has_work = any(each.has_events for each in outline.planes if each.name != SAMPLES_PLANE)
+        if not has_work:  # Any process gives samples, even a helper that only sleeps.
             header = outline.header
             said = "; ".join([*header.errors, *header.warnings]) or None
             raise failure(Code.PROCESS_RECORDED_NOTHING, Status.EMPTY, profiler_said=said)

@@ -70,6 +70,8 @@ class RecordRequest:
     early_end: EarlyEnd
     propose_end: Callable[[int], None]
     """Called by a source with the first step that its budget cannot afford."""
+    stack_samples: bool = True
+    """Whether a process with the hook samples its Python stacks."""
 
     async def wait_for_start(self) -> None:
         await self.window.wait_until(self.window.start_ns)

@@ -14,7 +14,9 @@ DEVICE = "a computation"
 
 _HOOK = "xbaton_agent/_hook/"
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/")
-_FRAMEWORK = re.compile(rf"-packages/(?:torch|jax|jaxlib|tensorflow|keras|numpy)/|{_HOOK}|^<(?!s)")
+_FRAMEWORK = re.compile(
+    rf"-packages/(?:torch|jax|jaxlib|tensorflow|keras|numpy)/|/torchinductor_|{_HOOK}|^<(?!s)"
+)
 _STANDARD_LIBRARY = re.compile(r"/lib(?:64)?/python3[^/]*/(?!(?:site|dist)-packages/)")
 _WAITS = (
     (re.compile(r"torch/autograd/graph\.py:_engine_run_backward"), BACKWARD),
@@ -32,7 +34,7 @@ _WAITING_NAMES = frozenset({"block_until_ready", "item", "jit", "synchronize", "
 
 def own_frames(stack: Stack) -> list[Frame]:
     """Return the job's own frames or, if it is installed as a package, those of any package."""
-    levels = [_level(frame.file) for frame in stack]
+    levels = [code_level(frame.file) for frame in stack]
     best = min(levels, default=0)
     return [frame for frame, level in zip(stack, levels, strict=True) if level == best]
 
@@ -49,7 +51,7 @@ def waits_in(look: Look) -> str | None:
 
 def inner_frames(stack: Stack) -> Stack:
     """The frames of the libraries that the job's own code has called."""
-    levels = [_level(frame.file) for frame in stack]
+    levels = [code_level(frame.file) for frame in stack]
     # A stack of nothing but frameworks has no code of the job's own.
     best = min([*levels, 1])
     return stack[: levels.index(best) if best in levels else len(stack)]
@@ -57,7 +59,7 @@ def inner_frames(stack: Stack) -> Stack:
 
 def package_frame(stack: Stack) -> Frame | None:
     """The innermost frame of a package that the job has called, other than its framework."""
-    return next((each for each in inner_frames(stack) if _level(each.file) == 1), None)
+    return next((each for each in inner_frames(stack) if code_level(each.file) == 1), None)
 
 
 def shared_frames(stacks: Sequence[Stack]) -> Stack:
@@ -77,7 +79,7 @@ def is_loading(stack: Stack) -> bool:
 
 def is_in_hook(stack: Stack) -> bool:
     """Whether the thread is starting or stopping a capture."""
-    return any(f"{_HOOK}recording/" in frame.file for frame in stack)
+    return any(is_capture_file(frame.file) for frame in stack)
 
 
 def branch_from(loop: Stack, stack: Stack) -> str:
@@ -90,7 +92,7 @@ def branch_from(loop: Stack, stack: Stack) -> str:
     depth = next((n for n, each in enumerate(frames) if each != next(ours, None)), len(frames) - 1)
     branch = frames[depth]
     # In a library's loop, one line may save, evaluate and log.
-    callees = frames[depth + 1 : depth + 3] if _level(branch.file) else []
+    callees = frames[depth + 1 : depth + 3] if code_level(branch.file) else []
     return ":".join([branch.file, str(branch.line), *(each.function for each in callees)])
 
 
@@ -101,8 +103,17 @@ def short_file(file: str, folder: str) -> str:
     return file.removeprefix(f"{folder}/") if folder else file
 
 
+def is_hook_file(file: str) -> bool:
+    return _HOOK in file
+
+
+def is_capture_file(file: str) -> bool:
+    """Whether this is the part of the hook that starts, watches and stops a capture."""
+    return f"{_HOOK}recording/" in file
+
+
 @lru_cache(4096)
-def _level(file: str) -> int:
+def code_level(file: str) -> int:
     """0 for the job's own file, 1 for a package's, and 2 for a framework's or Python's."""
     if _FRAMEWORK.search(file) or _STANDARD_LIBRARY.search(file):
         return 2

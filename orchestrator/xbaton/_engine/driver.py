@@ -191,6 +191,7 @@ class Driver:
             resumed=address not in self._links,
             steps=self._session.steps,
             budget_bytes=budget_bytes(self._session.policy),
+            stack_samples=self._session.policy.stack_samples,
             early_end=self._early_end,
         )
         await self._link_to(address).record(order, self.post)

@@ -47,6 +47,7 @@ class Policy(BaseModel, frozen=True):
     steps: int = 0
     job_budget_bytes: int | None = None
     """None for the default, and 0 for no limit."""
+    stack_samples: bool = True
     since_ms: int | None = None
     """If set, the session is a diagnosis: it gathers this much of each history."""
 
@@ -111,6 +112,24 @@ class HostRecord(BaseModel, ProblemLists):
     problems: list[ProblemRecord] = Field(default_factory=list)
 
 
+class PlaceSummary(BaseModel, frozen=True):
+    function: str
+    file: str
+    line: int
+
+
+class FindingSummary(BaseModel, frozen=True):
+    """One of a report's findings, with its lists and texts cut to a bounded size."""
+
+    kind: str
+    sources: tuple[str, ...]
+    cost_ms: float
+    gain_ms: float | None
+    where: tuple[PlaceSummary, ...]
+    text: str
+    advice: str
+
+
 class Summary(BaseModel, frozen=True):
     """The gist of a daemon's analysis."""
 
@@ -123,6 +142,8 @@ class Summary(BaseModel, frozen=True):
     """The kind of the worst finding."""
     sources: tuple[str, ...] = ()
     """The first of the sources that it blames."""
+    findings: tuple[FindingSummary, ...] = ()
+    """The worst few, worst first."""
 
 
 class Manifest(BaseModel, ProblemLists):

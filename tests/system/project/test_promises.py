@@ -31,6 +31,7 @@ FLAGS = {
     "analyze": "--json --html",
     "capture": "--duration --steps --options --out --json --delay --wait --min-hosts "
     "--expect-sources --only --merge-only --no-merge --verify --trust-clocks --cap --job-budget "
+    "--no-stack-samples "
     f"--memory-budget --label --coordinator --group --api-token-file {REACH}",
     "check": "--json",
     "convert": TIMELINE,

@@ -56,6 +56,10 @@ class Framework:
     def uses_device(self) -> bool:
         return False
 
+    def device_peak_bytes(self, *, on_stepping_thread: bool) -> int:
+        """The most that the job has had allocated on one device, or 0 if asking is not safe."""
+        return 0
+
     def check(self) -> None:
         """Raise NoTraceError if starting now would fail, or could harm the job."""
 

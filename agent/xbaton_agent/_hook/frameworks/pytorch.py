@@ -119,6 +119,13 @@ class PyTorch(Framework):
     def uses_device(self) -> bool:
         return bool(self._device_in_use() or "torch_xla.core.xla_model" in sys.modules)
 
+    def device_peak_bytes(self, *, on_stepping_thread: bool) -> int:
+        # This holds the GIL while it waits for the allocator, which a step may keep for long.
+        if not (on_stepping_thread and (device := self._device_in_use())):
+            return 0
+        module = getattr(self._torch, device)
+        return int(max(map(module.max_memory_allocated, range(module.device_count()))))
+
     def rank_and_world_size(self) -> tuple[int, int] | None:
         c10d = sys.modules.get("torch.distributed.distributed_c10d")
         group = getattr(getattr(c10d, "_world", None), "default_pg", None)

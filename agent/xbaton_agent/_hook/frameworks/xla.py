@@ -77,6 +77,13 @@ class Jax(_Xla):
     def uses_device(self) -> bool:
         return bool(_jax_backends() - {"cpu", "interpreter"})
 
+    def device_peak_bytes(self, *, on_stepping_thread: bool) -> int:
+        # Other backends may have to ask a remote host.
+        local = _jax_backends() & {"cuda", "gpu", "rocm", "tpu"}
+        backends = (sys.modules["jax._src.xla_bridge"]._backends[name] for name in local)
+        stats = (each.memory_stats() for backend in backends for each in backend.local_devices())
+        return max((each.get("peak_bytes_in_use", 0) for each in stats if each), default=0)
+
     def rank_and_world_size(self) -> tuple[int, int] | None:
         state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
         return (state.process_id, state.num_processes) if state and state.client else None

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import gc
-from functools import partial, wraps
-from itertools import accumulate
+from functools import wraps
 from time import monotonic_ns
+
+from xbaton_agent._hook.recording.collector import CollectionTimer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,8 +22,8 @@ class Meters:
         self._loader_code: CodeType | None = None
         self._jax_compile_ns = 0
         self._dynamo_totals_ns: dict[str, float] = {}
-        self._gc_sums_ns = {"start": 0, "stop": 0}
-        self._watches_collections = False
+        self._collections = CollectionTimer()
+        self._gc_sums_ns = self._collections.sums_ns
 
     def totals_ns(self) -> tuple[int, int, int]:
         """The loader's time, the collector's (negative during a collection) and the compilers'."""
@@ -41,22 +41,7 @@ class Meters:
         }
 
     def watch_collections(self) -> None:
-        """Add up the times at which collections start, and those at which they stop.
-
-        A callback written in Python would be simpler. But signal handlers run inside any Python
-        code, and the collector discards what its callbacks raise, so the job would now and then
-        lose a Ctrl-C or a SIGTERM. These callbacks are made only of built-in functions: the
-        collector's call becomes `setattr(sums, phase, info)`, and that advances `sums`.
-        """
-        if self._watches_collections:  # A forked child has inherited the callbacks.
-            return
-        self._watches_collections, callbacks = True, []
-        for phase in self._gc_sums_ns:
-            kind = type("Sums", (map,), {phase: property(None, next)})
-            store = partial(self._gc_sums_ns.__setitem__, phase)
-            sums = kind(store, accumulate(iter(monotonic_ns, None)))
-            callbacks.append(partial(setattr, sums))
-        gc.callbacks += callbacks
+        self._collections.start()
 
     def _watch_loader(self, module: Any) -> None:
         fetch = module._BaseDataLoaderIter.__next__

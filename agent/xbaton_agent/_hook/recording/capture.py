@@ -3,6 +3,7 @@
 The capture's own thread keeps the deadlines and sends the reply. That thread starts and stops the
 profiler, unless the job's thread does so between two steps. A second thread of ours watches the
 budget while no step ends. Any of them, or a signal handler, may end the capture, under one lock.
+A third thread only samples stacks.
 """
 
 from __future__ import annotations
@@ -15,8 +16,9 @@ from xbaton_agent._hook.interruptions import is_interruption
 from xbaton_agent._hook.recording.budget import MemoryBudget
 from xbaton_agent._hook.recording.cost import CostMeter
 from xbaton_agent._hook.recording.guard import BudgetGuard
-from xbaton_agent._hook.recording.memory import heap_reader
+from xbaton_agent._hook.recording.memory import heap_reader, resident_bytes
 from xbaton_agent._hook.recording.reply import CaptureReply
+from xbaton_agent._hook.recording.sampler import StackSampler
 from xbaton_agent._hook.refusal import NoTraceError, job_is_profiling
 from xbaton_agent._hook.threads import (
     OneShotEvent,
@@ -27,7 +29,12 @@ from xbaton_agent._hook.threads import (
     is_python_thread,
     start_thread,
 )
-from xbaton_agent._hook.wire import DEFAULT_BUDGET_BYTES, ENDED_BY_DEFAULT_BUDGET
+from xbaton_agent._hook.wire import (
+    DEFAULT_BUDGET_BYTES,
+    ENDED_BY_DEFAULT_BUDGET,
+    SAMPLES_VARIABLE,
+    is_switched_off,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,6 +76,11 @@ class HookCapture:
         """The job's own thread starts and stops the profiler, between two steps."""
         self._budget_bytes: int = order.get("budget_bytes", DEFAULT_BUDGET_BYTES)
         self._agent_knows_budgets = "budget_bytes" in order
+        self._agent_knows_samples = "stack_samples" in order
+        is_sampled = order.get("stack_samples") and not is_switched_off(SAMPLES_VARIABLE)
+        self._sampler = StackSampler(steps, journal) if is_sampled else None
+        self._memory: dict[str, int] = {}
+        """What the job used before the profiler started."""
         self._read_heap = heap_reader() if framework.export_factor else lambda: 0
         self._guard = BudgetGuard(steps, self._wanted, self._end_ns, self._propose)
         self._cost: CostMeter | None = None
@@ -262,6 +274,7 @@ class HookCapture:
             self._cost = CostMeter(self._steps, own_thread)
             with self._cost:
                 self.framework.check()
+                self._note_memory(on_stepping_thread=is_stepping)
                 self._reply.values["starting_ns"] = time_ns()
                 warnings = self.framework.start(self._options, on_stepping_thread=is_stepping)
                 self._guard.begin(self._new_budget(), between_steps=self._between_steps)
@@ -283,14 +296,37 @@ class HookCapture:
         if is_stepping and not is_main_thread(get_ident()):
             at_thread_exit(self._end_with_thread)
 
+    def _note_memory(self, *, on_stepping_thread: bool) -> None:
+        self._memory["resident_bytes"] = resident_bytes()[0]
+        try:
+            peak_bytes = self.framework.device_peak_bytes(on_stepping_thread=on_stepping_thread)
+            self._memory["device_bytes"] = int(peak_bytes)
+        except Exception as error:  # Some allocators keep no statistics.
+            if is_interruption(error):
+                raise
+
     def _new_budget(self) -> MemoryBudget | None:
         if not self._budget_bytes:
             return None
         factor = self.framework.export_factor
-        return MemoryBudget(self._budget_bytes, factor, self._read_heap, self._journal.size_bytes)
+        return MemoryBudget(self._budget_bytes, factor, self._read_heap, self._own_bytes)
+
+    def _own_bytes(self) -> int:
+        """The memory of what the hook records itself, apart from the framework's profiler."""
+        return self._journal.size_bytes() + (self._sampler.size_bytes() if self._sampler else 0)
+
+    def _start_sampler(self) -> None:
+        if (sampler := self._sampler) and self._is_recording:
+            try:
+                start_thread(lambda: sampler.run(self._ended))
+            except RuntimeError:
+                self._reply.warn(
+                    "its Python stacks were not sampled, as no thread could be started"
+                )
 
     def _watch_budget(self) -> None:
         self._began.wait_until(self._end_ns)
+        self._start_sampler()
         while not self._stopping.is_set and self._is_recording:
             if self._guard.stops_within_step():
                 self.stop()
@@ -386,10 +422,13 @@ class HookCapture:
             if reply.files:
                 self.framework.review(reply.files)
             reply.write_journal(self._scratch)
+            if self._agent_knows_samples:
+                lines = self._sampler.as_lines() if self._sampler else iter(())
+                reply.write_samples(self._scratch, self._memory, lines)
             reply.values["cost"] = self.cost()
         except Exception as error:
             reply.fail(NoTraceError.of(error))
-        self._is_answered = True
+        self._is_answered, self._sampler = True, None
         reply.send(self._send)
         self._delivered.set()
 

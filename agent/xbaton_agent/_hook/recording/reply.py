@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
+from json import dumps
 
 from xbaton_agent._hook.journal import JournalEntries
 from xbaton_agent._hook.refusal import NoTraceError
 from xbaton_agent._hook.scratch import ScratchFolder, write_for_agent
-from xbaton_agent._hook.wire import JOURNAL, RUN_METADATA
+from xbaton_agent._hook.wire import JOURNAL, RUN_METADATA, SAMPLES
 
 Send = Callable[[Mapping[str, object], Sequence[int]], None]
 
@@ -34,6 +36,14 @@ class CaptureReply:
                 lines, blocks = self.entries.as_lines(), self.entries.run_metadata_blocks()
                 self.files[JOURNAL] = write_for_agent(folder, JOURNAL, lines)
                 self.files[RUN_METADATA] = write_for_agent(folder, RUN_METADATA, blocks)
+
+    def write_samples(
+        self, scratch: ScratchFolder, memory: Mapping[str, int], lines: Iterator[bytes]
+    ) -> None:
+        if "error" not in self.values:
+            with scratch as folder:
+                lines = chain([dumps(memory).encode() + b"\n"], lines)
+                self.files[SAMPLES] = write_for_agent(folder, SAMPLES, lines)
 
     def send(self, send: Send) -> None:
         warnings, self.entries = self.warnings + self.entries.warnings, JournalEntries()

@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     "job_budget_bytes",
     help="End early before recording costs a process more memory; 0 lifts it.  [default: 250MB]",
 )
+@flags.switch("--no-stack-samples", help="Do not sample the job's Python stacks.")
 @flags.positive_size(
     "--memory-budget", default="4GiB", help="How much of bare servers' traces to hold at once."
 )
@@ -68,6 +69,7 @@ def capture(
     delay_ms: int | None,
     only: tuple[str, ...],
     no_merge: bool,
+    no_stack_samples: bool,
     memory_budget: int,
     labels: dict[str, str],
     coordinator: str | None,
@@ -92,7 +94,7 @@ def capture(
     from xbaton._model.manifest import Policy
 
     chosen = {name: value for name, value in policy_flags.items() if value is not None}
-    policy = Policy(merge=not no_merge, **chosen)
+    policy = Policy(merge=not no_merge, stack_samples=not no_stack_samples, **chosen)
     if no_merge and policy.merge_only:
         fail("--no-merge and --merge-only contradict each other; keep one")
     if policy.steps and duration_ms is not None:
@@ -114,7 +116,9 @@ def capture(
     from xbaton._cli.workflows.remote import talking_to
 
     # Unset fields are left out, so that an older daemon accepts the request.
-    extras = policy.model_dump(exclude_none=True)
+    extras = policy.model_dump(
+        exclude_none=True, exclude=None if no_stack_samples else {"stack_samples"}
+    )
     extras |= {"cap_ms": chosen.get("cap_ms", 0), "labels": labels, "group": group}
     with talking_to(coordinator, api_token_file, connection.security.ca) as remote:
         status = capture_through_daemon(remote, loaded, found, extras, out, as_json=as_json)

@@ -79,6 +79,7 @@ class SessionRequest(RemoteProfilerSessionManagerOptions):
     job_budget_bytes: Bytes | None = Field(
         None, description="The memory that recording may cost each process, like 500MB. 0: any."
     )
+    stack_samples: bool = Field(True, description="Have the hook sample Python stacks.")
     since_ms: Milliseconds | None = Field(
         None,
         description="Diagnose instead of capturing: start no profiler, and gather this much of "

@@ -135,6 +135,7 @@ class AgentLink:
                 first_step=order.steps.start,
                 steps=len(order.steps),
                 job_budget_bytes=order.budget_bytes,
+                no_stack_samples=not order.stack_samples,
             )
             report = await self._call_with_retries(rpc.ARM, request)
         following = self._follow(report, order.window, post)

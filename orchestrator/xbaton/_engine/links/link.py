@@ -94,6 +94,7 @@ class RecordOrder:
     """An earlier coordinator has already armed the host."""
     steps: range
     budget_bytes: int
+    stack_samples: bool
     early_end: EarlyEnd
 
 
