@@ -13,6 +13,7 @@ from tests.support.cli import invoke
 from tests.support.kineto import mark, span, step, text_of
 from tests.support.step_stats import FOUR_TASKS, TASKS, TWO_GPUS, added
 from tests.support.traces import built, events_of, save, xprof_rows, xprof_tool
+from tests.support.xprof_tables import assert_host_ops_agree, assert_peaks_agree
 from xbaton_xspace._importing.chrome import reader as chrome
 
 
@@ -74,9 +75,10 @@ def assert_every_span_is_kept(path, tmp_path):
     spans = [event for event in trace["traceEvents"] if event["ph"] in "Xi"]
     space = built(chrome.read(path))
     assert not space.warnings
-    assert Counter(
-        (e.name, e.start_ns, e.duration_ns) for e in events_of(space) if e.line != "_counters_"
-    ) == Counter((e["name"], base_ns + e["ts"] * 1000, e.get("dur", 0) * 1000) for e in spans)
+    kept = [e for e in events_of(space) if e.line not in ("_counters_", "Allocations")]
+    assert Counter((e.name, e.start_ns, e.duration_ns) for e in kept) == Counter(
+        (e["name"], base_ns + e["ts"] * 1000, e.get("dur", 0) * 1000) for e in spans
+    )
     rows = xprof_rows(save(space, tmp_path / "rank.xplane.pb"))
     assert sum(event["ph"] == "X" for row in rows.values() for event in row) >= len(spans)
     return spans, rows
@@ -117,6 +119,9 @@ def test_a_trace_from_pytorch_itself(tmp_path):
         2,
     }
     assert "Memory allocated" in {event["name"] for event in rows["/host:CPU"]}
+    events = json.loads(path.read_text(), parse_float=Decimal)["traceEvents"]
+    assert_host_ops_agree(events, tmp_path / "rank.xplane.pb")
+    assert_peaks_agree(events, tmp_path / "rank.xplane.pb")
 
 
 def test_ranks_with_equal_ids_get_their_own_rows_and_no_arrows_between_them(tmp_path):

@@ -70,6 +70,7 @@ def test_arguments_rank_and_host_are_carried(imported):
     members = {"distributedInfo": {"rank": 3, "world_size": 8}, "host_name": "w7"}
     space = imported(text_of([span("op", 0, **args)], **members))
     assert events_of(space)[0].stats == args | {
+        "tf_op": "op:",
         "dims": "[[2, 0.5], []]",
         "none": "null",
         "finished": "false",
@@ -160,7 +161,13 @@ def test_values_that_are_not_json_are_repaired(imported):
     for old, new in {'"INF"': "inf", '"NONE"': "", '"COMMA"': "1,"}.items():
         text = text.replace(old, new)
     (event,) = events_of(imported(text))
-    assert event.stats == {"rate": "inf", "group": "null", "last": 1, "category": "cpu_op"}
+    assert event.stats == {
+        "rate": "inf",
+        "group": "null",
+        "last": 1,
+        "category": "cpu_op",
+        "tf_op": "copy:",
+    }
 
 
 @pytest.mark.parametrize("damage", [r'"C:\x.json"', '"a"b"', '{"a": {"b": tru}, "c": 1}', ""])

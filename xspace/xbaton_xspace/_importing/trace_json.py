@@ -294,3 +294,14 @@ def nanoseconds(microseconds: object) -> int:
     if not (size := abs(float(microseconds))) < 1e19:
         raise ValueError
     return round(Decimal(microseconds.decode()) * 1000) if size else 0
+
+
+def as_uint(value: object) -> int | None:
+    """Read a count or an id, or return None. Tools that rewrite traces turn 7 into 7.0 or "7"."""
+    if type(value) is not int:
+        try:
+            thousandths = nanoseconds(str(value) if isinstance(value, float) else value)
+        except ValueError:
+            return None
+        value = -1 if thousandths % 1000 else thousandths // 1000
+    return value if 0 <= value < 2**63 else None

@@ -24,9 +24,18 @@ from xbaton_xspace._importing.chrome.names import ASYNC, PYTHON, LineNames, thre
 from xbaton_xspace._importing.chrome.pairing import UNFINISHED, BeginEndPairs, FlowPoint, Flows
 from xbaton_xspace._importing.chrome.times import PROVISIONAL_BASE_NS
 from xbaton_xspace._importing.kineto import categories
+from xbaton_xspace._importing.kineto.memory import Allocations
 from xbaton_xspace._importing.kineto.missing_devices import MissingDeviceCheck
+from xbaton_xspace._importing.kineto.ops import Ops
 from xbaton_xspace._importing.text_stream import open_text
-from xbaton_xspace._importing.trace_json import EVENTS, EXPORT_MARK, MEMBERS, TraceJson, nanoseconds
+from xbaton_xspace._importing.trace_json import (
+    EVENTS,
+    EXPORT_MARK,
+    MEMBERS,
+    TraceJson,
+    as_uint,
+    nanoseconds,
+)
 
 MAX_THREADS = 100_000
 
@@ -69,6 +78,8 @@ class _Importer:
         self._labels = LineNames()
         self._pairs = BeginEndPairs()
         self._flows = Flows()
+        self._ops = Ops()
+        self._allocations = Allocations()
         self._device_check = MissingDeviceCheck(is_foreign=is_foreign)
         self._counter_owners: dict[str, Hashable] = {}
         self._has_launches = False
@@ -110,10 +121,12 @@ class _Importer:
 
     def _instant(self, event: JsonEvent) -> None:
         at_ns, stats = _time_ns(event), _stats(event)
-        if event.get("name") == categories.MEMORY:
+        if is_memory := event.get("name") == categories.MEMORY:
             stats.pop("finished", None)  # Kineto sets this on every memory event.
             self._memory(at_ns, stats)
-        self._add_event(event, at_ns, 0, stats)
+        line = self._add_event(event, at_ns, 0, stats)
+        if is_memory and EXPORT_MARK not in self.header:
+            self._allocations.add(line, at_ns, stats)
 
     def _begin(self, event: JsonEvent) -> None:
         stack = _pair_key(event)
@@ -147,35 +160,35 @@ class _Importer:
             self._host.count(f"{name} {key}" if len(series) > 1 else name, at_ns, value, key)
 
     def _memory(self, at_ns: int, stats: dict[str, StatValue]) -> None:
-        kind, number = _as_uint(stats.get("Device Type")), stats.get("Device Id")
+        kind, number = as_uint(stats.get("Device Type")), stats.get("Device Id")
         device = self._device(number) if kind == categories.CUDA_DEVICE_TYPE else None
         where = f" on device {kind}:{number!s}" if kind and not device else ""
         for key, name in categories.MEMORY_COUNTERS.items():
             applies = kind or key == "Total Allocated"  # The host's allocator reserves nothing.
-            if applies and (value := _as_uint(stats.get(key))) is not None:
+            if applies and (value := as_uint(stats.get(key))) is not None:
                 (device or self._host).count(name + where, at_ns, value, "bytes")
 
     def _add_event(
         self, event: JsonEvent, start_ns: int, duration_ns: int, stats: dict[str, StatValue]
     ) -> LineBuilder:
         name = _text(event.get("name", "(unnamed)"))
-        line = None
-        if EXPORT_MARK not in self.header:  # In our own exports, sources' ids collide.
-            line = self._apply_kineto_rules(event, name, stats)
         if "bind_id" in event:
             way = bool(event.get("flow_in")) | bool(event.get("flow_out")) << 1
             stats |= self._flows.bound(event["bind_id"], Direction(way)) if way else {}
-        line = line or self._host_line(event)
+        if EXPORT_MARK in self.header:  # In our own exports, sources' ids collide.
+            line = self._host_line(event)
+        else:
+            line = self._apply_kineto_rules(event, name, stats)
         line.add(name, start_ns, duration_ns, stats)
         return line
 
     def _apply_kineto_rules(
         self, event: JsonEvent, name: str, stats: dict[str, StatValue]
-    ) -> LineBuilder | None:
-        """Add the stats that XProf needs. Return the event's line, or None for its thread's."""
+    ) -> LineBuilder:
+        """Add the stats that XProf needs, and return the event's line."""
         category = str(event.get("cat")).lower()
         is_launch, is_work, side = categories.classify(category)
-        correlation = _as_uint(stats.get("correlation")) if is_work or is_launch else None
+        correlation = as_uint(stats.get("correlation")) if is_work or is_launch else None
         if correlation is not None:
             stats[arrows.CORRELATION] = correlation
             self._has_launches = True
@@ -187,14 +200,20 @@ class _Importer:
             if is_work:
                 self._threads.setdefault(thread_of(event), line)
                 self._device_check.has_device_events = True
+                self._ops.add_device_work(line, correlation, stats)
             return line
         if event["ph"] == "X":
             self._device_check.host_events[category, thread_of(event)[0], "stream" in stats] += 1
         if category == categories.PYTHON_CALLS:
             return self._line(self._host, (*thread_of(event), PYTHON))
+        line = self._host_line(event)
         if step := categories.STEP.fullmatch(name):
             stats |= builder.step_stats(int(step[1]))
-        return None
+        elif category in categories.HOST_WORK:
+            self._ops.add_host_work(line, category, name, stats)
+        elif is_launch and correlation is not None:
+            self._ops.add_launch(line, correlation)
+        return line
 
     def _host_line(self, event: JsonEvent) -> LineBuilder:
         if event["ph"] in "benSTpF":
@@ -211,7 +230,7 @@ class _Importer:
         return plane.line(key)
 
     def _device(self, given: object) -> PlaneBuilder | None:
-        if (number := _as_uint(given)) is None or number >= _MAX_DEVICES:
+        if (number := as_uint(given)) is None or number >= _MAX_DEVICES:
             return None
         plane = self.trace.plane(f"{GPU_PREFIX}{number}")
         plane.id = number
@@ -224,6 +243,9 @@ class _Importer:
         for line, index in unfinished:
             line.ends_ns[index] = max(last_ns, line.starts_ns[index])
             line.annotate(index, UNFINISHED)
+        self._describe_devices()
+        self._ops.label_device_work()
+        self._allocations.write(trace, self._ops)
         times.drop_outliers(trace, base_ns, trusts_zero=EXPORT_MARK in self.header)
         unbound = self._flows.join(self._threads)
         times.apply_base(trace, base_ns)
@@ -248,22 +270,24 @@ class _Importer:
     def _base_ns(self) -> int | None:
         if (base := self.header.get("baseTimeNanoseconds")) is None:
             return None
-        if (base_ns := _as_uint(base)) is None or base_ns >= PROVISIONAL_BASE_NS:
+        if (base_ns := as_uint(base)) is None or base_ns >= PROVISIONAL_BASE_NS:
             raise TraceError("its baseTimeNanoseconds is not a Unix time, so no event has a time")
         return base_ns
+
+    def _describe_devices(self) -> None:
+        planes, devices = self.trace.planes, self.header.get("deviceProperties")
+        for each in devices if isinstance(devices, list) else ():
+            plane = isinstance(each, dict) and planes.get(f"{GPU_PREFIX}{each.get('id')}")
+            if plane:
+                plane.stats |= categories.device_stats(each)
 
     def _apply_header(self) -> None:
         trace, header = self.trace, self.header
         if isinstance(host := header.get("host_name"), str) and host:
             trace.hostnames.append(host)
         if isinstance(job := header.get("distributedInfo"), dict):
-            trace.rank = _as_uint(job.get("rank"))
-            trace.world_size = _as_uint(job.get("world_size"))
-        devices = header.get("deviceProperties")
-        for each in devices if isinstance(devices, list) else ():
-            plane = isinstance(each, dict) and trace.planes.get(f"{GPU_PREFIX}{each.get('id')}")
-            if plane:
-                plane.stats |= categories.device_stats(each)
+            trace.rank = as_uint(job.get("rank"))
+            trace.world_size = as_uint(job.get("world_size"))
         for name, texts in ("errors", trace.errors), ("warnings", trace.warnings):
             if EXPORT_MARK in header and isinstance(header.get(name), list):
                 texts.extend(map(_text, header[name]))
@@ -321,16 +345,5 @@ def _text(value: object) -> str:
 
 
 def _stream_name(stream: object) -> str:
-    number = _as_uint(stream)
+    number = as_uint(stream)
     return _text(stream).removeprefix("stream ") if number is None else str(number)
-
-
-def _as_uint(value: object) -> int | None:
-    """Read a count or an id, or return None. Tools that rewrite traces turn 7 into 7.0 or "7"."""
-    if type(value) is not int:
-        try:
-            thousandths = nanoseconds(str(value) if isinstance(value, float) else value)
-        except ValueError:
-            return None
-        value = -1 if thousandths % 1000 else thousandths // 1000
-    return value if 0 <= value < 2**63 else None

@@ -15,7 +15,8 @@ _SIDE_LINES = {
     "annotations": re.compile(r"\w+_user_annotation"),
     "waits": re.compile(r"(cuda|xpu|gcu)_sync"),
 }
-HOST_WORK = frozenset({"cpu_op", "operator", "user_annotation"})
+HOST_OPS = frozenset({"cpu_op", "operator"})
+HOST_WORK = HOST_OPS | {"user_annotation"}
 # Python frames overlap the ends of annotations, and on one line would push steps to another lane.
 PYTHON_CALLS = "python_function"
 # These flows repeat what the argument `correlation` says.
