@@ -87,6 +87,7 @@ def test_a_pause_that_ends_early_wakes_nobody_and_is_recorded_as_a_stall(world):
     assert stall == finding("stall", cost_ms=20_000, text=text, advice=stall["advice"])
     assert other == finding("memory_growth")
     assert (manifest.summary.kind, manifest.summary.headline) == ("stall", text)
+    assert [each.kind for each in manifest.summary.findings] == ["stall", "memory_growth"]
     assert report["headline"] == text
     assert text in next(world.data.rglob("session.json")).read_text()
     assert events(world) == []

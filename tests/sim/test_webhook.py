@@ -1,10 +1,56 @@
 """The end of each session is posted, with retries where they may help."""
 
+import json
 from itertools import pairwise
 
 import pytest
 
+from tests.support.reports import LINE
 from xbaton._daemon.sessions.webhook import WebhookError
+from xbaton._traces.summary import summary_of
+from xbaton_xspace._analysis.report import Finding, Report
+
+SLACK = {"webhook": {"url": "http://webhook.invalid/", "format": "slack"}}
+STARVED = Finding("input_bound", [], 30, [], [LINE], "<All> wait for input.", "Add workers.", 28)
+ENDLESS = Finding("slow_rank", ["w"] * 999, 1, [], [LINE] * 99, "long " * 9999, "long " * 9999, 1)
+
+
+def post_for(world, *findings, config=None):
+    report = Report("healthy", findings[0].text[:100], [], [], 100, None, [], [], None, findings)
+    world.analyst.summary = summary_of(report)
+    world.start(**config or {})
+    world.capture()
+    ((_, body),) = world.webhook.posts
+    return body
+
+
+def test_findings_head_the_body(world):
+    body = post_for(world, STARVED)
+    assert list(body) == ["event", "findings", "session"]
+    assert body["findings"] == [
+        {
+            "kind": "input_bound",
+            "sources": [],
+            "cost_ms": 30,
+            "gain_ms": 28,
+            "where": [{"function": "collate", "file": "/job/data.py", "line": 41}],
+            "text": "<All> wait for input.",
+            "advice": "Add workers.",
+        }
+    ]
+
+
+def test_findings_are_bounded_in_size(world):
+    assert len(json.dumps(post_for(world, *[ENDLESS] * 50)["findings"])) < 15_000
+
+
+def test_findings_head_slacks_text_and_leave_room_for_the_session(world):
+    first, *_, last = post_for(world, STARVED, ENDLESS, ENDLESS, config=SLACK)["text"].splitlines()
+    assert first.endswith(
+        "&lt;All&gt; wait for input. See collate, data.py:41. "
+        "Without it, a step would take 28 ms less. Add workers."
+    )
+    assert last.endswith(f"Details: xbaton sessions analyze {world.all_sessions()[0].id}")
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from xbaton._model.manifest import Manifest, Summary
+from xbaton._model.manifest import Manifest
 from xbaton._storage.folder import read_manifest, refuse_newer_format
 from xbaton._storage.layout import MANIFEST, manifests_at
 from xbaton._traces.dumps import find_dumps, report_on_dumps
@@ -69,19 +69,6 @@ def analyse_session(manifest: Manifest, run: Path) -> Report:
     if elsewhere:
         missing.append(f"this leaves out {plural(elsewhere, 'source')} that only the bucket holds")
     return analyse(sources, missing, is_diagnosis=bool(manifest.policy.since_ms))
-
-
-def summary_of(report: Report) -> Summary:
-    worst = next(iter(report.stragglers), None)
-    return Summary(
-        verdict=report.verdict,
-        headline=report.headline,
-        step_ms=report.step_ms,
-        straggler=worst.source if worst else None,
-        excess_ms=worst.excess_ms if worst else None,
-        kind=report.findings[0].kind if report.findings else None,
-        sources=tuple(report.findings[0].sources[:32]) if report.findings else (),
-    )
 
 
 def report_to_json(report: Report, indent: int | None = None) -> str:

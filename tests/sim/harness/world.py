@@ -64,7 +64,8 @@ class Analyst:
             report = gzip.compress(
                 json.dumps({**gist, **self.rest_of_report, "findings": self.findings}).encode()
             )
-            return store.Analysis(Summary(**gist, kind=worst["kind"]), report)
+            findings = [{"gain_ms": None, **each} for each in self.findings]
+            return store.Analysis(Summary(**gist, kind=worst["kind"], findings=findings), report)
         return store.Analysis(self.summary, gzip.compress(self.summary.model_dump_json().encode()))
 
 

@@ -45,14 +45,16 @@ def test_the_verdict_is_in_the_api_the_webhook_and_the_metrics(cluster, fake, gr
     run = daemon.data / "plugins/profile" / session_id
     assert report == json.loads(invoke("analyze", run, "--json").stdout)
     summary = daemon.get(path)["summary"]
+    fields = "kind", "sources", "cost_ms", "gain_ms", "where", "text", "advice"
     assert summary == {
         "verdict": "straggler",
         "headline": report["headline"],
         "step_ms": 10,
         "straggler": "w1",
         "excess_ms": pytest.approx(4),
-        "kind": next((each["kind"] for each in report["findings"]), None),
-        "sources": next((each["sources"] for each in report["findings"]), []),
+        "kind": "slow_rank",
+        "sources": ["w1"],
+        "findings": [{name: each[name] for name in fields} for each in report["findings"]],
     }
     packed = daemon.http("GET", f"{path}/analysis", headers={"Accept-Encoding": "gzip, br"})
     assert json.loads(gzip.decompress(packed.content)) == report

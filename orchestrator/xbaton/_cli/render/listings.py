@@ -48,7 +48,7 @@ def _summary_cells(summary: Summary | None) -> tuple[str, str | Text]:
     if summary.straggler and summary.excess_ms:
         text = printable(f"{summary.straggler} +{format_ns(round(summary.excess_ms * 1e6))}")
     style = VERDICT_STYLES[summary.verdict]
-    if summary.kind and not summary.excess_ms:
+    if summary.kind and not (summary.kind == "slow_rank" and summary.excess_ms):
         more = ["and more"] if summary.sources[2:] else []
         text, style = printable(" ".join([summary.kind, *summary.sources[:2], *more])), "yellow"
     step = format_ns(round(summary.step_ms * 1e6)) if summary.step_ms else ""

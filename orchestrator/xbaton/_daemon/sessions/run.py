@@ -188,7 +188,8 @@ class Run:
             manifest.summary = result.summary
             await self._retry(lambda: database.run_as_leader(store.save_analysis, manifest, result))
             if result.summary:
-                log.info("A session is analysed.", **result.summary.model_dump())
+                gist = result.summary.model_dump(exclude={"findings"})
+                log.info("A session is analysed.", **gist)
                 self._context.metrics.count_verdict(manifest, result.summary)
         await self._archive.tidy(manifest)
 

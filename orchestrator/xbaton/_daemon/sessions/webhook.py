@@ -7,13 +7,14 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from xbaton._daemon.context import Context
-from xbaton._model.manifest import Manifest
+from xbaton._model.manifest import FindingSummary, Manifest
 from xbaton_core.failpoints import failpoint
 from xbaton_core.logs import log
 from xbaton_core.retry import retry
+from xbaton_core.text import format_ns, printable
 
 _RETRY_PAUSES_S = (1, 5, 25)
-_MAX_CHAT_LENGTH = 3000
+_MAX_CHAT_LENGTH, _MAX_CHAT_FINDINGS = 3000, 3
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 
@@ -27,11 +28,34 @@ async def announce(manifest: Manifest, context: Context) -> None:
     failpoint("daemon.announce")
     if manifest.trigger or not context.settings.config.webhook:  # A trigger alerts in its own time.
         return
-    body = {"event": "session.ended", "session": manifest.model_dump(mode="json")}
+    session = manifest.model_dump(mode="json")
+    findings = session["summary"]["findings"] if manifest.summary else []
+    body = {"event": "session.ended", "findings": findings, "session": session}
+    await send(context, body, _message(manifest), _RETRY_PAUSES_S)
+
+
+def _message(manifest: Manifest) -> str:
     group = f"{manifest.group}: " if manifest.group else ""
-    gist = manifest.summary.headline if manifest.summary else "; ".join(manifest.errors)
-    message = f"{group}Session {manifest.id} has ended ({manifest.state}). {gist}"
-    await send(context, body, message.strip(), _RETRY_PAUSES_S)
+    ending = f"Session {manifest.id} has ended ({manifest.state})."
+    if not (manifest.summary and manifest.summary.findings):
+        gist = manifest.summary.headline if manifest.summary else "; ".join(manifest.errors)
+        return f"{group}{ending} {gist}".strip()
+    ending += f" Details: xbaton sessions analyze {manifest.id}"
+    findings = group + "\n".join(map(_describe, manifest.summary.findings[:_MAX_CHAT_FINDINGS]))
+    return f"{findings[: _MAX_CHAT_LENGTH - len(ending) - 1]}\n{ending}"
+
+
+def _describe(finding: FindingSummary) -> str:
+    parts = [finding.text]
+    if finding.where:
+        place = finding.where[0]
+        if (line := f"{place.file.rpartition('/')[2]}:{place.line}") not in finding.text:
+            parts.append(f"See {place.function}, {line}.")
+    if finding.gain_ms:
+        parts.append(
+            f"Without it, a step would take {format_ns(round(finding.gain_ms * 1e6))} less."
+        )
+    return printable(" ".join([*parts, finding.advice]))
 
 
 async def send(

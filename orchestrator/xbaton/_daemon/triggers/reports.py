@@ -45,7 +45,14 @@ def with_hang_ended(report: Json, summary: Summary, length_ns: int) -> Analysis 
         return None
     note = f"this report was made during the pause, and then said: {hang['text']}"
     text = _stall_text(hang, length_ns)
-    hang.update(kind="stall", cost_ms=round(length_ns / 1e6, 1), text=text, advice=_STALL_ADVICE)
+    cost_ms = round(length_ns / 1e6, 1)
+    stall = {"kind": "stall", "cost_ms": cost_ms, "text": text, "advice": _STALL_ADVICE}
+    hang.update(stall)
+    findings = tuple(
+        brief.model_copy(update=stall) if whole is hang else brief
+        for brief, whole in zip(summary.findings, report["findings"], strict=False)
+    )
+    summary = summary.model_copy(update={"findings": findings})
     report["notes"] = [*report.get("notes", []), note]
     if hang is report["findings"][0]:
         report["headline"] = text
