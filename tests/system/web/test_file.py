@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.cli import invoke
 from tests.support.paths import RELEASED
+from tests.support.reports import ALL_REDUCE, STARVED, busy_process, report_on
 from tests.support.simulation import simulate, slow
 from tests.support.traces import make_trace, save
 from xbaton._model.manifest import HostRecord, Manifest, Policy, SourceRecord
@@ -298,6 +299,40 @@ def test_functions_files_and_the_trigger_stay_text(page, show):
     assert f"trigger {HOSTILE}" in page.locator("main").text_content()
     assert card(page, "Verdict").locator("li").first.text_content() == f"{HOSTILE} {HOSTILE}:41"
     for title in "Other findings", "Where the ranks were", "Step times", "Ranks":
+        assert HOSTILE in card(page, title).text_content()
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+
+
+def starved_job():
+    sources = busy_process(0), replace(busy_process(1), stage=1, kernels=busy_process().kernels[1:])
+    return asdict(report_on(*sources, findings=[STARVED], collectives=[ALL_REDUCE]))
+
+
+@pytest.mark.heavy
+def test_a_captures_finding_and_where_its_time_goes_fit_a_phone(page, expect, show):
+    page.set_viewport_size({"width": 390, "height": 800})
+    show(starved_job())
+    for title, pattern in {
+        "Verdict": r"Input bound.*30 ms a step.*75 ms not 100 ms.*data\.py:41.*idle for 40%",
+        "Where a step goes": r"Stage.*Memory.*2\.0 GB",
+        "Device time": r"w1 · GPU:0.*40 ms25%12\.0 GB.*Why it is idle.*Input.*30 ms",
+        "Kernels": r"gemm40 ms12aten::mm\[\[64, 512]]",
+        "Your code": r"collate data\.py:41.*30 ms",
+        "Spans": r"p99.*loadw1.*36 ms",
+        "Collectives": r"data\.py:41.*5 ms3 ms100\.0 MB33\.3 GB/s",
+    }.items():
+        expect(card(page, title)).to_contain_text(re.compile(pattern))
+    page.get_by_label("Source for Kernels").select_option("w1")
+    expect(card(page, "Kernels")).not_to_contain_text("gemm")
+    assert not re.search(NOT_VALUES, page.locator("main").inner_text())
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+@pytest.mark.heavy
+def test_evidence_kernels_spans_and_lines_stay_text(page, show):
+    names = r"idle for|GPU:0|gemm|load|collate"
+    show(json.loads(re.sub(names, lambda _: json.dumps(HOSTILE)[1:-1], json.dumps(starved_job()))))
+    for title in "Verdict", "Device time", "Kernels", "Your code", "Spans", "Collectives":
         assert HOSTILE in card(page, title).text_content()
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
 

@@ -1,18 +1,31 @@
-// The analysis in detail: the charts, each source's step, and the collectives.
+// The analysis in detail: the charts, each source's step, the cards on its parts, and the collectives.
 
+import { kernelsCard, largestCosts, linesCard, spansCard } from "./costs.js";
+import { deviceCard } from "./devices.js";
 import { fill, h } from "./dom.js";
-import { byName, count, maxOf, plural, signed, time } from "./format.js";
+import { sourcesAtFault } from "./findings.js";
+import { byName, bytes, count, maxOf, plural, signed, time } from "./format.js";
 import { heatMap } from "./heatmap.js";
-import { numberColumn, table } from "./table.js";
+import { measuredColumn, numberColumn, table } from "./table.js";
 import { timeline } from "./timeline.js";
-import { card, choice, legend, meter, name, searchBox, soft, status } from "./widgets.js";
+import {
+  card,
+  choice,
+  legend,
+  meter,
+  name,
+  placeName,
+  searchBox,
+  soft,
+  status,
+} from "./widgets.js";
 
 const MAX_SOURCES_WITHOUT_FILTER = 12;
 
 /** @param {Api.Report} report */
 export function analysisCards(report) {
-  const stragglers = new Set(report.stragglers.map((each) => each.source));
-  const views = [heatMap, timeline, breakdown]
+  const stragglers = sourcesAtFault(report);
+  const views = [heatMap, timeline, breakdown, deviceCard, kernelsCard, linesCard, spansCard]
     .map((view) => view(report, stragglers))
     .filter(Boolean);
   if (!views.length) return collectives(report);
@@ -52,11 +65,10 @@ function breakdown(report, stragglers) {
   if (!report.sources.some(isTraced)) return null;
   const longestMs = maxOf(report.sources.map((source) => source.step_ms ?? 0));
   const detail = h(".stack.tight", { tabindex: -1 });
-  /** @param {keyof Api.SourceReport} field */
-  function number(title, field, format = time) {
-    const key = (each) => each[field];
-    return numberColumn(title, (each) => format(key(each)), key);
-  }
+  /** @type {(title: string, field: string, format?: Function) => Column<Api.SourceReport>} */
+  const number = (title, field, format = time) =>
+    measuredColumn(report.sources, title, (each) => each[field], format);
+  const hasSteps = report.sources.some((source) => source.step_count);
   /** @param {Api.SourceReport} each */
   const bars = (each) =>
     meter({
@@ -66,58 +78,53 @@ function breakdown(report, stragglers) {
     });
 
   function costsButton(source) {
-    const onclick = () => fill(detail, costs(source)).focus();
+    const onclick = () => fill(detail, largestCosts(source)).focus();
     const button = h("button.link", { onclick }, name(source.name));
     return stragglers.has(source.name)
-      ? status("straggler", [button, h("span.unseen", "straggler")])
+      ? status("straggler", [button, h("span.unseen", "at fault")])
       : button;
   }
 
   const parts = legend({ compute: "Compute", scope: "Rest", wait: "Waiting" });
   const sources = table([
     { title: "Source", key: (each) => each.name, cell: costsButton },
-    { title: parts, kind: "wide", cell: bars },
+    number("Stage", "stage", count),
+    hasSteps && { title: parts, kind: "wide", cell: bars },
     number("Steps", "step_count", count),
     number("Step", "step_ms"),
     number("Compute", "compute_ms"),
     number("Rest", "rest_ms"),
     number("Waiting", "wait_ms"),
     number("Against peers", "excess_ms", signed),
+    number("Memory", "memory_bytes", bytes),
+    number("On device", "device_memory_bytes", bytes),
   ]);
-  const about = "Means. Choose a source for its largest costs";
-  const element = card({ title: "Where a step goes", about }, sources, detail);
+  // Without peers to compare with, the costs are what there is to see.
+  if (report.sources.length === 1 || !hasSteps)
+    fill(detail, largestCosts(report.sources.find(isTraced)));
+  const title = hasSteps ? "Where a step goes" : "Where the time goes";
+  const about = `${hasSteps ? "Means. " : ""}Choose a source for its largest costs`;
+  const element = card({ title, about }, sources, detail);
   return Object.assign(element, { show: sources.show });
-}
-
-/** @param {Api.SourceReport} source */
-function costs(source) {
-  const title = ({ kind, name }) =>
-    kind === "gap" ? `an untraced gap before ${name || "a collective"}` : name;
-  const bar = ({ kind, ms }) =>
-    meter({ [kind === "op" ? "compute" : "scope"]: ms / source.costs[0].ms });
-  const period = source.step_count ? "In a step" : "In all";
-  /** @type {Column<typeof source.costs[0]>[]} */
-  const columns = [
-    { title: "Name", cell: (cost) => name(title(cost), "long") },
-    { title: "Kind", cell: (cost) => soft(cost.kind) },
-    { title: "", kind: "wide", cell: bar },
-    numberColumn(period, (cost) => time(cost.ms)),
-    numberColumn("Deviation", (cost) => time(cost.deviation_ms)),
-  ];
-  return [
-    h("h3", `Largest costs of ${source.name}`),
-    table(columns, source.costs, { pageSize: 8, searchText: title }),
-  ];
 }
 
 /** @param {Api.Report} report */
 function collectives({ collectives }) {
   const title = (each) => (each.group ? `${each.name} (${each.group})` : each.name);
+  /** @type {(title: string, key: (each: Api.Collective) => number, format?: Function) => any} */
+  const measured = (title, key, format = time) => measuredColumn(collectives, title, key, format);
+  /** @param {Api.Collective} each */
+  const nameCell = (each) => [name(title(each)), each.where && placeName(each.where)];
+  const bandwidth = (gbPerSecond) => `${Number(gbPerSecond.toPrecision(3))} GB/s`;
   /** @type {Column<Api.Collective>[]} */
   const columns = [
-    { title: "Name", key: title, cell: (each) => name(title(each), "long") },
+    { title: "Name", key: title, cell: nameCell },
     numberColumn("Sources", (each) => count(each.sources)),
     { title: "Mean", kind: "number", key: (each) => each.ms, cell: (each) => time(each.ms) },
+    measured("Waiting", (each) => each.wait_ms),
+    measured("Transfer", (each) => each.transfer_ms),
+    measured("Size", (each) => each.size_bytes, bytes),
+    measured("Bus bandwidth", (each) => each.bus_gb_s, bandwidth),
     {
       title: "Last to arrive",
       cell: (each) => (each.last ? name(each.last) : soft("Too close to tell")),
@@ -133,5 +140,5 @@ function collectives({ collectives }) {
   ];
   if (!collectives.length) return null;
   const rows = table(columns, collectives, { pageSize: 8, searchText: title });
-  return card({ title: "Collectives" }, rows);
+  return card({ title: "Collectives", about: "Means for one call" }, rows);
 }

@@ -17,27 +17,31 @@ export const findingsOf = (report) => report.findings ?? [];
 
 /** @param {Api.Report} report */
 export const sourcesAtFault = (report) =>
-  new Set(findingsOf(report).flatMap((finding) => finding.sources));
+  new Set([
+    ...findingsOf(report).flatMap((finding) => finding.sources),
+    ...report.stragglers.map((straggler) => straggler.source),
+  ]);
 
 /**
  * The worst finding, in place of the verdict.
  * @param {Api.Finding} finding
+ * @param {Api.Report} report
  */
-export function worstFinding(finding) {
+export function worstFinding(finding, report) {
   const summary = h(".stack.tight", findingStatus(finding.kind), h("h2", finding.text));
   const selector = `section.card.verdict.finding.${findingTone(finding.kind)}`;
-  return h(selector, { "aria-label": "Verdict" }, summary, evidence(finding));
+  return h(selector, { "aria-label": "Verdict" }, summary, details(finding, report));
 }
 
-/** @param {Api.Finding[]} findings */
-export function otherFindings(findings) {
+/** @param {Api.Finding[]} findings @param {Api.Report} report */
+export function otherFindings(findings, report) {
   /** @param {Api.Finding} each */
   const cell = (each) =>
     h(
       `.stack.tight.finding.${findingTone(each.kind)}`,
       h("", findingStatus(each.kind)),
       h("h3", each.text),
-      evidence(each),
+      details(each, report),
     );
   if (!findings.length) return null;
   const searchText = (each) => [each.kind, each.text, ...each.sources].join(" ");
@@ -45,15 +49,31 @@ export function otherFindings(findings) {
   return card({ title: "Other findings", about: "Worst first" }, rows);
 }
 
-/** @param {Api.Finding} finding */
-function evidence({ kind, sources, cost_ms, steps, where, advice }) {
+/**
+ * Return the figure that says how much faster a step would be without a finding.
+ * @param {Api.Finding} finding
+ * @param {Api.Report} report
+ */
+function gain({ gain_ms, sources }, report) {
+  const own = report.sources.find((source) => source.name === sources[0]);
+  const stepMs = own?.step_ms ?? report.step_ms;
+  if (!(gain_ms > 0 && stepMs > gain_ms)) return ["Time to gain", gain_ms > 0 && time(gain_ms)];
+  const percent = Math.round((100 * gain_ms) / stepMs);
+  return ["A step without it", time(stepMs - gain_ms), `not ${time(stepMs)} (−${percent}%)`];
+}
+
+/** @param {Api.Finding} finding @param {Api.Report} report */
+function details(finding, report) {
+  const { kind, sources, cost_ms, gain_ms, steps, where, advice, evidence = [] } = finding;
+  const isPerStep = gain_ms != null && kind !== "stall" && report.step_ms != null;
   const culprits = sources.length
     ? h("span.toned", shortList(sources, MAX_NAMES))
     : soft("Nobody in particular");
   const hasBegun = kind === "slowdown" || kind === "memory_growth";
   const facts = figures(
     ["At fault", culprits],
-    ["Time lost", cost_ms > 0 && time(cost_ms)],
+    ["Time lost", cost_ms > 0 && time(cost_ms), isPerStep && "a step"],
+    gain(finding, report),
     [
       hasBegun ? "Since step" : steps.length > 1 ? "Steps" : "Step",
       shortList(steps.map(String), MAX_STEPS),
@@ -63,10 +83,15 @@ function evidence({ kind, sources, cost_ms, steps, where, advice }) {
     sources.length > MAX_NAMES &&
     h("details", h("summary", `All ${count(sources.length)} at fault`), names(sources));
   const part = (title, content) => h(".part", h("p.soft", title), content);
+  const observations = evidence.map((sentence) => h("li", withCode(sentence)));
+  const grounds = [
+    where.length > 0 && part(where.length > 1 ? "Where, innermost first" : "Where", frames(where)),
+    evidence.length > 0 && part("Evidence", h("ul.evidence", observations)),
+  ];
   return h(
     ".columns",
     h(".stack", facts, everyone, advice && part("What to do", h("p", withCode(advice)))),
-    where.length > 0 && part("Where, innermost first", frames(where)),
+    h(".stack", grounds),
   );
 }
 

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { sourcesAtFault } from "./findings.js";
 import { byName, bytes, time } from "./format.js";
 import { sparkline, stepPlot, stepTimesCard } from "./step_times.js";
-import { numberColumn, table } from "./table.js";
+import { measuredColumn, table } from "./table.js";
 import { card, name, soft, status } from "./widgets.js";
 
 const PAGE_SIZE = 12;
@@ -46,14 +46,8 @@ function ranksCard(report, plot) {
     atFault.has(source.name)
       ? h(".row.whole", status("straggler", name(source.name)), soft("at fault"))
       : name(source.name);
-  /**
-   * Return a column, unless no source has a value for it.
-   * @param {(source: Api.SourceReport) => number} key
-   */
-  function measured(title, key, format = time) {
-    const cell = (source) => key(source) != null && format(key(source));
-    return sources.some(key) && numberColumn(title, cell, key);
-  }
+  /** @param {(source: Api.SourceReport) => number} key */
+  const measured = (title, key, format = time) => measuredColumn(sources, title, key, format);
 
   /** @type {Column<Api.SourceReport>[]} */
   const columns = [

@@ -11,7 +11,7 @@ const [TOP_PX, BOTTOM_PX] = [10, 150];
 const MARKS = {
   healthy: { glyph: "●", title: "No straggler", colour: "compute" },
   straggler: { glyph: "▲", title: "Straggler", colour: "hot" },
-  finding: { glyph: "■", title: "Finding", colour: "hot" },
+  finding: { glyph: "■", title: "Another finding", colour: "hot" },
   unknown: { glyph: "○", title: "Cannot tell", colour: "soft" },
   none: { glyph: "×", title: "No step time", colour: "soft" },
 };
@@ -102,7 +102,7 @@ function trend(allRuns) {
   const stroke = { stroke: "var(--cold)", strokeWidth: 2 };
   const segment = (a, b) =>
     svg("line", { x1: x(a), x2: x(b), y1: y(stepMs(a)), y2: y(stepMs(b)), style: stroke });
-  const outcome = (summary) => (summary.kind ? "finding" : summary.verdict);
+  const outcome = ({ kind, verdict }) => (kind && verdict !== "straggler" ? "finding" : verdict);
   function point(run) {
     const { glyph, colour } = MARKS[stepMs(run) ? outcome(run.summary) : "none"];
     const title = [instant(run.created_ns), time(stepMs(run)), run.summary?.headline ?? run.state]

@@ -24,6 +24,8 @@ function gist(manifest) {
   const { kind, sources, straggler, excess_ms, verdict } = manifest.summary;
   // The summary lists only the first sources at fault, so it cannot say how many there are.
   const culprits = sources?.length && `${sources[0]}${sources.length > 1 ? " and others" : ""}`;
+  if (kind === "slow_rank" && straggler)
+    return findingStatus(kind, "·", name(culprits || straggler), signed(excess_ms));
   if (kind) return findingStatus(kind, culprits ? ["·", name(culprits)] : null);
   if (straggler) return status(verdict, [name(straggler), signed(excess_ms)]);
   return status(verdict, verdict === "healthy" && isDiagnosis(manifest) ? "No fault" : undefined);

@@ -8,6 +8,18 @@ import { searchBox, soft } from "./widgets.js";
 export const numberColumn = (title, cell, key) => ({ title, kind: "number", cell, key });
 
 /**
+ * Return a column of numbers that can be sorted, unless no row has a value for it.
+ * @template Row
+ * @param {Row[]} rows
+ * @param {(row: Row) => number} key
+ * @returns {Column<Row>}
+ */
+export function measuredColumn(rows, title, key, format) {
+  const cell = (row) => key(row) != null && format(key(row));
+  return rows.some(key) && numberColumn(title, cell, key);
+}
+
+/**
  * Return an element whose `show(rows)` replaces the rows. The filter searches `searchText(row)`.
  * @template Row
  * @param {Column<Row>[]} columns Falsy entries are left out.

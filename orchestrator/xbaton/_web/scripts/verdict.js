@@ -20,10 +20,13 @@ export function verdict(report) {
   const infOrNan = firstInfOrNan(report.inf_or_nan?.first);
   const [cause, ...evidence] = comparison(report);
   if (!finding) return verdictCard(report.verdict, report.headline, cause, evidence, infOrNan);
-  const stragglers =
-    report.stragglers.length > 0 &&
-    card({ title: `Straggler: ${report.stragglers[0].source}` }, h(".stack.bad", cause, evidence));
-  return [worstFinding(finding), otherFindings(lesser), stragglers, infOrNan];
+  const worst = report.stragglers[0]?.source;
+  // A finding about the straggler has given its cause already.
+  const isExplained = findingsOf(report).some((each) => each.sources.includes(worst));
+  const peers =
+    worst &&
+    card({ title: `${worst} against its peers` }, h(".stack.bad", !isExplained && cause, evidence));
+  return [worstFinding(finding, report), otherFindings(lesser, report), peers, infOrNan];
 }
 
 /**

@@ -33,7 +33,12 @@ export function status(state, text = TEXTS[state] ?? state[0].toUpperCase() + st
 }
 
 // A job that hangs or has died is down. With any other finding it still works.
-const findingState = (kind) => (kind === "hang" || kind === "died" ? "failed" : "warning");
+const FINDING_STATES = new Map([
+  ["hang", "failed"],
+  ["died", "failed"],
+  ["slow_rank", "straggler"],
+]);
+const findingState = (kind) => FINDING_STATES.get(kind) ?? "warning";
 export const findingTone = (kind) => toneOf(findingState(kind));
 
 /** A status for a kind of finding, which may be one that only a newer release knows. */
@@ -43,6 +48,11 @@ export function findingStatus(kind, ...more) {
 }
 
 export const name = (text, kind = "") => h(`span.name.${kind}`, { title: text }, text);
+/** @param {Api.Place} place */
+export function placeName({ function: inside, file, line }) {
+  const short = soft(`${file.split("/").at(-1)}:${line}`);
+  return h("code.name.long", { title: `${inside}, ${file}:${line}` }, inside, " ", short);
+}
 export const soft = (...children) => h("span.soft", children);
 export const tag = (text) => h("span.tag", { title: text }, text);
 export function labels(pairs, max = Infinity) {
