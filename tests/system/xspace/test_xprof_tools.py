@@ -9,8 +9,8 @@ from decimal import Decimal
 import pytest
 
 from tests.support.cli import invoke
-from tests.support.kineto import PID, mark, span, step, text_of
-from tests.support.traces import built, events_of, save, xprof_tool
+from tests.support.kineto import PID, START_NS, mark, span, step, text_of
+from tests.support.traces import built, events_of, load, save, xprof_tool
 from tests.support.xprof_tables import (
     assert_host_ops_agree,
     assert_peaks_agree,
@@ -64,6 +64,16 @@ def test_host_ops_are_counted_once_with_their_total_and_self_time(converted):
         "aten.addmm": (2, 35, 35),
         "autograd.engine.evaluate_function MmBackward0": (1, 20, 12),
         "gloo": (1, 8, 8),
+    }
+
+
+def test_ops_that_end_together_are_all_counted_and_keep_their_nanoseconds(converted):
+    times_us = [(0, 100), (10, 20), (15, 15), (20, 10), (30, 0), (30, 5), (31, 4), (35, 65)]
+    events = [span(f"aten::op{n}", *each) for n, each in enumerate(times_us)]
+    path = converted(events)
+    assert_host_ops_agree(events, path)
+    assert {e.name: (e.start_ns - START_NS, e.duration_ns) for e in events_of(load(path))} == {
+        f"aten::op{n}": (at * 1000, length * 1000) for n, (at, length) in enumerate(times_us)
     }
 
 
@@ -176,9 +186,10 @@ def test_a_real_gpu_trace_has_its_own_op_times_and_peaks(gpu_sample, tmp_path):
 
 @pytest.mark.samples
 @pytest.mark.parametrize("name", ["rank0", "rank1"])
-def test_older_gpu_traces_have_an_op_for_all_device_time(name, gpu_sample, tmp_path):
+def test_older_gpu_traces_have_their_own_op_times(name, gpu_sample, tmp_path):
     events, path = sample(gpu_sample, name, tmp_path)
     work = [e for e in events if e.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset")]
     shown = op_stats([path], "Device")
     assert sum(figures[1] for figures in shown.values()) == sum(each["dur"] for each in work)
     assert "(no op)" not in shown
+    assert_host_ops_agree(events, path)

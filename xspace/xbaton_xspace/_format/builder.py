@@ -20,6 +20,7 @@ from xbaton_xspace._format.lanes import Lanes
 from xbaton_xspace._format.outline import is_unix_time
 from xbaton_xspace._format.rewrite import MAX_SPAN_NS
 from xbaton_xspace._format.stats import Stats, StatValue
+from xbaton_xspace._format.ties import delays_ps
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, delimited_header, encode_varint
 
 HOST_PLANE = "/host:CPU"
@@ -46,6 +47,8 @@ class LineBuilder:
 
     def __init__(self, plane: "PlaneBuilder", name: str) -> None:
         self.name = name
+        self.breaks_ties = False
+        """Whether to keep events from ending together, which XProf needs to count host ops."""
         self._plane = plane
         self.starts_ns = array("q")
         self.ends_ns = array("q")
@@ -104,11 +107,14 @@ class LineBuilder:
         lanes = Lanes()
         encoded: dict[int, bytearray] = defaultdict(bytearray)
         starts_ns, ends_ns, bounds = self.starts_ns, self.ends_ns, self._bounds
-        for index in self.in_order():
+        order = self.in_order()
+        delays = delays_ps(starts_ns, ends_ns, order) if self.breaks_ties else {}
+        for index in order:
             start_ns, end_ns = starts_ns[index], ends_ns[index]
             name_id = encode_varint(self._name_ids[index])
-            offset_ps = encode_varint((start_ns - zero_ns) * 1000)
-            duration_ps = encode_varint((end_ns - start_ns) * 1000)
+            start_ps, end_ps = delays.get(index, (0, 0))
+            offset_ps = encode_varint((start_ns - zero_ns) * 1000 + start_ps)
+            duration_ps = encode_varint((end_ns - start_ns) * 1000 + end_ps - start_ps)
             event = bytearray(b"\x08%b\x10%b\x18%b" % (name_id, offset_ps, duration_ps))
             event += self._encoded[bounds[index] : bounds[index + 1]]
             event += self._added_later.get(index, b"")

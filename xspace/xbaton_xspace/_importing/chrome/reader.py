@@ -222,6 +222,7 @@ class _Importer:
         thread = thread_of(event)
         if (line := self._host.lines.get(thread)) is None:
             line = self._threads[thread] = self._line(self._host, thread)
+            line.breaks_ties = True
         return line
 
     def _line(self, plane: PlaneBuilder, key: Hashable) -> LineBuilder:
