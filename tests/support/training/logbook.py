@@ -7,6 +7,7 @@ The jobs in this folder run in environments without xbaton, and share a folder w
 | `end`           | the test   | Nothing; it asks the job to end                               |
 | `iterations`    | rank 0     | How many iterations every rank makes in all                   |
 
+With JOB_SLOW_RANK, that rank spends a while in `tokenize_again` in each iteration.
 For a reference run the test writes `iterations` itself, before the start.
 """
 
@@ -17,6 +18,14 @@ from pathlib import Path
 
 # Ranks in lock-step are at most one iteration apart, so all learn of the end before they reach it.
 _NOTICE_ITERATIONS = 3
+_SLOW_S = 0.08
+
+
+def tokenize_again():
+    """Work that no profiler's event covers, and that holds the GIL."""
+    end = time.monotonic() + _SLOW_S
+    while time.monotonic() < end:
+        "some words".split()  # noqa: SIM905
 
 
 class Logbook:
@@ -24,6 +33,7 @@ class Logbook:
         self._rank, self._count = rank, 0
         self._folder = Path(os.environ["JOB_FOLDER"])
         self._pause_s = float(os.environ["JOB_PAUSE_S"])
+        self._is_slow = os.environ.get("JOB_SLOW_RANK") == str(rank)
 
     def add(self, loss):
         """Log an iteration, and return whether it was the last."""
@@ -34,6 +44,8 @@ class Logbook:
         with (self._folder / f"rank-{self._rank}.jsonl").open("a") as file:
             file.write(json.dumps(entry) + "\n")
         self._count += 1
+        if self._is_slow:
+            tokenize_again()
         return self._is_last()
 
     def _is_last(self):

@@ -1,5 +1,7 @@
 """Hugging Face's Trainer on a tiny new GPT-2, accumulating gradients over three micro-batches."""
 
+import os
+
 import torch
 import transformers
 from logbook import Logbook
@@ -7,7 +9,7 @@ from logbook import Logbook
 
 class Logging(transformers.TrainerCallback):
     def __init__(self):
-        self.logbook = Logbook()
+        self.logbook = Logbook(int(os.environ.get("RANK", "0")))
 
     def on_log(self, args, state, control, logs, **_):
         if "loss" in logs:

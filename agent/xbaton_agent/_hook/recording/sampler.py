@@ -26,8 +26,10 @@ if TYPE_CHECKING:
 
 _MIN_PAUSE_NS = 10_000_000
 _MAX_PAUSE_NS = 10**9
-# The sampler's CPU time is held to one part in this many. Handing the GIL over costs as much again.
-_PAUSE_PER_COST = 250
+# The sampler's CPU time is held to one part in this many. Most of it goes on waking up, and it is
+# about what a job that wants the GIL loses.
+_PAUSE_PER_COST = 160
+_COSTS_AVERAGED = 8
 # Pauses double whenever the samples have grown by this much, so no capture is too long for them.
 _THINNING_BYTES = 4 * 10**6
 _GOLDEN_RATIO = 0.6180339887498949
@@ -40,10 +42,12 @@ class Pace:
 
     def __init__(self) -> None:
         self._cost_ns = self._phase = 0.0
+        self._count = 0
 
     def pause_ns(self, cost_ns: int, size_bytes: int) -> int:
         """`cost_ns` is the CPU time of the last sample, and `size_bytes` the size of all so far."""
-        self._cost_ns += (cost_ns - self._cost_ns) / 8
+        self._count += 1
+        self._cost_ns += (cost_ns - self._cost_ns) / min(self._count, _COSTS_AVERAGED)
         mean_ns = min(max(_MIN_PAUSE_NS, _PAUSE_PER_COST * self._cost_ns), _MAX_PAUSE_NS)
         # Even pauses could meet every step at the same place. `random` is the job's to seed.
         self._phase = (self._phase + _GOLDEN_RATIO) % 1

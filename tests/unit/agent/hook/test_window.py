@@ -78,3 +78,7 @@ def test_a_window_by_steps_starts_and_ends_between_them(run_capture):
 
 def test_a_first_step_that_comes_before_the_start_is_missed(run_capture):
     assert "it missed step 10" in run_capture(first_step=10, steps=3)["error"]
+
+
+def test_only_an_agent_that_knows_of_samples_is_sent_their_file(run_capture):
+    assert "samples" not in run_capture()["files"]
