@@ -81,14 +81,11 @@ def test_a_job_switches_sampling_off(cluster):
     assert [each.name for each in sampled_events(result.files[0])] == ["Resident memory"]
 
 
-@pytest.mark.heavy
-def test_samples_alone_do_not_make_a_helper_a_source(host, cluster):
-    agent, job = host
-    script = "import torch; print('ready')\nwhile True: print(eval(input()))"
-    helper = cluster.run(sys.executable, "-uc", script, socket=agent.socket).wait_until_ready()
-    agent.wait_for_sources(2)
-    capture = cluster.start_capture(agent, duration="0")
-    for each in helper, job:
-        hooked.wait_until_recording(each)
-    result = hooked.stop(capture)
-    assert (result.status, len(result.sources)) == (0, 1)
+def test_samples_alone_do_not_make_a_trace(cluster):
+    """Otherwise every helper that has only imported a framework would be reported as a source."""
+    agent = cluster.agent()
+    script = "import xbaton_agent; xbaton_agent.step()\nwhile True: print(eval(input()))"
+    idle = cluster.run(sys.executable, "-uc", script, socket=agent.socket)
+    agent.wait_for_sources()
+    result, _ = record(cluster, (agent, idle))
+    assert [each["status"] for each in result.sources if each["kind"] == "profiler"] == ["empty"]
