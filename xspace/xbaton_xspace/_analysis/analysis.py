@@ -1,35 +1,31 @@
 """Running the analysis: comparing the sources' profiles, and building the report."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median
-
-import numpy as np
 
 from xbaton_core.status import HISTORY_SUFFIX
 from xbaton_core.text import distinct, printable
 from xbaton_protos.history_pb2 import History
 from xbaton_xspace._analysis import first_bad
 from xbaton_xspace._analysis.compare.captures import by_capture
-from xbaton_xspace._analysis.compare.cohorts import by_pace, cohorts_of, tabulate
-from xbaton_xspace._analysis.compare.collectives import match_collectives
+from xbaton_xspace._analysis.compare.causes import brief, sum_up
+from xbaton_xspace._analysis.compare.cohorts import cohorts_of
 from xbaton_xspace._analysis.compare.evidence import SUSPECT_SHARE
-from xbaton_xspace._analysis.compare.hangs import describe_hang, describe_unexplained_end
-from xbaton_xspace._analysis.compare.verdict import CohortVerdict, describe_basis, headline, judge
+from xbaton_xspace._analysis.compare.hangs import describe_unexplained_end, find_hang
+from xbaton_xspace._analysis.compare.judging import judge, judge_alone
+from xbaton_xspace._analysis.compare.latency import judge_replicas
+from xbaton_xspace._analysis.compare.verdict import CohortVerdict
 from xbaton_xspace._analysis.history.diagnosis import NamedHistory, diagnose, with_trouble
-from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
-from xbaton_xspace._analysis.report import Report, SourceReport, StepReport, Straggler, Verdict
+from xbaton_xspace._analysis.report import Report, Straggler, Verdict
+from xbaton_xspace._analysis.source_reports import report_on
 
-# Each source gets a share of these totals, so that a report stays within a few megabytes.
-_TOTAL_STEPS, _MIN_STEPS, _MAX_STEPS = 50_000, 30, 2000
-_TOTAL_COSTS, _MIN_COSTS = 10_000, 20
-_MAX_COLLECTIVES = 50
+_MAX_COLLECTIVES = _MAX_FINDINGS = 50
 
 _NO_STEPS = (
-    "the traces mark no steps, and no collective recurs; capture for longer, or mark steps with "
+    "the traces mark no steps, and nothing recurs; capture for longer, or mark steps with "
     "xbaton_agent.step() or the framework's step annotation"
 )
 _NO_DEVICE_EVENTS = (
@@ -62,41 +58,30 @@ def analyse(
 
 def _compare(sources: Sequence[SourceProfile], missing: Sequence[str]) -> Report:
     jobs = [source for source in sources if source.profile.events and not source.watched]
-    counters = {each.host: each.profile.counters for each in sources if each.profile.counters}
-    judged: list[CohortVerdict] = []
-    excess_ms: dict[str, Floats] = {}
-    bases: list[str | None] = []
     host_only = _without_device_events(jobs)
-    excluded = {source.name for source in host_only}
-    comparable = [source for source in jobs if source.name not in excluded]
-    cohorts = [members for members in cohorts_of(comparable) if len(members) > 1]
-    compared = {source.name for members in cohorts for source in members}
-    left_out = [source for source in comparable if source.name not in compared]
-    # A source without peers may still be the rank that the others wait for.
-    unmatched = {source.profile.framework for source in left_out}
-    for members in cohorts:
-        cohort = tabulate(members)
-        is_partial = bool(missing) or members[0].profile.framework in unmatched
-        judged.append(judge(cohort, counters, is_partial=is_partial))
-        bases.append(describe_basis(cohort))
-        if evidence := judged[-1].evidence:
-            for source, row, own in zip(members, evidence.excess_ms, cohort.columns, strict=True):
-                excess_ms[source.name] = np.where(own < 0, np.nan, row[own])
-    paced = (ranks for members in cohorts for ranks in by_pace(members))
-    collectives = [each for ranks in paced for each in match_collectives(ranks)]
-    groups = cohorts or [jobs]
-    obstacles = list(filter(None, map(describe_hang, groups)))
-    if host_only:
-        obstacles.append(_NO_DEVICE_EVENTS.format(names_of(host_only)))
-    verdict, text = _conclude(judged, left_out, obstacles)
+    judged, left_out = _judge_all(sources, _without(jobs, host_only), is_partial=bool(missing))
+    groups = [each.sources for each in judged] or [jobs]
+    hangs = list(filter(None, map(find_hang, groups)))
+    findings = [each for result in judged for each in result.findings]
+    for source in left_out:
+        prefix = f"On {source.name}: " if jobs[1:] else ""
+        findings += (replace(each, text=prefix + each.text) for each in judge_alone(source))
+    findings = hangs + sorted(findings, key=lambda each: -(each.gain_ms or 0))[:_MAX_FINDINGS]
+    doubts = [_NO_DEVICE_EVENTS.format(names_of(host_only))] if host_only else []
+    doubts += _doubts(judged, left_out)
+    verdict = _verdict(judged, is_in_doubt=bool(hangs or doubts))
+    text = findings[0].text if findings else _headline(judged, left_out, doubts)
     origin_ns = min((source.start_ns for source in jobs if source.start_ns), default=None)
-    reports = [_report(each, excess_ms.get(each.name), origin_ns, len(jobs)) for each in jobs]
+    results = {source.name: each for each in judged for source in each.sources}
+    unjudged = CohortVerdict([], "unknown", "")
+    reports = [report_on(it, results.get(it.name, unjudged), origin_ns, len(jobs)) for it in jobs]
     step_times = [each.step_ms for each in reports if each.step_ms]
+    collectives = [each for result in judged for each in result.collectives]
     watched = [replace(it, host=each.host or it.host) for each in sources for it in each.watched]
     numerics = first_bad.find_first_bad(watched, is_partial=bool(missing))
-    notes = [each for each in obstacles if each not in text]
+    notes = [each for each in doubts if each not in text]
     notes += _notes(judged, left_out, jobs)
-    notes += filter(None, [*bases, *map(describe_unexplained_end, groups)])
+    notes += filter(None, map(describe_unexplained_end, groups))
     return Report(
         verdict=verdict,
         headline=text,
@@ -107,32 +92,62 @@ def _compare(sources: Sequence[SourceProfile], missing: Sequence[str]) -> Report
         sources=reports,
         collectives=sorted(collectives, key=lambda c: -c.ms * c.matched)[:_MAX_COLLECTIVES],
         inf_or_nan=numerics.as_json() if numerics else None,
+        findings=findings,
     )
 
 
-def _conclude(
-    judged: list[CohortVerdict], left_out: list[SourceProfile], obstacles: list[str]
-) -> tuple[Verdict, str]:
-    """Return the verdict and its headline. Any of the `obstacles` rules out "healthy"."""
-    if found := [each for each in judged if each.stragglers]:
-        worst = max(found, key=lambda each: each.stragglers[0].excess_ms)
-        has_collectives = bool(worst.sources[0].profile.collectives)
-        return "straggler", headline(_stragglers(found), has_collectives=has_collectives)
-    reasons = obstacles + [each.reason for each in judged if each.verdict == "unknown"]
-    frameworks = {source.profile.framework for each in judged for source in each.sources}
-    stepless = [source for source in left_out if not len(source.profile.steps)]
-    if stuck := [source for source in stepless if source.profile.framework in frameworks]:
-        reasons.append(f"{names_of(stuck)} made no whole step while others did, and may hang")
+def _judge_all(
+    everyone: Sequence[SourceProfile], jobs: list[SourceProfile], *, is_partial: bool
+) -> tuple[list[CohortVerdict], list[SourceProfile]]:
+    """Return a verdict for each set of peers among `jobs`, and the sources that have no peer."""
+    counters = {each.host: each.profile.counters for each in everyone if each.profile.counters}
+    judged = list(judge_replicas(jobs))
+    rest = _without(jobs, [source for each in judged for source in each.sources])
+    cohorts = [members for members in cohorts_of(rest) if len(members) > 1]
+    left_out = _without(rest, [source for members in cohorts for source in members])
+    # A source without peers may still be the rank that the others wait for.
+    unmatched = {source.profile.framework for source in left_out}
+    for members in cohorts:
+        may_lack_ranks = is_partial or members[0].profile.framework in unmatched
+        judged.append(judge(members, counters, is_partial=may_lack_ranks))
+    return judged, left_out
+
+
+def _without(sources: list[SourceProfile], others: list[SourceProfile]) -> list[SourceProfile]:
+    names = {each.name for each in others}
+    return [each for each in sources if each.name not in names]
+
+
+def _doubts(judged: list[CohortVerdict], left_out: list[SourceProfile]) -> list[str]:
+    """Return the reasons not to call the job healthy, other than its findings."""
+    doubts = [each.reason for each in judged if each.verdict == "unknown" and each.reason]
+    profiles = (source.profile for each in judged for source in each.sources)
+    stepping = {each.framework for each in profiles if len(each.steps) and not each.is_guessed}
+    stepless = (each for each in left_out if each.profile.is_guessed or not len(each.profile.steps))
+    if stuck := [source for source in stepless if source.profile.framework in stepping]:
+        doubts.append(f"{names_of(stuck)} made no whole step while others did, and may hang")
     if slower := [source for source in left_out if _is_slower_than_its_kind(source, judged)]:
-        reasons.append(
+        doubts.append(
             f"{names_of(slower)} made longer steps than the rest, which did not wait; it may be "
             "another job, or slow"
         )
-    if not judged:
-        reasons.append(_why_no_cohorts(left_out))
-    if reasons:
-        return "unknown", f"Cannot tell: {reasons[0]}."
-    return "healthy", f"No straggler: {', and '.join(each.reason for each in judged[:3])}."
+    return doubts if judged else [*doubts, _why_no_cohorts(left_out)]
+
+
+def _verdict(judged: list[CohortVerdict], *, is_in_doubt: bool) -> Verdict:
+    verdicts = {each.verdict for each in judged}
+    if "straggler" in verdicts:
+        return "straggler"
+    return "unknown" if is_in_doubt or "unknown" in verdicts else "healthy"
+
+
+def _headline(judged: list[CohortVerdict], left_out: list[SourceProfile], doubts: list[str]) -> str:
+    """Return the headline of a report without findings."""
+    if not judged and len(left_out) == len(doubts) == 1:
+        return sum_up(left_out[0])
+    if doubts:
+        return f"Cannot tell: {doubts[0]}."
+    return f"No straggler: {', and '.join(each.reason for each in judged[:3])}."
 
 
 def _stragglers(judged: list[CohortVerdict]) -> list[Straggler]:
@@ -156,10 +171,10 @@ def _kind(source: SourceProfile) -> tuple[str, str, int | None]:
 
 
 def _is_slower_than_its_kind(source: SourceProfile, judged: list[CohortVerdict]) -> bool:
-    similar = (each.evidence for each in judged if _kind(each.sources[0]) == _kind(source))
-    paces_ms = [evidence.step_ms for evidence in similar if evidence]
-    own_ms = _mean(source.profile.steps.lengths_ns / 1e6)
-    return bool(paces_ms and own_ms and own_ms > (1 + SUSPECT_SHARE) * max(paces_ms))
+    paces_ms = [it.step_ms for it in judged if it.step_ms and _kind(it.sources[0]) == _kind(source)]
+    if not (paces_ms and len(steps := source.profile.steps)):
+        return False
+    return bool(steps.lengths_ns.mean() / 1e6 > (1 + SUSPECT_SHARE) * max(paces_ms))
 
 
 def _why_no_cohorts(sources: list[SourceProfile]) -> str:
@@ -184,50 +199,13 @@ def _notes(
     for result in judged:
         yield from result.notes
         if len(judged) > 1:
-            outcome = result.reason or "one is a straggler"
+            outcome = result.reason or "see the findings"
             yield f"{names_of(result.sources)} were compared among themselves: {outcome}"
-        if (profile := result.sources[0].profile).is_inferred:
-            name = printable(profile.step_name)
-            yield f"no steps are marked, so the time from one {name} to the next stands for one"
+    for profile in (each.profile for each in jobs if each.profile.is_inferred):
+        name = brief(printable(profile.step_name), 80)
+        yield f"no steps are marked, so the time from one {name} to the next stands for one"
     if judged and left_out:
         yield f"{names_of(left_out)} had no peer, or no steps, to compare"
     if lossy := [each for each in jobs if any(map(_DROPPED.search, each.warnings))]:
         effect = "which can hide waiting and make a source look slow"
         yield f"{names_of(lossy)} dropped events, {effect}"
-
-
-def _report(
-    source: SourceProfile, excess_ms: Floats | None, origin_ns: int | None, peers: int
-) -> SourceReport:
-    profile = source.profile
-    zero_ms = (source.start_ns - origin_ns) / 1e6 if source.start_ns and origin_ns else 0
-    starts_ms, steps_ms = zero_ms + profile.steps.starts_ns / 1e6, profile.steps.lengths_ns / 1e6
-    compute_ms, wait_ms = profile.compute_ns / 1e6, profile.wait_ns / 1e6
-    excess_ms = np.full(len(steps_ms), np.nan) if excess_ms is None else excess_ms
-    table = np.array([starts_ms, steps_ms, compute_ms, wait_ms, excess_ms])
-    shown = table[:, : min(_MAX_STEPS, max(_MIN_STEPS, _TOTAL_STEPS // peers))].round(3).T.tolist()
-    numbers, activity = profile.steps.labels.tolist(), profile.activity
-    return SourceReport(
-        name=source.name,
-        host=source.host,
-        rank=source.rank,
-        clock_bound_ns=source.clock_bound_ns,
-        events=profile.events,
-        step_count=len(steps_ms),
-        step_ms=_mean(steps_ms),
-        step_deviation_ms=round(float(steps_ms.std()), 4) if len(steps_ms) else None,
-        compute_ms=_mean(compute_ms),
-        wait_ms=_mean(wait_ms),
-        rest_ms=_mean(steps_ms - compute_ms - wait_ms),
-        excess_ms=_mean(excess_ms[~np.isnan(excess_ms)]),
-        steps=[
-            StepReport(number, start, ms, compute, wait, None if math.isnan(excess) else excess)
-            for number, (start, ms, compute, wait, excess) in zip(numbers, shown, strict=False)
-        ],
-        costs=profile.costs[: max(_MIN_COSTS, _TOTAL_COSTS // peers)],
-        activity=activity and replace(activity, start_ms=round(zero_ms + activity.start_ms, 6)),
-    )
-
-
-def _mean(values: Floats) -> float | None:
-    return round(float(values.mean()), 4) if len(values) else None

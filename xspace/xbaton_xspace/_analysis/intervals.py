@@ -94,12 +94,15 @@ class Intervals:
 
     def time_in(self, frames: "Intervals") -> Floats:
         """Return the nanoseconds covered in each frame. `self` must be sorted and disjoint."""
-        totals_ns = np.concatenate([[0], np.cumsum(self.lengths_ns)])
-        edges_ns = np.array([frames.starts_ns, frames.ends_ns])
-        begun = np.searchsorted(self.starts_ns, edges_ns)
-        to_come_ns = np.maximum(0, np.append(-_FOREVER_NS, self.ends_ns)[begun] - edges_ns)
-        at_starts_ns, at_ends_ns = totals_ns[begun] - to_come_ns
+        at_starts_ns, at_ends_ns = self.time_before(np.array([frames.starts_ns, frames.ends_ns]))
         return np.asarray(at_ends_ns - at_starts_ns, np.float64)
+
+    def time_before(self, instants_ns: Ints) -> Ints:
+        """Return the nanoseconds covered up to each instant. `self` must be sorted and disjoint."""
+        totals_ns = np.concatenate([[0], np.cumsum(self.lengths_ns)])
+        begun = np.searchsorted(self.starts_ns, instants_ns)
+        to_come_ns = np.maximum(0, np.append(-_FOREVER_NS, self.ends_ns)[begun] - instants_ns)
+        return np.asarray(totals_ns[begun] - to_come_ns, np.int64)
 
     def relabelled(self, labels: Ints) -> "Intervals":
         return Intervals(self.starts_ns, self.ends_ns, labels)

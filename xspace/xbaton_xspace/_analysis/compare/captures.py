@@ -44,6 +44,9 @@ def _span_ns(source: SourceProfile) -> tuple[int, int]:
     if source.stop_ns:
         return start_ns, source.stop_ns
     # A merged file keeps one start and one end for all its sources.
+    if not len(steps) and (bins := source.profile.activity):
+        first_ns = start_ns + round(bins.start_ms * 1e6)
+        return first_ns, first_ns + round(len(bins.bins) * bins.bin_ms * 1e6)
     return start_ns + int(steps.starts_ns[0]), start_ns + int(steps.ends_ns[-1])
 
 

@@ -1,13 +1,18 @@
-"""Explaining a straggler: the ops, scopes and host counters in which it differs from its peers."""
+"""Explaining lost time: the ops, scopes, lines and host counters in which a source stands out."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from statistics import median
 
+import numpy as np
+
 from xbaton_core.text import format_ns, printable
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
-from xbaton_xspace._analysis.report import Difference, StepCost
+from xbaton_xspace._analysis.report import Difference, Place, StepCost
+from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._format.counters import is_of_one_device
+from xbaton_xspace._format.samples import frame_name
 
 Counters = Mapping[tuple[str, str], float]
 
@@ -15,6 +20,8 @@ _MAX_COSTS = 5
 _MAX_PEERS = 64
 # A cost is listed, or named in the cause, if it explains this share of the straggler's excess.
 _LISTED_SHARE, _NAMED_SHARE = 0.05, 0.2
+# A function is given as the place of a finding if it explains this share.
+_LOCATED_SHARE = 0.3
 # A counter must differ from the peers' by this much for its unit, and by half the smaller value.
 _MIN_DIFFERENCE = {"percent": 10, "GB": 1, "MB/s": 20}
 
@@ -41,6 +48,51 @@ def largest_excesses(differences: Sequence[Difference], excess_ms: float) -> lis
     return sorted(larger, key=lambda each: each.peers - each.own)[:_MAX_COSTS]
 
 
+def compare_lines(own: SourceProfile, peers: Sequence[SourceProfile]) -> dict[Place, float]:
+    """Return how much longer a step spends in each of the source's lines than its peers' do."""
+    sample = peers[:: -(-len(peers) // _MAX_PEERS)]
+    theirs = [{line.place: line.ms for line in each.profile.lines} for each in sample]
+    return {
+        line.place: line.ms - median(each.get(line.place, 0) for each in theirs)
+        for line in own.profile.lines
+    }
+
+
+def unusual_in(source: SourceProfile, steps: Ints) -> tuple[Counter[str], Counter[Place]]:
+    """Return by how much these steps together exceed a median step, by cost and by line."""
+    costs, lines = Counter[str](), Counter[Place]()
+    for cost, per_step_ms in source.profile.costs.varying.items():
+        costs[title(cost)] += (per_step_ms[steps] - np.median(per_step_ms)).sum().item()
+    for place, per_step_ms in source.profile.code.varying.items():
+        lines[place] += (per_step_ms[steps] - np.median(per_step_ms)).sum().item()
+    return costs, lines
+
+
+def locate(
+    sources: Sequence[SourceProfile], more_ms: Mapping[Place, float], lost_ms: float
+) -> list[Place]:
+    """Return the line that explains most of the lost time, and its callers, or nothing."""
+    functions = defaultdict(list)
+    for place in more_ms:
+        functions[place.function, place.file].append(place)
+    lines = max(functions.values(), key=lambda it: sum(map(more_ms.__getitem__, it)), default=[])
+    if sum(map(more_ms.__getitem__, lines)) <= _LOCATED_SHARE * max(0, lost_ms):
+        return []
+    place = max(lines, key=more_ms.__getitem__)
+    stacks = (each.profile.code.stacks for each in sources)
+    return next((each[place] for each in stacks if place in each), [place])
+
+
+def with_place(cause: str, where: Sequence[Place]) -> str:
+    """Add the innermost place to a cause, unless the cause is named after it."""
+    name = frame_name(where[0].function, where[0].file, where[0].line) if where else ""
+    return cause if name in cause else f"{cause}, at {name}"
+
+
+def share_of(lost_ms: float, step_ms: float) -> str:
+    return f"{in_ms(lost_ms)} a step ({lost_ms / step_ms:.0%} of {in_ms(step_ms)})"
+
+
 def differing_counters(own: Counters, peers: Sequence[Counters]) -> Iterator[Difference]:
     """Compare whole hosts. "GPU 3" need not be the straggler's, nor do the same work elsewhere."""
     for (name, unit), value in own.items():
@@ -53,17 +105,35 @@ def differing_counters(own: Counters, peers: Sequence[Counters]) -> Iterator[Dif
 
 
 def describe_cause(
-    costs: list[Difference], counters: list[Difference], excess_ms: float, device: str | None
+    costs: list[Difference],
+    counters: list[Difference],
+    excess_ms: float,
+    device: str | None,
+    where: Sequence[Place],
 ) -> str:
     large = [each for each in costs if each.own - each.peers > _NAMED_SHARE * excess_ms]
     named = large or costs[:2]
     parts = [f"{in_ms(each.own - each.peers)} more in {brief(each.name, 80)}" for each in named]
-    text = " and ".join(parts) or "the time is spread over many ops"
+    text = with_place(" and ".join(parts) or "the time is spread over many ops", where)
     text += f", on {device}" if device else ""
     for each in counters[:2]:
         unit = "%" if each.unit == "percent" else f" {each.unit}"
         text += f"; {each.name} is {each.own:,.0f}{unit}, against {each.peers:,.0f}{unit}"
     return text
+
+
+def sum_up(source: SourceProfile) -> str:
+    """Say where the time of a process goes, if nothing is wrong that it can show by itself."""
+    profile, steps = source.profile, source.profile.steps
+    if not (costs := profile.costs.largest):
+        return f"{source.name} recorded no work."
+    largest = f"{in_ms(costs[0].ms)} in {brief(title(costs[0]), 80)}"
+    if not len(steps):
+        return f"{source.name} makes no steps, and spends most time, {largest}."
+    step = in_ms(steps.lengths_ns.mean() / 1e6)
+    if device := profile.device_report:
+        return f"A step of {source.name} takes {step}, and its device computes for {in_ms(device.compute_ms)}."
+    return f"A step of {source.name} takes {step}, of which the largest part is {largest}."
 
 
 def in_ms(value_ms: float) -> str:
@@ -77,6 +147,6 @@ def brief(name: str, longest: int) -> str:
 def _by_title(source: SourceProfile, *, without_idle: bool) -> dict[str, float]:
     idle = source.profile.idle
     totals: dict[str, float] = {}
-    for cost in idle.work_costs if without_idle and idle else source.profile.costs:
+    for cost in (idle.work_costs if without_idle and idle else source.profile.costs).largest:
         totals[title(cost)] = round(totals.get(title(cost), 0) + cost.ms, 4)
     return totals

@@ -1,15 +1,17 @@
-"""Grouping sources into cohorts, the sets that do the same work, and matching up their steps."""
+"""Grouping sources into cohorts, the sets that make up one job, and matching up their steps."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xbaton_xspace._analysis.compare.captures import by_capture
 from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
+from xbaton_xspace._analysis.report import Place
 from xbaton_xspace._format.columns import Ints
 
 # Ranks that wait for each other have equal step times. A greater ratio means separate jobs.
@@ -29,10 +31,43 @@ class Cohort:
     wait_ms: Floats
     are_replicas: bool
     """Whether each source works alone and may be idle between steps, as a server's replicas do."""
+    roles: Ints
+    """A number for each source. Sources with the same number do the same work, and are peers."""
+    shifts_ns: dict[str, int] = field(default_factory=dict)
+    """By source name: what to add to its times to put it on a clock that all share."""
+
+    @property
+    def own_ms(self) -> Floats:
+        return self.step_ms - self.wait_ms
+
+    @property
+    def is_compared(self) -> NDArray[np.bool_]:
+        """For each column, whether any source has that step."""
+        return np.asarray(~np.isnan(self.step_ms).all(0))
+
+    def peer_groups(self) -> list[Ints]:
+        """Return the rows of each role."""
+        return [np.flatnonzero(self.roles == role) for role in np.unique(self.roles)]
+
+    def table(self, per_step: Sequence[NDArray[np.floating]]) -> Floats:
+        """Arrange each source's values for its own steps as a table."""
+        table = np.where(np.isnan(self.step_ms), np.nan, 0)
+        for row, (values, columns) in enumerate(zip(per_step, self.columns, strict=True)):
+            table[row, columns[columns >= 0]] += values[columns >= 0]
+        return table
+
+    def without(self, columns: NDArray[np.bool_]) -> "Cohort":
+        step_ms, wait_ms = (np.where(columns, np.nan, it) for it in (self.step_ms, self.wait_ms))
+        return replace(self, step_ms=step_ms, wait_ms=wait_ms)
+
+    def numbers(self, row: int, columns: Ints) -> list[int]:
+        """Return the numbers that one source gives to the steps in these columns."""
+        labels = self.sources[row].profile.steps.labels
+        return labels[np.isin(self.columns[row], columns)].tolist()  # type: ignore[no-any-return]
 
 
 def cohorts_of(sources: Sequence[SourceProfile]) -> Iterator[list[SourceProfile]]:
-    """Group the sources that have steps into sets that do the same work."""
+    """Group the sources that have steps into jobs."""
     alike = defaultdict(list)
     for source in sources:
         if len((profile := source.profile).steps):
@@ -47,20 +82,40 @@ def cohorts_of(sources: Sequence[SourceProfile]) -> Iterator[list[SourceProfile]
 
 
 def tabulate(sources: list[SourceProfile]) -> Cohort:
+    """Match up the sources' steps. All get the same role."""
     numbers = _common_numbers(sources)
     known, uses = np.unique(np.concatenate(list(map(np.unique, numbers))), return_counts=True)
-    shared = known[uses >= max(2, len(sources) // 2)][: _MAX_CELLS // len(sources)]
+    shared = known[uses >= min(len(sources), max(2, len(sources) // 2))][
+        : _MAX_CELLS // len(sources)
+    ]
     step_ms, wait_ms = np.full((2, len(sources), len(shared)), np.nan)
     columns = []
     are_replicas = all(each.profile.idle and (each.world_size or 1) == 1 for each in sources)
+    waiting_lines = _lines_that_wait_for_requests(sources) if are_replicas else set()
     for row, (source, own) in enumerate(zip(sources, numbers, strict=True)):
         is_shared = np.isin(own, shared)
         columns.append(np.where(is_shared, np.searchsorted(shared, own), -1))
-        idle_ns = source.profile.idle.per_step_ns if are_replicas and source.profile.idle else 0
-        lengths_ms = (source.profile.steps.lengths_ns - idle_ns) / 1e6
+        lengths_ms = source.profile.steps.lengths_ns / 1e6
+        if are_replicas and (idle := source.profile.idle):
+            lengths_ms -= idle.per_step_ns / 1e6
+            if waiting_lines:
+                lengths_ms += sum(
+                    ms for line, ms in idle.lines.items() if line not in waiting_lines
+                )
         step_ms[row, columns[-1][is_shared]] = lengths_ms[is_shared]
         wait_ms[row, columns[-1][is_shared]] = source.profile.wait_ns[is_shared] / 1e6
-    return Cohort(sources, columns, step_ms, wait_ms, are_replicas)
+    return Cohort(sources, columns, step_ms, wait_ms, are_replicas, np.zeros(len(sources), int))
+
+
+def _lines_that_wait_for_requests(replicas: list[SourceProfile]) -> set[Place]:
+    """Without spans, take a step's first line for the wait, and the lines after it for the work.
+
+    A replica that is never idle begins with work. That line is then left out on all alike.
+    """
+    lines = [list(each.profile.idle.lines) for each in replicas if each.profile.idle]
+    if any(each.profile.spans or each.profile.is_guessed for each in replicas) or not all(lines):
+        return set()
+    return {first for first, *rest in lines if rest}
 
 
 def numbers_agree(sources: Sequence[SourceProfile]) -> bool:

@@ -6,37 +6,43 @@ That also means that the last to arrive has the shortest event, which needs no c
 Where several are under way at once, as DDP's buckets are, their order tells more than their ends.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 
 import numpy as np
 
 from xbaton_core.text import printable
-from xbaton_xspace._analysis.compare.cohorts import numbers_agree
+from xbaton_xspace._analysis.compare.alignment import nearest
 from xbaton_xspace._analysis.intervals import Floats, Intervals
 from xbaton_xspace._analysis.reduce import communication
 from xbaton_xspace._analysis.reduce.breakdown import MAX_NAME_LENGTH
+from xbaton_xspace._analysis.reduce.communication import Call
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
 from xbaton_xspace._analysis.report import Collective
 from xbaton_xspace._format.columns import Ints
 
 _MAX_CELLS = 2_000_000
-_MAX_SHIFTS = 16
-_SAMPLE_SIZE = 200
+_RING_PASSES = {"allreduce": 2, "allgather": 1, "reducescatter": 1, "alltoall": 1}
 
 
-def match_collectives(sources: Sequence[SourceProfile]) -> Iterator[Collective]:
+def match_collectives(
+    sources: Sequence[SourceProfile], shifts_ns: Mapping[str, int]
+) -> Iterator[Collective]:
+    """`shifts_ns` puts each source on a common clock."""
     members = defaultdict(list)
     for source in sources:
         for identity in source.profile.collectives:
             members[identity].append(source)
     for identity, involved in members.items():
         is_shared = len(involved) > 1 and not communication.is_point_to_point(identity[0])
-        if is_shared and (collective := _match(identity, involved)):
+        if is_shared and (collective := _match(identity, involved, shifts_ns)):
             yield collective
 
 
-def _match(identity: tuple[str, str], sources: list[SourceProfile]) -> Collective | None:
+def _match(
+    identity: tuple[str, str], sources: list[SourceProfile], shifts_ns: Mapping[str, int]
+) -> Collective | None:
     first = max(sources, key=lambda source: len(source.profile.collectives[identity]))
     anchors = first.profile.collectives[identity][: _MAX_CELLS // len(sources)]
     bounds_ns = [each.clock_bound_ns for each in sources if each.clock_bound_ns is not None]
@@ -45,9 +51,7 @@ def _match(identity: tuple[str, str], sources: list[SourceProfile]) -> Collectiv
     starts_ns, ends_ns = np.full((2, len(sources), len(anchors)), np.nan)
     for row, source in enumerate(sources):
         own = source.profile.collectives[identity]
-        shift_ns = (source.start_ns or 0) - (first.start_ns or 0)
-        if not is_measured:
-            shift_ns = _estimate_shift_ns(source, first, own, anchors, shift_ns)
+        shift_ns = shifts_ns[source.name] - shifts_ns[first.name]
         own = Intervals(own.starts_ns + shift_ns, own.ends_ns + shift_ns, own.labels)
         ours, theirs = _pair_up(own, anchors, bound_ns)
         starts_ns[row, theirs], ends_ns[row, theirs] = own.starts_ns[ours], own.ends_ns[ours]
@@ -59,23 +63,43 @@ def _match(identity: tuple[str, str], sources: list[SourceProfile]) -> Collectiv
     lengths_ns = (ends_ns - starts_ns)[:, whole]
     arrivals_ns = starts_ns[:, whole] if is_measured else -lengths_ns
     last, times, late_ns = _last_to_arrive(arrivals_ns, bound_ns)
+    mean_ms, transfer_ms = float(np.nanmean(lengths_ns)) / 1e6, np.nanmin(lengths_ns, 0) / 1e6
+    calls = [first.profile.calls.kinds[label] for label in anchors.labels[whole].tolist()]
+    sizes = [each.size_bytes for each in calls if each.size_bytes]
+    size_bytes = round(fmean(sizes)) if len(sizes) == len(calls) else None
+    # Without all members, even the shortest call may have waited for one that is missing.
+    is_whole = calls[0].group_size == counts.max()
+    places = Counter(filter(None, (each.profile.calls.places.get(identity) for each in sources)))
     return Collective(
         name=printable(identity[0][:MAX_NAME_LENGTH]),
         group=printable(identity[1][:MAX_NAME_LENGTH]) or None,
         sources=len(sources),
         matched=int(whole.sum()),
-        ms=round(float(np.nanmean(lengths_ns)) / 1e6, 4),
+        ms=round(mean_ms, 4),
         last=sources[last].name if times else None,
         last_times=times,
         late_ms=round(late_ns / 1e6, 4),
         measured_by="clocks" if is_measured else "durations",
+        transfer_ms=round(float(transfer_ms.mean()), 4),
+        wait_ms=round(max(0, mean_ms - float(transfer_ms.mean())), 4),
+        size_bytes=size_bytes,
+        bus_gb_s=_bus_gb_s(calls[0], size_bytes, transfer_ms) if size_bytes and is_whole else None,
+        where=max(places, key=places.__getitem__, default=None),
     )
+
+
+def _bus_gb_s(call: Call, size_bytes: int, transfer_ms: Floats) -> float:
+    """Scale the bandwidth by how often the algorithm sends each byte over a member's link."""
+    name, members = call.name.replace("_", "").lower(), call.group_size or 1
+    passes = next((count for word, count in _RING_PASSES.items() if word in name), 0)
+    factor = passes * (members - 1) / members if passes else 1
+    return round(factor * size_bytes / 1e6 / float(transfer_ms.mean()), 3)
 
 
 def _pair_up(own: Intervals, anchors: Intervals, bound_ns: int) -> tuple[Ints, Ints]:
     """Return the indexes of matching calls in `own` and in `anchors`. A pair must overlap."""
-    theirs = _nearest(anchors.ends_ns, own.ends_ns)
-    ours = np.flatnonzero(_nearest(own.ends_ns, anchors.ends_ns)[theirs] == np.arange(len(own)))
+    theirs = nearest(anchors.ends_ns, own.ends_ns)
+    ours = np.flatnonzero(nearest(own.ends_ns, anchors.ends_ns)[theirs] == np.arange(len(own)))
     theirs = theirs[ours]
     if not len(ours):
         return ours, theirs
@@ -103,36 +127,3 @@ def _last_to_arrive(arrivals_ns: Floats, bound_ns: int) -> tuple[int, int, float
     row = int(np.bincount(lasts[is_sure], minlength=1).argmax())
     own_late_ns = late_ns[is_sure & (lasts == row)]
     return row, len(own_late_ns), float(own_late_ns.mean()) if len(own_late_ns) else 0.0
-
-
-def _estimate_shift_ns(
-    source: SourceProfile, first: SourceProfile, own: Intervals, anchors: Intervals, stated_ns: int
-) -> int:
-    """Estimate what to add to `source`'s times to get `first`'s, when clocks are unmeasured.
-
-    Steps of equal number give a rough answer. Near that, we take the shift under which the calls'
-    ends fit best: a job's jitter is the same on all its ranks. The fit is a median, since some
-    calls have no partner, as when they belong to groups that the trace does not name.
-    """
-    rough_ns = stated_ns
-    if numbers_agree([source, first]):
-        ours, theirs = source.profile.steps, first.profile.steps
-        _, here, there = np.intersect1d(ours.labels, theirs.labels, return_indices=True)
-        rough_ns = int(np.median(theirs.ends_ns[there] - ours.ends_ns[here]))
-    sample_ns = own.ends_ns[max(0, len(own) - _SAMPLE_SIZE) // 2 :][:_SAMPLE_SIZE]
-    middle_ns = int(sample_ns[len(sample_ns) // 2])
-    nearby = np.argsort(np.abs(anchors.ends_ns - middle_ns - rough_ns))[:_MAX_SHIFTS]
-
-    def misfit_ns(shift_ns: int) -> float:
-        moved_ns = sample_ns + shift_ns
-        errors_ns = anchors.ends_ns[_nearest(anchors.ends_ns, moved_ns)] - moved_ns
-        # A small penalty for distance makes the nearest of equally good shifts win.
-        return float(np.median(np.abs(errors_ns))) + abs(shift_ns - rough_ns) / 100
-
-    return min((anchors.ends_ns[nearby] - middle_ns).tolist(), key=misfit_ns)  # type: ignore[no-any-return]
-
-
-def _nearest(ordered: Ints, values: Ints) -> Ints:
-    after = np.clip(np.searchsorted(ordered, values), 0, len(ordered) - 1)
-    before = np.maximum(0, after - 1)
-    return np.where(values - ordered[before] <= ordered[after] - values, before, after)

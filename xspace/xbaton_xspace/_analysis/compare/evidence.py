@@ -3,7 +3,8 @@
 Ranks in lock-step all take equally long, so step time names nobody. But the slow rank is the one
 that does not wait. So we compare each source's own time, a step less its waiting in collectives,
 with its peers' median in the same step. Without collectives that is simply step time. It is made
-of durations alone, so no clock needs to be right.
+of durations alone, so no clock needs to be right. And a rank that comes late to one process group
+because it waited in another has no excess, since that wait is not its own time.
 
 Somebody is always slowest. A source is named only if its excess is large enough to matter, and
 too consistent for chance in one of two ways: its mean stands out from the step-to-step noise, or
@@ -11,6 +12,7 @@ it has far more than its share of the cohort's slow steps, as when it stalls now
 """
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,42 +47,71 @@ class Evidence:
     step_ms: float
     excess_ms: Floats
     """Each source's excess over its peers: a row per source, and a column per step."""
+    excesses: list[Excess]
+    """Largest first, for the sources that have peers."""
+    is_slow: NDArray[np.bool_]
     stragglers: list[Excess]
     suspects: list[Excess]
     """The sources for which the steps cannot rule out an excess of SUSPECT_SHARE."""
 
 
 def find_evidence(cohort: Cohort) -> Evidence:
-    own_ms, step_ms = cohort.step_ms - cohort.wait_ms, float(np.nanmean(cohort.step_ms))
-    excess_ms = minus_peers(own_ms, np.ones(len(own_ms), bool))
-    slow_steps = np.array([(excess_ms > share * step_ms).sum(1) for share in _SLOW_STEP_SHARES])
-    rows = enumerate(map(_drop_nan, excess_ms))
-    is_named = np.array([_stands_out(each, slow_steps, row, step_ms) for row, each in rows])
-    if is_named.all():
-        is_named[:] = False
+    step_ms, is_named = float(np.nanmean(cohort.step_ms)), np.zeros(len(cohort.roles), bool)
+    excess_ms = against_peers(cohort)
+    for rows in cohort.peer_groups():
+        is_named[rows] = _name_stragglers(excess_ms[rows], step_ms, len(is_named))
     if is_named.any():  # Measure again without the stragglers, wherever another peer is left.
-        against_the_rest_ms = minus_peers(own_ms, ~is_named)
+        against_the_rest_ms = against_peers(cohort, ~is_named)
         excess_ms = np.where(np.isnan(against_the_rest_ms), excess_ms, against_the_rest_ms)
     excesses = [_summarise(row, _drop_nan(each), step_ms) for row, each in enumerate(excess_ms)]
-    excesses.sort(key=lambda excess: -excess.excess_ms)
+    has_peers = np.bincount(cohort.roles)[cohort.roles] > 1
+    excesses = sorted(compress(excesses, has_peers), key=lambda excess: -excess.excess_ms)
     suspects = [
         excess
         for excess in excesses
         if t_test(-_drop_nan(excess_ms[excess.row]), -SUSPECT_SHARE * step_ms) > 0.1
     ]
-    return Evidence(step_ms, excess_ms, [each for each in excesses if is_named[each.row]], suspects)
+    stragglers = [each for each in excesses if is_named[each.row]]
+    return Evidence(step_ms, excess_ms, excesses, is_named, stragglers, suspects)
 
 
-def _stands_out(excess_ms: Floats, slow_steps: NDArray[np.int64], row: int, step_ms: float) -> bool:
+def against_peers(cohort: Cohort, is_peer: NDArray[np.bool_] | None = None) -> Floats:
+    """Return each source's own time in each step, minus the median of those with its role."""
+    own_ms = cohort.own_ms
+    is_peer = np.ones(len(own_ms), bool) if is_peer is None else is_peer
+    for rows in cohort.peer_groups():
+        own_ms[rows] = minus_peers(own_ms[rows], is_peer[rows])
+    return own_ms
+
+
+def _name_stragglers(excess_ms: Floats, step_ms: float, tested: int) -> NDArray[np.bool_]:
+    """Judge the sources of one role. `tested` counts those of all roles, who share the risk."""
+    slow_steps = np.array([(excess_ms > share * step_ms).sum(1) for share in _SLOW_STEP_SHARES])
+    rows = list(map(_drop_nan, excess_ms))
+    # If any source may have a long step, as with long sequences, all exceed the median on average.
+    means_ms = np.array([[each.mean() if len(each) else 0] for each in rows])
+    usual_ms = np.nan_to_num(means_ms - minus_peers(means_ms, np.ones(len(rows), bool))).clip(0)
+    is_named = np.array(
+        [
+            _stands_out(each - usual_ms[row], slow_steps, row, step_ms, tested)
+            for row, each in enumerate(rows)
+        ]
+    )
+    return is_named & ~is_named.all()
+
+
+def _stands_out(
+    excess_ms: Floats, slow_steps: NDArray[np.int64], row: int, step_ms: float, tested: int
+) -> bool:
     if len(excess_ms) < MIN_STEPS or not step_ms:
         return False
     sources, share = slow_steps.shape[1], float(excess_ms.mean()) / step_ms
-    if share >= STRAGGLER_SHARE and t_test(excess_ms, 0) * sources < _FALSE_ALARM_RATE:
+    if share >= STRAGGLER_SHARE and t_test(excess_ms, 0) * tested < _FALSE_ALARM_RATE:
         return True
     for own, total in zip(slow_steps[:, row].tolist(), slow_steps.sum(1).tolist(), strict=True):
         is_far_more = own * (sources - 1) >= _STALL_RATIO * (total - own)
         matters = share >= (_STALL_SHARE if is_far_more else STRAGGLER_SHARE)
-        is_rare = binomial_tail(own, total, sources) * sources < _FALSE_ALARM_RATE
+        is_rare = binomial_tail(own, total, sources) * tested < _FALSE_ALARM_RATE
         if own >= MIN_STEPS and matters and is_rare:
             return True
     return False

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from xbaton_core.text import format_ns
 from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
+from xbaton_xspace._analysis.report import Finding
 
 _MIN_HANG_NS = 10**9
 _MIN_HANG_STEPS = 5
 _MAX_PLACES = 3
 
 
-def describe_hang(sources: Sequence[SourceProfile]) -> str | None:
+def find_hang(sources: Sequence[SourceProfile]) -> Finding | None:
     """If no source makes progress, say where each is stuck. Those not waiting come first."""
     still_ns = min((source.profile.inactivity.min_ns for source in sources), default=0)
     if not _is_too_long(still_ns, sources):
@@ -25,14 +26,16 @@ def describe_hang(sources: Sequence[SourceProfile]) -> str | None:
         for (is_waiting, place), there in ordered[:_MAX_PLACES]
         if place
     )
-    text = f"nothing moved in the last {format_ns(still_ns)}, so the job may hang"
-    return f"{text} ({where})" if where else text
+    text = f"Nothing moved in the last {format_ns(still_ns)}, so the job may hang"
+    text += f" ({where})." if where else "."
+    advice = "If it still stands, `xbaton diagnose` says which rank the others wait for, and where."
+    return Finding("hang", [], round(still_ns / 1e6, 4), [], [], text, advice)
 
 
 def describe_unexplained_end(sources: Sequence[SourceProfile]) -> str | None:
     """Describe a final silence that could be a hang, but also the profiler's time to stop."""
     silent_ns = min((source.profile.inactivity.max_ns for source in sources), default=0)
-    if describe_hang(sources) or not _is_too_long(silent_ns, sources):
+    if find_hang(sources) or not _is_too_long(silent_ns, sources):
         return None
     return (
         f"the last {format_ns(silent_ns)} of the traces hold no events, which is taken for the "

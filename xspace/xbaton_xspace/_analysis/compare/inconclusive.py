@@ -6,6 +6,7 @@ do not rely on names: the sources spend their steps alike, and little of a step 
 """
 
 from collections import defaultdict
+from itertools import compress
 
 import numpy as np
 
@@ -68,8 +69,8 @@ def _spent_differently(cohort: Cohort) -> str | None:
     comparable = defaultdict(list)
     for row, source in enumerate(cohort.sources):
         for key in source.profile.breakdown:
-            comparable[key].append(row)
-    for key, rows in comparable.items():
+            comparable[key, cohort.roles[row]].append(row)
+    for (key, _), rows in comparable.items():
         if len(rows) > 1:
             tables = np.array([cohort.sources[row].profile.breakdown[key] for row in rows], float)
             found = _significant_differences(tables, _MIN_STALL_SHARE if key.is_by_position else 0)
@@ -79,7 +80,8 @@ def _spent_differently(cohort: Cohort) -> str | None:
     # Two sources differ from each other equally. Name the one that computes more.
     tied = np.flatnonzero(shares >= 0.99 * shares.max()).tolist()
     row = max(tied, key=lambda each: cohort.sources[each].profile.compute_ns.mean())
-    source, peers = cohort.sources[row], cohort.sources[:row] + cohort.sources[row + 1 :]
+    source, is_peer = cohort.sources[row], cohort.roles == cohort.roles[row]
+    peers = [each for each in compress(cohort.sources, is_peer) if each is not source]
     advice = "if they wait for each other, put a span named barrier around that"
     if source.profile.has_devices:
         advice = "they may wait for each other in something that is not known as a wait"

@@ -109,13 +109,12 @@ def with_trouble(report: Report, diagnosis: Report) -> Report:
     findings = [each for each in diagnosis.findings if each.kind in _ENDS_THE_JOB or is_stuck]
     if not findings:
         return report
-    earlier = [report.headline] if report.stragglers else []
     return replace(
         report,
         verdict="straggler" if report.stragglers else "unknown",
         headline=findings[0].text,
-        notes=distinct([*earlier, *report.notes, *diagnosis.notes]),
-        findings=findings,
+        notes=distinct([*report.notes, *diagnosis.notes]),
+        findings=findings + [each for each in report.findings if each.kind != "hang"],
         stacks=diagnosis.stacks,
     )
 

@@ -6,6 +6,7 @@ healthy: inconclusive.py looks for its effects without knowing its name.
 """
 
 import re
+from typing import NamedTuple
 
 from xbaton_xspace._format.builder import CATEGORY
 from xbaton_xspace._format.stats import Stats
@@ -13,6 +14,14 @@ from xbaton_xspace._format.stats import Stats
 # PyTorch gives these arguments to each kernel that a process group launches.
 _COLLECTIVE_NAME = "Collective name"
 _GROUP_STATS = ("Process Group Name", "Process Group Ranks")
+_PEER_STATS = ("Src Rank", "Dst Rank")
+_COUNT_STATS = ("In msg nelems", "Out msg nelems")
+_ELEMENT_BYTES = {
+    **dict.fromkeys(["Bool", "Byte", "Char", "Float8"], 1),
+    **dict.fromkeys(["Short", "Half", "BFloat16"], 2),
+    **dict.fromkeys(["Int", "Float"], 4),
+    **dict.fromkeys(["Long", "Double", "ComplexFloat"], 8),
+}
 _KINETO_CATEGORY = "collective_comm"
 
 # XLA's instructions, which JAX may name after its own primitives, and spans that are named alike.
@@ -33,6 +42,8 @@ _HOST_COLLECTIVE = re.compile(
     r"(gloo|mpi|ucc):\w+|\S+:(Collective(Reduce|Gather|Bcast|AllToAll)|Horovod(All|Broad))\w*"
 )
 _HOST_TRANSFER = re.compile(r"(gloo|mpi|ucc):(send|recv)")
+# NCCL runs batched sends and receives, and also an all-to-all, as this one kernel.
+_BATCHED_TRANSFERS = re.compile(r"\w*Kernel_SendRecv\w*|coalesced")
 
 # Kernels of NCCL and its forks, NVSHMEM, DeepEP and vLLM. The operations' own names also match
 # PyTorch's symmetric memory, FlashInfer, TensorRT-LLM and others.
@@ -46,6 +57,23 @@ _COMMUNICATION_KERNEL = re.compile(
 _COMPUTE_KERNEL = re.compile(
     r"^triton_(poi|red|per|tem|for)_|gemm|matmul|get_dispatch_layout", re.IGNORECASE
 )
+
+
+class Call(NamedTuple):
+    """What a trace says of one call of a collective, a send or a receive."""
+
+    name: str
+    """The same on all ranks."""
+    group: str
+    """The process group's name and ranks, or empty."""
+    group_size: int | None = None
+    peer: int | None = None
+    """The other end of a send or a receive, as an index into the group's ranks."""
+    size_bytes: int | None = None
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.name, self.group
 
 
 def waits_on_device(name: str, stats: Stats) -> bool:
@@ -75,10 +103,23 @@ def is_point_to_point(name: str) -> bool:
     return bool(_HOST_TRANSFER.match(name) or _XLA_TRANSFER.fullmatch(name))
 
 
-def identity(name: str, stats: Stats) -> tuple[str, str]:
-    """Return the name that all ranks use for a collective, and its process group if known."""
-    own = stats.get(_COLLECTIVE_NAME) or stats.get("hlo_op") or _function_of(name)
-    return str(own), " ".join(str(stats[key]) for key in _GROUP_STATS if key in stats)
+def may_link_stages(name: str) -> bool:
+    """Whether this call could carry a micro-batch from one stage of a pipeline to the next."""
+    return is_point_to_point(name) or bool(_BATCHED_TRANSFERS.fullmatch(name))
+
+
+def describe_call(name: str, stats: Stats) -> Call:
+    def counts(*keys: str) -> list[int]:
+        return [value for key in keys if isinstance(value := stats.get(key), int) and value >= 0]
+
+    element_bytes = _ELEMENT_BYTES.get(str(stats.get("dtype")).partition("_")[0], 0)
+    return Call(
+        name=str(stats.get(_COLLECTIVE_NAME) or stats.get("hlo_op") or _function_of(name)),
+        group=" ".join(str(stats[key]) for key in _GROUP_STATS if key in stats),
+        group_size=next(iter(counts("Group size")), None),
+        peer=next(iter(counts(*_PEER_STATS)), None),
+        size_bytes=max(counts(*_COUNT_STATS), default=0) * element_bytes or None,
+    )
 
 
 def _function_of(signature: str) -> str:

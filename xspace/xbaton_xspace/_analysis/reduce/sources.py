@@ -101,10 +101,11 @@ def _read(subject: AnalysisInput, bins: int) -> SourceProfile | TraceError:
             history = read_history(data, outline)
             events = SourceEvents(data, () if history else outline.planes, origin_ns)
             watched = list(read_watched(data, outline, subject.name))
+            # A merged file records only when the last of its sources ended.
+            stop_ns = None if environment.merged_part else environment.stop_ns
+            reduced = profile(events, bins, _recording_end(subject, outline, events.count, stop_ns))
     except TraceError as error:
         return error
-    # A merged file records only when the last of its sources ended.
-    stop_ns = None if environment.merged_part else environment.stop_ns
     return SourceProfile(
         name=subject.name,
         host=subject.host or next(iter(outline.header.hostnames), None),
@@ -113,7 +114,7 @@ def _read(subject: AnalysisInput, bins: int) -> SourceProfile | TraceError:
         start_ns=start_ns,
         stop_ns=stop_ns,
         clock_bound_ns=environment.clock_bound_ns,
-        profile=profile(events, bins, _recording_end(subject, outline, events.count, stop_ns)),
+        profile=reduced,
         lacks_device_events=lacks_device_events(outline),
         warnings=list(outline.header.warnings),
         watched=watched,

@@ -1,0 +1,94 @@
+"""Putting sources on one clock where none was measured, by the calls that they leave together.
+
+Steps of equal number give a rough shift. Near that, we take the shift under which a source's calls
+end closest to those of the sources placed before it: a job's jitter is the same on all its ranks.
+The fit is the mean logarithm of the errors, so a few exact coincidences outweigh the many calls
+that have no partner, as when they belong to groups that the trace does not name.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from xbaton_xspace._analysis.compare.cohorts import numbers_agree
+from xbaton_xspace._analysis.reduce.communication import may_link_stages
+from xbaton_xspace._analysis.reduce.sources import SourceProfile
+from xbaton_xspace._format.columns import Ints
+
+Ends = dict[tuple[str, str], Ints]
+"""The sorted ends of a source's calls, by name and group. Sends and receives have no name."""
+
+_MAX_KINDS, _MAX_SHIFTS, _SAMPLE_SIZE = 6, 16, 48
+# Even the members of one call end this far apart.
+_SPREAD_NS = 5000
+
+
+def align(sources: Sequence[SourceProfile]) -> dict[str, int]:
+    """Return, by name, what to add to each source's times to get the first source's."""
+    first = sources[0]
+    stated_ns = {each.name: (each.start_ns or 0) - (first.start_ns or 0) for each in sources}
+    if all(each.clock_bound_ns is not None for each in sources):
+        return stated_ns
+    ordered = sorted(sources, key=lambda each: each.rank or 0)
+    # Without the groups' names, a rank's likely partners are one stride of some axis before it.
+    strides = [each for each in range(1, len(sources)) if not len(sources) % each]
+    placed: dict[tuple[str, str], dict[int, Ints]] = defaultdict(dict)
+    shifts_ns = {}
+    for index, source in enumerate(ordered):
+        own, theirs = _ends_of(source), Ends()
+        for key in own.keys() & placed.keys():
+            members = placed[key]
+            near = {next(iter(members)), *(index - it for it in strides if index - it in members)}
+            theirs[key] = np.sort(np.concatenate([members[each] for each in near]))
+        shift_ns = _rough_shift_ns(source, first, stated_ns[source.name])
+        if theirs:
+            shift_ns = _best_shift_ns(own, theirs, shift_ns, stated_ns[source.name])
+        shifts_ns[source.name] = shift_ns
+        for key, ends_ns in own.items():
+            placed[key][index] = ends_ns + shift_ns
+    return shifts_ns
+
+
+def nearest(ordered: Ints, values: Ints) -> Ints:
+    after = np.clip(np.searchsorted(ordered, values), 0, len(ordered) - 1)
+    before = np.maximum(0, after - 1)
+    return np.where(values - ordered[before] <= ordered[after] - values, before, after)
+
+
+def _ends_of(source: SourceProfile) -> Ends:
+    parts = defaultdict(list)
+    for (name, group), calls in source.profile.collectives.items():
+        parts["" if may_link_stages(name) else name, group].append(calls.ends_ns)
+    return {key: np.sort(np.concatenate(each)) for key, each in parts.items()}
+
+
+def _rough_shift_ns(source: SourceProfile, first: SourceProfile, stated_ns: int) -> int:
+    if not numbers_agree([source, first]):
+        return stated_ns
+    ours, theirs = source.profile.steps, first.profile.steps
+    _, here, there = np.intersect1d(ours.labels, theirs.labels, return_indices=True)
+    return int(np.median(theirs.ends_ns[there] - ours.ends_ns[here]))
+
+
+def _best_shift_ns(own: Ends, theirs: Ends, rough_ns: int, stated_ns: int) -> int:
+    keys = sorted(theirs, key=lambda key: (len(own[key]), key))[:_MAX_KINDS]
+    samples = {
+        key: own[key][max(0, len(own[key]) - _SAMPLE_SIZE) // 2 :][:_SAMPLE_SIZE] for key in keys
+    }
+    candidates = []
+    for key, sample_ns in samples.items():
+        for end_ns in sample_ns[len(sample_ns) // 2 :][:3]:
+            for guess_ns in {rough_ns, stated_ns}:
+                at = np.searchsorted(theirs[key], end_ns + guess_ns)
+                candidates.append(
+                    theirs[key][max(0, at - _MAX_SHIFTS // 2) :][:_MAX_SHIFTS] - end_ns
+                )
+    shifts_ns = np.unique(np.concatenate(candidates))
+    # A small penalty for distance makes the nearest of equally good shifts win.
+    misfits = np.log(np.abs(shifts_ns - rough_ns) + 1.0) / 1000
+    for key, sample_ns in samples.items():
+        moved_ns = sample_ns + shifts_ns[:, None]
+        errors_ns = np.abs(theirs[key][nearest(theirs[key], moved_ns)] - moved_ns)
+        misfits += np.log(errors_ns + _SPREAD_NS).mean(1)
+    return int(shifts_ns[misfits.argmin()])

@@ -1,0 +1,89 @@
+"""Finding the stages of a pipeline, or other sets of peers, that have more work than the rest."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xbaton_core.text import plural
+from xbaton_xspace._analysis.compare import causes
+from xbaton_xspace._analysis.compare.causes import in_ms
+from xbaton_xspace._analysis.compare.cohorts import Cohort
+from xbaton_xspace._analysis.compare.evidence import MIN_STEPS, STRAGGLER_SHARE
+from xbaton_xspace._analysis.compare.gains import Gains
+from xbaton_xspace._analysis.intervals import Floats
+from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
+from xbaton_xspace._analysis.report import Finding
+from xbaton_xspace._analysis.significance import t_test
+from xbaton_xspace._format.columns import Ints
+
+_MIN_EXCESS_SHARE = 0.05
+_FALSE_ALARM_RATE = 0.01
+_ADVICE = (
+    "Give that stage fewer layers. The last stage also computes the output layer and the loss, and "
+    "the first the embedding."
+)
+
+
+def find_heavy_stage(
+    cohort: Cohort, gains: Gains, is_slow: NDArray[np.bool_], *, are_stages: bool
+) -> Finding | None:
+    """`is_slow` marks the stragglers, whose time says nothing about their stage."""
+    groups = cohort.peer_groups()
+    table = cohort.table(list(map(_work_ms, cohort.sources)))
+    table = table[:, ~np.isnan(table).any(0)]
+    if len(groups) < 2 or table.shape[1] < MIN_STEPS:
+        return None
+    work_ms = np.array([table[rows[~is_slow[rows]]].mean(0) for rows in groups])
+    usual_ms = work_ms[np.argsort(work_ms.mean(1))[(len(groups) - 1) // 2]]
+    excesses_ms, step_ms = (work_ms - usual_ms).mean(1), float(np.nanmean(cohort.step_ms))
+    min_ms = max(_MIN_EXCESS_SHARE * usual_ms.mean(), excesses_ms.max() / 2)
+    is_clear = [t_test(each - usual_ms, 0) * len(groups) < _FALSE_ALARM_RATE for each in work_ms]
+    is_heavy = (excesses_ms > min_ms) & is_clear
+    if not is_heavy.any():
+        return None
+    heavy = np.concatenate([rows for rows, it in zip(groups, is_heavy, strict=True) if it])
+    factors = np.ones(len(cohort.sources))
+    for rows, excess_ms in zip(groups, excesses_ms * is_heavy, strict=True):
+        factors[rows] -= excess_ms / np.nanmean(cohort.own_ms[rows]) if excess_ms else 0
+
+    def lighten(rows: Ints, own_ms: Floats) -> Floats:
+        return own_ms * factors[rows, None]
+
+    if (gain_ms := gains.of(lighten)) < STRAGGLER_SHARE * step_ms:
+        return None
+    sources = [cohort.sources[row] for row in np.sort(heavy)]
+    others = [cohort.sources[row] for row in np.setdiff1d(np.arange(len(factors)), heavy)]
+    example, excess_ms = cohort.sources[groups[excesses_ms.argmax()][0]], float(excesses_ms.max())
+    costs = causes.largest_excesses(causes.compare_costs(example, others), excess_ms)
+    where = causes.locate([example], causes.compare_lines(example, others), excess_ms)
+    cause = causes.describe_cause(costs, [], excess_ms, None, where)
+    numbers = np.unique(cohort.roles[heavy]).tolist()
+    if are_stages:
+        listed = f"Stage{'s' * bool(numbers[1:])} {', '.join(map(str, numbers))}"
+        who = f"{listed} of the pipeline ({names_of(sources)}) {'have' if numbers[1:] else 'has'}"
+    else:
+        who = f"{names_of(sources)} do another part of the job than the rest, and have"
+    times = ", ".join(map(in_ms, work_ms.mean(1)[:16].tolist())) + ", ..." * (len(groups) > 16)
+    evidence = [f"The work in a step, by {'stage from 0' if are_stages else 'part'}: {times}."]
+    if len(sources) > len(numbers):
+        evidence.append(f"All {plural(len(sources), 'source')} there share it, so it is by design.")
+    else:
+        evidence.append("No other source does the same work, so a slow device would look the same.")
+    return Finding(
+        kind="slow_stage",
+        sources=[each.name for each in sources],
+        cost_ms=round(gain_ms, 4),
+        steps=[],
+        where=where,
+        text=f"{who} more work, which costs {causes.share_of(gain_ms, step_ms)}: {cause}.",
+        advice=_ADVICE if are_stages else "Give that part of the job more ranks, or less work.",
+        gain_ms=round(gain_ms, 4),
+        evidence=evidence,
+    )
+
+
+def _work_ms(source: SourceProfile) -> Floats:
+    """Leave out waiting and input, of which only the first stage has any."""
+    profile = source.profile
+    if profile.has_devices:
+        return profile.compute_ns / 1e6
+    return (profile.steps.lengths_ns - profile.wait_ns - profile.overheads.input.per_step_ns) / 1e6

@@ -1,0 +1,90 @@
+"""Judging one job: looking for each kind of finding, and giving the verdict on stragglers."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from xbaton_core.text import plural
+from xbaton_xspace._analysis.compare.alignment import align
+from xbaton_xspace._analysis.compare.bottlenecks import find_bottlenecks
+from xbaton_xspace._analysis.compare.cohorts import by_pace, tabulate
+from xbaton_xspace._analysis.compare.collectives import match_collectives
+from xbaton_xspace._analysis.compare.evidence import against_peers, find_evidence
+from xbaton_xspace._analysis.compare.gains import Gains
+from xbaton_xspace._analysis.compare.heavy_stages import find_heavy_stage
+from xbaton_xspace._analysis.compare.network import find_exposed_transfers, find_slow_links
+from xbaton_xspace._analysis.compare.stages import assign_roles
+from xbaton_xspace._analysis.compare.stalls import find_stalls
+from xbaton_xspace._analysis.compare.stragglers import HostCounters, describe_stragglers
+from xbaton_xspace._analysis.compare.uneven import find_uneven_work
+from xbaton_xspace._analysis.compare.untraced_waits import with_untraced_waits
+from xbaton_xspace._analysis.compare.verdict import (
+    CohortVerdict,
+    describe_basis,
+    describe_missing,
+    without_straggler,
+)
+from xbaton_xspace._analysis.reduce.sources import SourceProfile
+from xbaton_xspace._analysis.report import Finding
+
+
+def judge(
+    sources: list[SourceProfile], counters: HostCounters, *, is_partial: bool
+) -> CohortVerdict:
+    """Judge one cohort. `is_partial`: possible peers are missing, or could not be compared."""
+    whole, roles = tabulate(sources), assign_roles(sources)
+    shifts_ns = align(sources)
+    collectives = [it for ranks in by_pace(sources) for it in match_collectives(ranks, shifts_ns)]
+    if not whole.step_ms.size:
+        reason = "the sources have no step in common; capture them together"
+        return CohortVerdict(sources, "unknown", reason, collectives=collectives)
+    whole = with_untraced_waits(replace(whole, roles=roles.numbers, shifts_ns=shifts_ns))
+    stalls = find_stalls(whole)
+    cohort = whole.without(stalls.columns)
+    evidence, gains = find_evidence(cohort), Gains(cohort)
+    missing = describe_missing(cohort, is_partial=is_partial)
+    slow_links = gains.replay and find_slow_links(cohort, gains.replay)
+    stage = find_heavy_stage(cohort, gains, evidence.is_slow, are_stages=roles.are_stages)
+    uneven = find_uneven_work(cohort, gains, evidence.is_slow)
+    faults = [*stalls.findings, *filter(None, [stage, uneven, slow_links])]
+    if evidence.stragglers:
+        stragglers, finding = describe_stragglers(cohort, evidence, gains, counters)
+        faults.append(finding)
+        notes = [f"{missing} not compared, and may be slower still"] if missing else []
+        if more := len(evidence.stragglers) - len(stragglers):
+            notes.append(f"{plural(more, 'further straggler')} not listed")
+        result = CohortVerdict(sources, "straggler", "", stragglers=stragglers, notes=notes)
+    else:
+        result = without_straggler(cohort, evidence, missing, has_fault=bool(faults))
+    shared = find_bottlenecks(sources, has_fault=bool(faults))
+    if not slow_links:  # Their time is exposed too, and must not be reported twice.
+        exposed = find_exposed_transfers(
+            cohort, gains.replay, collectives, is_partial=bool(missing)
+        )
+        shared += filter(None, [exposed])
+    stages = roles.numbers.tolist() if roles.are_stages else []
+    excess_ms = np.where(stalls.columns, against_peers(whole), evidence.excess_ms)
+    return replace(
+        result,
+        findings=faults + shared,
+        notes=[*result.notes, *stalls.notes, *filter(None, [describe_basis(cohort)])],
+        step_ms=evidence.step_ms,
+        collectives=collectives,
+        stages={source.name: stage for source, stage in zip(sources, stages, strict=False)},
+        excess_ms={
+            source.name: np.where(own < 0, np.nan, row[own])
+            for source, row, own in zip(sources, excess_ms, cohort.columns, strict=True)
+        },
+        mean_excess_ms={sources[each.row].name: each.excess_ms for each in evidence.excesses},
+    )
+
+
+def judge_alone(source: SourceProfile) -> list[Finding]:
+    """Return what one process can show without peers."""
+    if not len(source.profile.steps):
+        return []
+    whole = tabulate([source])
+    stalls = find_stalls(whole)
+    exposed = find_exposed_transfers(whole.without(stalls.columns), None, [], is_partial=True)
+    shared = find_bottlenecks([source], has_fault=bool(stalls.findings))
+    return [*stalls.findings, *shared, *filter(None, [exposed])]

@@ -1,0 +1,135 @@
+"""Comparing a server's replicas by how long their spans take, where no steps are marked.
+
+A span's length does not depend on how often a replica is asked, or on how many requests overlap.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from xbaton_core.text import plural
+from xbaton_xspace._analysis.compare import causes
+from xbaton_xspace._analysis.compare.captures import by_capture
+from xbaton_xspace._analysis.compare.causes import brief, in_ms
+from xbaton_xspace._analysis.compare.evidence import MIN_STEPS, SUSPECT_SHARE
+from xbaton_xspace._analysis.compare.verdict import CohortVerdict
+from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
+from xbaton_xspace._analysis.reduce.spans import may_wait_for_requests
+from xbaton_xspace._analysis.report import Difference, Finding, Place, SpanLatency, Straggler
+from xbaton_xspace._analysis.significance import student_tail
+
+# Replicas get different requests, so they must differ by more than ranks do.
+_SLOW_RATIO = 1.25
+_FALSE_ALARM_RATE = 0.01
+_MAX_PEERS = 64
+_ADVICE = (
+    "Take it out of rotation, and compare its host's counters and its requests with the others'."
+)
+
+Calls = dict[str, SpanLatency]
+"""One span's latency, by source name."""
+
+
+def judge_replicas(sources: Sequence[SourceProfile]) -> Iterator[CohortVerdict]:
+    """Judge those sources that work alone, mark no steps, and share a span with another."""
+    alone = [each for each in sources if not each.profile.collectives and each.profile.spans]
+    unmarked = [each for each in alone if each.profile.is_guessed or not len(each.profile.steps)]
+    for members in by_capture(unmarked, ran_together=False) if unmarked else ():
+        spans: dict[str, Calls] = defaultdict(dict)
+        for source in members:
+            for span in source.profile.spans:
+                if span.count >= MIN_STEPS and not may_wait_for_requests(span.name):
+                    spans[span.name][source.name] = span
+        if shared := [calls for calls in spans.values() if len(calls) > 1]:
+            yield _judge([it for it in members if any(it.name in each for each in shared)], shared)
+
+
+def _judge(sources: list[SourceProfile], spans: list[Calls]) -> CohortVerdict:
+    tests, slow, is_level = sum(map(len, spans)), [], True
+    for source in sources:
+        compared = [_against_peers(it, source.name) for it in spans if source.name in it]
+        min_ms = SUSPECT_SHARE * max(usual.p50_ms for _, usual in compared)
+        longer = [(own, usual) for own, usual in compared if own.p50_ms - usual.p50_ms > min_ms]
+        is_level &= not longer
+        if clear := [pair for pair in longer if _is_slower(*pair, tests)]:
+            slow.append((source, *max(clear, key=lambda pair: pair[0].p50_ms - pair[1].p50_ms)))
+    if slow:
+        slow.sort(key=lambda each: each[2].mean_ms - each[1].mean_ms)
+        stragglers = [_straggler(*each) for each in slow]
+        finding = _finding([each[0] for each in slow], *slow[0][1:], sources)
+        return CohortVerdict(sources, "straggler", "", stragglers=stragglers, findings=[finding])
+    calls = max(spans, key=lambda it: sum(each.mean_ms * each.count for each in it.values()))
+    name, lengths_ms = (
+        brief(next(iter(calls.values())).name, 60),
+        [s.p50_ms for s in calls.values()],
+    )
+    if is_level:
+        reason = (
+            f"{plural(len(sources), 'source')} take about {in_ms(median(lengths_ms))} for {name}"
+        )
+        return CohortVerdict(sources, "healthy", reason)
+    reason = (
+        "the sources' spans differ too little, or vary too much, to name one; capture for longer"
+    )
+    return CohortVerdict(sources, "unknown", reason)
+
+
+def _against_peers(calls: Calls, source: str) -> tuple[SpanLatency, SpanLatency]:
+    """Return the source's latency, and that of its median peer."""
+    peers = [each for name, each in calls.items() if name != source]
+    peers = sorted(peers[:: -(-len(peers) // _MAX_PEERS)], key=lambda each: each.p50_ms)
+    return calls[source], peers[(len(peers) - 1) // 2]
+
+
+def _is_slower(own: SpanLatency, usual: SpanLatency, tests: int) -> bool:
+    error_ms = math.sqrt(sum(each.deviation_ms**2 / (each.count - 1) for each in (own, usual)))
+    chance = student_tail(own.mean_ms - usual.mean_ms, error_ms, min(own.count, usual.count) - 1)
+    # One very long request spoils the test of the means, but not this one.
+    is_apart = own.p50_ms > max(usual.p99_ms, 3 * usual.p50_ms) and usual.count > own.count
+    return own.p50_ms > _SLOW_RATIO * usual.p50_ms and (
+        is_apart or chance * tests < _FALSE_ALARM_RATE
+    )
+
+
+def _straggler(source: SourceProfile, own: SpanLatency, usual: SpanLatency) -> Straggler:
+    excess_ms = round(own.mean_ms - usual.mean_ms, 4)
+    return Straggler(
+        source=source.name,
+        excess_ms=excess_ms,
+        cause=f"{in_ms(excess_ms)} more in {brief(own.name, 80)}",
+        host=source.host,
+        rank=source.rank,
+        step_ms=own.mean_ms,
+        slow_steps=own.count,
+        compared_steps=own.count,
+        costs=[Difference(own.name, "ms", own.mean_ms, usual.mean_ms)],
+        counters=[],
+    )
+
+
+def _finding(
+    slow: list[SourceProfile], own: SpanLatency, usual: SpanLatency, everyone: list[SourceProfile]
+) -> Finding:
+    excess_ms = round(own.mean_ms - usual.mean_ms, 4)
+    where = _locate(slow[0], [each for each in everyone if each not in slow], excess_ms)
+    times = f"{in_ms(own.p50_ms)} for {brief(own.name, 60)}, against {in_ms(usual.p50_ms)}"
+    more = f"; {names_of(slow[1:])} {'are' if slow[2:] else 'is'} slow too" if slow[1:] else ""
+    return Finding(
+        kind="slow_rank",
+        sources=[each.name for each in slow],
+        cost_ms=excess_ms,
+        steps=[],
+        where=where,
+        text=causes.with_place(f"{slow[0].name} takes {times} on its peers", where) + f"{more}.",
+        advice=_ADVICE,
+        gain_ms=excess_ms,
+        evidence=[f"These are medians, of {own.count:,} calls and of {usual.count:,} on a peer."],
+    )
+
+
+def _locate(source: SourceProfile, peers: list[SourceProfile], excess_ms: float) -> list[Place]:
+    """Compare only the lines inside spans: between them a replica waits for requests."""
+    if not (peers and source.profile.is_guessed):
+        return []
+    return causes.locate([source], causes.compare_lines(source, peers), excess_ms)

@@ -1,0 +1,126 @@
+"""Finding the few steps of a capture that took far longer than the rest, and who caused each."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xbaton_xspace._analysis.compare import causes
+from xbaton_xspace._analysis.compare.causes import brief, in_ms
+from xbaton_xspace._analysis.compare.cohorts import Cohort
+from xbaton_xspace._analysis.intervals import Floats
+from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
+from xbaton_xspace._analysis.reduce.sources import names_of
+from xbaton_xspace._analysis.report import Finding, Place
+from xbaton_xspace._format.columns import Ints
+
+# A stall lengthens a step by this share of a median step, by this many times the usual deviation,
+# and by this long. It also takes this share of the whole capture.
+_MIN_STEP_SHARE, _MIN_DEVIATIONS, _MIN_MS, _MIN_CAPTURE_SHARE = 0.75, 10, 50, 0.03
+# Long steps that are more frequent than this are the job's normal way.
+_MAX_STALLS, _MAX_STALL_SHARE = 2, 0.1
+# A source is at fault if its own time explains this share of the stall.
+_OWN_SHARE = 0.5
+_ADVICE = (
+    "If it recurs, move that work off the training thread, or do it less often. "
+    "`xbaton diagnose` lists the job's other stalls."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Stalls:
+    columns: NDArray[np.bool_]
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def find_stalls(cohort: Cohort) -> Stalls:
+    step_ms = _step_times(cohort)
+    stalls = Stalls(np.zeros(step_ms.shape[1], bool))
+    counts = (~np.isnan(step_ms)).sum(1)
+    if counts.min() < 3:
+        return stalls
+    usual_ms = np.nanmedian(step_ms, 1, keepdims=True)
+    lost_ms = np.nan_to_num(step_ms - usual_ms)
+    deviation_ms = np.nanmedian(np.abs(step_ms - usual_ms), 1, keepdims=True)
+    share = max(_MIN_STEP_SHARE, _MIN_CAPTURE_SHARE * counts.max())
+    limit_ms = np.maximum(share * usual_ms, np.maximum(_MIN_DEVIATIONS * deviation_ms, _MIN_MS))
+    is_long = lost_ms > limit_ms
+    # Count small stalls too: many of them show that a few larger ones are nothing special.
+    is_notable = lost_ms > np.minimum(limit_ms, lost_ms.max() / 4)
+    if is_notable.sum(1).max() > max(_MAX_STALLS, _MAX_STALL_SHARE * counts.max()):
+        return stalls
+    stalls.columns[:] = is_long.any(0)
+    own_ms = step_ms - cohort.wait_ms
+    own_lost_ms = np.nan_to_num(own_ms - np.nanmedian(own_ms, 1, keepdims=True))
+    for columns in _episodes(is_long):
+        cost_ms = float(lost_ms[:, columns].sum(1).max())
+        rows = np.flatnonzero(own_lost_ms[:, columns].sum(1) >= _OWN_SHARE * cost_ms)
+        if len(rows) or 0 < columns[0] <= columns[-1] < len(stalls.columns) - 1:
+            stalls.findings.append(_describe(cohort, columns, rows, lost_ms))
+        else:
+            stalls.notes.append(
+                f"a step at the edge of the capture waited {in_ms(cost_ms)} longer than the rest, "
+                "perhaps for another rank's profiler, and is not compared"
+            )
+    return stalls
+
+
+def _step_times(cohort: Cohort) -> Floats:
+    """A lone process is taken for a server, whose pauses are no stalls, only if it looks like one."""
+    (source, *peers), profile = cohort.sources, cohort.sources[0].profile
+    if peers or profile.is_guessed or any(each.name == IDLE_SPAN for each in profile.spans):
+        return cohort.step_ms
+    return cohort.table([source.profile.steps.lengths_ns / 1e6])
+
+
+def _episodes(is_long: NDArray[np.bool_]) -> list[Ints]:
+    """Group the long columns. A stall after a step's last collective delays the others' next step."""
+    episodes: list[list[int]] = []
+    for column in np.flatnonzero(is_long.any(0)).tolist():
+        is_next = bool(episodes) and episodes[-1] == [column - 1]
+        if is_next and not (is_long[:, column] & is_long[:, column - 1]).any():
+            episodes[-1].append(column)
+        else:
+            episodes.append([column])
+    return list(map(np.array, episodes))
+
+
+def _describe(cohort: Cohort, columns: Ints, rows: Ints, lost_ms: Floats) -> Finding:
+    """`rows` are the sources that were busy, rather than waiting, during the stall."""
+    each_lost_ms, total = lost_ms[:, columns].sum(1), len(cohort.sources)
+    row = int(rows[0] if len(rows) else each_lost_ms.argmax())
+    cost_ms, source = float(each_lost_ms[row]), cohort.sources[row]
+    column = columns[[lost_ms[row, columns].argmax()]]
+    (number, *_) = cohort.numbers(row, column)
+    where: list[Place] = []
+    busy = [cohort.sources[each] for each in rows]
+    at_fault = busy if len(busy) < total or total == 1 else []
+    if busy:
+        costs, lines = causes.unusual_in(source, np.flatnonzero(cohort.columns[row] == column))
+        where = causes.locate([source], lines, cost_ms)
+        who = names_of(at_fault) if at_fault else "all sources"
+        cause = causes.with_place(f"{who} spent it in {_largest(costs, cost_ms)}", where)
+    else:
+        cause = "all sources waited in collectives, so the network or a missing rank held them up"
+    usual_ms = float(np.nanmedian(cohort.step_ms[row]))
+    evidence = [f"A median step of {source.name} takes {in_ms(usual_ms)}."]
+    if waiting := int((each_lost_ms >= _OWN_SHARE * cost_ms).sum()) - len(busy) if busy else 0:
+        evidence.append(f"{waiting:,} of the {total:,} sources only waited meanwhile.")
+    return Finding(
+        kind="stall",
+        sources=[each.name for each in at_fault],
+        cost_ms=round(cost_ms, 4),
+        steps=[number],
+        where=where,
+        text=f"Step {number} took {in_ms(cost_ms)} longer than the rest: {cause}.",
+        advice=_ADVICE if busy else "Check the links' counters with `xbaton diagnose`.",
+        gain_ms=round(cost_ms / int((cohort.columns[row] >= 0).sum()), 4),
+        evidence=evidence,
+    )
+
+
+def _largest(costs: Counter[str], cost_ms: float) -> str:
+    names = [brief(name, 80) for name, ms in costs.most_common(2) if ms > 0.2 * cost_ms]
+    return " and ".join(names) or "many ops"
