@@ -6,7 +6,15 @@ Every module here is a benchmark, unless it is listed in `_HELPERS`. Each takes 
 
 import pkgutil
 
-_HELPERS = {"__main__", "bare_stream", "fleet", "hooked_job", "measuring", "replaying"}
+_HELPERS = {
+    "__main__",
+    "bare_stream",
+    "findings_real",
+    "fleet",
+    "hooked_job",
+    "measuring",
+    "replaying",
+}
 
 
 def names() -> list[str]:

@@ -1,6 +1,6 @@
 """How often the first finding is the true one, on simulated and real jobs with known faults.
 
-Each miss goes to standard error. `--kind KIND --seed N --runs 1` repeats a simulated one.
+Each miss goes to standard error. `--part simulated --kind KIND --seed N --runs 1` repeats one.
 """
 
 import argparse
@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from benchmarks import findings_real
 from benchmarks.measuring import sized
 from tests.support.schedules import cases, jobs
 from tests.support.schedules.writing import write_traces
@@ -22,7 +23,7 @@ KINDS = tuple(cases.VARIETIES)
 
 
 def simulated(options: argparse.Namespace, root: Path) -> Iterator[Outcome]:
-    for kind in options.kind or KINDS:
+    for kind in options.kind or sized(KINDS, tiny=("slow_rank", "slow_stage", HEALTHY)):
         runs = options.runs or sized(60 if kind == HEALTHY else 30, tiny=1)
         for seed in range(options.seed, options.seed + runs):
             case = cases.draw(kind, seed, _layouts(kind, seed))
@@ -40,6 +41,10 @@ def _layouts(kind: str, seed: int) -> Sequence[jobs.Layout]:
     if seed % 30 == 29 - KINDS.index(kind):
         return sized(jobs.LARGE, tiny=jobs.SMALL)
     return jobs.MEDIUM if seed % 5 == 4 else jobs.SMALL
+
+
+def real(options: argparse.Namespace, root: Path) -> Iterator[Outcome]:
+    return findings_real.outcomes(options.kind or KINDS, options.seed, root)
 
 
 def print_confusion(outcomes: Sequence[Outcome]) -> None:
@@ -70,7 +75,7 @@ def _print_share(what: str, flags: Sequence[bool], remark: str) -> None:
         print(f"{what:<48}{statistics.fmean(flags):>7.1%}  {sum(flags)} of {len(flags)}; {remark}")
 
 
-PARTS = {"simulated": simulated}
+PARTS = {"simulated": simulated, "real": real}
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -1,20 +1,15 @@
 """One rank of a real data-parallel JAX or PyTorch job that mostly sleeps, with faults on request.
 
-Run as `lockstep.py FRAMEWORK FOLDER RENDEZVOUS`, with RANK and WORLD_SIZE set. Each step it reads
-FOLDER/fault.json, and writes to FOLDER/truth-RANK how long the fault really took.
+Run as `lockstep.py FRAMEWORK FOLDER RENDEZVOUS WORK_SECONDS`, with RANK and WORLD_SIZE set.
 """
 
 import itertools
-import json
-import os
 import sys
-import threading
 import time
-from pathlib import Path
 
-LOAD_S = 0.06
-STALL_EVERY = 3
-RANK, WORLD_SIZE = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+from lockstep_faults import RANK, WORLD_SIZE, Faults, exit_with_parent, repeat_for
+
+LOAD_S = 0.001
 
 
 class Jax:
@@ -37,6 +32,7 @@ class Jax:
         square, weights = jax.jit(lambda x: x @ x), np.eye(64, dtype=np.float32)
         matrix = jax.device_put(np.ones((256, 256), np.float32), jax.local_devices()[0])
         self.train = lambda: gradient(weights, batch).block_until_ready()
+        self.update = lambda: None
         self.compute = lambda: square(matrix).block_until_ready()
         self.scope = jax.profiler.TraceAnnotation
         self.step = lambda number: jax.profiler.StepTraceAnnotation("train", step_num=number)
@@ -56,6 +52,7 @@ class PyTorch:
         self._model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
         self._optimizer = torch.optim.SGD(self._model.parameters(), 0.001)
         self._batch, matrix = torch.ones(32, 64), torch.ones(256, 256)
+        self.update = self._optimizer.step
         self.compute = lambda: matrix @ matrix
         self.scope = torch.profiler.record_function
         self.step = lambda _: contextlib.nullcontext()
@@ -63,40 +60,23 @@ class PyTorch:
     def train(self):
         self._optimizer.zero_grad()
         self._model(self._batch).mean().backward()
-        self._optimizer.step()
 
 
-def inject_fault(job, kind, fault, number):
-    """Carry out the fault if it is of this kind and for this rank, and return its seconds."""
-    if (fault.get("kind"), fault.get("rank")) != (kind, RANK):
-        return 0
-    began = time.perf_counter()
-    if kind == "compute":
-        while time.perf_counter() - began < fault["seconds"]:
-            job.compute()
-    elif kind == "input" or number % STALL_EVERY == 0:
-        time.sleep(fault["seconds"])
-    return time.perf_counter() - began
-
-
-def main(framework, folder, rendezvous):
-    threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
-    job = {"jax": Jax, "pytorch": PyTorch}[framework](folder, rendezvous)
+def main(framework, folder, rendezvous, work_s):
+    exit_with_parent()
+    job, faults = {"jax": Jax, "pytorch": PyTorch}[framework](folder, rendezvous), Faults(folder)
     job.compute()
-    with Path(folder, f"truth-{RANK}").open("w", buffering=1) as truth:
-        for number in itertools.count():
-            with job.step(number):
-                fault = json.loads(Path(folder, "fault.json").read_text())
+    for number in itertools.count():
+        with job.step(number):
+            with faults.step(number):
                 with job.scope("load_batch"):
-                    time.sleep(LOAD_S)
-                    lost_s = inject_fault(job, "input", fault, number)
-                lost_s += inject_fault(job, "compute", fault, number) + inject_fault(
-                    job, "stall", fault, number
-                )
-                print(number, lost_s, file=truth)
+                    time.sleep(LOAD_S + faults.seconds("input"))
+                faults.pause()
+                with job.scope("forward"):
+                    time.sleep(float(work_s) + faults.uneven_seconds(RANK, WORLD_SIZE))
+                repeat_for(faults.seconds("compute"), job.compute)
                 job.train()
-            if number == 3:
-                print("ready", flush=True)
+            job.update()
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ class Truth:
     kind: str
     description: str
     ranks: frozenset = frozenset()
-    """Those at fault."""
+    """Those at fault. A source without a rank goes by its host's name."""
     gain_ms: float | None = None
     may_name_nobody: bool = False
     """Whether the traces cannot tell the faulty rank from others of its group."""
@@ -60,7 +60,7 @@ class Outcome:
 
 
 def judge(report, truth):
-    rank_of = {source.name: source.rank for source in report.sources}
+    rank_of = {s.name: s.host if s.rank is None else s.rank for s in report.sources}
     named = [name for finding in report.findings for name in finding.sources]
     named += [straggler.source for straggler in report.stragglers]
     innocent = frozenset(map(rank_of.__getitem__, named)) - truth.ranks
