@@ -26,10 +26,20 @@ _NO_COMPUTE = re.compile(
     r"Mem(cpy|set)|(while|call|conditional|infeed|outfeed|recv|send)(-done)?(\.\w+)*$|end: "
     r"|\S+:(_?(Host)?(Recv|Send)|Iterator\w*|\w*PartitionedCall|(Stateless)?(While|If)|\w*Dequeue\w*)$"
 )
+# A GPU's copies and fills, which ROCm and CUDA graphs may run as kernels, and a TPU's transfers.
+DEVICE_COPY = re.compile(
+    r"Mem(cpy|set)|mem(cpy|set)\d+(_post)?$|Copy(Host|Device)To(Host|Device)|FillBuffer$"
+    r"|__amd_rocclr_(copy|fill)(Buffer|Image)"
+    r"|(copy|(copy|[a-z-]*slice)-(start|done)|outfeed(-done)?)(\.\w+)*$"
+)
+# A TPU stays in this op until its host has sent the next batch.
+INFEED = re.compile(r"infeed(-done)?(\.\w+)*$")
 # Calls from the job's own Python code into the framework.
 LAUNCH = re.compile(r"aten::|PjitFunction|TFE_Py_(FastPath)?Execute")
 _PYTORCH_OP = re.compile(r"(?!autograd::|torch::|_?c10d)[a-z_0-9]+::\w+$|triton_")
 _TENSORFLOW_OP = re.compile(r"[^\s:]+:_?[A-Z]\w*$")
+# Kernels that overlap on one stream, as in a CUDA graph, continue on numbered lines.
+_STREAM = re.compile(r"Stream #\S+(\(.*\))?( \(\d+\))?")
 
 
 def plain_name(name: str) -> str:
@@ -40,7 +50,7 @@ def plain_name(name: str) -> str:
 def role_on_device(name: str, stats: Stats) -> Role:
     if waits_on_device(name, stats):
         return Role.COLLECTIVE
-    return Role.SCOPE if _NO_COMPUTE.match(name) else Role.OP
+    return Role.SCOPE if _NO_COMPUTE.match(name) or DEVICE_COPY.match(name) else Role.OP
 
 
 def role_on_host(name: str, stats: Stats, *, has_devices: bool) -> Role:
@@ -57,7 +67,7 @@ def role_on_host(name: str, stats: Stats, *, has_devices: bool) -> Role:
 
 def working_lines(names: Collection[str]) -> set[str]:
     """Select the device lines that hold real work, not the summaries that XProf and Kineto add."""
-    streams = {name for name in names if re.fullmatch(r"Stream #\S+(\(.*\))?", name)}
+    streams = {name for name in names if _STREAM.fullmatch(name)}
     return streams or {"XLA Ops"}.intersection(names) or set(names) - {"Steps"}
 
 
