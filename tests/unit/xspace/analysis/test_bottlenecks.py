@@ -64,8 +64,15 @@ def test_a_tpus_infeed_is_input(findings):
     assert gains(findings(trace)) == {"input_bound": 25}
 
 
-def test_tensorflows_iterator_is_input_on_an_executors_thread(findings):
-    trace = on_cpu().host("IteratorGetNext:IteratorGetNext", 0, 30, "tf_Compute/12")
+@pytest.mark.parametrize(
+    ("name", "thread"),
+    [
+        ("IteratorGetNext:IteratorGetNext", "tf_Compute/12"),
+        ("IteratorGetNextOp::DoCompute", "tf_data_iterator_get_next/8"),
+    ],
+)
+def test_tensorflows_iterator_is_input_on_an_executors_thread(findings, name, thread):
+    trace = on_cpu().host(name, 0, 30, thread)
     assert gains(findings(trace)) == {"input_bound": 30}
 
 

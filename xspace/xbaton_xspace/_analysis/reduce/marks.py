@@ -19,8 +19,8 @@ from xbaton_xspace._analysis.reduce.roles import Role
 from xbaton_xspace._analysis.report import Place
 
 _MAIN_SPANS = "MainThread spans"
-# TensorFlow runs a function's ops on threads with this prefix, while the main thread waits.
-_EXECUTOR_THREADS = "tf_Compute"
+# TensorFlow runs a function's ops on threads with these prefixes, while the main thread waits.
+_EXECUTOR_THREADS = ("tf_Compute", "tf_data_iterator_get_next")
 
 _INPUT = re.compile(r"enumerate\(DataLoader\)#|(\S+[: ])?IteratorGetNext(AsOptional|Sync|Op)?\b")
 # XLA's tracer keeps only a file's name, so these go by name: PyTorch, Grain and Accelerate,
