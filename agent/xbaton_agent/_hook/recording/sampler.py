@@ -64,6 +64,8 @@ class StackSampler:
         self._names: list[str] = []
         self._stepping_thread: int | None = None
         self._main_number = 0
+        script = getattr(sys.modules.get("__main__"), "__file__", None)
+        self._folder = os.path.dirname(script) if isinstance(script, str) else ""
 
     def run(self, ended: OneShotEvent) -> None:
         """Sample until the journal closes. Start this thread after the profiler, to go untraced."""
@@ -92,9 +94,8 @@ class StackSampler:
 
     def as_lines(self) -> Iterator[bytes]:
         yield from self._table.as_lines()
-        script = getattr(sys.modules.get("__main__"), "__file__", None) or sys.argv[0]
-        about = {"threads": self._names[:], "main": self._main_number}
-        yield dumps({**about, "folder": os.path.dirname(str(script))}).encode() + b"\n"
+        about = {"threads": self._names[:], "main": self._main_number, "folder": self._folder}
+        yield dumps(about).encode() + b"\n"
 
     def _sample_until(self, ended: OneShotEvent) -> None:
         pace, due_ns, used_ns = Pace(), monotonic_ns(), thread_time_ns()
