@@ -18,7 +18,7 @@ def words(cluster, fake):
 def test_the_verdict_follows_the_paths(cluster, words):
     for done in invoke(*words), invoke("gather", cluster.out):
         assert done.returncode == 0, done.stderr
-        assert done.stdout.partition("View it:")[2].splitlines()[2].startswith("w1 ")
+        assert done.stdout.partition("View it:")[2].splitlines()[2].startswith("Slow rank: w1 ")
 
 
 def test_json_neither_analyses_nor_imports_numpy(words):

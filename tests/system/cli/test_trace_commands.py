@@ -16,7 +16,7 @@ def traces(tmp_path):
 
 def test_analyze_prints_the_verdict(traces):
     done = xbaton("analyze", *traces)
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "Cause: 30 ms more in load.")
+    assert (done.returncode, "30 ms more in load" in done.stdout.splitlines()[0]) == (0, True)
 
 
 def test_inspect_counts_the_events(traces):

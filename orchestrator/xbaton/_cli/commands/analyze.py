@@ -10,7 +10,7 @@ from xbaton._cli import flags
 from xbaton._cli.exits import Exit, fail, print_result, refusing
 
 
-@click.command(short_help="Say which host holds the others up, and why.")
+@click.command(short_help="Say what slows a job down, and where its time goes.")
 @click.argument("paths", nargs=-1, required=True, type=flags.PATH, metavar="PATH...")
 @flags.as_json
 @flags.file(
@@ -19,7 +19,7 @@ from xbaton._cli.exits import Exit, fail, print_result, refusing
     help="Also write the session's web page, as one file that needs no network.",
 )
 def analyze(*, paths: tuple[Path, ...], as_json: bool, html: Path | None) -> None:
-    """Say which source holds the others up, and why.
+    """Say what slows a job down, worst first, and where its time goes.
 
     PATH is a session, a run, a log folder for its newest session, any traces that merge reads, or a
     folder of dumps from PyTorch's flight recorder.
@@ -55,19 +55,20 @@ def analyze(*, paths: tuple[Path, ...], as_json: bool, html: Path | None) -> Non
     "--threshold",
     default="5%",
     metavar="PERCENT",
-    help="Exit with 1 if a step grew by more than this, beyond the noise.",
+    help="Exit with 1 if a step, or a server's span, grew by more than this, beyond the noise.",
 )
 @flags.as_json
 def diff(*, before: Path, after: Path, threshold: str, as_json: bool) -> None:
-    """Say what became slower, for each source and op.
+    """Say what became slower: steps, spans, ops, kernels, your own code and the device's time.
 
     BEFORE and AFTER are each anything that analyze reads, or a report that it printed with --json.
     """
     from dataclasses import asdict
 
-    from xbaton._cli.render.analysis import print_diff
+    from xbaton._cli.render.diff import print_diff
     from xbaton._traces.analysing import analyse_paths
-    from xbaton_xspace._analysis.diff import IncomparableError, compare
+    from xbaton_xspace._analysis.diff.comparing import compare
+    from xbaton_xspace._analysis.diff.pairs import IncomparableError
 
     if not (percent := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?%", threshold.strip())):
         fail(f"--threshold: write {threshold!r} as a percentage, like 5%")

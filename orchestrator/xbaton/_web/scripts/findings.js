@@ -54,8 +54,9 @@ export function otherFindings(findings, report) {
  * @param {Api.Finding} finding
  * @param {Api.Report} report
  */
-function gain({ gain_ms, sources }, report) {
-  const own = report.sources.find((source) => source.name === sources[0]);
+function gain({ kind, gain_ms, sources }, report) {
+  // A replica's own figure is for one request, without the time between requests.
+  const own = report.stragglers.find((each) => kind === "slow_rank" && each.source === sources[0]);
   const stepMs = own?.step_ms ?? report.step_ms;
   if (!(gain_ms > 0 && stepMs > gain_ms)) return ["Time to gain", gain_ms > 0 && time(gain_ms)];
   const percent = Math.round((100 * gain_ms) / stepMs);

@@ -41,14 +41,13 @@ def test_two_ranks_of_a_real_gpu_job(gpu_sample):
     assert any("126 of the job's 128 ranks" in note for note in report["notes"])
 
 
-def test_the_answer_is_printed_last_and_gzipped_files_and_folders_are_read(tmp_path):
+def test_the_answer_is_printed_first_and_gzipped_files_and_folders_are_read(tmp_path):
     first, _ = simulate(tmp_path, 2, extra=slow(1, 30), noise_ms=0)
     first.with_suffix(".pb.gz").write_bytes(gzip.compress(first.read_bytes()))
     first.unlink()
-    assert invoke("analyze", tmp_path).stdout.splitlines()[-2:] == [
-        "w1 holds the others up by 30 ms a step (23% of 131 ms).",
-        "Cause: 30 ms more in load.",
-    ]
+    text = invoke("analyze", tmp_path).stdout
+    assert text.startswith("Slow rank: w1 holds the others up by 30 ms a step (23% of 131 ms)")
+    assert text.count("30 ms more in load") == 1
 
 
 def test_a_merged_file_in_parts_is_read_whole_and_one_part_says_what_it_lacks(tmp_path):

@@ -1,0 +1,1 @@
+"""Comparing two reports, to find what became slower."""

@@ -1,0 +1,107 @@
+"""Finding the parts of the time that changed: ops, kernels, own lines and the device's time."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from xbaton_xspace._analysis.compare.causes import title
+from xbaton_xspace._analysis.diff.changes import OpChange
+from xbaton_xspace._analysis.diff.pairs import Pair, Side, is_clear
+from xbaton_xspace._analysis.report import SourceReport
+
+_MAX_CHANGES = 100
+# A list of costs is cut only if it is about this long.
+_MIN_CUT_LENGTH = 20
+# A part is listed only if its time changed by more than this share of a period.
+_NOTABLE_SHARE = 0.002
+# Where the noise is unknown, it must change by these shares of a period and of its own time.
+_COARSE_SHARE, _COARSE_OWN_SHARE = 0.02, 0.05
+
+
+class Part(NamedTuple):
+    name: str
+    ms: float
+    deviation_ms: float | None = None
+
+
+PartsOf = Callable[[SourceReport], Iterator[Part]]
+
+
+def ops_of(source: SourceReport) -> Iterator[Part]:
+    for cost in source.costs:
+        yield Part(title(cost), cost.ms, cost.deviation_ms)
+
+
+def kernels_of(source: SourceReport) -> Iterator[Part]:
+    """Name a kernel without its shapes, so that a larger batch shows as a longer time."""
+    for each in source.kernels:
+        yield Part(f"{each.op}: {each.name}" if each.op else each.name, each.ms)
+
+
+def lines_of(source: SourceReport) -> Iterator[Part]:
+    """Name a line by its function and file, since an edit above the line changes its number."""
+    for each in source.lines:
+        yield Part(f"{each.place.function}, {each.place.file.rpartition('/')[2]}", each.ms)
+
+
+def device_times_of(source: SourceReport) -> Iterator[Part]:
+    if device := source.device:
+        yield Part("compute", device.compute_ms)
+        yield Part("exposed communication", device.exposed_communication_ms)
+        yield Part("copies", device.copy_ms)
+        yield Part("idle", device.idle_ms)
+
+
+def changed_parts(pairs: Sequence[Pair], parts_of: PartsOf, *, has_steps: bool) -> list[OpChange]:
+    """Return the parts that clearly changed on some source, those that grew most first."""
+    by_name = defaultdict(list)
+    for pair in pairs:
+        for name, has_changed, old_ms, new_ms in _compare(pair, parts_of, has_steps=has_steps):
+            by_name[name].append((has_changed, abs(new_ms - old_ms), pair.name, old_ms, new_ms))
+    changes = []
+    for name, found in by_name.items():
+        has_changed, _, source, old_ms, new_ms = max(found)
+        if has_changed:
+            mean_ms = sum(new - old for *_, old, new in found) / len(pairs)
+            changes.append(
+                OpChange(name, source, *(round(ms, 4) for ms in (old_ms, new_ms, mean_ms)))
+            )
+    changes.sort(key=lambda each: -abs(each.after_ms - each.before_ms))
+    return sorted(changes[:_MAX_CHANGES], key=lambda each: each.before_ms - each.after_ms)
+
+
+def _compare(
+    pair: Pair, parts_of: PartsOf, *, has_steps: bool
+) -> Iterator[tuple[str, bool, float, float]]:
+    """Yield each part's name, whether it clearly changed, and its two times."""
+    listed = [list(parts_of(source)) for source in pair.sources]
+    if not all(listed):  # One side did not measure these, which is no change.
+        return
+    old, new = _by_name(listed[0], pair.old), _by_name(listed[1], pair.new)
+    # A list may have been cut, so an absent part may cost as much as the list's last entry.
+    may_be_cut = len(old | new) > _MIN_CUT_LENGTH
+    old_floor_ms, new_floor_ms = (min(each.ms for each in it.values()) for it in (old, new))
+    for name, either in (old | new).items():
+        was, now = (side.get(name, Part(name, 0, 0)) for side in (old, new))
+        change_ms = abs(now.ms - was.ms)
+        hidden_ms = may_be_cut * (
+            old_floor_ms * (name not in old) + new_floor_ms * (name not in new)
+        )
+        if has_steps and either.deviation_ms is not None:
+            deviations_ms = was.deviation_ms or 0, now.deviation_ms or 0
+            counts = [source.step_count for source in pair.sources]
+            is_notable = change_ms > max(hidden_ms, _NOTABLE_SHARE * pair.old.period_ms)
+            has_changed = is_notable and is_clear(change_ms, deviations_ms, counts)
+        else:
+            coarse_ms = max(_COARSE_SHARE * pair.old.period_ms, _COARSE_OWN_SHARE * was.ms)
+            has_changed = change_ms > max(hidden_ms, coarse_ms)
+        yield name, has_changed, was.ms, now.ms
+
+
+def _by_name(parts: list[Part], side: Side) -> dict[str, Part]:
+    """Add up the parts of equal name, as times for one period."""
+    totals: dict[str, Part] = {}
+    for part in parts:
+        earlier = totals.get(part.name, part._replace(ms=0))
+        totals[part.name] = earlier._replace(ms=earlier.ms + part.ms * side.scale)
+    return totals
