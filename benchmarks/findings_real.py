@@ -5,7 +5,6 @@ For a server, that is the time of one request on the slow replica.
 """
 
 import random
-import statistics
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -21,7 +20,7 @@ JOBS = sized(
 )
 SERVERS = sized(("steps", "spans", "pytorch"), tiny=("spans",))
 STEPS = sized(12, tiny=4)
-HEALTHY_RUNS = sized(2, tiny=1)
+MAX_DRIFT = 0.05
 SERVER_WINDOW = sized("3s", tiny="1s")
 # Requests a second. The first replica listed is the one that becomes slow.
 TRAFFIC = sized(((15, 15, 15), (5, 50, 20), (18, 5, 8)), tiny=((15, 15),))
@@ -79,11 +78,16 @@ def _train(job: LockstepJob, faults: list[tuple[str, Fault]], text: str) -> Iter
         step_ms = job.mean_step_ms([step.number for step in report.sources[0].steps])
         return report, step_ms, f"{text}, session {run.name}"
 
-    healthy = [capture({}) for _ in range(HEALTHY_RUNS)]
-    yield from (judge(report, Truth(HEALTHY, where)) for report, _, where in healthy)
-    healthy_ms = statistics.fmean(step_ms for _, step_ms, _ in healthy)
-    for kind, fault in faults:
-        report, step_ms, where = capture(fault)
+    before = capture({})
+    faulty = [capture(fault) for _, fault in faults]
+    after = capture({})
+    yield from (judge(report, Truth(HEALTHY, where)) for report, _, where in (before, after))
+    low_ms, high_ms = sorted(step_ms for _, step_ms, _ in (before, after))
+    if high_ms > (1 + MAX_DRIFT) * low_ms:
+        steps = f"healthy steps took {low_ms:.0f} to {high_ms:.0f} ms"
+        print(f"The machine is too busy for exact true gains: {steps} ({text})")
+    healthy_ms = (low_ms + high_ms) / 2
+    for (kind, fault), (report, step_ms, where) in zip(faults, faulty, strict=True):
         if (slowdown := step_ms / healthy_ms - 1) < MIN_SLOWDOWN:
             print(f"Not scored, as it cost only {slowdown:.0%}: {fault}, {where}")
             continue

@@ -9,8 +9,6 @@ import time
 
 from lockstep_faults import RANK, WORLD_SIZE, Faults, exit_with_parent, repeat_for
 
-LOAD_S = 0.001
-
 
 class Jax:
     def __init__(self, folder, rendezvous):
@@ -70,7 +68,8 @@ def main(framework, folder, rendezvous, work_s):
         with job.step(number):
             with faults.step(number):
                 with job.scope("load_batch"):
-                    time.sleep(LOAD_S + faults.seconds("input"))
+                    if seconds := faults.seconds("input"):
+                        time.sleep(seconds)
                 faults.pause()
                 with job.scope("forward"):
                     time.sleep(float(work_s) + faults.uneven_seconds(RANK, WORLD_SIZE))

@@ -23,7 +23,8 @@ class Samples(torch.utils.data.IterableDataset):
 
     def __iter__(self):
         while True:
-            time.sleep(self._faults.seconds("input"))
+            if seconds := self._faults.seconds("input"):
+                time.sleep(seconds)
             yield torch.ones(SHAPE)
 
 

@@ -68,7 +68,11 @@ def judge(report, truth):
         return Outcome(truth, report.headline, HEALTHY, frozenset(), None, innocent)
     first = report.findings[0]
     ranks = frozenset(map(rank_of.__getitem__, first.sources))
-    return Outcome(truth, report.headline, first.kind, ranks, first.gain_ms, innocent)
+    gain_ms = first.gain_ms
+    if first.kind == "stall":  # One rank's stalls may each have a finding.
+        stalls = (f for f in report.findings if (f.kind, f.sources) == ("stall", first.sources))
+        gain_ms = sum(each.gain_ms or 0 for each in stalls)
+    return Outcome(truth, report.headline, first.kind, ranks, gain_ms, innocent)
 
 
 def _listed(ranks):
