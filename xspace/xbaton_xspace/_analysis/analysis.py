@@ -24,6 +24,7 @@ from xbaton_xspace._analysis.source_reports import report_on
 
 _MAX_COLLECTIVES = _MAX_FINDINGS = 50
 
+_ALONE = "one process has no peers"
 _NO_STEPS = (
     "the traces mark no steps, and nothing recurs; capture for longer, or mark steps with "
     "xbaton_agent.step() or the framework's step annotation"
@@ -68,7 +69,7 @@ def _compare(sources: Sequence[SourceProfile], missing: Sequence[str]) -> Report
         findings += (replace(each, text=prefix + each.text) for each in judge_alone(source))
     findings = hangs + sorted(findings, key=lambda each: -(each.gain_ms or 0))[:_MAX_FINDINGS]
     doubts = [_NO_DEVICE_EVENTS.format(names_of(host_only))] if host_only else []
-    doubts += _doubts(judged, left_out)
+    doubts += _doubts(judged, left_out) if judged or left_out or not doubts else []
     verdict = _verdict(judged, is_in_doubt=bool(hangs or doubts))
     text = findings[0].text if findings else _headline(judged, left_out, doubts)
     origin_ns = min((source.start_ns for source in jobs if source.start_ns), default=None)
@@ -79,7 +80,7 @@ def _compare(sources: Sequence[SourceProfile], missing: Sequence[str]) -> Report
     collectives = [each for result in judged for each in result.collectives]
     watched = [replace(it, host=each.host or it.host) for each in sources for it in each.watched]
     numerics = first_bad.find_first_bad(watched, is_partial=bool(missing))
-    notes = [each for each in doubts if each not in text]
+    notes = [each for each in doubts if each not in text and each != _ALONE]
     notes += _notes(judged, left_out, jobs)
     notes += filter(None, map(describe_unexplained_end, groups))
     return Report(
@@ -143,7 +144,7 @@ def _verdict(judged: list[CohortVerdict], *, is_in_doubt: bool) -> Verdict:
 
 def _headline(judged: list[CohortVerdict], left_out: list[SourceProfile], doubts: list[str]) -> str:
     """Return the headline of a report without findings."""
-    if not judged and len(left_out) == len(doubts) == 1:
+    if doubts == [_ALONE]:
         return sum_up(left_out[0])
     if doubts:
         return f"Cannot tell: {doubts[0]}."
@@ -180,7 +181,7 @@ def _is_slower_than_its_kind(source: SourceProfile, judged: list[CohortVerdict])
 def _why_no_cohorts(sources: list[SourceProfile]) -> str:
     stepping = [source for source in sources if len(source.profile.steps)]
     if len(sources) < 2:
-        return f"it takes two traced processes to compare, not {len(sources)}"
+        return _ALONE if sources else "no process recorded any events"
     if not stepping:
         return _NO_STEPS
     if len(stepping) == 1:

@@ -45,6 +45,8 @@ def binomial_tail(own: int, total: int, sources: int) -> float:
 
 def minus_peers(own_ms: Floats, is_peer: NDArray[np.bool_]) -> Floats:
     """Subtract from each row the median of the other peers' rows, with a single sort."""
+    if not is_peer.any():
+        return np.full_like(own_ms, np.nan)
     peers = np.sort(own_ms[is_peer], axis=0)
     count = (~np.isnan(peers)).sum(0)
     others = count - is_peer[:, None]

@@ -12,14 +12,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from xbaton_xspace._analysis.compare.cohorts import numbers_agree
-from xbaton_xspace._analysis.reduce.communication import may_link_stages
+from xbaton_xspace._analysis.compare.meetings import Channel, channel_of
+from xbaton_xspace._analysis.intervals import Intervals
+from xbaton_xspace._analysis.reduce.lookup import labelled
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
 from xbaton_xspace._format.columns import Ints
 
-Ends = dict[tuple[str, str], Ints]
-"""The sorted ends of a source's calls, by name and group. Sends and receives have no name."""
+Ends = dict[Channel, Ints]
+"""The sorted ends of some calls."""
 
-_MAX_KINDS, _MAX_SHIFTS, _SAMPLE_SIZE = 6, 16, 48
+_MAX_KINDS, _SAMPLE_SIZE = 6, 24
+# This many calls of each kind are tried against this many of the others' nearest ends.
+_MAX_TRIALS, _MAX_SHIFTS = 12, 16
 # Even the members of one call end this far apart.
 _SPREAD_NS = 5000
 
@@ -33,10 +37,10 @@ def align(sources: Sequence[SourceProfile]) -> dict[str, int]:
     ordered = sorted(sources, key=lambda each: each.rank or 0)
     # Without the groups' names, a rank's likely partners are one stride of some axis before it.
     strides = [each for each in range(1, len(sources)) if not len(sources) % each]
-    placed: dict[tuple[str, str], dict[int, Ints]] = defaultdict(dict)
+    placed: dict[Channel, dict[int, Ints]] = defaultdict(dict)
     shifts_ns = {}
     for index, source in enumerate(ordered):
-        own, theirs = _ends_of(source), Ends()
+        own, theirs = _calls_of(source), Ends()
         for key in own.keys() & placed.keys():
             members = placed[key]
             near = {next(iter(members)), *(index - it for it in strides if index - it in members)}
@@ -45,8 +49,8 @@ def align(sources: Sequence[SourceProfile]) -> dict[str, int]:
         if theirs:
             shift_ns = _best_shift_ns(own, theirs, shift_ns, stated_ns[source.name])
         shifts_ns[source.name] = shift_ns
-        for key, ends_ns in own.items():
-            placed[key][index] = ends_ns + shift_ns
+        for key, calls in own.items():
+            placed[key][index] = calls.ends_ns + shift_ns
     return shifts_ns
 
 
@@ -56,11 +60,19 @@ def nearest(ordered: Ints, values: Ints) -> Ints:
     return np.where(values - ordered[before] <= ordered[after] - values, before, after)
 
 
-def _ends_of(source: SourceProfile) -> Ends:
-    parts = defaultdict(list)
-    for (name, group), calls in source.profile.collectives.items():
-        parts["" if may_link_stages(name) else name, group].append(calls.ends_ns)
-    return {key: np.sort(np.concatenate(each)) for key, each in parts.items()}
+def _calls_of(source: SourceProfile) -> dict[Channel, Intervals]:
+    calls, labels = source.profile.calls, defaultdict(list)
+    for label, kind in enumerate(calls.kinds):
+        labels[channel_of(kind, source)].append(label)
+    found = {channel: labelled(calls.intervals, each) for channel, each in labels.items()}
+    return {channel: each for channel, each in found.items() if len(each)}
+
+
+def _sample_ends(calls: Intervals) -> Ints:
+    """Take turns between the longest calls, which surely have partners, and those mid-trace."""
+    longest = np.argsort(-calls.lengths_ns, kind="stable")[:_SAMPLE_SIZE]
+    central = np.argsort(np.abs(calls.ends_ns - np.median(calls.ends_ns)))[:_SAMPLE_SIZE]
+    return calls.ends_ns[np.column_stack([longest, central]).ravel()]
 
 
 def _rough_shift_ns(source: SourceProfile, first: SourceProfile, stated_ns: int) -> int:
@@ -71,14 +83,14 @@ def _rough_shift_ns(source: SourceProfile, first: SourceProfile, stated_ns: int)
     return int(np.median(theirs.ends_ns[there] - ours.ends_ns[here]))
 
 
-def _best_shift_ns(own: Ends, theirs: Ends, rough_ns: int, stated_ns: int) -> int:
-    keys = sorted(theirs, key=lambda key: (len(own[key]), key))[:_MAX_KINDS]
-    samples = {
-        key: own[key][max(0, len(own[key]) - _SAMPLE_SIZE) // 2 :][:_SAMPLE_SIZE] for key in keys
-    }
+def _best_shift_ns(
+    own: dict[Channel, Intervals], theirs: Ends, rough_ns: int, stated_ns: int
+) -> int:
+    keys = sorted(theirs, key=lambda key: (len(own[key]), str(key)))[:_MAX_KINDS]
+    samples = {key: _sample_ends(own[key]) for key in keys}
     candidates = []
     for key, sample_ns in samples.items():
-        for end_ns in sample_ns[len(sample_ns) // 2 :][:3]:
+        for end_ns in sample_ns[:_MAX_TRIALS]:
             for guess_ns in {rough_ns, stated_ns}:
                 at = np.searchsorted(theirs[key], end_ns + guess_ns)
                 candidates.append(

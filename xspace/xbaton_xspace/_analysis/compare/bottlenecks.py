@@ -70,7 +70,7 @@ def find_bottlenecks(sources: Sequence[SourceProfile], *, has_fault: bool) -> li
         return []
     # A pipeline's later stages load and compile while they would wait for the first anyway.
     leading = _first_stage(stepping)
-    most_recompile = _share(stepping, _recurring_compile_ms).ms > 0
+    most_recompile = _share(stepping, recurring_compile_ms).ms > 0
     found = [
         _input_bound(leading or _loaders(stepping), has_fault=has_fault),
         _recompiling(leading or stepping) if most_recompile else None,
@@ -128,14 +128,14 @@ def _recurring_input_ms(per_step_ns: Floats) -> float:
 
 
 def _recompiling(sources: Sequence[SourceProfile]) -> Finding | None:
-    shared = _share(sources, _recurring_compile_ms)
+    shared = _share(sources, recurring_compile_ms)
     if (
         not shared.ms
         or (cost_ms := _compile_cost_ms(sources, shared)) < _MIN_SHARE * shared.step_ms
     ):
         return None
     profile = shared.source.profile
-    loss, steps = profile.overheads.compilation, _compiling_steps(profile)
+    loss, steps = profile.overheads.compilation, compiling_steps(profile)
     count = f"{len(steps):,} of {plural(len(profile.steps), 'step')}"
     each = in_ms(float(loss.per_step_ns[steps].mean()) / 1e6)
     evidence = f"{shared.source.name} lost {each} in each of them, in {brief(loss.mark, 80)}."
@@ -147,19 +147,23 @@ def _recompiling(sources: Sequence[SourceProfile]) -> Finding | None:
         steps=profile.steps.labels[steps].tolist()[:_MAX_LISTED_STEPS],
         where=loss.where,
         text=f"The job compiles again in {count}, which costs {shared.describe(cost_ms)}.",
-        advice=_advice_for(profile, _COMPILE_ADVICE),
+        advice=compile_advice(profile),
         evidence=[evidence, *shared.evidence],
     )
 
 
-def _compiling_steps(profile: Profile) -> list[int]:
+def compile_advice(profile: Profile) -> str:
+    return _advice_for(profile, _COMPILE_ADVICE)
+
+
+def compiling_steps(profile: Profile) -> list[int]:
     compiles = profile.overheads.compile_ns > _COMPILING_SHARE * profile.steps.lengths_ns
     return np.flatnonzero(compiles).tolist()
 
 
-def _recurring_compile_ms(profile: Profile) -> float:
+def recurring_compile_ms(profile: Profile) -> float:
     """Return the mean, or 0 for one burst. A new shape often takes two steps to settle."""
-    steps = _compiling_steps(profile)
+    steps = compiling_steps(profile)
     is_burst = len(steps) < 2 or (steps[-1] - steps[0] == 1 and len(profile.steps) > 2)
     return 0 if is_burst else float(profile.overheads.compile_ns.mean()) / 1e6
 

@@ -1,15 +1,16 @@
 """Explaining lost time: the ops, scopes, lines and host counters in which a source stands out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from statistics import median
 
 import numpy as np
 
 from xbaton_core.text import format_ns, printable
+from xbaton_xspace._analysis.reduce.profile import Profile
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
-from xbaton_xspace._analysis.report import Difference, Place, StepCost
+from xbaton_xspace._analysis.report import Difference, LineCost, Place, StepCost
 from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._format.counters import is_of_one_device
 from xbaton_xspace._format.samples import frame_name
@@ -32,12 +33,20 @@ def title(cost: StepCost) -> str:
     return f"an untraced gap before {cost.name or 'a collective'}"
 
 
+def by_title(costs: Iterable[StepCost]) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    for cost in costs:
+        totals[title(cost)] = round(totals.get(title(cost), 0) + cost.ms, 4)
+    return totals
+
+
 def compare_costs(
-    own: SourceProfile, peers: Sequence[SourceProfile], *, without_idle: bool = False
+    own: SourceProfile,
+    peers: Sequence[SourceProfile],
+    times_ms: Callable[[Profile], Mapping[str, float]] = lambda it: by_title(it.costs.largest),
 ) -> list[Difference]:
     """Return the source's time and its peers' median, for every cost that any of them has."""
-    sample = peers[:: -(-len(peers) // _MAX_PEERS)]
-    ours, *theirs = (_by_title(each, without_idle=without_idle) for each in (own, *sample))
+    ours, *theirs = (times_ms(each.profile) for each in (own, *_sample(peers)))
     names = dict.fromkeys(chain(ours, *theirs))
     peers_ms = {name: round(median(each.get(name, 0.0) for each in theirs), 4) for name in names}
     return [Difference(name, "ms", ours.get(name, 0.0), peers_ms[name]) for name in names]
@@ -48,14 +57,18 @@ def largest_excesses(differences: Sequence[Difference], excess_ms: float) -> lis
     return sorted(larger, key=lambda each: each.peers - each.own)[:_MAX_COSTS]
 
 
-def compare_lines(own: SourceProfile, peers: Sequence[SourceProfile]) -> dict[Place, float]:
+def by_place(lines: Iterable[LineCost]) -> dict[Place, float]:
+    return {line.place: line.ms for line in lines}
+
+
+def compare_lines(
+    own: SourceProfile,
+    peers: Sequence[SourceProfile],
+    times_ms: Callable[[Profile], Mapping[Place, float]] = lambda it: by_place(it.lines),
+) -> dict[Place, float]:
     """Return how much longer a step spends in each of the source's lines than its peers' do."""
-    sample = peers[:: -(-len(peers) // _MAX_PEERS)]
-    theirs = [{line.place: line.ms for line in each.profile.lines} for each in sample]
-    return {
-        line.place: line.ms - median(each.get(line.place, 0) for each in theirs)
-        for line in own.profile.lines
-    }
+    ours, *theirs = (times_ms(each.profile) for each in (own, *_sample(peers)))
+    return {line: ms - median(each.get(line, 0) for each in theirs) for line, ms in ours.items()}
 
 
 def unusual_in(source: SourceProfile, steps: Ints) -> tuple[Counter[str], Counter[Place]]:
@@ -83,9 +96,13 @@ def locate(
     return next((each[place] for each in stacks if place in each), [place])
 
 
+def place_name(place: Place) -> str:
+    return frame_name(place.function, place.file, place.line)
+
+
 def with_place(cause: str, where: Sequence[Place]) -> str:
     """Add the innermost place to a cause, unless the cause is named after it."""
-    name = frame_name(where[0].function, where[0].file, where[0].line) if where else ""
+    name = place_name(where[0]) if where else ""
     return cause if name in cause else f"{cause}, at {name}"
 
 
@@ -132,7 +149,10 @@ def sum_up(source: SourceProfile) -> str:
         return f"{source.name} makes no steps, and spends most time, {largest}."
     step = in_ms(steps.lengths_ns.mean() / 1e6)
     if device := profile.device_report:
-        return f"A step of {source.name} takes {step}, and its device computes for {in_ms(device.compute_ms)}."
+        computing = in_ms(device.compute_ms)
+        return (
+            f"A step of {source.name} takes {step}, of which its device computes for {computing}."
+        )
     return f"A step of {source.name} takes {step}, of which the largest part is {largest}."
 
 
@@ -144,9 +164,5 @@ def brief(name: str, longest: int) -> str:
     return name if len(name) <= longest else f"{name[: longest - 3]}..."
 
 
-def _by_title(source: SourceProfile, *, without_idle: bool) -> dict[str, float]:
-    idle = source.profile.idle
-    totals: dict[str, float] = {}
-    for cost in (idle.work_costs if without_idle and idle else source.profile.costs).largest:
-        totals[title(cost)] = round(totals.get(title(cost), 0) + cost.ms, 4)
-    return totals
+def _sample(peers: Sequence[SourceProfile]) -> Sequence[SourceProfile]:
+    return peers[:: -(-len(peers) // _MAX_PEERS)]

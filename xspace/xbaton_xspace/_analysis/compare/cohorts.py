@@ -33,12 +33,23 @@ class Cohort:
     """Whether each source works alone and may be idle between steps, as a server's replicas do."""
     roles: Ints
     """A number for each source. Sources with the same number do the same work, and are peers."""
+    waiting_lines: frozenset[Place] = frozenset()
+    """Where replicas without spans wait for requests. Their other lines then count as work."""
     shifts_ns: dict[str, int] = field(default_factory=dict)
     """By source name: what to add to its times to put it on a clock that all share."""
 
     @property
     def own_ms(self) -> Floats:
         return self.step_ms - self.wait_ms
+
+    @property
+    def mean_step_ms(self) -> float:
+        return float(np.nanmean(self.step_ms))
+
+    @property
+    def traced_wait_ms(self) -> Floats:
+        """The part of `wait_ms` that lies in collectives, sends and receives."""
+        return self.table([each.profile.wait_ns / 1e6 for each in self.sources])
 
     @property
     def is_compared(self) -> NDArray[np.bool_]:
@@ -91,7 +102,7 @@ def tabulate(sources: list[SourceProfile]) -> Cohort:
     step_ms, wait_ms = np.full((2, len(sources), len(shared)), np.nan)
     columns = []
     are_replicas = all(each.profile.idle and (each.world_size or 1) == 1 for each in sources)
-    waiting_lines = _lines_that_wait_for_requests(sources) if are_replicas else set()
+    waiting_lines = _lines_that_wait_for_requests(sources) if are_replicas else frozenset()
     for row, (source, own) in enumerate(zip(sources, numbers, strict=True)):
         is_shared = np.isin(own, shared)
         columns.append(np.where(is_shared, np.searchsorted(shared, own), -1))
@@ -104,18 +115,19 @@ def tabulate(sources: list[SourceProfile]) -> Cohort:
                 )
         step_ms[row, columns[-1][is_shared]] = lengths_ms[is_shared]
         wait_ms[row, columns[-1][is_shared]] = source.profile.wait_ns[is_shared] / 1e6
-    return Cohort(sources, columns, step_ms, wait_ms, are_replicas, np.zeros(len(sources), int))
+    roles = np.zeros(len(sources), int)
+    return Cohort(sources, columns, step_ms, wait_ms, are_replicas, roles, waiting_lines)
 
 
-def _lines_that_wait_for_requests(replicas: list[SourceProfile]) -> set[Place]:
+def _lines_that_wait_for_requests(replicas: list[SourceProfile]) -> frozenset[Place]:
     """Without spans, take a step's first line for the wait, and the lines after it for the work.
 
     A replica that is never idle begins with work. That line is then left out on all alike.
     """
     lines = [list(each.profile.idle.lines) for each in replicas if each.profile.idle]
     if any(each.profile.spans or each.profile.is_guessed for each in replicas) or not all(lines):
-        return set()
-    return {first for first, *rest in lines if rest}
+        return frozenset()
+    return frozenset(first for first, *rest in lines if rest)
 
 
 def numbers_agree(sources: Sequence[SourceProfile]) -> bool:

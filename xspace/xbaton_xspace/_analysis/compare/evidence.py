@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xbaton_xspace._analysis.compare.cohorts import Cohort
+from xbaton_xspace._analysis.compare.untraced_waits import only_follows
 from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._analysis.significance import binomial_tail, minus_peers, t_test
 
@@ -56,10 +57,12 @@ class Evidence:
 
 
 def find_evidence(cohort: Cohort) -> Evidence:
-    step_ms, is_named = float(np.nanmean(cohort.step_ms)), np.zeros(len(cohort.roles), bool)
+    step_ms, is_named = cohort.mean_step_ms, np.zeros(len(cohort.roles), bool)
     excess_ms = against_peers(cohort)
     for rows in cohort.peer_groups():
         is_named[rows] = _name_stragglers(excess_ms[rows], step_ms, len(is_named))
+    if is_named.any():
+        is_named &= ~only_follows(cohort, _means(excess_ms))
     if is_named.any():  # Measure again without the stragglers, wherever another peer is left.
         against_the_rest_ms = against_peers(cohort, ~is_named)
         excess_ms = np.where(np.isnan(against_the_rest_ms), excess_ms, against_the_rest_ms)
@@ -89,7 +92,7 @@ def _name_stragglers(excess_ms: Floats, step_ms: float, tested: int) -> NDArray[
     slow_steps = np.array([(excess_ms > share * step_ms).sum(1) for share in _SLOW_STEP_SHARES])
     rows = list(map(_drop_nan, excess_ms))
     # If any source may have a long step, as with long sequences, all exceed the median on average.
-    means_ms = np.array([[each.mean() if len(each) else 0] for each in rows])
+    means_ms = _means(excess_ms)[:, None]
     usual_ms = np.nan_to_num(means_ms - minus_peers(means_ms, np.ones(len(rows), bool))).clip(0)
     is_named = np.array(
         [
@@ -97,7 +100,7 @@ def _name_stragglers(excess_ms: Floats, step_ms: float, tested: int) -> NDArray[
             for row, each in enumerate(rows)
         ]
     )
-    return is_named & ~is_named.all()
+    return np.logical_and(is_named, not is_named.all())
 
 
 def _stands_out(
@@ -121,6 +124,10 @@ def _summarise(row: int, excess_ms: Floats, step_ms: float) -> Excess:
     is_slow = excess_ms > _SLOW_STEP_SHARES[0] * step_ms
     mean_ms = float(excess_ms.mean()) if len(excess_ms) else 0.0
     return Excess(row, mean_ms, int(is_slow.sum()), len(excess_ms))
+
+
+def _means(table: Floats) -> Floats:
+    return np.asarray(np.nansum(table, 1) / np.maximum(1, (~np.isnan(table)).sum(1)))
 
 
 def _drop_nan(values: Floats) -> Floats:

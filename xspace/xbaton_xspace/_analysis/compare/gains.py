@@ -13,6 +13,8 @@ from xbaton_xspace._format.columns import Ints
 
 # A replay would take an untraced wait for work. Less than this share of a step does no harm.
 _MAX_UNTRACED_WAIT_SHARE = 0.02
+# A replay is trusted if it finds at least this share of the rough estimate.
+_MIN_SHARE_IF_NAMED, _MIN_SHARE_IF_UNNAMED = 0.25, 0.6
 
 
 class Gains:
@@ -25,9 +27,17 @@ class Gains:
 
     def of(self, change: Change) -> float:
         """Return the milliseconds that a change of the sources' own times takes off a mean step."""
-        if not self._has_untraced_waits and self.replay:
-            return self.replay.gain_ms(change)
-        # Take it that all sources meet once in each step, so that the busiest sets its length.
+        rough_ms = self._if_all_meet_once(change)
+        if self._has_untraced_waits or not self.replay:
+            return rough_ms
+        # A replay that loses track of a wait finds too little, above all without the groups' names.
+        is_named = all(group for _, group in self._cohort.sources[0].profile.collectives)
+        gain_ms = self.replay.gain_ms(change)
+        min_share = _MIN_SHARE_IF_NAMED if is_named else _MIN_SHARE_IF_UNNAMED
+        return gain_ms if gain_ms > min_share * rough_ms else rough_ms
+
+    def _if_all_meet_once(self, change: Change) -> float:
+        """Take it that the busiest source sets the length of each step."""
         before_ms = self._cohort.own_ms[:, self._cohort.is_compared]
         before_ms = np.where(np.isnan(before_ms), np.nanmedian(before_ms, 0), before_ms)
         after_ms = before_ms.copy()
@@ -38,16 +48,21 @@ class Gains:
     @cached_property
     def _has_untraced_waits(self) -> bool:
         cohort = self._cohort
-        traced_ms = cohort.table([each.profile.wait_ns / 1e6 for each in cohort.sources])
-        untraced_ms = np.nansum(cohort.wait_ms - traced_ms, 1)
+        untraced_ms = np.nansum(cohort.wait_ms - cohort.traced_wait_ms, 1)
         return bool((untraced_ms > _MAX_UNTRACED_WAIT_SHARE * np.nansum(cohort.step_ms, 1)).any())
+
+
+def shortening(cohort: Cohort, saved_ms: Floats) -> Change:
+    """Return the change that takes this much off each source's mean step, evenly throughout."""
+    factors = 1 - saved_ms / np.maximum(np.nanmean(cohort.own_ms, 1), 1e-6)
+    return lambda rows, own_ms: own_ms * factors[rows, None].clip(0)
 
 
 def levelling(is_slow: NDArray[np.bool_]) -> Change:
     """Return the change that makes the slow sources like the median of their peers."""
 
     def level(rows: Ints, own_ms: Floats) -> Floats:
-        slow = is_slow[rows]
+        slow = is_slow[rows] & ~is_slow[rows].all()
         return (
             np.where(slow[:, None], np.median(own_ms[~slow], 0), own_ms) if slow.any() else own_ms
         )

@@ -3,17 +3,15 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from xbaton_core.text import plural
 from xbaton_xspace._analysis.compare import causes
 from xbaton_xspace._analysis.compare.causes import in_ms
 from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import MIN_STEPS, STRAGGLER_SHARE
-from xbaton_xspace._analysis.compare.gains import Gains
+from xbaton_xspace._analysis.compare.gains import Gains, shortening
 from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
 from xbaton_xspace._analysis.report import Finding
 from xbaton_xspace._analysis.significance import t_test
-from xbaton_xspace._format.columns import Ints
 
 _MIN_EXCESS_SHARE = 0.05
 _FALSE_ALARM_RATE = 0.01
@@ -34,24 +32,18 @@ def find_heavy_stage(
         return None
     work_ms = np.array([table[rows[~is_slow[rows]]].mean(0) for rows in groups])
     usual_ms = work_ms[np.argsort(work_ms.mean(1))[(len(groups) - 1) // 2]]
-    excesses_ms, step_ms = (work_ms - usual_ms).mean(1), float(np.nanmean(cohort.step_ms))
+    excesses_ms, step_ms = (work_ms - usual_ms).mean(1), cohort.mean_step_ms
     min_ms = max(_MIN_EXCESS_SHARE * usual_ms.mean(), excesses_ms.max() / 2)
     is_clear = [t_test(each - usual_ms, 0) * len(groups) < _FALSE_ALARM_RATE for each in work_ms]
     is_heavy = (excesses_ms > min_ms) & is_clear
     if not is_heavy.any():
         return None
     heavy = np.concatenate([rows for rows, it in zip(groups, is_heavy, strict=True) if it])
-    factors = np.ones(len(cohort.sources))
-    for rows, excess_ms in zip(groups, excesses_ms * is_heavy, strict=True):
-        factors[rows] -= excess_ms / np.nanmean(cohort.own_ms[rows]) if excess_ms else 0
-
-    def lighten(rows: Ints, own_ms: Floats) -> Floats:
-        return own_ms * factors[rows, None]
-
-    if (gain_ms := gains.of(lighten)) < STRAGGLER_SHARE * step_ms:
+    saved_ms = (excesses_ms * is_heavy)[np.unique(cohort.roles, return_inverse=True)[1]]
+    if (gain_ms := gains.of(shortening(cohort, saved_ms))) < STRAGGLER_SHARE * step_ms:
         return None
     sources = [cohort.sources[row] for row in np.sort(heavy)]
-    others = [cohort.sources[row] for row in np.setdiff1d(np.arange(len(factors)), heavy)]
+    others = [cohort.sources[row] for row in np.flatnonzero(saved_ms == 0)]
     example, excess_ms = cohort.sources[groups[excesses_ms.argmax()][0]], float(excesses_ms.max())
     costs = causes.largest_excesses(causes.compare_costs(example, others), excess_ms)
     where = causes.locate([example], causes.compare_lines(example, others), excess_ms)
@@ -65,7 +57,7 @@ def find_heavy_stage(
     times = ", ".join(map(in_ms, work_ms.mean(1)[:16].tolist())) + ", ..." * (len(groups) > 16)
     evidence = [f"The work in a step, by {'stage from 0' if are_stages else 'part'}: {times}."]
     if len(sources) > len(numbers):
-        evidence.append(f"All {plural(len(sources), 'source')} there share it, so it is by design.")
+        evidence.append("Every source there has it, so it comes from how the job is split.")
     else:
         evidence.append("No other source does the same work, so a slow device would look the same.")
     return Finding(
@@ -82,8 +74,7 @@ def find_heavy_stage(
 
 
 def _work_ms(source: SourceProfile) -> Floats:
-    """Leave out waiting and input, of which only the first stage has any."""
-    profile = source.profile
-    if profile.has_devices:
-        return profile.compute_ns / 1e6
-    return (profile.steps.lengths_ns - profile.wait_ns - profile.overheads.input.per_step_ns) / 1e6
+    """Leave out waiting, and what other findings cover: only the first stage has any input."""
+    profile, overheads = source.profile, source.profile.overheads
+    lost_ns = overheads.input.per_step_ns + overheads.compile_ns
+    return (profile.steps.lengths_ns - profile.wait_ns - profile.blocked_ns - lost_ns) / 1e6

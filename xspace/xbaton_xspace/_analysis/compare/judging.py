@@ -7,13 +7,14 @@ import numpy as np
 from xbaton_core.text import plural
 from xbaton_xspace._analysis.compare.alignment import align
 from xbaton_xspace._analysis.compare.bottlenecks import find_bottlenecks
-from xbaton_xspace._analysis.compare.cohorts import by_pace, tabulate
+from xbaton_xspace._analysis.compare.cohorts import Cohort, by_pace, tabulate
 from xbaton_xspace._analysis.compare.collectives import match_collectives
-from xbaton_xspace._analysis.compare.evidence import against_peers, find_evidence
+from xbaton_xspace._analysis.compare.evidence import Evidence, against_peers, find_evidence
 from xbaton_xspace._analysis.compare.gains import Gains
 from xbaton_xspace._analysis.compare.heavy_stages import find_heavy_stage
 from xbaton_xspace._analysis.compare.network import find_exposed_transfers, find_slow_links
-from xbaton_xspace._analysis.compare.stages import assign_roles
+from xbaton_xspace._analysis.compare.recompiles import describe_recompilers, find_recompilers
+from xbaton_xspace._analysis.compare.stages import Roles, assign_roles
 from xbaton_xspace._analysis.compare.stalls import find_stalls
 from xbaton_xspace._analysis.compare.stragglers import HostCounters, describe_stragglers
 from xbaton_xspace._analysis.compare.uneven import find_uneven_work
@@ -26,6 +27,9 @@ from xbaton_xspace._analysis.compare.verdict import (
 )
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
 from xbaton_xspace._analysis.report import Finding
+
+# These leave transfers exposed too, and that time must not be reported twice.
+_EXPOSE_TRANSFERS = frozenset({"slow_network", "launch_bound"})
 
 
 def judge(
@@ -43,25 +47,23 @@ def judge(
     cohort = whole.without(stalls.columns)
     evidence, gains = find_evidence(cohort), Gains(cohort)
     missing = describe_missing(cohort, is_partial=is_partial)
-    slow_links = gains.replay and find_slow_links(cohort, gains.replay)
-    stage = find_heavy_stage(cohort, gains, evidence.is_slow, are_stages=roles.are_stages)
-    uneven = find_uneven_work(cohort, gains, evidence.is_slow)
-    faults = [*stalls.findings, *filter(None, [stage, uneven, slow_links])]
-    if evidence.stragglers:
-        stragglers, finding = describe_stragglers(cohort, evidence, gains, counters)
-        faults.append(finding)
+    stragglers, slow_rank = describe_stragglers(cohort, evidence, gains, counters)
+    faults = stalls.findings + _faults(cohort, gains, evidence, slow_rank, roles)
+    shared = find_bottlenecks(sources, has_fault=bool(faults))
+    if not _EXPOSE_TRANSFERS.intersection(each.kind for each in faults + shared):
+        exposed = find_exposed_transfers(
+            cohort, gains.replay, collectives, is_partial=bool(missing)
+        )
+        shared += filter(None, [exposed])
+    if any(each.kind == "recompiling" for each in shared):  # Ranks may compile in different steps.
+        faults = [each for each in faults if each.kind != "uneven_work"]
+    if stragglers:
         notes = [f"{missing} not compared, and may be slower still"] if missing else []
         if more := len(evidence.stragglers) - len(stragglers):
             notes.append(f"{plural(more, 'further straggler')} not listed")
         result = CohortVerdict(sources, "straggler", "", stragglers=stragglers, notes=notes)
     else:
         result = without_straggler(cohort, evidence, missing, has_fault=bool(faults))
-    shared = find_bottlenecks(sources, has_fault=bool(faults))
-    if not slow_links:  # Their time is exposed too, and must not be reported twice.
-        exposed = find_exposed_transfers(
-            cohort, gains.replay, collectives, is_partial=bool(missing)
-        )
-        shared += filter(None, [exposed])
     stages = roles.numbers.tolist() if roles.are_stages else []
     excess_ms = np.where(stalls.columns, against_peers(whole), evidence.excess_ms)
     return replace(
@@ -88,3 +90,18 @@ def judge_alone(source: SourceProfile) -> list[Finding]:
     exposed = find_exposed_transfers(whole.without(stalls.columns), None, [], is_partial=True)
     shared = find_bottlenecks([source], has_fault=bool(stalls.findings))
     return [*stalls.findings, *shared, *filter(None, [exposed])]
+
+
+def _faults(
+    cohort: Cohort, gains: Gains, evidence: Evidence, slow_rank: Finding | None, roles: Roles
+) -> list[Finding]:
+    """Return the findings in which some sources differ from others, step after step."""
+    is_slow, is_compiling = evidence.is_slow, find_recompilers(cohort)
+    found = [
+        slow_rank if (is_slow & ~is_compiling).any() else None,
+        describe_recompilers(cohort, gains, is_compiling) if is_compiling.any() else None,
+        find_heavy_stage(cohort, gains, is_slow, are_stages=roles.are_stages),
+        find_uneven_work(cohort, gains, is_slow | is_compiling),
+        find_slow_links(cohort, gains.replay) if gains.replay else None,
+    ]
+    return list(filter(None, found))

@@ -14,6 +14,7 @@ from xbaton_xspace._analysis.compare.captures import by_capture
 from xbaton_xspace._analysis.compare.causes import brief, in_ms
 from xbaton_xspace._analysis.compare.evidence import MIN_STEPS, SUSPECT_SHARE
 from xbaton_xspace._analysis.compare.verdict import CohortVerdict
+from xbaton_xspace._analysis.reduce.profile import Profile
 from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
 from xbaton_xspace._analysis.reduce.spans import may_wait_for_requests
 from xbaton_xspace._analysis.report import Difference, Finding, Place, SpanLatency, Straggler
@@ -112,12 +113,14 @@ def _finding(
     slow: list[SourceProfile], own: SpanLatency, usual: SpanLatency, everyone: list[SourceProfile]
 ) -> Finding:
     excess_ms = round(own.mean_ms - usual.mean_ms, 4)
-    where = _locate(slow[0], [each for each in everyone if each not in slow], excess_ms)
+    names = [each.name for each in slow]
+    peers = [each for each in everyone if each.name not in names] or everyone
+    where = causes.locate(slow, causes.compare_lines(slow[0], peers, _work_by_line), excess_ms)
     times = f"{in_ms(own.p50_ms)} for {brief(own.name, 60)}, against {in_ms(usual.p50_ms)}"
     more = f"; {names_of(slow[1:])} {'are' if slow[2:] else 'is'} slow too" if slow[1:] else ""
     return Finding(
         kind="slow_rank",
-        sources=[each.name for each in slow],
+        sources=names,
         cost_ms=excess_ms,
         steps=[],
         where=where,
@@ -128,8 +131,6 @@ def _finding(
     )
 
 
-def _locate(source: SourceProfile, peers: list[SourceProfile], excess_ms: float) -> list[Place]:
-    """Compare only the lines inside spans: between them a replica waits for requests."""
-    if not (peers and source.profile.is_guessed):
-        return []
-    return causes.locate([source], causes.compare_lines(source, peers), excess_ms)
+def _work_by_line(profile: Profile) -> dict[Place, float]:
+    """Return the time per request in each line, which only inferred steps can tell."""
+    return causes.by_place(profile.idle.work_lines if profile.idle else ())

@@ -7,7 +7,7 @@ long as the first two conditions hold. That may join two groups that happen to m
 misplaces no more than their transfer time.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,7 +47,7 @@ def find_meetings(
     sources: Sequence[SourceProfile], calls: Intervals, rows: Ints, step_ns: float
 ) -> Ints:
     """Number the meetings of `calls`, which are on one clock. `rows` gives each call's source."""
-    numbers: dict[Hashable, int] = {}
+    numbers: dict[Channel, int] = {}
     of_kind = [
         numbers.setdefault(channel_of(kind, source), len(numbers))
         for source in sources
@@ -59,7 +59,6 @@ def find_meetings(
     parts = np.split(order, np.searchsorted(channels[order], np.arange(1, len(numbers))))
     meetings, tolerance_ns = np.arange(len(calls)), TOLERANCE_SHARE * step_ns
     for channel, part in zip(numbers, parts, strict=False):
-        assert isinstance(channel, Channel)
         if channel.ends:
             is_send = np.array([sources[row].rank == channel.ends[0] for row in rows[part]], bool)
             sends, receives = _pair_in_order(calls, part[is_send], part[~is_send], tolerance_ns)

@@ -11,14 +11,13 @@ from statistics import median_low
 
 import numpy as np
 
-from xbaton_core.text import natural_key, printable
+from xbaton_core.text import printable
 from xbaton_xspace._analysis.compare.causes import brief, in_ms, share_of
 from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import STRAGGLER_SHARE
 from xbaton_xspace._analysis.compare.meetings import Channel, channel_of
 from xbaton_xspace._analysis.compare.replay import Replay
 from xbaton_xspace._analysis.intervals import Floats
-from xbaton_xspace._analysis.reduce.communication import may_link_stages
 from xbaton_xspace._analysis.reduce.sources import names_of
 from xbaton_xspace._analysis.report import Collective, Finding
 from xbaton_xspace._format.columns import Ints
@@ -26,10 +25,10 @@ from xbaton_xspace._format.columns import Ints
 # A link is slow if its transfers take this many times the usual, in both halves of the capture.
 _SLOW_RATIO = 1.5
 # Shares of a step. A host cannot compute beside its own transfers as a device can.
-_EXPOSED_SHARE_ON_DEVICES, _EXPOSED_SHARE_ON_HOSTS = 0.15, 0.3
+_EXPOSED_SHARE_ON_DEVICES, _EXPOSED_SHARE_ON_HOSTS = 0.1, 0.3
 # Any link made for GPUs moves a message of this size faster than this.
 _LARGE_BYTES, _MIN_BUS_GB_S = 8 * 10**6, 3
-_CHECK_LINKS = "Check those links: `xbaton diagnose` shows their rates and errors, and nccl-tests measures them."
+_CHECK_LINKS = "See those links' rates and errors with `xbaton diagnose`, or run nccl-tests there."
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +53,7 @@ def find_slow_links(cohort: Cohort, replay: Replay) -> Finding | None:
             if link.min_transfer_ms > _SLOW_RATIO * usual_ms:
                 slow.append((link, usual_ms))
                 transfers_ns[link.calls] *= usual_ms / link.transfer_ms
-    gain_ms, step_ms = replay.gain_ms(None, transfers_ns) if slow else 0, np.nanmean(cohort.step_ms)
+    gain_ms, step_ms = replay.gain_ms(None, transfers_ns) if slow else 0, cohort.mean_step_ms
     if gain_ms < STRAGGLER_SHARE * step_ms:
         return None
     slow.sort(key=lambda pair: len(pair[0].calls) * (pair[1] - pair[0].transfer_ms))
@@ -91,14 +90,14 @@ def find_exposed_transfers(
     cohort: Cohort, replay: Replay | None, collectives: list[Collective], *, is_partial: bool
 ) -> Finding | None:
     """`is_partial`: some ranks are missing, and waiting for them looks like a transfer."""
-    profile, step_ms = cohort.sources[0].profile, float(np.nanmean(cohort.step_ms))
+    profile, step_ms = cohort.sources[0].profile, cohort.mean_step_ms
     if not profile.has_devices and (is_partial or not replay):
         return None
     min_share = _EXPOSED_SHARE_ON_DEVICES if profile.has_devices else _EXPOSED_SHARE_ON_HOSTS
     if (gain_ms := _exposed_ms(cohort, replay)) < min_share * step_ms:
         return None
     if replay and not is_partial:
-        what = "after all members have arrived"
+        what = "counted from when the last member has arrived"
     else:
         what = "which may include waiting for ranks that were not captured"
     largest = max(
@@ -115,7 +114,7 @@ def find_exposed_transfers(
     if profile.has_devices and not (largest and _is_slow_for_gpus(largest)):
         kind, opening = (
             "exposed_communication",
-            "The devices compute nothing during communication for",
+            "The devices wait for communication for",
         )
         advice = "Overlap it with compute, by prefetching or smaller buckets, or send less."
     else:
@@ -158,16 +157,12 @@ def _alike_links(cohort: Cohort, replay: Replay) -> Iterator[list[_Link]]:
             continue
         source = cohort.sources[row := int(replay.rows[calls[0]])]
         call = source.profile.calls.kinds[replay.calls.labels[calls[0]]]
-        # Groups are numbered as they are created, so their order tells tensor from data parallel.
-        groups = sorted(
-            (it for name, it in source.profile.collectives if name == call.name), key=natural_key
-        )
-        purpose = 0 if may_link_stages(call.name) else groups.index(call.group)
-        size = call.size_bytes or (cohort.roles[row],)
-        times_ms: Floats = replay.transfers_ns[calls] / 1e6
+        # Without a size, how often a call is made tells tensor from data parallelism.
+        size = call.size_bytes or (cohort.roles[row], round(len(calls) / replay.steps))
+        times_ms: Floats = replay.shortest_ns[calls] / 1e6
         halves_ms = [float(half.mean()) for half in np.array_split(times_ms, 2)]
         link = _Link(
             row, channel_of(call, source), call.name, calls, times_ms.mean(), min(halves_ms)
         )
-        alike[call.name, call.group_size, purpose, size].append(link)
+        alike[call.name, call.group_size, size].append(link)
     return iter(alike.values())

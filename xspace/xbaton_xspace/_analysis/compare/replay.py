@@ -28,7 +28,7 @@ _ARRIVE, _ARRIVE_QUEUED, _LEAVE, _PASS = range(4)
 
 class Replay:
     def __init__(self, cohort: Cohort, columns: Ints) -> None:
-        self._steps = len(columns)
+        self.steps = len(columns)
         self._timelines = [
             Timeline.of(source.profile, np.isin(own, columns))
             for source, own in zip(cohort.sources, cohort.columns, strict=True)
@@ -45,7 +45,7 @@ class Replay:
         self.calls = Intervals(
             own.starts_ns + shifts_ns[self.rows], own.ends_ns + shifts_ns[self.rows], own.labels
         )
-        step_ns = float(np.nanmean(cohort.step_ms)) * 1e6
+        step_ns = cohort.mean_step_ms * 1e6
         self._meetings = find_meetings(cohort.sources, self.calls, self.rows, step_ns)
         self.is_matched = np.bincount(self._meetings, minlength=len(own))[self._meetings] > 1
         last_arrivals_ns = self._per_meeting(np.maximum, self.calls.starts_ns)
@@ -54,6 +54,8 @@ class Replay:
         began_ns = np.where(self._is_held, last_arrivals_ns, self.calls.starts_ns)
         self.transfers_ns = np.maximum(0.0, self.calls.ends_ns - began_ns)
         """The part of each call that came after the last member's arrival."""
+        self.shortest_ns = self._per_meeting(np.minimum, self.calls.lengths_ns)
+        """The shortest call of each call's meeting, which is its transfer on one clock alone."""
         self._order = self._causal_order()
         self._stretches = list(split_steps(self._timelines, cohort.peer_groups()))
         self._unchanged_ms = self.step_ms()
@@ -97,7 +99,7 @@ class Replay:
                 ends[call] = now = now + transfers[call]
                 if action == _LEAVE:
                     lags[row] = max(lags[row], now - position)
-        return float(np.mean(lags + last_positions_ns)) / 1e6 / self._steps
+        return float(np.mean(lags + last_positions_ns)) / 1e6 / self.steps
 
     def _per_meeting(self, choose: np.ufunc, values: Ints) -> Ints:
         chosen = values.copy()

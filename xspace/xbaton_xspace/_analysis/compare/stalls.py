@@ -1,6 +1,6 @@
 """Finding the few steps of a capture that took far longer than the rest, and who caused each."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,6 +22,7 @@ _MIN_STEP_SHARE, _MIN_DEVIATIONS, _MIN_MS, _MIN_CAPTURE_SHARE = 0.75, 10, 50, 0.
 _MAX_STALLS, _MAX_STALL_SHARE = 2, 0.1
 # A source is at fault if its own time explains this share of the stall.
 _OWN_SHARE = 0.5
+_MAX_LISTED_STEPS = 100
 _ADVICE = (
     "If it recurs, move that work off the training thread, or do it less often. "
     "`xbaton diagnose` lists the job's other stalls."
@@ -52,23 +53,26 @@ def find_stalls(cohort: Cohort) -> Stalls:
     if is_notable.sum(1).max() > max(_MAX_STALLS, _MAX_STALL_SHARE * counts.max()):
         return stalls
     stalls.columns[:] = is_long.any(0)
-    own_ms = step_ms - cohort.wait_ms
+    blocked_ms = cohort.table([each.profile.blocked_ns / 1e6 for each in cohort.sources])
+    own_ms = step_ms - np.maximum(cohort.wait_ms, cohort.traced_wait_ms + blocked_ms)
     own_lost_ms = np.nan_to_num(own_ms - np.nanmedian(own_ms, 1, keepdims=True))
+    by_busy_rows = defaultdict(list)
     for columns in _episodes(is_long):
         cost_ms = float(lost_ms[:, columns].sum(1).max())
         rows = np.flatnonzero(own_lost_ms[:, columns].sum(1) >= _OWN_SHARE * cost_ms)
         if len(rows) or 0 < columns[0] <= columns[-1] < len(stalls.columns) - 1:
-            stalls.findings.append(_describe(cohort, columns, rows, lost_ms))
+            by_busy_rows[tuple(rows.tolist())].append(columns)
         else:
             stalls.notes.append(
                 f"a step at the edge of the capture waited {in_ms(cost_ms)} longer than the rest, "
                 "perhaps for another rank's profiler, and is not compared"
             )
+    stalls.findings.extend(_describe(cohort, *each, lost_ms) for each in by_busy_rows.items())
     return stalls
 
 
 def _step_times(cohort: Cohort) -> Floats:
-    """A lone process is taken for a server, whose pauses are no stalls, only if it looks like one."""
+    """A server's pauses are no stalls, but a lone process is none unless it looks like one."""
     (source, *peers), profile = cohort.sources, cohort.sources[0].profile
     if peers or profile.is_guessed or any(each.name == IDLE_SPAN for each in profile.spans):
         return cohort.step_ms
@@ -76,7 +80,7 @@ def _step_times(cohort: Cohort) -> Floats:
 
 
 def _episodes(is_long: NDArray[np.bool_]) -> list[Ints]:
-    """Group the long columns. A stall after a step's last collective delays the others' next step."""
+    """Group long columns: a stall after a step's last collective delays the others' next step."""
     episodes: list[list[int]] = []
     for column in np.flatnonzero(is_long.any(0)).tolist():
         is_next = bool(episodes) and episodes[-1] == [column - 1]
@@ -87,35 +91,43 @@ def _episodes(is_long: NDArray[np.bool_]) -> list[Ints]:
     return list(map(np.array, episodes))
 
 
-def _describe(cohort: Cohort, columns: Ints, rows: Ints, lost_ms: Floats) -> Finding:
-    """`rows` are the sources that were busy, rather than waiting, during the stall."""
-    each_lost_ms, total = lost_ms[:, columns].sum(1), len(cohort.sources)
-    row = int(rows[0] if len(rows) else each_lost_ms.argmax())
+def _describe(
+    cohort: Cohort, rows: tuple[int, ...], episodes: list[Ints], lost_ms: Floats
+) -> Finding:
+    """`rows` are the sources that were busy, rather than waiting, during these stalls."""
+    each_lost_ms, total = lost_ms[:, np.concatenate(episodes)].sum(1), len(cohort.sources)
+    row = rows[0] if rows else int(each_lost_ms.argmax())
     cost_ms, source = float(each_lost_ms[row]), cohort.sources[row]
-    column = columns[[lost_ms[row, columns].argmax()]]
-    (number, *_) = cohort.numbers(row, column)
+    columns = np.array([each[lost_ms[row, each].argmax()] for each in episodes])
+    numbers = cohort.numbers(row, columns)
+    at_fault = [cohort.sources[each] for each in rows if len(rows) < total or total == 1]
+    evidence = [
+        f"A median step of {source.name} takes {in_ms(np.nanmedian(_step_times(cohort)[row]))}."
+    ]
     where: list[Place] = []
-    busy = [cohort.sources[each] for each in rows]
-    at_fault = busy if len(busy) < total or total == 1 else []
-    if busy:
-        costs, lines = causes.unusual_in(source, np.flatnonzero(cohort.columns[row] == column))
+    if rows:
+        steps = np.flatnonzero(np.isin(cohort.columns[row], columns))
+        costs, lines = causes.unusual_in(source, steps)
         where = causes.locate([source], lines, cost_ms)
         who = names_of(at_fault) if at_fault else "all sources"
         cause = causes.with_place(f"{who} spent it in {_largest(costs, cost_ms)}", where)
+        if waiting := max(0, int((each_lost_ms >= _OWN_SHARE * cost_ms).sum()) - len(rows)):
+            evidence.append(f"{waiting:,} of the {total:,} sources only waited meanwhile.")
     else:
-        cause = "all sources waited in collectives, so the network or a missing rank held them up"
-    usual_ms = float(np.nanmedian(cohort.step_ms[row]))
-    evidence = [f"A median step of {source.name} takes {in_ms(usual_ms)}."]
-    if waiting := int((each_lost_ms >= _OWN_SHARE * cost_ms).sum()) - len(busy) if busy else 0:
-        evidence.append(f"{waiting:,} of the {total:,} sources only waited meanwhile.")
+        cause = "all sources only waited, so the network or a missing rank held them up"
+    which = (
+        f"{len(numbers):,} steps, from step {numbers[0]} on,"
+        if numbers[1:]
+        else f"Step {numbers[0]}"
+    )
     return Finding(
         kind="stall",
         sources=[each.name for each in at_fault],
         cost_ms=round(cost_ms, 4),
-        steps=[number],
+        steps=numbers[:_MAX_LISTED_STEPS],
         where=where,
-        text=f"Step {number} took {in_ms(cost_ms)} longer than the rest: {cause}.",
-        advice=_ADVICE if busy else "Check the links' counters with `xbaton diagnose`.",
+        text=f"{which} took {in_ms(cost_ms)} longer than the rest: {cause}.",
+        advice=_ADVICE if rows else "Check the links' counters with `xbaton diagnose`.",
         gain_ms=round(cost_ms / int((cohort.columns[row] >= 0).sum()), 4),
         evidence=evidence,
     )

@@ -90,7 +90,7 @@ def split_steps(timelines: Sequence[Timeline], peer_groups: list[Ints]) -> Itera
 def changed_positions(
     timelines: Sequence[Timeline], stretches: Sequence[Stretches], change: Change | None
 ) -> tuple[Floats, Floats]:
-    """Return the positions of all starts and then all ends, and of each source's last step's end."""
+    """Return the positions of all starts and then all ends, and of each source's last step."""
     parts: list[list[Floats]] = [[] for _ in timelines]
     for rows, edges_ns in stretches:
         own_ns, saved_ns = np.maximum(0, np.diff(edges_ns)), np.zeros_like(edges_ns)

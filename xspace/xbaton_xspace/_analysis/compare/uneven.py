@@ -46,14 +46,14 @@ def find_uneven_work(cohort: Cohort, gains: Gains, is_slow: NDArray[np.bool_]) -
     costs, lines, op_share = _unusual_when_late(cohort, rows, columns)
     total_ms = sum(ms for ms in costs.values() if ms > 0)
     # Work in ops can only be spread over the ranks. A pause can be removed.
-    average = np.mean if op_share > _EXPLAINS_SHARE else np.median
+    average = np.mean if op_share > _EXPLAINS_SHARE else _lower_median
     level = levelling(is_slow)
 
     def even_out(rows: Ints, own_ms: Floats) -> Floats:
         return np.broadcast_to(average(level(rows, own_ms), axis=0), own_ms.shape)
 
     gain_ms = gains.of(even_out) - (gains.of(level) if is_slow.any() else 0)
-    if gain_ms < _MIN_GAIN_SHARE * (step_ms := float(np.nanmean(cohort.step_ms))):
+    if gain_ms < _MIN_GAIN_SHARE * (step_ms := cohort.mean_step_ms):
         return None
     where = causes.locate(cohort.sources, lines, total_ms)
     collection_share = sum(max(0, costs[name]) for name in _COLLECTION_NAMES) / (total_ms or 1)
@@ -70,7 +70,7 @@ def find_uneven_work(cohort: Cohort, gains: Gains, is_slow: NDArray[np.bool_]) -
         collectives = cohort.sources[0].profile.collectives
         advice = _IF_EXPERTS if any(_ALL_TO_ALL.search(it) for it, _ in collectives) else _IF_OPS
     lateness = (
-        f"In {len(columns):,} steps, {len(set(rows[late_ms > 0].tolist())):,} different sources had "
+        f"In {len(columns):,} steps, {len(np.unique(rows[late_ms > 0])):,} different sources had "
         f"the most work, by {in_ms(late_ms.mean())} on average."
     )
     return Finding(
@@ -87,6 +87,11 @@ def find_uneven_work(cohort: Cohort, gains: Gains, is_slow: NDArray[np.bool_]) -
         gain_ms=round(gain_ms, 4),
         evidence=[lateness, *_explanations(cohort, collection_share, correlation)],
     )
+
+
+def _lower_median(table: Floats, axis: int) -> Floats:
+    """Of two peers, take the one that did not pause."""
+    return np.asarray(np.quantile(table, 0.5, axis, method="lower"))
 
 
 def _unusual_when_late(
@@ -107,12 +112,8 @@ def _unusual_when_late(
 
 def _correlation_with_shapes(cohort: Cohort) -> float | None:
     """Correlate the sources' own times with their inputs' sizes. None if those are unknown."""
-    known = [each.profile.input_sizes for each in cohort.sources]
-    if any(each is None or not np.nansum(each) for each in known):
-        return None
-    sizes, own_ms = cohort.table([each for each in known if each is not None]), cohort.own_ms
-    is_whole = ~np.isnan(sizes).any(0)
-    tables = np.array([sizes[:, is_whole], own_ms[:, is_whole]])
+    sizes = cohort.table([each.profile.input_sizes for each in cohort.sources])
+    tables = np.array([sizes, cohort.own_ms])[:, :, (sizes > 0).all(0)]
     for rows in cohort.peer_groups():
         tables[:, rows] -= tables[:, rows].mean(1, keepdims=True)
     if not tables.size:
@@ -129,4 +130,4 @@ def _explanations(cohort: Cohort, collections: float, correlation: float | None)
         yield "The traces hold no shapes to compare."
     else:
         verb = "explain" if correlation > _MIN_CORRELATION else "do not explain"
-        yield f"The inputs' shapes {verb} it (their correlation with the time is {correlation:.2f})."
+        yield f"The inputs' shapes {verb} it (correlation with the time: {correlation:.2f})."

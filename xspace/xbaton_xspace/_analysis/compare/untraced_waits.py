@@ -8,28 +8,51 @@ would otherwise be blamed along with the late rank or, if all peers have it, hid
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xbaton_xspace._analysis.compare.cohorts import Cohort
-from xbaton_xspace._analysis.compare.evidence import STRAGGLER_SHARE
 from xbaton_xspace._analysis.intervals import Floats
 
 # Two sources arrive together if they differ by less than this share of the gap.
 _TOLERANCE = 0.15
+# The late source must work longer than its peers by this share of a step.
+_MIN_SHARE = 0.05
 
 
 def with_untraced_waits(cohort: Cohort) -> Cohort:
     """Return the cohort with such gaps counted as waiting."""
     if cohort.are_replicas or not cohort.step_ms.size:
         return cohort
+    blocked_ms = cohort.table([each.profile.blocked_ns / 1e6 for each in cohort.sources])
     gaps_ms = cohort.table([each.profile.gap_ns / 1e6 for each in cohort.sources])
-    own_ms, traced_ms = (
-        _above_usual(cohort, it) for it in (cohort.own_ms, cohort.own_ms - gaps_ms)
-    )
+    # A host that is blocked on its device is surely not the cause, even if that cause is a gap too.
+    hidden_ms = np.maximum(_waits_in(cohort, blocked_ms), _waits_in(cohort, blocked_ms + gaps_ms))
+    return replace(cohort, wait_ms=cohort.wait_ms + hidden_ms)
+
+
+def only_follows(cohort: Cohort, excess_ms: Floats) -> NDArray[np.bool_]:
+    """Mark the sources whose mean excess is mostly idle time on a device that they did not cause.
+
+    Their hosts may be blocked on the device. Or all hosts launch too slowly and never synchronise,
+    so that one stays a little behind: its device starves while the others' wait in collectives.
+    """
+    times_ms = np.zeros((len(cohort.sources), 3))
+    for row, profile in enumerate(each.profile for each in cohort.sources):
+        if device := profile.device_report:
+            overheads, blocked_ms = profile.overheads, profile.blocked_ns.mean() / 1e6
+            times_ms[row] = blocked_ms, overheads.launch_ms[device.name], overheads.dispatch_ms
+    blocked_ms, starved_ms, slower_ms = _above_usual(cohort, times_ms).clip(0).T
+    return np.asarray(blocked_ms + (starved_ms - slower_ms).clip(0) > np.abs(excess_ms) / 2)
+
+
+def _waits_in(cohort: Cohort, gaps_ms: Floats) -> Floats:
+    own_ms = _above_usual(cohort, cohort.own_ms)
+    traced_ms = _above_usual(cohort, cohort.own_ms - gaps_ms)
     late = traced_ms.argmax(0), np.arange(traced_ms.shape[1])
     hidden_ms = np.minimum(traced_ms[late] - traced_ms, gaps_ms)
     is_wait = np.abs(own_ms - own_ms[late]) <= _TOLERANCE * hidden_ms
-    is_wait &= traced_ms[late] >= STRAGGLER_SHARE * cohort.step_ms
-    return replace(cohort, wait_ms=cohort.wait_ms + np.where(is_wait, hidden_ms, 0))
+    is_wait &= traced_ms[late] >= _MIN_SHARE * cohort.step_ms
+    return np.where(is_wait, hidden_ms, 0)
 
 
 def _above_usual(cohort: Cohort, table: Floats) -> Floats:

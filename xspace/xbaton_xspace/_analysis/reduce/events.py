@@ -1,6 +1,7 @@
 """Reading one source's events, and sorting them into ops, scopes, collectives and steps."""
 
 import re
+import weakref
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -80,6 +81,7 @@ class ReadLine:
     labels: set[int]
     """Those that occur in it."""
     source: "SourceEvents"
+    """A weak reference, so that a source's arrays are freed before the next is read."""
 
     def runs(self) -> Iterator[tuple[Columns, Intervals]]:
         """Yield consecutive events, as stored and as labelled intervals."""
@@ -184,7 +186,7 @@ class SourceEvents:
         stepped = [self.labels[name] for name in names if name.startswith(roles.OPTIMIZER_STEP)]
         group.optimizer_steps.append(everything[np.isin(everything.labels, stepped)])
         labels = {meta.labels_and_roles[key][0] for key in seen}
-        self._lines.append(ReadLine(meta.plane, line, meta, labels, self))
+        self._lines.append(ReadLine(meta.plane, line, meta, labels, weakref.proxy(self)))
         if annotations := labels & meta.annotations:
             self.annotations.append(everything[np.isin(everything.labels, list(annotations))])
         if frames := labels & self.python.places.keys():

@@ -12,7 +12,7 @@ from xbaton_xspace._analysis.intervals import Floats, Intervals
 from xbaton_xspace._analysis.reduce.costs import Costs, PerStep, Tally
 from xbaton_xspace._analysis.reduce.python import PythonFrames
 from xbaton_xspace._analysis.reduce.steps import FoundSteps
-from xbaton_xspace._analysis.report import Place
+from xbaton_xspace._analysis.report import LineCost, Place
 
 _MAX_LINES = 8
 _MIN_LINE_SHARE = 0.02
@@ -25,8 +25,9 @@ class IdleTime:
     """The share of the steps' time that we only assume to be idle, because nothing is traced."""
     work_costs: Costs
     """The source's costs without the idle time."""
+    work_lines: list[LineCost]
     lines: dict[Place, PerStep]
-    """The main lines that ran in that untraced time, in the order in which a step runs them."""
+    """The main lines that ran in the untraced idle time, in the order in which a step runs them."""
 
 
 def untraced_edges(gaps: Intervals, found: FoundSteps) -> Intervals:

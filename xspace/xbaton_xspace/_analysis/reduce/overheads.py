@@ -40,7 +40,7 @@ class Overheads:
     """That, and the time in the job's own functions and spans that are named like input."""
     compilation: Loss
     launch_ms: dict[str, float]
-    """By device: the time in a mean step without compute, because the host was still launching."""
+    """By device: the time in a median step without compute, as the host was still launching."""
     dispatch_ms: float
     """The host's work on launching in a mean step, without the calls that a full queue blocks."""
     fetches: bool
@@ -68,10 +68,15 @@ def measure_overheads(
         input=loss(found.input, infeed),
         likely_input=loss(found.likely_input, infeed),
         compilation=loss(found.compilation),
-        launch_ms={each: mean_ms(late_launches(events, each), steps) for each in events.devices},
+        launch_ms={each: _launch_ms(events, each, steps) for each in events.devices},
         dispatch_ms=_dispatch_ms(events, steps) if events.devices else 0,
         fetches=bool(len(found.likely_input) or len(infeed)),
     )
+
+
+def _launch_ms(events: SourceEvents, device: str, steps: Intervals) -> float:
+    """Take the median, since after a stall the host has lost its lead for one step."""
+    return float(np.median(late_launches(events, device).time_in(steps))) / 1e6 if len(steps) else 0
 
 
 def _dispatch_ms(events: SourceEvents, steps: Intervals) -> float:

@@ -1,7 +1,9 @@
 """Reducing one source's events to its steps, where their time went, and its collectives."""
 
+import re
 from dataclasses import dataclass
 
+from xbaton_core.text import printable
 from xbaton_xspace._analysis.intervals import Floats, Intervals
 from xbaton_xspace._analysis.reduce.activity import bin_activity, equal_bins
 from xbaton_xspace._analysis.reduce.breakdown import Breakdown
@@ -13,6 +15,7 @@ from xbaton_xspace._analysis.reduce.events import EventGroup, SourceEvents
 from xbaton_xspace._analysis.reduce.idle import IdleTime, lines_in_order, untraced_edges
 from xbaton_xspace._analysis.reduce.inactivity import Inactivity, RecordingEnd, find_inactivity
 from xbaton_xspace._analysis.reduce.layers import Layers, break_down, split_into_layers
+from xbaton_xspace._analysis.reduce.lookup import labelled, labels_matching
 from xbaton_xspace._analysis.reduce.overheads import Overheads, measure_overheads
 from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
 from xbaton_xspace._analysis.reduce.shapes import input_sizes
@@ -27,6 +30,8 @@ from xbaton_xspace._analysis.report import (
 )
 from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._format.samples import DEVICE_MEMORY, RESIDENT_MEMORY
+
+_BLOCKING = re.compile(r"(cuda|cu|hip)[A-Z]\w*Synchronize")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +56,9 @@ class Profile:
     """The waiting so far at the start of each step."""
     gap_ns: Floats
     """The time in each step that no op, collective or scope covers."""
-    input_sizes: Floats | None
+    blocked_ns: Floats
+    """The time in each step in which the host waited for a device that showed no work."""
+    input_sizes: Floats
     costs: Costs
     code: Lines
     spans: list[SpanLatency]
@@ -94,6 +101,8 @@ def profile(events: SourceEvents, bins: int, end: RecordingEnd) -> Profile:
     is_idle = scopes.labels == (events.labels.get(IDLE_SPAN, -1) if may_serve else -1)
     traced = Intervals.joined([compute, scopes, wait, layers.code.intervals])
     frames = steps if len(steps) else equal_bins(traced, 1)
+    annotated = {printable(found.name): found.annotated} if len(found.annotated) else {}
+    own = events.python.own if len(steps) and not found.are_guessed else events.python.own_at_work
     devices = measure_devices(events, frames)
     allocated_bytes = max((each.memory_bytes or 0 for each in devices), default=0)
     return Profile(
@@ -109,13 +118,14 @@ def profile(events: SourceEvents, bins: int, end: RecordingEnd) -> Profile:
         wait_ns=wait.time_in(steps),
         waited_ns=wait.time_before(steps.starts_ns),
         gap_ns=layers.untraced.time_in(steps),
+        blocked_ns=labelled(scopes, labels_matching(events, _BLOCKING)).time_in(steps),
         input_sizes=input_sizes(events, steps),
         costs=tally_costs(layers.outside_collectives(), frames),
-        code=_lines(events, layers, frames, of_all_threads=not len(steps) or found.are_guessed),
-        spans=[latency_of(name, each) for name, each in spans.items()],
+        code=_lines(events, layers, own, frames),
+        spans=[latency_of(name, each) for name, each in (annotated | spans).items()],
         breakdown=break_down(events, layers, group, steps, scopes[~is_idle]),
         untraced_share=layers.unexplained_share(steps),
-        idle=_idle_time(events, layers, found, scopes[is_idle]) if may_serve else None,
+        idle=_idle_time(events, layers, found, own, scopes[is_idle]) if may_serve else None,
         calls=calls,
         collectives=collectives,
         overheads=measure_overheads(events, steps, compute, wait),
@@ -144,20 +154,15 @@ def _slowest_device(events: SourceEvents) -> tuple[str | None, EventGroup]:
     return name, events.devices[name]
 
 
-def _lines(
-    events: SourceEvents, layers: Layers, steps: Intervals, *, of_all_threads: bool
-) -> Lines:
+def _lines(events: SourceEvents, layers: Layers, own: Intervals, steps: Intervals) -> Lines:
     """Add up the job's own lines. While a device computes, its host's line delays nothing."""
-    python, wait = events.python, layers.wait.intervals
-    own = (
-        Intervals.joined(list(map(python.own_in, python.threads))) if of_all_threads else python.own
-    )
+    wait = layers.wait.intervals
     working = own.outside(wait, layers.compute.intervals) if events.devices else own.outside(wait)
-    return tally_lines(python, working, own.within(wait)[0], steps)
+    return tally_lines(events.python, working, own.within(wait)[0], steps)
 
 
 def _idle_time(
-    events: SourceEvents, layers: Layers, found: FoundSteps, spans: Intervals
+    events: SourceEvents, layers: Layers, found: FoundSteps, own: Intervals, spans: Intervals
 ) -> IdleTime:
     """Add up the `idle` spans and the gaps at the steps' edges."""
     steps, edges = found.intervals, untraced_edges(layers.untraced, found)
@@ -174,5 +179,6 @@ def _idle_time(
         per_step_ns=idle_ns,
         untraced_share=float(edges.lengths_ns.sum() / steps.lengths_ns.sum()),
         work_costs=tally_costs(busy, steps),
+        work_lines=_lines(events, layers, own.outside(edges, spans), steps).largest,
         lines=lines_in_order(events.python, edges, steps),
     )

@@ -25,12 +25,14 @@ _OWN, _PACKAGE, _FRAMEWORK = range(3)
 _FRAMEWORKS = re.compile(
     r"(torch|jax|jaxlib|tensorflow|keras|numpy|xbaton_agent)/"
     # XLA's tracer keeps only a file's name. These are JAX's, on the way to a compiled function.
-    r"|(api|api_util|core|dispatch|dtypes|mesh|pjit|pxla|profiler|sharding\w*|\w+_util|util)\.py$"
+    r"|(api|compiler|core|dispatch|dtypes|mesh|mlir|partial_eval|pjit|pxla|profiler|sharding\w*"
+    r"|(\w+_)?util)\.py$"
 )
 _PACKAGES = re.compile(
     r"(accelerate|datasets|deepspeed|flax|lightning|megatron|optax|pytorch_lightning|ray|torch\w+"
     r"|tqdm|transformers|triton|vllm)/|.*-packages/"
 )
+_WAITING = re.compile(r"^(threading|queue|selectors|socket|multiprocessing/connection)\.py$")
 _MAX_STACK = 8
 _MAX_CHARS = 200
 
@@ -78,7 +80,15 @@ class PythonFrames:
     @cached_property
     def own(self) -> Intervals:
         """The main thread's innermost frame of the job's own code, sorted and disjoint."""
-        return self.own_in(self.frames)
+        return self._own_in(self.frames)
+
+    @property
+    def own_at_work(self) -> Intervals:
+        """The same for all threads, except while they wait for another thread or a socket."""
+        waits = [label for label, place in self.places.items() if _WAITING.search(place.file)]
+        innermost = [thread.innermost() for thread in self.threads]
+        pairs = zip(map(self._own_in, self.threads), innermost, strict=True)
+        return Intervals.joined([own.outside(it[np.isin(it.labels, waits)]) for own, it in pairs])
 
     @property
     def collections(self) -> Intervals:
@@ -86,7 +96,7 @@ class PythonFrames:
         sampled = Intervals.joined(self._sampled)
         return sampled[np.isin(sampled.labels, self._collection_labels)].disjoint()
 
-    def own_in(self, thread: Intervals) -> Intervals:
+    def _own_in(self, thread: Intervals) -> Intervals:
         return thread[np.isin(thread.labels, self._own_labels)].innermost()
 
     def stack_of(self, label: int) -> list[Place]:
