@@ -60,7 +60,8 @@ def analyse(
 def _compare(sources: Sequence[SourceProfile], missing: Sequence[str]) -> Report:
     jobs = [source for source in sources if source.profile.events and not source.watched]
     host_only = _without_device_events(jobs)
-    judged, left_out = _judge_all(sources, _without(jobs, host_only), is_partial=bool(missing))
+    is_partial = bool(missing or host_only)
+    judged, left_out = _judge_all(sources, _without(jobs, host_only), is_partial=is_partial)
     groups = [each.sources for each in judged] or [jobs]
     hangs = list(filter(None, map(find_hang, groups)))
     findings = [each for result in judged for each in result.findings]
@@ -80,7 +81,9 @@ def _compare(sources: Sequence[SourceProfile], missing: Sequence[str]) -> Report
     collectives = [each for result in judged for each in result.collectives]
     watched = [replace(it, host=each.host or it.host) for each in sources for it in each.watched]
     numerics = first_bad.find_first_bad(watched, is_partial=bool(missing))
-    notes = [each for each in doubts if each not in text and each != _ALONE]
+    notes = [
+        f"cannot rule out a slow rank: {it}" for it in doubts if it not in text and it != _ALONE
+    ]
     notes += _notes(judged, left_out, jobs)
     notes += filter(None, map(describe_unexplained_end, groups))
     return Report(

@@ -29,7 +29,7 @@ def report_of(*paths):
 @pytest.mark.samples
 def test_two_ranks_of_a_real_gpu_job(gpu_sample):
     report = report_of(*sorted(gpu_sample.parent.glob("kineto-rank*.json.gz")))
-    assert (report["verdict"], "only 2 steps" in report["headline"]) == ("unknown", True)
+    assert (report["verdict"], "only 2 steps" in report["notes"][0]) == ("unknown", True)
     assert [[step["number"] for step in each["steps"]] for each in report["sources"]] == [
         [551, 552]
     ] * 2

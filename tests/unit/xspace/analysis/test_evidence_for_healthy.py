@@ -133,9 +133,10 @@ def test_with_an_unknown_kernel_the_headline_shows_what_differs(tmp_path):
     )
 
 
-def test_an_untraced_wait_beside_a_small_collective_is_not_healthy(tmp_path):
+def test_gaps_that_end_as_the_late_rank_arrives_are_waits(tmp_path):
     job = replace(LATE_JOB, devices=0, work="aten::mm", wait=UNTRACED)
-    assert "w2 spends 30 ms more of each in aten::mm" in analysed(write(job, tmp_path)).headline
+    (finding,) = analysed(write(job, tmp_path)).findings
+    assert (finding.kind, finding.sources, finding.gain_ms) == ("slow_rank", ["w2"], 30)
 
 
 def test_much_untraced_time_is_not_healthy(tmp_path):
@@ -183,7 +184,9 @@ def test_ranks_that_wait_for_a_source_without_peers_are_not_healthy(tmp_path):
     for metadata in (each for plane in space.planes for each in plane.event_metadata.values()):
         metadata.name = metadata.name.replace("train", "fit")
     save(space, paths[2])
-    assert "all wait for at least 31% of each step" in analysed(paths).headline
+    report = analysed(paths)
+    assert report.verdict == "unknown"
+    assert "all wait for at least 31% of each step" in report.notes[0]
 
 
 @pytest.mark.samples

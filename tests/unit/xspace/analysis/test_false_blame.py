@@ -160,7 +160,7 @@ def test_a_stragglers_excess_is_a_share_of_its_own_step(tmp_path):
         return 1900 * (rank == 1)
 
     report = analysed(simulate(tmp_path, 4, 5, extra=recompiling, noise_ms=0, collectives=False))
-    assert report.headline == "w1 is slower than its peers by 1.9 s a step (95% of 2 s)."
+    assert report.headline.startswith("w1 is slower than its peers by 1.9 s a step (95% of 2 s)")
 
 
 def test_a_stragglers_excess_is_the_same_in_the_verdict_and_in_the_table(tmp_path):

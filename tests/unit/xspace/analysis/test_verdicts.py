@@ -4,8 +4,8 @@ import pytest
 from tests.support.simulation import MS, simulate, slow
 from tests.support.traces import EPOCH_NS, built, events_of, load, make_trace, save
 from xbaton._traces.analysing import analyse_paths
-from xbaton_xspace._analysis.compare.cohorts import Cohort
-from xbaton_xspace._analysis.compare.evidence import find_evidence
+from xbaton_xspace._analysis.compare.evidence import name_stragglers
+from xbaton_xspace._analysis.significance import minus_peers
 from xbaton_xspace._format.builder import TraceBuilder, step_stats
 
 
@@ -51,14 +51,14 @@ def test_a_rank_that_stalls_now_and_then_is_named(tmp_path, ranks):
 
 
 @pytest.mark.parametrize("steps", [4, 30])
-def test_equals_are_seldom_blamed_however_noisy(steps):
-    """The times are those that `simulate` gives with 12 ms of noise, without writing traces."""
+@pytest.mark.parametrize("noise", ["normal", "lognormal"])
+def test_equals_are_seldom_blamed_however_noisy(steps, noise):
+    """With a long tail, as of sequence lengths, every rank's mean exceeds the steps' medians."""
     chance, blamed = np.random.default_rng(0), []
     for ranks in [2, 3, 4, 8] * 30:
-        own_ms = chance.normal(100, 12, (ranks, steps))
-        step_ms = np.tile(own_ms.max(0) + 1, (ranks, 1))
-        cohort = Cohort([], [], step_ms, step_ms - own_ms, are_replicas=False)
-        blamed.append(bool(find_evidence(cohort).stragglers))
+        own_ms = 100 + 12 * getattr(chance, noise)(size=(ranks, steps))
+        excess_ms = minus_peers(own_ms, np.ones(ranks, bool))
+        blamed.append(name_stragglers(excess_ms, own_ms.max(0).mean(), ranks).any())
     assert sum(blamed) <= 0.05 * len(blamed)
 
 
@@ -75,11 +75,9 @@ def test_a_small_steady_difference_is_healthy(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
-        ({"ranks": 1}, "it takes two traced processes"),
         ({"steps": 2, "extra": slow(1, 50)}, "only 2 steps can be compared"),
         ({"steps": 4, "noise_ms": 20}, "vary too much"),
-        ({"extra": lambda rank, step: 900 * (rank == 1 and step == 7)}, "vary too much"),
-        ({"marked": False, "collectives": False}, "mark no steps"),
+        ({"steps": 1, "marked": False, "collectives": False}, "mark no steps"),
     ],
 )
 def test_too_little_data_says_why(tmp_path, settings, reason):
@@ -135,7 +133,7 @@ def test_a_job_that_hangs_during_the_capture_is_not_called_healthy(tmp_path):
     for path, name in zip(paths, ("barrier", "load", "barrier"), strict=True):
         edited(path, (name, 1000, 3000))
     assert analysed(paths).headline == (
-        "Cannot tell: nothing moved in the last 3 s, so the job may hang "
+        "Nothing moved in the last 3 s, so the job may hang "
         "(w1 in load; w0, w2 waiting in barrier)."
     )
 
@@ -173,7 +171,7 @@ def test_without_marked_steps_the_optimizer_makes_them_and_annotations_still_exp
         return lambda _: [("load", 0, ms), ("aten::mm", ms, 1), *buckets, last]
 
     report = analysed([by_hand(tmp_path, rank, job(ms)) for rank, ms in enumerate((60, 90))])
-    assert report.headline == "w1 holds the others up by 30 ms a step (30% of 100 ms)."
+    assert report.headline.startswith("w1 holds the others up by 30 ms a step (30% of 100 ms)")
     assert report.stragglers[0].cause == "30 ms more in load"
 
 

@@ -60,7 +60,7 @@ def find_evidence(cohort: Cohort) -> Evidence:
     step_ms, is_named = cohort.mean_step_ms, np.zeros(len(cohort.roles), bool)
     excess_ms = against_peers(cohort)
     for rows in cohort.peer_groups():
-        is_named[rows] = _name_stragglers(excess_ms[rows], step_ms, len(is_named))
+        is_named[rows] = name_stragglers(excess_ms[rows], step_ms, len(is_named))
     if is_named.any():
         is_named &= ~only_follows(cohort, _means(excess_ms))
     if is_named.any():  # Measure again without the stragglers, wherever another peer is left.
@@ -87,7 +87,7 @@ def against_peers(cohort: Cohort, is_peer: NDArray[np.bool_] | None = None) -> F
     return own_ms
 
 
-def _name_stragglers(excess_ms: Floats, step_ms: float, tested: int) -> NDArray[np.bool_]:
+def name_stragglers(excess_ms: Floats, step_ms: float, tested: int) -> NDArray[np.bool_]:
     """Judge the sources of one role. `tested` counts those of all roles, who share the risk."""
     slow_steps = np.array([(excess_ms > share * step_ms).sum(1) for share in _SLOW_STEP_SHARES])
     rows = list(map(_drop_nan, excess_ms))
@@ -100,7 +100,7 @@ def _name_stragglers(excess_ms: Floats, step_ms: float, tested: int) -> NDArray[
             for row, each in enumerate(rows)
         ]
     )
-    return np.logical_and(is_named, not is_named.all())
+    return np.asarray(is_named & ~is_named.all())
 
 
 def _stands_out(

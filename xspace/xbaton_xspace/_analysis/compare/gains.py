@@ -15,6 +15,8 @@ from xbaton_xspace._format.columns import Ints
 _MAX_UNTRACED_WAIT_SHARE = 0.02
 # A replay is trusted if it finds at least this share of the rough estimate.
 _MIN_SHARE_IF_NAMED, _MIN_SHARE_IF_UNNAMED = 0.25, 0.6
+# The rough estimate looks at this many steps of each role together, spread over the capture.
+_MAX_CHANGES = 2000
 
 
 class Gains:
@@ -38,12 +40,15 @@ class Gains:
 
     def _if_all_meet_once(self, change: Change) -> float:
         """Take it that the busiest source sets the length of each step."""
-        before_ms = self._cohort.own_ms[:, self._cohort.is_compared]
-        before_ms = np.where(np.isnan(before_ms), np.nanmedian(before_ms, 0), before_ms)
-        after_ms = before_ms.copy()
-        for rows in self._cohort.peer_groups():
-            after_ms[rows] = change(rows, before_ms[rows])
-        return float((before_ms.max(0) - after_ms.max(0)).mean())
+        columns, groups = np.flatnonzero(self._cohort.is_compared), self._cohort.peer_groups()
+        columns = columns[:: -(-len(columns) * len(groups) // _MAX_CHANGES)]
+        own_ms = self._cohort.own_ms[:, columns]
+        own_ms = np.where(np.isnan(own_ms), np.nanmedian(own_ms, 0), own_ms)
+        longest_ms = [
+            max(change(rows, column, own_ms[rows, index, None]).max() for rows in groups)
+            for index, column in enumerate(columns.tolist())
+        ]
+        return float((own_ms.max(0) - longest_ms).mean())
 
     @cached_property
     def _has_untraced_waits(self) -> bool:
@@ -55,13 +60,23 @@ class Gains:
 def shortening(cohort: Cohort, saved_ms: Floats) -> Change:
     """Return the change that takes this much off each source's mean step, evenly throughout."""
     factors = 1 - saved_ms / np.maximum(np.nanmean(cohort.own_ms, 1), 1e-6)
-    return lambda rows, own_ms: own_ms * factors[rows, None].clip(0)
+    return lambda rows, _, own_ms: own_ms * factors[rows, None].clip(0)
+
+
+def removing(pauses_ms: Floats) -> Change:
+    """Return the change that takes each pause of a table out of the longest stretch of its step."""
+
+    def remove(rows: Ints, column: int, own_ms: Floats) -> Floats:
+        is_longest = np.arange(own_ms.shape[1]) == own_ms.argmax(1, keepdims=True)
+        return np.maximum(0, own_ms - is_longest * np.nan_to_num(pauses_ms[rows, column, None]))
+
+    return remove
 
 
 def levelling(is_slow: NDArray[np.bool_]) -> Change:
     """Return the change that makes the slow sources like the median of their peers."""
 
-    def level(rows: Ints, own_ms: Floats) -> Floats:
+    def level(rows: Ints, _: int, own_ms: Floats) -> Floats:
         slow = is_slow[rows] & ~is_slow[rows].all()
         return (
             np.where(slow[:, None], np.median(own_ms[~slow], 0), own_ms) if slow.any() else own_ms

@@ -89,12 +89,15 @@ def find_slow_links(cohort: Cohort, replay: Replay) -> Finding | None:
 def find_exposed_transfers(
     cohort: Cohort, replay: Replay | None, collectives: list[Collective], *, is_partial: bool
 ) -> Finding | None:
-    """`is_partial`: some ranks are missing, and waiting for them looks like a transfer."""
+    """`is_partial`: some ranks are missing, and waiting for them looks like a transfer.
+
+    The share of a step must then be twice as large.
+    """
     profile, step_ms = cohort.sources[0].profile, cohort.mean_step_ms
     if not profile.has_devices and (is_partial or not replay):
         return None
     min_share = _EXPOSED_SHARE_ON_DEVICES if profile.has_devices else _EXPOSED_SHARE_ON_HOSTS
-    if (gain_ms := _exposed_ms(cohort, replay)) < min_share * step_ms:
+    if (gain_ms := _exposed_ms(cohort, replay)) < min_share * step_ms * (2 if is_partial else 1):
         return None
     if replay and not is_partial:
         what = "counted from when the last member has arrived"

@@ -15,7 +15,7 @@ from xbaton_xspace._analysis.compare.bottlenecks import (
 from xbaton_xspace._analysis.compare.causes import brief, in_ms, share_of, with_place
 from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import STRAGGLER_SHARE
-from xbaton_xspace._analysis.compare.gains import Gains, levelling, shortening
+from xbaton_xspace._analysis.compare.gains import Gains, removing
 from xbaton_xspace._analysis.reduce.sources import names_of
 from xbaton_xspace._analysis.report import Finding
 
@@ -31,12 +31,8 @@ def find_recompilers(cohort: Cohort) -> NDArray[np.bool_]:
 def describe_recompilers(cohort: Cohort, gains: Gains, is_compiling: NDArray[np.bool_]) -> Finding:
     sources = [cohort.sources[row] for row in np.flatnonzero(is_compiling)]
     profile = sources[0].profile
-    if np.isin(cohort.roles[is_compiling], cohort.roles[~is_compiling]).all():
-        change = levelling(is_compiling)
-    else:  # No peer shows how quick it should be.
-        compile_ms = [recurring_compile_ms(each.profile) for each in cohort.sources]
-        change = shortening(cohort, np.where(is_compiling, compile_ms, 0))
-    gain_ms = max(0, gains.of(change))
+    compile_ms = cohort.table([each.profile.overheads.compile_ns / 1e6 for each in cohort.sources])
+    gain_ms = max(0, gains.of(removing(compile_ms * is_compiling[:, None])))
     loss, steps = profile.overheads.compilation, compiling_steps(profile)
     text = (
         f"{names_of(sources)} compile{'' if sources[1:] else 's'} again in {len(steps):,} of "

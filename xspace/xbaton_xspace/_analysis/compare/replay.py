@@ -57,7 +57,7 @@ class Replay:
         self.shortest_ns = self._per_meeting(np.minimum, self.calls.lengths_ns)
         """The shortest call of each call's meeting, which is its transfer on one clock alone."""
         self._order = self._causal_order()
-        self._stretches = list(split_steps(self._timelines, cohort.peer_groups()))
+        self._stretches = list(split_steps(self._timelines, columns, cohort.peer_groups()))
         self._unchanged_ms = self.step_ms()
 
     @classmethod

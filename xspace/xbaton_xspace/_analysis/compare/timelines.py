@@ -15,11 +15,11 @@ from xbaton_xspace._analysis.intervals import Floats, Intervals
 from xbaton_xspace._analysis.reduce.profile import Profile
 from xbaton_xspace._format.columns import Ints
 
-Change = Callable[[Ints, Floats], Floats]
-"""Takes some peers' rows, and their own time in each stretch of a step. Returns the new times."""
+Change = Callable[[Ints, int, Floats], Floats]
+"""Takes some peers' rows, a step's column and their own time in each stretch; gives new times."""
 
-Stretches = tuple[Ints, Floats]
-"""Some peers' rows, and for each the positions that split one step into comparable stretches."""
+Stretches = tuple[Ints, int, Floats]
+"""Some peers' rows, a step's column, and the positions that split it into comparable stretches."""
 
 # A call that starts this soon after another ends was queued behind it.
 _QUEUED_NS = 20_000
@@ -70,9 +70,11 @@ class Timeline:
         return np.asarray(has_stopped & (self.queued_behind < 0))
 
 
-def split_steps(timelines: Sequence[Timeline], peer_groups: list[Ints]) -> Iterator[Stretches]:
+def split_steps(
+    timelines: Sequence[Timeline], columns: Ints, peer_groups: list[Ints]
+) -> Iterator[Stretches]:
     """Split each step at the calls that are synchronous on most peers, if all make as many."""
-    for step in range(timelines[0].step_calls.shape[1]):
+    for step, column in enumerate(columns.tolist()):
         for rows in peer_groups:
             peers = [
                 (it, slice(*it.step_calls[:, step])) for it in map(timelines.__getitem__, rows)
@@ -84,7 +86,7 @@ def split_steps(timelines: Sequence[Timeline], peer_groups: list[Ints]) -> Itera
                 inner_ns = np.array([it.positions_ns[0, calls] for it, calls in peers])[
                     :, shares > 0.5
                 ]
-            yield rows, np.column_stack([starts_ns, inner_ns, ends_ns])
+            yield rows, column, np.column_stack([starts_ns, inner_ns, ends_ns])
 
 
 def changed_positions(
@@ -92,10 +94,10 @@ def changed_positions(
 ) -> tuple[Floats, Floats]:
     """Return the positions of all starts and then all ends, and of each source's last step."""
     parts: list[list[Floats]] = [[] for _ in timelines]
-    for rows, edges_ns in stretches:
+    for rows, column, edges_ns in stretches:
         own_ns, saved_ns = np.maximum(0, np.diff(edges_ns)), np.zeros_like(edges_ns)
         if change:
-            saved_ns[:, 1:] = own_ns - change(rows, own_ns / 1e6) * 1e6
+            saved_ns[:, 1:] = own_ns - change(rows, column, own_ns / 1e6) * 1e6
         for row, part in zip(rows, np.stack([edges_ns, saved_ns], 1), strict=True):
             parts[row].append(part)
     positions_ns, lasts_ns = [], []

@@ -49,8 +49,8 @@ def find_uneven_work(cohort: Cohort, gains: Gains, is_slow: NDArray[np.bool_]) -
     average = np.mean if op_share > _EXPLAINS_SHARE else _lower_median
     level = levelling(is_slow)
 
-    def even_out(rows: Ints, own_ms: Floats) -> Floats:
-        return np.broadcast_to(average(level(rows, own_ms), axis=0), own_ms.shape)
+    def even_out(rows: Ints, column: int, own_ms: Floats) -> Floats:
+        return np.broadcast_to(average(level(rows, column, own_ms), axis=0), own_ms.shape)
 
     gain_ms = gains.of(even_out) - (gains.of(level) if is_slow.any() else 0)
     if gain_ms < _MIN_GAIN_SHARE * (step_ms := cohort.mean_step_ms):

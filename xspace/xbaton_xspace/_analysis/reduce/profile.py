@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+import numpy as np
+
 from xbaton_core.text import printable
 from xbaton_xspace._analysis.intervals import Floats, Intervals
 from xbaton_xspace._analysis.reduce.activity import bin_activity, equal_bins
@@ -19,7 +21,7 @@ from xbaton_xspace._analysis.reduce.lookup import labelled, labels_matching
 from xbaton_xspace._analysis.reduce.overheads import Overheads, measure_overheads
 from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
 from xbaton_xspace._analysis.reduce.shapes import input_sizes
-from xbaton_xspace._analysis.reduce.spans import latency_of, whole_spans
+from xbaton_xspace._analysis.reduce.spans import latency_of, may_wait_for_requests, whole_spans
 from xbaton_xspace._analysis.reduce.steps import FoundSteps, find_steps
 from xbaton_xspace._analysis.report import (
     ActivityBins,
@@ -98,7 +100,8 @@ def profile(events: SourceEvents, bins: int, end: RecordingEnd) -> Profile:
     steps, layers = found.intervals, split_into_layers(events, groups, compute, wait, found)
     scopes = layers.scopes.intervals
     may_serve = len(steps) and not (collectives or any(map(len, events.host.optimizer_steps)))
-    is_idle = scopes.labels == (events.labels.get(IDLE_SPAN, -1) if may_serve else -1)
+    idle_names = filter(may_wait_for_requests, spans) if found.are_guessed else [IDLE_SPAN]
+    is_idle = np.isin(scopes.labels, [events.labels.get(it, -1) for it in idle_names if may_serve])
     traced = Intervals.joined([compute, scopes, wait, layers.code.intervals])
     frames = steps if len(steps) else equal_bins(traced, 1)
     annotated = {printable(found.name): found.annotated} if len(found.annotated) else {}

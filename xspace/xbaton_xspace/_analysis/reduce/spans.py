@@ -63,4 +63,4 @@ def _is_cut(events: SourceEvents, calls: Intervals) -> NDArray[np.bool_]:
                 stats = line.metadata.stats(run.event(index))
                 is_start_cut |= _CUT_AT_START in stats
                 is_end_cut |= stats.get(_FINISHED) == "false"
-    return np.logical_or(at_start & is_start_cut, at_end & is_end_cut)
+    return np.asarray((at_start & is_start_cut) | (at_end & is_end_cut))
