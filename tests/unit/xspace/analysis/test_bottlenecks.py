@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.device_traces import LOADER, NCCL, Trace
-from xbaton_xspace._analysis.compare.bottlenecks import find_bottlenecks
+from xbaton_xspace._analysis.compare.bottlenecks import find_bottlenecks, find_busy_host
 from xbaton_xspace._analysis.report import Place
 
 COMPILE = "_compile.compile_inner (dynamo_timed)"
@@ -131,6 +131,11 @@ def test_a_servers_untraced_time_between_requests_is_not_guessed_to_be_input(fin
     assert findings(trace.frame("next_batch", "serve.py", 0, 80)) == []
 
 
+def test_a_loop_without_an_optimizer_that_loads_between_its_steps_is_input_bound(findings):
+    trace = Trace(step_name="step").host("aten::mm", 80, 100)
+    assert gains(findings(trace.frame("load_batch", "train.py", 0, 80))) == {"input_bound": 80}
+
+
 def stage(load_ms, *transfers):
     trace = Trace().host("aten::mm", 50, 80)
     for number, name in enumerate(transfers):
@@ -222,3 +227,13 @@ def test_equally_slow_hosts_are_launch_bound_though_only_the_hindmost_starves(fi
 
 def test_one_slow_host_does_not_make_the_job_launch_bound(findings):
     assert findings(Trace(step_ms=4).tiny_kernels(0, 4), ahead(1), ahead(1)) == []
+
+
+@pytest.mark.parametrize(("idle_ms", "expected"), [(40, 40), (10, None)])
+def test_a_device_that_idles_while_its_host_runs_other_code_names_that_code(
+    tmp_path, idle_ms, expected
+):
+    trace = Trace().frame("log_metrics", "train.py", 0, idle_ms).device("gemm", idle_ms, 100)
+    found = find_busy_host([trace.read(tmp_path)])
+    assert (found and found.gain_ms) == expected
+    assert not found or found.text.endswith("most of all in log_metrics (train.py:7).")

@@ -4,6 +4,7 @@ No source stands out in these, so none is blamed, and one process is enough to s
 is the one that most sources reach. What a few sources lose beyond that is their own fault.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from statistics import median_low
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xbaton_core.text import plural
-from xbaton_xspace._analysis.compare.causes import brief, in_ms
+from xbaton_xspace._analysis.compare.causes import brief, in_ms, title, with_place
 from xbaton_xspace._analysis.compare.cohorts import numbers_agree
 from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._analysis.reduce.communication import is_point_to_point, may_link_stages
@@ -21,10 +22,11 @@ from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
 from xbaton_xspace._analysis.report import Finding
 
 # Shares of a step. The profiler itself slows launching, so that must cost more to count.
-_MIN_SHARE, _MIN_LAUNCH_SHARE = 0.05, 0.08
+_MIN_SHARE, _MIN_LAUNCH_SHARE, _MIN_HOST_SHARE = 0.05, 0.08, 0.2
 # A step counts as one with compilation if that took this share of it.
 _COMPILING_SHARE = 0.01
 _MAX_LISTED_STEPS = 100
+_LOADING = re.compile("load|read", re.IGNORECASE)
 
 _PROFILER_OVERHEAD = (
     "The profiler itself slows launching, above all with Python tracing or shapes, so the job "
@@ -85,7 +87,9 @@ def _input_bound(sources: Sequence[SourceProfile], *, has_fault: bool) -> Findin
     def loss_of(profile: Profile) -> Loss:
         # On a CPU, a function that is only named like input may just as well be the job's work.
         trusts_names = profile.has_devices or not has_fault
-        if trusts_names and not (may_serve and _guesses_idle_time(profile)):
+        # A server may wait for requests in `next_batch`, but hardly in `load_batch`.
+        may_idle = may_serve and not _LOADING.search(profile.overheads.likely_input.mark)
+        if trusts_names and not (may_idle and _guesses_idle_time(profile)):
             return profile.overheads.likely_input
         return profile.overheads.input
 
@@ -208,6 +212,31 @@ def _launch_bound(sources: Sequence[SourceProfile]) -> Finding | None:
         "launch ops as fast as the device runs them.",
         advice=_advice_for(profile, _LAUNCH_ADVICE),
         evidence=[evidence, *shared.evidence, _PROFILER_OVERHEAD],
+    )
+
+
+def find_busy_host(sources: Sequence[SourceProfile]) -> Finding | None:
+    """Find a device that is idle while its host runs the job's other code, and launches nothing."""
+    shared = _share(sources, lambda it: float(np.median(it.overheads.host_work.per_step_ns)) / 1e6)
+    profile, where = shared.source.profile, shared.source.profile.overheads.host_work.where
+    is_server = profile.idle and (len(sources) > 1 or profile.is_guessed)
+    costs = [cost for cost in profile.costs.largest if cost.kind != "op"][:3]
+    if shared.ms < _MIN_HOST_SHARE * shared.step_ms or is_server or not costs:
+        return None
+    parts = [f"{brief(title(cost), 80)} ({in_ms(cost.ms)})" for cost in costs]
+    cause = with_place(
+        f"while its host is busy, most of all in {brief(title(costs[0]), 80)}", where
+    )
+    return Finding(
+        kind="launch_bound",
+        sources=[],
+        cost_ms=shared.ms,
+        gain_ms=shared.ms,
+        steps=[],
+        where=where,
+        text=f"The device lacks work for {shared.describe(shared.ms)} {cause}.",
+        advice="Move that work to the device or to another thread, or queue more work before it.",
+        evidence=[f"With no kernel running, {shared.source.name} is in {', '.join(parts)}."],
     )
 
 

@@ -108,6 +108,9 @@ def _pair_up(own: Intervals, anchors: Intervals, bound_ns: int) -> tuple[Ints, I
     def overlapping(ours: Ints, theirs: Ints) -> tuple[Ints, Ints]:
         last_start_ns = np.maximum(own.starts_ns[ours], anchors.starts_ns[theirs])
         overlap = last_start_ns <= np.minimum(own.ends_ns[ours], anchors.ends_ns[theirs]) + slack_ns
+        # Calls that only touch are two different ones.
+        longest_ns = np.maximum(own.lengths_ns[ours], anchors.lengths_ns[theirs])
+        overlap &= np.abs(own.ends_ns[ours] - anchors.ends_ns[theirs]) < 0.9 * longest_ns + slack_ns
         return ours[overlap], theirs[overlap]
 
     our_order, their_order = np.argsort(own.starts_ns), np.argsort(anchors.starts_ns)

@@ -65,7 +65,8 @@ def find_evidence(cohort: Cohort) -> Evidence:
         is_named &= ~only_follows(cohort, _means(excess_ms))
     if is_named.any():  # Measure again without the stragglers, wherever another peer is left.
         against_the_rest_ms = against_peers(cohort, ~is_named)
-        excess_ms = np.where(np.isnan(against_the_rest_ms), excess_ms, against_the_rest_ms)
+        is_alone = np.isnan(against_the_rest_ms).all(1, keepdims=True)
+        excess_ms = np.where(is_alone, excess_ms, against_the_rest_ms)
     excesses = [_summarise(row, _drop_nan(each), step_ms) for row, each in enumerate(excess_ms)]
     has_peers = np.bincount(cohort.roles)[cohort.roles] > 1
     excesses = sorted(compress(excesses, has_peers), key=lambda excess: -excess.excess_ms)

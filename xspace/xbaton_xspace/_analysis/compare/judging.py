@@ -6,7 +6,7 @@ import numpy as np
 
 from xbaton_core.text import plural
 from xbaton_xspace._analysis.compare.alignment import align
-from xbaton_xspace._analysis.compare.bottlenecks import find_bottlenecks
+from xbaton_xspace._analysis.compare.bottlenecks import find_bottlenecks, find_busy_host
 from xbaton_xspace._analysis.compare.cohorts import Cohort, by_pace, tabulate
 from xbaton_xspace._analysis.compare.collectives import match_collectives
 from xbaton_xspace._analysis.compare.evidence import Evidence, against_peers, find_evidence
@@ -26,10 +26,7 @@ from xbaton_xspace._analysis.compare.verdict import (
     without_straggler,
 )
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
-from xbaton_xspace._analysis.report import Finding
-
-# These leave transfers exposed too, and that time must not be reported twice.
-_EXPOSE_TRANSFERS = frozenset({"slow_network", "launch_bound"})
+from xbaton_xspace._analysis.report import Collective, Finding
 
 
 def judge(
@@ -49,12 +46,7 @@ def judge(
     missing = describe_missing(cohort, is_partial=is_partial)
     stragglers, slow_rank = describe_stragglers(cohort, evidence, gains, counters)
     faults = stalls.findings + _faults(cohort, gains, evidence, slow_rank, roles)
-    shared = find_bottlenecks(sources, has_fault=bool(faults))
-    if not _EXPOSE_TRANSFERS.intersection(each.kind for each in faults + shared):
-        exposed = find_exposed_transfers(
-            cohort, gains.replay, collectives, is_partial=bool(missing)
-        )
-        shared += filter(None, [exposed])
+    shared = _shared(cohort, gains, faults, collectives, is_partial=bool(missing))
     if any(each.kind == "recompiling" for each in shared):  # Ranks may compile in different steps.
         faults = [each for each in faults if each.kind != "uneven_work"]
     if stragglers:
@@ -87,9 +79,8 @@ def judge_alone(source: SourceProfile) -> list[Finding]:
         return []
     whole = tabulate([source])
     stalls = find_stalls(whole)
-    exposed = find_exposed_transfers(whole.without(stalls.columns), None, [], is_partial=True)
-    shared = find_bottlenecks([source], has_fault=bool(stalls.findings))
-    return [*stalls.findings, *shared, *filter(None, [exposed])]
+    cohort = whole.without(stalls.columns)
+    return stalls.findings + _shared(cohort, Gains(cohort), stalls.findings, [], is_partial=True)
 
 
 def _faults(
@@ -104,4 +95,24 @@ def _faults(
         find_uneven_work(cohort, gains, is_slow | is_compiling),
         find_slow_links(cohort, gains.replay) if gains.replay else None,
     ]
+    return list(filter(None, found))
+
+
+def _shared(
+    cohort: Cohort,
+    gains: Gains,
+    faults: list[Finding],
+    collectives: list[Collective],
+    *,
+    is_partial: bool,
+) -> list[Finding]:
+    """Return the findings that all sources have in common, counting no time twice."""
+    found: list[Finding | None] = [*find_bottlenecks(cohort.sources, has_fault=bool(faults))]
+    kinds = {each.kind for each in (*faults, *found) if each}
+    if kinds.isdisjoint({"slow_network", "launch_bound"}):  # Both leave transfers exposed.
+        found.append(
+            find_exposed_transfers(cohort, gains.replay, collectives, is_partial=is_partial)
+        )
+    if not faults and "launch_bound" not in kinds:  # After a fault, idle time may be waiting.
+        found.append(find_busy_host(cohort.sources))
     return list(filter(None, found))

@@ -32,6 +32,7 @@ _DEVICE_STEPS = "Steps"
 # Spans that overlap without nesting, as a server's requests do, continue on numbered lines.
 _SPANS_LINE = re.compile(rf".*{_SPANS}( \(\d+\))?")
 # XLA's traces have no categories. The runtime's own events begin with a capital or name a class.
+_XLA_THREAD = re.compile(r"tf_|py_xla_|Host Threads")
 _XLA_ANNOTATION = re.compile(r"PjitFunction\(.*|(?!cuda|cu[A-Z]|hip[A-Z])[a-z][^:]*")
 
 
@@ -224,7 +225,8 @@ def _is_annotation(name: str, stats: Stats, line: Line) -> bool:
         return True
     if CATEGORY in stats:
         return stats[CATEGORY] == "user_annotation"
-    return not line.name.endswith(SAMPLES_SUFFIX) and bool(_XLA_ANNOTATION.fullmatch(name))
+    is_jobs_thread = not (line.name.endswith(SAMPLES_SUFFIX) or _XLA_THREAD.match(line.name))
+    return is_jobs_thread and bool(_XLA_ANNOTATION.fullmatch(name))
 
 
 def _add_steps(

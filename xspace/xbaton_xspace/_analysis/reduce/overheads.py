@@ -12,7 +12,7 @@ from xbaton_core.text import printable
 from xbaton_xspace._analysis.intervals import Floats, Intervals
 from xbaton_xspace._analysis.reduce import roles
 from xbaton_xspace._analysis.reduce.breakdown import MAX_NAME_LENGTH
-from xbaton_xspace._analysis.reduce.device.idleness import late_launches, mean_ms
+from xbaton_xspace._analysis.reduce.device.idleness import late_launches, mean_ms, other_host_work
 from xbaton_xspace._analysis.reduce.device.launches import read_launches
 from xbaton_xspace._analysis.reduce.events import SourceEvents
 from xbaton_xspace._analysis.reduce.lookup import labelled, labels_matching
@@ -27,7 +27,7 @@ _MIN_GAP_NS = 20_000
 class Loss:
     per_step_ns: Floats
     mark: str
-    """The name of the event or frame that shows most of it. Empty if nothing was lost."""
+    """The name of the event or frame that shows most of it. Empty if there is none."""
     where: list[Place]
     """The line of the job's own code that ran most meanwhile, followed by its callers."""
 
@@ -39,6 +39,8 @@ class Overheads:
     likely_input: Loss
     """That, and the time in the job's own functions and spans that are named like input."""
     compilation: Loss
+    host_work: Loss
+    """The time in which a device had nothing queued, since its host was busy with anything else."""
     launch_ms: dict[str, float]
     """By device: the time in a median step without compute, as the host was still launching."""
     dispatch_ms: float
@@ -52,7 +54,7 @@ class Overheads:
 
 
 def measure_overheads(
-    events: SourceEvents, steps: Intervals, compute: Intervals, wait: Intervals
+    events: SourceEvents, device: str | None, steps: Intervals, compute: Intervals, wait: Intervals
 ) -> Overheads:
     """`compute` and `wait` are the source's layers, each sorted and disjoint."""
 
@@ -68,6 +70,7 @@ def measure_overheads(
         input=loss(found.input, infeed),
         likely_input=loss(found.likely_input, infeed),
         compilation=loss(found.compilation),
+        host_work=loss(_unnamed(other_host_work(events, device))) if device else loss(),
         launch_ms={each: _launch_ms(events, each, steps) for each in events.devices},
         dispatch_ms=_dispatch_ms(events, steps) if events.devices else 0,
         fetches=bool(len(found.likely_input) or len(infeed)),
@@ -84,6 +87,10 @@ def _dispatch_ms(events: SourceEvents, steps: Intervals) -> float:
     return mean_ms(launches.launching.outside(launches.calls), steps)
 
 
+def _unnamed(intervals: Intervals) -> Intervals:
+    return intervals.relabelled(np.full(len(intervals), -1))
+
+
 def _infeed(events: SourceEvents) -> Intervals:
     scopes = Intervals.joined([each for group in events.devices.values() for each in group.scopes])
     return labelled(scopes, labels_matching(events, roles.INFEED)) if len(scopes) else scopes
@@ -93,7 +100,7 @@ def _describe(events: SourceEvents, lost: Intervals, steps: Intervals) -> Loss:
     inside = lost.within(steps)[0]
     if not len(inside):
         return Loss(np.zeros(len(steps)), "", [])
-    name = list(events.labels)[_longest_label(inside)]
+    name = list(events.labels)[_longest_label(inside)] if inside.labels.min() >= 0 else ""
     own = events.python.own.within(inside)[0]
     where = events.python.stack_of(_longest_label(own)) if len(own) else []
     return Loss(inside.time_in(steps), printable(name[:MAX_NAME_LENGTH]), where)

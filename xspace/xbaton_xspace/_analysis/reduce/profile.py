@@ -131,7 +131,7 @@ def profile(events: SourceEvents, bins: int, end: RecordingEnd) -> Profile:
         idle=_idle_time(events, layers, found, own, scopes[is_idle]) if may_serve else None,
         calls=calls,
         collectives=collectives,
-        overheads=measure_overheads(events, steps, compute, wait),
+        overheads=measure_overheads(events, device, steps, compute, wait),
         devices=devices,
         device_report=next((each for each in devices if each.name == device), None),
         kernels=list_kernels(events, device, frames) if device else [],

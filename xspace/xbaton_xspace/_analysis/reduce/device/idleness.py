@@ -57,6 +57,12 @@ def late_launches(events: SourceEvents, device: str) -> Intervals:
     return _host_delays(events, _starved(events, device, of_compute=True)).launch
 
 
+def other_host_work(events: SourceEvents, device: str) -> Intervals:
+    """Return when a device's queue was empty, and its host neither loaded, compiled nor waited."""
+    marks, blocked = find_marks(events), read_launches(events).blocked
+    return _starved(events, device).outside(marks.compilation, marks.likely_input, blocked)
+
+
 def mean_ms(intervals: Intervals, steps: Intervals) -> float:
     """Return the time in a mean step. Both arguments are sorted and disjoint."""
     return float(intervals.time_in(steps).sum()) / max(1, len(steps)) / 1e6
