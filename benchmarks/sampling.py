@@ -1,10 +1,12 @@
 """What sampling Python stacks costs a step, and how many samples that buys.
 
-The hook's sampler runs in this process, for every other stretch of steps. Each stretch is compared
-with its two neighbours, so that a machine whose speed wanders favours neither side. That takes a
-quiet machine, unlike the last figures: a loop that only reads the clock sees each sample as a gap.
+The hook's sampler runs in this process. Stretches of steps with and without it come in pairs, in
+random order, so that a machine whose speed wanders favours neither. Both start a thread, which can
+move the job to another core. That takes a quiet machine. The last figures are more direct: a loop
+that only reads the clock sees each sample as a gap.
 """
 
+import random
 import statistics
 import threading
 import time
@@ -81,11 +83,12 @@ def mean_step_s(work: Work) -> float:
     return elapsed_s / count
 
 
-def sampled(work: Work, *, has_steps: bool) -> Sampled:
+def sampled(work: Work, *, has_steps: bool, is_on: bool = True) -> Sampled:
     steps, ended, cpu_s = StepCounter(journal := Journal()), OneShotEvent(), []
     if has_steps:
         steps.count(None)
-    journal.open()
+    if is_on:  # Otherwise the sampler only waits.
+        journal.open()
     sampler, CountingSampler.rounds = CountingSampler(steps, journal), 0
 
     def run() -> None:
@@ -104,17 +107,16 @@ def sampled(work: Work, *, has_steps: bool) -> Sampled:
 
 def measure(what: str, work: Work, *, has_steps: bool = True) -> None:
     work()
-    plain_s, stretches = [mean_step_s(work)], []
+    stretches, added = [], []
     for _ in range(STRETCHES):
-        stretches.append(sampled(work, has_steps=has_steps))
-        plain_s.append(mean_step_s(work))
-    added = sorted(
-        100 * (each.step_s / statistics.fmean(plain_s[index : index + 2]) - 1)
-        for index, each in enumerate(stretches)
-    )
+        order = random.sample([True, False], 2)
+        pair = {is_on: sampled(work, has_steps=has_steps, is_on=is_on) for is_on in order}
+        stretches.append(pair[True])
+        added.append(100 * (pair[True].step_s / pair[False].step_s - 1))
+    added.sort()
     # The median's 95% confidence interval, which needs no assumption about the noise.
     margin = min(round(len(added) ** 0.5), (len(added) - 1) // 2)
-    low, high = added[len(added) // 2 - margin], added[len(added) // 2 + margin]
+    low, high = added[(len(added) - 1) // 2 - margin], added[len(added) // 2 + margin]
     label, median = f"{what}: added to a step", statistics.median(added)
     print(f"{label:<58}{median:>9.2f} %   within {low:.2f} to {high:.2f}")
     report("  The sampler's CPU time", (100 * each.cpu_share for each in stretches), "%")
