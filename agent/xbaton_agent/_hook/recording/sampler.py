@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _MIN_PAUSE_NS = 10_000_000
 _MAX_PAUSE_NS = 10**9
 # The sampler's CPU time is held to one part in this many. Most of it goes on waking up, and it is
-# about what a job that wants the GIL loses.
+# about what a job that wants the GIL loses, if the machine has a core to spare.
 _PAUSE_PER_COST = 160
 _COSTS_AVERAGED = 8
 # Pauses double whenever the samples have grown by this much, so no capture is too long for them.
