@@ -141,9 +141,8 @@ def test_gaps_that_end_as_the_late_rank_arrives_are_waits(tmp_path):
 
 def test_much_untraced_time_is_not_healthy(tmp_path):
     report = analysed(write(replace(PLAIN_JOB, load=UNTRACED, load_ms=90), tmp_path))
-    assert report.headline.startswith(
-        "Cannot tell: the sources keep pace, but nothing is traced for 50% of each step"
-    )
+    assert report.verdict == "unknown"
+    assert "the sources keep pace, but nothing is traced for 50% of each step" in report.notes[0]
 
 
 def test_a_little_untraced_time_is_healthy(tmp_path):

@@ -225,7 +225,7 @@ def find_busy_host(sources: Sequence[SourceProfile]) -> Finding | None:
         return None
     parts = [f"{brief(title(cost), 80)} ({in_ms(cost.ms)})" for cost in costs]
     cause = with_place(
-        f"while its host is busy, most of all in {brief(title(costs[0]), 80)}", where
+        f"as its host queues none, most of all in {brief(title(costs[0]), 80)}", where
     )
     return Finding(
         kind="launch_bound",
@@ -234,7 +234,7 @@ def find_busy_host(sources: Sequence[SourceProfile]) -> Finding | None:
         gain_ms=shared.ms,
         steps=[],
         where=where,
-        text=f"The device lacks work for {shared.describe(shared.ms)} {cause}.",
+        text=f"The device lacks work for {shared.describe(shared.ms)}, {cause}.",
         advice="Move that work to the device or to another thread, or queue more work before it.",
         evidence=[f"With no kernel running, {shared.source.name} is in {', '.join(parts)}."],
     )
