@@ -23,7 +23,7 @@ KINDS = tuple(cases.VARIETIES)
 
 
 def simulated(options: argparse.Namespace, root: Path) -> Iterator[Outcome]:
-    for kind in options.kind or sized(KINDS, tiny=("slow_rank", "slow_stage", HEALTHY)):
+    for kind in options.kind or sized(KINDS, tiny=("slow_rank",)):
         runs = options.runs or sized(60 if kind == HEALTHY else 30, tiny=1)
         for seed in range(options.seed, options.seed + runs):
             case = cases.draw(kind, seed, _layouts(kind, seed))

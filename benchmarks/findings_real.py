@@ -19,7 +19,7 @@ JOBS = sized(
     (("jax", 3), ("pytorch", 2), ("pytorch", 4), ("tensor", 4), ("pipeline", 4)), tiny=(("jax", 2),)
 )
 SERVERS = sized(("steps", "spans", "pytorch"), tiny=("spans",))
-STEPS = sized(12, tiny=4)
+STEPS = sized(12, tiny=3)
 MAX_DRIFT = 0.05
 SERVER_WINDOW = sized("3s", tiny="1s")
 # Requests a second. The first replica listed is the one that becomes slow.
