@@ -24,7 +24,7 @@ from xbaton_xspace._analysis.source_reports import report_on
 
 _MAX_COLLECTIVES = _MAX_FINDINGS = 50
 
-_ALONE = "one process has no peers"
+_ALONE = "only one process was traced, so it has no peers"
 _NO_STEPS = (
     "the traces mark no steps, and nothing recurs; capture for longer, or mark steps with "
     "xbaton_agent.step() or the framework's step annotation"
@@ -72,7 +72,9 @@ def _compare(sources: Sequence[SourceProfile], missing: Sequence[str]) -> Report
     doubts = [_NO_DEVICE_EVENTS.format(names_of(host_only))] if host_only else []
     doubts += _doubts(judged, left_out) if judged or left_out or not doubts else []
     verdict = _verdict(judged, is_in_doubt=bool(hangs or doubts))
-    text = findings[0].text if findings else _headline(judged, left_out, doubts)
+    text = (
+        findings[0].text if findings else _headline(judged, left_out, doubts, is_partial=is_partial)
+    )
     origin_ns = min((source.start_ns for source in jobs if source.start_ns), default=None)
     results = {source.name: each for each in judged for source in each.sources}
     unjudged = CohortVerdict([], "unknown", "")
@@ -145,9 +147,15 @@ def _verdict(judged: list[CohortVerdict], *, is_in_doubt: bool) -> Verdict:
     return "unknown" if is_in_doubt or "unknown" in verdicts else "healthy"
 
 
-def _headline(judged: list[CohortVerdict], left_out: list[SourceProfile], doubts: list[str]) -> str:
+def _headline(
+    judged: list[CohortVerdict],
+    left_out: list[SourceProfile],
+    doubts: list[str],
+    *,
+    is_partial: bool,
+) -> str:
     """Return the headline of a report without findings."""
-    if doubts == [_ALONE]:
+    if doubts == [_ALONE] and not is_partial and left_out[0].profile.costs.largest:
         return sum_up(left_out[0])
     if doubts:
         return f"Cannot tell: {doubts[0]}."

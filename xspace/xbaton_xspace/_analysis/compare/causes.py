@@ -141,9 +141,7 @@ def describe_cause(
 
 def sum_up(source: SourceProfile) -> str:
     """Say where the time of a process goes, if nothing is wrong that it can show by itself."""
-    profile, steps = source.profile, source.profile.steps
-    if not (costs := profile.costs.largest):
-        return f"{source.name} recorded no work."
+    profile, steps, costs = source.profile, source.profile.steps, source.profile.costs.largest
     largest = f"{in_ms(costs[0].ms)} in {brief(title(costs[0]), 80)}"
     if not len(steps):
         return f"{source.name} makes no steps, and spends most time, {largest}."

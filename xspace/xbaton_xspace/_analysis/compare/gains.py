@@ -3,13 +3,10 @@
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.replay import Replay
 from xbaton_xspace._analysis.compare.timelines import Change
-from xbaton_xspace._analysis.intervals import Floats
-from xbaton_xspace._format.columns import Ints
 
 # A replay would take an untraced wait for work. Less than this share of a step does no harm.
 _MAX_UNTRACED_WAIT_SHARE = 0.02
@@ -55,31 +52,3 @@ class Gains:
         cohort = self._cohort
         untraced_ms = np.nansum(cohort.wait_ms - cohort.traced_wait_ms, 1)
         return bool((untraced_ms > _MAX_UNTRACED_WAIT_SHARE * np.nansum(cohort.step_ms, 1)).any())
-
-
-def shortening(cohort: Cohort, saved_ms: Floats) -> Change:
-    """Return the change that takes this much off each source's mean step, evenly throughout."""
-    factors = 1 - saved_ms / np.maximum(np.nanmean(cohort.own_ms, 1), 1e-6)
-    return lambda rows, _, own_ms: own_ms * factors[rows, None].clip(0)
-
-
-def removing(pauses_ms: Floats) -> Change:
-    """Return the change that takes each pause of a table out of the longest stretch of its step."""
-
-    def remove(rows: Ints, column: int, own_ms: Floats) -> Floats:
-        is_longest = np.arange(own_ms.shape[1]) == own_ms.argmax(1, keepdims=True)
-        return np.maximum(0, own_ms - is_longest * np.nan_to_num(pauses_ms[rows, column, None]))
-
-    return remove
-
-
-def levelling(is_slow: NDArray[np.bool_]) -> Change:
-    """Return the change that makes the slow sources like the median of their peers."""
-
-    def level(rows: Ints, _: int, own_ms: Floats) -> Floats:
-        slow = is_slow[rows] & ~is_slow[rows].all()
-        return (
-            np.where(slow[:, None], np.median(own_ms[~slow], 0), own_ms) if slow.any() else own_ms
-        )
-
-    return level

@@ -7,7 +7,8 @@ from xbaton_xspace._analysis.compare import causes
 from xbaton_xspace._analysis.compare.causes import in_ms
 from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import MIN_STEPS, STRAGGLER_SHARE
-from xbaton_xspace._analysis.compare.gains import Gains, shortening
+from xbaton_xspace._analysis.compare.gains import Gains
+from xbaton_xspace._analysis.compare.remedies import shortening
 from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
 from xbaton_xspace._analysis.report import Finding

@@ -15,7 +15,8 @@ from xbaton_xspace._analysis.compare.bottlenecks import (
 from xbaton_xspace._analysis.compare.causes import brief, in_ms, share_of, with_place
 from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import STRAGGLER_SHARE
-from xbaton_xspace._analysis.compare.gains import Gains, removing
+from xbaton_xspace._analysis.compare.gains import Gains
+from xbaton_xspace._analysis.compare.remedies import removing
 from xbaton_xspace._analysis.reduce.sources import names_of
 from xbaton_xspace._analysis.report import Finding
 
@@ -32,7 +33,7 @@ def describe_recompilers(cohort: Cohort, gains: Gains, is_compiling: NDArray[np.
     sources = [cohort.sources[row] for row in np.flatnonzero(is_compiling)]
     profile = sources[0].profile
     compile_ms = cohort.table([each.profile.overheads.compile_ns / 1e6 for each in cohort.sources])
-    gain_ms = max(0, gains.of(removing(compile_ms * is_compiling[:, None])))
+    gain_ms = max(0, gains.of(removing(np.nan_to_num(compile_ms) * is_compiling[:, None])))
     loss, steps = profile.overheads.compilation, compiling_steps(profile)
     text = (
         f"{names_of(sources)} compile{'' if sources[1:] else 's'} again in {len(steps):,} of "

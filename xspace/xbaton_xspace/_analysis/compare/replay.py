@@ -57,7 +57,7 @@ class Replay:
         self.shortest_ns = self._per_meeting(np.minimum, self.calls.lengths_ns)
         """The shortest call of each call's meeting, which is its transfer on one clock alone."""
         self._order = self._causal_order()
-        self._stretches = list(split_steps(self._timelines, columns, cohort.peer_groups()))
+        self.stretches = list(split_steps(self._timelines, columns, cohort.peer_groups()))
         self._unchanged_ms = self.step_ms()
 
     @classmethod
@@ -79,9 +79,7 @@ class Replay:
 
     def step_ms(self, change: Change | None = None, transfers_ns: Floats | None = None) -> float:
         """Return the time to the end of the last step, divided by the number of steps."""
-        positions_ns, last_positions_ns = changed_positions(
-            self._timelines, self._stretches, change
-        )
+        positions_ns, last_positions_ns = changed_positions(self._timelines, self.stretches, change)
         transfers = (self.transfers_ns if transfers_ns is None else transfers_ns).tolist()
         lags, count = self._first_lags_ns.tolist(), len(self.calls)
         arrivals, last_arrivals, ends = [0.0] * count, [-np.inf] * count, [-np.inf] * count

@@ -10,7 +10,8 @@ from xbaton_xspace._analysis.compare import causes
 from xbaton_xspace._analysis.compare.causes import Counters, in_ms
 from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import Evidence, Excess
-from xbaton_xspace._analysis.compare.gains import Gains, levelling
+from xbaton_xspace._analysis.compare.gains import Gains
+from xbaton_xspace._analysis.compare.remedies import levelling
 from xbaton_xspace._analysis.reduce.idle import IdleTime
 from xbaton_xspace._analysis.reduce.profile import Profile
 from xbaton_xspace._analysis.reduce.sources import SourceProfile

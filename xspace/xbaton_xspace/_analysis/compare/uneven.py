@@ -11,8 +11,8 @@ from xbaton_xspace._analysis.compare import causes
 from xbaton_xspace._analysis.compare.causes import brief, in_ms
 from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import against_peers
-from xbaton_xspace._analysis.compare.gains import Gains, levelling
-from xbaton_xspace._analysis.intervals import Floats
+from xbaton_xspace._analysis.compare.gains import Gains
+from xbaton_xspace._analysis.compare.remedies import levelling, spreading, without_pauses
 from xbaton_xspace._analysis.report import Finding, Place
 from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._format.samples import GARBAGE_COLLECTION
@@ -46,12 +46,10 @@ def find_uneven_work(cohort: Cohort, gains: Gains, is_slow: NDArray[np.bool_]) -
     costs, lines, op_share = _unusual_when_late(cohort, rows, columns)
     total_ms = sum(ms for ms in costs.values() if ms > 0)
     # Work in ops can only be spread over the ranks. A pause can be removed.
-    average = np.mean if op_share > _EXPLAINS_SHARE else _lower_median
     level = levelling(is_slow)
-
-    def even_out(rows: Ints, column: int, own_ms: Floats) -> Floats:
-        return np.broadcast_to(average(level(rows, column, own_ms), axis=0), own_ms.shape)
-
+    even_out = (
+        spreading(gains.replay, level) if op_share > _EXPLAINS_SHARE else without_pauses(level)
+    )
     gain_ms = gains.of(even_out) - (gains.of(level) if is_slow.any() else 0)
     if gain_ms < _MIN_GAIN_SHARE * (step_ms := cohort.mean_step_ms):
         return None
@@ -87,11 +85,6 @@ def find_uneven_work(cohort: Cohort, gains: Gains, is_slow: NDArray[np.bool_]) -
         gain_ms=round(gain_ms, 4),
         evidence=[lateness, *_explanations(cohort, collection_share, correlation)],
     )
-
-
-def _lower_median(table: Floats, axis: int) -> Floats:
-    """Of two peers, take the one that did not pause."""
-    return np.asarray(np.quantile(table, 0.5, axis, method="lower"))
 
 
 def _unusual_when_late(
