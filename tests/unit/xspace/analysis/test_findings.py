@@ -137,6 +137,14 @@ def test_uneven_work_says_whether_shapes_explain_it(tmp_path, size_of, expected)
     assert expected in finding.evidence[-1]
 
 
+def test_work_that_varies_outside_ops_is_spread_rather_than_removed(tmp_path):
+    def script(rank, step):
+        yield Do("forward", 40 + 20 * ((rank + step) % 4) + 5 * (step // 4))
+        yield WORLD
+
+    assert play(tmp_path, 4, script).findings[0].gain_ms == about(30)
+
+
 UPLOAD = ("<module>", "train.py", 40), ("upload_logs", "train.py", 13), ("recv", "socket.py", 7, 2)
 
 

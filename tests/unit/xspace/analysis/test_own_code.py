@@ -36,6 +36,16 @@ def test_a_slow_rank_is_located_in_the_innermost_frame_of_its_own_code(tmp_path,
     ]
 
 
+def test_a_long_function_that_gains_a_few_samples_by_chance_is_not_the_cause(tmp_path):
+    def script(rank, _):
+        yield Do(None, 100 + 11 * rank, (MAIN, ("forward", "model.py", 5)))
+        yield Do(None, 0.001 + 9 * rank, AUGMENT)
+        yield PAIR
+
+    cause = play(tmp_path, 2, script).stragglers[0].cause
+    assert cause == "20 ms more in Python code, at augment (data.py:13)"
+
+
 def test_a_job_that_is_installed_as_a_package_has_lines_too(tmp_path):
     def script(rank, _):
         yield Do(None, 10 + 30 * rank, (("run", "runpy.py", 1, 2), ("load", "app/io.py", 5, 1)))

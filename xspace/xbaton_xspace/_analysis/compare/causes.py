@@ -1,5 +1,7 @@
 """Explaining lost time: the ops, scopes, lines and host counters in which a source stands out."""
 
+import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -21,8 +23,9 @@ _MAX_COSTS = 5
 _MAX_PEERS = 64
 # A cost is listed, or named in the cause, if it explains this share of the straggler's excess.
 _LISTED_SHARE, _NAMED_SHARE = 0.05, 0.2
-# A function is given as the place of a finding if it explains this share.
-_LOCATED_SHARE = 0.3
+# A function in which no sample fell may still take this share of the lost time.
+_UNSEEN_SHARE = 0.05
+_LINE = re.compile(r".* \(.*:\d+\)")
 # A counter must differ from the peers' by this much for its unit, and by half the smaller value.
 _MIN_DIFFERENCE = {"percent": 10, "GB": 1, "MB/s": 20}
 
@@ -61,14 +64,17 @@ def by_place(lines: Iterable[LineCost]) -> dict[Place, float]:
     return {line.place: line.ms for line in lines}
 
 
-def compare_lines(
+def locate_excess(
     own: SourceProfile,
     peers: Sequence[SourceProfile],
+    excess_ms: float,
     times_ms: Callable[[Profile], Mapping[Place, float]] = lambda it: by_place(it.lines),
-) -> dict[Place, float]:
-    """Return how much longer a step spends in each of the source's lines than its peers' do."""
+) -> list[Place]:
+    """Return the line in which a source spends its excess over its peers, and its callers."""
     ours, *theirs = (times_ms(each.profile) for each in (own, *_sample(peers)))
-    return {line: ms - median(each.get(line, 0) for each in theirs) for line, ms in ours.items()}
+    usual_ms = {line: median(each.get(line, 0) for each in theirs) for line in ours}
+    more_ms = {line: ms - usual_ms[line] for line, ms in ours.items()}
+    return locate([own], more_ms, excess_ms, usual_ms)
 
 
 def unusual_in(source: SourceProfile, steps: Ints) -> tuple[Counter[str], Counter[Place]]:
@@ -82,18 +88,47 @@ def unusual_in(source: SourceProfile, steps: Ints) -> tuple[Counter[str], Counte
 
 
 def locate(
-    sources: Sequence[SourceProfile], more_ms: Mapping[Place, float], lost_ms: float
+    sources: Sequence[SourceProfile],
+    more_ms: Mapping[Place, float],
+    lost_ms: float,
+    usual_ms: Mapping[Place, float] | None = None,
 ) -> list[Place]:
-    """Return the line that explains most of the lost time, and its callers, or nothing."""
+    """Return the line that best explains the lost time, and its callers, or nothing.
+
+    Samples are few, so a function that always takes long can seem to gain the most by chance. We
+    take instead the one whose samples are likeliest if all the lost time was spent in it.
+    """
     functions = defaultdict(list)
     for place in more_ms:
         functions[place.function, place.file].append(place)
-    lines = max(functions.values(), key=lambda it: sum(map(more_ms.__getitem__, it)), default=[])
-    if sum(map(more_ms.__getitem__, lines)) <= _LOCATED_SHARE * max(0, lost_ms):
+
+    def log_likelihood(lines: list[Place]) -> float:
+        before_ms = sum(map(usual_ms.__getitem__, lines)) if usual_ms else 0
+        after_ms = before_ms + sum(map(more_ms.__getitem__, lines))
+        return after_ms * math.log1p(lost_ms / (before_ms + _UNSEEN_SHARE * lost_ms)) - lost_ms
+
+    lines = max(functions.values(), key=log_likelihood, default=[]) if lost_ms > 0 else []
+    if not lines or log_likelihood(lines) <= 0:
         return []
     place = max(lines, key=more_ms.__getitem__)
     stacks = (each.profile.code.stacks for each in sources)
     return next((each[place] for each in stacks if place in each), [place])
+
+
+def _with_lines_joined(times_ms: Mapping[str, float]) -> dict[str, float]:
+    """Add up several lines as one part, since a sample's edges are too rough to split a gap by."""
+    lines = [name for name in times_ms if _LINE.fullmatch(name)]
+    if len(lines) < 2:
+        return dict(times_ms)
+    parts = {name: ms for name, ms in times_ms.items() if name not in lines}
+    return parts | {"Python code": sum(map(times_ms.__getitem__, lines))}
+
+
+def largest_parts(times_ms: Mapping[str, float], lost_ms: float) -> str:
+    listed = {name: ms for name, ms in times_ms.items() if ms > _LISTED_SHARE * lost_ms}
+    largest = Counter(_with_lines_joined(listed)).most_common(2)
+    names = [brief(name, 80) for name, ms in largest if ms > _NAMED_SHARE * lost_ms]
+    return " and ".join(names) or "many ops"
 
 
 def place_name(place: Place) -> str:
@@ -128,9 +163,11 @@ def describe_cause(
     device: str | None,
     where: Sequence[Place],
 ) -> str:
-    large = [each for each in costs if each.own - each.peers > _NAMED_SHARE * excess_ms]
-    named = large or costs[:2]
-    parts = [f"{in_ms(each.own - each.peers)} more in {brief(each.name, 80)}" for each in named]
+    more_ms = Counter(
+        _with_lines_joined({each.name: each.own - each.peers for each in costs})
+    ).most_common()
+    named = [(name, ms) for name, ms in more_ms if ms > _NAMED_SHARE * excess_ms] or more_ms[:2]
+    parts = [f"{in_ms(ms)} more in {brief(name, 80)}" for name, ms in named]
     text = with_place(" and ".join(parts) or "the time is spread over many ops", where)
     text += f", on {device}" if device else ""
     for each in counters[:2]:

@@ -16,6 +16,7 @@ from xbaton_xspace._format.columns import Ints
 
 # Ranks that wait for each other have equal step times. A greater ratio means separate jobs.
 _MAX_PACE_RATIO = 1.25
+_NOTABLE_IDLE_SHARE = 0.01
 _MAX_CELLS = 4_000_000
 
 
@@ -50,6 +51,15 @@ class Cohort:
     def traced_wait_ms(self) -> Floats:
         """The part of `wait_ms` that lies in collectives, sends and receives."""
         return self.table([each.profile.wait_ns / 1e6 for each in self.sources])
+
+    @property
+    def has_idle_time(self) -> bool:
+        """Whether these are replicas, and a notable share of their steps was left out as idle."""
+        return self.are_replicas and any(
+            each.idle
+            and each.idle.per_step_ns.sum() > _NOTABLE_IDLE_SHARE * each.steps.lengths_ns.sum()
+            for each in (source.profile for source in self.sources)
+        )
 
     @property
     def is_compared(self) -> NDArray[np.bool_]:

@@ -28,6 +28,8 @@ MIN_STEPS = 3
 STRAGGLER_SHARE = 0.05
 SUSPECT_SHARE = 0.10
 _STALL_SHARE = 0.01
+# Steps that are only guessed from recurring ops are rough, so an excess must be this share.
+_GUESSED_SHARE = 0.3
 _SLOW_STEP_SHARES = (0.05, 0.1, 0.2, 0.4, 0.8)
 # For each test, the probability of naming a straggler among sources that are all equal.
 _FALSE_ALARM_RATE = 0.02
@@ -62,7 +64,10 @@ def find_evidence(cohort: Cohort) -> Evidence:
     for rows in cohort.peer_groups():
         is_named[rows] = name_stragglers(excess_ms[rows], step_ms, len(is_named))
     if is_named.any():
-        is_named &= ~only_follows(cohort, _means(excess_ms))
+        means_ms = _means(excess_ms)
+        is_named &= ~only_follows(cohort, means_ms)
+        if cohort.sources[0].profile.is_guessed:
+            is_named &= means_ms > _GUESSED_SHARE * _means(cohort.own_ms)
     if is_named.any():  # Measure again without the stragglers, wherever another peer is left.
         against_the_rest_ms = against_peers(cohort, ~is_named)
         is_alone = np.isnan(against_the_rest_ms).all(1, keepdims=True)

@@ -47,7 +47,7 @@ def find_heavy_stage(
     others = [cohort.sources[row] for row in np.flatnonzero(saved_ms == 0)]
     example, excess_ms = cohort.sources[groups[excesses_ms.argmax()][0]], float(excesses_ms.max())
     costs = causes.largest_excesses(causes.compare_costs(example, others), excess_ms)
-    where = causes.locate([example], causes.compare_lines(example, others), excess_ms)
+    where = causes.locate_excess(example, others, excess_ms)
     cause = causes.describe_cause(costs, [], excess_ms, None, where)
     numbers = np.unique(cohort.roles[heavy]).tolist()
     if are_stages:

@@ -115,7 +115,7 @@ def _finding(
     excess_ms = round(own.mean_ms - usual.mean_ms, 4)
     names = [each.name for each in slow]
     peers = [each for each in everyone if each.name not in names] or everyone
-    where = causes.locate(slow, causes.compare_lines(slow[0], peers, _work_by_line), excess_ms)
+    where = causes.locate_excess(slow[0], peers, excess_ms, _work_by_line)
     times = f"{in_ms(own.p50_ms)} for {brief(own.name, 60)}, against {in_ms(usual.p50_ms)}"
     more = f"; {names_of(slow[1:])} {'are' if slow[2:] else 'is'} slow too" if slow[1:] else ""
     return Finding(

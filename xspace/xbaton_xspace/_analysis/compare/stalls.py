@@ -1,13 +1,13 @@
 """Finding the few steps of a capture that took far longer than the rest, and who caused each."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xbaton_xspace._analysis.compare import causes
-from xbaton_xspace._analysis.compare.causes import brief, in_ms
+from xbaton_xspace._analysis.compare.causes import in_ms
 from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
@@ -40,7 +40,7 @@ def find_stalls(cohort: Cohort) -> Stalls:
     step_ms = _step_times(cohort)
     stalls = Stalls(np.zeros(step_ms.shape[1], bool))
     counts = (~np.isnan(step_ms)).sum(1)
-    if counts.min() < 3:
+    if counts.min() < 3 or (len(counts) > 1 and cohort.has_idle_time):  # A long request is none.
         return stalls
     usual_ms = np.nanmedian(step_ms, 1, keepdims=True)
     lost_ms = np.nan_to_num(step_ms - usual_ms)
@@ -110,7 +110,9 @@ def _describe(
         costs, lines = causes.unusual_in(source, steps)
         where = causes.locate([source], lines, cost_ms)
         who = names_of(at_fault) if at_fault else "all sources"
-        cause = causes.with_place(f"{who} spent it in {_largest(costs, cost_ms)}", where)
+        cause = causes.with_place(
+            f"{who} spent it in {causes.largest_parts(costs, cost_ms)}", where
+        )
         if waiting := max(0, int((each_lost_ms >= _OWN_SHARE * cost_ms).sum()) - len(rows)):
             evidence.append(f"{waiting:,} of the {total:,} sources only waited meanwhile.")
     else:
@@ -131,8 +133,3 @@ def _describe(
         gain_ms=round(cost_ms / int((cohort.columns[row] >= 0).sum()), 4),
         evidence=evidence,
     )
-
-
-def _largest(costs: Counter[str], cost_ms: float) -> str:
-    names = [brief(name, 80) for name, ms in costs.most_common(2) if ms > 0.2 * cost_ms]
-    return " and ".join(names) or "many ops"

@@ -84,8 +84,7 @@ def _describe(
     source, peers = cohort.sources[excess.row], _peers(cohort, evidence, excess.row)
     compared = causes.compare_costs(source, peers, partial(_work_by_name, cohort))
     costs = causes.largest_excesses(compared, excess.excess_ms)
-    lines = causes.compare_lines(source, peers, partial(_work_by_line, cohort))
-    where = causes.locate([source], lines, excess.excess_ms)
+    where = causes.locate_excess(source, peers, excess.excess_ms, partial(_work_by_line, cohort))
     # Use the straggler's own step time. The cohort's mean may be less than the excess.
     columns = cohort.columns[excess.row]
     steps_ns = source.profile.steps.lengths_ns[(columns >= 0) & cohort.is_compared[columns]]

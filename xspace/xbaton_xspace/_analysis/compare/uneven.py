@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xbaton_xspace._analysis.compare import causes
-from xbaton_xspace._analysis.compare.causes import brief, in_ms
+from xbaton_xspace._analysis.compare.causes import in_ms
 from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import against_peers
 from xbaton_xspace._analysis.compare.gains import Gains
@@ -22,6 +22,8 @@ _MIN_GAIN_SHARE = 0.06
 # If one source causes more of the lateness than this, more steps may yet show it to be slow.
 _MAX_SHARE_OF_ONE = 0.8
 _EXPLAINS_SHARE, _MIN_CORRELATION = 0.5, 0.7
+# The quicker steps hold at most this share of a pause.
+_FLOOR_SHARE = 0.25
 _COLLECTION_NAMES = frozenset({GARBAGE_COLLECTION, "Python GC", "gc"})
 _ALL_TO_ALL = re.compile(r"all[-_]?(to|2)[-_]?all|deep_ep", re.IGNORECASE)
 _IF_COLLECTION = (
@@ -30,7 +32,7 @@ _IF_COLLECTION = (
 )
 _IF_SHAPES = "Balance the batches between ranks: pack sequences, or group them by length."
 _IF_EXPERTS = "If these are experts, balance their load: raise the auxiliary loss, or cap them."
-_IF_OPS = "Check whether the ranks' batches differ in size, with the option torch.record_shapes."
+_IF_WORK = "Check whether the ranks' batches differ in size, with the option torch.record_shapes."
 _IF_PAUSE = "Make that work take equally long on all ranks, or move it off the training thread."
 
 
@@ -43,30 +45,27 @@ def find_uneven_work(cohort: Cohort, gains: Gains, is_slow: NDArray[np.bool_]) -
         return None
     if np.bincount(rows, late_ms).max() > _MAX_SHARE_OF_ONE * late_ms.sum():
         return None
-    costs, lines, op_share = _unusual_when_late(cohort, rows, columns)
-    total_ms = sum(ms for ms in costs.values() if ms > 0)
-    # Work in ops can only be spread over the ranks. A pause can be removed.
+    costs, lines, is_pause = _unusual_when_late(cohort, rows, columns)
+    total_ms = costs.total()
+    # A pause can be removed, but work can only be spread over the ranks.
     level = levelling(is_slow)
-    even_out = (
-        spreading(gains.replay, level) if op_share > _EXPLAINS_SHARE else without_pauses(level)
-    )
+    even_out = without_pauses(level) if is_pause else spreading(gains.replay, level)
     gain_ms = gains.of(even_out) - (gains.of(level) if is_slow.any() else 0)
     if gain_ms < _MIN_GAIN_SHARE * (step_ms := cohort.mean_step_ms):
         return None
     where = causes.locate(cohort.sources, lines, total_ms)
-    collection_share = sum(max(0, costs[name]) for name in _COLLECTION_NAMES) / (total_ms or 1)
+    collection_share = sum(costs[name] for name in _COLLECTION_NAMES) / (total_ms or 1)
     correlation = _correlation_with_shapes(cohort)
-    names = [brief(name, 80) for name, ms in costs.most_common(2) if ms > 0.2 * total_ms]
-    cause = f"the time varies in {' and '.join(names) or 'many ops'}"
+    cause = f"the time varies in {causes.largest_parts(costs, total_ms)}"
     if collection_share > _EXPLAINS_SHARE:
         cause, advice = "they collect garbage at different steps", _IF_COLLECTION
     elif correlation is not None and correlation > _MIN_CORRELATION:
         cause, advice = f"their inputs differ in shape, and {cause}", _IF_SHAPES
-    elif op_share <= _EXPLAINS_SHARE:
+    elif is_pause:
         advice = _IF_PAUSE
     else:
         collectives = cohort.sources[0].profile.collectives
-        advice = _IF_EXPERTS if any(_ALL_TO_ALL.search(it) for it, _ in collectives) else _IF_OPS
+        advice = _IF_EXPERTS if any(_ALL_TO_ALL.search(it) for it, _ in collectives) else _IF_WORK
     lateness = (
         f"In {len(columns):,} steps, {len(np.unique(rows[late_ms > 0])):,} different sources had "
         f"the most work, by {in_ms(late_ms.mean())} on average."
@@ -89,18 +88,25 @@ def find_uneven_work(cohort: Cohort, gains: Gains, is_slow: NDArray[np.bool_]) -
 
 def _unusual_when_late(
     cohort: Cohort, rows: Ints, columns: Ints
-) -> tuple[Counter[str], Counter[Place], float]:
-    """Add up what each step's late source did more than usual. Also return the share in ops."""
-    costs, lines, ops = Counter[str](), Counter[Place](), set[str]()
+) -> tuple[Counter[str], Counter[Place], bool]:
+    """Add up what each step's late source did more than usual, and tell whether that is a pause.
+
+    A pause is no op, and the source's quicker steps have next to none of it.
+    """
+    costs, lines, pauses_ms = Counter[str](), Counter[Place](), 0.0
     for row in np.unique(rows).tolist():
         source = cohort.sources[row]
         steps = np.flatnonzero(np.isin(cohort.columns[row], columns[rows == row]))
         own_costs, own_lines = causes.unusual_in(source, steps)
-        costs.update(own_costs)
+        costs.update(+own_costs)
         lines.update(own_lines)
-        ops |= {cost.name for cost in source.profile.costs.varying if cost.kind == "op"}
-    more = +costs
-    return costs, lines, sum(more[name] for name in ops) / (sum(more.values()) or 1)
+        for cost, each_ms in source.profile.costs.varying.items():
+            if (
+                cost.kind != "op"
+                and np.quantile(each_ms, 0.25) < _FLOOR_SHARE * each_ms[steps].mean()
+            ):
+                pauses_ms += max(0, own_costs[causes.title(cost)])
+    return costs, lines, pauses_ms > _EXPLAINS_SHARE * costs.total()
 
 
 def _correlation_with_shapes(cohort: Cohort) -> float | None:

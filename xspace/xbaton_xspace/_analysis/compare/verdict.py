@@ -12,8 +12,6 @@ from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
 from xbaton_xspace._analysis.report import Collective, Finding, Straggler, Verdict
 
-_NOTABLE_IDLE_SHARE = 0.01
-
 
 @dataclass(frozen=True, slots=True)
 class CohortVerdict:
@@ -53,7 +51,7 @@ def without_straggler(
     if doubt := why_inconclusive(cohort, evidence, missing):
         return verdict("unknown", doubt, notes=[each for each in left_out if each not in doubt])
     step = in_ms(evidence.step_ms)
-    length = f"with {step} of work" if _has_idle_time(cohort) else f"of {step}"
+    length = f"with {step} of work" if cohort.has_idle_time else f"of {step}"
     reason = f"{plural(len(cohort.sources), 'source')} keep pace over {steps:,} steps {length}"
     return verdict("healthy", reason, notes=left_out)
 
@@ -62,21 +60,12 @@ def describe_basis(cohort: Cohort) -> str | None:
     """Say what was compared, if that was not the time outside collectives."""
     if cohort.sources[0].profile.collectives:
         return None
-    if _has_idle_time(cohort):
+    if cohort.has_idle_time:
         return (
             "the traces hold no collectives, so the work in each step was compared, without the "
             "idle or untraced time around it"
         )
     return "the traces hold no collectives, so step times were compared"
-
-
-def _has_idle_time(cohort: Cohort) -> bool:
-    """Whether enough idle time was left out of the steps to be worth a mention."""
-    return cohort.are_replicas and any(
-        each.idle
-        and each.idle.per_step_ns.sum() > _NOTABLE_IDLE_SHARE * each.steps.lengths_ns.sum()
-        for each in (source.profile for source in cohort.sources)
-    )
 
 
 def describe_missing(cohort: Cohort, *, is_partial: bool) -> str | None:
