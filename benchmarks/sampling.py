@@ -22,7 +22,7 @@ from xbaton_agent._hook.steps import StepCounter
 from xbaton_agent._hook.threads import OneShotEvent
 
 STRETCH_S = sized(0.25, tiny=0.02)
-STRETCHES = sized(100, tiny=2)
+STRETCHES = sized(400, tiny=2)
 SERVER_THREADS = 32
 
 Work = Callable[[], object]
@@ -43,9 +43,9 @@ class Sampled(NamedTuple):
     rate_hz: float
 
 
-def compute(depth: int = 0) -> int:
-    """Hold the GIL, under this many further frames."""
-    return compute(depth - 1) if depth else sum(each * each for each in range(50_000))
+def compute() -> int:
+    """Hold the GIL."""
+    return sum(each * each for each in range(50_000))
 
 
 def pytorch_step() -> Work:
@@ -132,7 +132,7 @@ def measure_gaps(what: str, depth: int) -> None:
             return spin(depth - 1)
         seen, earlier = CountingSampler.rounds, time.perf_counter()
         last = earlier
-        end = last + STRETCHES * STRETCH_S / 5
+        end = last + STRETCHES * STRETCH_S / 10
         while last < end or not gaps_s:  # The sampler runs until we return.
             rounds, now = CountingSampler.rounds, time.perf_counter()
             if rounds > seen:  # The gap came in this turn of the loop, or at the end of the last.
@@ -147,7 +147,6 @@ def measure_gaps(what: str, depth: int) -> None:
 
 def main() -> None:
     measure("Pure Python", compute)
-    measure("Pure Python, 200 frames deep", partial(compute, 200))
     measure("A small transformer in PyTorch", pytorch_step())
     with idle_threads(SERVER_THREADS):
         measure(f"No steps, and {SERVER_THREADS} threads", compute, has_steps=False)

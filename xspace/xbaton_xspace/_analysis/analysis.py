@@ -13,7 +13,7 @@ from xbaton_xspace._analysis.compare.captures import by_capture
 from xbaton_xspace._analysis.compare.causes import brief, sum_up
 from xbaton_xspace._analysis.compare.cohorts import cohorts_of
 from xbaton_xspace._analysis.compare.evidence import SUSPECT_SHARE
-from xbaton_xspace._analysis.compare.hangs import describe_unexplained_end, find_hang
+from xbaton_xspace._analysis.compare.hangs import describe_hang, describe_unexplained_end, find_hang
 from xbaton_xspace._analysis.compare.judging import judge, judge_alone
 from xbaton_xspace._analysis.compare.latency import judge_replicas
 from xbaton_xspace._analysis.compare.verdict import CohortVerdict
@@ -69,8 +69,9 @@ def _compare(sources: Sequence[SourceProfile], missing: Sequence[str]) -> Report
         prefix = f"On {source.name}: " if jobs[1:] else ""
         findings += (replace(each, text=prefix + each.text) for each in judge_alone(source))
     findings = hangs + sorted(findings, key=lambda each: -(each.gain_ms or 0))[:_MAX_FINDINGS]
-    doubts = [_NO_DEVICE_EVENTS.format(names_of(host_only))] if host_only else []
-    doubts += _doubts(judged, left_out) if judged or left_out or not doubts else []
+    doubts = [] if hangs else list(filter(None, map(describe_hang, groups)))
+    doubts += [_NO_DEVICE_EVENTS.format(names_of(host_only))] if host_only else []
+    doubts += _doubts(judged, left_out) if judged or left_out or not host_only else []
     verdict = _verdict(judged, is_in_doubt=bool(hangs or doubts))
     text = (
         findings[0].text if findings else _headline(judged, left_out, doubts, is_partial=is_partial)

@@ -38,6 +38,17 @@ def test_a_rank_that_only_waited_in_another_group_is_not_blamed(tmp_path, wait_i
     assert report.findings[0].gain_ms == about(30)
 
 
+def test_groups_that_meet_at_once_by_chance_do_not_lessen_the_gain(tmp_path):
+    def script(rank, step):
+        yield Do("load", 40 * (rank == 3) + 0.01)  # Now its first call falls on the others' third.
+        for ms in [19.5] * 3 + [19.5 + step % 5] * 6:
+            yield Do("aten::mm", ms + (rank < 2) * (step % 3))
+            yield Meet(ALL_REDUCE, (rank, rank ^ 1))
+        yield Meet(ALL_REDUCE, (rank, rank ^ 2))
+
+    assert play(tmp_path, 4, script).findings[0].gain_ms == about(31)
+
+
 def pipeline(forward_ms, depth=2):
     """Two pipelines run four micro-batches forward, and each stage then reduces its gradients."""
 

@@ -138,6 +138,12 @@ def test_a_job_that_hangs_during_the_capture_is_not_called_healthy(tmp_path):
     )
 
 
+def test_a_silent_server_gets_no_verdict_but_no_hang_either(tmp_path):
+    paths = simulate(tmp_path, 2, steps=9, collectives=False)
+    report = analysed([edited(path, stop_ns=EPOCH_NS + 4000 * MS) for path in paths])
+    assert (report.findings, report.headline[:26]) == ([], "Cannot tell: nothing moved")
+
+
 def test_a_job_that_goes_on_to_other_work_does_not_hang(tmp_path):
     work = [("aten::mm", start_ms, 50) for start_ms in range(1000, 4000, 100)]
     paths = [edited(path, *work) for path in simulate(tmp_path, 2, steps=9)]

@@ -25,6 +25,7 @@ _MAX_PEERS = 64
 _LISTED_SHARE, _NAMED_SHARE = 0.05, 0.2
 # A function in which no sample fell may still take this share of the lost time.
 _UNSEEN_SHARE = 0.05
+_ALL_LINES = "Python code"
 _LINE = re.compile(r".* \(.*:\d+\)")
 # A counter must differ from the peers' by this much for its unit, and by half the smaller value.
 _MIN_DIFFERENCE = {"percent": 10, "GB": 1, "MB/s": 20}
@@ -56,7 +57,14 @@ def compare_costs(
 
 
 def largest_excesses(differences: Sequence[Difference], excess_ms: float) -> list[Difference]:
-    larger = [each for each in differences if each.own - each.peers > _LISTED_SHARE * excess_ms]
+    """Several lines count as one, since the edges of samples are too rough to split a gap by."""
+    min_ms, parts = _LISTED_SHARE * excess_ms, list(differences)
+    lines = [each for each in parts if _LINE.fullmatch(each.name)]
+    if sum(abs(each.own - each.peers) > min_ms for each in lines) > 1:
+        own_ms, peers_ms = np.sum([(each.own, each.peers) for each in lines], 0).round(4).tolist()
+        parts = [each for each in parts if each not in lines]
+        parts.append(Difference(_ALL_LINES, "ms", own_ms, peers_ms))
+    larger = [each for each in parts if each.own - each.peers > min_ms]
     return sorted(larger, key=lambda each: each.peers - each.own)[:_MAX_COSTS]
 
 
@@ -115,19 +123,9 @@ def locate(
     return next((each[place] for each in stacks if place in each), [place])
 
 
-def _with_lines_joined(times_ms: Mapping[str, float]) -> dict[str, float]:
-    """Add up several lines as one part, since a sample's edges are too rough to split a gap by."""
-    lines = [name for name in times_ms if _LINE.fullmatch(name)]
-    if len(lines) < 2:
-        return dict(times_ms)
-    parts = {name: ms for name, ms in times_ms.items() if name not in lines}
-    return parts | {"Python code": sum(map(times_ms.__getitem__, lines))}
-
-
-def largest_parts(times_ms: Mapping[str, float], lost_ms: float) -> str:
-    listed = {name: ms for name, ms in times_ms.items() if ms > _LISTED_SHARE * lost_ms}
-    largest = Counter(_with_lines_joined(listed)).most_common(2)
-    names = [brief(name, 80) for name, ms in largest if ms > _NAMED_SHARE * lost_ms]
+def largest_parts(more_ms: Mapping[str, float], lost_ms: float) -> str:
+    parts = largest_excesses([Difference(it, "ms", ms, 0) for it, ms in more_ms.items()], lost_ms)
+    names = [brief(each.name, 80) for each in parts[:2] if each.own > _NAMED_SHARE * lost_ms]
     return " and ".join(names) or "many ops"
 
 
@@ -163,11 +161,9 @@ def describe_cause(
     device: str | None,
     where: Sequence[Place],
 ) -> str:
-    more_ms = Counter(
-        _with_lines_joined({each.name: each.own - each.peers for each in costs})
-    ).most_common()
-    named = [(name, ms) for name, ms in more_ms if ms > _NAMED_SHARE * excess_ms] or more_ms[:2]
-    parts = [f"{in_ms(ms)} more in {brief(name, 80)}" for name, ms in named]
+    large = [each for each in costs if each.own - each.peers > _NAMED_SHARE * excess_ms]
+    named = large or costs[:2]
+    parts = [f"{in_ms(each.own - each.peers)} more in {brief(each.name, 80)}" for each in named]
     text = with_place(" and ".join(parts) or "the time is spread over many ops", where)
     text += f", on {device}" if device else ""
     for each in counters[:2]:

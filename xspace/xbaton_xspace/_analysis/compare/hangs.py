@@ -13,6 +13,17 @@ _MAX_PLACES = 3
 
 
 def find_hang(sources: Sequence[SourceProfile]) -> Finding | None:
+    """Return a finding, unless these may be servers, which are also silent while nobody asks."""
+    profiles = [each.profile for each in sources]
+    must_move = any(each.collectives or (len(each.steps) and not each.idle) for each in profiles)
+    if not (must_move and (text := describe_hang(sources))):
+        return None
+    still_ms = round(min(each.inactivity.min_ns for each in profiles) / 1e6, 4)
+    advice = "If it still stands, `xbaton diagnose` says which rank the others wait for, and where."
+    return Finding("hang", [], still_ms, [], [], f"{text[0].upper()}{text[1:]}.", advice)
+
+
+def describe_hang(sources: Sequence[SourceProfile]) -> str | None:
     """If no source makes progress, say where each is stuck. Those not waiting come first."""
     still_ns = min((source.profile.inactivity.min_ns for source in sources), default=0)
     if not _is_too_long(still_ns, sources):
@@ -26,16 +37,14 @@ def find_hang(sources: Sequence[SourceProfile]) -> Finding | None:
         for (is_waiting, place), there in ordered[:_MAX_PLACES]
         if place
     )
-    text = f"Nothing moved in the last {format_ns(still_ns)}, so the job may hang"
-    text += f" ({where})." if where else "."
-    advice = "If it still stands, `xbaton diagnose` says which rank the others wait for, and where."
-    return Finding("hang", [], round(still_ns / 1e6, 4), [], [], text, advice)
+    text = f"nothing moved in the last {format_ns(still_ns)}, so the job may hang"
+    return f"{text} ({where})" if where else text
 
 
 def describe_unexplained_end(sources: Sequence[SourceProfile]) -> str | None:
     """Describe a final silence that could be a hang, but also the profiler's time to stop."""
     silent_ns = min((source.profile.inactivity.max_ns for source in sources), default=0)
-    if find_hang(sources) or not _is_too_long(silent_ns, sources):
+    if describe_hang(sources) or not _is_too_long(silent_ns, sources):
         return None
     return (
         f"the last {format_ns(silent_ns)} of the traces hold no events, which is taken for the "

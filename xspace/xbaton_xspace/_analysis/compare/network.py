@@ -138,7 +138,7 @@ def find_exposed_transfers(
 
 def _exposed_ms(cohort: Cohort, replay: Replay | None) -> float:
     if replay:
-        return replay.gain_ms(None, 0 * replay.transfers_ns)
+        return replay.gain_ms(None, replay.transfers_ns * ~replay.is_matched)
     if len(cohort.peer_groups()) > 1:
         return 0  # Even the busiest stage of a pipeline waits, as the pipeline fills and drains.
     return float(np.nanmin(cohort.wait_ms[:, cohort.is_compared], 0).mean())

@@ -46,7 +46,7 @@ class Replay:
             own.starts_ns + shifts_ns[self.rows], own.ends_ns + shifts_ns[self.rows], own.labels
         )
         step_ns = cohort.mean_step_ms * 1e6
-        self._meetings = find_meetings(cohort.sources, self.calls, self.rows, step_ns)
+        self._meetings = find_meetings(cohort, self.calls, self.rows)
         self.is_matched = np.bincount(self._meetings, minlength=len(own))[self._meetings] > 1
         last_arrivals_ns = self._per_meeting(np.maximum, self.calls.starts_ns)
         # A buffered send, or a broadcast's root, can leave before the others arrive.

@@ -22,7 +22,7 @@ _MIN_GAIN_SHARE = 0.06
 # If one source causes more of the lateness than this, more steps may yet show it to be slow.
 _MAX_SHARE_OF_ONE = 0.8
 _EXPLAINS_SHARE, _MIN_CORRELATION = 0.5, 0.7
-# The quicker steps hold at most this share of a pause.
+# The other steps hold at most this share of a pause.
 _FLOOR_SHARE = 0.25
 _COLLECTION_NAMES = frozenset({GARBAGE_COLLECTION, "Python GC", "gc"})
 _ALL_TO_ALL = re.compile(r"all[-_]?(to|2)[-_]?all|deep_ep", re.IGNORECASE)
@@ -45,7 +45,7 @@ def find_uneven_work(cohort: Cohort, gains: Gains, is_slow: NDArray[np.bool_]) -
         return None
     if np.bincount(rows, late_ms).max() > _MAX_SHARE_OF_ONE * late_ms.sum():
         return None
-    costs, lines, is_pause = _unusual_when_late(cohort, rows, columns)
+    costs, lines, is_pause = _unusual_when_late(cohort, rows[late_ms > 0], columns[late_ms > 0])
     total_ms = costs.total()
     # A pause can be removed, but work can only be spread over the ranks.
     level = levelling(is_slow)
@@ -91,7 +91,7 @@ def _unusual_when_late(
 ) -> tuple[Counter[str], Counter[Place], bool]:
     """Add up what each step's late source did more than usual, and tell whether that is a pause.
 
-    A pause is no op, and the source's quicker steps have next to none of it.
+    A pause is no op, and the source's other steps have next to none of it.
     """
     costs, lines, pauses_ms = Counter[str](), Counter[Place](), 0.0
     for row in np.unique(rows).tolist():
@@ -101,10 +101,8 @@ def _unusual_when_late(
         costs.update(+own_costs)
         lines.update(own_lines)
         for cost, each_ms in source.profile.costs.varying.items():
-            if (
-                cost.kind != "op"
-                and np.quantile(each_ms, 0.25) < _FLOOR_SHARE * each_ms[steps].mean()
-            ):
+            others_ms = np.delete(each_ms, steps).sum() / max(1, len(each_ms) - len(steps))
+            if cost.kind != "op" and others_ms < _FLOOR_SHARE * each_ms[steps].mean():
                 pauses_ms += max(0, own_costs[causes.title(cost)])
     return costs, lines, pauses_ms > _EXPLAINS_SHARE * costs.total()
 
