@@ -36,6 +36,7 @@ class _Round:
 
     from_ns: int
     at_ns: int
+    held_ns: int
     collecting_ns: int
     stacks: dict[int, _Stack] = field(default_factory=dict)
     """By the number of the thread."""
@@ -59,6 +60,8 @@ def add_samples(trace: TraceBuilder, path: Path, window_ns: tuple[int, int]) -> 
             line = plane.line(number, f"{threads[number]}{names.SAMPLES_SUFFIX}")
             _add_frames(line, rounds, number, window_ns[1], is_main=number == main)
             _add_collections(line, rounds, number)
+    for each in rounds if plane.lines else ():
+        plane.line(names.SAMPLE_TIMES_LINE).add("sample", each.at_ns - each.held_ns, each.held_ns)
     counters = {names.RESIDENT_MEMORY: "resident_bytes", names.DEVICE_MEMORY: "device_bytes"}
     for name, key in counters.items():
         if size_bytes := values.get(key):
@@ -92,8 +95,9 @@ def _read_rounds(
         is_shown = _MIN_COLLECTION_NS <= collecting_ns <= 2 * since_ns
         collecting_ns = min(collecting_ns, since_ns) if is_shown else 0
         from_ns = min(last_ns + max(0, since_ns - held_ns) // 2, at_ns - collecting_ns)
+        waited_ns = min(held_ns, at_ns - from_ns)
         by_thread = {thread: stacks[stack] for *_, thread, stack in group}
-        yield _Round(last_ns if is_first else from_ns, at_ns, collecting_ns, by_thread)
+        yield _Round(last_ns if is_first else from_ns, at_ns, waited_ns, collecting_ns, by_thread)
         last_ns, is_first = at_ns, False
 
 

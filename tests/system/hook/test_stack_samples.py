@@ -46,7 +46,7 @@ def test_a_capture_shows_functions_collections_and_memory(host, cluster):
     slow = next(each for each in events if each.name.startswith("slow_function (sampled_job.py:"))
     assert (slow.line, slow.stats) == ("MainThread samples", {"code_level": 0})
     assert "garbage collection" in {each.name for each in events}
-    assert {each.line for each in events} == {"MainThread samples", "_counters_"}
+    assert {each.line for each in events} == {"MainThread samples", "Sample times", "_counters_"}
     assert not [each for each in events if "_hook/" in each.name]
     (memory,) = [each for each in events if each.name == "Resident memory"]
     assert memory.stats["bytes"] > 10**6

@@ -27,7 +27,7 @@ def sample(at_ms, stack, *, held_ms=0, collected_ms=0, thread=0):
 def convert(tmp_path):
     """Return a function that gives the events of a window of 100 ms."""
 
-    def events(*samples, **values):
+    def events(*samples, of_times=False, **values):
         functions = sorted({name for *_, stack in samples for name in stack})
         lines = [
             {"frames": [(name, FILES.get(name, "/job/train.py"), 7) for name in functions]},
@@ -37,7 +37,7 @@ def convert(tmp_path):
         ]
         (path := tmp_path / "samples").write_text("\n".join(map(json.dumps, lines)))
         add_samples(trace := TraceBuilder(), path, (EPOCH_NS, EPOCH_NS + 100 * MS))
-        return events_of(built(trace))
+        return [it for it in events_of(built(trace)) if (it.line == "Sample times") == of_times]
 
     return events
 
@@ -78,6 +78,8 @@ def test_the_hooks_frames_are_left_out_with_all_that_a_capture_calls(convert):
 def test_a_call_that_held_the_gil_gets_all_of_the_wait(convert):
     events = convert(sample(10, "load"), sample(90, "sort", held_ms=70))
     assert chart(events) == [("load", 0, 15), ("sort", 15, 100)]
+    times = convert(sample(10, "load"), sample(90, "sort", held_ms=70), of_times=True)
+    assert chart(times) == [("sample", 10, 10), ("sample", 20, 90)]
 
 
 def test_a_collection_lies_within_the_frame_that_started_it(convert):

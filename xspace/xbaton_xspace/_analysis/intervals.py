@@ -104,5 +104,10 @@ class Intervals:
         to_come_ns = np.maximum(0, np.append(-_FOREVER_NS, self.ends_ns)[begun] - instants_ns)
         return np.asarray(totals_ns[begun] - to_come_ns, np.int64)
 
+    def indexes_at(self, instants_ns: Ints) -> Ints:
+        """Return the interval at each instant, or -1. `self` must be sorted and disjoint."""
+        indexes = np.searchsorted(self.starts_ns, instants_ns, "right") - 1
+        return np.where(instants_ns < np.append(self.ends_ns, 0)[indexes], indexes, -1)
+
     def relabelled(self, labels: Ints) -> "Intervals":
         return Intervals(self.starts_ns, self.ends_ns, labels)

@@ -16,6 +16,8 @@ CODE_LEVEL = "code_level"
 IS_MAIN = "is_main"
 # An event without CODE_LEVEL, innermost on a sampled line, that lasts while the collector ran.
 GARBAGE_COLLECTION = "garbage collection"
+# A line with an event for each instant of sampling. One that waited for the GIL lasts that long.
+SAMPLE_TIMES_LINE = "Sample times"
 # Counters of a host plane, in bytes.
 RESIDENT_MEMORY, DEVICE_MEMORY = "Resident memory", "Device memory"
 

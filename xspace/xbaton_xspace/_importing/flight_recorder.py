@@ -20,6 +20,8 @@ _MAX_BYTES = 256 * 10**6
 _HEAD_BYTES = 4096
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _JSON_KEY = re.compile(r'\s*\{.*"(pg_config|pg_status|collective_seq_id)"\s*:', re.DOTALL)
+# A profiler's trace also has a "pg_config", within one of these.
+_TRACE_KEY = re.compile(r'"(distributedInfo|traceEvents)"\s*:')
 _PEER = re.compile(r"\d+(?:->|<-)(\d+)")
 _MAX_FRAMES, _MAX_INPUTS, _MAX_DIMENSIONS = 72, 4, 16
 
@@ -45,7 +47,8 @@ class _PlainUnpickler(pickle.Unpickler):
 def may_be_dump(path: Path) -> bool:
     with refusing_unreadable():
         head = read_head(path, _HEAD_BYTES) if path.is_file() else b""
-    return bool(_PICKLE.match(head) or _JSON_KEY.match(decode(head)))
+    text = decode(head)
+    return bool(_PICKLE.match(head) or (_JSON_KEY.match(text) and not _TRACE_KEY.search(text)))
 
 
 def read_dump(path: Path) -> Dump:

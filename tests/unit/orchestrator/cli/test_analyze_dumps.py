@@ -7,6 +7,7 @@ import pickle
 import pytest
 
 from tests.support.cli import invoke
+from tests.support.kineto import span, text_of
 
 PAIRS = {"low": [0, 1], "high": [2, 3], "even": [0, 2], "odd": [1, 3], "all": [0, 1, 2, 3]}
 
@@ -76,6 +77,12 @@ def test_blame_follows_the_waiting(tmp_path, ranks, culprits, words, as_json):
     (found,) = report_of(write_dumps(tmp_path, ranks, as_json=as_json))["findings"]
     assert found["sources"] == culprits
     assert words in found["text"]
+
+
+def test_a_profilers_trace_that_lists_its_process_groups_is_no_dump(tmp_path):
+    info = {"rank": 0, "pg_config": [{"pg_name": "0", "ranks": [0, 1]}]}
+    (tmp_path / "rank0.json").write_text(text_of([span("aten::mm", 0)], distributedInfo=info))
+    assert report_of(tmp_path / "rank0.json")["sources"][0]["costs"][0]["name"] == "aten::mm"
 
 
 def test_dumps_with_nothing_pending_show_no_hang(tmp_path):

@@ -49,6 +49,28 @@ def test_groups_that_meet_at_once_by_chance_do_not_lessen_the_gain(tmp_path):
     assert play(tmp_path, 4, script).findings[0].gain_ms == about(31)
 
 
+@pytest.mark.parametrize(("quick", "expected"), [((0, 5), [1, 2, 3, 4, 6, 7]), ((5,), None)])
+def test_most_ranks_are_slow_only_against_several_quick_ones(tmp_path, quick, expected):
+    def script(rank, step):
+        yield Do("aten::mm", (60 if rank in quick else 90) + jitter(rank, step))
+        yield Meet(ALL_REDUCE, tuple(range(8)))
+
+    found = [(kind, sorted(sources)) for kind, sources in gist(play(tmp_path, 8, script))]
+    assert found == ([("slow_rank", [f"w{rank}" for rank in expected])] if expected else [])
+
+
+def test_each_of_two_slow_ranks_gets_its_own_cause_and_line(tmp_path):
+    def script(rank, _):
+        yield Do(None, 0.01 + 40 * (rank == 1), (("decode", "data.py", 3),))
+        yield Do("aten::mm", 60 + 20 * (rank == 2), (("forward", "model.py", 8),))
+        yield WORLD
+
+    (finding,) = play(tmp_path, 4, script).findings
+    assert [each.function for each in finding.where] == ["decode", "forward"]
+    assert finding.text.endswith("; w2 is slow too.")
+    assert finding.evidence[-1].startswith("w2 is slower by 20 ms: 20 ms more in aten::mm")
+
+
 def pipeline(forward_ms, depth=2):
     """Two pipelines run four micro-batches forward, and each stage then reduces its gradients."""
 

@@ -3,11 +3,16 @@
 import pytest
 
 from tests.support.kineto import span, text_of
-from tests.support.scripted import Do, Meet, play
+from tests.support.scripted import MS, Do, Meet, play
 from tests.support.traces import EPOCH_NS, built, save
 from xbaton._traces.analysing import analyse_paths
-from xbaton_xspace._format.builder import TraceBuilder
-from xbaton_xspace._format.samples import DEVICE_MEMORY, RESIDENT_MEMORY
+from xbaton_xspace._format.builder import TraceBuilder, step_stats
+from xbaton_xspace._format.samples import (
+    CODE_LEVEL,
+    DEVICE_MEMORY,
+    RESIDENT_MEMORY,
+    SAMPLE_TIMES_LINE,
+)
 
 MAIN = ("<module>", "train.py", 40)
 AUGMENT = MAIN, ("fit", "lightning/trainer.py", 8, 1), ("augment", "data.py", 13)
@@ -89,6 +94,22 @@ def test_pytorchs_python_tracing_names_the_function_without_samples(tmp_path):
             ]
         (tmp_path / f"w{rank}.json").write_text(text_of(events))
     assert analyse_paths([tmp_path])[0].stragglers[0].cause == "30 ms more in augment (data.py:11)"
+
+
+def test_samples_that_are_further_apart_than_a_step_still_give_each_line_its_time(tmp_path):
+    plane = (trace := TraceBuilder()).plane()
+    for step in range(100):
+        start_ns = EPOCH_NS + step * 50 * MS
+        plane.line("main").add("step", start_ns, 50 * MS, step_stats(step))
+        plane.line("gloo").add("gloo:all_reduce", start_ns + 20 * MS, 30 * MS)
+    for at_ms in range(36, 4960, 73):
+        name = "load (a.py:1)" if at_ms % 50 < 20 else "average (a.py:2)"
+        at_ns = EPOCH_NS + at_ms * MS
+        plane.line("MainThread samples").add(name, at_ns - 36 * MS, 73 * MS, {CODE_LEVEL: 0})
+        plane.line(SAMPLE_TIMES_LINE).add("sample", at_ns)
+    (source,) = analyse_paths([save(built(trace), tmp_path / "w0.xplane.pb")])[0].sources
+    lines = {each.place.function: (round(each.ms), round(each.wait_ms)) for each in source.lines}
+    assert lines == {"load": (20, 0), "average": (0, 30)}
 
 
 def test_memory_is_reported_for_each_source(tmp_path):

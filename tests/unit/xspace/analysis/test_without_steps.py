@@ -99,6 +99,14 @@ def test_equal_replicas_are_not_blamed_for_their_traffic(tmp_path, style, pauses
     assert alone(tmp_path, 3, serve(style, pauses_ms, None), marked=style == "steps").findings == []
 
 
+def test_a_replica_with_a_long_tail_is_named(tmp_path):
+    def script(rank, step):
+        yield Do(None, 10)
+        yield Do("handle", 100 if rank == 1 and step % 6 == 0 else 3 + step % 2 / 10)
+
+    assert gist(alone(tmp_path, 3, script, steps=42, marked=False)) == [("slow_rank", ["w1"])]
+
+
 def test_a_replica_whose_requests_do_not_overlap_is_not_slower_than_those_whose_do(tmp_path):
     for rank, threads in enumerate((1, 4, 4)):
         trace = TraceBuilder()

@@ -249,7 +249,7 @@ def _share(sources: Sequence[SourceProfile], loss_ms: Callable[[Profile], float]
     ms, source = ranked[(len(ranked) - 1) // 2]
     (least_ms, _), (most_ms, _) = ranked[0], ranked[-1]
     spread = f"{names_of(sources)} lose from {in_ms(least_ms)} to {in_ms(most_ms)} a step to it."
-    evidence = [spread] if ranked[1:] else []
+    evidence = [spread] if in_ms(least_ms) != in_ms(most_ms) else []
     return _Shared(round(ms, 4), source, _working_step_ms(source.profile), evidence)
 
 

@@ -53,6 +53,8 @@ class Evidence:
     excesses: list[Excess]
     """Largest first, for the sources that have peers."""
     is_slow: NDArray[np.bool_]
+    is_quick: NDArray[np.bool_]
+    """The sources that are steadily ahead of their peers' median."""
     stragglers: list[Excess]
     suspects: list[Excess]
     """The sources for which the steps cannot rule out an excess of SUSPECT_SHARE."""
@@ -61,8 +63,14 @@ class Evidence:
 def find_evidence(cohort: Cohort) -> Evidence:
     step_ms, is_named = cohort.mean_step_ms, np.zeros(len(cohort.roles), bool)
     excess_ms = against_peers(cohort)
+    is_quick, tested = _means(excess_ms) < -SUSPECT_SHARE * step_ms, len(is_named)
     for rows in cohort.peer_groups():
-        is_named[rows] = name_stragglers(excess_ms[rows], step_ms, len(is_named))
+        is_named[rows] = name_stragglers(excess_ms[rows], step_ms, tested)
+        if is_quick[rows].any():
+            is_quick[rows] &= name_stragglers(-excess_ms[rows], step_ms, tested)
+        # If most are slow, so is their median. One quick source may just have less to do.
+        if not is_named[rows].any() and is_quick[rows].sum() >= max(2, len(rows) // 8):
+            is_named[rows] = ~is_quick[rows]
     if is_named.any():
         means_ms = _means(excess_ms)
         is_named &= ~only_follows(cohort, means_ms)
@@ -81,7 +89,7 @@ def find_evidence(cohort: Cohort) -> Evidence:
         if t_test(-_drop_nan(excess_ms[excess.row]), -SUSPECT_SHARE * step_ms) > 0.1
     ]
     stragglers = [each for each in excesses if is_named[each.row]]
-    return Evidence(step_ms, excess_ms, excesses, is_named, stragglers, suspects)
+    return Evidence(step_ms, excess_ms, excesses, is_named, is_quick, stragglers, suspects)
 
 
 def against_peers(cohort: Cohort, is_peer: NDArray[np.bool_] | None = None) -> Floats:

@@ -8,7 +8,7 @@ from xbaton_xspace._analysis.compare.causes import in_ms
 from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import MIN_STEPS, STRAGGLER_SHARE
 from xbaton_xspace._analysis.compare.gains import Gains
-from xbaton_xspace._analysis.compare.remedies import shortening
+from xbaton_xspace._analysis.compare.remedies import levelling, shortening
 from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
 from xbaton_xspace._analysis.report import Finding
@@ -16,6 +16,7 @@ from xbaton_xspace._analysis.significance import t_test
 
 _MIN_EXCESS_SHARE = 0.05
 _FALSE_ALARM_RATE = 0.01
+_NOTABLE_BUBBLE_SHARE = 0.4
 _ADVICE = (
     "Give that stage fewer layers. The last stage also computes the output layer and the loss, and "
     "the first the embedding."
@@ -41,7 +42,12 @@ def find_heavy_stage(
         return None
     heavy = np.concatenate([rows for rows, it in zip(groups, is_heavy, strict=True) if it])
     saved_ms = (excesses_ms * is_heavy)[np.unique(cohort.roles, return_inverse=True)[1]]
-    if (gain_ms := gains.of(shortening(cohort, saved_ms))) < STRAGGLER_SHARE * step_ms:
+    # A straggler can hide a heavy stage, so take it out first.
+    level = levelling(is_slow)
+    gain_ms = gains.of(shortening(cohort, saved_ms, level)) - (
+        gains.of(level) if is_slow.any() else 0
+    )
+    if gain_ms < STRAGGLER_SHARE * step_ms:
         return None
     sources = [cohort.sources[row] for row in np.sort(heavy)]
     others = [cohort.sources[row] for row in np.flatnonzero(saved_ms == 0)]
@@ -71,6 +77,17 @@ def find_heavy_stage(
         advice=_ADVICE if are_stages else "Give that part of the job more ranks, or less work.",
         gain_ms=round(gain_ms, 4),
         evidence=evidence,
+    )
+
+
+def describe_bubble(cohort: Cohort) -> str | None:
+    """Say so if even the busiest stage waits long for the pipeline to fill and to drain."""
+    share = float(np.nanmin(np.nansum(cohort.wait_ms, 1) / np.nansum(cohort.step_ms, 1).clip(1e-6)))
+    if share < _NOTABLE_BUBBLE_SHARE:
+        return None
+    return (
+        f"even the busiest stage waits for {share:.0%} of a step; if that is the pipeline filling "
+        "and draining, more micro-batches would shorten it"
     )
 
 

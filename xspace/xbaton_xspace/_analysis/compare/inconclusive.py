@@ -73,7 +73,10 @@ def _spent_differently(cohort: Cohort) -> str | None:
     for (key, _), rows in comparable.items():
         if len(rows) > 1:
             tables = np.array([cohort.sources[row].profile.breakdown[key] for row in rows], float)
-            found = _significant_differences(tables, _MIN_STALL_SHARE if key.is_by_position else 0)
+            if key.is_by_line:
+                found = _differences_in_one_line(tables, cohort.mean_step_ms * 1e6)
+            else:
+                found = _significant_differences(tables, _MIN_STALL_SHARE * key.is_by_position)
             shares[rows] = np.maximum(shares[rows], found)
     if not shares.any():
         return None
@@ -108,6 +111,13 @@ def _significant_differences(tables: Floats, min_bin_share: float) -> Floats:
         steady = np.maximum(steady, confirmed.sum(1) / total)
     is_significant = (share > SUSPECT_SHARE) | (steady > STRAGGLER_SHARE)
     return np.where(is_significant, np.maximum(share, steady), 0)
+
+
+def _differences_in_one_line(tables: Floats, step_ns: float) -> Floats:
+    """Like the above, for noisy samples: a single line must differ much, in both halves."""
+    halves = [minus_peers(tables[:, half], np.ones(len(tables), bool)) for half in (0, 1)]
+    steady_ns = np.maximum(np.minimum(*halves), -np.maximum(*halves)).max(1)
+    return np.where(steady_ns > _MAX_UNTRACED_SHARE * step_ns, steady_ns / max(1, step_ns), 0)
 
 
 def _describe_difference(source: SourceProfile, peers: list[SourceProfile], share: float) -> str:

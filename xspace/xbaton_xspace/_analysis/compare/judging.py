@@ -11,7 +11,7 @@ from xbaton_xspace._analysis.compare.cohorts import Cohort, by_pace, tabulate
 from xbaton_xspace._analysis.compare.collectives import match_collectives
 from xbaton_xspace._analysis.compare.evidence import Evidence, against_peers, find_evidence
 from xbaton_xspace._analysis.compare.gains import Gains
-from xbaton_xspace._analysis.compare.heavy_stages import find_heavy_stage
+from xbaton_xspace._analysis.compare.heavy_stages import describe_bubble, find_heavy_stage
 from xbaton_xspace._analysis.compare.network import find_exposed_transfers, find_slow_links
 from xbaton_xspace._analysis.compare.recompiles import describe_recompilers, find_recompilers
 from xbaton_xspace._analysis.compare.stages import Roles, assign_roles
@@ -57,11 +57,12 @@ def judge(
     else:
         result = without_straggler(cohort, evidence, missing, has_fault=bool(faults))
     stages = roles.numbers.tolist() if roles.are_stages else []
+    bubble = describe_bubble(cohort) if stages else None
     excess_ms = np.where(stalls.columns, against_peers(whole), evidence.excess_ms)
     return replace(
         result,
         findings=faults + shared,
-        notes=[*result.notes, *stalls.notes, *filter(None, [describe_basis(cohort)])],
+        notes=[*result.notes, *stalls.notes, *filter(None, [describe_basis(cohort), bubble])],
         step_ms=evidence.step_ms,
         collectives=collectives,
         stages={source.name: stage for source, stage in zip(sources, stages, strict=False)},
@@ -88,11 +89,12 @@ def _faults(
 ) -> list[Finding]:
     """Return the findings in which some sources differ from others, step after step."""
     is_slow, is_compiling = evidence.is_slow, find_recompilers(cohort)
+    is_steady = is_slow | is_compiling | (evidence.is_quick & ~is_slow.any())
     found = [
         slow_rank if (is_slow & ~is_compiling).any() else None,
         describe_recompilers(cohort, gains, is_compiling) if is_compiling.any() else None,
         find_heavy_stage(cohort, gains, is_slow, are_stages=roles.are_stages),
-        find_uneven_work(cohort, gains, is_slow | is_compiling),
+        find_uneven_work(cohort, gains, is_steady),
         find_slow_links(cohort, gains.replay) if gains.replay else None,
     ]
     return list(filter(None, found))

@@ -21,7 +21,7 @@ from xbaton_xspace._analysis.report import Difference, Finding, Place, SpanLaten
 from xbaton_xspace._analysis.significance import student_tail
 
 # Replicas get different requests, so they must differ by more than ranks do.
-_SLOW_RATIO = 1.25
+_SLOW_RATIO, _FAR_RATIO = 1.25, 3
 _FALSE_ALARM_RATE = 0.01
 _MAX_PEERS = 64
 _ADVICE = (
@@ -50,11 +50,11 @@ def _judge(sources: list[SourceProfile], spans: list[Calls]) -> CohortVerdict:
     tests, slow, is_level = sum(map(len, spans)), [], True
     for source in sources:
         compared = [_against_peers(it, source.name) for it in spans if source.name in it]
-        min_ms = SUSPECT_SHARE * max(usual.p50_ms for _, usual in compared)
-        longer = [(own, usual) for own, usual in compared if own.p50_ms - usual.p50_ms > min_ms]
+        min_ms = SUSPECT_SHARE * max(usual.mean_ms for _, usual in compared)
+        longer = [pair for pair in compared if _excess_ms(pair) > min_ms and _is_longer(*pair)]
         is_level &= not longer
-        if clear := [pair for pair in longer if _is_slower(*pair, tests)]:
-            slow.append((source, *max(clear, key=lambda pair: pair[0].p50_ms - pair[1].p50_ms)))
+        if clear := [pair for pair in longer if _is_clear(*pair, tests)]:
+            slow.append((source, *max(clear, key=_excess_ms)))
     if slow:
         slow.sort(key=lambda each: each[2].mean_ms - each[1].mean_ms)
         stragglers = [_straggler(*each) for each in slow]
@@ -63,7 +63,7 @@ def _judge(sources: list[SourceProfile], spans: list[Calls]) -> CohortVerdict:
     calls = max(spans, key=lambda it: sum(each.mean_ms * each.count for each in it.values()))
     name, lengths_ms = (
         brief(next(iter(calls.values())).name, 60),
-        [s.p50_ms for s in calls.values()],
+        [s.mean_ms for s in calls.values()],
     )
     if is_level:
         reason = (
@@ -79,17 +79,27 @@ def _judge(sources: list[SourceProfile], spans: list[Calls]) -> CohortVerdict:
 def _against_peers(calls: Calls, source: str) -> tuple[SpanLatency, SpanLatency]:
     """Return the source's latency, and that of its median peer."""
     peers = [each for name, each in calls.items() if name != source]
-    peers = sorted(peers[:: -(-len(peers) // _MAX_PEERS)], key=lambda each: each.p50_ms)
+    peers = sorted(peers[:: -(-len(peers) // _MAX_PEERS)], key=lambda each: each.mean_ms)
     return calls[source], peers[(len(peers) - 1) // 2]
 
 
-def _is_slower(own: SpanLatency, usual: SpanLatency, tests: int) -> bool:
+def _excess_ms(pair: tuple[SpanLatency, SpanLatency]) -> float:
+    return pair[0].mean_ms - pair[1].mean_ms
+
+
+def _is_longer(own: SpanLatency, usual: SpanLatency) -> bool:
+    return own.mean_ms > _SLOW_RATIO * usual.mean_ms
+
+
+def _is_clear(own: SpanLatency, usual: SpanLatency, tests: int) -> bool:
     error_ms = math.sqrt(sum(each.deviation_ms**2 / (each.count - 1) for each in (own, usual)))
     chance = student_tail(own.mean_ms - usual.mean_ms, error_ms, min(own.count, usual.count) - 1)
-    # One very long request spoils the test of the means, but not this one.
-    is_apart = own.p50_ms > max(usual.p99_ms, 3 * usual.p50_ms) and usual.count > own.count
-    return own.p50_ms > _SLOW_RATIO * usual.p50_ms and (
-        is_apart or chance * tests < _FALSE_ALARM_RATE
+    # A long tail spoils the test of the means. So also look for a median, or a tenth of the calls,
+    # far beyond nearly all of the peer's.
+    far_ms = _FAR_RATIO * usual.p90_ms
+    has_far_tail = own.p90_ms > max(far_ms, usual.max_ms) and min(own.count, usual.count) >= 30
+    return (
+        own.p50_ms > max(far_ms, usual.p99_ms) or has_far_tail or chance * tests < _FALSE_ALARM_RATE
     )
 
 
@@ -116,7 +126,7 @@ def _finding(
     names = [each.name for each in slow]
     peers = [each for each in everyone if each.name not in names] or everyone
     where = causes.locate_excess(slow[0], peers, excess_ms, _work_by_line)
-    times = f"{in_ms(own.p50_ms)} for {brief(own.name, 60)}, against {in_ms(usual.p50_ms)}"
+    times = f"{in_ms(own.mean_ms)} for {brief(own.name, 60)}, against {in_ms(usual.mean_ms)}"
     more = f"; {names_of(slow[1:])} {'are' if slow[2:] else 'is'} slow too" if slow[1:] else ""
     return Finding(
         kind="slow_rank",
@@ -127,8 +137,12 @@ def _finding(
         text=causes.with_place(f"{slow[0].name} takes {times} on its peers", where) + f"{more}.",
         advice=_ADVICE,
         gain_ms=excess_ms,
-        evidence=[f"These are medians, of {own.count:,} calls and of {usual.count:,} on a peer."],
+        evidence=[f"On {slow[0].name}: {_spread(own)}.", f"On its median peer: {_spread(usual)}."],
     )
+
+
+def _spread(span: SpanLatency) -> str:
+    return f"{span.count:,} calls, p50 {in_ms(span.p50_ms)}, p90 {in_ms(span.p90_ms)}"
 
 
 def _work_by_line(profile: Profile) -> dict[Place, float]:

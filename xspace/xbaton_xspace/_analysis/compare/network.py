@@ -123,6 +123,8 @@ def find_exposed_transfers(
     else:
         kind, opening = "slow_network", "Transfers take"
         advice = "Check that the job uses the fast network and not a fallback, or send less."
+    if is_partial:
+        advice = "Capture all ranks, to tell a late one from the transfers themselves."
     return Finding(
         kind=kind,
         sources=[],

@@ -12,10 +12,10 @@ from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._format.columns import Ints
 
 
-def shortening(cohort: Cohort, saved_ms: Floats) -> Change:
-    """Return the change that takes this much off each source's mean step, evenly throughout."""
+def shortening(cohort: Cohort, saved_ms: Floats, first: Change) -> Change:
+    """Return the change that takes this much off each source's mean step, after `first`."""
     factors = 1 - saved_ms / np.maximum(np.nanmean(cohort.own_ms, 1), 1e-6)
-    return lambda rows, _, own_ms: own_ms * factors[rows, None].clip(0)
+    return lambda rows, column, own_ms: first(rows, column, own_ms) * factors[rows, None].clip(0)
 
 
 def removing(pauses_ms: Floats) -> Change:

@@ -117,11 +117,10 @@ def _describe(
             evidence.append(f"{waiting:,} of the {total:,} sources only waited meanwhile.")
     else:
         cause = "all sources only waited, so the network or a missing rank held them up"
-    which = (
-        f"{len(numbers):,} steps, from step {numbers[0]} on,"
-        if numbers[1:]
-        else f"Step {numbers[0]}"
+    listed = ", ".join(map(str, numbers[:5])) + f" and {len(numbers) - 5:,} more" * bool(
+        numbers[5:]
     )
+    which = f"Steps {listed} together" if numbers[1:] else f"Step {listed}"
     return Finding(
         kind="stall",
         sources=[each.name for each in at_fault],

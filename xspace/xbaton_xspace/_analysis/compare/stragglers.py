@@ -14,12 +14,12 @@ from xbaton_xspace._analysis.compare.gains import Gains
 from xbaton_xspace._analysis.compare.remedies import levelling
 from xbaton_xspace._analysis.reduce.idle import IdleTime
 from xbaton_xspace._analysis.reduce.profile import Profile
-from xbaton_xspace._analysis.reduce.sources import SourceProfile
+from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
 from xbaton_xspace._analysis.report import Finding, Place, Straggler
 
 HostCounters = Mapping[str | None, Counters]
 
-_MAX_STRAGGLERS = 100
+_MAX_STRAGGLERS, _MAX_EXPLAINED = 100, 4
 # A kind of time is the cause if it explains this share of the excess.
 _CAUSE_SHARE = 0.5
 # A straggler holds the others up by its excess, if the gain is within this share of that.
@@ -55,17 +55,21 @@ def describe_stragglers(
         facts.append(f"Following the waiting through the job, that costs a step {in_ms(gain_ms)}.")
     if worst.slow_steps < 0.75 * worst.compared_steps:
         text += f", by stalling in {often}"
-    if others := len(evidence.stragglers) - 1:
-        text += f", and {others:,} more {'is' if others == 1 else 'are'} slow too"
+    slow = [cohort.sources[each.row] for each in evidence.stragglers]
+    more = f"; {names_of(slow[1:])} {'are' if slow[2:] else 'is'} slow too" if slow[1:] else ""
+    for each, _ in described[1:_MAX_EXPLAINED]:
+        facts.append(f"{each.source} is slower by {in_ms(each.excess_ms)}: {each.cause}.")
+    if (places := list(dict.fromkeys(stack[0] for _, stack in described if stack)))[1:]:
+        where = places[:_MAX_EXPLAINED]
     own_ms, *theirs_ms = (each.profile.compute_ns.mean() / 1e6 for each in (source, *peers))
     is_computing = own_ms - np.median(theirs_ms) > _CAUSE_SHARE * worst.excess_ms
     finding = Finding(
         kind="slow_rank",
-        sources=[cohort.sources[each.row].name for each in evidence.stragglers],
+        sources=[each.name for each in slow],
         cost_ms=round(gain_ms, 4),
         steps=[],
         where=where,
-        text=f"{text}: {worst.cause}.",
+        text=f"{text}: {worst.cause}{more}.",
         advice=_IF_COMPUTE if is_computing else _IF_HOST,
         gain_ms=round(gain_ms, 4),
         evidence=facts,

@@ -36,10 +36,10 @@ _IF_WORK = "Check whether the ranks' batches differ in size, with the option tor
 _IF_PAUSE = "Make that work take equally long on all ranks, or move it off the training thread."
 
 
-def find_uneven_work(cohort: Cohort, gains: Gains, is_slow: NDArray[np.bool_]) -> Finding | None:
-    """`is_slow` marks the stragglers. What they cost is not counted again."""
+def find_uneven_work(cohort: Cohort, gains: Gains, is_steady: NDArray[np.bool_]) -> Finding | None:
+    """`is_steady` marks the sources that always differ from their peers, which is not uneven."""
     columns = np.flatnonzero(cohort.is_compared)
-    excess_ms = np.nan_to_num(against_peers(cohort, ~is_slow)[:, columns]) * ~is_slow[:, None]
+    excess_ms = np.nan_to_num(against_peers(cohort, ~is_steady)[:, columns]) * ~is_steady[:, None]
     late_ms, rows = excess_ms.max(0, initial=0), excess_ms.argmax(0)
     if len(columns) < _MIN_STEPS or not late_ms.any() or not cohort.sources[0].profile.collectives:
         return None
@@ -48,9 +48,9 @@ def find_uneven_work(cohort: Cohort, gains: Gains, is_slow: NDArray[np.bool_]) -
     costs, lines, is_pause = _unusual_when_late(cohort, rows[late_ms > 0], columns[late_ms > 0])
     total_ms = costs.total()
     # A pause can be removed, but work can only be spread over the ranks.
-    level = levelling(is_slow)
+    level = levelling(is_steady)
     even_out = without_pauses(level) if is_pause else spreading(gains.replay, level)
-    gain_ms = gains.of(even_out) - (gains.of(level) if is_slow.any() else 0)
+    gain_ms = gains.of(even_out) - (gains.of(level) if is_steady.any() else 0)
     if gain_ms < _MIN_GAIN_SHARE * (step_ms := cohort.mean_step_ms):
         return None
     where = causes.locate(cohort.sources, lines, total_ms)

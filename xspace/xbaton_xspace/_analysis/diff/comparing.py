@@ -105,7 +105,9 @@ def _measures(pair: Pair, period: Period, *, in_lockstep: bool) -> Iterator[_Mea
         yield _Measure(_TRACE, pair.old.period_ms, pair.new.period_ms, is_clear=False)
         return
     step = _step_change(pair, in_lockstep=in_lockstep) if period == "step" else None
-    if step and not step.is_traffic:
+    # Few requests make a replica's steps too noisy to show that traffic changed them.
+    has_spans = not in_lockstep and serving.may_serve(pair) and any(serving.span_changes(pair))
+    if step and not step.is_traffic and (step.is_clear or not has_spans):
         yield _Measure(_STEP, step.before_ms, step.after_ms, step.is_clear)
     if not step or (not in_lockstep and serving.may_serve(pair)):
         for span, is_major in serving.span_changes(pair):

@@ -44,6 +44,8 @@ class TableKey(NamedTuple):
     """By name: which of the two hashes was used. By position: a hash of the events' order."""
     device: tuple[int, int] | None = None
     """For a process with several devices: this device's index, and the number of devices."""
+    is_by_line: bool = False
+    """Whether it holds only the job's own lines in long gaps, whose times are estimates."""
 
 
 Breakdown = dict[TableKey, NDArray[np.float32]]

@@ -49,7 +49,7 @@ def list_calls(
 def _waiting_places(
     kinds: list[Call], wait: Intervals, python: PythonFrames
 ) -> dict[tuple[str, str], Place]:
-    pieces, wait_of = python.own.within(wait)
+    pieces, wait_of = python.own_during(wait).within(wait)
     pairs, pair_of = np.unique([wait.labels[wait_of], pieces.labels], axis=1, return_inverse=True)
     least_first = np.argsort(np.bincount(pair_of.ravel(), pieces.lengths_ns))
     return {kinds[call].identity: python.places[it] for call, it in pairs.T[least_first].tolist()}

@@ -22,7 +22,7 @@ from xbaton_xspace._format.counters import COUNTERS_PLANE
 from xbaton_xspace._format.devices import shows_device_work
 from xbaton_xspace._format.lines import Line
 from xbaton_xspace._format.outline import Plane, read_event_metadata
-from xbaton_xspace._format.samples import SAMPLES_SUFFIX
+from xbaton_xspace._format.samples import SAMPLE_TIMES_LINE, SAMPLES_SUFFIX
 from xbaton_xspace._format.stats import Stats, read_stats, stat_names
 from xbaton_xspace._format.wire import Data
 
@@ -148,9 +148,14 @@ class SourceEvents:
             if name == COUNTERS_LINE:
                 if not plane.is_device:
                     self.peaks |= {key[0]: max(it) for key, it in self._points(meta, line).items()}
+            elif name == SAMPLE_TIMES_LINE:
+                times = [self._times(line, run) for run in columns(self.data, line)]
+                self.python.add_sample_times(Intervals.joined(times))
             elif name.endswith(SAMPLES_SUFFIX):
                 runs = (self.classify(meta, line, run)[0] for run in columns(self.data, line))
-                self.python.add_samples(Intervals.joined(list(runs)))
+                self.python.add_samples(
+                    name.removesuffix(SAMPLES_SUFFIX), Intervals.joined(list(runs))
+                )
             elif name in working and name != ALLOCATIONS_LINE:
                 self._read_line(meta, line, group)
             elif name == _DEVICE_STEPS:
@@ -190,6 +195,8 @@ class SourceEvents:
         self._lines.append(ReadLine(meta.plane, line, meta, labels, weakref.proxy(self)))
         if annotations := labels & meta.annotations:
             self.annotations.append(everything[np.isin(everything.labels, list(annotations))])
+        if line.name.endswith(_SPANS):
+            self.python.threads_with_spans.add(line.name.removesuffix(_SPANS))
         if frames := labels & self.python.places.keys():
             self.python.add_calls(everything[np.isin(everything.labels, list(frames))])
 

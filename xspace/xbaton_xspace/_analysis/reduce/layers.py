@@ -12,6 +12,7 @@ import numpy as np
 from xbaton_core.text import natural_key
 from xbaton_xspace._analysis.intervals import Intervals
 from xbaton_xspace._analysis.reduce import breakdown
+from xbaton_xspace._analysis.reduce.activity import equal_bins
 from xbaton_xspace._analysis.reduce.breakdown import Breakdown, Layer
 from xbaton_xspace._analysis.reduce.events import EventGroup, SourceEvents
 from xbaton_xspace._analysis.reduce.steps import FoundSteps
@@ -62,7 +63,9 @@ def split_into_layers(
     scopes = scopes.outside(compute, wait)
     untraced = Intervals.joined([compute, scopes, wait.relabelled(np.full(len(wait), -1))]).gaps()
     is_long = untraced.ends_ns - _long_gap_ns(steps.intervals) >= untraced.starts_ns
-    code, names = python.own.within(untraced[is_long])[0], list(events.labels)
+    # The first and the last gap are endless, so leave out what lies beyond the frames.
+    long_gaps = untraced[is_long].within(equal_bins(python.own, 1))[0]
+    code, names = python.own_during(long_gaps), list(events.labels)
     lines = names.copy()
     for label, place in python.places.items():
         lines[label] = frame_name(place.function, place.file, place.line)
@@ -87,10 +90,14 @@ def break_down(
     events: SourceEvents, layers: Layers, group: EventGroup, steps: Intervals, busy: Intervals
 ) -> Breakdown:
     """Break the steps down by name and by position. `busy` holds the scopes that are not idle."""
-    ops, wait, scopes, code, gaps, _ = layers
+    ops, wait, scopes, code, gaps, untraced = layers
+    gaps = gaps._replace(intervals=untraced)
     # Every stream's ops count, since a kernel that spins on one would hide the others' work.
     all_ops = ops._replace(intervals=Intervals.joined(group.ops))
-    tables = breakdown.by_name([all_ops, wait, scopes._replace(intervals=busy), code, gaps], steps)
+    tables = breakdown.by_name([all_ops, wait, scopes._replace(intervals=busy), gaps], steps)
+    if len(code.intervals):
+        by_line = breakdown.by_name([code], steps).items()
+        tables |= {key._replace(is_by_line=True): table for key, table in by_line}
     tables |= _device_breakdowns(events, layers, steps)
     if len(busy) < len(scopes.intervals):  # By position, idle time would count as a gap.
         return tables

@@ -105,7 +105,7 @@ def profile(events: SourceEvents, bins: int, end: RecordingEnd) -> Profile:
     traced = Intervals.joined([compute, scopes, wait, layers.code.intervals])
     frames = steps if len(steps) else equal_bins(traced, 1)
     annotated = {printable(found.name): found.annotated} if len(found.annotated) else {}
-    own = events.python.own if len(steps) and not found.are_guessed else events.python.own_at_work
+    own = _own_code(events, layers, found)
     devices = measure_devices(events, frames)
     allocated_bytes = max((each.memory_bytes or 0 for each in devices), default=0)
     return Profile(
@@ -155,6 +155,15 @@ def _slowest_device(events: SourceEvents) -> tuple[str | None, EventGroup]:
         return None, events.host
     name = min(events.devices, key=wait_then_busy_ns)
     return name, events.devices[name]
+
+
+def _own_code(events: SourceEvents, layers: Layers, found: FoundSteps) -> Intervals:
+    """Return when each of the job's own lines ran: on the stepping thread, or else on any."""
+    python, wait, code = events.python, layers.wait.intervals, layers.code.intervals
+    if found.are_guessed or not len(found.intervals):
+        return python.own_at_work
+    rest = equal_bins(python.own, 1).outside(wait, code)
+    return Intervals.joined([code, python.own_during(wait), python.own_during(rest)])
 
 
 def _lines(events: SourceEvents, layers: Layers, own: Intervals, steps: Intervals) -> Lines:

@@ -43,9 +43,12 @@ class PythonFrames:
     def __init__(self) -> None:
         self.places: dict[int, Place] = {}
         """By label."""
+        self.threads_with_spans: set[str] = set()
         self._levels: dict[int, int] = {}
         self._collection_labels: list[int] = []
         self._sampled: list[Intervals] = []
+        self._sampled_names: list[str] = []
+        self._instants_ns = np.zeros(0, np.int64)
         self._traced: list[Intervals] = []
 
     def learn(self, label: int, name: str, stats: Stats) -> None:
@@ -59,9 +62,13 @@ class PythonFrames:
             self.places[label] = Place(function, file, int(match["line"]))
             self._levels[label] = level if isinstance(level, int) else _guess_level(match["file"])
 
-    def add_samples(self, thread: Intervals) -> None:
+    def add_samples(self, name: str, thread: Intervals) -> None:
         """Add a sampled line. The hook writes the main thread's first."""
         self._sampled.append(thread)
+        self._sampled_names.append(name)
+
+    def add_sample_times(self, samples: Intervals) -> None:
+        self._instants_ns = np.unique([samples.starts_ns, samples.ends_ns])
 
     def add_calls(self, thread: Intervals) -> None:
         self._traced.append(thread)
@@ -82,12 +89,36 @@ class PythonFrames:
         """The main thread's innermost frame of the job's own code, sorted and disjoint."""
         return self._own_in(self.frames)
 
+    def own_during(self, times: Intervals) -> Intervals:
+        """Label sorted, disjoint times with the main thread's own frames, by the samples in them.
+
+        Samples can be further apart than a step is long, so a frame as drawn spills over into what
+        came before and after it. Where the trace gives exact times, such as those of all waits,
+        only the samples taken within those times should speak for them.
+        """
+        if not (len(self._instants_ns) and len(times)):
+            return self.own.within(times)[0]
+        instants_ns = self._instants_ns[times.indexes_at(self._instants_ns) >= 0]
+        if not len(instants_ns):
+            return times[:0]
+        # Each sample stands for the part of `times` that is nearest to it, with the rest cut out.
+        offsets_ns, totals_ns = times.time_before(instants_ns), np.cumsum(times.lengths_ns)
+        middles_ns = (offsets_ns[:-1] + offsets_ns[1:]) // 2
+        holders = np.searchsorted(totals_ns, middles_ns)
+        inner_ns = times.ends_ns[holders] - (totals_ns[holders] - middles_ns)
+        edges_ns = np.concatenate([times.starts_ns[:1], inner_ns, times.ends_ns[-1:]])
+        labels = np.append(self.own.labels, -1)[self.own.indexes_at(instants_ns)]
+        pieces = Intervals(edges_ns[:-1], edges_ns[1:], labels)[labels >= 0].within(times)[0]
+        return pieces[pieces.lengths_ns > 0]
+
     @property
     def own_at_work(self) -> Intervals:
-        """The same for all threads, except while they wait for another thread or a socket."""
+        """The same for the threads with spans, or else all, except while they wait for another."""
+        named = zip(self._sampled_names, self._sampled, strict=True)
+        threads = [each for name, each in named if name in self.threads_with_spans] or self.threads
         waits = [label for label, place in self.places.items() if _WAITING.search(place.file)]
-        innermost = [thread.innermost() for thread in self.threads]
-        pairs = zip(map(self._own_in, self.threads), innermost, strict=True)
+        innermost = [thread.innermost() for thread in threads]
+        pairs = zip(map(self._own_in, threads), innermost, strict=True)
         return Intervals.joined([own.outside(it[np.isin(it.labels, waits)]) for own, it in pairs])
 
     @property

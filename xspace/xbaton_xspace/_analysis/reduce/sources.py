@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from xbaton_core.text import plural
+from xbaton_core.text import natural_key, plural
 from xbaton_xspace._analysis.reduce.events import SourceEvents
 from xbaton_xspace._analysis.reduce.inactivity import RecordingEnd
 from xbaton_xspace._analysis.reduce.profile import Profile, profile
@@ -65,7 +65,7 @@ class SourceProfile:
 
 
 def names_of(sources: Sequence[SourceProfile]) -> str:
-    names = ", ".join(source.name for source in sources[:_MAX_NAMES])
+    names = ", ".join(sorted((each.name for each in sources), key=natural_key)[:_MAX_NAMES])
     return names + (f" and {plural(more, 'other')}" if (more := len(sources[_MAX_NAMES:])) else "")
 
 
