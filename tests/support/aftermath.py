@@ -10,7 +10,7 @@ import psutil
 from tests.support.processes import HERE, Agent, Worker, environment, free_address
 from tests.support.short_timeout import short_timeout_for
 from tests.support.traces import events_of, load, mark_errors_ns
-from tests.support.waiting import wait_for
+from tests.support.waiting import PATIENCE_S, wait_for
 from xbaton._clock import SteadyClock
 from xbaton_agent._attach.launch import hooked_environment
 
@@ -44,7 +44,7 @@ class Host:
 
     def restart_agent(self, cluster, env=None):
         old = self.agent
-        old.process.wait()
+        old.process.wait(PATIENCE_S)
         self.agent = cluster.agent(
             name="victim", listen=old.address, spool=old.spool, socket=old.socket, env=env
         )

@@ -348,7 +348,7 @@ def test_the_webhook_is_retried_and_metrics_count(cluster, fake):
     headers, body = receiver.deliveries[1]
     assert (headers["Authorization"], body) == (
         "Bearer hook-token",
-        {"event": "session.ended", "session": manifest},
+        {"event": "session.ended", "findings": [], "session": manifest},
     )
     assert daemon.metric('xbaton_sessions_total{state="partial"}') == 1
     assert daemon.metric('xbaton_host_captures_total{status="unreachable"}') == 1

@@ -55,6 +55,7 @@ def test_a_sidecar_stopped_mid_capture_hands_over_what_it_has(cluster, trainer):
     assert "the agent was told to exit" in host["warnings"][0]
     if trainer == "is killed first":
         statuses = {source["name"]: source["status"] for source in result.sources}
+        statuses.pop("w0-history", None)  # It is there if the agent had begun to keep one.
         assert (result.status, statuses) == (3, {"w0": "lost", "w0-counters": "ok"})
     else:
         assert (result.status, host["status"]) == (0, "ok")

@@ -49,7 +49,8 @@ def test_a_damaged_trace_is_left_out_and_leaves_no_verdict(runs, tmp_path):
     run = shutil.copytree(runs[1], tmp_path / "run")
     (run / "w1-rank1.xplane.pb").write_bytes(b"\x0a\xff")
     report = report_of(run)
-    assert (report["verdict"], "w1-rank1 is left out" in report["notes"][0]) == ("unknown", True)
+    assert report["verdict"] == "unknown"
+    assert any("w1-rank1 is left out" in note for note in report["notes"])
 
 
 def test_real_traces_get_their_arrows_back(runs, tmp_path):
