@@ -259,6 +259,8 @@ def test_on_gpus_only_exposed_waiting_counts_and_the_slow_device_is_named(tmp_pa
     assert report.stragglers[0].cause == (
         "30 ms more in gemm, on /device:GPU:1; CPU stolen is 45%, against 1%"
     )
+    assert report.headline.endswith("30 ms more in gemm, on /device:GPU:1.")
+    assert "On its host, CPU stolen is 45%, against 1%." in report.findings[0].evidence
 
 
 def test_a_tpus_own_steps_and_ops_are_used(tmp_path):

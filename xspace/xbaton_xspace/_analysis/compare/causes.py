@@ -166,10 +166,12 @@ def describe_cause(
     parts = [f"{in_ms(each.own - each.peers)} more in {brief(each.name, 80)}" for each in named]
     text = with_place(" and ".join(parts) or "the time is spread over many ops", where)
     text += f", on {device}" if device else ""
-    for each in counters[:2]:
-        unit = "%" if each.unit == "percent" else f" {each.unit}"
-        text += f"; {each.name} is {each.own:,.0f}{unit}, against {each.peers:,.0f}{unit}"
-    return text
+    return "; ".join([text, *map(describe_counter, counters[:2])])
+
+
+def describe_counter(counter: Difference) -> str:
+    unit = "%" if counter.unit == "percent" else f" {counter.unit}"
+    return f"{counter.name} is {counter.own:,.0f}{unit}, against {counter.peers:,.0f}{unit}"
 
 
 def sum_up(source: SourceProfile) -> str:

@@ -55,6 +55,9 @@ def describe_stragglers(
         facts.append(f"Following the waiting through the job, that costs a step {in_ms(gain_ms)}.")
     if worst.slow_steps < 0.75 * worst.compared_steps:
         text += f", by stalling in {often}"
+    # A host's counters can differ by chance, so they are evidence and not part of the cause.
+    cause = causes.describe_cause(worst.costs, [], worst.excess_ms, source.profile.device, where)
+    facts += (f"On its host, {causes.describe_counter(each)}." for each in worst.counters[:2])
     slow = [cohort.sources[each.row] for each in evidence.stragglers]
     more = f"; {names_of(slow[1:])} {'are' if slow[2:] else 'is'} slow too" if slow[1:] else ""
     for each, _ in described[1:_MAX_EXPLAINED]:
@@ -69,7 +72,7 @@ def describe_stragglers(
         cost_ms=round(gain_ms, 4),
         steps=[],
         where=where,
-        text=f"{text}: {worst.cause}{more}.",
+        text=f"{text}: {cause}{more}.",
         advice=_IF_COMPUTE if is_computing else _IF_HOST,
         gain_ms=round(gain_ms, 4),
         evidence=facts,
