@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import zstandard
 
 from xbaton_core.rpc.methods import ServerStream, TwoWayStream, Unary
+from xbaton_core.summary_version import SUMMARY_VERSION as SUMMARY_VERSION  # noqa: PLC0414
 from xbaton_protos import agent_pb2 as pb
 
 SERVICE = "xbaton.agent.Agent"
@@ -19,6 +20,7 @@ FOLLOW = ServerStream(SERVICE, "Follow", pb.FollowRequest, pb.HostStatus)
 WATCH = Unary(SERVICE, "Watch", pb.WatchRequest, pb.CaptureReport)
 STOP = Unary(SERVICE, "Stop", pb.StopRequest, pb.CaptureReport)
 SHORTEN = Unary(SERVICE, "Shorten", pb.ShortenRequest, pb.CaptureReport)
+SUMMARISE = ServerStream(SERVICE, "Summarise", pb.SummariseRequest, pb.SummariseReply)
 FETCH = ServerStream(SERVICE, "Fetch", pb.FetchRequest, pb.Chunk)
 UPLOAD = ServerStream(SERVICE, "Upload", pb.UploadRequest, pb.UploadReport)
 ACKNOWLEDGE = Unary(SERVICE, "Acknowledge", pb.AcknowledgeRequest, pb.AcknowledgeReply)
