@@ -1,28 +1,26 @@
 """Analysing whatever a user names: a session, a run or log folder, trace files, or a report."""
 
-import json
 import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
-
 from xbaton._model.manifest import Manifest
-from xbaton._storage.folder import read_manifest, refuse_newer_format
+from xbaton._storage.folder import read_manifest
 from xbaton._storage.layout import MANIFEST, manifests_at
 from xbaton._traces.dumps import find_dumps, report_on_dumps
 from xbaton._traces.inputs import find_inputs, import_inputs
+from xbaton._traces.report_json import report_from_json
 from xbaton_core.failpoints import failpoint
 from xbaton_core.status import HISTORY_KEY, SetupError, SourceKind, Status
 from xbaton_core.text import distinct, plural
 from xbaton_protos.xplane_pb2 import XSpace
 from xbaton_xspace._analysis.analysis import analyse
 from xbaton_xspace._analysis.reduce.sources import AnalysisInput, SourceProfile, read_sources
-from xbaton_xspace._analysis.report import FORMAT, Report
+from xbaton_xspace._analysis.report import Report
 from xbaton_xspace._errors import MergeError, TraceError
 from xbaton_xspace._format.file_types import explaining_damage
 from xbaton_xspace._format.outline import Outline, peek_environment, read_outline
@@ -69,23 +67,6 @@ def analyse_session(manifest: Manifest, run: Path) -> Report:
     if elsewhere:
         missing.append(f"this leaves out {plural(elsewhere, 'source')} that only the bucket holds")
     return analyse(sources, missing, is_diagnosis=bool(manifest.policy.since_ms))
-
-
-def report_to_json(report: Report, indent: int | None = None) -> str:
-    return json.dumps(asdict(report), indent=indent)
-
-
-def report_from_json(content: bytes | str, where: str) -> Report:
-    try:
-        data = json.loads(content)
-        refuse_newer_format(data, FORMAT, where)
-        return TypeAdapter(Report).validate_python(data)
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-    except (ValueError, RecursionError) as error:
-        cause = str(error)
-    raise SetupError(f"{where}: not a report of `xbaton analyze --json` ({cause})")
 
 
 def _session_subjects(manifest: Manifest, run: Path) -> tuple[list[AnalysisInput], list[str], int]:

@@ -25,7 +25,8 @@ def analyze(*, paths: tuple[Path, ...], as_json: bool, html: Path | None) -> Non
     folder of dumps from PyTorch's flight recorder.
     """
     from xbaton._cli.render.analysis import print_report
-    from xbaton._traces.analysing import analyse_paths, report_to_json
+    from xbaton._traces.analysing import analyse_paths
+    from xbaton._traces.report_json import report_to_json
     from xbaton._web.pages import session_file
     from xbaton_core.files import write_whole
 

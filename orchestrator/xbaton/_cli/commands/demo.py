@@ -90,7 +90,7 @@ def _show_hang(cluster: "Cluster", hung_rank: int, page: Path) -> None:
     from xbaton._cli.render.analysis import print_verdict
     from xbaton._cli.render.terminal import console, print_messages
     from xbaton._demo.cluster import DemoError
-    from xbaton._traces.analysing import report_to_json
+    from xbaton._traces.report_json import report_to_json
     from xbaton._web.pages import session_file
     from xbaton_core.files import write_whole
     from xbaton_core.status import SetupError

@@ -22,7 +22,8 @@ from xbaton._engine.links.link import ConnectionSettings
 from xbaton._model.manifest import Manifest, Policy
 from xbaton._model.options.loading import LoadedOptions
 from xbaton._storage.folder import SessionFolder
-from xbaton._traces.analysing import analyse_session, report_to_json
+from xbaton._traces.analysing import analyse_session
+from xbaton._traces.report_json import report_to_json
 from xbaton_core.rpc.security import Security
 from xbaton_xspace._analysis.report import Report
 

@@ -104,7 +104,7 @@ class Remote:
 
     def report(self, session: Session) -> "Report":
         """Wait for the daemon's analysis."""
-        from xbaton._traces.analysing import report_from_json
+        from xbaton._traces.report_json import report_from_json
 
         return report_from_json(json.dumps(session.analysis()), self.connection.url)
 

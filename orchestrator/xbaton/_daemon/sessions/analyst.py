@@ -26,7 +26,8 @@ def main(run: Path) -> None:
     failpoint("analyst.start")
 
     from xbaton._model.manifest import Manifest
-    from xbaton._traces.analysing import analyse_session, report_to_json
+    from xbaton._traces.analysing import analyse_session
+    from xbaton._traces.report_json import report_to_json
     from xbaton._traces.summary import summary_of
     from xbaton_xspace._errors import TraceError
 

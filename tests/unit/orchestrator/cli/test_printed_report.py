@@ -9,7 +9,7 @@ from tests.support.cli import invoke
 from tests.support.paths import RELEASED
 from tests.support.reports import ALL_REDUCE, STARVED, busy_process, report_on
 from xbaton._cli.render.analysis import print_report, print_verdict
-from xbaton._traces.analysing import report_from_json, report_to_json
+from xbaton._traces.report_json import report_from_json, report_to_json
 
 
 @pytest.fixture
