@@ -151,14 +151,16 @@ class Incident(_message.Message):
     def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., subject: _Optional[str] = ..., age_ns: _Optional[int] = ..., length_ns: _Optional[int] = ...) -> None: ...
 
 class WatchRequest(_message.Message):
-    __slots__ = ("session_id", "revision", "wait_ms")
+    __slots__ = ("session_id", "revision", "wait_ms", "only_milestones")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
     WAIT_MS_FIELD_NUMBER: _ClassVar[int]
+    ONLY_MILESTONES_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     revision: int
     wait_ms: int
-    def __init__(self, session_id: _Optional[str] = ..., revision: _Optional[int] = ..., wait_ms: _Optional[int] = ...) -> None: ...
+    only_milestones: bool
+    def __init__(self, session_id: _Optional[str] = ..., revision: _Optional[int] = ..., wait_ms: _Optional[int] = ..., only_milestones: bool = ...) -> None: ...
 
 class StopRequest(_message.Message):
     __slots__ = ("session_id",)
@@ -183,7 +185,7 @@ class Overrun(_message.Message):
     def __init__(self, source: _Optional[str] = ..., end_step: _Optional[int] = ...) -> None: ...
 
 class CaptureReport(_message.Message):
-    __slots__ = ("revision", "window_closed", "finished", "sources", "warnings", "start_ns", "overrun")
+    __slots__ = ("revision", "window_closed", "finished", "sources", "warnings", "start_ns", "overrun", "rest_is_optional")
     REVISION_FIELD_NUMBER: _ClassVar[int]
     WINDOW_CLOSED_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
@@ -191,6 +193,7 @@ class CaptureReport(_message.Message):
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     START_NS_FIELD_NUMBER: _ClassVar[int]
     OVERRUN_FIELD_NUMBER: _ClassVar[int]
+    REST_IS_OPTIONAL_FIELD_NUMBER: _ClassVar[int]
     revision: int
     window_closed: bool
     finished: bool
@@ -198,7 +201,8 @@ class CaptureReport(_message.Message):
     warnings: _containers.RepeatedScalarFieldContainer[str]
     start_ns: int
     overrun: Overrun
-    def __init__(self, revision: _Optional[int] = ..., window_closed: bool = ..., finished: bool = ..., sources: _Optional[_Iterable[_Union[SourceReport, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., start_ns: _Optional[int] = ..., overrun: _Optional[_Union[Overrun, _Mapping]] = ...) -> None: ...
+    rest_is_optional: bool
+    def __init__(self, revision: _Optional[int] = ..., window_closed: bool = ..., finished: bool = ..., sources: _Optional[_Iterable[_Union[SourceReport, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., start_ns: _Optional[int] = ..., overrun: _Optional[_Union[Overrun, _Mapping]] = ..., rest_is_optional: bool = ...) -> None: ...
 
 class SourceReport(_message.Message):
     __slots__ = ("key", "suffix", "kind", "status", "errors", "warnings", "size_bytes", "start_ns", "stop_ns", "clock_offset_ns", "clock_bound_ns", "is_tentative", "framework", "rank", "world_size", "local_world_size", "step", "step_ns", "first_step", "steps", "kineto_bytes", "cost", "problems")
@@ -271,6 +275,66 @@ class Cost(_message.Message):
     step_after_ns: int
     def __init__(self, stall_ns: _Optional[int] = ..., peak_bytes: _Optional[int] = ..., kept_bytes: _Optional[int] = ..., step_before_ns: _Optional[int] = ..., step_after_ns: _Optional[int] = ...) -> None: ...
 
+class SummariseRequest(_message.Message):
+    __slots__ = ("session_id", "version", "sources", "clock_offset_ns", "clock_bound_ns", "origin_ns", "session_sources", "wait_ms")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_OFFSET_NS_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_BOUND_NS_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_NS_FIELD_NUMBER: _ClassVar[int]
+    SESSION_SOURCES_FIELD_NUMBER: _ClassVar[int]
+    WAIT_MS_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    version: int
+    sources: _containers.RepeatedCompositeFieldContainer[SourceToSummarise]
+    clock_offset_ns: int
+    clock_bound_ns: int
+    origin_ns: int
+    session_sources: int
+    wait_ms: int
+    def __init__(self, session_id: _Optional[str] = ..., version: _Optional[int] = ..., sources: _Optional[_Iterable[_Union[SourceToSummarise, _Mapping]]] = ..., clock_offset_ns: _Optional[int] = ..., clock_bound_ns: _Optional[int] = ..., origin_ns: _Optional[int] = ..., session_sources: _Optional[int] = ..., wait_ms: _Optional[int] = ...) -> None: ...
+
+class SourceToSummarise(_message.Message):
+    __slots__ = ("key", "name", "stop_ns")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STOP_NS_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    name: str
+    stop_ns: int
+    def __init__(self, key: _Optional[str] = ..., name: _Optional[str] = ..., stop_ns: _Optional[int] = ...) -> None: ...
+
+class SummariseReply(_message.Message):
+    __slots__ = ("parts",)
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    parts: _containers.RepeatedCompositeFieldContainer[SummaryPart]
+    def __init__(self, parts: _Optional[_Iterable[_Union[SummaryPart, _Mapping]]] = ...) -> None: ...
+
+class SummaryPart(_message.Message):
+    __slots__ = ("source", "data", "contents", "failure")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    CONTENTS_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    data: bytes
+    contents: TraceContents
+    failure: str
+    def __init__(self, source: _Optional[str] = ..., data: _Optional[bytes] = ..., contents: _Optional[_Union[TraceContents, _Mapping]] = ..., failure: _Optional[str] = ...) -> None: ...
+
+class TraceContents(_message.Message):
+    __slots__ = ("planes", "devices", "errors", "warnings")
+    PLANES_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    ERRORS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    planes: int
+    devices: int
+    errors: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, planes: _Optional[int] = ..., devices: _Optional[int] = ..., errors: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class FetchRequest(_message.Message):
     __slots__ = ("session_id", "source", "clock_offset_ns", "clock_bound_ns", "origin_ns", "position", "kineto", "kineto_rank")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
@@ -330,12 +394,14 @@ class UploadReport(_message.Message):
     def __init__(self, position: _Optional[int] = ..., stored: bool = ..., failure: _Optional[str] = ..., planes: _Optional[int] = ..., devices: _Optional[int] = ..., errors: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class AcknowledgeRequest(_message.Message):
-    __slots__ = ("session_id", "sources")
+    __slots__ = ("session_id", "sources", "rest_is_optional")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
+    REST_IS_OPTIONAL_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     sources: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, session_id: _Optional[str] = ..., sources: _Optional[_Iterable[str]] = ...) -> None: ...
+    rest_is_optional: bool
+    def __init__(self, session_id: _Optional[str] = ..., sources: _Optional[_Iterable[str]] = ..., rest_is_optional: bool = ...) -> None: ...
 
 class AcknowledgeReply(_message.Message):
     __slots__ = ()

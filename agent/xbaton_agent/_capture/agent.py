@@ -3,7 +3,7 @@
 import asyncio
 import ctypes
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -19,7 +19,13 @@ from xbaton_core.logs import add_to_log, log
 from xbaton_core.problems import Code
 from xbaton_core.status import CaptureError, Status, failure
 from xbaton_core.tasks import in_thread
-from xbaton_protos.agent_pb2 import ArmRequest, CaptureReport, DiagnoseRequest, SourceReport
+from xbaton_protos.agent_pb2 import (
+    AcknowledgeRequest,
+    ArmRequest,
+    CaptureReport,
+    DiagnoseRequest,
+    SourceReport,
+)
 
 _Work = Callable[[], Awaitable[None]]
 
@@ -129,17 +135,18 @@ class Agent:
         self._hold(capture, self._keep_s, partial(self._record, capture, recorder))
         return capture
 
-    async def acknowledge(self, session_id: str, keys: Sequence[str]) -> None:
+    async def acknowledge(self, request: AcknowledgeRequest) -> None:
         failpoint("agent.release")
-        if not (capture := self.captures.get(session_id)):
+        if not (capture := self.captures.get(request.session_id)):
             return
         for source in capture.report.sources:
-            if source.key in keys and source.size_bytes:
+            if source.key in request.sources and source.size_bytes:
                 source.size_bytes = source.kineto_bytes = 0
-                await in_thread(self._spool.remove_traces, session_id, source.key)
+                await in_thread(self._spool.remove_traces, capture.session_id, source.key)
+        capture.report.rest_is_optional = request.rest_is_optional
         await capture.publish()
-        if capture.report.finished and not any(s.size_bytes for s in capture.report.sources):
-            capture.acknowledged.set()
+        if capture.report.finished and not capture.held_bytes:
+            capture.released.set()
 
     async def drain(self, grace_s: float) -> None:
         """Stop any recording, and wait up to `grace_s` for coordinators to fetch what they want."""
@@ -167,6 +174,15 @@ class Agent:
         if earlier_ns is not None and abs(earlier_ns - offset_ns) > _MIN_CLOCK_STEP_NS:
             offset_ns = earlier_ns
         return instant_ns - offset_ns
+
+    def _make_room(self) -> None:
+        """Drop the oldest traces that were left here on purpose, until half the quota is free."""
+        held_bytes = sum(each.held_bytes for each in self.captures.values())
+        for capture in sorted(self.captures.values(), key=lambda each: each.report.start_ns):
+            is_spare = capture.report.rest_is_optional
+            if is_spare and held_bytes > self._spool.quota_bytes // 2:
+                held_bytes -= capture.held_bytes
+                capture.released.set()
 
     def _require_idle(self) -> None:
         if self._draining:
@@ -197,6 +213,7 @@ class Agent:
         session_id = capture.session_id
         add_to_log(session=session_id)
         if work:
+            self._make_room()
             try:
                 await work()
             except Exception as error:  # A fault in one session must not end the agent.
@@ -208,10 +225,14 @@ class Agent:
             await capture.publish()
         try:
             async with asyncio.timeout(keep_s):
-                await capture.acknowledged.wait()
-            log.info("The coordinator has the result.")
+                await capture.released.wait()
         except TimeoutError:
-            log.warning("Nobody fetched the result in time, so it is dropped.")
+            if not capture.report.rest_is_optional:
+                log.warning("Nobody fetched the result in time, so it is dropped.")
+        if not capture.held_bytes:
+            log.info("The coordinator has the result.")
+        elif capture.report.rest_is_optional:
+            log.info("Dropping the traces that the coordinator left here.")
         del self.captures[session_id]
         try:
             await in_thread(self._spool.remove_session, session_id)

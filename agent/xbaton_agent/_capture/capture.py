@@ -35,16 +35,24 @@ class SessionState:
         self.outlines: dict[str, tuple[Outline, int]] = {}
         """By source key: the outline and size of its trace's first part, to avoid rereading."""
         self._changed = asyncio.Event()
+        self._milestone = _milestone_of(report)
+        self._milestone_revision = report.revision
         self._saving = asyncio.Lock()
+        self._saved_revision: int | None = None
         self.asked_at_ns: int | None = None
         """When a coordinator last made a call for this session, on the monotonic clock."""
-        self.acknowledged = asyncio.Event()
+        self.released = asyncio.Event()
+        """Set once its traces are fetched, or their room is needed."""
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(each.size_bytes + each.kineto_bytes for each in self.report.sources)
 
     @property
     def is_wanted(self) -> bool:
         """Whether the session is still recording, or a coordinator seems to be gathering it."""
         asked = self.asked_at_ns and time.monotonic_ns() - self.asked_at_ns < _RECENTLY_NS
-        return not self.report.finished or bool(asked)
+        return not self.report.finished or bool(asked and not self.report.rest_is_optional)
 
     def stop(self, reason: str | None = None) -> None:
         if self.window and not self.window.is_closed:
@@ -54,23 +62,37 @@ class SessionState:
             self.window.stop()
 
     async def publish(self) -> None:
-        """Save the report, and wake those who wait for a change."""
+        """Wake those who wait for a change, and save the report."""
+        self.report.revision += 1
+        if (milestone := _milestone_of(self.report)) != self._milestone:
+            self._milestone, self._milestone_revision = milestone, self.report.revision
+        self._changed.set()
+        self._changed = asyncio.Event()
         async with self._saving:
-            self.report.revision += 1
+            if self._saved_revision == self.report.revision:  # The save before ours had it all.
+                return
             copy = CaptureReport()
             copy.CopyFrom(self.report)
-            self._changed.set()
-            self._changed = asyncio.Event()
+            self._saved_revision = copy.revision
             try:
                 await in_thread(self.spool.save_report, self.session_id, copy)
             except OSError as error:
                 log.warning("The report would not survive a restart.", error=str(error))
 
-    async def wait_for_change(self, revision: int, timeout_s: float) -> None:
+    async def wait_for_change(
+        self, revision: int, timeout_s: float, *, only_milestones: bool = False
+    ) -> None:
+        """Wait until the report differs from the one that had `revision`, or for the timeout."""
+
+        def has_news() -> bool:
+            if only_milestones and revision < self.report.revision and not self.report.finished:
+                return revision < self._milestone_revision
+            return revision != self.report.revision
+
         failpoint("agent.watch")
-        if revision == self.report.revision:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout_s):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                while not has_news():
                     await self._changed.wait()
 
     def close_unfinished(self, message: str = _RESTARTED, status: Status = Status.LOST) -> None:
@@ -85,3 +107,8 @@ class SessionState:
                 source.errors.append(message)
         self.report.window_closed = self.report.finished = True
         self.report.revision += _REVISIONS_TO_SKIP
+
+
+def _milestone_of(report: CaptureReport) -> tuple[bool, str, int]:
+    """The parts of an unfinished report on which a coordinator must act at once."""
+    return report.window_closed, report.overrun.source, report.overrun.end_step

@@ -46,7 +46,7 @@ class Spool:
 
     def __init__(self, folder: Path, quota_bytes: int) -> None:
         self.folder = folder
-        self._quota_bytes = quota_bytes
+        self.quota_bytes = quota_bytes
         self._lock = threading.Lock()
 
     def trace_path(self, session_id: str, key: str, kind: str = "") -> Path:
@@ -92,7 +92,7 @@ class Spool:
     ) -> int:
         """Join the parts into a trace and return its size, or raise CaptureError.
 
-        A first part that `receive` returned is not copied. No older trace is ever evicted.
+        A first part that `receive` returned is not copied. It evicts no older trace.
         """
         size = sum(map(size_of_content, parts))
         with self._writing(session_id) as folder, ExitStack() as files:
@@ -157,10 +157,10 @@ class Spool:
             for name in glob.iglob(f"{_PREFIX}*/{pattern}", root_dir=self.folder):  # noqa: PTH207
                 with suppress(FileNotFoundError):
                     used += (self.folder / name).stat().st_size
-        if used + size > self._quota_bytes:
+        if used + size > self.quota_bytes:
             return (
                 f"the agent's spool quota ({format_bytes(used)} of "
-                f"{format_bytes(self._quota_bytes)} in use); raise --quota, or capture less"
+                f"{format_bytes(self.quota_bytes)} in use); raise --quota, or capture less"
             )
         free = shutil.disk_usage(self.folder).free + written
         if size + _LEAVE_FREE_BYTES > free:

@@ -25,19 +25,31 @@ Receiver = Callable[[asyncio.StreamReader], Awaitable[FileData]]
 _MAX_AT_ONCE = 8
 # What converting a gigabyte of Kineto's JSON takes, with room for the result.
 _BYTES_PER_CONVERTER = 800 * 10**6
+_AGENT_BYTES = 100 * 10**6
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def _container_bytes() -> int | None:
+    for path in _MEMORY_LIMITS:
+        with suppress(OSError, ValueError):
+            return int(Path(path).read_text())
+    return None
 
 
 def _max_converters() -> int:
     """How many converters the cores and memory allow. A container over its limit is killed."""
-    limits = [_MAX_AT_ONCE, len(os.sched_getaffinity(0))]
-    for path in _MEMORY_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()) // _BYTES_PER_CONVERTER)
-    return max(1, min(limits))
+    by_memory = _memory_bytes // _BYTES_PER_CONVERTER if _memory_bytes else _MAX_AT_ONCE
+    return max(1, min(_MAX_AT_ONCE, len(os.sched_getaffinity(0)), by_memory))
 
 
-_slots = asyncio.Semaphore(_max_converters())
+_memory_bytes = _container_bytes()
+_converters = _max_converters()
+_slots = asyncio.Semaphore(_converters)
+
+
+def converter_memory_bytes() -> int | None:
+    """One converter's share of the container's memory, or None without a limit."""
+    return _memory_bytes and max(1, _memory_bytes - _AGENT_BYTES) // _converters
 
 
 async def convert(

@@ -14,7 +14,7 @@ from xbaton_core.failpoints import failpoint
 from xbaton_core.rpc.agent_protocol import CHUNK_BYTES, pack_chunks
 from xbaton_core.status import CaptureError, Status, advice_for
 from xbaton_core.tasks import entered_in_thread, in_thread
-from xbaton_protos.agent_pb2 import Chunk, FetchRequest
+from xbaton_protos.agent_pb2 import Chunk, FetchRequest, SourceReport, SummariseRequest
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.outline import Outline, extend_outline, read_outline
 from xbaton_xspace._format.pieces import Piece, read_blocks, size_of
@@ -32,19 +32,29 @@ class AlignedTrace:
     """None for PyTorch's own trace."""
 
 
-@asynccontextmanager
-async def open_aligned(capture: SessionState, request: FetchRequest) -> AsyncIterator[AlignedTrace]:
-    """Open a trace that is aligned as it is read, so that the spool needs no second copy."""
-    failpoint("agent.send")
-    source = next((each for each in capture.report.sources if each.key == request.source), None)
-    size_bytes = source and (source.kineto_bytes if request.kineto else source.size_bytes)
-    if not (source and size_bytes):
-        raise CaptureError(Status.LOST, "the agent no longer holds this trace")
-    alignment = Alignment(
+def held_source(capture: SessionState, key: str, *, kineto: bool = False) -> SourceReport:
+    """Return the report of a source whose trace is in the spool, or raise CaptureError."""
+    for source in capture.report.sources:
+        if source.key == key and (source.kineto_bytes if kineto else source.size_bytes):
+            return source
+    raise CaptureError(Status.LOST, "the agent no longer holds this trace")
+
+
+def alignment_of(source: SourceReport, request: FetchRequest | SummariseRequest) -> Alignment:
+    return Alignment(
         offset_ns=request.clock_offset_ns + source.clock_offset_ns,
         bound_ns=request.clock_bound_ns + source.clock_bound_ns,
         origin_ns=request.origin_ns,
     )
+
+
+@asynccontextmanager
+async def open_aligned(capture: SessionState, request: FetchRequest) -> AsyncIterator[AlignedTrace]:
+    """Open a trace that is aligned as it is read, so that the spool needs no second copy."""
+    failpoint("agent.send")
+    source = held_source(capture, request.source, kineto=request.kineto)
+    size_bytes = source.kineto_bytes if request.kineto else source.size_bytes
+    alignment = alignment_of(source, request)
     path = capture.spool.trace_path(capture.session_id, source.key, KINETO * request.kineto)
     files = ExitStack()
     try:
@@ -76,10 +86,12 @@ async def open_aligned(capture: SessionState, request: FetchRequest) -> AsyncIte
         raise CaptureError(Status.FAILED, message) from None
 
 
-async def heartbeats(task: asyncio.Task[Any]) -> AsyncGenerator[None, None]:
+async def heartbeats(
+    task: asyncio.Task[Any], every_s: float = _HEARTBEAT_S
+) -> AsyncGenerator[None, None]:
     """Yield regularly until the task is done, since a coordinator gives up on a silent agent."""
     try:
-        while not (await asyncio.wait([task], timeout=_HEARTBEAT_S))[0]:
+        while not (await asyncio.wait([task], timeout=every_s))[0]:
             yield
     finally:
         task.cancel()

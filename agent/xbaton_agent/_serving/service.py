@@ -19,6 +19,7 @@ from xbaton_agent._capture.agent import Agent
 from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.spool import SESSION_ID
 from xbaton_agent._serving.fetching import chunks
+from xbaton_agent._serving.summarising import summaries
 from xbaton_agent._serving.uploading import upload
 from xbaton_agent._sources.source import CHECK_TIMEOUT_S
 from xbaton_core.address import Address
@@ -36,7 +37,7 @@ _MAX_WAIT_MS = 30_000
 _MAX_PROBES = 16
 _GONE = (
     "the agent holds nothing from this session: it was never armed, it was restarted without its "
-    "spool, or the result expired (see `xbaton agent --keep`)"
+    "spool, or the result expired (see `xbaton agent --keep` and `--quota`)"
 )
 
 
@@ -57,6 +58,7 @@ class AgentService:
             rpc.WATCH.serve(self._guard(self._watch)),
             rpc.STOP.serve(self._guard(self._stop)),
             rpc.SHORTEN.serve(self._guard(self._shorten)),
+            rpc.SUMMARISE.serve(self._guard(self._summarise)),
             rpc.FETCH.serve(self._guard(self._fetch)),
             rpc.UPLOAD.serve(self._guard(self._upload)),
             rpc.ACKNOWLEDGE.serve(self._guard(self._acknowledge)),
@@ -139,7 +141,10 @@ class AgentService:
 
     async def _watch(self, request: pb.WatchRequest, _: object) -> pb.CaptureReport:
         capture = self._capture(request.session_id)
-        await capture.wait_for_change(request.revision, min(request.wait_ms, _MAX_WAIT_MS) / 1000)
+        wait_s = min(request.wait_ms, _MAX_WAIT_MS) / 1000
+        await capture.wait_for_change(
+            request.revision, wait_s, only_milestones=request.only_milestones
+        )
         return capture.report
 
     async def _stop(self, request: pb.StopRequest, _: object) -> pb.CaptureReport:
@@ -152,6 +157,12 @@ class AgentService:
         capture.early_end.lower_to(request.end_step)
         return capture.report
 
+    async def _summarise(
+        self, request: pb.SummariseRequest, context: Context[pb.SummariseReply]
+    ) -> None:
+        capture = self._capture(request.session_id)
+        await _send_all(summaries(capture, request), capture, context)
+
     async def _fetch(self, request: pb.FetchRequest, context: Context[pb.Chunk]) -> None:
         capture = self._capture(request.session_id)
         await _send_all(chunks(capture, request), capture, context)
@@ -161,13 +172,14 @@ class AgentService:
         await _send_all(upload(capture, request), capture, context)
 
     async def _acknowledge(self, request: pb.AcknowledgeRequest, _: object) -> pb.AcknowledgeReply:
-        await self._agent.acknowledge(request.session_id, request.sources)
+        await self._agent.acknowledge(request)
         return pb.AcknowledgeReply()
 
     def _capture(self, session_id: str) -> SessionState:
         if not (capture := self._agent.captures.get(session_id)):
             raise CaptureError(Status.LOST, _GONE)
         capture.asked_at_ns = time.monotonic_ns()
+        capture.report.rest_is_optional = False  # Somebody wants it after all.
         return capture
 
 

@@ -1,6 +1,6 @@
 """Moving a trace in time by rewriting headers. Event bytes are only ever copied."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xbaton_protos.xplane_pb2 import XLine, XPlane, XSpace
 from xbaton_xspace._errors import TraceError
@@ -45,17 +45,23 @@ class Alignment:
 
 def aligned(outline: Outline, alignment: Alignment) -> list[Piece]:
     """Return the pieces of the trace on the session's time axis. The bytes are deterministic."""
-    zero_ns = alignment.origin_ns + alignment.offset_ns
-    shift = Shift(outline.start_ns or zero_ns, zero_ns)
-    stop_ns = outline.environment.stop_ns
-    stop_ns = stop_ns and stop_ns - alignment.offset_ns
-    stats = {START: alignment.origin_ns, STOP: stop_ns, CLOCK_BOUND: alignment.bound_ns}
-    environment = environment_plane(outline.environment_plane, stats)
+    shift, environment = _shift_and_environment(outline, alignment)
     return [
         *(piece for plane in outline.planes for piece in plane_pieces(plane, shift)),
         XSpace(planes=[environment]).SerializeToString(deterministic=True),
         outline.header.SerializeToString(deterministic=True),
     ]
+
+
+def aligned_outline(outline: Outline, alignment: Alignment) -> Outline:
+    """Return an outline through which the unchanged bytes read as `aligned` would write them."""
+    shift, environment = _shift_and_environment(outline, alignment)
+
+    def shifted(plane: Plane) -> Plane:
+        lines = (replace(line, timestamp_ns=_timestamp_ns(line, shift)) for line in plane.lines)
+        return replace(plane, lines=tuple(lines))
+
+    return Outline(outline.header, tuple(map(shifted, outline.planes)), environment)
 
 
 def plane_pieces(plane: Plane, shift: Shift) -> list[Piece]:
@@ -67,8 +73,21 @@ def plane_pieces(plane: Plane, shift: Shift) -> list[Piece]:
     return [delimited_header(XSpace.PLANES_FIELD_NUMBER, size_of(body)), *body]
 
 
+def _shift_and_environment(outline: Outline, alignment: Alignment) -> tuple[Shift, XPlane]:
+    zero_ns = alignment.origin_ns + alignment.offset_ns
+    stop_ns = outline.environment.stop_ns
+    stop_ns = stop_ns and stop_ns - alignment.offset_ns
+    stats = {START: alignment.origin_ns, STOP: stop_ns, CLOCK_BOUND: alignment.bound_ns}
+    environment = environment_plane(outline.environment_plane, stats)
+    return Shift(outline.start_ns or zero_ns, zero_ns), environment
+
+
+def _timestamp_ns(line: Line, shift: Shift) -> int:
+    return shift.apply(line.timestamp_ns) if line.has_events else 0
+
+
 def _line_pieces(line: Line, shift: Shift) -> list[Piece]:
-    timestamp_ns = shift.apply(line.timestamp_ns) if line.has_events else 0
+    timestamp_ns = _timestamp_ns(line, shift)
     body: list[Piece] = [line.body]
     if timestamp_ns != line.timestamp_ns:
         # When a protobuf field occurs twice the last value wins, so the old one can stay.

@@ -69,13 +69,15 @@ def names_of(sources: Sequence[SourceProfile]) -> str:
     return names + (f" and {plural(more, 'other')}" if (more := len(sources[_MAX_NAMES:])) else "")
 
 
-def read_sources(subjects: Sequence[AnalysisInput]) -> list[SourceProfile | TraceError]:
-    bins = min(_MAX_BINS, max(_MIN_BINS, _TOTAL_BINS // len(subjects)))
+def read_sources(
+    subjects: Sequence[AnalysisInput], session_sources: int = 0
+) -> list[SourceProfile | TraceError]:
+    """`session_sources` counts the whole session's sources, if `subjects` are only some."""
     paths = {subject.path for subject in subjects}
     size_bytes = sum(path.stat().st_size for path in paths if path.exists())
     return in_processes(
-        _read,
-        [(subject, bins) for subject in subjects],
+        read_source,
+        [(subject, session_sources or len(subjects)) for subject in subjects],
         len(subjects) if size_bytes >= _PARALLEL_BYTES else 1,
         if_killed="a worker was killed, probably for lack of memory",
         error_type=TraceError,
@@ -90,9 +92,10 @@ def _reuse_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(setting, size_bytes)
 
 
-def _read(subject: AnalysisInput, bins: int) -> SourceProfile | TraceError:
+def read_source(subject: AnalysisInput, session_sources: int) -> SourceProfile | TraceError:
+    """Reduce one source. The more sources its session has, the coarser is its timeline."""
     _reuse_freed_memory()
-    path = subject.path
+    path, bins = subject.path, min(_MAX_BINS, max(_MIN_BINS, _TOTAL_BINS // session_sources))
     try:
         with refusing_unreadable(), explaining_damage(path), open_data(path) as data:
             outline = subject.outline or read_outline(data)

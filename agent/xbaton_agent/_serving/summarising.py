@@ -1,0 +1,90 @@
+"""Sending summaries of spooled traces, so that a coordinator can judge a job without the traces."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import ExitStack, aclosing
+from dataclasses import asdict
+from functools import partial
+
+from xbaton_agent._capture.capture import SessionState
+from xbaton_agent._conversions.runner import convert, converter_memory_bytes
+from xbaton_agent._serving.fetching import alignment_of, heartbeats, held_source
+from xbaton_core.failpoints import failpoint
+from xbaton_core.rpc.agent_protocol import CHUNK_BYTES, SUMMARY_VERSION
+from xbaton_core.status import CaptureError, Status
+from xbaton_core.tasks import entered_in_thread, in_thread
+from xbaton_protos.agent_pb2 import SourceToSummarise, SummariseReply, SummariseRequest, SummaryPart
+from xbaton_xspace._format.wire import open_data
+
+_MIN_WAIT_MS = 100
+
+
+async def summaries(
+    capture: SessionState, request: SummariseRequest
+) -> AsyncGenerator[SummariseReply, None]:
+    """Yield heartbeats, and then each source's summary or the reason why it has none."""
+    if request.version != SUMMARY_VERSION:
+        older = "the agent" if request.version > SUMMARY_VERSION else "the coordinator"
+        raise CaptureError(Status.FAILED, f"its summaries are another release's; upgrade {older}")
+    task = asyncio.create_task(_summarise_all(capture, request), name="summarise")
+    async with aclosing(heartbeats(task, max(_MIN_WAIT_MS, request.wait_ms) / 1000)) as waiting:
+        async for _ in waiting:
+            yield SummariseReply()
+    for reply in _replies(task.result()):
+        yield reply
+
+
+async def summarise(
+    capture: SessionState, request: SummariseRequest, source: SourceToSummarise
+) -> SummaryPart:
+    """Return one source's whole summary, or raise CaptureError or OSError."""
+    failpoint("agent.summarise")
+    report, spool = held_source(capture, source.key), capture.spool
+    async with entered_in_thread(ExitStack) as files:
+        path = spool.trace_path(capture.session_id, source.key)
+        trace = await in_thread(lambda: files.enter_context(open_data(path)))
+        if trace.size != report.size_bytes:
+            raise CaptureError(Status.FAILED, "the size of its spooled trace has changed")
+        output = await convert(
+            "summary",
+            {"trace": trace},
+            partial(spool.receive, capture.session_id, files, capped=False),
+            name=source.name,
+            stop_ns=source.stop_ns,
+            session_sources=request.session_sources,
+            max_memory_bytes=converter_memory_bytes(),
+            **asdict(alignment_of(report, request)),
+        )
+        return SummaryPart.FromString(await in_thread(output.read, 0, output.size))
+
+
+async def _summarise_all(capture: SessionState, request: SummariseRequest) -> list[SummaryPart]:
+    async def attempt(source: SourceToSummarise) -> SummaryPart:
+        try:
+            summary = await summarise(capture, request, source)
+        except (CaptureError, OSError) as error:
+            summary = SummaryPart(failure=str(error))
+        summary.source = source.key
+        return summary
+
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(attempt(source)) for source in request.sources]
+    return [task.result() for task in tasks]
+
+
+def _replies(whole: Iterable[SummaryPart]) -> Iterator[SummariseReply]:
+    """Join small summaries and split large ones, so that no reply holds much over a chunk."""
+    reply, size_bytes = SummariseReply(), 0
+    for summary in whole:
+        *leading, summary.data = _split(summary.data)
+        for part in [*(SummaryPart(source=summary.source, data=it) for it in leading), summary]:
+            if reply.parts and size_bytes + part.ByteSize() > CHUNK_BYTES:
+                yield reply
+                reply, size_bytes = SummariseReply(), 0
+            reply.parts.append(part)
+            size_bytes += part.ByteSize()
+    yield reply
+
+
+def _split(data: bytes) -> list[bytes]:
+    return [data[at : at + CHUNK_BYTES] for at in range(0, len(data) or 1, CHUNK_BYTES)]
