@@ -13,6 +13,7 @@ _HELPERS = {
     "fleet",
     "hooked_job",
     "measuring",
+    "recorded_job",
     "replaying",
 }
 

@@ -148,11 +148,9 @@ def _describe(transfer):
     axis, ranks = transfer.group
     whole = max(1, int(transfer.healthy_ns * _BYTES_PER_NS[axis] / 2 / len(ranks))) * len(ranks)
     shard = whole // len(ranks)
-    # PyTorch numbers its groups, the world first.
-    number = list(_BYTES_PER_NS).index(axis) + 1 + len(_BYTES_PER_NS) * ranks[0]
     stats = {
         "Collective name": transfer.name,
-        "Process Group Name": "0" if axis == "world" else str(number),
+        "Process Group Name": _number(transfer.group),
         "Process Group Ranks": _listed(ranks),
         "Group size": len(ranks),
         "In msg nelems": shard if transfer.name == "_allgather_base" else whole,
@@ -162,6 +160,18 @@ def _describe(transfer):
     if transfer.peer is not None:
         stats["Dst Rank" if transfer.name == "send" else "Src Rank"] = ranks.index(transfer.peer)
     return stats
+
+
+@lru_cache(1024)
+def group_name(group):
+    """Return what a profile calls the group."""
+    return f"{_number(group)} {_listed(group.ranks)}"
+
+
+def _number(group):
+    """PyTorch numbers its groups, the world first."""
+    number = list(_BYTES_PER_NS).index(group.axis) + 1 + len(_BYTES_PER_NS) * group.ranks[0]
+    return "0" if group.axis == "world" else str(number)
 
 
 def _listed(ranks):
