@@ -35,18 +35,22 @@ class PrepareReply(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., name: _Optional[str] = ..., instance: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[SourceReport, _Mapping]]] = ..., version: _Optional[str] = ..., can_diagnose: bool = ...) -> None: ...
 
 class ClockRequest(_message.Message):
-    __slots__ = ("clock_id", "sent_ns")
+    __slots__ = ("clock_id", "sent_ns", "previous_received_ns")
     CLOCK_ID_FIELD_NUMBER: _ClassVar[int]
     SENT_NS_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_RECEIVED_NS_FIELD_NUMBER: _ClassVar[int]
     clock_id: str
     sent_ns: int
-    def __init__(self, clock_id: _Optional[str] = ..., sent_ns: _Optional[int] = ...) -> None: ...
+    previous_received_ns: int
+    def __init__(self, clock_id: _Optional[str] = ..., sent_ns: _Optional[int] = ..., previous_received_ns: _Optional[int] = ...) -> None: ...
 
 class ClockReply(_message.Message):
-    __slots__ = ("now_ns",)
+    __slots__ = ("now_ns", "raw_ns")
     NOW_NS_FIELD_NUMBER: _ClassVar[int]
+    RAW_NS_FIELD_NUMBER: _ClassVar[int]
     now_ns: int
-    def __init__(self, now_ns: _Optional[int] = ...) -> None: ...
+    raw_ns: int
+    def __init__(self, now_ns: _Optional[int] = ..., raw_ns: _Optional[int] = ...) -> None: ...
 
 class ArmRequest(_message.Message):
     __slots__ = ("protocol", "session_id", "start_ns", "duration_ms", "lease_ms", "options", "first_step", "steps", "job_budget_bytes", "no_stack_samples")
@@ -85,24 +89,30 @@ class DiagnoseRequest(_message.Message):
     def __init__(self, session_id: _Optional[str] = ..., start_ns: _Optional[int] = ..., since_ms: _Optional[int] = ..., clock_id: _Optional[str] = ...) -> None: ...
 
 class FollowRequest(_message.Message):
-    __slots__ = ("every_ms", "diagnoses")
+    __slots__ = ("every_ms", "diagnoses", "track_every_ms")
     EVERY_MS_FIELD_NUMBER: _ClassVar[int]
     DIAGNOSES_FIELD_NUMBER: _ClassVar[int]
+    TRACK_EVERY_MS_FIELD_NUMBER: _ClassVar[int]
     every_ms: int
     diagnoses: bool
-    def __init__(self, every_ms: _Optional[int] = ..., diagnoses: bool = ...) -> None: ...
+    track_every_ms: int
+    def __init__(self, every_ms: _Optional[int] = ..., diagnoses: bool = ..., track_every_ms: _Optional[int] = ...) -> None: ...
 
 class HostStatus(_message.Message):
-    __slots__ = ("name", "processes", "incidents", "is_leaving")
+    __slots__ = ("name", "processes", "incidents", "is_leaving", "clock", "identity")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PROCESSES_FIELD_NUMBER: _ClassVar[int]
     INCIDENTS_FIELD_NUMBER: _ClassVar[int]
     IS_LEAVING_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
     name: str
     processes: _containers.RepeatedCompositeFieldContainer[ProcessStatus]
     incidents: _containers.RepeatedCompositeFieldContainer[Incident]
     is_leaving: bool
-    def __init__(self, name: _Optional[str] = ..., processes: _Optional[_Iterable[_Union[ProcessStatus, _Mapping]]] = ..., incidents: _Optional[_Iterable[_Union[Incident, _Mapping]]] = ..., is_leaving: bool = ...) -> None: ...
+    clock: ClockReply
+    identity: PrepareReply
+    def __init__(self, name: _Optional[str] = ..., processes: _Optional[_Iterable[_Union[ProcessStatus, _Mapping]]] = ..., incidents: _Optional[_Iterable[_Union[Incident, _Mapping]]] = ..., is_leaving: bool = ..., clock: _Optional[_Union[ClockReply, _Mapping]] = ..., identity: _Optional[_Union[PrepareReply, _Mapping]] = ...) -> None: ...
 
 class ProcessStatus(_message.Message):
     __slots__ = ("suffix", "rank", "world_size", "pid", "state", "step", "step_age_ns", "step_ns", "steps_per_second", "memory_bytes", "gpu_percent", "gpu_memory_bytes", "detail", "is_waiting")
@@ -185,7 +195,7 @@ class Overrun(_message.Message):
     def __init__(self, source: _Optional[str] = ..., end_step: _Optional[int] = ...) -> None: ...
 
 class CaptureReport(_message.Message):
-    __slots__ = ("revision", "window_closed", "finished", "sources", "warnings", "start_ns", "overrun", "rest_is_optional")
+    __slots__ = ("revision", "window_closed", "finished", "sources", "warnings", "start_ns", "overrun", "rest_is_optional", "opened", "closed")
     REVISION_FIELD_NUMBER: _ClassVar[int]
     WINDOW_CLOSED_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
@@ -194,6 +204,8 @@ class CaptureReport(_message.Message):
     START_NS_FIELD_NUMBER: _ClassVar[int]
     OVERRUN_FIELD_NUMBER: _ClassVar[int]
     REST_IS_OPTIONAL_FIELD_NUMBER: _ClassVar[int]
+    OPENED_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_FIELD_NUMBER: _ClassVar[int]
     revision: int
     window_closed: bool
     finished: bool
@@ -202,7 +214,9 @@ class CaptureReport(_message.Message):
     start_ns: int
     overrun: Overrun
     rest_is_optional: bool
-    def __init__(self, revision: _Optional[int] = ..., window_closed: bool = ..., finished: bool = ..., sources: _Optional[_Iterable[_Union[SourceReport, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., start_ns: _Optional[int] = ..., overrun: _Optional[_Union[Overrun, _Mapping]] = ..., rest_is_optional: bool = ...) -> None: ...
+    opened: ClockReply
+    closed: ClockReply
+    def __init__(self, revision: _Optional[int] = ..., window_closed: bool = ..., finished: bool = ..., sources: _Optional[_Iterable[_Union[SourceReport, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., start_ns: _Optional[int] = ..., overrun: _Optional[_Union[Overrun, _Mapping]] = ..., rest_is_optional: bool = ..., opened: _Optional[_Union[ClockReply, _Mapping]] = ..., closed: _Optional[_Union[ClockReply, _Mapping]] = ...) -> None: ...
 
 class SourceReport(_message.Message):
     __slots__ = ("key", "suffix", "kind", "status", "errors", "warnings", "size_bytes", "start_ns", "stop_ns", "clock_offset_ns", "clock_bound_ns", "is_tentative", "framework", "rank", "world_size", "local_world_size", "step", "step_ns", "first_step", "steps", "kineto_bytes", "cost", "problems")

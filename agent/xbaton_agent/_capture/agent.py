@@ -91,9 +91,9 @@ class Agent:
             raise failure(Code.HISTORY_OFF, Status.EMPTY)
         return self._diagnoser
 
-    def note_probes(self, clock_id: str, sent_ns: int, answered_ns: int, next_sent_ns: int) -> None:
+    def note_probes(self, clock_id: str, sent_ns: int, answered_ns: int, received_ns: int) -> None:
         if self._diagnoser:
-            self._diagnoser.historian.clocks.add(clock_id, sent_ns, answered_ns, next_sent_ns)
+            self._diagnoser.historian.clocks.add(clock_id, sent_ns, answered_ns, received_ns)
 
     def diagnose(self, request: DiagnoseRequest) -> SessionState:
         if known := self.captures.get(request.session_id):

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.diagnosis import Diagnosis
+from xbaton_agent._capture.stamps import write_stamp
 from xbaton_agent._history.historian import TICK_S, Historian
 from xbaton_agent._history.logs.steps import S
 from xbaton_agent._sources.registry import SourceRegistry
@@ -54,7 +55,10 @@ class Diagnoser:
             historian.clocks.past(request.clock_id),
         )
         self._diagnosed_ns = now_ns
-        await diagnosis.spool(session, past, request.start_ns - start_ns, since_ns)
+        wall_offset_ns = request.start_ns - start_ns
+        write_stamp(report.opened, lambda: time.monotonic_ns() + wall_offset_ns)
+        await diagnosis.spool(session, past, wall_offset_ns, since_ns)
+        write_stamp(report.closed, lambda: time.monotonic_ns() + wall_offset_ns)
         report.sources.extend(each.report for each in diagnosis.subjects)
         if self._has_targets:
             report.warnings.append(_TARGETS)

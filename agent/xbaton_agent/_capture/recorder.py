@@ -8,6 +8,7 @@ from functools import partial
 
 from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.spool import KINETO
+from xbaton_agent._capture.stamps import write_stamp
 from xbaton_agent._capture.trouble import TroubleWatch
 from xbaton_agent._counters.window import CounterSampler, HostCounters
 from xbaton_agent._hook.wire import DEFAULT_BUDGET_BYTES, ENDED_BY_DEFAULT_BUDGET
@@ -74,13 +75,18 @@ class Recorder:
             await trouble.add_histories()
 
     async def _close_window(self, trouble: TroubleWatch | None) -> None:
-        helpers = [self._enforce_lease(), self._report_overruns()]
+        helpers = [self._stamp_opening(), self._enforce_lease(), self._report_overruns()]
         helpers += [trouble.stop_if_hung()] if trouble and self._arm.steps else []
         await with_helpers(self._wait_for_steps(), *helpers)
         if trouble:
             trouble.note_window_closed()
+        write_stamp(self._capture.report.closed)
         self._capture.report.window_closed = True
         await self._capture.publish()
+
+    async def _stamp_opening(self) -> None:
+        await self.window.wait_until(self.window.start_ns)
+        write_stamp(self._capture.report.opened)
 
     async def _wait_for_steps(self) -> None:
         """Wait until the step-counting sources have stopped and the window has closed."""

@@ -6,11 +6,10 @@ import asyncio
 import hmac
 import time
 import uuid
-from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
+from functools import partial
 from importlib.metadata import version
-from itertools import pairwise
 from typing import Any, TypeAlias, TypeVar
 
 import grpc
@@ -18,8 +17,10 @@ import grpc
 from xbaton_agent._capture.agent import Agent
 from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.spool import SESSION_ID
+from xbaton_agent._capture.stamps import write_stamp
 from xbaton_agent._serving.fetching import chunks
 from xbaton_agent._serving.summarising import summaries
+from xbaton_agent._serving.tracking import with_tracking
 from xbaton_agent._serving.uploading import upload
 from xbaton_agent._sources.source import CHECK_TIMEOUT_S
 from xbaton_core.address import Address
@@ -34,7 +35,6 @@ U = TypeVar("U")
 Context: TypeAlias = "CallContext[Any, R]"
 
 _MAX_WAIT_MS = 30_000
-_MAX_PROBES = 16
 _GONE = (
     "the agent holds nothing from this session: it was never armed, it was restarted without its "
     "spool, or the result expired (see `xbaton agent --keep` and `--quota`)"
@@ -113,14 +113,15 @@ class AgentService:
         )
 
     async def _read_clock(self, _: object, context: Context[pb.ClockReply]) -> None:
-        probes: deque[tuple[pb.ClockRequest, int]] = deque(maxlen=_MAX_PROBES)
-        try:
-            while isinstance(request := await context.read(), pb.ClockRequest):
-                probes.append((request, time.monotonic_ns()))
-                await context.write(pb.ClockReply(now_ns=self._agent.read_clock()))
-        finally:  # Not between the probes, whose delay would become clock error.
-            for (first, answered_ns), (second, _ns) in pairwise(probes):
-                self._agent.note_probes(first.clock_id, first.sent_ns, answered_ns, second.sent_ns)
+        last: tuple[int, int] | None = None
+        while isinstance(request := await context.read(), pb.ClockRequest):
+            answered_ns, reply = time.monotonic_ns(), pb.ClockReply(now_ns=self._agent.read_clock())
+            write_stamp(reply)
+            await context.write(reply)
+            if last:  # Only after the reply, whose delay would become clock error.
+                received_ns = request.previous_received_ns or request.sent_ns
+                self._agent.note_probes(request.clock_id, *last, received_ns)
+            last = request.sent_ns, answered_ns
 
     async def _arm(self, request: pb.ArmRequest, _: object) -> pb.CaptureReport:
         if not rpc.OLDEST_PROTOCOL <= request.protocol <= rpc.PROTOCOL:
@@ -134,7 +135,11 @@ class AgentService:
         return self._agent.diagnose(request).report
 
     async def _follow(self, request: pb.FollowRequest, context: Context[pb.HostStatus]) -> None:
-        async with aclosing(self._agent.diagnoser.follow(request)) as reports:
+        reports = self._agent.diagnoser.follow(request)
+        if request.track_every_ms:
+            question = pb.PrepareRequest(identify_only=True, try_targets=True)
+            reports = with_tracking(reports, request, partial(self._prepare, question, context))
+        async with aclosing(reports):
             async for status in reports:
                 status.name = self._name
                 await context.write(status)

@@ -1,8 +1,8 @@
 """Aligning the past with a coordinator's clock.
 
 A session measures clocks only now, and over ten minutes a clock may have drifted by 300 ms. But a
-daemon probes each agent every few seconds, and each probe tells when it was sent. We answered one
-probe after it was sent and before the next one was, so each pair is a reading of that clock.
+daemon probes each agent several times a minute, and each probe tells when it was sent and when the
+last answer arrived. We answered in between, so each pair of probes is a reading of that clock.
 """
 
 from bisect import bisect_left
@@ -34,7 +34,7 @@ class Past:
         # Between two readings, the truth strays from their line by at most half of the drift.
         gaps_ns = [(b.taken_ns - a.taken_ns) // 2 for a, b in pairwise(readings[first:])]
         stale_ns = max(0, now_ns - readings[-1].taken_ns)
-        gap_ns = max([*gaps_ns, readings[0].taken_ns - start_ns, stale_ns])
+        gap_ns = max([*gaps_ns, readings[0].taken_ns - start_ns, 0])
         widest_ns = max(each.width_ns for each in readings[first:])
         noise_ns = (widest_ns + readings[-1].width_ns) // 2 + 2
         jump_ns = max((_jump_ns(a, b) for a, b in pairwise(readings[first:])), default=0)
@@ -55,11 +55,13 @@ class ClockLog:
         self._readings: dict[str, deque[Reading]] = {}
         """By the clock's id, the least recently read first."""
 
-    def add(self, clock_id: str, sent_ns: int, answered_ns: int, next_sent_ns: int) -> None:
+    def add(self, clock_id: str, sent_ns: int, answered_ns: int, received_ns: int) -> None:
         """`answered_ns` is on our clock, and the other two on the coordinator's."""
-        if not (clock_id and sent_ns <= next_sent_ns):
+        if not (clock_id and sent_ns <= received_ns):
             return
-        reading = Reading(sent_ns - answered_ns, next_sent_ns - answered_ns, answered_ns)
+        reading = Reading(sent_ns - answered_ns, received_ns - answered_ns, answered_ns)
+        if (known := self._readings.get(clock_id)) and answered_ns < known[-1].taken_ns:
+            return  # Another stream's probes have overtaken it.
         readings = self._readings.pop(clock_id, None) or deque(maxlen=self._capacity)
         if readings and readings[-1].taken_ns // _SPACING_NS == answered_ns // _SPACING_NS:
             reading = readings.pop().combined(reading, answered_ns) or reading
