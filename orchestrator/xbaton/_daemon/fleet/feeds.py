@@ -1,7 +1,4 @@
-"""The latest report of each group's agents, and what those say of the group's job.
-
-Every replica follows every group, so each can answer for it, and a new leader knows it already.
-"""
+"""The latest report of each group's agents, and what those say of the group's job."""
 
 import asyncio
 from collections.abc import Collection

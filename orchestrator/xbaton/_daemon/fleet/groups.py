@@ -1,12 +1,13 @@
 """Keeping track of the members of each group.
 
 A group that is not a plain list is looked up every few seconds, for host tracking and for the
-queue, and once more as each of its sessions starts. Nothing else ever waits for a look-up.
+queue, and once more as each of its sessions starts. Nothing else ever waits for a look-up. Every
+replica knows the members of every group, to admit requests, but connects only to those `watched`.
 """
 
 import asyncio
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -44,6 +45,7 @@ class Groups:
         self.changed = Wakeup()
         self.settings = settings
         self._states: dict[Query, _QueryState] = {}
+        self._watched: Set[str] | None = None
 
     @property
     def members(self) -> Mapping[str, Membership]:
@@ -52,6 +54,21 @@ class Groups:
         queries = settings.queries.items()
         found = {name: self._states.get(query, _QueryState()).found for name, query in queries}
         return {**settings.config.members, **found}
+
+    @property
+    def watched(self) -> Mapping[str, Membership]:
+        """The groups to whose hosts this daemon keeps connections."""
+        return {name: found for name, found in self.members.items() if self.is_watched(name)}
+
+    def is_watched(self, name: str) -> bool:
+        is_chosen = self._watched is None or name in self._watched
+        return is_chosen and name in self.settings().config.groups
+
+    def watch_only(self, names: Set[str] | None) -> None:
+        """Choose the watched groups. None stands for all."""
+        if names != self._watched:
+            self._watched = names
+            self.changed.set()
 
     def error_of(self, name: str) -> str | None:
         if not (query := self.settings().queries.get(name)):

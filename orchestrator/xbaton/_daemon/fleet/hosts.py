@@ -97,7 +97,7 @@ class Hosts:
             async with asyncio.TaskGroup() as group:
                 while True:
                     settings = self._groups.settings()
-                    groups = self._groups.members.values()
+                    groups = self._groups.watched.values()
                     wanted = {address for found in groups for address in found.addresses}
                     # Each reload makes new settings, whose files may hold new credentials.
                     kept: set[str] = wanted if settings.connection is connection else set()
