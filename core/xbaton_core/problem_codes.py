@@ -14,6 +14,7 @@ from enum import Enum, unique
 DAEMON_TERMS = {
     "xbaton gather": "xbaton sessions gather",
     "--cap": "cap_ms",
+    "--fetch suspects": "fetch: suspects",
     "--job-budget": "job_budget_bytes",
     "--memory-budget": "agents.memory_budget",
     "--merge-only": "merge_only",
@@ -261,6 +262,19 @@ class Code(Enum):
     OVER_MEMORY_BUDGET = (
         "its trace is larger than {limit_bytes}, its share of the memory budget for bare servers; "
         "use agents, which spool to disk, or raise {--memory-budget}"
+    )
+
+    # Summaries, and traces that stay on their agents.
+    NOT_SUMMARISED = "its trace was fetched, as its agent gave no summary ({cause})"
+    AGENT_WITHOUT_SUMMARIES = "it is too old for that"
+    SUMMARY_UNEXPECTED = "it sent a summary that is too large, incomplete or not asked for"
+    NOT_ANALYSED = (
+        "the summaries could not be analysed ({cause}); `{xbaton gather}` fetches the traces "
+        "from the agents"
+    )
+    FETCHING_TAKES_LONG = (
+        "fetching about {count:trace} ({total_bytes}) takes a while; `{--fetch suspects}` "
+        "brings only those that the findings name, and a few peers"
     )
 
     # Storing traces.

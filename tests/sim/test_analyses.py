@@ -4,7 +4,7 @@ import pytest
 
 from xbaton._daemon.metrics import Metrics
 from xbaton._daemon.sessions.service import ConflictError, NotFoundError
-from xbaton._daemon.sessions.summaries import AnalysisError
+from xbaton._engine.analysing import AnalysisError
 from xbaton._model.manifest import Manifest, Summary
 
 LONG_S = 500

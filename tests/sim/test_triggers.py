@@ -7,7 +7,7 @@ import pytest
 
 from tests.sim.harness.agents import Host
 from xbaton._daemon.db import store
-from xbaton._daemon.sessions.summaries import AnalysisError
+from xbaton._engine.analysing import AnalysisError
 
 WHERE = [{"function": "open_shard", "file": "data.py", "line": 41}]
 

@@ -16,7 +16,8 @@ def without_analyses(folder):
     Its report is only the summary again, so commands that print a verdict need real analyses.
     """
     summary = b'{"verdict": "unknown", "headline": "Made up."}\n'
-    action = f"os.write(1, {summary + gzip.compress(summary)!r}); os._exit(0)"
+    output = summary + b"[]\n" + gzip.compress(summary)
+    action = f"os.write(1, {output!r}); os._exit(0)"
     return doing_at(folder, "analyst.start", action, prelude=NORMAL_PRIORITY)
 
 

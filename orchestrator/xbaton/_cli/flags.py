@@ -114,10 +114,20 @@ targets = repeatable(
 quota = partial(positive_size, "--quota", "quota_bytes", help="The most that the spool may hold.")
 
 
-def merge_again(command: Command) -> Command:
-    """Add the flags that choose what a `gather` merges."""
-    only = repeatable("--merge-only", "merge_only", "PATTERN", "Merge only such hosts or sources.")
-    return switch("--merge", help="Merge all, whatever was asked at first.")(only(command))
+fetch = click.option(
+    "--fetch",
+    type=click.Choice(["all", "suspects", "none"], case_sensitive=False),
+    default="all",
+    help="Which traces to bring. The findings cover all; the rest stay on the agents.  [default: all]",
+)
+
+
+def gather_choices(command: Command) -> Command:
+    """Add the flags that choose what a `gather` fetches and merges."""
+    only = repeatable("--only", "only", "PATTERN", "Of what --fetch left, bring only such sources.")
+    merge = switch("--merge", help="Merge all, whatever was asked at first.")
+    some = repeatable("--merge-only", "merge_only", "PATTERN", "Merge only such hosts or sources.")
+    return only(merge(some(command)))
 
 
 def security(command: Command) -> Command:

@@ -226,3 +226,5 @@ def _files(manifest: Json) -> Iterator[tuple[str, str]]:
                 yield f"{route}?kineto=true", source["kineto_file"]
     for number, name in enumerate(manifest["merged"], start=1):
         yield f"/merged?part={number}", name
+    if name := manifest.get("report_file"):
+        yield "/report", name

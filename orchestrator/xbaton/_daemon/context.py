@@ -10,10 +10,10 @@ from xbaton._daemon.config.settings import Settings
 from xbaton._daemon.db.damage import DamageLog
 from xbaton._daemon.db.database import Database, DatabaseError
 from xbaton._daemon.db.postgres import SILENCE_MS
-from xbaton._daemon.db.store import Analysis
 from xbaton._daemon.fleet.groups import Groups
 from xbaton._daemon.metrics import Metrics
 from xbaton._engine.links.link import LinkFactory
+from xbaton._model.analysis import Analysis
 from xbaton._model.manifest import Manifest
 
 _MAX_LATENESS_MS = 5000

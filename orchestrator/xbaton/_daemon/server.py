@@ -27,11 +27,11 @@ from xbaton._daemon.sessions.archive import Archive
 from xbaton._daemon.sessions.queue import Queue
 from xbaton._daemon.sessions.retention import enforce_retention
 from xbaton._daemon.sessions.service import Sessions
-from xbaton._daemon.sessions.summaries import run_analyst
 from xbaton._daemon.sessions.unrecorded import check_for_unrecorded_traces, follow_unrecorded_traces
 from xbaton._daemon.sessions.webhook import post_json
 from xbaton._daemon.step_times import record_step_times
 from xbaton._daemon.triggers.watcher import Watcher
+from xbaton._engine.analysing import run_analyst
 from xbaton._engine.links.connecting import grpc_links
 from xbaton._storage.layout import DAEMON_MARKER, DATABASE
 from xbaton_core.address import Address

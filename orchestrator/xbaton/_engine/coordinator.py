@@ -8,6 +8,7 @@ from functools import partial
 from pydantic import ValidationError
 
 from xbaton._clock import Clock, SteadyClock
+from xbaton._engine.analysing import Analyse, run_analyst
 from xbaton._engine.driver import Driver
 from xbaton._engine.links.link import ConnectionSettings, LinkContext, LinkFactory
 from xbaton._model.manifest import HostRecord, Manifest, Policy, State
@@ -17,7 +18,7 @@ from xbaton._model.options.models import RemoteProfilerSessionManagerOptions as 
 from xbaton._model.options.validation_errors import explain
 from xbaton._session.events import AbandonRequested, StopRequested
 from xbaton._session.machine import SessionMachine
-from xbaton._session.progress import Progress, host_progress
+from xbaton._session.progress import Progress, findings_of, host_progress
 from xbaton._session.timing import MS, Timing
 from xbaton._storage.folder import new_session_id
 from xbaton._storage.session_storage import SessionStorage
@@ -78,8 +79,12 @@ class Coordinator:
         links: LinkFactory,
         *,
         options: ProfileOptions | None = None,
+        analyse: Analyse = run_analyst,
     ) -> None:
-        """`options` replaces the manifest's, which cannot hold a newer TensorFlow's fields."""
+        """`options` replaces the manifest's, which cannot hold a newer TensorFlow's fields.
+
+        `analyse` is called only if agents send summaries. Otherwise the analysis is the caller's.
+        """
         self.storage = storage
         self._clock = SteadyClock(clock)
         now_ns = self._clock.now_ns()
@@ -96,7 +101,7 @@ class Coordinator:
         needs_live_state = policy.steps or policy.wait_ms or policy.min_hosts or policy.since_ms
         shared.since_ms = policy.since_ms
         shared.may_skip_prepare = host_count > _MAX_HOSTS_TO_QUERY and not needs_live_state
-        self._driver = Driver(self.session, options.to_proto(), storage, shared, links)
+        self._driver = Driver(self.session, options.to_proto(), storage, shared, links, analyse)
         self.armed = self._driver.armed
 
     def stop(self) -> None:
@@ -122,9 +127,10 @@ class Coordinator:
             host_progress(self.session, host, received.get(address, {}), now_ns)
             for address, host in self.session.hosts.items()
         ]
+        news = findings_of(self.session.summary), self.session.notes
         if not self.session.is_finished:
-            return Progress("capturing", hosts)
-        return Progress("merging" if self.session.policy.merge else "storing", hosts)
+            return Progress("capturing", hosts, *news)
+        return Progress("merging" if self.session.policy.merge else "storing", hosts, *news)
 
     async def run(self) -> Manifest:
         """Return the final manifest. Raise SetupError only if the folder cannot be written."""

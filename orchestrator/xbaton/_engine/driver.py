@@ -1,22 +1,26 @@
 """Executing the state machine's instructions, and posting the results back to it as events."""
 
 import asyncio
+import gzip
 from collections import defaultdict
 from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import Any, assert_never
+from typing import Any, assert_never, cast
 
+from xbaton._engine.analysing import Analyse, AnalysisError
 from xbaton._engine.links.descriptors import DescriptorBudget
-from xbaton._engine.links.link import Link, LinkContext, LinkFactory, RecordOrder
+from xbaton._engine.links.link import Link, LinkContext, LinkFactory, RecordOrder, TrackableLink
 from xbaton._engine.storing import TraceTransfers
 from xbaton._model.manifest import HostKind
 from xbaton._session import events as ev
 from xbaton._session.budget import budget_bytes
 from xbaton._session.host import Host
 from xbaton._session.machine import SessionMachine
+from xbaton._storage.bucket import StorageError
 from xbaton._storage.folder import NoRoomError
 from xbaton._storage.session_storage import SessionStorage
+from xbaton._storage.summary_file import SummaryFile
 from xbaton_core.address import Address
 from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
@@ -30,6 +34,7 @@ from xbaton_xspace._errors import TraceError
 
 _MAX_ACKNOWLEDGEMENTS = 128
 _MAX_POSTPONEMENTS = 3
+_NO_HOST = ""
 
 
 class Driver:
@@ -40,6 +45,7 @@ class Driver:
         storage: SessionStorage,
         shared: LinkContext,
         factory: LinkFactory,
+        analyse: Analyse,
     ) -> None:
         self.received_bytes: dict[str, dict[str, int]] = defaultdict(dict)
         """By address and source key."""
@@ -48,6 +54,8 @@ class Driver:
         self._storage = storage
         self._shared = shared
         self._factory = factory
+        self._run_analysis = analyse
+        self._summaries = SummaryFile(storage.folder.path)
         self._events: asyncio.Queue[ev.Event] = asyncio.Queue()
         self._links: dict[str, Link] = {}
         self._tasks: dict[str, set[asyncio.Task[None]]] = defaultdict(set)
@@ -81,6 +89,7 @@ class Driver:
             watch.cancel()
             for address in self._tasks:
                 self._cancel(address)
+        await in_thread(self._summaries.remove)
         await in_thread(self._transfers.remove_unlisted, self._session.records)
 
     async def acknowledge(self) -> None:
@@ -89,7 +98,8 @@ class Driver:
         async def release(host: Host) -> None:
             keys = [key for key, each in host.sources.items() if self._storage.is_safe(each.record)]
             if host.kind is HostKind.AGENT and (keys or host.reported_all):
-                await self._link_to(host.address).acknowledge(keys)
+                is_optional = host.leaves_traces and host.status is Status.OK
+                await self._link_to(host.address).acknowledge(keys, rest_is_optional=is_optional)
 
         await map_concurrently(release, self._session.hosts.values(), _MAX_ACKNOWLEDGEMENTS)
 
@@ -111,6 +121,10 @@ class Driver:
             case ev.Record(address):
                 self._open_window()  # Before a stop can shorten `session.window`.
                 self._spawn(group, address, self._record(instruction))
+            case ev.Summarise(address):
+                self._spawn(group, address, self._summarise(instruction))
+            case ev.Analyse():
+                self._spawn(group, _NO_HOST, self._analyse())
             case ev.Fetch(address):
                 self._spawn(group, address, self._fetch(instruction))
             case ev.StopRecording():
@@ -195,6 +209,36 @@ class Driver:
             early_end=self._early_end,
         )
         await self._link_to(address).record(order, self.post)
+
+    async def _summarise(self, order: ev.Summarise) -> None:
+        async def save(summaries: dict[str, bytes]) -> None:
+            try:
+                await in_thread(self._summaries.append, summaries)
+            except OSError as error:
+                raise _fetch_failure(error, None) from None
+
+        link = cast("TrackableLink", self._links[order.address])
+        self.post(ev.Summarised(order.address, await link.summarise(order, save)))
+
+    async def _analyse(self) -> None:
+        try:
+            self.post(await self._make_report())
+        except (AnalysisError, NoRoomError, OSError, StorageError) as error:
+            self.post(ev.AnalysisFailed(str(error)))
+        except Exception as error:  # noqa: BLE001  The session would wait for ever.
+            self.post(ev.AnalysisFailed(repr(error)))
+
+    async def _make_report(self) -> ev.Analysed:
+        failpoint("session.early_analysis")
+        session, storage = self._session, self._storage
+        sources = (each for host in session.hosts.values() for each in host.sources.values())
+        traces = [each.record for each in sources if each.record.file and not each.is_summarised]
+        await storage.download_traces(traces, with_kineto=False)
+        result = await self._run_analysis(session.manifest(), storage.folder.path)
+        if not (result.summary and result.report):
+            raise AnalysisError(result.absence)
+        report_file = await storage.save_report(await in_thread(gzip.decompress, result.report))
+        return ev.Analysed(result.summary, report_file, result.suspects)
 
     async def _fetch(self, order: ev.Fetch) -> None:
         progress = partial(self.received_bytes[order.address].__setitem__, order.key)

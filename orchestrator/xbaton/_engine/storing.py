@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from xbaton._engine.links.agent import AgentLink, NoUploadError
-from xbaton._engine.links.agent_replies import problems_of
+from xbaton._engine.links.agent_replies import contents_of
 from xbaton._engine.links.link import Link
 from xbaton._model.manifest import SourceRecord
-from xbaton._session.events import Fetch, Stored
+from xbaton._session.events import Contents, Fetch, Stored
 from xbaton._storage.bucket import Bucket, StorageError
 from xbaton._storage.session_storage import SessionStorage
 from xbaton_core.failpoints import failpoint
@@ -53,7 +53,8 @@ class TraceTransfers:
                 warnings = (problem(Code.AGENT_COULD_NOT_UPLOAD, cause=str(error)),)
         async with self._fetch_slots:
             stored = await self._fetch(order, link, progress)
-        return replace(stored, warnings=stored.warnings + warnings)
+        contents = replace(stored.contents, warnings=stored.contents.warnings + warnings)
+        return replace(stored, contents=contents)
 
     def remove_unlisted(self, records: Iterable[SourceRecord]) -> None:
         """Remove the files that we wrote for sources that then failed, or XProf would show them.
@@ -86,10 +87,7 @@ class TraceTransfers:
             order.key,
             file,
             report.position,
-            planes=report.planes,
-            devices=report.devices,
-            errors=problems_of(report.errors),
-            warnings=problems_of(report.warnings),
+            contents_of(report),
             kineto_file=kineto_file,
             location=bucket.url,
         )
@@ -102,17 +100,14 @@ class TraceTransfers:
                 await link.fetch(replace(order, kineto_bytes=0), pending.file, progress)
                 kineto_file = await self._fetch_kineto(order, link) if order.kineto_bytes else None
                 outline, size_bytes = await in_thread(self._check_and_publish, pending, order)
-        return Stored(
-            order.address,
-            order.key,
-            self._folder.relative(path),
-            size_bytes,
-            planes=outline.active_planes,
-            devices=outline.active_devices,
+        contents = Contents(
+            outline.active_planes,
+            outline.active_devices,
             errors=tuple(map(relayed, outline.header.errors)),
             warnings=tuple(map(relayed, outline.header.warnings)),
-            kineto_file=kineto_file,
         )
+        file = self._folder.relative(path)
+        return Stored(order.address, order.key, file, size_bytes, contents, kineto_file)
 
     async def _fetch_kineto(self, order: Fetch, link: Link) -> str:
         path = self._folder.kineto_path(order.name)

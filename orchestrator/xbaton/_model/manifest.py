@@ -33,6 +33,14 @@ class HostKind(StrEnum):
     SERVER = "server"
 
 
+class FetchMode(StrEnum):
+    """Which traces leave their agents. The findings cover all sources in any case."""
+
+    ALL = "all"
+    SUSPECTS = "suspects"
+    NONE = "none"
+
+
 class Policy(BaseModel, frozen=True):
     """What a user can ask of a session beyond TensorFlow's options."""
 
@@ -50,6 +58,7 @@ class Policy(BaseModel, frozen=True):
     stack_samples: bool = True
     since_ms: int | None = None
     """If set, the session is a diagnosis: it gathers this much of each history."""
+    fetch: FetchMode = FetchMode.ALL
 
 
 class Cost(BaseModel, frozen=True):
@@ -86,7 +95,14 @@ class SourceRecord(BaseModel, ProblemLists):
     kineto_rank: int | None = None
     location: str | None = None
     cost: Cost | None = None
+    left_on_agent: bool = False
+    in_report: bool = False
+    """Whether the session's `report_file` covers it."""
     problems: list[ProblemRecord] = Field(default_factory=list)
+
+    @property
+    def has_trace(self) -> bool:
+        return bool(self.file) or self.left_on_agent
 
     @property
     def files(self) -> list[str]:
@@ -131,7 +147,7 @@ class FindingSummary(BaseModel, frozen=True):
 
 
 class Summary(BaseModel, frozen=True):
-    """The gist of a daemon's analysis."""
+    """The gist of a session's analysis."""
 
     verdict: Literal["straggler", "healthy", "unknown"]
     headline: str
@@ -172,22 +188,39 @@ class Manifest(BaseModel, ProblemLists):
     pinned: bool = False
     expired: bool = False
     summary: Summary | None = None
+    report_file: str | None = None
+    chosen: list[str] | None = None
+    """The names of the sources to fetch, of those in the report. None until that is decided."""
     location: str | None = None
     policy: Policy = Field(default_factory=Policy)
     hosts: list[HostRecord] = Field(default_factory=list)
 
     @property
+    def sources(self) -> list[SourceRecord]:
+        return [source for host in self.hosts for source in host.sources]
+
+    @property
     def stored_sources(self) -> list[SourceRecord]:
-        return [source for host in self.hosts for source in host.sources if source.file]
+        return [source for source in self.sources if source.file]
+
+    @property
+    def recorded_sources(self) -> list[SourceRecord]:
+        """The sources that are stored, and those that were left on their agents on purpose."""
+        return [source for source in self.sources if source.has_trace]
+
+    @property
+    def derived_files(self) -> list[str]:
+        return self.merged + ([self.report_file] if self.report_file else [])
 
     @property
     def files(self) -> list[str]:
-        return [name for source in self.stored_sources for name in source.files] + self.merged
+        traces = [name for source in self.stored_sources for name in source.files]
+        return traces + self.derived_files
 
     @property
     def recorded_ns(self) -> int:
-        """From the stored sources' first start to their last stop, or else the session's span."""
-        spans = [(s.start_ns, s.stop_ns) for s in self.stored_sources if s.start_ns and s.stop_ns]
+        """From the sources' first start to their last stop, or else the session's span."""
+        spans = [(s.start_ns, s.stop_ns) for s in self.recorded_sources if s.start_ns and s.stop_ns]
         starts, stops = zip(*spans or [(self.start_ns or 0, self.stop_ns or 0)], strict=True)
         return int(max(stops) - min(starts))
 
@@ -196,11 +229,14 @@ class Manifest(BaseModel, ProblemLists):
         return self.state not in (State.PENDING, State.RUNNING)
 
     def stored_matching(self, patterns: Sequence[str]) -> list[tuple[HostRecord, SourceRecord]]:
+        return [(host, source) for host, source in self.matching(patterns) if source.file]
+
+    def matching(self, patterns: Sequence[str]) -> list[tuple[HostRecord, SourceRecord]]:
         return [
             (host, source)
             for host in self.hosts
             for source in host.sources
-            if source.file and matches(patterns, source.name, host.name, host.address)
+            if matches(patterns, source.name, host.name, host.address)
         ]
 
     def location_of(self, name: str) -> str | None:
@@ -214,8 +250,13 @@ class Manifest(BaseModel, ProblemLists):
         for source in self.stored_sources:
             source.location = None
 
-    def reopen(self, *, merge: bool, merge_only: Sequence[str]) -> None:
-        """Mark an ended session as running, to be gathered again. Its traces are not moved."""
+    def reopen(self, *, merge: bool, merge_only: Sequence[str], only: Sequence[str] = ()) -> None:
+        """Mark a session as running, to be gathered again. Its traces are not moved.
+
+        Of the traces that were left on their agents, `only` picks the ones to fetch.
+        """
+        if self.policy.fetch is not FetchMode.ALL and (self.has_ended or only):
+            self.chosen = [source.name for _, source in self.matching(only)]
         self.state, self.summary = State.RUNNING, None
         if merge or merge_only:
             changes = {"merge": True, "merge_only": tuple(merge_only)}
@@ -228,9 +269,14 @@ class Manifest(BaseModel, ProblemLists):
     def expire(self) -> None:
         """Record that the session's files have been deleted."""
         self.set_location(None)
-        self.expired, self.merged = True, []
+        self.expired, self.merged, self.report_file = True, [], None
         for source in self.stored_sources:
             source.file = source.kineto_file = None
+
+    def forget_report(self) -> None:
+        self.report_file = None
+        for source in self.sources:
+            source.in_report = False
 
     def add_error(self, cause: str | Problem) -> None:
         """Record an error, such as a failed upload. A complete session becomes partial."""
@@ -250,8 +296,7 @@ class Manifest(BaseModel, ProblemLists):
                 source.status = source.status or host.status
 
     def word_all_for_daemon(self) -> None:
-        sources = (source for host in self.hosts for source in host.sources)
-        for record in chain[ProblemLists]([self], self.hosts, sources):
+        for record in chain[ProblemLists]([self], self.hosts, self.sources):
             if record.problems:
                 record.word_for_daemon()
 

@@ -5,7 +5,7 @@ Instants are on the coordinator's clock, unless a class says otherwise.
 
 from dataclasses import dataclass
 
-from xbaton._model.manifest import Cost, HostKind
+from xbaton._model.manifest import Cost, HostKind, Summary
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.problems import Problem
 from xbaton_core.status import SourceKind, Status
@@ -90,15 +90,29 @@ class BudgetReached:
 
 
 @dataclass(frozen=True, slots=True)
+class Contents:
+    """What one trace holds."""
+
+    planes: int
+    devices: int
+    errors: tuple[Problem, ...] = ()
+    warnings: tuple[Problem, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Summarised:
+    address: str
+    results: dict[str, Contents | Problem]
+    """For each source's key: its summary is saved and the trace holds this, or why there is none."""
+
+
+@dataclass(frozen=True, slots=True)
 class Stored:
     address: str
     key: str
     file: str
     size_bytes: int
-    planes: int
-    devices: int
-    errors: tuple[Problem, ...] = ()
-    warnings: tuple[Problem, ...] = ()
+    contents: Contents
     kineto_file: str | None = None
     location: str | None = None
     """The URL of the bucket that holds the file, or None if the folder does."""
@@ -110,6 +124,18 @@ class FetchFailed:
     key: str
     status: Status
     cause: Problem
+
+
+@dataclass(frozen=True, slots=True)
+class Analysed:
+    summary: Summary
+    report_file: str
+    suspects: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class AnalysisFailed:
+    cause: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,8 +153,17 @@ class Tick:
     """Time has passed."""
 
 
-HostEvent = Prepared | HostFailed | WindowClosed | Reported | BudgetReached | Stored | FetchFailed
-Event = HostEvent | StopRequested | AbandonRequested | Tick
+HostEvent = (
+    Prepared
+    | HostFailed
+    | WindowClosed
+    | Reported
+    | BudgetReached
+    | Summarised
+    | Stored
+    | FetchFailed
+)
+Event = HostEvent | Analysed | AnalysisFailed | StopRequested | AbandonRequested | Tick
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,6 +193,30 @@ class EndAtStep:
 
 
 @dataclass(frozen=True, slots=True)
+class ReadyTrace:
+    key: str
+    name: str
+    stop_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class Summarise:
+    """Have the host's agent summarise these traces, and save the summaries for the analysis."""
+
+    address: str
+    traces: tuple[ReadyTrace, ...]
+    offset_ns: int
+    bound_ns: int
+    origin_ns: int
+    session_sources: int
+
+
+@dataclass(frozen=True, slots=True)
+class Analyse:
+    """Analyse the summaries, and the traces that have none, and store the report."""
+
+
+@dataclass(frozen=True, slots=True)
 class Fetch:
     address: str
     key: str
@@ -183,4 +242,6 @@ class Save:
     """Save the manifest: it has changed in a way that a successor would need to know."""
 
 
-Instruction = Prepare | Record | StopRecording | EndAtStep | Fetch | Drop | Save
+Instruction = (
+    Prepare | Record | StopRecording | EndAtStep | Summarise | Analyse | Fetch | Drop | Save
+)

@@ -1,7 +1,7 @@
 """One host within a session: its phase, its sources, and how it ends."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
@@ -9,7 +9,7 @@ from typing import Self
 from xbaton._model.manifest import HostKind, HostRecord, SourceRecord
 from xbaton._model.problem_records import ProblemRecord, Severity
 from xbaton._session.clocks import Correction
-from xbaton._session.events import SourceUpdate, Stored
+from xbaton._session.events import Contents, SourceUpdate, Stored
 from xbaton._session.timing import MS
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.problems import Code, Problem, problem
@@ -21,7 +21,7 @@ _LATE_STEP_NS = 200 * MS
 _EARLY_STOP_NS = 100 * MS
 _RANK_FIELDS = {"rank", "kineto_rank", "world_size", "local_world_size"}
 # The fields of a source that survive when its trace must be fetched anew.
-_IDENTITY = {"name", "key", "kind", "first_step", *_RANK_FIELDS}
+_IDENTITY = {"name", "key", "kind", "first_step", "in_report", *_RANK_FIELDS}
 
 
 class Phase(StrEnum):
@@ -48,11 +48,18 @@ class SourceState:
     record: SourceRecord
     offer: SourceUpdate | None = None
     """The report in which the host said that the trace is ready to fetch."""
+    summarising: bool = False
+    summary: Contents | Problem | None = None
+    """The agent's answer: what the trace holds if there is a summary, and else why there is none."""
     fetching: bool = False
 
     @property
     def has_ended(self) -> bool:
         return self.record.status is not None
+
+    @property
+    def is_summarised(self) -> bool:
+        return isinstance(self.summary, Contents)
 
     def identify(self, news: SourceUpdate) -> None:
         record = self.record
@@ -75,12 +82,23 @@ class SourceState:
         self.record.report(Severity.ERROR, *causes)
 
     def store(self, stored: Stored, offset_ns: int) -> None:
-        record, offer = self.record, self.offer or SourceUpdate(stored.key)
-        record.status, record.file, record.size_bytes = Status.OK, stored.file, stored.size_bytes
-        record.planes, record.devices = stored.planes, stored.devices
+        record = self.record
+        self._succeed(stored.contents, offset_ns)
+        record.file, record.size_bytes = stored.file, stored.size_bytes
         record.kineto_file, record.location = stored.kineto_file, stored.location
-        record.report(Severity.ERROR, *stored.errors)
-        record.warn(*stored.warnings)
+
+    def leave(self, offset_ns: int) -> None:
+        """End a source whose trace stays on its agent."""
+        assert isinstance(self.summary, Contents)
+        self._succeed(self.summary, offset_ns)
+        self.record.left_on_agent = True
+
+    def _succeed(self, contents: Contents, offset_ns: int) -> None:
+        record, offer = self.record, self.offer or SourceUpdate(self.record.key)
+        record.status, record.size_bytes = Status.OK, offer.size_bytes
+        record.planes, record.devices = contents.planes, contents.devices
+        record.report(Severity.ERROR, *contents.errors)
+        record.warn(*contents.warnings)
         record.own_clock_bound_ns, record.cost = offer.own_clock_bound_ns, offer.cost
         if abs(own_ns := offer.own_clock_offset_ns) > (bound_ns := offer.own_clock_bound_ns):
             record.warn(problem(Code.OWN_CLOCK, offset_ns=own_ns, bound_ns=bound_ns))
@@ -147,9 +165,14 @@ class Host:
         return host
 
     @classmethod
-    def restored(cls, record: HostRecord) -> Self:
-        """Rebuild a host from a manifest. Sources that its agent may still hold are reset."""
-        retry = record.holds_more or record.status is None
+    def restored(cls, record: HostRecord, staying: Container[str] = ()) -> Self:
+        """Rebuild a host from a manifest.
+
+        Sources that its agent may still hold are reset, but for those named in `staying`.
+        """
+        settled = {each.key for each in record.sources if each.file or each.name in staying}
+        is_settled = record.status is Status.OK and len(settled) == len(record.sources)
+        retry = (record.holds_more and not is_settled) or record.status is None
         from_sources = {each.text for each in _source_problems(record)}
         own = [each for each in record.records() if each.text not in from_sources]
         host = cls(record.address, record.name, Phase.RECORDING if retry else Phase.DONE)
@@ -158,8 +181,8 @@ class Host:
         host.was_armed = retry
         host.warnings = [each.problem for each in own if each.severity is Severity.WARNING]
         for source in record.sources:
-            blank = SourceRecord(**source.model_dump(include=_IDENTITY))
-            kept = blank if retry and not source.file else source.model_copy(deep=True)
+            is_reset = retry and source.key not in settled
+            kept = SourceRecord(**source.model_dump(include=_IDENTITY if is_reset else None))
             host.sources[source.key] = SourceState(kept)
         own_errors = [each.problem for each in own if each.severity is Severity.ERROR]
         if own_errors and record.status and not retry:
@@ -216,6 +239,8 @@ class Host:
     @property
     def holds_more(self) -> bool:
         """Whether the agent may hold a trace that has not been fetched."""
+        if self.leaves_traces:
+            return True
         was_refused = self.failure is not None and self.failure[0] is Status.BUSY
         if self.kind is not HostKind.AGENT or not self.was_armed or was_refused:
             return False
@@ -223,9 +248,13 @@ class Host:
         return unfetched or not self.reported_all
 
     @property
+    def leaves_traces(self) -> bool:
+        return any(source.record.left_on_agent for source in self.sources.values())
+
+    @property
     def job_traces(self) -> list[SourceRecord]:
         records = (source.record for source in self.sources.values())
-        return [record for record in records if record.file and record.kind is SourceKind.PROFILER]
+        return [each for each in records if each.has_trace and each.kind is SourceKind.PROFILER]
 
     def move_to(self, phase: Phase) -> None:
         if phase not in _NEXT_PHASES[self.phase]:

@@ -8,14 +8,14 @@ and none can hold the others up past a deadline.
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Self, assert_never
 
-from xbaton._model.manifest import HostKind, Manifest, SourceRecord, State
+from xbaton._model.manifest import HostKind, Manifest, SourceRecord, State, Summary
 from xbaton._model.problem_records import Severity
 from xbaton._session import events as ev
 from xbaton._session.budget import Overrun, early_end_warning
 from xbaton._session.clocks import Correction, correct
+from xbaton._session.fetch_plan import Action, FetchPlan
 from xbaton._session.host import Host, Phase, SourceState
 from xbaton._session.host_index import HostIndex
 from xbaton._session.kineto_ranks import give_kineto_ranks, lacks_kineto_rank
@@ -42,7 +42,8 @@ class SessionMachine:
         self.id = manifest.id
         self.timing = timing
         self.hosts = HostIndex(Host.awaited(host, timing.prepare_ns) for host in manifest.hosts)
-        self._manifest = manifest.model_copy(deep=True, update={"hosts": []})
+        self._manifest = manifest.model_copy(update={"hosts": []}).model_copy(deep=True)
+        self._plan = FetchPlan(manifest, has_deadline=bool(timing.limit_ms))
         self.policy = manifest.policy
         self._source_names = Names(s.name for host in manifest.hosts for s in host.sources)
         self._deadline_ns: int | None = None
@@ -71,13 +72,15 @@ class SessionMachine:
         session._deadline_ns = timing.deadline_ns(max(now_ns, start_ns))
         session._last_progress_ns = now_ns
         session._stop_asked = stop_ns < start_ns + timing.window_ms * MS
-        session.hosts = HostIndex(map(Host.restored, manifest.hosts))
+        left = (each for each in manifest.sources if each.left_on_agent)
+        staying = {each.name for each in left if session._plan.stays(each)}
+        session.hosts = HostIndex(Host.restored(host, staying) for host in manifest.hosts)
         for record, host in zip(manifest.hosts, session.hosts.values(), strict=True):
             if host.phase is Phase.RECORDING and host.kind is HostKind.SERVER:
                 host.fail(Status.LOST, problem(Code.LOST_WITH_COORDINATOR))
             elif host.phase is Phase.RECORDING:
                 session._order_to_record(host)
-            if host.phase is Phase.DONE or any(source.file for source in record.sources):
+            if host.phase is Phase.DONE or any(source.has_trace for source in record.sources):
                 session._correction_for(host, now_ns)
         return session
 
@@ -104,6 +107,14 @@ class SessionMachine:
     def records(self) -> list[SourceRecord]:
         return [source.record for host in self.hosts.values() for source in host.sources.values()]
 
+    @property
+    def summary(self) -> Summary | None:
+        return self._manifest.summary
+
+    @property
+    def notes(self) -> list[str]:
+        return self._manifest.notes
+
     def manifest(self) -> Manifest:
         hosts = [host.record() for host in self.hosts.values()]
         return self._manifest.model_copy(deep=True).model_copy(update={"hosts": hosts})
@@ -111,7 +122,7 @@ class SessionMachine:
     def handle(self, event: ev.Event, now_ns: int) -> list[ev.Instruction]:
         if self.is_finished:
             return []
-        host = None
+        changed: list[Host] = []
         match event:
             case ev.Tick():
                 pass
@@ -120,15 +131,19 @@ class SessionMachine:
             case ev.AbandonRequested():
                 self._stop(now_ns)
                 self._give_up(Status.LOST, Code.ABANDONED, now_ns)
+            case ev.Analysed() | ev.AnalysisFailed():
+                self._end_analysis(event, now_ns)
+                changed = self.hosts.of(Phase.GATHERING)
             case _:
                 # Ignore a host that has ended, or was dropped as a duplicate.
                 if (host := self.hosts.get(event.address)) and host.phase is not Phase.DONE:
                     self._handle_host_event(host, event, now_ns)
+                    changed = [host]
         if self.start_ns is None:
             self._advance_preparing(now_ns)
         else:
-            self._advance_gathering(host, now_ns)
-        if self.hosts.count(Phase.DONE) == len(self.hosts):
+            self._advance_gathering(changed, now_ns)
+        if self.hosts.count(Phase.DONE) == len(self.hosts) and not self._plan.is_analysing:
             self._finish()
         instructions, self._instructions = self._instructions, []
         return instructions
@@ -174,6 +189,8 @@ class SessionMachine:
                 self._reported(host, event)
             case ev.BudgetReached():
                 self._end_early(host, event)
+            case ev.Summarised():
+                self._summarised(host, event, now_ns)
             case ev.Stored():
                 self._stored(host, event, now_ns)
             case ev.FetchFailed():
@@ -197,20 +214,45 @@ class SessionMachine:
         host.warnings = distinct([*host.warnings, *event.warnings])
         host.reported_all = event.finished
 
-    def _stored(self, host: Host, event: ev.Stored, now_ns: int) -> None:
-        start_ns, stop_ns = self.window
+    def _summarised(self, host: Host, event: ev.Summarised, now_ns: int) -> None:
         self._last_progress_ns = now_ns
-        offset_ns = self._correction_for(host, now_ns).offset_ns
+        for key, result in event.results.items():
+            source = host.sources[key]
+            source.summarising, source.summary = False, result
+            if isinstance(result, Problem) and not self._plan.fetches_all:
+                host.warnings = distinct(
+                    [*host.warnings, problem(Code.NOT_SUMMARISED, cause=result)]
+                )
+
+    def _end_analysis(self, event: ev.Analysed | ev.AnalysisFailed, now_ns: int) -> None:
+        manifest, self._last_progress_ns = self._manifest, now_ns
+        if isinstance(event, ev.AnalysisFailed):
+            self._plan.end_analysis(())
+            if not self._plan.fetches_all:  # Otherwise the traces are analysed once they are here.
+                manifest.report(Severity.ERROR, problem(Code.NOT_ANALYSED, cause=event.cause))
+            return
+        manifest.chosen = self._plan.end_analysis(event.suspects)
+        manifest.summary, manifest.report_file = event.summary, event.report_file
+        for source in (each for host in self.hosts.values() for each in host.sources.values()):
+            source.record.in_report = source.is_summarised or bool(source.record.file)
+        self._instructions.append(ev.Save())
+
+    def _stored(self, host: Host, event: ev.Stored, now_ns: int) -> None:
+        self._last_progress_ns = now_ns
         source = host.sources[event.key]
-        source.store(event, offset_ns)
+        source.store(event, self._correction_for(host, now_ns).offset_ns)
+        self._compare_with_request(source)
+        if host.kind is HostKind.SERVER:  # A bare server's trace cannot be fetched again.
+            self._instructions.append(ev.Save())
+
+    def _compare_with_request(self, source: SourceState) -> None:
+        start_ns, stop_ns = self.window
         # If a budget ended the window, one warning on the session says so for all sources.
         if self.policy.steps:
             source.compare_with_steps(1 if self._overrun else self.policy.steps)
         elif not self.policy.since_ms:
             has_set_end = not (self.timing.is_open_ended or self._overrun)
             source.compare_with_window(start_ns, stop_ns if has_set_end else None)
-        if host.kind is HostKind.SERVER:  # A bare server's trace cannot be fetched again.
-            self._instructions.append(ev.Save())
 
     def _end_early(self, host: Host, event: ev.BudgetReached) -> None:
         known = self._overrun
@@ -343,21 +385,20 @@ class SessionMachine:
     def _give_up_at_ns(self) -> int:
         return self._deadline_ns or max(self.window[1], self._last_progress_ns) + STALL_NS
 
-    def _advance_gathering(self, sender: Host | None, now_ns: int) -> None:
+    def _advance_gathering(self, changed: list[Host], now_ns: int) -> None:
         if now_ns >= self._give_up_at_ns():
             code = Code.DEADLINE_PASSED if self._deadline_ns else Code.STALLED
             self._give_up(Status.TIMED_OUT, code, now_ns, self.timing.limit_ms * MS or STALL_NS)
         recording = self.hosts.view(Phase.RECORDING)
         if self._have_steps_ended():
             self._close_window(max(now_ns, self.window[0] + 1))
-        changed = [sender] if sender and sender.phase is Phase.GATHERING else []
         if not self._transfers_open:
             measuring = any(host.kind is HostKind.AGENT for host in recording)
             self._transfers_open = not measuring or now_ns >= self._quiet_until_ns()
             changed = self.hosts.of(Phase.GATHERING) if self._transfers_open else changed
-        for host in changed:
+        for host in (each for each in changed if each.phase is Phase.GATHERING):
             if self._transfers_open:
-                self._instructions += self._fetches(host, now_ns)
+                self._move_traces(host, now_ns)
             if not host.reported_all:
                 continue
             left = [source for source in host.sources.values() if not source.has_ended]
@@ -365,6 +406,8 @@ class SessionMachine:
                 host.move_to(Phase.DONE)
             elif not any(source.offer for source in left):
                 self._fail(host, Status.LOST, problem(Code.SOURCES_UNACCOUNTED), now_ns)
+        if self._plan.start_analysis_if_due(changed):
+            self._instructions.append(ev.Analyse())
 
     def _have_steps_ended(self) -> bool:
         """Whether the window ends at a step, and every host that counts steps has reached it."""
@@ -379,24 +422,55 @@ class SessionMachine:
             return stop_ns + quiet_ns
         return stop_ns + min(quiet_ns, (self._deadline_ns - stop_ns) // 4)
 
-    def _fetches(self, host: Host, now_ns: int) -> Iterator[ev.Fetch]:
-        for key, source in host.sources.items():
-            if source.offer and not source.fetching and not source.has_ended:
-                source.fetching = True
-                clock = self._correction_for(host, now_ns)
-                if lacks_kineto_rank(source.record):
-                    give_kineto_ranks(self.records)
-                yield ev.Fetch(
-                    host.address,
-                    key,
-                    source.record.name,
-                    source.offer.size_bytes,
-                    offset_ns=clock.offset_ns,
-                    bound_ns=clock.bound_ns,
-                    origin_ns=self._origin_ns(),
-                    kineto_bytes=source.offer.kineto_bytes,
-                    kineto_rank=source.record.kineto_rank,
-                )
+    def _move_traces(self, host: Host, now_ns: int) -> None:
+        plan, clock, to_summarise = self._plan, self._correction_for(host, now_ns), []
+        took_long = plan.takes_long
+        plan.estimate(host, len(self.hosts))
+        if plan.takes_long and not took_long:
+            size = {"count": plan.expected_sources, "total_bytes": plan.expected_bytes}
+            self._manifest.report(Severity.NOTE, problem(Code.FETCHING_TAKES_LONG, **size))
+        for source in host.sources.values():
+            match plan.action_for(host, source):
+                case Action.SUMMARISE:
+                    to_summarise.append(source)
+                case Action.FETCH:
+                    self._order_fetch(host, source, clock)
+                case Action.LEAVE:
+                    source.leave(clock.offset_ns)
+                    self._compare_with_request(source)
+        if to_summarise:
+            self._order_summaries(host, to_summarise, clock)
+
+    def _order_summaries(self, host: Host, sources: list[SourceState], clock: Correction) -> None:
+        traces = []
+        for source in sources:
+            assert source.offer
+            source.summarising, stop_ns = True, self.window[1]
+            if source.offer.start_ns and source.offer.stop_ns:
+                stop_ns = min(stop_ns, source.offer.stop_ns - clock.offset_ns)
+            traces.append(ev.ReadyTrace(source.record.key, source.record.name, stop_ns))
+        self._plan.await_hosts(self.hosts.values())
+        alignment = clock.offset_ns, clock.bound_ns, self._origin_ns()
+        count = self._plan.expected_sources
+        self._instructions.append(ev.Summarise(host.address, tuple(traces), *alignment, count))
+
+    def _order_fetch(self, host: Host, source: SourceState, clock: Correction) -> None:
+        assert source.offer
+        source.fetching = True
+        if lacks_kineto_rank(source.record):
+            give_kineto_ranks(self.records)
+        order = ev.Fetch(
+            host.address,
+            source.record.key,
+            source.record.name,
+            source.offer.size_bytes,
+            offset_ns=clock.offset_ns,
+            bound_ns=clock.bound_ns,
+            origin_ns=self._origin_ns(),
+            kineto_bytes=source.offer.kineto_bytes,
+            kineto_rank=source.record.kineto_rank,
+        )
+        self._instructions.append(order)
 
     def _origin_ns(self) -> int:
         """Return the timeline's zero. It precedes the start: XProf shows no event before zero."""
@@ -440,6 +514,9 @@ class SessionMachine:
     def _give_up(
         self, status: Status, code: Code, now_ns: int, limit_ns: int | None = None
     ) -> None:
+        if self._plan.give_up() and not self._plan.fetches_all:
+            cause = problem(code, limit_ns=limit_ns)
+            self._manifest.report(Severity.ERROR, problem(Code.NOT_ANALYSED, cause=cause))
         for host in self.hosts.of(*_UNDER_WAY):
             hint = problem(Code.STILL_ON_AGENT) if host.kind is HostKind.AGENT else None
             if self._stop_asked and host.phase is Phase.RECORDING and host.kind is HostKind.AGENT:
@@ -458,7 +535,9 @@ class SessionMachine:
         compare_peers(hosts)
         cancelled = self._stop_asked and self.stop_ns == self.start_ns
         manifest.state, errors = judge(hosts, self.policy, cancelled=cancelled)
-        if not manifest.errors:
+        if manifest.errors and manifest.state is State.COMPLETE:
+            manifest.state = State.PARTIAL
+        if manifest.start_ns is not None or not manifest.errors:
             manifest.report(Severity.ERROR, *errors)
         manifest.warn(*ranks_elsewhere(hosts))
         if self._overrun:

@@ -1,10 +1,11 @@
 """What each host is doing right now, for people who watch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
+from xbaton._model.manifest import Summary
 from xbaton._session.host import Host, Phase
 from xbaton._session.machine import SessionMachine
 from xbaton_core.status import Status
@@ -35,6 +36,13 @@ class HostProgress:
 class Progress:
     stage: Literal["queued", "capturing", "merging", "storing"]
     hosts: list[HostProgress]
+    findings: list[str] = field(default_factory=list)
+    """What the summaries show, worst first. Without a finding, the report's headline."""
+    notes: list[str] = field(default_factory=list)
+
+
+def findings_of(summary: Summary | None) -> list[str]:
+    return [each.text for each in summary.findings] or [summary.headline] if summary else []
 
 
 def host_progress(

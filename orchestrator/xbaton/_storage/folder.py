@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from xbaton._model.manifest import FORMAT, Manifest
-from xbaton._storage.layout import MANIFEST, MERGED_RUN_SUFFIX, RUNS, log_folder_of
+from xbaton._storage.layout import MANIFEST, MERGED_RUN_SUFFIX, REPORT, RUNS, log_folder_of
 from xbaton_core.failpoints import failpoint
 from xbaton_core.files import remove_unfinished, reserved_space, sync_folder, write_whole
 from xbaton_core.locks import locked_folder
@@ -45,6 +45,7 @@ class SessionFolder:
         self.path = root / RUNS / session_id
         self.merged_path = root / RUNS / f"{session_id}{MERGED_RUN_SUFFIX}" / f"merged{SUFFIX}"
         self.manifest_path = self.path / MANIFEST
+        self.report_path = self.path / REPORT
         self._promised_bytes = 0
         self._use_held_room: Callable[[], None] = lambda: None
 

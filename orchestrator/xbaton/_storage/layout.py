@@ -8,6 +8,7 @@ DATABASE = "xbaton.sqlite"
 DAEMON_MARKER = ".xbaton-daemon"
 RUNS = Path("plugins/profile")
 MANIFEST = "session.json"
+REPORT = "report.json"
 MERGED_RUN_SUFFIX = "-merged"
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from xbaton._model.manifest import Manifest, SourceRecord
 from xbaton._storage.bucket import Bucket, StorageError
 from xbaton._storage.folder import NoRoomError, SessionFolder
 from xbaton_core.failpoints import failpoint
+from xbaton_core.files import write_whole
 from xbaton_core.status import Status
 from xbaton_core.tasks import in_thread, map_concurrently
 
@@ -17,10 +19,10 @@ Share = Callable[[Manifest], Awaitable[bool]]
 """Saves a manifest in the replicas' shared database, and returns whether that worked."""
 
 
-def merge_only_error(manifest: Manifest, patterns: Sequence[str]) -> str | None:
-    """Return an error if no source of a whole session matches: a re-merge would lose its file."""
+def unmatched_error(manifest: Manifest, patterns: Sequence[str]) -> str | None:
+    """Return an error if no source of a whole session matches, which must be a slip."""
     is_whole = manifest.has_ended and all(host.status is Status.OK for host in manifest.hosts)
-    if patterns and is_whole and not manifest.stored_matching(patterns):
+    if patterns and is_whole and not manifest.matching(patterns):
         return f"{', '.join(patterns)} matches no source, host or address of the session"
     return None
 
@@ -36,6 +38,25 @@ class SessionStorage:
         is_shared = not self.share or await self.share(manifest)
         await in_thread(self.folder.save, manifest, durable)
         return is_shared
+
+    async def save_report(self, content: bytes) -> str:
+        """Store the report where a successor would find it, and return its name. Raise OSError."""
+        path = self.folder.report_path
+        await in_thread(partial(write_whole, path, content, durable=True))
+        if self.bucket:
+            with suppress(StorageError):  # `upload` tries again.
+                await self.bucket.put(self.folder.relative(path), path)
+        return self.folder.relative(path)
+
+    async def recover_report(self, manifest: Manifest) -> None:
+        """Bring an earlier coordinator's report into the folder, or unlist it if it is gone."""
+        path = self.folder.report_path
+        if manifest.report_file and self.bucket and not await in_thread(path.exists):
+            with suppress(OSError, StorageError):
+                await in_thread(partial(path.parent.mkdir, parents=True, exist_ok=True))
+                await self.bucket.download(self.folder.relative(path), path)
+        if manifest.report_file and not await in_thread(path.exists):
+            manifest.forget_report()
 
     def is_safe(self, source: SourceRecord) -> bool:
         """Whether a trace would survive our death, so that its agent may delete its own copy."""
@@ -97,7 +118,7 @@ class SessionStorage:
         async def put(name: str) -> None:
             await bucket.put(name, self.folder.root / name)
 
-        names = [name for source in owed for name in source.files] + manifest.merged
+        names = [name for source in owed for name in source.files] + manifest.derived_files
         await map_concurrently(put, names, _TRANSFERS_AT_ONCE)
         stored = manifest.copied()
         stored.set_location(bucket.url)

@@ -14,12 +14,12 @@ from xbaton._storage.layout import MANIFEST, manifests_at
 from xbaton._traces.dumps import find_dumps, report_on_dumps
 from xbaton._traces.inputs import find_inputs, import_inputs
 from xbaton._traces.report_json import report_from_json
-from xbaton_core.failpoints import failpoint
-from xbaton_core.status import HISTORY_KEY, SetupError, SourceKind, Status
-from xbaton_core.text import distinct, plural
+from xbaton._traces.sessions import analyse_session, shortened
+from xbaton_core.status import SetupError
+from xbaton_core.text import distinct
 from xbaton_protos.xplane_pb2 import XSpace
 from xbaton_xspace._analysis.analysis import analyse
-from xbaton_xspace._analysis.reduce.sources import AnalysisInput, SourceProfile, read_sources
+from xbaton_xspace._analysis.reduce.sources import AnalysisInput, read_sources
 from xbaton_xspace._analysis.report import Report
 from xbaton_xspace._errors import MergeError, TraceError
 from xbaton_xspace._format.file_types import explaining_damage
@@ -30,7 +30,6 @@ from xbaton_xspace._merge.merge import MergeInput, peek_file
 from xbaton_xspace._merge.messages import by_source, is_about_absent_source
 
 _REPORT_START = re.compile(rb'\s*\{\s*"verdict"\s*:')
-_MAX_MISSING = 10
 
 
 def analyse_paths(paths: Sequence[Path]) -> tuple[Report, Manifest | None]:
@@ -51,50 +50,6 @@ def analyse_paths(paths: Sequence[Path]) -> tuple[Report, Manifest | None]:
         raise SetupError(f"{error.filename}: it cannot be read ({error.strerror})") from None
     note = f"{paths[0]} holds {len(sessions)} sessions; this is the newest"
     return replace(report, notes=[*report.notes, note]) if sessions[1:] else report, manifest
-
-
-def analyse_session(manifest: Manifest, run: Path) -> Report:
-    """Analyse the traces in a session's folder, `run`. The report lists any that are absent."""
-    failpoint("session.analyse")
-    subjects, missing, elsewhere = _session_subjects(manifest, run)
-    sources = []
-    for subject, read in zip(subjects, read_sources(subjects) if subjects else [], strict=True):
-        if isinstance(read, SourceProfile):
-            sources.append(read)
-        else:
-            missing.append(f"{subject.name} is left out: {read}")
-    missing = _shortened(missing)
-    if elsewhere:
-        missing.append(f"this leaves out {plural(elsewhere, 'source')} that only the bucket holds")
-    return analyse(sources, missing, is_diagnosis=bool(manifest.policy.since_ms))
-
-
-def _session_subjects(manifest: Manifest, run: Path) -> tuple[list[AnalysisInput], list[str], int]:
-    """Return the traces to read, a sentence for each absent one, and the count in a bucket only."""
-    subjects, missing, elsewhere = [], [], 0
-    what = "history" if manifest.policy.since_ms else "trace"
-    for host in manifest.hosts:
-        if host.status is not Status.OK and not any(each.file for each in host.sources):
-            missing.append(f"{host.name} gave no {what} ({host.status or 'not gathered'})")
-            continue
-        for source in host.sources:
-            is_history = source.key.endswith(HISTORY_KEY)
-            if source.file and (is_history or source.kind is not SourceKind.STACKS):
-                path = run / Path(source.file).name
-                if (manifest.location or source.location) and not path.exists():
-                    elsewhere += 1
-                    continue
-                stop_ns = min(filter(None, [manifest.stop_ns, source.stop_ns]), default=None)
-                place = host.name, source.rank, source.world_size
-                subjects.append(AnalysisInput(source.name, path, *place, stop_ns=stop_ns))
-            elif source.kind is SourceKind.PROFILER:
-                missing.append(f"{source.name} gave no {what} ({source.status or 'not gathered'})")
-    return subjects, missing, elsewhere
-
-
-def _shortened(missing: list[str]) -> list[str]:
-    more = len(missing[_MAX_MISSING:])
-    return missing[:_MAX_MISSING] + [f"{plural(more, 'further source')} not analysed"] * bool(more)
 
 
 def _parts_at(path: Path) -> list[Path]:
@@ -125,7 +80,7 @@ def _analyse_files(paths: Sequence[Path]) -> Report:
                 raise SetupError(f"{subject.path}: {read}")
             sources.append(read)
     missing = [*inputs.messages.errors, *(text for _, texts in found for text in texts)]
-    report = analyse(sources, _shortened(distinct(missing)))
+    report = analyse(sources, shortened(distinct(missing)))
     return replace(report, notes=report.notes + inputs.notes)
 
 

@@ -13,6 +13,7 @@ from xbaton_core.failpoints import failpoint
 from xbaton_core.problems import Code, problem, relayed
 from xbaton_core.status import SourceKind
 from xbaton_core.tasks import in_thread
+from xbaton_core.text import plural
 from xbaton_xspace._errors import MergeError
 from xbaton_xspace._merge.merge import MergeInput, MergeSettings, merge
 from xbaton_xspace._merge.messages import LEFT_OUT, Messages, message_label
@@ -43,6 +44,8 @@ def session_messages(manifest: Manifest, inputs: list[MergeInput]) -> Messages:
             for source in host.sources
             if source.file and source.name not in merged
         )
+    if left := sum(source.left_on_agent for source in manifest.sources):
+        messages.warnings.append(f"what agents still hold ({plural(left, 'source')}): {LEFT_OUT}")
     return messages
 
 

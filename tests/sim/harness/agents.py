@@ -8,10 +8,10 @@ from uuid import uuid4
 from tests.support.traces import make_trace
 from xbaton._daemon.wakeup import Wakeup
 from xbaton._model.manifest import HostKind
-from xbaton._session.events import Prepared, Reported, SourceUpdate, WindowClosed
+from xbaton._session.events import Contents, Prepared, Reported, SourceUpdate, WindowClosed
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.failpoints import failpoint
-from xbaton_core.problems import Code
+from xbaton_core.problems import Code, relayed
 from xbaton_core.status import CaptureError, Status, failure
 from xbaton_protos import agent_pb2 as pb
 from xbaton_xspace._format.outline import read_outline
@@ -125,7 +125,7 @@ class ServerLink:
         write_pieces(data, aligned(read_outline(data), alignment), output)
         progress(order.size_bytes)
 
-    async def acknowledge(self, keys):
+    async def acknowledge(self, keys, *, rest_is_optional=False):
         with suppress(CaptureError):
             await self._call()
             if _KEY in keys:
@@ -181,6 +181,14 @@ class AgentLink(ServerLink):
 
     async def identify(self):
         return await self._describe()
+
+    async def summarise(self, order, save):
+        await self._call()
+        failpoint("link.summary")
+        if self._host.recordings[self._session_id].is_freed:
+            return {_KEY: relayed("the agent has freed that trace")}
+        await save({trace.name: b"a summary" for trace in order.traces})
+        return {_KEY: Contents(1, 0)}
 
     async def follow(self, request):
         await self._call()

@@ -29,6 +29,7 @@ from xbaton._daemon.db import store, tables
 from xbaton._daemon.db.database import DatabaseError
 from xbaton._daemon.server import Daemon
 from xbaton._engine.links.link import LinkFactory
+from xbaton._model.analysis import Analysis
 from xbaton._model.manifest import HostKind, Summary
 from xbaton._storage.layout import RUNS
 
@@ -65,8 +66,8 @@ class Analyst:
                 json.dumps({**gist, **self.rest_of_report, "findings": self.findings}).encode()
             )
             findings = [{"gain_ms": None, **each} for each in self.findings]
-            return store.Analysis(Summary(**gist, kind=worst["kind"], findings=findings), report)
-        return store.Analysis(self.summary, gzip.compress(self.summary.model_dump_json().encode()))
+            return Analysis(Summary(**gist, kind=worst["kind"], findings=findings), report)
+        return Analysis(self.summary, gzip.compress(self.summary.model_dump_json().encode()))
 
 
 @dataclass

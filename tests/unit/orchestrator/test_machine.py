@@ -78,7 +78,7 @@ def test_a_silent_host_does_not_use_up_a_tight_limit_for_the_others():
     story = Story("a:1", "b:1", limit_ms=1400).armed("a:1", "b:1")
     story.closes("a:1")
     assert [type(order) for order in story.tick()] == [ev.Fetch]
-    story.tell(ev.Stored("a:1", "job", "file", 1, 1, 0))
+    story.tell(ev.Stored("a:1", "job", "file", 1, ev.Contents(1, 0)))
     story.tick()
     assert story.now_ns == story.session.start_ns + 1400 * MS
     assert [host.status for host in story.session.manifest().hosts] == ["ok", "timed_out"]
@@ -110,7 +110,7 @@ def test_a_session_without_a_limit_goes_on_while_traces_keep_arriving():
         story.closes(address)
     for address in addresses:
         story.now_ns += STALL_NS - S
-        story.tell(ev.Stored(address, "job", address, 1, 1, 0))
+        story.tell(ev.Stored(address, "job", address, 1, ev.Contents(1, 0)))
     assert story.session.manifest().state == "complete"
 
 
@@ -185,7 +185,7 @@ def test_a_source_that_misses_part_of_the_window_says_so():
     story = Story("a:1").armed("a:1")
     start_ns, stop_ns = story.session.window
     story.closes("a:1", start_ns=start_ns + 80 * MS, stop_ns=stop_ns - 300 * MS)
-    story.tell(ev.Stored("a:1", "job", "file", 1, 1, 0))
+    story.tell(ev.Stored("a:1", "job", "file", 1, ev.Contents(1, 0)))
     late, early = story.session.manifest().hosts[0].warnings
     assert ("80 ms late" in late, "300 ms early" in early) == (True, True)
 
@@ -211,7 +211,7 @@ def answers(story, order, chance):
                 ev.Reported(address, tuple(news), True),
             ]
         case ev.Fetch(address, key, name):
-            stored = ev.Stored(address, key, name, 1, 1, chance.randint(0, 1))
+            stored = ev.Stored(address, key, name, 1, ev.Contents(1, chance.randint(0, 1)))
             return [stored if chance.random() < 0.9 else ev.FetchFailed(address, key, *failure)]
         case _:
             return []
@@ -334,7 +334,7 @@ def test_a_source_without_steps_is_named_though_another_chose_the_last_step():
     for address in "a:1", "c:2":
         story.closes(address, start_ns=story.session.start_ns, stop_ns=story.now_ns)
     for address in "a:1", "c:2":
-        story.tell(ev.Stored(address, "job", address, 1, 1, 0))
+        story.tell(ev.Stored(address, "job", address, 1, ev.Contents(1, 0)))
     manifest = story.session.manifest()
     assert (manifest.state, [host.warnings for host in manifest.hosts]) == ("complete", [[], []])
     assert "after 1 s of the 60 s, as w-2 reached its --job-budget" in manifest.warnings[0]

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 @flags.repeatable(
     "--merge-only", "merge_only", "PATTERN", "Capture all, but merge only such hosts or sources."
 )
+@flags.fetch
 @flags.switch("--no-merge", help="Write only the file of each source.")
 @flags.verify
 @flags.switch("--trust-clocks", help="Measure the clocks, but leave them as they are (PTP).")
@@ -97,6 +98,8 @@ def capture(
     policy = Policy(merge=not no_merge, stack_samples=not no_stack_samples, **chosen)
     if no_merge and policy.merge_only:
         fail("--no-merge and --merge-only contradict each other; keep one")
+    if policy.fetch == "none" and policy.merge_only:
+        fail("--fetch none leaves nothing for --merge-only; keep one")
     if policy.steps and duration_ms is not None:
         fail("--steps and --duration contradict each other; keep one")
     if group and (addresses or only):
@@ -116,9 +119,8 @@ def capture(
     from xbaton._cli.workflows.remote import talking_to
 
     # Unset fields are left out, so that an older daemon accepts the request.
-    extras = policy.model_dump(
-        exclude_none=True, exclude=None if no_stack_samples else {"stack_samples"}
-    )
+    unset = {"stack_samples", "fetch"} - policy.model_dump(exclude_defaults=True).keys()
+    extras = policy.model_dump(exclude_none=True, exclude=unset)
     extras |= {"cap_ms": chosen.get("cap_ms", 0), "labels": labels, "group": group}
     with talking_to(coordinator, api_token_file, connection.security.ca) as remote:
         status = capture_through_daemon(remote, loaded, found, extras, out, as_json=as_json)

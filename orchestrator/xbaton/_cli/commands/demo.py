@@ -119,7 +119,7 @@ def _diagnose(cluster: "Cluster") -> "tuple[Manifest, Report]":
     from xbaton._demo.overdue import wait_until_overdue
     from xbaton._model.manifest import Policy
     from xbaton._storage.folder import SessionFolder
-    from xbaton._traces.analysing import analyse_session
+    from xbaton._traces.sessions import analyse_session
 
     asyncio.run(wait_until_overdue(cluster.addresses))
     manifest = _run_session(cluster, Policy(since_ms=_SINCE_MS), str(cluster.folder))

@@ -30,6 +30,7 @@ _MAX_SINCE_MS = 86_400_000
     "--out", metavar="DIR", help=f"A folder, or s3:// or gs:// URL.  [default: {DEFAULT_OUT}]"
 )
 @flags.switch("--json", "as_json", help="Print the report as JSON, and nothing else.")
+@flags.fetch
 @flags.labels
 @flags.url("--coordinator", help="Have this daemon diagnose. --out then downloads.")
 @flags.named("--group", help="One of the daemon's groups, instead of addresses.")
@@ -42,6 +43,7 @@ def diagnose(
     pids: tuple[int, ...],
     out: str | None,
     as_json: bool,
+    fetch: str,
     labels: dict[str, str],
     coordinator: str | None,
     group: str | None,
@@ -54,7 +56,7 @@ def diagnose(
     during a capture. With no ADDRESS, it asks the agent on this machine.
     """
     from xbaton._cli.workflows.diagnosing import diagnose_here, diagnose_through_daemon
-    from xbaton._model.manifest import Policy
+    from xbaton._model.manifest import FetchMode, Policy
 
     if since_ms > _MAX_SINCE_MS:
         fail("--since is at most 24h, the most that an agent can keep")
@@ -62,16 +64,20 @@ def diagnose(
         fail("--group names the hosts already; give no addresses")
     if pids and (coordinator or group):
         fail("--pid looks at this machine, which a daemon cannot; drop --coordinator and --group")
+    if pids and fetch != FetchMode.ALL:
+        fail("--pid has no agent that could keep what --fetch leaves; drop one")
     if not (addresses or group or pids):
         addresses = ("127.0.0.1",)
     if not (coordinator or group):
-        policy, pids = Policy(since_ms=since_ms), tuple(dict.fromkeys(pids))
+        policy, pids = Policy(since_ms=since_ms, fetch=FetchMode(fetch)), tuple(dict.fromkeys(pids))
         status = diagnose_here(addresses, pids, policy, labels, out, connection, as_json=as_json)
         raise SystemExit(status)
 
     from xbaton._cli.workflows.remote import talking_to
 
     request = {"since_ms": since_ms, "labels": labels, "group": group}
+    if fetch != FetchMode.ALL:  # An older daemon would refuse the field.
+        request["fetch"] = fetch
     with talking_to(coordinator, api_token_file, connection.security.ca) as remote:
         status = diagnose_through_daemon(remote, addresses, request, out, as_json=as_json)
     raise SystemExit(status)

@@ -17,13 +17,14 @@ _NO_START = "tells no start (its coordinator is still preparing, died, or could 
 @click.command(short_help="Finish a session from what its agents still hold.")
 @click.argument("path")
 @flags.url("--out", help="Then store it in s3://... or gs://...")
-@flags.merge_again
+@flags.gather_choices
 @flags.as_json
 @flags.connection
 def gather(
     *,
     path: str,
     out: str | None,
+    only: tuple[str, ...],
     merge: bool,
     merge_only: tuple[str, ...],
     as_json: bool,
@@ -31,12 +32,13 @@ def gather(
 ) -> None:
     """Finish a session from what its agents still hold, and merge it anew.
 
-    Use it after the coordinator was killed, the disk filled up, a host timed out, or --no-merge.
+    Use it after --fetch or --no-merge, or if the coordinator was killed, the disk filled up or a
+    host timed out.
     PATH is a session's folder or URL, or a log folder for its newest session.
     """
     from xbaton._cli.workflows.foreground import run_session
     from xbaton._model.destinations import destination_fault, scheme_of
-    from xbaton._storage.session_storage import merge_only_error
+    from xbaton._storage.session_storage import unmatched_error
 
     if out and (
         cause := destination_fault(out) if scheme_of(out) else "it must be an s3:// or gs:// URL"
@@ -50,9 +52,11 @@ def gather(
             fail(f"session {manifest.id} {cause}, so there is nothing to gather")
         if manifest.requested_by and (scheme_of(path) or is_daemon_folder(root)):
             fail(f"a daemon keeps this session; use `xbaton sessions gather {manifest.id}`")
-        if cause := merge_only_error(manifest, merge_only):
+        if cause := unmatched_error(manifest, merge_only):
             fail(f"--merge-only: {cause}")
-        manifest.reopen(merge=merge, merge_only=merge_only)
+        if cause := unmatched_error(manifest, only):
+            fail(f"--only: {cause}")
+        manifest.reopen(merge=merge, merge_only=merge_only, only=only)
         places = (source.location for source in manifest.stored_sources)
         url = out or bucket or next(filter(None, places), None)
         raise SystemExit(run_session(manifest, root, connection, as_json=as_json, upload_to=url))
@@ -88,6 +92,7 @@ def _from_bucket(url: str, bucket: str | None) -> tuple["Manifest", Path]:
             fail(error, Exit.FAILED)
         manifest = read_manifest(Path(folder, MANIFEST))
     files = [name for source in manifest.stored_sources for name in source.files]
+    files += filter(None, [manifest.report_file])
     is_inside = all(name.startswith(f"{run}/") and "/../" not in name for name in files)
     if run != f"{RUNS}/{manifest.id}" or not is_inside:
         fail(f"{url}: its manifest describes another session's files")

@@ -94,16 +94,22 @@ def stop(*, session_id: str, abandon: bool, remote: "Remote") -> None:
 
 
 @sessions.command()
-@flags.merge_again
+@flags.gather_choices
 @flags.as_json
 @_id_and_remote
 def gather(
-    *, session_id: str, merge: bool, merge_only: tuple[str, ...], as_json: bool, remote: "Remote"
+    *,
+    session_id: str,
+    only: tuple[str, ...],
+    merge: bool,
+    merge_only: tuple[str, ...],
+    as_json: bool,
+    remote: "Remote",
 ) -> None:
     """Fetch what a session's agents still hold, and merge it anew."""
     from urllib.parse import urlencode
 
-    query = urlencode({"merge": merge, "merge_only": merge_only}, doseq=True)
+    query = urlencode({"merge": merge, "merge_only": merge_only, "only": only}, doseq=True)
     session = remote.session(session_id)
     remote.request("POST", session, f"/gather?{query}")
     raise SystemExit(remote.follow(session, None, as_json=as_json))

@@ -14,7 +14,7 @@ from rich.text import Text
 from xbaton._cli.render.session import status_text
 from xbaton._session.progress import Activity, HostProgress, Progress
 from xbaton_core.status import Status
-from xbaton_core.text import format_bytes, plural
+from xbaton_core.text import format_bytes, plural, printable
 
 _REFRESH_S = 0.1
 _REPEAT_S = 5.0
@@ -27,10 +27,12 @@ async def show_progress(get_progress: Callable[[], Progress], console: Console) 
 
 
 async def _draw(get_progress: Callable[[], Progress], console: Console) -> None:
+    told: set[str] = set()
     # Draw from the event loop: Rich's own thread would hold the GIL and delay the clock probes.
     with Live(console=console, auto_refresh=False, transient=True) as live:
         while True:
-            live.update(_table(get_progress()), refresh=True)
+            live.update(_table(progress := get_progress()), refresh=True)
+            _print_news(progress, console, told)
             await asyncio.sleep(_REFRESH_S)
 
 
@@ -49,8 +51,10 @@ def _table(progress: Progress) -> RenderableType:
 async def _log(get_progress: Callable[[], Progress], console: Console) -> None:
     """Print a line when a state changes, and every few seconds while only its details do."""
     printed: dict[str, tuple[str, float]] = {}
+    told: set[str] = set()
     while True:
         progress = get_progress()
+        _print_news(progress, console, told)
         hosts = progress.hosts
         lines = {"": (_headline(progress),) * 2}
         if len(hosts) <= _MAX_ROWS and progress.stage == "capturing":
@@ -62,6 +66,15 @@ async def _log(get_progress: Callable[[], Progress], console: Console) -> None:
                 printed[key] = (state, time.monotonic())
                 console.print(line)
         await asyncio.sleep(_REFRESH_S if len(hosts) <= _MAX_ROWS else 10 * _REFRESH_S)
+
+
+def _print_news(progress: Progress, console: Console, told: set[str]) -> None:
+    """Print the notes and the findings that are not in `told`, and add them to it."""
+    for label, texts in ("Note", progress.notes), ("Found", progress.findings):
+        for text in texts:
+            if text not in told:
+                told.add(text)
+                console.print(Text.assemble((f"{label}: ", "bold"), printable(text)))
 
 
 def _line(host: HostProgress) -> tuple[str, str]:

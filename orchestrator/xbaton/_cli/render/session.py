@@ -30,8 +30,15 @@ def status_text(status: Status | State | None) -> Text:
     return Text(status, _STYLES.get(status, "red")) if status else Text("unfinished", "yellow")
 
 
-def print_session(manifest: Manifest, root: Path | None) -> None:
-    """Print the hosts, messages and outcome. `root` is the log folder, if the files are local."""
+def gather_command(manifest: Manifest, root: Path) -> str:
+    return f"xbaton gather {shlex.quote(f'{manifest.location or root}/{RUNS / manifest.id}')}"
+
+
+def print_session(manifest: Manifest, root: Path | None, gather: str) -> None:
+    """Print the hosts, messages and outcome.
+
+    `root` is the log folder, if the files are local. `gather` is the command that gathers again.
+    """
     out = console()
     headings = "Host", "Address", "Source", "Status", "Size>", "Planes>", "Clock offset>"
     print_table(headings, _rows(manifest.hosts))
@@ -40,6 +47,7 @@ def print_session(manifest: Manifest, root: Path | None) -> None:
     out.print(Text.assemble(f"\nSession {manifest.id} is ", state, _facts(manifest)))
     if cost := _worst_cost(manifest):
         out.print(Text(printable(cost)))
+    _print_left(manifest, gather)
     if summary := manifest.summary:
         out.print(Text(printable(summary.headline), VERDICT_STYLES[summary.verdict]))
     if manifest.expired:
@@ -49,21 +57,28 @@ def print_session(manifest: Manifest, root: Path | None) -> None:
     if root is None:
         return
     if manifest.state is State.RUNNING:
-        command = f"xbaton gather {shlex.quote(str(root / RUNS / manifest.id))}"
-        out.print(f"If its coordinator is gone, close it and save what is left: {command}")
+        out.print(f"If its coordinator is gone, close it and save what is left: {gather}")
     for path in manifest.merged:
         out.print(f"Timeline: {root / path}")
     if manifest.stored_sources:
         out.print(Text.assemble("View it:  ", (view_command(root), "bold")))
 
 
-def print_diagnosis_session(manifest: Manifest, root: Path | None) -> None:
+def print_diagnosis_session(manifest: Manifest, root: Path | None, gather: str) -> None:
     """Print what went wrong with gathering a diagnosis, and where it is stored."""
     print_messages(*problems_of(manifest))
     where = manifest.location or root
-    stored = f" It is in {where}/{RUNS / manifest.id}" if where and manifest.stored_sources else ""
+    stored = f" It is in {where}/{RUNS / manifest.id}" if where and manifest.files else ""
     state = status_text(manifest.state)
     console().print(Text.assemble(f"\nSession {manifest.id} is ", state, f".{stored}"))
+    _print_left(manifest, gather)
+
+
+def _print_left(manifest: Manifest, gather: str) -> None:
+    if (left := [each for each in manifest.sources if each.left_on_agent]) and not manifest.expired:
+        size = format_bytes(sum(each.size_bytes for each in left))
+        text = f"Agents keep {plural(len(left), 'more source')} ({size}) for a while: {gather}"
+        console().print(Text(text))
 
 
 def problems_of(manifest: Manifest) -> tuple[list[str], list[str]]:
@@ -76,6 +91,7 @@ def problems_of(manifest: Manifest) -> tuple[list[str], list[str]]:
 def _rows(hosts: list[HostRecord]) -> Iterator[Row]:
     """Yield a row for each source. Past a limit, healthy hosts are only counted."""
     healthy = [host for host in hosts if host.status is Status.OK]
+    healthy.sort(key=lambda host: not any(source.file for source in host.sources))
     hidden = {host.address for host in healthy[_MAX_HEALTHY_ROWS:]}
     for host in hosts:
         if host.address in hidden:
@@ -85,9 +101,10 @@ def _rows(hosts: list[HostRecord]) -> Iterator[Row]:
             clock = format_offset(host.clock_offset_ns, host.clock_bound_ns)
         name, address = host.name if host.name != host.address else "", host.address
         for source in host.sources or [SourceRecord(name="", status=host.status)]:
-            size = format_bytes(source.size_bytes) if source.file else ""
-            planes = str(source.planes) if source.file else ""
-            yield name, address, source.name, status_text(source.status), size, planes, clock
+            size = format_bytes(source.size_bytes) if source.has_trace else ""
+            planes = str(source.planes) if source.has_trace else ""
+            status = Text("on agent", "dim") if source.left_on_agent else status_text(source.status)
+            yield name, address, source.name, status, size, planes, clock
             name = address = clock = ""
     if hidden:
         yield f"{len(hidden):,} more", "", "", status_text(Status.OK)
@@ -95,7 +112,7 @@ def _rows(hosts: list[HostRecord]) -> Iterator[Row]:
 
 def _worst_cost(manifest: Manifest) -> str | None:
     """Describe what the capture cost the job. Ranks wait for each other, so take the worst."""
-    costs = [source.cost for source in manifest.stored_sources if source.cost]
+    costs = [source.cost for source in manifest.recorded_sources if source.cost]
     if not costs:
         return None
     text = (
@@ -112,7 +129,7 @@ def _worst_cost(manifest: Manifest) -> str | None:
 
 
 def _facts(manifest: Manifest) -> str:
-    stored = manifest.stored_sources
+    stored = manifest.recorded_sources
     if not stored:
         return "."
     healthy = sum(host.status is Status.OK for host in manifest.hosts)

@@ -77,10 +77,17 @@ def _without_standard_error() -> Iterator[None]:
 
 
 def analyse_locally(manifest: Manifest, run: Path) -> "Report":
-    if manifest.location and not any(
-        (run / Path(source.files[0]).name).exists() for source in manifest.stored_sources
+    from xbaton._traces.sessions import analyse_session, stored_report
+
+    is_covered = all(source.in_report for source in manifest.recorded_sources)
+    if is_covered and (report := stored_report(manifest, run)):
+        return report
+    if (
+        manifest.location
+        and not manifest.report_file
+        and not any(
+            (run / Path(source.files[0]).name).exists() for source in manifest.stored_sources
+        )
     ):
         raise LookupError("the traces are in the bucket, and no merge brought them here")
-    from xbaton._traces.analysing import analyse_session
-
     return analyse_session(manifest, run)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from xbaton._cli.exits import Exit, exit_for, fail, print_result, say
 from xbaton._cli.render.analysis import print_report
 from xbaton._cli.render.messages import grouped
-from xbaton._cli.render.session import print_diagnosis_session, problems_of
+from xbaton._cli.render.session import gather_command, print_diagnosis_session, problems_of
 from xbaton._cli.workflows.addresses import find_hosts, with_ports
 from xbaton._cli.workflows.capturing import destination_of, hosts_for_daemon, read_capture_options
 from xbaton._cli.workflows.closing_verdict import analyse_locally
@@ -22,8 +22,8 @@ from xbaton._engine.links.link import ConnectionSettings
 from xbaton._model.manifest import Manifest, Policy
 from xbaton._model.options.loading import LoadedOptions
 from xbaton._storage.folder import SessionFolder
-from xbaton._traces.analysing import analyse_session
 from xbaton._traces.report_json import report_to_json
+from xbaton._traces.sessions import analyse_session
 from xbaton_core.rpc.security import Security
 from xbaton_xspace._analysis.report import Report
 
@@ -60,9 +60,10 @@ def diagnose_here(
         root, url = destination_of(loaded)
         manifest = finish_session(manifest, root, connection, upload_to=url)
     run = SessionFolder(root, manifest.id).path
-    analyse = analyse_locally if manifest.stored_sources else analyse_session
+    analyse = analyse_locally if manifest.recorded_sources else analyse_session
     try:
-        _show(manifest, lambda: analyse(manifest, run), root, as_json=as_json)
+        gather = gather_command(manifest, root)
+        _show(manifest, lambda: analyse(manifest, run), root, gather, as_json=as_json)
     finally:
         remove_local_copy(manifest, root)
     return exit_for(manifest.state)
@@ -86,10 +87,12 @@ def diagnose_through_daemon(
 
     def report() -> Report:
         return (
-            remote.report(session) if manifest.stored_sources else analyse_session(manifest, Path())
+            remote.report(session)
+            if manifest.recorded_sources
+            else analyse_session(manifest, Path())
         )
 
-    _show(manifest, report, root or None, as_json=as_json)
+    _show(manifest, report, root or None, remote.command("gather", manifest), as_json=as_json)
     return exit_for(manifest.state)
 
 
@@ -106,7 +109,12 @@ def _find(
 
 
 def _show(
-    manifest: Manifest, analyse: Callable[[], Report], root: Path | None, *, as_json: bool
+    manifest: Manifest,
+    analyse: Callable[[], Report],
+    root: Path | None,
+    gather: str,
+    *,
+    as_json: bool,
 ) -> None:
     try:
         report = analyse()
@@ -119,4 +127,4 @@ def _show(
         return
     if report.sources:
         print_report(report)
-    print_diagnosis_session(manifest, None if manifest.location else root)
+    print_diagnosis_session(manifest, None if manifest.location else root, gather)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from xbaton._cli.exits import Exit, exit_for, print_result, refusing
 from xbaton._cli.render.live import show_progress
-from xbaton._cli.render.session import print_session
+from xbaton._cli.render.session import gather_command, print_session
 from xbaton._cli.render.terminal import console
 from xbaton._clock import Clock
 from xbaton._engine.coordinator import Coordinator
@@ -69,6 +69,8 @@ def finish_session(
     with refusing(StorageError):
         bucket = Bucket(upload_to) if upload_to else None
     storage = SessionStorage(SessionFolder(root, initial.id), bucket)
+    if initial.report_file:
+        asyncio.run(storage.recover_report(initial))
     coordinator = Coordinator(initial, storage, connection, Clock(), grpc_links(), options=options)
     if initial.start_ns and coordinator.session.timing.is_open_ended:
         coordinator.stop()
@@ -86,8 +88,13 @@ def show_session(manifest: Manifest, root: Path, *, as_json: bool) -> "Report | 
     from xbaton._cli.workflows.closing_verdict import VerdictPrinter, analyse_locally
 
     printer = VerdictPrinter()
-    print_session(manifest, None if manifest.location else root)
-    if not manifest.stored_sources:
+    # The summary is left out, since the verdict that follows repeats it.
+    shown, where = (
+        manifest.model_copy(update={"summary": None}),
+        None if manifest.location else root,
+    )
+    print_session(shown, where, gather_command(manifest, root))
+    if not manifest.recorded_sources:
         return None
     run = SessionFolder(root, manifest.id).path
     return printer.print_verdict(lambda: analyse_locally(manifest, run))

@@ -39,7 +39,7 @@ def _is_manifest(path: Path) -> bool:
 
 
 def _inspect_session(path: Path, *, as_json: bool, verify: bool) -> None:
-    from xbaton._cli.render.session import print_session
+    from xbaton._cli.render.session import gather_command, print_session
     from xbaton._model.manifest import State
     from xbaton._storage.folder import read_manifest
 
@@ -59,11 +59,13 @@ def _inspect_session(path: Path, *, as_json: bool, verify: bool) -> None:
         except (TraceError, OSError) as error:
             faults.append(f"{trace}: {error}")
     is_partial = bool(faults) or manifest.state is not State.COMPLETE
+    is_partial |= any(source.left_on_agent for source in manifest.sources)
     verdict = find_first_bad(watched, is_partial=is_partial)
     if as_json:
         _print_json(manifest.model_dump(mode="json"), verdict)
     else:
-        print_session(manifest, Path(os.path.relpath(run / "../../..")))
+        root = Path(os.path.relpath(run / "../../.."))
+        print_session(manifest, root, gather_command(manifest, root))
         print_first_bad(verdict)
     if faults:
         fail("\n".join(faults))

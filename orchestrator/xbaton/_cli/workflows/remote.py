@@ -89,7 +89,7 @@ class Remote:
             printer = VerdictPrinter()
             # The summary is left out, since the verdict that follows repeats it.
             self._print(manifest.model_copy(update={"summary": None}), out)
-            if manifest.stored_sources or manifest.summary:
+            if manifest.recorded_sources or manifest.summary:
                 printer.print_verdict(lambda: self.report(session))
         return exit_for(manifest.state)
 
@@ -100,7 +100,7 @@ class Remote:
             return
         self._print(manifest, None)
         if manifest.summary:
-            print_result(f"Details:  {self._command('analyze', manifest)}")
+            print_result(f"Details:  {self.command('analyze', manifest)}")
 
     def report(self, session: Session) -> "Report":
         """Wait for the daemon's analysis."""
@@ -109,11 +109,11 @@ class Remote:
         return report_from_json(json.dumps(session.analysis()), self.connection.url)
 
     def _print(self, manifest: Manifest, out: Path | None) -> None:
-        print_session(manifest, out)
+        print_session(manifest, out, self.command("gather", manifest))
         if manifest.has_ended and manifest.files and not out:
-            print_result(f"Fetch it: {self._command('download', manifest)}")
+            print_result(f"Fetch it: {self.command('download', manifest)}")
 
-    def _command(self, name: str, manifest: Manifest) -> str:
+    def command(self, name: str, manifest: Manifest) -> str:
         is_implied = self.connection.url == os.environ.get(COORDINATOR_VARIABLE, DEFAULT_URL)
         flag = "" if is_implied else f" --coordinator {shlex.quote(self.connection.url)}"
         return f"xbaton sessions {name} {manifest.id}{flag}"

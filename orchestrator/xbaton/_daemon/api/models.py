@@ -41,6 +41,7 @@ class SourceQuery(Query):
 class GatherQuery(Query):
     merge: bool = Field(False, description="Merge all sources, whatever was asked at first.")
     merge_only: list[Pattern] = Field([], max_length=256, description="Merge only these.")
+    only: list[Pattern] = Field([], max_length=256, description="Of those left, fetch only these.")
 
 
 class StopQuery(Query):

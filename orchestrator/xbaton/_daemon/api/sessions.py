@@ -60,6 +60,7 @@ class SessionRoutes:
             get(f"{_ONE}/analysis", self.get_analysis, reply=_JSON, errors=(409,)),
             get(f"{_ONE}/ticket", self.get_ticket, reply=models.Ticket),
             download(f"{_ONE}/merged", self.download_merged, query=models.PartQuery),
+            download(f"{_ONE}/report", self.download_report),
             download(f"{_ONE}/sources/{{name}}", self.download_source, query=models.SourceQuery),
         ]
 
@@ -127,14 +128,14 @@ class SessionRoutes:
         """Fetch what an ended session's agents still hold, and merge it anew."""
         query: models.GatherQuery = request.query
         return await self._sessions.gather_again(
-            request.session_id, merge=query.merge, merge_only=query.merge_only
+            request.session_id, merge=query.merge, merge_only=query.merge_only, only=query.only
         )
 
     async def follow_session(self, request: ApiRequest) -> web.StreamResponse:
         """Follow a session as server-sent events.
 
-        Each `progress` event has the `stage` and what each of the `hosts` is doing. The last event
-        is `end`, with the manifest.
+        Each `progress` event has the `stage`, what each of the `hosts` is doing, and the `findings`
+        and `notes` so far. The last event is `end`, with the manifest.
         """
         await self._sessions.get(request.session_id)
         headers = {"Content-Type": _EVENTS, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
@@ -186,6 +187,13 @@ class SessionRoutes:
         if part > len(manifest.merged):
             raise NotFoundError(f"the session has {plural(len(manifest.merged), 'merged file')}")
         return await send_file(request.http, manifest, manifest.merged[part - 1], self._root)
+
+    async def download_report(self, request: ApiRequest) -> web.StreamResponse:
+        """Download the report that was made from the agents' summaries, as the session stores it."""
+        manifest = await self._ended_manifest(request)
+        if not manifest.report_file:
+            raise NotFoundError("the session was analysed from its traces; see its /analysis")
+        return await send_file(request.http, manifest, manifest.report_file, self._root)
 
     async def download_source(self, request: ApiRequest) -> web.StreamResponse:
         """Download one source's file."""

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, ConfigDict, Field, ValidationError, WithJso
 
 from xbaton._discovery.members import Membership
 from xbaton._engine.coordinator import pending_manifest
-from xbaton._model.manifest import Manifest, Policy
+from xbaton._model.manifest import FetchMode, Manifest, Policy
 from xbaton._model.options.fields import (
     HOSTS_COME_LATER,
     Bytes,
@@ -80,6 +80,9 @@ class SessionRequest(RemoteProfilerSessionManagerOptions):
         None, description="The memory that recording may cost each process, like 500MB. 0: any."
     )
     stack_samples: bool = Field(True, description="Have the hook sample Python stacks.")
+    fetch: FetchMode = Field(
+        FetchMode.ALL, description="Which traces to bring from the agents. The findings cover all."
+    )
     since_ms: Milliseconds | None = Field(
         None,
         description="Diagnose instead of capturing: start no profiler, and gather this much of "

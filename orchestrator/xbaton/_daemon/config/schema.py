@@ -20,6 +20,7 @@ from xbaton._daemon.config.values import Count, Duration, LocalPath, PositiveDur
 from xbaton._discovery.members import Membership
 from xbaton._discovery.queries import Dns, Kubernetes, Query, Slurm, Srv
 from xbaton._model.destinations import local_path
+from xbaton._model.manifest import FetchMode
 from xbaton._model.options.fields import Addresses, Text, Uint32
 from xbaton._model.options.models import Model
 
@@ -100,6 +101,7 @@ class Trigger(Model):
     name: Name
     group: Name
     when: values.IncidentKinds = get_args(values.IncidentKind)
+    fetch: FetchMode = FetchMode.ALL
     capture: dict[str, Any] | None = None
     cooldown: Duration = Field(600_000, json_schema_extra={"default": "10m"})
     alert_after: Duration = Field(120_000, json_schema_extra={"default": "2m"})

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import repeat
+from pathlib import Path
 
 from xbaton._daemon.config.admission import first_forbidden, unconfigured
 from xbaton._daemon.context import Context
@@ -18,6 +19,7 @@ from xbaton._daemon.sessions.webhook import announce
 from xbaton._discovery.members import DiscoveryError, Membership
 from xbaton._engine.coordinator import Coordinator, timing_of
 from xbaton._engine.links.link import ConnectionSettings
+from xbaton._model.analysis import Analysis
 from xbaton._model.manifest import Manifest, State
 from xbaton._session.progress import Progress
 from xbaton._session.timing import MS
@@ -101,7 +103,10 @@ class Run:
         if not self._coordinator:
             return Progress("queued" if self.needs_hosts else "storing", [])
         now_ns = self._context.clock.monotonic_ns()
-        if not self._progress or now_ns > self._progress[0]:
+        is_news = self._coordinator.session.summary and not (
+            self._progress and self._progress[1].findings
+        )
+        if not self._progress or now_ns > self._progress[0] or is_news:
             expiry_ns = now_ns + len(self.addresses) * _PROGRESS_CACHE_NS_PER_HOST
             self._progress = expiry_ns, self._coordinator.progress()
         return self._progress[1]
@@ -141,7 +146,10 @@ class Run:
         if manifest.stored_sources:
             await in_thread(self._archive.forget_absent, manifest)
         storage = self._archive.storage(self.id, self._save if self._database.is_shared else None)
-        coordinator = Coordinator(manifest, storage, connection, context.clock, context.links)
+        await storage.recover_report(manifest)
+        coordinator = Coordinator(
+            manifest, storage, connection, context.clock, context.links, analyse=self._analyse_early
+        )
         self._coordinator = coordinator
         if self._stop_asked:
             coordinator.stop()
@@ -183,15 +191,27 @@ class Run:
 
     async def _analyse(self) -> None:
         manifest, database = self._manifest, self._database
-        if not await database.run(store.analysis_of, self.id):
+        known = await database.run(store.analysis_of, self.id)
+        if not known or (known.report and not manifest.summary):
             result = await self._summariser.analyse(manifest, self.skip_analysis)
             manifest.summary = result.summary
             await self._retry(lambda: database.run_as_leader(store.save_analysis, manifest, result))
-            if result.summary:
-                gist = result.summary.model_dump(exclude={"findings"})
-                log.info("A session is analysed.", **gist)
-                self._context.metrics.count_verdict(manifest, result.summary)
+            self._note(manifest, result)
         await self._archive.tidy(manifest)
+
+    async def _analyse_early(self, manifest: Manifest, _run: Path) -> Analysis:
+        """Analyse the agents' summaries, so that the API has the report while traces still move."""
+        result = await self._summariser.analyse(manifest, self.skip_analysis)
+        if result.report:
+            with suppress(DatabaseError):  # `_analyse` then makes up for it.
+                await self._database.run_as_leader(store.save_report, self.id, result)
+                self._note(manifest, result)
+        return result
+
+    def _note(self, manifest: Manifest, result: Analysis) -> None:
+        if result.summary:
+            log.info("A session is analysed.", **result.summary.model_dump(exclude={"findings"}))
+            self._context.metrics.count_verdict(manifest, result.summary)
 
     async def _retry(self, attempt: Callable[[], Awaitable[object]]) -> None:
         def report(error: DatabaseError) -> bool:

@@ -20,7 +20,7 @@ from xbaton._daemon.sessions.run import Run
 from xbaton._model.manifest import Manifest, State
 from xbaton._session.progress import Progress
 from xbaton._storage.folder import read_manifest
-from xbaton._storage.session_storage import merge_only_error
+from xbaton._storage.session_storage import unmatched_error
 from xbaton_core.logs import log
 from xbaton_core.problems import Code, problem
 from xbaton_core.status import SetupError
@@ -204,7 +204,7 @@ class Sessions:
         return await self.get(session_id)
 
     async def gather_again(
-        self, session_id: str, *, merge: bool, merge_only: Sequence[str]
+        self, session_id: str, *, merge: bool, merge_only: Sequence[str], only: Sequence[str] = ()
     ) -> Manifest:
         """Fetch what an ended session's agents still hold, and merge it anew."""
         before = await self._require_ended(session_id)
@@ -212,10 +212,12 @@ class Sessions:
             raise ConflictError("the session never started, so there is nothing to gather")
         if before.expired:
             raise ConflictError(EXPIRED)
-        if cause := merge_only_error(before, merge_only):
+        if cause := unmatched_error(before, merge_only):
             raise ConflictError(f"merge_only: {cause}")
+        if cause := unmatched_error(before, only):
+            raise ConflictError(f"only: {cause}")
         manifest = (await self._wait_until_closed(session_id)).copied()
-        manifest.reopen(merge=merge, merge_only=merge_only)
+        manifest.reopen(merge=merge, merge_only=merge_only, only=only)
         is_removing = session_id in self.remover.marked
         if is_removing or not await self._database.run(store.reopen_session, manifest):
             raise ConflictError("the session is being gathered or deleted already")
@@ -236,10 +238,11 @@ class Sessions:
         self._context.damage.forget(session_id)
 
     async def report(self, session_id: str) -> bytes:
-        """An ended session's analysis, as gzipped JSON."""
-        if not (await self.get(session_id)).has_ended:
+        """A session's analysis, as gzipped JSON. A large session has it before it ends."""
+        analysis = await self._database.run(store.analysis_of, session_id)
+        if not (analysis and analysis.report) and not (await self.get(session_id)).has_ended:
             raise ConflictError("the session has not ended; wait for it, or follow its /events")
-        if not (analysis := await self._database.run(store.analysis_of, session_id)):
+        if not analysis:
             raise ConflictError("the session is being analysed; try again shortly")
         if not analysis.report:
             raise NotFoundError(f"the session has no analysis: {analysis.absence}")

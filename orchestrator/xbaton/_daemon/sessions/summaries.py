@@ -1,26 +1,21 @@
-"""Analysing ended sessions, a few at a time, each in a child process."""
+"""Analysing sessions, a few at a time, each in a child process."""
 
 import asyncio
-import os
-import signal
-import sys
-from asyncio.subprocess import PIPE
 from contextlib import suppress
-from pathlib import Path
 
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import DatabaseError
-from xbaton._daemon.db.store import Analysis
-from xbaton._daemon.sessions import analyst
 from xbaton._daemon.sessions.archive import Archive
-from xbaton._model.manifest import Manifest, Summary
+from xbaton._engine.analysing import AnalysisError
+from xbaton._model.analysis import Analysis
+from xbaton._model.manifest import Manifest
 from xbaton._storage.bucket import StorageError
 from xbaton._storage.folder import NoRoomError
 from xbaton._storage.session_storage import SessionStorage
 from xbaton_core.failpoints import failpoint
 from xbaton_core.logs import log
-from xbaton_core.tasks import signal_group, with_helpers
+from xbaton_core.tasks import with_helpers
 from xbaton_core.text import format_ns, printable
 
 _MAX_RUNNING = 2
@@ -28,10 +23,6 @@ _MAX_RUNNING = 2
 _MAX_PENDING = 32
 # An analysis that runs out of memory can end the whole container, so it is not retried for ever.
 _MAX_TRIES = 3
-
-
-class AnalysisError(Exception):
-    pass
 
 
 class Summariser:
@@ -44,7 +35,7 @@ class Summariser:
     async def analyse(self, manifest: Manifest, skip: asyncio.Event) -> Analysis:
         """Return the analysis or why there is none. Stop if `skip` is set. Raise DatabaseError."""
         failpoint("daemon.analyse")
-        if not manifest.stored_sources:
+        if manifest.has_ended and not manifest.recorded_sources:
             return Analysis(absence="it has no traces")
         self._pending += 1
         try:
@@ -70,7 +61,12 @@ class Summariser:
             try:
                 async with asyncio.timeout(limit_ms / 1000):
                     storage = SessionStorage(self._archive.folder(manifest.id))
-                    if not await storage.download_merge_inputs(manifest) and manifest.location:
+                    needs_traces = manifest.has_ended and not manifest.report_file
+                    if (
+                        needs_traces
+                        and not await storage.download_merge_inputs(manifest)
+                        and manifest.location
+                    ):
                         return Analysis(
                             absence="its traces are in the bucket, and no merge brought them to "
                             f"the daemon; `xbaton sessions gather {manifest.id} --merge` does"
@@ -88,47 +84,3 @@ class Summariser:
 async def _interrupt_when(skip: asyncio.Event) -> None:
     await skip.wait()
     raise InterruptedError
-
-
-async def run_analyst(manifest: Manifest, run: Path) -> Analysis:
-    """Analyse the traces in the folder `run` in a child process, or raise AnalysisError."""
-    # Start a process group, so that killing it kills the workers too. Not `setsid`: a new Unix
-    # session would get a CPU share equal to the daemon's.
-    child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", analyst.__name__, run),
-        stdin=PIPE,
-        stdout=PIPE,
-        stderr=PIPE,
-        process_group=0,
-        env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-    )
-    assert child.stdin and child.stdout and child.stderr  # noqa: PT018
-
-    async def kill_orphans() -> None:
-        """If only the child is killed, its workers would hold the pipes open."""
-        while child.returncode is None:  # noqa: ASYNC110
-            await asyncio.sleep(1)
-        signal_group(child)
-
-    async def read_all(*pipes: asyncio.StreamReader) -> list[bytes]:
-        contents = await asyncio.gather(*(pipe.read() for pipe in pipes))
-        await child.wait()
-        return contents
-
-    try:
-        child.stdin.write(f"{manifest.model_dump_json()}\n".encode())
-        output, errors = await with_helpers(read_all(child.stdout, child.stderr), kill_orphans())
-    except asyncio.CancelledError:
-        signal_group(child)
-        await read_all(child.stdout, child.stderr)
-        raise
-    finally:
-        child.stdin.close()
-    if child.returncode == -signal.SIGKILL:
-        raise AnalysisError("its process was killed, probably for lack of memory")
-    line, _, report = output.partition(b"\n")
-    if not child.returncode:
-        with suppress(ValueError):
-            return Analysis(Summary.model_validate_json(line), report)
-    last_line = errors.decode(errors="replace").strip().rpartition("\n")[2][:500]
-    raise AnalysisError(f"its process failed ({last_line or f'status {child.returncode}'})")

@@ -8,7 +8,7 @@ import json
 import zlib
 from typing import Any
 
-from xbaton._daemon.db.store import Analysis
+from xbaton._model.analysis import Analysis
 from xbaton._model.manifest import Summary
 from xbaton_core.text import format_ns
 

@@ -134,7 +134,8 @@ class Watcher:
     async def _diagnose(self, watch: _Watch, incident: Incident, kind: str) -> None:
         incident.diagnosed_as, incident.diagnosed_ns = kind, self._feeds.clock.now_ns()
         since_ms = decisions.since_ms(incident, incident.diagnosed_ns)
-        manifest = self._admit(watch.trigger, {"since_ms": since_ms, "labels": {"incident": kind}})
+        request = {"since_ms": since_ms, "fetch": watch.trigger.fetch, "labels": {"incident": kind}}
+        manifest = self._admit(watch.trigger, request)
         if not manifest:
             incident.done.add("refused")
             return

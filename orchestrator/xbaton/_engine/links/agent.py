@@ -15,15 +15,25 @@ import grpc
 from xbaton._engine.links import agent_replies as replies
 from xbaton._engine.links.download import Download
 from xbaton._engine.links.link import LinkContext, RecordOrder, TrackedAgent
+from xbaton._engine.links.summaries import SummaryDownload
 from xbaton._model.manifest import HostKind
-from xbaton._session.events import BudgetReached, Fetch, HostEvent, Prepared, Reported, WindowClosed
+from xbaton._session.events import (
+    BudgetReached,
+    Contents,
+    Fetch,
+    HostEvent,
+    Prepared,
+    Reported,
+    Summarise,
+    WindowClosed,
+)
 from xbaton._session.timing import FRESH_NS
 from xbaton_core.address import Address
 from xbaton_core.clock.offsets import Reading
 from xbaton_core.clock.probing import Stamps
 from xbaton_core.clock.window import Window
 from xbaton_core.failpoints import failpoint
-from xbaton_core.problems import Code, problem
+from xbaton_core.problems import Code, Problem, problem
 from xbaton_core.retry import retry
 from xbaton_core.rpc import agent_protocol as rpc
 from xbaton_core.rpc.channels import CONNECTION_ERRORS, hang_up_error, rpc_error
@@ -42,6 +52,8 @@ _FEW_PROBES = 4
 _PROBES_PER_SESSION = 800
 _MAX_HOSTS_TO_PROBE_ANEW = 8
 _WATCH_MS = 2500
+# In a larger session, a report for each source that becomes ready would take most of our time.
+_MAX_HOSTS_TO_WATCH_CLOSELY = 64
 _MIN_LEASE_MS = 3000
 _RETRY_S = 0.2
 _MAX_NAME_LENGTH = 255
@@ -68,6 +80,7 @@ class AgentLink:
         self._session_id = shared.session_id
         self._stop_request = pb.StopRequest(session_id=shared.session_id)
         self._timeout_s = shared.connection.timeout_s
+        self._wait_ms = min(_WATCH_MS, round(self._timeout_s * 1000 / 4))
         is_withheld = self._address in shared.connection.withhold_token_from
         authorization = None if is_withheld else shared.connection.security.authorization
         without_token = Code.TOKEN_WITHHELD if is_withheld else Code.TOKEN_NEEDED
@@ -141,6 +154,32 @@ class AgentLink:
         following = self._follow(report, order.window, post)
         await with_helpers(following, self._forward_stop(order), self._forward_early_end(order))
 
+    async def summarise(
+        self, order: Summarise, save: Callable[[dict[str, bytes]], Awaitable[None]]
+    ) -> dict[str, Contents | Problem]:
+        download = SummaryDownload(order, save)
+
+        async def attempt() -> None:
+            request = download.request(self._session_id, self._wait_ms)
+            call = rpc.SUMMARISE.on(self.channel)(request, metadata=self._metadata)
+            try:
+                while not download.is_complete:
+                    await download.add(await self._read(call.read()))
+            except grpc.aio.AioRpcError as error:
+                if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+                    raise failure(Code.AGENT_WITHOUT_SUMMARIES) from None
+                raise
+            finally:
+                call.cancel()
+
+        try:
+            await self._retry(attempt, lambda: download.heard_at)
+        except CaptureError as error:
+            if error.status is Status.LOST:
+                raise
+            download.fail_rest(error.problem)
+        return download.results
+
     async def fetch(self, order: Fetch, output: BinaryIO, progress: Callable[[int], None]) -> None:
         download = Download(order, output, progress)
         resume = partial(self._retry, partial(self._stream, download), lambda: download.heard_at)
@@ -180,9 +219,11 @@ class AgentLink:
         self._upload_failure = self._upload_failure or "it did not say why"
         raise NoUploadError(self._upload_failure)
 
-    async def acknowledge(self, keys: Sequence[str]) -> None:
+    async def acknowledge(self, keys: Sequence[str], *, rest_is_optional: bool = False) -> None:
         with suppress(grpc.aio.AioRpcError):  # The traces then simply expire.
-            request = pb.AcknowledgeRequest(session_id=self._session_id, sources=keys)
+            request = pb.AcknowledgeRequest(
+                session_id=self._session_id, sources=keys, rest_is_optional=rest_is_optional
+            )
             await self._call(rpc.ACKNOWLEDGE, request, timeout_s=min(2, self._timeout_s))
 
     async def aclose(self) -> None:
@@ -237,7 +278,7 @@ class AgentLink:
         self, report: pb.CaptureReport, window: Window, post: Callable[[HostEvent], None]
     ) -> None:
         failpoint("link.armed")
-        measured, wait_ms = False, min(_WATCH_MS, round(self._timeout_s * 1000 / 4))
+        measured, wait_ms = False, self._wait_ms
         # Do not poll before the start: nothing changes, and other hosts are still being armed.
         await window.wait_until(min(window.start_ns, time.monotonic_ns() + wait_ms * 10**6))
         limit = replies.ReportLimit()
@@ -257,6 +298,7 @@ class AgentLink:
                 return
             revision = report.revision
             watch = pb.WatchRequest(session_id=self._session_id, revision=revision, wait_ms=wait_ms)
+            watch.only_milestones = self._shared.hosts > _MAX_HOSTS_TO_WATCH_CLOSELY
             # An older agent ends a capture after its restart without raising the revision.
             while report.revision == revision and not report.finished:
                 report = await self._call_with_retries(rpc.WATCH, watch)

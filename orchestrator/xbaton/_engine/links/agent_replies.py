@@ -8,7 +8,7 @@ import grpc
 from pydantic import TypeAdapter
 
 from xbaton._model.manifest import Cost
-from xbaton._session.events import SourceUpdate
+from xbaton._session.events import Contents, SourceUpdate
 from xbaton_core.problems import Code, Problem, problem, relayed
 from xbaton_core.rpc import agent_protocol as rpc
 from xbaton_core.rpc.channels import CONNECTION_ERRORS, connection_fault
@@ -103,6 +103,11 @@ def source_updates(reports: Sequence[pb.SourceReport]) -> tuple[SourceUpdate, ..
     )
 
 
+def contents_of(trace: pb.TraceContents | pb.UploadReport) -> Contents:
+    errors, warnings = problems_of(trace.errors), problems_of(trace.warnings)
+    return Contents(trace.planes, trace.devices, errors, warnings)
+
+
 def problems_of(texts: Iterable[str], as_json: Mapping[str, str] = {}) -> tuple[Problem, ...]:
     """Turn an agent's sentences into problems. Use a sentence's JSON only if the two agree."""
 
@@ -127,4 +132,7 @@ def _cost_of(cost: pb.Cost) -> Cost:
 
 def _parse_enum(kind: type[E], value: str, otherwise: E) -> E:
     """Return the enum member, or `otherwise` for a value that only a newer agent knows."""
-    return next((member for member in kind if member.value == value), otherwise)
+    try:
+        return kind(value)
+    except ValueError:
+        return otherwise

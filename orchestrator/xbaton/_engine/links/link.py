@@ -9,11 +9,12 @@ import grpc
 
 from xbaton._clock import SteadyClock
 from xbaton._engine.links.freezes import FreezeDetector
-from xbaton._session.events import Fetch, HostEvent, Prepared
+from xbaton._session.events import Contents, Fetch, HostEvent, Prepared, Summarise
 from xbaton_core.address import Address
 from xbaton_core.clock.probing import Prober
 from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
+from xbaton_core.problems import Problem
 from xbaton_core.rpc.security import Security
 from xbaton_protos.agent_pb2 import FollowRequest, HostStatus
 from xbaton_protos.profiler_pb2 import ProfileOptions
@@ -112,8 +113,8 @@ class Link(Protocol):
         If the order has `kineto_bytes`, write PyTorch's own trace instead.
         """
 
-    async def acknowledge(self, keys: Sequence[str]) -> None:
-        """Let the host free these sources' traces."""
+    async def acknowledge(self, keys: Sequence[str], *, rest_is_optional: bool = False) -> None:
+        """Let the host free these sources' traces and, if it needs the room, perhaps the rest."""
 
     async def aclose(self) -> None: ...
 
@@ -128,6 +129,11 @@ class TrackableLink(Link, Protocol):
 
     def follow(self, request: FollowRequest) -> AsyncGenerator[HostStatus, None]:
         """Yield the agent's reports, until it exits. Raise CaptureError if it falls silent."""
+
+    async def summarise(
+        self, order: Summarise, save: Callable[[dict[str, bytes]], Awaitable[None]]
+    ) -> dict[str, Contents | Problem]:
+        """Hand summaries to `save` by their sources' names, and return a result for each key."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -83,7 +83,7 @@ class ServerLink:
         await in_thread(write_pieces, MemoryData(trace.content), pieces, output)
         progress(order.size_bytes)
 
-    async def acknowledge(self, keys: Sequence[str]) -> None:
+    async def acknowledge(self, keys: Sequence[str], *, rest_is_optional: bool = False) -> None:
         """A bare server keeps nothing."""
 
     async def aclose(self) -> None:

@@ -10,6 +10,7 @@ from tests.support.manifests import manifest_of
 from tests.unit.orchestrator.db.test_migration import store_in_revision_3, transaction
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import Database
+from xbaton._model.analysis import Analysis
 from xbaton._model.manifest import Manifest, Summary
 
 MINUTE_NS, HOUR_NS = 60 * 10**9, 3600 * 10**9
@@ -38,7 +39,7 @@ async def test_incidents_are_replaced_and_go_with_their_trigger_or_its_group(dat
 
 
 async def test_only_a_closed_sessions_analysis_is_amended(database):
-    analysis = store.Analysis(Summary(verdict="unknown", headline="A stall.", kind="stall"), b"new")
+    analysis = Analysis(Summary(verdict="unknown", headline="A stall.", kind="stall"), b"new")
     await database.run(store.add_session, manifest_of("a"), None)
     assert await database.run(store.amend_analysis, "a", analysis) is None
     await database.run(store.close_session, "a", 1)

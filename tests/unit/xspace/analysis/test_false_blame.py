@@ -6,7 +6,8 @@ from tests.support.kineto import span, text_of
 from tests.support.simulation import MS, simulate
 from tests.support.traces import EPOCH_NS, built, load, save
 from xbaton._model.manifest import HostRecord, Manifest, SourceRecord
-from xbaton._traces.analysing import analyse_paths, analyse_session
+from xbaton._traces.analysing import analyse_paths
+from xbaton._traces.sessions import analyse_session
 from xbaton_core.status import Status
 from xbaton_xspace._format.builder import TraceBuilder, step_stats
 from xbaton_xspace._format.environment import CLOCK_BOUND, environment_plane

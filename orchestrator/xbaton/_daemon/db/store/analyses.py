@@ -1,25 +1,15 @@
 """Queries on analyses, and on expired sessions, whose records count towards the same size limit."""
 
-from dataclasses import dataclass
-
 import sqlalchemy as sa
 
 from xbaton._daemon.db.database import read_only
 from xbaton._daemon.db.store.rows import IS_OPEN, as_integer, has_id, write_manifest
 from xbaton._daemon.db.store.sessions import IS_NOT_BEING_REMOVED, delete_session, get_session
 from xbaton._daemon.db.tables import analyses, sessions
-from xbaton._model.manifest import Manifest, Summary
+from xbaton._model.analysis import Analysis
+from xbaton._model.manifest import Manifest
 
 _MAX_TRIMMED_AT_ONCE = 200
-
-
-@dataclass(frozen=True, slots=True)
-class Analysis:
-    summary: Summary | None = None
-    report: bytes | None = None
-    """Gzipped JSON."""
-    absence: str | None = None
-    """Why there is no report."""
 
 
 def add_analysis_attempt(db: sa.Connection, session_id: str, change: int = 1) -> int:
@@ -32,8 +22,12 @@ def add_analysis_attempt(db: sa.Connection, session_id: str, change: int = 1) ->
 
 def save_analysis(db: sa.Connection, manifest: Manifest, analysis: Analysis) -> None:
     write_manifest(db, manifest, {})
+    save_report(db, manifest.id, analysis)
+
+
+def save_report(db: sa.Connection, session_id: str, analysis: Analysis) -> None:
     report = analysis.report
-    _upsert(db, manifest.id, report=report, absence=analysis.absence, size_bytes=len(report or b""))
+    _upsert(db, session_id, report=report, absence=analysis.absence, size_bytes=len(report or b""))
 
 
 def amend_analysis(db: sa.Connection, session_id: str, analysis: Analysis) -> Manifest | None:

@@ -1,0 +1,110 @@
+"""Deciding what becomes of each trace that is ready: summarised first, fetched, or left.
+
+In a large session the findings should not wait for every byte to reach the coordinator. So each
+agent first sends summaries, and the analysis runs as soon as it has a summary or a trace of every
+source. A small session is quicker without: its traces arrive before a summary could be made.
+"""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+
+from xbaton._model.manifest import FetchMode, HostKind, Manifest, SourceRecord
+from xbaton._session.host import Host, Phase, SourceState
+
+# Fetching a trace, however small, takes as long as moving this many more bytes.
+_OVERHEAD_BYTES = 500_000
+# One coordinator gathers this much in about a second, and this much in half a minute.
+_WORTH_SUMMARIES_BYTES, _TAKES_LONG_BYTES = 150 * 10**6, 4500 * 10**6
+
+
+class Action(Enum):
+    SUMMARISE = auto()
+    FETCH = auto()
+    LEAVE = auto()
+    WAIT = auto()
+
+
+class FetchPlan:
+    def __init__(self, manifest: Manifest, *, has_deadline: bool) -> None:
+        self._mode = manifest.policy.fetch
+        self._chosen = None if manifest.chosen is None else set(manifest.chosen)
+        self._needs_report = not manifest.report_file
+        # With a deadline, the time for summaries could cost traces that would have arrived.
+        self._may_detour = not (has_deadline or manifest.stored_sources)
+        self._awaited: set[str] | None = None
+        """The addresses of the hosts that the analysis waits for. None until a summary is asked."""
+        self.is_analysing = False
+        self.expected_sources = self.expected_bytes = 0
+
+    @property
+    def fetches_all(self) -> bool:
+        return self._mode is FetchMode.ALL
+
+    @property
+    def takes_long(self) -> bool:
+        return self.fetches_all and self._cost_bytes >= _TAKES_LONG_BYTES
+
+    def stays(self, source: SourceRecord) -> bool:
+        """Whether it is decided that a trace, which the report covers, is not to be fetched."""
+        return source.in_report and self._chosen is not None and source.name not in self._chosen
+
+    def estimate(self, host: Host, host_count: int) -> None:
+        """Raise the estimate of the session's size, supposing that all hosts are like this one."""
+        offers = [each.offer for each in host.sources.values() if each.offer]
+        size_bytes = sum(each.size_bytes + each.kineto_bytes for each in offers)
+        count = len(host.sources) * host_count
+        self.expected_sources = max(self.expected_sources, count)
+        self.expected_bytes = max(self.expected_bytes, size_bytes * count // max(1, len(offers)))
+
+    def action_for(self, host: Host, source: SourceState) -> Action:
+        if not source.offer or source.has_ended or source.summarising or source.fetching:
+            return Action.WAIT
+        if source.summary is None and host.kind is HostKind.AGENT and self._wants_summaries:
+            return Action.SUMMARISE
+        if self.fetches_all or not source.is_summarised:
+            return Action.FETCH
+        if self._chosen is not None:
+            return Action.FETCH if source.record.name in self._chosen else Action.LEAVE
+        return Action.LEAVE if self._mode is FetchMode.NONE else Action.WAIT
+
+    def await_hosts(self, hosts: Iterable[Host]) -> None:
+        """Call this when a summary is asked for, since an analysis must then follow."""
+        if self._awaited is None:
+            self._awaited = {host.address for host in hosts if not _is_analysable(host)}
+
+    def start_analysis_if_due(self, changed: Iterable[Host]) -> bool:
+        """Return True once, when every source has a summary, a trace or an error."""
+        if self._awaited is None or not self._needs_report:
+            return False
+        self._awaited.difference_update(host.address for host in changed if _is_analysable(host))
+        if self._awaited:
+            return False
+        self._needs_report, self.is_analysing = False, True
+        return True
+
+    def end_analysis(self, suspects: Iterable[str]) -> list[str] | None:
+        """Return the names of the sources to fetch, or None for all."""
+        self.is_analysing = False
+        if self._chosen is None and not self.fetches_all:
+            self._chosen = set(suspects if self._mode is FetchMode.SUSPECTS else ())
+        return None if self._chosen is None else sorted(self._chosen)
+
+    def give_up(self) -> bool:
+        """Wait for no analysis. Return whether one was to come."""
+        was_due = self.is_analysing or (self._awaited is not None and self._needs_report)
+        self._needs_report = self.is_analysing = False
+        return was_due
+
+    @property
+    def _cost_bytes(self) -> int:
+        return self.expected_bytes + self.expected_sources * _OVERHEAD_BYTES
+
+    @property
+    def _wants_summaries(self) -> bool:
+        is_quicker = self._may_detour and self._cost_bytes >= _WORTH_SUMMARIES_BYTES
+        return self._needs_report and (is_quicker or not self.fetches_all)
+
+
+def _is_analysable(host: Host) -> bool:
+    known = (each.has_ended or each.is_summarised for each in host.sources.values())
+    return host.phase is Phase.DONE or (host.reported_all and all(known))
