@@ -40,7 +40,8 @@ async def summarise(
     """Return one source's whole summary, or raise CaptureError or OSError."""
     failpoint("agent.summarise")
     report, spool = held_source(capture, source.key), capture.spool
-    async with entered_in_thread(ExitStack) as files:
+    files = ExitStack()
+    async with entered_in_thread(lambda: files):
         path = spool.trace_path(capture.session_id, source.key)
         trace = await in_thread(lambda: files.enter_context(open_data(path)))
         if trace.size != report.size_bytes:

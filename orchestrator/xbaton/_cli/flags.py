@@ -118,7 +118,7 @@ fetch = click.option(
     "--fetch",
     type=click.Choice(["all", "suspects", "none"], case_sensitive=False),
     default="all",
-    help="Which traces to bring. The findings cover all; the rest stay on the agents.  [default: all]",
+    help="Which traces to bring. The rest stay on agents; findings cover all.  [default: all]",
 )
 
 

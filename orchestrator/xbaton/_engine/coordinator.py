@@ -70,7 +70,7 @@ def timing_of(manifest: Manifest, now_ns: int) -> Timing:
 class Coordinator:
     """Runs a pending session, or takes over one that was armed to fetch what its agents hold."""
 
-    def __init__(
+    def __init__(  # noqa: PLR0913
         self,
         manifest: Manifest,
         storage: SessionStorage,

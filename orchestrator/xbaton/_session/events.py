@@ -103,7 +103,7 @@ class Contents:
 class Summarised:
     address: str
     results: dict[str, Contents | Problem]
-    """For each source's key: its summary is saved and the trace holds this, or why there is none."""
+    """By key: what a trace holds, now that its summary is saved, or why it has no summary."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from enum import Enum, auto
 
 from xbaton._model.manifest import FetchMode, HostKind, Manifest, SourceRecord
 from xbaton._session.host import Host, Phase, SourceState
+from xbaton_core.problems import Code, Problem, problem
 
 # Fetching a trace, however small, takes as long as moving this many more bytes.
 _OVERHEAD_BYTES = 500_000
@@ -34,27 +35,31 @@ class FetchPlan:
         self._awaited: set[str] | None = None
         """The addresses of the hosts that the analysis waits for. None until a summary is asked."""
         self.is_analysing = False
-        self.expected_sources = self.expected_bytes = 0
+        self.expected_sources = self._expected_bytes = 0
 
     @property
     def fetches_all(self) -> bool:
         return self._mode is FetchMode.ALL
 
-    @property
-    def takes_long(self) -> bool:
-        return self.fetches_all and self._cost_bytes >= _TAKES_LONG_BYTES
-
     def stays(self, source: SourceRecord) -> bool:
         """Whether it is decided that a trace, which the report covers, is not to be fetched."""
         return source.in_report and self._chosen is not None and source.name not in self._chosen
 
-    def estimate(self, host: Host, host_count: int) -> None:
-        """Raise the estimate of the session's size, supposing that all hosts are like this one."""
+    def estimate(self, host: Host, host_count: int) -> list[Problem]:
+        """Raise the estimate of the session's size, supposing that all hosts are like this one.
+
+        Return a note if that has just shown that fetching everything will take long.
+        """
+        earlier_bytes = self._cost_bytes
         offers = [each.offer for each in host.sources.values() if each.offer]
         size_bytes = sum(each.size_bytes + each.kineto_bytes for each in offers)
         count = len(host.sources) * host_count
         self.expected_sources = max(self.expected_sources, count)
-        self.expected_bytes = max(self.expected_bytes, size_bytes * count // max(1, len(offers)))
+        self._expected_bytes = max(self._expected_bytes, size_bytes * count // max(1, len(offers)))
+        if not (self.fetches_all and earlier_bytes < _TAKES_LONG_BYTES <= self._cost_bytes):
+            return []
+        size = {"count": self.expected_sources, "total_bytes": self._expected_bytes}
+        return [problem(Code.FETCHING_TAKES_LONG, **size)]
 
     def action_for(self, host: Host, source: SourceState) -> Action:
         if not source.offer or source.has_ended or source.summarising or source.fetching:
@@ -97,7 +102,7 @@ class FetchPlan:
 
     @property
     def _cost_bytes(self) -> int:
-        return self.expected_bytes + self.expected_sources * _OVERHEAD_BYTES
+        return self._expected_bytes + self.expected_sources * _OVERHEAD_BYTES
 
     @property
     def _wants_summaries(self) -> bool:

@@ -50,7 +50,7 @@ class SourceState:
     """The report in which the host said that the trace is ready to fetch."""
     summarising: bool = False
     summary: Contents | Problem | None = None
-    """The agent's answer: what the trace holds if there is a summary, and else why there is none."""
+    """Once the agent has answered: what the trace holds, or why it has no summary."""
     fetching: bool = False
 
     @property

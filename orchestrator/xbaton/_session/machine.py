@@ -4,7 +4,7 @@
 
 Every host is prepared before a start is chosen, and every clock is measured again before any trace
 moves, since bulk transfers would spoil the measurement. A host can drop to `done` from any phase,
-and none can hold the others up past a deadline.
+and none can hold the others up past a deadline. `fetch_plan` decides what is gathered.
 """
 
 from collections import Counter
@@ -19,6 +19,7 @@ from xbaton._session.fetch_plan import Action, FetchPlan
 from xbaton._session.host import Host, Phase, SourceState
 from xbaton._session.host_index import HostIndex
 from xbaton._session.kineto_ranks import give_kineto_ranks, lacks_kineto_rank
+from xbaton._session.orders import order_fetch, order_summaries
 from xbaton._session.outcome import compare_peers, judge, ranks_elsewhere
 from xbaton._session.steps import first_step
 from xbaton._session.timing import FRESH_NS, MS, STALL_NS, S, Timing, lead_ns, save_allowance_ns
@@ -181,10 +182,7 @@ class SessionMachine:
             case ev.HostFailed():
                 self._fail(host, event.status, event.cause, now_ns)
             case ev.WindowClosed():
-                host.move_to(Phase.GATHERING)
-                if host.correction is None:  # Otherwise stored files already use that correction.
-                    host.after = event.clock and event.clock.widened(self._handover_ns)
-                    self._correction_for(host, now_ns)
+                self._window_closed(host, event, now_ns)
             case ev.Reported():
                 self._reported(host, event)
             case ev.BudgetReached():
@@ -207,6 +205,12 @@ class SessionMachine:
             self._retry(host, now_ns)
         else:
             host.move_to(Phase.READY)
+
+    def _window_closed(self, host: Host, event: ev.WindowClosed, now_ns: int) -> None:
+        host.move_to(Phase.GATHERING)
+        if host.correction is None:  # Otherwise stored files already use that correction.
+            host.after = event.clock and event.clock.widened(self._handover_ns)
+            self._correction_for(host, now_ns)
 
     def _reported(self, host: Host, event: ev.Reported) -> None:
         for news in event.sources:
@@ -424,53 +428,22 @@ class SessionMachine:
 
     def _move_traces(self, host: Host, now_ns: int) -> None:
         plan, clock, to_summarise = self._plan, self._correction_for(host, now_ns), []
-        took_long = plan.takes_long
-        plan.estimate(host, len(self.hosts))
-        if plan.takes_long and not took_long:
-            size = {"count": plan.expected_sources, "total_bytes": plan.expected_bytes}
-            self._manifest.report(Severity.NOTE, problem(Code.FETCHING_TAKES_LONG, **size))
+        self._manifest.report(Severity.NOTE, *plan.estimate(host, len(self.hosts)))
         for source in host.sources.values():
             match plan.action_for(host, source):
                 case Action.SUMMARISE:
                     to_summarise.append(source)
                 case Action.FETCH:
-                    self._order_fetch(host, source, clock)
+                    if lacks_kineto_rank(source.record):
+                        give_kineto_ranks(self.records)
+                    self._instructions.append(order_fetch(host, source, clock, self._origin_ns()))
                 case Action.LEAVE:
                     source.leave(clock.offset_ns)
                     self._compare_with_request(source)
         if to_summarise:
-            self._order_summaries(host, to_summarise, clock)
-
-    def _order_summaries(self, host: Host, sources: list[SourceState], clock: Correction) -> None:
-        traces = []
-        for source in sources:
-            assert source.offer
-            source.summarising, stop_ns = True, self.window[1]
-            if source.offer.start_ns and source.offer.stop_ns:
-                stop_ns = min(stop_ns, source.offer.stop_ns - clock.offset_ns)
-            traces.append(ev.ReadyTrace(source.record.key, source.record.name, stop_ns))
-        self._plan.await_hosts(self.hosts.values())
-        alignment = clock.offset_ns, clock.bound_ns, self._origin_ns()
-        count = self._plan.expected_sources
-        self._instructions.append(ev.Summarise(host.address, tuple(traces), *alignment, count))
-
-    def _order_fetch(self, host: Host, source: SourceState, clock: Correction) -> None:
-        assert source.offer
-        source.fetching = True
-        if lacks_kineto_rank(source.record):
-            give_kineto_ranks(self.records)
-        order = ev.Fetch(
-            host.address,
-            source.record.key,
-            source.record.name,
-            source.offer.size_bytes,
-            offset_ns=clock.offset_ns,
-            bound_ns=clock.bound_ns,
-            origin_ns=self._origin_ns(),
-            kineto_bytes=source.offer.kineto_bytes,
-            kineto_rank=source.record.kineto_rank,
-        )
-        self._instructions.append(order)
+            plan.await_hosts(self.hosts.values())
+            times, count = (self._origin_ns(), self.window[1]), plan.expected_sources
+            self._instructions.append(order_summaries(host, to_summarise, clock, times, count))
 
     def _origin_ns(self) -> int:
         """Return the timeline's zero. It precedes the start: XProf shows no event before zero."""

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.support.sampling import counts
-from xbaton._model.manifest import HostKind, HostRecord, Manifest, Policy
+from xbaton._model.manifest import FetchMode, HostKind, HostRecord, Manifest, Policy, Summary
 from xbaton._session import events as ev
 from xbaton._session.host import Phase
 from xbaton._session.machine import SessionMachine
@@ -17,6 +17,7 @@ from xbaton_core.status import Status
 
 T0 = 1000 * S
 REFUSED = relayed("refused")
+SUMMARY = Summary(verdict="healthy", headline="No straggler.")
 
 
 class Story:
@@ -201,7 +202,10 @@ def answers(story, order, chance):
             keys = chance.sample(["x", "y", "z"], chance.randint(0, 3))
             news = [
                 ev.SourceUpdate(
-                    key, status=chance.choice([Status.OK] * 5 + [Status.BUSY]), errors=(REFUSED,)
+                    key,
+                    status=chance.choice([Status.OK] * 5 + [Status.BUSY]),
+                    errors=(REFUSED,),
+                    size_bytes=chance.choice([1, 1, 10**9]),
                 )
                 for key in keys
             ]
@@ -213,6 +217,13 @@ def answers(story, order, chance):
         case ev.Fetch(address, key, name):
             stored = ev.Stored(address, key, name, 1, ev.Contents(1, chance.randint(0, 1)))
             return [stored if chance.random() < 0.9 else ev.FetchFailed(address, key, *failure)]
+        case ev.Summarise(address, traces):
+            results = {it.key: chance.choice([ev.Contents(1, 0)] * 5 + [REFUSED]) for it in traces}
+            script = [ev.Summarised(address, results)]
+        case ev.Analyse():
+            names = [each.name for each in story.session.records if chance.random() < 0.4]
+            done = ev.Analysed(SUMMARY, "report.json", tuple(names))
+            return [done if chance.random() < 0.8 else ev.AnalysisFailed("it was killed")]
         case _:
             return []
     if chance.random() < 0.15:
@@ -234,7 +245,11 @@ def check_step(session, fresh, ended):
             assert not session.hosts.count(Phase.WAITING, Phase.CONNECTING, Phase.READY)
         if isinstance(order, ev.Fetch):
             assert session.hosts[order.address].correction.offset_ns == order.offset_ns
-    assert session.is_finished == (len(ended) == len(session.hosts))
+        if isinstance(order, ev.Analyse):
+            sources = [it for host in session.hosts.values() for it in host.sources.values()]
+            assert all(each.is_summarised or each.has_ended for each in sources)
+            assert all(host.reported_all or host.status for host in session.hosts.values())
+    assert len(ended) == len(session.hosts) or not session.is_finished
 
 
 def play(story, chance):
@@ -264,13 +279,20 @@ def play(story, chance):
 def check_ending(manifest, orders):
     sources = [source for host in manifest.hosts for source in host.sources]
     assert len({source.name.lower() for source in sources}) == len(sources)
-    assert all(bool(source.file) == (source.status == "ok") for source in sources)
+    assert all(source.has_trace == (source.status == "ok") for source in sources)
+    left = [source for source in sources if source.left_on_agent]
+    assert not any(source.file for source in left)
+    assert not left or manifest.policy.fetch != "all"
+    assert manifest.state != "complete" or all(source.in_report for source in left)
+    assert not {source.name for source in left} & set(manifest.chosen or ()) or manifest.errors
+    assert sum(isinstance(order, ev.Analyse) for order in orders) <= 1
     for host in manifest.hosts:
         assert host.status is not None
         assert host.status == "ok" or host.errors
-        assert host.status != "ok" or all(source.file for source in host.sources)
+        assert host.status != "ok" or all(source.has_trace for source in host.sources)
+        assert host.holds_more or not any(source.left_on_agent for source in host.sources)
     assert manifest.state != "complete" or all(host.status == "ok" for host in manifest.hosts)
-    assert manifest.state not in ("complete", "partial") or manifest.stored_sources
+    assert manifest.state not in ("complete", "partial") or manifest.recorded_sources
     fetches = [order for order in orders if isinstance(order, ev.Fetch)]
     assert len({(fetch.address, fetch.key) for fetch in fetches}) == len(fetches)
     offsets = {host.address: host.clock_offset_ns for host in manifest.hosts}
@@ -289,7 +311,7 @@ def test_every_ordering_of_events_ends_in_a_true_manifest_and_so_does_resuming_i
         chance = random.Random(seed)
         story = Story(
             *(f"h{n}:1" for n in range(chance.randint(1, 4))),
-            policy=Policy(min_hosts=chance.choice([0, 0, 2])),
+            policy=Policy(min_hosts=chance.choice([0, 0, 2]), fetch=chance.choice(list(FetchMode))),
             duration_ms=chance.choice([0, 1000]),
             limit_ms=chance.choice([0, 1500, 60_000]),
             wait_ms=chance.choice([0, 20_000]),
@@ -300,6 +322,8 @@ def test_every_ordering_of_events_ends_in_a_true_manifest_and_so_does_resuming_i
         check_ending(first, orders)
         states.add(first.state)
         if first.start_ns:
+            if chance.random() < 0.5:
+                first.reopen(merge=False, merge_only=(), only=chance.choice([(), ["h0"]]))
             story.session = SessionMachine.resumed(first, story.timing, story.now_ns)
             orders = play(story, chance)
             again = story.session.manifest()

@@ -189,7 +189,7 @@ class SessionRoutes:
         return await send_file(request.http, manifest, manifest.merged[part - 1], self._root)
 
     async def download_report(self, request: ApiRequest) -> web.StreamResponse:
-        """Download the report that was made from the agents' summaries, as the session stores it."""
+        """Download the session's `report_file`, which was made from its agents' summaries."""
         manifest = await self._ended_manifest(request)
         if not manifest.report_file:
             raise NotFoundError("the session was analysed from its traces; see its /analysis")

@@ -17,7 +17,7 @@ _MAX_HEARTBEATS_PER_S = 50
 
 
 class SummaryDownload:
-    """Keeps what has arrived whole, so that after a broken connection only the rest is asked for."""
+    """Keeps what has arrived whole, so that a second call asks only for the rest."""
 
     def __init__(
         self, order: Summarise, save: Callable[[dict[str, bytes]], Awaitable[None]]
