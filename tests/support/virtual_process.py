@@ -47,7 +47,7 @@ class VirtualProcess:
         self.now_ns += round(seconds * S)
         while self._tick_ns <= self.now_ns:
             if is_watched:
-                self._tick(self._tick_ns, _STACKS[function])
+                self._tick(self._tick_ns, function)
             is_urgent = self.log.needs_attention(self._tick_ns)
             self._tick_ns += _TICK_NS if is_urgent else _CALM_TICK_NS
 
@@ -62,7 +62,11 @@ class VirtualProcess:
         self.spend(seconds, function)
         self.steps(10)
 
-    def _tick(self, now_ns, stack):
+    def look(self, now_ns, function):
+        """What the agent sees of the process while it is in a function."""
+        return Look(at_ns=now_ns, stack=_STACKS[function], is_idle=self.is_idle)
+
+    def _tick(self, now_ns, function):
         log = self.log
         if self._ring:
             log.add_steps(self._ring[-RING_STEPS * 7 // 8 * RING_FIELDS :], self._count)
@@ -72,7 +76,7 @@ class VirtualProcess:
         log.advance(now_ns)
         is_due = log.wants_sample(now_ns, self._asked_ns)
         if (wants_look := log.pauses.wants_look(now_ns)) or is_due:
-            look, self._asked_ns = Look(at_ns=now_ns, stack=stack, is_idle=self.is_idle), now_ns
+            look, self._asked_ns = self.look(now_ns, function), now_ns
             log.add_sample(look, self.memory_bytes, self._count)
             if wants_look:
                 log.pauses.add_look(look)
