@@ -15,6 +15,7 @@ _HELPERS = {
     "measuring",
     "recorded_job",
     "replaying",
+    "stand_ins",
 }
 
 

@@ -31,11 +31,16 @@ def write_trace(path: Path, size_bytes: int) -> Path:
 
 
 def start_fleet(
-    cluster: Cluster, name: str, count: int, trace: Path, env: dict[str, str] | None = None
+    cluster: Cluster,
+    name: str,
+    count: int,
+    trace: Path,
+    env: dict[str, str] | None = None,
+    ranks: tuple[int, ...] = (),
 ) -> Worker:
-    """Start `count` agents in one process, with their spools beside the trace."""
-    script = Path(__file__).with_name("fleet.py")
-    return cluster.start(Worker, [sys.executable, script, trace.with_name(name), count, trace], env)
+    """Start `count` agents in one process, with their spools beside the trace. See fleet.py."""
+    command = [sys.executable, Path(__file__).with_name("fleet.py"), trace.with_name(name)]
+    return cluster.start(Worker, [*command, count, trace, *ranks], env)
 
 
 def addresses_of(fleet: Worker) -> list[str]:

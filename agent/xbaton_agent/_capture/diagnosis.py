@@ -64,7 +64,7 @@ class Diagnosis:
 
         def save(history: History, report: SourceReport) -> None:
             move_instants(history, to_unix_ns)
-            content = _as_trace(history, to_unix_ns(max(drawn_from_ns, self.start_ns)))
+            content = history_as_trace(history, to_unix_ns(max(drawn_from_ns, self.start_ns)))
             report.size_bytes = session.spool.save_trace(session.session_id, report.key, [content])
             report.start_ns, report.stop_ns = history.start_at_ns, history.taken_at_ns
             report.clock_bound_ns, report.status = past.bound_ns(self.start_ns, now_ns), Status.OK
@@ -151,7 +151,7 @@ async def _take(subject: Subject) -> ProcessHistory | None:
         return None
 
 
-def _as_trace(history: History, drawn_from_ns: int) -> bytes:
+def history_as_trace(history: History, drawn_from_ns: int) -> bytes:
     trace, process = TraceBuilder(), history.process
     trace.hostnames = [socket.gethostname()]
     if process.HasField("rank"):

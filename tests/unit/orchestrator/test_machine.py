@@ -300,7 +300,9 @@ def check_ending(manifest, orders):
         assert (fetch.origin_ns, fetch.offset_ns) == (manifest.origin_ns, offsets[fetch.address])
     for record in manifest, *manifest.hosts, *sources:
         texts = [each.text for each in record.problems]
-        assert sorted(texts) == sorted(record.errors + record.warnings)
+        assert sorted(texts) == sorted(
+            record.errors + record.warnings + vars(record).get("notes", [])
+        )
     assert Manifest.model_validate_json(manifest.to_json()) == manifest
 
 
