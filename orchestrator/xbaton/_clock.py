@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from xbaton_core.clock.offsets import Reading
+from xbaton_core.clock.steering import read_raw_ns
 
 
 @dataclass(slots=True)
@@ -13,6 +14,7 @@ class Clock:
 
     wall_ns: Callable[[], int] = time.time_ns
     monotonic_ns: Callable[[], int] = time.monotonic_ns
+    raw_ns: Callable[[], int] = read_raw_ns
     _followed: Reading | None = None
 
     def now_ns(self) -> int:

@@ -28,9 +28,10 @@ class Prober:
     probe holds the lock for only a few milliseconds.
     """
 
-    def __init__(self, now_ns: Callable[[], int]) -> None:
+    def __init__(self, now_ns: Callable[[], int], at_once: int = 1) -> None:
+        """A higher `at_once` trades the width of the readings for time."""
         self._now_ns = now_ns
-        self._lock = asyncio.Lock()
+        self._slots = asyncio.Semaphore(at_once)
         self._widths_ns: deque[int] = deque(maxlen=_HISTORY_LENGTH)
 
     async def measure(self, probe: Probe, count: int, least: int | None = None) -> Reading:
@@ -54,7 +55,7 @@ class Prober:
         return not widths_ns or reading.width_ns <= _USUAL_FACTOR * widths_ns[len(widths_ns) // 4]
 
     async def _probe_once(self, probe: Probe) -> tuple[Reading, int]:
-        async with hold_briefly(self._lock, _MAX_EXCLUSIVE_S):
+        async with hold_briefly(self._slots, _MAX_EXCLUSIVE_S):
             sent_ns = self._now_ns()
             stamps = await probe()
             received_ns = self._now_ns()
@@ -63,9 +64,7 @@ class Prober:
 
 
 @asynccontextmanager
-async def hold_briefly(
-    slots: asyncio.Lock | asyncio.Semaphore, longest_s: float
-) -> AsyncIterator[None]:
+async def hold_briefly(slots: asyncio.Semaphore, longest_s: float) -> AsyncIterator[None]:
     """Hold a slot for the block, but release it after `longest_s` at the latest."""
     await slots.acquire()
     with ExitStack() as held:  # Closing it twice releases the slot only once.

@@ -78,7 +78,7 @@ class Driver:
         """Return once every host has ended."""
         failpoint("session.run")
         async with asyncio.TaskGroup() as group:
-            watch = group.create_task(self._shared.freezes.watch(), name="freezes")
+            watch = group.create_task(self._shared.watch_own_clock(), name="own clock")
             event: ev.Event = ev.Tick()
             while True:
                 for instruction in self._session.handle(event, self._shared.clock.now_ns()):

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from xbaton._clock import SteadyClock
 from xbaton._engine.links.link import Link, TrackableLink
 from xbaton._model.ranks import RankStatus, RankTable, UnwatchedHost, odd_ones_first
-from xbaton._session.timing import MS
+from xbaton._session.timing import MS, S
 from xbaton_core.problems import Code, Problem, relayed
 from xbaton_core.status import CaptureError, Status, failure
 from xbaton_core.text import file_safe, printable
@@ -22,7 +22,7 @@ from xbaton_protos.agent_pb2 import FollowRequest, HostStatus, ProcessStatus
 _MAX_ENTRIES = 8192
 _MAX_REPORT_BYTES = 2**20
 _MAX_TEXT_LENGTH = 200
-_MIN_GAP_S = 0.01
+_MIN_GAP_NS = 10 * MS
 _RETRY_S = 1
 _RETRY_WITHOUT_HISTORY_S = 30
 _NOT_YET = relayed("it has not reported yet")
@@ -36,6 +36,8 @@ class HostFeed:
     name: str | None = None
     status: HostStatus = field(default_factory=HostStatus)
     received_ns: int = 0
+    every_ms: int = 0
+    """The longest time between two reports."""
     error: Problem | None = _NOT_YET
     """Why the host is not watched. `status` is then out of date."""
 
@@ -53,12 +55,15 @@ class HostFeed:
         """Keep the latest report until the stream ends, and return why it ended."""
         if not isinstance(link, TrackableLink):
             return failure(Code.SERVER_WITHOUT_HISTORY, Status.EMPTY)
+        self.every_ms = request.every_ms
         try:
             async with aclosing(link.follow(request)) as reports:
                 async for status in reports:
+                    last_ns = self.received_ns
                     self._take(status, clock.now_ns())
                     on_report()
-                    await asyncio.sleep(_MIN_GAP_S)  # A broken agent could fill the event loop.
+                    if self.received_ns - last_ns < 2 * _MIN_GAP_NS:
+                        await asyncio.sleep(_MIN_GAP_NS / S)  # A broken agent could fill the loop.
         except CaptureError as error:
             return error
         return CaptureError(Status.UNREACHABLE, "its agent has exited")

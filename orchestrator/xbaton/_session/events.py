@@ -69,6 +69,8 @@ class WindowClosed:
 
     address: str
     clock: Reading | None
+    clock_before: Reading | None = None
+    """If set, this is now a better reading from before the window than the one in Prepared."""
 
 
 @dataclass(frozen=True, slots=True)

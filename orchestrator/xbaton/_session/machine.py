@@ -167,7 +167,7 @@ class SessionMachine:
         if now_ns <= self._orders_due_ns or self._stop_asked or self.is_finished:
             return False
         hosts = self.hosts.of(Phase.RECORDING)
-        lead = lead_ns(len(hosts), self._slowest_round_trip_ns)
+        lead = self._lead_for(len(hosts))
         self._transfers_open = False
         self._set_start(hosts, now_ns + 2 * save_ns + lead)
         return True
@@ -209,6 +209,7 @@ class SessionMachine:
     def _window_closed(self, host: Host, event: ev.WindowClosed, now_ns: int) -> None:
         host.move_to(Phase.GATHERING)
         if host.correction is None:  # Otherwise stored files already use that correction.
+            host.before = event.clock_before or host.before
             host.after = event.clock and event.clock.widened(self._handover_ns)
             self._correction_for(host, now_ns)
 
@@ -309,7 +310,10 @@ class SessionMachine:
         return fixed_ns - self._lead_ns() if fixed_ns and self.hosts.count(Phase.READY) else None
 
     def _lead_ns(self) -> int:
-        return lead_ns(self.hosts.count(Phase.READY), self._slowest_round_trip_ns)
+        return self._lead_for(self.hosts.count(Phase.READY))
+
+    def _lead_for(self, hosts: int) -> int:
+        return lead_ns(hosts, self._slowest_round_trip_ns, is_diagnosis=bool(self.policy.since_ms))
 
     def _arm(self, now_ns: int) -> None:
         failpoint("session.choose_start")
@@ -337,7 +341,7 @@ class SessionMachine:
         manifest.state, manifest.start_ns = State.RUNNING, start_ns
         manifest.stop_ns = start_ns + self.timing.window_ms * MS
         self._deadline_ns = self.timing.deadline_ns(start_ns)
-        lead = lead_ns(len(hosts), self._slowest_round_trip_ns)
+        lead = self._lead_for(len(hosts))
         self._orders_due_ns = start_ns - lead + save_allowance_ns(len(hosts))
         kept = (r for r in manifest.records() if not r.problem.has_code(Code.START_POSTPONED))
         manifest.replace_records(kept)
@@ -463,8 +467,9 @@ class SessionMachine:
         if host.correction is None and host.before:
             start_ns, stop_ns = self.window if self.start_ns else (now_ns, now_ns)
             # A host that has closed its window or is lost records nothing after now.
-            # A host that records whole steps may have run past the window, until now.
-            stop_ns = max(start_ns, now_ns if host.has_steps else min(stop_ns, now_ns))
+            # A host that records whole steps may have run past the window, until it closed its own.
+            closed_ns = host.after.taken_ns if host.after else now_ns
+            stop_ns = max(start_ns, closed_ns if host.has_steps else min(stop_ns, now_ns))
             trust = self.policy.trust_clocks
             host.correction = correct(host.before, host.after, start_ns, stop_ns, trust=trust)
         return host.correction or Correction(0, 0)

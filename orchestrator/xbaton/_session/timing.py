@@ -61,9 +61,11 @@ def save_allowance_ns(hosts: int) -> int:
     return 30 * MS + hosts * MS // 2
 
 
-def lead_ns(hosts: int, slowest_round_trip_ns: int) -> int:
+def lead_ns(hosts: int, slowest_round_trip_ns: int, *, is_diagnosis: bool = False) -> int:
     """How far ahead the start must lie, for every host to get its order and call its profilers.
 
     An order takes a busy coordinator up to a millisecond, and a host that gets it late lacks data.
+    In a diagnosis such a host merely looks at its processes a little later.
     """
-    return 100 * MS + hosts * 2 * MS + 3 * slowest_round_trip_ns
+    for_each_ns = MS // 2 if is_diagnosis else 2 * MS
+    return 100 * MS + hosts * for_each_ns + 3 * slowest_round_trip_ns

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from uuid import uuid4
 
+from tests.support.clocks import Path
 from tests.support.traces import make_trace
 from xbaton._daemon.wakeup import Wakeup
 from xbaton._model.manifest import HostKind
@@ -59,6 +60,11 @@ class Host:
     step_ms: float = 100
     incidents: list[Incident] = field(default_factory=list)
     followers: dict[asyncio.Event, pb.FollowRequest] = field(default_factory=dict)
+    path: Path | None = None
+    """To its clock. With one, the agent is new enough to be tracked by its reports."""
+    source_keys: tuple[str, ...] = (_KEY,)
+    """Those that its reports list."""
+    checks: int = 0
 
     def report_now(self):
         for wakeup in self.followers:
@@ -180,7 +186,11 @@ class AgentLink(ServerLink):
     channel = None
 
     async def identify(self):
+        self._host.checks += 1
         return await self._describe()
+
+    def probe_stream(self):
+        return self._host.path
 
     async def summarise(self, order, save):
         await self._call()
@@ -197,7 +207,17 @@ class AgentLink(ServerLink):
         self._host.followers[wakeup := Wakeup()] = request
         try:
             while self._host.is_up:
-                yield self._host.status(self._time.monotonic_ns)
+                yield self._report(request)
                 await wakeup.sleep(request.every_ms / 1000)
         finally:
             del self._host.followers[wakeup]
+
+    def _report(self, request):
+        host, now_ns = self._host, self._time.monotonic_ns
+        status = host.status(now_ns)
+        if host.path and request.track_every_ms:
+            stamp, identity = host.path.machine.stamp(now_ns), status.identity
+            status.clock.raw_ns, status.clock.now_ns = stamp.raw_ns, stamp.shown_ns
+            identity.protocol, identity.name, identity.instance = 1, host.name, host.name
+            identity.sources.extend(pb.SourceReport(key=key) for key in host.source_keys)
+        return status

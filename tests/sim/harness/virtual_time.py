@@ -31,7 +31,7 @@ class VirtualTime(selectors.SelectSelector):
         return self.true_ns(self.monotonic_ns) + self._steps_ns
 
     def clock(self):
-        return Clock(self.wall_ns, lambda: self.monotonic_ns)
+        return Clock(self.wall_ns, lambda: self.monotonic_ns, lambda: self.monotonic_ns)
 
     def step_wall_clock(self, seconds):
         self._steps_ns += round(seconds * S)

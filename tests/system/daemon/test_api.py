@@ -327,7 +327,9 @@ def test_a_large_group_starts_on_its_tracked_clocks(cluster):
     manifest = daemon.capture()
     assert manifest["state"] == "complete"
     for host in manifest["hosts"]:
-        assert host["clock_before"]["taken_ns"] < manifest["created_ns"]
+        # A probe of the session's own would have come at least 100 ms before the start.
+        taken_ns = host["clock_before"]["taken_ns"]
+        assert not manifest["created_ns"] < taken_ns < manifest["start_ns"] - 90_000_000
         assert abs(host["clock_offset_ns"]) <= host["clock_bound_ns"]
 
 

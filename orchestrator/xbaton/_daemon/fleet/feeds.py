@@ -1,9 +1,8 @@
 """The latest report of each group's agents, and what those say of the group's job."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Callable, Set
 from dataclasses import dataclass
-from functools import partial
 from statistics import median
 
 from xbaton._clock import SteadyClock
@@ -12,9 +11,11 @@ from xbaton._daemon.wakeup import Wakeup
 from xbaton._engine.following import HostFeed, follow_request, retry_pause_s, steps_per_second
 from xbaton._engine.links.link import Link
 from xbaton._model.ranks import STEPPING_STATES, STUCK_STATES
+from xbaton_core.clock.steering import has_raw_clock
 from xbaton_core.logs import log
 from xbaton_core.problems import Problem
 from xbaton_core.status import CaptureError, Status
+from xbaton_protos.agent_pb2 import FollowRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,19 +37,23 @@ class Feeds:
         self._groups = groups
         self._news: set[str] = set()
         self._with_incidents: set[str] = set()
-        self._kinds: dict[str, set[str]] = {}
-        """For each host that a trigger watches, the kinds of incident that are diagnosed."""
+        self._triggered: set[str] = set()
+        self._deaths_diagnosed: set[str] = set()
+        """The hosts that a trigger watches, and those on which one diagnoses a death."""
 
-    def keep(self, addresses: Collection[str]) -> None:
+    def keep(self, addresses: Set[str]) -> None:
         """Have a feed for each of these hosts, and for no other."""
         known, groups = self.by_address, self._groups.members
-        self.by_address = {each: known.get(each) or HostFeed(each) for each in addresses}
-        self._with_incidents &= self.by_address.keys()
-        self._news &= self.by_address.keys()
-        self._kinds = {}
+        for address in known.keys() - addresses:
+            del known[address]
+            self._with_incidents.discard(address)
+            self._news.discard(address)
+        known.update({address: HostFeed(address) for address in addresses - known.keys()})
+        self._triggered, self._deaths_diagnosed = set(), set()
         for trigger in self._groups.settings().config.triggers:
-            for address in groups[trigger.group].addresses:
-                self._kinds.setdefault(address, set()).update(trigger.when)
+            if found := groups.get(trigger.group):
+                self._triggered.update(found.addresses)
+                self._deaths_diagnosed.update(found.addresses if "died" in trigger.when else ())
         self.changed.set()
 
     def of_group(self, name: str) -> list[HostFeed]:
@@ -78,26 +83,41 @@ class Feeds:
         news, self._news = self._news, set()
         return news
 
-    async def follow(self, address: str, link: Link) -> None:
-        """Follow an agent until cancelled, opening a new stream whenever one ends."""
+    async def follow(self, address: str, link: Link, on_news: Callable[[HostFeed], None]) -> None:
+        """Follow an agent until cancelled, opening a new stream whenever one ends.
+
+        `on_news` is called after each report, and after each stream.
+        """
         feed = self.by_address[address]
+
+        def on_report() -> None:
+            self._note(feed)
+            on_news(feed)
+
         while True:
-            diagnoses = "died" in self._kinds.get(address, ())
-            request = follow_request(len(self.by_address), diagnoses=diagnoses)
+            request = self._request_for(address)
             try:
-                error = await feed.follow(link, request, self.clock, partial(self._note, feed))
+                error = await feed.follow(link, request, self.clock, on_report)
             except Exception as cause:  # noqa: BLE001  A bad host must not end the daemon.
                 error = CaptureError(Status.FAILED, f"it could not be followed ({cause!r})")
             self.lose(address, error.problem)
+            on_news(feed)
             await asyncio.sleep(retry_pause_s(error))
 
     def lose(self, address: str, cause: Problem) -> None:
         """Record why a host is not watched."""
         feed = self.by_address[address]
-        if address in self._kinds and (feed.is_awaited or not feed.error):
+        if address in self._triggered and (feed.is_awaited or not feed.error):
             log.warning("A host is not watched.", cause=cause.worded(for_daemon=True))
         feed.error = cause
         self._note(feed)
+
+    def _request_for(self, address: str) -> FollowRequest:
+        request = follow_request(len(self.by_address), diagnoses=address in self._deaths_diagnosed)
+        if has_raw_clock():
+            request.track_every_ms = self._groups.settings().config.agents.track_every
+            request.every_ms = min(request.every_ms, request.track_every_ms)
+        return request
 
     def _note(self, feed: HostFeed) -> None:
         has_incidents = bool(feed.status.incidents and not feed.error)

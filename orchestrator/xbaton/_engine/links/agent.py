@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import uuid
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,10 +12,10 @@ from typing import BinaryIO, TypeVar
 import grpc
 
 from xbaton._engine.links import agent_replies as replies
+from xbaton._engine.links.agent_clock import CLOCK_ID, FEW_PROBES, AgentClock, ProbeStream
 from xbaton._engine.links.download import Download
 from xbaton._engine.links.link import LinkContext, RecordOrder, TrackedAgent
 from xbaton._engine.links.summaries import SummaryDownload
-from xbaton._model.manifest import HostKind
 from xbaton._session.events import (
     BudgetReached,
     Contents,
@@ -27,16 +26,14 @@ from xbaton._session.events import (
     Summarise,
     WindowClosed,
 )
-from xbaton._session.timing import FRESH_NS
 from xbaton_core.address import Address
 from xbaton_core.clock.offsets import Reading
-from xbaton_core.clock.probing import Stamps
 from xbaton_core.clock.window import Window
 from xbaton_core.failpoints import failpoint
 from xbaton_core.problems import Code, Problem, problem
 from xbaton_core.retry import retry
 from xbaton_core.rpc import agent_protocol as rpc
-from xbaton_core.rpc.channels import CONNECTION_ERRORS, hang_up_error, rpc_error
+from xbaton_core.rpc.channels import CONNECTION_ERRORS, rpc_error
 from xbaton_core.rpc.methods import Q, R, Unary
 from xbaton_core.status import CaptureError, Status, failure
 from xbaton_core.tasks import with_helpers
@@ -45,20 +42,11 @@ from xbaton_protos import agent_pb2 as pb
 
 T = TypeVar("T")
 
-# A reading that is wider than usual gets up to three times as many probes.
-_MIN_PROBES = 10
-_FEW_PROBES = 4
-# Probes run one at a time, so all hosts of a session share this many.
-_PROBES_PER_SESSION = 800
-_MAX_HOSTS_TO_PROBE_ANEW = 8
 _WATCH_MS = 2500
 # In a larger session, a report for each source that becomes ready would take most of our time.
 _MAX_HOSTS_TO_WATCH_CLOSELY = 64
 _MIN_LEASE_MS = 3000
 _RETRY_S = 0.2
-_MAX_NAME_LENGTH = 255
-# Names this process's monotonic clock to agents.
-_CLOCK_ID = uuid.uuid4().hex
 
 
 class NoUploadError(Exception):
@@ -86,6 +74,7 @@ class AgentLink:
         without_token = Code.TOKEN_WITHHELD if is_withheld else Code.TOKEN_NEEDED
         self._if_denied = Code.TOKEN_REFUSED if authorization else without_token
         self._metadata = (("authorization", authorization),) if authorization else ()
+        self._clock = AgentClock(self.probe_stream, shared, warm)
         self._protocol = rpc.PROTOCOL
         self._upload_failure = ""
         self._open_window: Window | None = None
@@ -93,19 +82,22 @@ class AgentLink:
 
     async def prepare(self) -> Prepared:
         failpoint("link.prepare")
-        if self._shared.may_skip_prepare and (known := self._from_tracking()):
+        if self._shared.may_skip_prepare and (known := self._clock.from_tracking()):
             self._protocol = known.protocol
             # The agent checks its sources as it is armed, and reports those that it has by then.
             sources = tuple(replace(each, is_tentative=True) for each in known.sources)
             return replace(known, sources=sources)
         is_diagnosis = bool(self._shared.since_ms)
         request = pb.PrepareRequest(identify_only=is_diagnosis, for_diagnosis=is_diagnosis)
-        return await self._request_prepare(request, self._clock_before)
+        return await self._request_prepare(request, self._clock.before_window)
 
     async def identify(self) -> Prepared:
         """Like `prepare`, but with few probes and without touching the job."""
         request = pb.PrepareRequest(identify_only=True, try_targets=True)
-        return await self._request_prepare(request, partial(self._read_clock, _FEW_PROBES))
+        return await self._request_prepare(request, partial(self._clock.measure, FEW_PROBES))
+
+    def probe_stream(self) -> ProbeStream:
+        return ProbeStream(self.channel, self._metadata, self._shared, self._if_denied)
 
     async def follow(self, request: pb.FollowRequest) -> AsyncGenerator[pb.HostStatus, None]:
         call = rpc.FOLLOW.on(self.channel)(request, metadata=self._metadata)
@@ -133,7 +125,7 @@ class AgentLink:
                 session_id=self._session_id,
                 start_ns=order.host_start_ns,
                 since_ms=since_ms,
-                clock_id=_CLOCK_ID,
+                clock_id=CLOCK_ID,
             )
             report = await self._call_with_retries(rpc.DIAGNOSE, diagnose)
         else:
@@ -234,45 +226,17 @@ class AgentLink:
         if not self._warm:
             await self.channel.close()
 
-    async def _clock_before(self) -> Reading:
-        """Read the clock. A large session uses the daemon's last reading, as probes are slow."""
-        if self._shared.hosts > _MAX_HOSTS_TO_PROBE_ANEW and (known := self._from_tracking()):
-            return known.clock
-        return await self._read_clock()
-
-    def _from_tracking(self) -> Prepared | None:
-        if not (warm := self._warm):
-            return None
-        clock = self._shared.clock
-        reading = warm.seen.clock.rebased(clock.ahead_of_ns(warm.clock))
-        is_fresh = clock.now_ns() - reading.taken_ns < FRESH_NS
-        return replace(warm.seen, clock=reading) if is_fresh else None
-
     async def _request_prepare(
         self, request: pb.PrepareRequest, read_clock: Callable[[], Awaitable[Reading]]
     ) -> Prepared:
         try:
             reply = await self._call(rpc.PREPARE, request)
-            self._protocol = replies.agree_on_protocol(reply)
-            if request.for_diagnosis and not reply.can_diagnose:
-                raise failure(Code.AGENT_WITHOUT_HISTORY, Status.EMPTY)
-            clock = await read_clock()
         except grpc.aio.AioRpcError as error:
             raise replies.capture_error(error, Status.UNREACHABLE, self._if_denied) from None
-        name, sources = (
-            printable(reply.name[:_MAX_NAME_LENGTH]),
-            replies.source_updates(reply.sources),
-        )
-        return Prepared(
-            self._address,
-            name,
-            HostKind.AGENT,
-            reply.instance,
-            clock,
-            sources,
-            version=printable(reply.version),
-            protocol=self._protocol,
-        )
+        self._protocol = replies.agree_on_protocol(reply)
+        if request.for_diagnosis and not reply.can_diagnose:
+            raise failure(Code.AGENT_WITHOUT_HISTORY, Status.EMPTY)
+        return replies.prepared(self._address, reply, await read_clock())
 
     async def _follow(
         self, report: pb.CaptureReport, window: Window, post: Callable[[HostEvent], None]
@@ -287,10 +251,9 @@ class AgentLink:
             if report.HasField("overrun"):
                 post(BudgetReached(self._address, report.overrun.source, report.overrun.end_step))
             if (report.window_closed or report.finished) and not measured:
-                measured, clock, self._open_window = True, None, None
-                with suppress(grpc.aio.AioRpcError):  # Without this reading the bound is wider.
-                    clock = await self._read_clock()
-                post(WindowClosed(self._address, clock))
+                measured, self._open_window = True, None
+                before, after = await self._clock.around_window(report)
+                post(WindowClosed(self._address, after, before))
             warnings = replies.problems_of(report.warnings)
             sources = replies.source_updates(report.sources)
             post(Reported(self._address, sources, report.finished, warnings))
@@ -316,29 +279,6 @@ class AgentLink:
                 await self._call(rpc.SHORTEN, request)
             except grpc.aio.AioRpcError:  # The agent lacks Shorten, or missed the call.
                 await self._call_with_retries(rpc.STOP, self._stop_request)
-
-    async def _read_clock(self, min_probes: int = _MIN_PROBES) -> Reading:
-        count = min(min_probes, max(_FEW_PROBES, _PROBES_PER_SESSION // self._shared.hosts))
-        call = rpc.READ_CLOCK.on(self.channel)(metadata=self._metadata)
-
-        async def probe() -> Stamps:
-            try:
-                with suppress(asyncio.InvalidStateError):  # The call has ended; reading tells why.
-                    sent_ns = self._shared.clock.base.monotonic_ns()
-                    await call.write(pb.ClockRequest(clock_id=_CLOCK_ID, sent_ns=sent_ns))
-            except grpc.aio.AioRpcError as error:
-                # When a write meets the end of its call, gRPC puts INTERNAL over the true status.
-                is_internal = error.code() is grpc.StatusCode.INTERNAL
-                raise hang_up_error() if is_internal else error from None
-            if (reply := await self._read(call.read())) is grpc.aio.EOF:
-                raise hang_up_error()
-            return partial(replies.clock_stamps, reply)
-
-        try:
-            await self._read(probe())  # The first round trip also opens the stream.
-            return await self._shared.prober.measure(probe, 3 * count, count)
-        finally:
-            call.cancel()
 
     def _fetch_request(self, order: Fetch, position: int = 0) -> pb.FetchRequest:
         return pb.FetchRequest(

@@ -7,8 +7,10 @@ from typing import TypeVar
 import grpc
 from pydantic import TypeAdapter
 
-from xbaton._model.manifest import Cost
-from xbaton._session.events import Contents, SourceUpdate
+from xbaton._model.manifest import Cost, HostKind
+from xbaton._session.events import Contents, Prepared, SourceUpdate
+from xbaton_core.clock.offsets import Reading
+from xbaton_core.clock.steering import Stamp
 from xbaton_core.problems import Code, Problem, problem, relayed
 from xbaton_core.rpc import agent_protocol as rpc
 from xbaton_core.rpc.channels import CONNECTION_ERRORS, connection_fault
@@ -19,6 +21,7 @@ from xbaton_protos import agent_pb2 as pb
 E = TypeVar("E", Status, SourceKind)
 
 _PROBLEM = TypeAdapter(Problem)
+_MAX_NAME_LENGTH = 255
 _MAX_SOURCES = 4096
 _MAX_REPORTED_BYTES = 4 * 2**20
 # In the year 2116. Sums of such instants still fit the protocol's fields.
@@ -56,12 +59,25 @@ def capture_error(error: grpc.aio.AioRpcError, if_gone: Status, if_denied: Code)
     return failure(Code.AGENT_SILENT, if_gone, cause=connection_fault(error), hint=hint)
 
 
-def clock_stamps(reply: object) -> tuple[int, int]:
+def clock_stamp(reply: object) -> Stamp:
     if not isinstance(reply, pb.ClockReply):
         raise failure(Code.NO_CLOCK_READING)
     if not 0 < reply.now_ns < _MAX_INSTANT_NS:
         raise failure(Code.CLOCK_NOT_SET, reading=str(reply.now_ns))
-    return reply.now_ns, reply.now_ns
+    return Stamp(reply.raw_ns, reply.now_ns)
+
+
+def prepared(address: str, reply: pb.PrepareReply, clock: Reading) -> Prepared:
+    return Prepared(
+        address,
+        printable(reply.name[:_MAX_NAME_LENGTH]),
+        HostKind.AGENT,
+        reply.instance,
+        clock,
+        source_updates(reply.sources),
+        version=printable(reply.version),
+        protocol=agree_on_protocol(reply),
+    )
 
 
 def agree_on_protocol(reply: pb.PrepareReply) -> int:

@@ -9,18 +9,24 @@ import grpc
 
 from xbaton._clock import SteadyClock
 from xbaton._engine.links.freezes import FreezeDetector
+from xbaton._engine.links.tracked_clock import ClockStream, TrackedClock
 from xbaton._session.events import Contents, Fetch, HostEvent, Prepared, Summarise
 from xbaton_core.address import Address
 from xbaton_core.clock.probing import Prober
+from xbaton_core.clock.steering import SteeringLog
 from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
 from xbaton_core.problems import Problem
 from xbaton_core.rpc.security import Security
+from xbaton_core.tasks import with_helpers
 from xbaton_protos.agent_pb2 import FollowRequest, HostStatus
 from xbaton_protos.profiler_pb2 import ProfileOptions
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES
 
 _MAX_REPLIES_AT_ONCE = 4
+# Probes that only confirm a prediction may overlap, so that a large session takes no longer.
+_HOSTS_PER_RAW_PROBE = 200
+_NOTE_STEERING_S = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +54,14 @@ class ConnectionSettings:
 
 @dataclass(frozen=True, slots=True)
 class TrackedAgent:
-    """The daemon's open connection to an agent, and the result of the agent's last check."""
+    """The daemon's open connection to an agent, and its latest news of that agent."""
 
     channel: grpc.aio.Channel
     seen: Prepared
     clock: SteadyClock
     """The clock against which `seen.clock` was measured."""
+    tracked_clock: TrackedClock | None = None
+    """None for an agent whose reports have no stamps."""
 
 
 @dataclass
@@ -73,10 +81,22 @@ class LinkContext:
     def __post_init__(self) -> None:
         self.freezes = FreezeDetector()
         self.prober = Prober(self.clock.now_ns)
+        raw_ns = self.clock.base.raw_ns
+        self.raw_prober = Prober(raw_ns, at_once=1 + self.hosts // _HOSTS_PER_RAW_PROBE)
+        self.steering = SteeringLog(self.clock.now_ns, raw_ns)
         at_once = min(self.hosts, _MAX_REPLIES_AT_ONCE)
         self.reply_slots = asyncio.Semaphore(at_once)
         share_bytes = self.connection.memory_budget_bytes // at_once
         self.max_reply_bytes = min(MAX_MESSAGE_BYTES, share_bytes)
+
+    async def watch_own_clock(self) -> None:
+        """Notice how this process is frozen and its clock is steered, for as long as a session."""
+        await with_helpers(self._note_steering(), self.freezes.watch())
+
+    async def _note_steering(self) -> None:
+        while True:
+            self.steering.note()
+            await asyncio.sleep(_NOTE_STEERING_S)
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +146,8 @@ class TrackableLink(Link, Protocol):
     channel: grpc.aio.Channel
 
     async def identify(self) -> Prepared: ...
+
+    def probe_stream(self) -> ClockStream: ...
 
     def follow(self, request: FollowRequest) -> AsyncGenerator[HostStatus, None]:
         """Yield the agent's reports, until it exits. Raise CaptureError if it falls silent."""
