@@ -12,6 +12,7 @@ from xbaton._daemon.db.database import Database, DatabaseError
 from xbaton._daemon.db.postgres import SILENCE_MS
 from xbaton._daemon.fleet.groups import Groups
 from xbaton._daemon.metrics import Metrics
+from xbaton._daemon.share import Share
 from xbaton._engine.links.link import LinkFactory
 from xbaton._model.analysis import Analysis
 from xbaton._model.manifest import Manifest
@@ -35,12 +36,14 @@ class Context:
     """Posts a body to a URL with a bearer token, and returns the HTTP status."""
     metrics: Metrics = field(default_factory=Metrics)
     groups: Groups = field(init=False)
+    share: Share = field(init=False)
     damage: DamageLog = field(default_factory=DamageLog)
     not_ready: str | None = None
     """Why new sessions are refused for now."""
 
     def __post_init__(self) -> None:
         self.groups = Groups(lambda: self.settings)
+        self.share = Share(is_shared=self.database.is_shared)
 
     def admit(self, body: Mapping[Any, Any], requested_by: str) -> Manifest:
         """Turn a request into a pending session, or raise InvalidError or NotReadyError."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from xbaton._clock import Clock
 from xbaton._daemon.api.alertmanager import AlertmanagerRoutes
 from xbaton._daemon.api.app import build_app
+from xbaton._daemon.api.group_views import GroupViews
 from xbaton._daemon.api.jobs import JobRoutes
 from xbaton._daemon.api.listener import listening
 from xbaton._daemon.api.overview import OverviewRoutes
@@ -21,7 +22,8 @@ from xbaton._daemon.context import Context
 from xbaton._daemon.db.database import Database, DatabaseError
 from xbaton._daemon.fleet.hosts import Hosts
 from xbaton._daemon.reloading import Reloader, log_warnings
-from xbaton._daemon.replicas import Replica
+from xbaton._daemon.replicas.questions import Questions
+from xbaton._daemon.replicas.replication import Replication
 from xbaton._daemon.schedules.scheduler import Scheduler
 from xbaton._daemon.sessions.archive import Archive
 from xbaton._daemon.sessions.queue import Queue
@@ -70,17 +72,21 @@ class Daemon:
         self.scheduler = Scheduler(context, self.queue)
         self.reloader = Reloader(path, context)
         self.exit_requested = asyncio.Event()
-        self._replica = Replica(context, self.sessions, self.archive)
+        self._watcher = Watcher(context, self.hosts.feeds, self.queue, self.archive)
+        self.views = GroupViews(context, self.hosts, questions := Questions(context))
+        parts = context, self.sessions, self.archive, self._watcher, questions
+        self._replication = Replication(*parts) if context.database.is_shared else None
+        context.share.on_change = self._review_duties
         self._tls: ssl.SSLContext | None = None
         if context.settings.config.tls:
             self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             context.settings.load_certificate(self._tls)
 
     async def start(self) -> None:
-        """Check the database, and take up unfinished sessions if we lead. Raise SetupError."""
+        """Check the database, and take up our unfinished sessions. Raise SetupError."""
         try:
             await check_for_unrecorded_traces(self.context)
-            await self._replica.join()
+            await (self._replication.start() if self._replication else self.sessions.recover())
         except DatabaseError as error:
             raise SetupError(f"database: {error}") from None
 
@@ -88,7 +94,7 @@ class Daemon:
         """Work until an exit is requested, and then drain. A loop that fails ends the daemon."""
         await with_helpers(
             self._drain_on_request(),
-            self._replica.run(self._lead),
+            self._replication.run(self._do_duties) if self._replication else self._do_duties(),
             self.hosts.run(),
             self.reloader.run(self._apply_reload),
             follow_unrecorded_traces(self.context),
@@ -97,9 +103,10 @@ class Daemon:
     async def listen(self, listeners: AsyncExitStack) -> str:
         """Serve the API until `listeners` is closed, and return its URL."""
         context, config = self.context, self.context.settings.config
-        overview = OverviewRoutes(context, self.sessions, self.hosts, self.scheduler, self.reloader)
+        parts = self.sessions, self.hosts, self.views, self.scheduler, self.reloader
+        overview = OverviewRoutes(context, *parts)
         routes = SessionRoutes(context, self.sessions, self.archive.root).routes()
-        routes += JobRoutes(context, self.hosts.feeds).routes()
+        routes += JobRoutes(context, self.views).routes()
         routes += AlertmanagerRoutes(context, self.sessions).routes()
         app = build_app(overview.routes_with(routes), context)
         asked = Address.parse(config.listen, any_port=True)
@@ -115,20 +122,19 @@ class Daemon:
         log.info("Listening.", url=url, profiler=stock, data_dir=str(self.archive.root))
         return url
 
-    async def _lead(self) -> None:
-        context, feeds = self.context, self.hosts.feeds
+    async def _do_duties(self) -> None:
         await with_helpers(
             self.queue.run(),
             self.scheduler.run(),
-            Watcher(context, feeds, self.queue, self.archive).run(),
-            record_step_times(context, feeds),
-            enforce_retention(context, self.sessions),
+            self._watcher.run(),
+            record_step_times(self.context, self.hosts.feeds),
+            enforce_retention(self.context, self.sessions),
         )
 
     async def _drain_on_request(self) -> None:
         await self.exit_requested.wait()
-        # No schedule fires while we drain, so a replica that can take over should do so at once.
-        if await self._replica.has_successor() and self.queue.could_hand_over:
+        replication = self._replication
+        if replication and await replication.has_successor() and self.queue.could_hand_over:
             return
         log.info("Draining.", running=len(self.queue.capturing))
         await self.queue.drain(self.context.settings.config.drain_timeout / 1000)
@@ -139,9 +145,15 @@ class Daemon:
                 self.context.settings.load_certificate(self._tls)
             except SetupError as error:  # The file changed again after the reload validated it.
                 log.error("The new certificate is refused.", cause=str(error))
-        config = self.context.settings.config
-        self.context.metrics.keep_latest_of(config.groups, [each.name for each in config.schedules])
-        for wakeup in self.scheduler.wakeup, self.context.groups.changed, self.queue.session_closed:
+        self.context.groups.changed.set()
+        self._review_duties()
+
+    def _review_duties(self) -> None:
+        """Call this when the configuration has changed, or which groups we own."""
+        context, config = self.context, self.context.settings.config
+        owned = set(filter(context.share.owns, config.groups))
+        context.metrics.keep_latest_of(owned, [each.name for each in config.schedules])
+        for wakeup in self.scheduler.wakeup, self.hosts.feeds.changed, self.queue.session_closed:
             wakeup.set()
 
 

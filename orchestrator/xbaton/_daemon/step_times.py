@@ -25,11 +25,12 @@ class Comparison:
 
 
 async def record_step_times(context: Context, feeds: Feeds) -> None:
-    """Store a sample of each group whose job counts steps, once a minute."""
+    """Store a sample of each of our groups whose job counts steps, once a minute."""
     while True:
         await asyncio.sleep((_MINUTE_NS - context.clock.now_ns() % _MINUTE_NS) / S)
         minute_ns = round(context.clock.now_ns() / _MINUTE_NS) * _MINUTE_NS
-        jobs = {name: feeds.job_state(name) for name in context.settings.config.groups}
+        owned = filter(context.share.owns, context.settings.config.groups)
+        jobs = {name: feeds.job_state(name) for name in owned}
         samples = {
             name: store.StepSample(minute_ns, 60, job.step_ns / MS, job.steps_per_second or 0)
             for name, job in jobs.items()
@@ -37,7 +38,7 @@ async def record_step_times(context: Context, feeds: Feeds) -> None:
         }
         try:
             if samples:
-                await context.database.run_as_leader(store.add_step_samples, samples)
+                await context.database.run_fenced(store.add_step_samples, samples)
         except DatabaseError as error:
             context.metrics.failures.labels("database").inc()
             log.error("Step times cannot be recorded.", cause=str(error))

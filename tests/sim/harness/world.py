@@ -108,13 +108,20 @@ class FallibleDatabase:
         return getattr(self._database, name)
 
     def run(self, *arguments, **keywords):
+        return self._reachable().run(*arguments, **keywords)
+
+    def run_fenced(self, *arguments, **keywords):
+        return self._reachable().run_fenced(*arguments, **keywords)
+
+    def run_as_owner(self, *arguments, **keywords):
+        return self._reachable().run_as_owner(*arguments, **keywords)
+
+    def _reachable(self):
         if not self._process.is_alive:
             raise asyncio.CancelledError
         if self.is_down:
             raise DatabaseError("the database failed (it is down)")
-        return self._database.run(*arguments, **keywords)
-
-    run_as_leader = run
+        return self._database
 
 
 class World:

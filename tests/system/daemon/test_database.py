@@ -13,6 +13,7 @@ from xbaton._daemon.db import postgres as locks
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import Database, DatabaseError, read_only
 from xbaton._daemon.db.store import SessionFilter
+from xbaton._daemon.share import Replica
 from xbaton._model.manifest import Manifest
 from xbaton_core.status import SetupError
 
@@ -51,10 +52,10 @@ async def test_a_connection_that_was_closed_while_idle_costs_no_request(database
     assert (await stored(database), database.needs_write_check) == (["a"], False)
 
 
-async def test_reads_do_not_use_the_leaders_connection(database, postgres):
-    assert await database.run(locks.try_to_lead)
+async def test_reads_do_not_use_the_connection_that_holds_the_term(database, postgres):
+    assert await database.run(store.join, Replica("a"))
     postgres.hang_up(await database.run(reading_backend_of))
-    await database.run_as_leader(store.add_session, Manifest(id="a"), None)
+    await database.run_fenced(store.add_session, Manifest(id="a"), None)
     assert (await stored(database), database.needs_write_check) == (["a"], False)
 
 
@@ -113,32 +114,32 @@ async def test_a_standby_that_answers_first_is_passed_over(cluster, program, pos
     Database(url).close()
     standby = Postgres(cluster, program, primary=postgres)
     with closing(Database(url.replace("@", f"@{standby.address},"))) as database:
-        assert await database.run(locks.try_to_lead)
-        await database.run_as_leader(store.add_session, Manifest(id="a"), None)
+        assert await database.run(store.join, Replica("a"))
+        await database.run_fenced(store.add_session, Manifest(id="a"), None)
         assert await stored(database) == ["a"]
     with pytest.raises(SetupError, match="read-only"):
         Database(url.replace(postgres.address, standby.address))
 
 
-async def test_a_connection_that_turns_read_only_is_given_up_with_its_lead(database):
-    assert await database.run(locks.try_to_lead)
+async def test_a_connection_that_turns_read_only_is_given_up_with_its_term(database):
+    assert await database.run(store.join, Replica("a"))
     await database.run(lambda db: db.exec_driver_sql("SET default_transaction_read_only = on"))
     await database.run(store.add_session, Manifest(id="a"), None)
-    assert (await stored(database), await database.run(locks.leads)) == (["a"], False)
+    assert (await stored(database), await database.run(locks.replica_id)) == (["a"], None)
 
 
-async def test_a_new_connection_does_not_inherit_the_lead(database, postgres):
-    assert await database.run(locks.try_to_lead)
-    postgres.hang_up(await database.run_as_leader(backend_of))
+async def test_a_new_connection_does_not_inherit_the_term(database, postgres):
+    assert await database.run(store.join, Replica("a"))
+    postgres.hang_up(await database.run_fenced(backend_of))
     await database.run(store.try_writing)
-    with pytest.raises(DatabaseError, match="lost the lead"):
-        await database.run_as_leader(store.add_session, Manifest(id="a"), None)
+    with pytest.raises(DatabaseError, match="lost its share"):
+        await database.run_fenced(store.add_session, Manifest(id="a"), None)
     assert await stored(database) == []
 
 
-async def test_a_leader_hears_at_once_why_its_connection_is_lost(database, postgres):
-    assert await database.run(locks.try_to_lead)
-    postgres.hang_up(await database.run_as_leader(backend_of))
+async def test_a_replica_hears_at_once_why_its_connection_is_lost(database, postgres):
+    assert await database.run(store.join, Replica("a"))
+    postgres.hang_up(await database.run_fenced(backend_of))
     with pytest.raises(DatabaseError, match="the database failed"):
-        await database.run_as_leader(store.add_session, Manifest(id="a"), None)
+        await database.run_fenced(store.add_session, Manifest(id="a"), None)
     assert await stored(database) == []

@@ -1,18 +1,16 @@
 """The routes about what each group's job is doing, and how fast it has been."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 from xbaton._daemon.api import models
+from xbaton._daemon.api.group_views import GroupViews
 from xbaton._daemon.api.routes import ApiRequest, Route
 from xbaton._daemon.config.requests import no_such_group
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
-from xbaton._daemon.fleet.feeds import Feeds
 from xbaton._daemon.sessions.service import NotFoundError
 from xbaton._daemon.step_times import compare_with_yesterday
-from xbaton._engine.following import rank_table
 from xbaton._model.ranks import RankTable
-from xbaton_core.tasks import in_thread
 
 _GROUP = "/api/v1/groups/{name}"
 
@@ -20,7 +18,7 @@ _GROUP = "/api/v1/groups/{name}"
 @dataclass
 class JobRoutes:
     _context: Context
-    _feeds: Feeds
+    _views: GroupViews
 
     def routes(self) -> list[Route]:
         return [
@@ -30,12 +28,8 @@ class JobRoutes:
 
     async def list_ranks(self, request: ApiRequest) -> RankTable:
         """List what each of a group's processes is doing, as its agent last reported."""
-        groups = self._context.groups
-        await groups.wait_until_known(request.http.match_info["name"])
-        name = self._group(request)
-        feeds = [replace(feed) for feed in self._feeds.of_group(name)]
-        warnings = [*filter(None, [groups.error_of(name)]), *groups.members[name].warnings]
-        return await in_thread(lambda: rank_table(feeds, warnings, for_daemon=True))
+        await self._context.groups.wait_until_known(request.http.match_info["name"])
+        return await self._views.ranks(self._group(request))
 
     async def get_step_times(self, request: ApiRequest) -> models.StepTimes:
         """Get a group's step time over the past months, and compare it with yesterday's."""

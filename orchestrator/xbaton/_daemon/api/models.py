@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, StrictBool, StringConstraints
 
 from xbaton._daemon.db.store import FiringRecord, StepSample
-from xbaton._daemon.fleet.hosts import HostHealth
+from xbaton._daemon.fleet.health import HostHealth
 from xbaton._model.manifest import Manifest, State
 from xbaton._model.totals import Totals
 
@@ -66,7 +66,8 @@ class Ticket(BaseModel):
 class GroupView(BaseModel):
     name: str
     hosts: list[HostHealth]
-    error: str | None = Field(None, description="Why its last look-up failed, or found nothing.")
+    error: str | None = Field(None, description="Why its hosts, or their health, are not known.")
+    owner: str | None = Field(None, description="The replica that owns it. Null with SQLite.")
 
 
 class GroupList(BaseModel):
@@ -91,9 +92,18 @@ class ScheduleList(BaseModel):
     schedules: list[ScheduleView]
 
 
+class ReplicaView(BaseModel):
+    name: str = Field(description="Its host's name and its process id.")
+    leads: bool
+    draining: bool
+    groups: list[str] = Field(description="Those that it owns.")
+
+
 class DaemonStatus(BaseModel):
     version: str
-    leads: bool = Field(description="Whether this replica runs the sessions and schedules.")
+    leads: bool = Field(description="Whether this replica runs whatever has no group.")
+    replica: str | None = Field(description="This replica's name. Null with SQLite.")
+    replicas: list[ReplicaView] = Field(description="All that share the work, the oldest first.")
     access: Literal["read", "full"] = Field(description="What the caller may do.")
     queued: int
     running: int

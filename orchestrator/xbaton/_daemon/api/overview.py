@@ -1,7 +1,7 @@
 """The routes about the daemon itself: groups, schedules, status, metrics, probes and the pages."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -10,6 +10,7 @@ from aiohttp import web
 from prometheus_client import generate_latest
 
 from xbaton._daemon.api import models
+from xbaton._daemon.api.group_views import GroupViews
 from xbaton._daemon.api.openapi import openapi_document
 from xbaton._daemon.api.routes import ApiRequest, Route
 from xbaton._daemon.context import Context
@@ -19,12 +20,13 @@ from xbaton._daemon.fleet.hosts import Hosts
 from xbaton._daemon.reloading import Reloader
 from xbaton._daemon.schedules.scheduler import Scheduler
 from xbaton._daemon.sessions.service import DrainingError, Sessions
+from xbaton._daemon.share import LEAD
 from xbaton._daemon.step_times import compare_with_yesterday
 from xbaton._web.pages import daemon_page
 from xbaton_core.status import Status
-from xbaton_core.text import plural
 
 _MAX_DAMAGED_SHOWN = 20
+_OLDER_LEADER = "an older replica leads, and runs everything; replicas share the work once it exits"
 
 
 @dataclass
@@ -32,6 +34,7 @@ class OverviewRoutes:
     _context: Context
     _sessions: Sessions
     _hosts: Hosts
+    _views: GroupViews
     _scheduler: Scheduler
     _reloader: Reloader
 
@@ -57,13 +60,8 @@ class OverviewRoutes:
 
     async def list_groups(self, _: ApiRequest) -> models.GroupList:
         """List the groups, with each host's health and clock as last checked."""
-        groups = self._context.groups
-        await groups.wait_until_known()
-        views = []
-        for name, found in groups.members.items():
-            hosts = list(map(self._hosts.view, found.members))
-            views.append(models.GroupView(name=name, hosts=hosts, error=groups.error_of(name)))
-        return models.GroupList(groups=views)
+        await self._context.groups.wait_until_known()
+        return models.GroupList(groups=await self._views.health())
 
     async def list_schedules(self, _: ApiRequest) -> models.ScheduleList:
         """List the schedules, with their next firing and what came of the latest."""
@@ -82,7 +80,9 @@ class OverviewRoutes:
         queued, running = await self._sessions.load()
         return models.DaemonStatus(
             version=self._version,
-            leads=self._queue.leads,
+            leads=self._context.share.leads,
+            replica=self._context.share.name,
+            replicas=self._replicas(),
             access=request.access,
             queued=queued,
             running=running,
@@ -91,35 +91,44 @@ class OverviewRoutes:
             warnings=await self._warnings(),
         )
 
+    def _replicas(self) -> list[models.ReplicaView]:
+        roster = self._context.share.roster
+        return [
+            models.ReplicaView(
+                name=replica.name,
+                leads=roster.owners.get(LEAD) == key,
+                draining=replica.is_draining,
+                groups=sorted(roster.groups_of(key) - {LEAD}),
+            )
+            for key, replica in roster.replicas.items()
+        ]
+
     async def _warnings(self) -> list[str]:
-        warnings = [*self._context.settings.warnings, *self._blind_spots()]
+        warnings = [*self._context.settings.warnings, *await self._views.blind_spots()]
+        if self._context.share.waits_for_older_leader:
+            warnings.append(_OLDER_LEADER)
         try:
             await self._context.require_sound_storage()
         except DatabaseError as error:
             warnings.insert(0, str(error))
         return warnings + list(map(str, await self._sessions.damaged(_MAX_DAMAGED_SHOWN)))
 
-    def _blind_spots(self) -> Iterator[str]:
-        for trigger in self._context.settings.config.triggers:
-            feeds = self._hosts.feeds.of_group(trigger.group)
-            lost = [(feed.address, feed.error) for feed in feeds if not feed.is_awaited]
-            causes = [f"{at}: {error.worded(for_daemon=True)}" for at, error in lost if error]
-            if causes:
-                count = f"{len(causes):,} of {plural(len(feeds), 'host')}"
-                yield f"trigger {trigger.name} does not watch {count}, such as {causes[0]}"
-
     async def _set_group_metrics(self) -> None:
+        """A replica reports only the groups that it owns, so that each has one series."""
         metrics, ratios = self._context.metrics, {}
         with suppress(DatabaseError):
             comparisons = await compare_with_yesterday(self._context)
             ratios = {name: each.ratio for name, each in comparisons.items()}
-        jobs = {name: self._hosts.feeds.job_state(name) for name in self._context.groups.members}
+        share, groups = self._context.share, self._context.settings.config.groups
+        owned = list(filter(share.owns, groups))
+        jobs = {name: self._hosts.feeds.job_state(name) for name in owned}
         for gauge, values in (
+            (metrics.group_owned, dict.fromkeys(owned, 1)),
             (metrics.group_step, {n: job.step_ns and job.step_ns / 1e9 for n, job in jobs.items()}),
             (metrics.group_rate, {n: job.steps_per_second for n, job in jobs.items()}),
             (metrics.group_hangs, {n: job.hangs for n, job in jobs.items()}),
             (metrics.group_unwatched, {n: len(job.unwatched) for n, job in jobs.items()}),
-            (metrics.group_ratio, ratios),
+            (metrics.group_ratio, {name: ratios.get(name) for name in owned}),
         ):
             gauge.clear()
             for name, value in values.items():
@@ -134,7 +143,7 @@ class OverviewRoutes:
         await self._set_group_metrics()
         metrics.queued.set(len(self._queue.waiting))
         metrics.running.set(len(self._queue.capturing))
-        metrics.leads.set(self._queue.leads)
+        metrics.leads.set(self._context.share.leads)
         metrics.tasks.set(len(asyncio.all_tasks()))
         metrics.config_ok.set(not (self._reloader.error or self._context.settings.file.faults))
         metrics.damaged.set(len(self._context.damage.by_id))

@@ -1,7 +1,7 @@
 """Opening and migrating the database, and running transactions off the event loop.
 
 There are two connections, each with a thread of its own. One carries the writes, and on PostgreSQL
-holds the leader's lock. The other carries the reads, so that a long listing delays no write.
+holds the replica's lock. The other carries the reads, so that a long listing delays no write.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from alembic.config import Config
 from alembic.util import CommandError
 
 from xbaton._daemon.db import postgres, sqlite
+from xbaton._daemon.db.tables import owners
 from xbaton_core.logs import log
 from xbaton_core.status import SetupError
 from xbaton_core.tasks import in_thread
@@ -103,20 +104,37 @@ class Database:
         worker = self._reader if work in _READ_ONLY_QUERIES else self._writer
         return await self._submit(worker, reconnecting)
 
-    async def run_as_leader(
+    async def run_fenced(
         self, work: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Like `run`, but fail rather than write if another replica may have taken over.
+        """Like `run`, but fail rather than write if other replicas may have taken over our work.
 
-        There is no retry, because a lost connection has lost the leader's lock.
+        There is no retry, because a lost connection has lost the replica's lock.
         """
 
         def fenced(db: sa.Connection) -> T:
-            if self.is_shared and not postgres.leads(db):
-                raise DatabaseError("this replica has lost the lead")
+            if self.is_shared and postgres.replica_id(db) is None:
+                raise DatabaseError("this replica has lost its share of the work")
             return work(db, *args, **kwargs)
 
         return await self._submit(self._writer, fenced)
+
+    async def run_as_owner(
+        self,
+        group: str,
+        work: Callable[Concatenate[sa.Connection, P], T],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Like `run_fenced`, but fail also if this replica has given the group up."""
+
+        def as_owner(db: sa.Connection) -> T:
+            owner = sa.select(owners.c.replica_id).where(owners.c.group_name == group)
+            if self.is_shared and db.scalar(owner) != postgres.replica_id(db):
+                raise DatabaseError(f"this replica does not own the group {group}")
+            return work(db, *args, **kwargs)
+
+        return await self.run_fenced(as_owner)
 
     async def check_files(self) -> None:
         """Raise DatabaseError if SQLite's files were removed or replaced while they were open."""

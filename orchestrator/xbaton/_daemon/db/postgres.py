@@ -1,9 +1,10 @@
 """Connecting to PostgreSQL, and using its locks and its clock to coordinate replicas.
 
-A lease in a table would let a leader that was paused write once more before it noticed. So the
-leader holds an advisory lock, on the one connection that carries all of its writes. A replica that
-has lost the lock has lost that connection, and cannot write as the leader any more. The server
-frees the lock when the connection closes, or has been silent for `SILENCE_MS`.
+A lease in a table would let a replica that was paused write once more before it noticed. So each
+replica holds an advisory lock for its term, on the one connection that carries all of its writes.
+What it owns is free for others only once that lock is. A replica that has lost the lock has lost
+that connection, and cannot write as an owner any more. The server frees the lock when the
+connection closes, or has been silent for `SILENCE_MS`.
 """
 
 import time
@@ -19,8 +20,10 @@ from xbaton_core.status import SetupError
 SILENCE_MS = 8000
 
 _LOCK_NAMESPACE = int.from_bytes(b"xbat")
-_LEADER_LOCK, _PRESENCE_LOCK, _MIGRATION_LOCK = range(3)
-_IS_LEADER = "xbaton.leads"
+_OLDER_LEADER_LOCK, _PRESENCE_LOCK, _MIGRATION_LOCK, _TURNS_LOCK = range(4)
+_TERM_NAMESPACE = int.from_bytes(b"xbar")  # Its locks are numbered by replica id.
+# Keys of a connection's `info`, which SQLAlchemy empties when the connection is replaced.
+_REPLICA_ID, _EXCLUDES_OLDER = "xbaton.replica_id", "xbaton.excludes_older_leaders"
 _MIN_SERVER_VERSION = 14
 _CLOCK_PROBES = 4
 _READ_ONLY_SQLSTATE = "25006"
@@ -60,7 +63,7 @@ def _connect(url: str, *setup: str) -> Any:  # noqa: ANN401
         given = psycopg.conninfo.conninfo_to_dict(url)
     except psycopg.ProgrammingError:  # The error's text would quote the password.
         raise SetupError("database: the URL is not one that PostgreSQL understands") from None
-    # A standby grants advisory locks too, so a replica there would lead and never write.
+    # A standby grants advisory locks too, so a replica there would join and never write.
     settings = _CLIENT_SETTINGS | given | {"target_session_attrs": "read-write"}
     connection = psycopg.connect(psycopg.conninfo.make_conninfo("", **settings))
     if connection.info.server_version < _MIN_SERVER_VERSION * 10_000:
@@ -82,19 +85,42 @@ def lock_for_migration(db: sa.Connection) -> None:
     db.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK_NAMESPACE, _MIGRATION_LOCK)))
 
 
-def try_to_lead(db: sa.Connection) -> bool:
-    # SQLAlchemy empties `info` when the connection is replaced.
-    db.info[_IS_LEADER] = db.scalar(sa.func.pg_try_advisory_lock(_LOCK_NAMESPACE, _LEADER_LOCK))
-    return leads(db)
+def try_to_lock_turns(db: sa.Connection) -> bool:
+    """Do not wait, since the holder may be frozen. The lock lasts until the transaction ends."""
+    return bool(db.scalar(sa.func.pg_try_advisory_xact_lock(_LOCK_NAMESPACE, _TURNS_LOCK)))
 
 
-def leads(db: sa.Connection) -> bool:
-    return bool(db.info.get(_IS_LEADER))
+def exclude_older_leaders(db: sa.Connection) -> bool:
+    """Keep an older xbaton from leading until our term ends. Return False if one leads already.
+
+    Its leader runs everything, and holds this lock alone. Replicas that own groups share it.
+    """
+    lock = sa.func.pg_try_advisory_lock_shared(_LOCK_NAMESPACE, _OLDER_LEADER_LOCK)
+    db.info[_EXCLUDES_OLDER] = is_held = bool(db.scalar(lock))
+    return is_held
 
 
-def resign(db: sa.Connection) -> None:
-    if db.info.pop(_IS_LEADER, False):
-        db.execute(sa.select(sa.func.pg_advisory_unlock(_LOCK_NAMESPACE, _LEADER_LOCK)))
+def begin_term(db: sa.Connection, new_id: int) -> None:
+    db.execute(sa.select(sa.func.pg_advisory_lock(_TERM_NAMESPACE, new_id)))
+    db.info[_REPLICA_ID] = new_id
+
+
+def end_term(db: sa.Connection) -> None:
+    if (last_id := db.info.pop(_REPLICA_ID, None)) is not None:
+        db.execute(sa.select(sa.func.pg_advisory_unlock(_TERM_NAMESPACE, last_id)))
+    if db.info.pop(_EXCLUDES_OLDER, False):
+        unlock = sa.func.pg_advisory_unlock_shared(_LOCK_NAMESPACE, _OLDER_LEADER_LOCK)
+        db.execute(sa.select(unlock))
+
+
+def replica_id(db: sa.Connection) -> int | None:
+    """Our id, if this is the connection on which our term began."""
+    return db.info.get(_REPLICA_ID)
+
+
+def is_term_over(other_id: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
+    """An expression for another replica: whether its lock is free. It is true of our own id too."""
+    return sa.func.pg_try_advisory_xact_lock_shared(_TERM_NAMESPACE, other_id, type_=sa.Boolean)
 
 
 def other_replicas(db: sa.Connection) -> int:

@@ -25,9 +25,9 @@ sessions = sa.Table(
     sa.Column("request_digest", sa.String(64)),
     # The manifest without its hosts, as JSON.
     sa.Column("header", sa.Text, nullable=False),
-    # A user's request that the leader has yet to read, or that a replica is carrying out.
+    # A user's request that the session's replica has yet to read, or that is being carried out.
     sa.Column("asked", sa.String(20)),
-    # What the leader last saw the hosts doing, as JSON.
+    # What its replica last saw the hosts doing, as JSON.
     sa.Column("progress", sa.Text),
     sa.Column("expired", sa.Boolean, nullable=False, server_default=sa.false(), index=True),
     # The fields of `Totals`. Only `host_count` is kept up to date until the session has ended.
@@ -106,4 +106,45 @@ step_times = sa.Table(
     sa.Column("step_ms", sa.Double, nullable=False),
     sa.Column("steps_per_second", sa.Double, nullable=False),
     sa.Index("ix_step_times_span_s_time_ns", "span_s", "time_ns"),
+)
+
+# The remaining tables are used only if the database is shared.
+
+replicas = sa.Table(
+    "replicas",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    # Rises whenever the replica changes its record or its rows in `owners`.
+    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("record", sa.Text, nullable=False),  # A `Replica`, as JSON.
+    sqlite_autoincrement=True,
+)
+
+owners = sa.Table(
+    "owners",
+    metadata,
+    sa.Column("group_name", sa.String(63), primary_key=True),
+    sa.Column("replica_id", sa.ForeignKey("replicas.id", ondelete="CASCADE"), nullable=False),
+)
+
+# A row for each open session that some replica has taken.
+runs = sa.Table(
+    "runs",
+    metadata,
+    _session_key(),
+    sa.Column("replica_id", sa.ForeignKey("replicas.id", ondelete="SET NULL")),
+    # Whether the hosts of its claim are its own. They stay so while it passes to another replica.
+    sa.Column("has_turn", sa.Boolean, nullable=False),
+    sa.Column("claim", sa.Text),  # A `Claim`, as JSON.
+    sa.Column("revision", sa.BigInteger, nullable=False),  # Rises whenever the claim changes.
+)
+
+questions = sa.Table(
+    "questions",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("replica_id", sa.Integer, nullable=False),  # Who is asked.
+    sa.Column("asked_ns", sa.BigInteger, nullable=False),
+    sa.Column("question", sa.Text, nullable=False),
+    sa.Column("answer", sa.LargeBinary),
 )

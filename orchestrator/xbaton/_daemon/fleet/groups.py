@@ -60,6 +60,10 @@ class Groups:
         """The groups to whose hosts this daemon keeps connections."""
         return {name: found for name, found in self.members.items() if self.is_watched(name)}
 
+    @property
+    def watched_names(self) -> set[str]:
+        return set(filter(self.is_watched, self.settings().config.groups))
+
     def is_watched(self, name: str) -> bool:
         is_chosen = self._watched is None or name in self._watched
         return is_chosen and name in self.settings().config.groups

@@ -1,4 +1,7 @@
-"""Firing schedules: each slot starts one session, or is skipped with a recorded reason."""
+"""Firing schedules: each slot starts one session, or is skipped with a recorded reason.
+
+A replica fires the schedules of the groups that it owns.
+"""
 
 from xbaton._daemon.config.requests import InvalidError
 from xbaton._daemon.config.schema import Schedule
@@ -29,21 +32,23 @@ class Scheduler:
         self._started_ns = context.clock.monotonic_ns()
 
     def next_firing(self, schedule: Schedule) -> Firing | None:
-        settled_ns = self._settled_ns if self._queue.leads else {}
+        settled_ns = self._settled_ns if self._context.share.owns(schedule.group) else {}
         after_ns = settled_ns.get(schedule.name, self._clock.now_ns())
         return next(firings_after(schedule, after_ns), None)
 
     async def run(self) -> None:
-        tracked = None  # Read the database first: another leader may have settled more slots.
+        context, share = self._context, self._context.share
+        tracked = None  # Read the database first: another owner may have settled more slots.
         while not self._queue.is_draining:
-            sleep_s, schedules = _MAX_SLEEP_S, self._context.settings.config.schedules
+            sleep_s, configured = _MAX_SLEEP_S, context.settings.config.schedules
+            schedules = [each for each in configured if share.owns(each.group)]
             try:
-                if schedules is not tracked:
+                if (wanted := (configured, share.revision)) != tracked:
                     prints = {schedule.name: fingerprint(schedule) for schedule in schedules}
-                    self._settled_ns = await self._context.database.run_as_leader(
+                    self._settled_ns = await context.database.run_fenced(
                         store.track_schedules, prints, self._clock.now_ns()
                     )
-                tracked, now_ns = schedules, self._clock.now_ns()
+                tracked, now_ns = wanted, self._clock.now_ns()
                 for schedule in by_precedence(schedules, self._fired_ns):
                     await self._settle_due(schedule, now_ns)
                     if firing := self.next_firing(schedule):
@@ -56,15 +61,16 @@ class Scheduler:
 
     async def _settle_due(self, schedule: Schedule, now_ns: int) -> None:
         context, name = self._context, schedule.name
-        if must_rewind(self._settled_ns[name], now_ns):
+        if must_rewind(self._settled_ns[name], now_ns) and context.share.owns(schedule.group):
             log.warning("The clock went far back; the schedule starts anew.", schedule=name)
-            await context.database.run_as_leader(store.rewind_schedule, name, now_ns)
+            await context.database.run_as_owner(schedule.group, store.rewind_schedule, name, now_ns)
             self._settled_ns[name] = now_ns
         due = due_firings(schedule, self._settled_ns[name], now_ns, context.max_lateness_ns)
         for firing, skipped in due:
-            if self._queue.is_draining or schedule not in context.settings.config.schedules:
+            is_ours = context.share.owns(schedule.group) and not self._queue.is_draining
+            if not is_ours or schedule not in context.settings.config.schedules:
                 return
-            await self._record(name, firing, skipped or self._admit(schedule, firing))
+            await self._record(schedule, firing, skipped or self._admit(schedule, firing))
 
     def _admit(self, schedule: Schedule, firing: Firing) -> Manifest | str:
         """Return the session to start, or the reason to skip the firing."""
@@ -80,15 +86,18 @@ class Scheduler:
             return f"it would overlap session {session_id} on the same host"
         return manifest
 
-    async def _record(self, name: str, firing: Firing, outcome: Manifest | str) -> None:
+    async def _record(self, schedule: Schedule, firing: Firing, outcome: Manifest | str) -> None:
         manifest, skipped = (None, outcome) if isinstance(outcome, str) else (outcome, None)
         record = store.FiringRecord(firing.slot_ns, manifest.id if manifest else None, skipped)
-        await self._context.database.run_as_leader(store.record_firing, name, record, manifest)
+        name, write = schedule.name, self._context.database.run_as_owner
+        is_new = await write(schedule.group, store.record_firing, name, record, manifest)
         self._settled_ns[name] = firing.slot_ns
+        if not is_new:
+            return
         self._context.metrics.firings.labels(name, "fired" if manifest else "skipped").inc()
         facts = {"schedule": name, "slot": format_instant(firing.slot_ns)}
         if manifest:
-            self._queue.add(manifest)
+            self._queue.offer(manifest)
             self._fired_ns[name] = firing.slot_ns
             log.info("A schedule fired.", session=manifest.id, **facts)
         else:

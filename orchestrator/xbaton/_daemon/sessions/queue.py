@@ -1,9 +1,13 @@
-"""Running each session in a task of its own, when `turns` says that it may start."""
+"""Running each session in a task of its own, when `turns` says that it may start.
+
+Replicas share one queue. Each runs some of its sessions, and knows the claims of all the others.
+"""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from contextlib import suppress
 
+from xbaton._daemon.claim import Claim
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.sessions import turns
@@ -14,6 +18,7 @@ from xbaton._daemon.wakeup import Wakeup
 from xbaton._model.manifest import HostKind, Manifest
 from xbaton_core.logs import log
 
+_RETRY_TURN_S = 0.03
 _DRAIN_POLL_S = 0.05
 # How long a drain waits for analyses and webhooks. The next daemon repeats those that take longer.
 _DRAIN_GRACE_S = 2.0
@@ -22,11 +27,13 @@ _DRAIN_GRACE_S = 2.0
 class Queue:
     def __init__(self, context: Context, archive: Archive) -> None:
         self.runs: dict[str, Run] = {}
-        """Every session that is not closed, in the order of arrival."""
-        self.leads = False
-        """Whether this replica runs the sessions. If not, the queue is empty."""
+        """Every session that this daemon runs and has not closed, in the order of arrival."""
+        self.expected: dict[str, Claim] = {}
+        """The sessions that this replica has just stored, and has yet to see in the database."""
+        self.has_news = Wakeup()
+        """Set when the other replicas should hear from this one without delay."""
         self.broken: set[str] = set()
-        """The ids of sessions that an unexpected error left open, for the next leader to retry."""
+        """The ids of sessions that an unexpected error left open, for the next daemon to retry."""
         self.is_draining = False
         self.session_closed = Wakeup()
         self._context = context
@@ -36,6 +43,9 @@ class Queue:
         self._diagnosis_summariser = Summariser(context, archive)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._wakeup = Wakeup()
+        self._others: Mapping[str, Claim] = {}
+        """The claims of the open sessions that this replica does not run."""
+        self._started_elsewhere: Set[str] = set()
 
     @property
     def waiting(self) -> list[Run]:
@@ -51,29 +61,68 @@ class Queue:
         hosts = (host for run in self.capturing for host in run.manifest().hosts)
         return not any(host.kind is HostKind.SERVER for host in hosts)
 
+    @property
+    def busy_groups(self) -> set[str]:
+        return {run.group for run in self.runs.values() if run.group}
+
+    def is_open(self, session_id: str) -> bool:
+        return any(session_id in each for each in (self.runs, self.expected, self._others))
+
     def is_capturing(self, address: str) -> bool:
+        """Whether this replica or another is capturing a host."""
+        if any(address in self._others[each].hosts for each in self._started_elsewhere):
+            return True
         return any(address in run.addresses and not run.is_diagnosis for run in self.capturing)
 
     def is_using(self, address: str) -> bool:
         """Whether a capture or a diagnosis may be using the connection to a host."""
         return any(address in run.addresses for run in self.capturing)
 
+    def offer(self, manifest: Manifest) -> Run | None:
+        """Queue a session that was just stored. Return its run, unless replicas share the work."""
+        if not self._context.database.is_shared:
+            return self.add(manifest)
+        self.expected[manifest.id] = self.claim_of(manifest)
+        self.has_news.set()
+        return None
+
     def add(self, manifest: Manifest) -> Run:
-        """Queue a session that the database already holds, unless it is queued."""
+        """Run a session that the database already holds, unless we do."""
         if manifest.id not in self.runs:
             self.runs[manifest.id] = self._new_run(manifest)
             self._wakeup.set()
         return self.runs[manifest.id]
 
+    def claim_of(self, manifest: Manifest) -> Claim:
+        return self._new_run(manifest).claim()
+
+    def see_others(
+        self, claims: Mapping[str, Claim], started: Set[str], no_longer_expected: Set[str]
+    ) -> None:
+        """Take note of all open sessions that are not ours, and of which have had their turn."""
+        for session_id in no_longer_expected:
+            del self.expected[session_id]
+        if self._others.keys() - claims.keys():
+            self.session_closed.set()
+        if (claims, started) != (self._others, self._started_elsewhere):
+            self._others, self._started_elsewhere = claims, started
+            self._wakeup.set()
+
     def blocker_of(self, manifest: Manifest) -> str | None:
         """The id of a session for which this one would have to wait, if it were added."""
         waiting, running = self._claims()
-        claim = self._new_run(manifest).claim()
-        return turns.blocker(claim, running, waiting, self._context.clock.now_ns())
+        return turns.blocker(
+            self.claim_of(manifest), running, waiting, self._context.clock.now_ns()
+        )
+
+    def drop_unstarted(self) -> list[str]:
+        """Forget the sessions that still wait for their turn, and return their ids."""
+        return [self.runs.pop(run.id).id for run in self.waiting if run.claim().must_wait]
 
     def clear(self) -> None:
-        """Forget all sessions, since another replica leads now. Cancel `run` first."""
-        self.leads, self.runs, self.broken, self._tasks = False, {}, set(), {}
+        """Forget all sessions, since other replicas may run them now. Cancel `run` first."""
+        self.runs, self.expected, self.broken, self._tasks = {}, {}, set(), {}
+        self._others, self._started_elsewhere = {}, set()
 
     def stop(self, session_id: str, *, abandon: bool = False) -> None:
         """End a session's window, or cancel it if it has not started. Otherwise do nothing."""
@@ -99,9 +148,10 @@ class Queue:
             while True:
                 now_ns = self._context.clock.now_ns()
                 ids, sleep_s = turns.plan(*self._claims(), now_ns, is_draining=self.is_draining)
-                for each in ids:
-                    self._tasks[each] = group.create_task(self._execute(self.runs[each]), name=each)
-                await self._wakeup.sleep(sleep_s)
+                due = [self.runs[each] for each in ids if each in self.runs]
+                for run in (starting := await self._take_turns(due)):
+                    self._tasks[run.id] = group.create_task(self._execute(run), name=run.id)
+                await self._wakeup.sleep(sleep_s if starting == due else _RETRY_TURN_S)
 
     async def drain(self, timeout_s: float) -> None:
         """Start nothing more, and let armed sessions finish. The next daemon takes up the rest."""
@@ -127,8 +177,29 @@ class Queue:
         parts = self._context, self._archive, summariser
         return Run(manifest.copied(), *parts, on_hosts_free=self._wakeup.set)
 
-    def _claims(self) -> tuple[list[turns.Claim], list[turns.Claim]]:
-        return [run.claim() for run in self.waiting], [run.claim() for run in self.capturing]
+    def _claims(self) -> tuple[list[Claim], list[Claim]]:
+        """The claims of the waiting sessions, first come first, and those of the running ones."""
+        waiting = [run.claim() for run in self.waiting]
+        running = [run.claim() for run in self.capturing]
+        if self._context.database.is_shared:
+            for key, claim in {**self.expected, **self._others}.items():
+                if key not in self.runs:
+                    (running if key in self._started_elsewhere else waiting).append(claim)
+            # Sessions reach replicas in different orders, but all must agree on who goes first.
+            waiting.sort(key=lambda claim: (claim.timing.created_ns, claim.session_id))
+        return waiting, running
+
+    async def _take_turns(self, due: list[Run]) -> list[Run]:
+        """Return the runs that may start, given what other replicas have started just now."""
+        database = self._context.database
+        if not (database.is_shared and due):
+            return due
+        claims = [claim for run in due if (claim := run.claim()).must_wait and claim.hosts]
+        granted = await database.run_fenced(store.take_turns, claims) if claims else set()
+        refused = {claim.session_id for claim in claims} - granted
+        # A drain may have begun meanwhile.
+        due = [run for run in due if not (self.is_draining and run.claim().must_wait)]
+        return [run for run in due if run.id in self.runs and run.id not in refused]
 
     async def _execute(self, run: Run) -> None:
         try:

@@ -41,7 +41,7 @@ async def enforce_retention(context: Context, sessions: Sessions) -> None:
     while True:
         rules, is_done = context.settings.config.retention, True
         try:
-            if not context.settings.file.suspends_retention:
+            if context.share.leads and not context.settings.file.suspends_retention:
                 is_done = await _sweep(context, sessions, rules)
                 await _trim_reports(context, rules)
         except DatabaseError as error:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
 
+from xbaton._daemon.claim import Claim
 from xbaton._daemon.config.admission import first_forbidden, unconfigured
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
@@ -14,7 +15,6 @@ from xbaton._daemon.db.database import DatabaseError
 from xbaton._daemon.sessions.archive import Archive
 from xbaton._daemon.sessions.lifecycle import Step, remaining_steps, why_lapsed
 from xbaton._daemon.sessions.summaries import Summariser
-from xbaton._daemon.sessions.turns import Claim
 from xbaton._daemon.sessions.webhook import announce
 from xbaton._discovery.members import DiscoveryError, Membership
 from xbaton._engine.coordinator import Coordinator, timing_of
@@ -37,7 +37,7 @@ _PROGRESS_CACHE_NS_PER_HOST = 2 * MS
 
 
 class Run:
-    """A session that the leader holds in memory, from its admission until it is closed."""
+    """A session that this daemon holds in memory, from when it takes it until it is closed."""
 
     def __init__(
         self,
@@ -48,6 +48,7 @@ class Run:
         on_hosts_free: Callable[[], None],
     ) -> None:
         self.id = manifest.id
+        self.group = manifest.group
         self.is_diagnosis = bool(manifest.policy.since_ms)
         self.timing = timing_of(manifest, manifest.created_ns or context.clock.now_ns())
         self.ended = asyncio.Event()
@@ -68,8 +69,8 @@ class Run:
         self._progress: tuple[int, Progress] | None = None
         # A looked-up group's members are known only at the start, so the group counts as a host.
         is_looked_up = manifest.group in context.settings.queries
-        self._group = frozenset([f"group {manifest.group}"] if is_looked_up else [])
-        self.addresses = self._group | {host.address for host in manifest.hosts}
+        self._group_as_host = frozenset([f"group {manifest.group}"] if is_looked_up else [])
+        self.addresses = self._group_as_host | {host.address for host in manifest.hosts}
 
     @property
     def needs_hosts(self) -> bool:
@@ -87,7 +88,7 @@ class Run:
         elif self._coordinator:
             all_hosts = self._coordinator.session.hosts.values()
             unfinished = frozenset(host.address for host in all_hosts if host.status is None)
-            hosts = unfinished and unfinished | self._group
+            hosts = unfinished and unfinished | self._group_as_host
         return Claim(self.id, hosts, self.timing, self.needs_hosts and not self.is_armed)
 
     def manifest(self) -> Manifest:
@@ -122,7 +123,7 @@ class Run:
         """Do the remaining steps. While the database fails, a step is retried without limit."""
         failpoint("daemon.dequeue")
         add_to_log(session=self.id)
-        write = self._database.run_as_leader
+        write = self._database.run_fenced
         actions: dict[Step, Callable[[], Awaitable[object]]] = {
             "capture": self._capture,
             "store": self._store,
@@ -167,8 +168,8 @@ class Run:
         self._on_hosts_free()
         manifest = self._manifest
         self._size_bytes = await in_thread(self._archive.size_bytes, manifest)
-        if self._database.is_shared:  # A deposed leader must not overwrite its successor's files.
-            await self._database.run_as_leader(store.is_open, self.id)
+        if self._database.is_shared:  # A deposed replica must not overwrite its successor's files.
+            await self._database.run_fenced(store.is_open, self.id)
         manifest.word_all_for_daemon()
         for host in manifest.hosts:
             if host.errors or host.warnings:
@@ -182,7 +183,7 @@ class Run:
     async def _record(self) -> None:
         manifest = self._manifest
         try:
-            await self._database.run_as_leader(store.save_session, manifest, self._size_bytes)
+            await self._database.run_fenced(store.save_session, manifest, self._size_bytes)
             if not manifest.location:  # The analysis needs an uploaded session's local copy.
                 await self._archive.tidy(manifest)
         finally:
@@ -195,7 +196,7 @@ class Run:
         if not known or (known.report and not manifest.summary):
             result = await self._summariser.analyse(manifest, self.skip_analysis)
             manifest.summary = result.summary
-            await self._retry(lambda: database.run_as_leader(store.save_analysis, manifest, result))
+            await self._retry(lambda: database.run_fenced(store.save_analysis, manifest, result))
             self._note(manifest, result)
         await self._archive.tidy(manifest)
 
@@ -204,7 +205,7 @@ class Run:
         result = await self._summariser.analyse(manifest, self.skip_analysis)
         if result.report:
             with suppress(DatabaseError):  # `_analyse` then makes up for it.
-                await self._database.run_as_leader(store.save_report, self.id, result)
+                await self._database.run_fenced(store.save_report, self.id, result)
                 self._note(manifest, result)
         return result
 
@@ -241,7 +242,7 @@ class Run:
         except DiscoveryError as error:
             Membership().assign_to(self._manifest)
             return error.problem
-        self.addresses = self._group | {host.address for host in self._manifest.hosts}
+        self.addresses = self._group_as_host | {host.address for host in self._manifest.hosts}
         return None
 
     def _why_lapsed(self) -> Problem | None:
@@ -259,6 +260,6 @@ class Run:
 
     async def _save(self, manifest: Manifest) -> bool:
         with suppress(DatabaseError):
-            await self._database.run_as_leader(store.save_session, manifest)
+            await self._database.run_fenced(store.save_session, manifest)
             return True
         return False

@@ -1,6 +1,6 @@
 """The operations that the API offers on sessions: submit, read, stop, gather again and delete.
 
-The leader answers from memory for the sessions that it is running, and else from the database.
+A daemon answers from memory for the sessions that it is running, and else from the database.
 """
 
 import asyncio
@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from xbaton._daemon.claim import Claim
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.db.damage import Damage, DamagedError
@@ -65,25 +66,31 @@ class Sessions:
         self._admitting = asyncio.Lock()
 
     async def recover(self) -> None:
-        """Take up whatever the last leader left unfinished."""
-        context = self._context
-        # A replica takes over soon enough to start a scheduled capture; a restart does not.
-        max_lateness_ns = context.max_lateness_ns if self._database.is_shared else None
-        unfinished, requests = await self._database.run(store.sync_leader, known=(), news={})
-        for recorded in context.damage.intact(unfinished):
-            manifest = await self._latest(recorded)
-            if missed_its_slot(manifest, context.clock.now_ns(), max_lateness_ns):
-                manifest.abort(State.CANCELLED, problem(Code.SLOT_MISSED))
-            log.info("Taking up an unfinished session.", session=manifest.id, state=manifest.state)
-            run = self.take_up(manifest)
-            if run and recorded.has_ended:  # The database records an end only after storing.
-                run.ended.set()
+        """Take up whatever the last daemon left unfinished, if the database is not shared."""
+        unfinished, requests = await self._database.run(store.unfinished_sessions)
+        for recorded in self._context.damage.intact(unfinished):
+            self.take_up(recorded, await self._latest(recorded))
         self.queue.apply(requests)
 
-    def take_up(self, manifest: Manifest) -> Run | None:
-        """Queue an open session from the database, unless its options are damaged."""
+    def take_up(self, recorded: Manifest, latest: Manifest | None = None) -> None:
+        """Run an open session from the database, unless its options are damaged."""
+        context, manifest = self._context, latest or recorded
+        # A replica takes over soon enough to start a scheduled capture; a restart does not.
+        max_lateness_ns = context.max_lateness_ns if self._database.is_shared else None
+        is_stored = recorded.has_ended  # The database records an end only after storing.
+        if missed_its_slot(manifest, context.clock.now_ns(), max_lateness_ns):
+            manifest.abort(State.CANCELLED, problem(Code.SLOT_MISSED))
+        if manifest.state is not State.PENDING or not self._database.is_shared:
+            log.info("Taking up an unfinished session.", session=manifest.id, state=manifest.state)
+        if self.claim_of(manifest):
+            run = self.queue.add(manifest)
+            if is_stored:
+                run.ended.set()
+
+    def claim_of(self, manifest: Manifest) -> Claim | None:
+        """Return a stored session's claim, or note that its options are damaged."""
         try:
-            return self.queue.add(manifest)
+            return self.queue.claim_of(manifest)
         except SetupError as error:
             self._context.damage.note(Damage(manifest.id, str(error)))
             self.queue.broken.add(manifest.id)
@@ -101,7 +108,7 @@ class Sessions:
             queued, running = await self.load()
             if manifest.policy.since_ms:  # Diagnoses never queue, so those under way count instead.
                 ours = sum(run.is_diagnosis and run.needs_hosts for run in self.queue.runs.values())
-                queued = ours if self.queue.leads else running
+                queued = running if self._database.is_shared else ours
             if queued >= (limit := self._context.settings.config.limits.max_queued):
                 raise QueueFullError(f"limits.max_queued ({limit}) is reached; try again later")
             try:
@@ -110,13 +117,12 @@ class Sessions:
                 if idempotency and (earlier := await self.begun_by(idempotency)):
                     return earlier
                 raise
-            if self.queue.leads:
-                self.queue.add(manifest)
+            self.queue.offer(manifest)
             return manifest
 
     async def load(self) -> tuple[int, int]:
-        """How many sessions are queued, and how many running."""
-        if self.queue.leads:
+        """How many sessions are queued, and how many running, on all replicas."""
+        if not self._database.is_shared:
             return len(self.queue.waiting), len(self.queue.capturing)
         return await self._database.run(store.count_open)
 
@@ -190,7 +196,7 @@ class Sessions:
     async def stop(self, session_id: str, *, abandon: bool = False) -> None:
         """End a session's window, or cancel it if it has not started. Otherwise do nothing."""
         self.queue.stop(session_id, abandon=abandon)
-        try:  # Record the request too, for another replica that leads or for the next daemon.
+        try:  # Record the request too, for the replica that runs it or for the next daemon.
             await self._database.run(store.ask_to_stop, session_id, abandon=abandon)
         except DatabaseError as error:
             if self._database.is_shared:
@@ -221,8 +227,8 @@ class Sessions:
         is_removing = session_id in self.remover.marked
         if is_removing or not await self._database.run(store.reopen_session, manifest):
             raise ConflictError("the session is being gathered or deleted already")
-        if self.queue.leads:
-            self.queue.add(manifest).stop()
+        if run := self.queue.offer(manifest):
+            run.stop()
         return manifest
 
     async def delete(self, session_id: str) -> None:
@@ -272,7 +278,7 @@ class Sessions:
             if not (is_open or session_id in self.queue.runs):
                 return manifest
             self.queue.skip_analysis(session_id)
-            if not self.queue.leads:
+            if self._database.is_shared:
                 await self._database.run(store.ask_to_skip_analysis, session_id)
         try:
             await self._database.run(store.try_writing)
@@ -283,8 +289,8 @@ class Sessions:
         raise ConflictError("the session's end is still being announced; try again shortly")
 
     async def _latest(self, recorded: Manifest) -> Manifest:
-        """Return the newer manifest. Without replicas, an armed session's file is the newer one."""
-        if recorded.has_ended or self._database.is_shared:
+        """Return the newer manifest. An armed session's file is ahead of its row."""
+        if recorded.has_ended:
             return recorded
         try:
             saved = await in_thread(read_manifest, self._archive.folder(recorded.id).manifest_path)

@@ -54,7 +54,7 @@ class Summariser:
         if self._pending > _MAX_PENDING:
             raise AnalysisError(f"{_MAX_PENDING} other sessions were waiting for theirs")
         async with self._slots:
-            write = self._context.database.run_as_leader
+            write = self._context.database.run_fenced
             if await write(store.add_analysis_attempt, manifest.id) > _MAX_TRIES:
                 raise AnalysisError(f"the daemon went down during it {_MAX_TRIES} times")
             limit_ms = self._context.settings.config.limits.max_analysis

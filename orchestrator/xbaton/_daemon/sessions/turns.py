@@ -5,24 +5,13 @@ needs other hosts, or if the earlier session is not due yet.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from xbaton._daemon.claim import Claim
 from xbaton._session.timing import FRESH_NS, MS, Timing
 
 _MAX_SLEEP_S = 5.0
 # A running session frees its hosts one by one without telling the queue, so the queue polls.
 _BLOCKED_SLEEP_S = 0.25
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """The hosts that a session still needs, and when."""
-
-    session_id: str
-    hosts: frozenset[str]
-    timing: Timing
-    must_wait: bool = True
-    """False if the session is armed already, or has ended."""
 
 
 def plan(

@@ -74,6 +74,12 @@ def due_steps(trigger: Trigger, log: IncidentLog, incident: Incident, now_ns: in
     return [step for step, is_due in steps.items() if is_due and step not in incident.done]
 
 
+def is_quiet(log: IncidentLog, now_ns: int) -> bool:
+    """Whether no incident goes on, or ended so recently that steps may still fall due."""
+    recent_ns = now_ns - _CAPTURE_WITHIN_NS
+    return not any(log.is_open(each) or each.last_ns > recent_ns for each in log.incidents)
+
+
 def _has_settled(log: IncidentLog, incident: Incident, now_ns: int) -> bool:
     return log.is_over(incident) and now_ns >= incident.last_ns + _SETTLE_NS
 

@@ -36,7 +36,9 @@ class FollowUp:
             return
         analysis = await in_thread(reports.with_hang_ended, report, manifest.summary, length_ns)
         if analysis and (
-            amended := await database.run_as_leader(store.amend_analysis, manifest.id, analysis)
+            amended := await database.run_as_owner(
+                self.trigger.group, store.amend_analysis, manifest.id, analysis
+            )
         ):
             await self.archive.tidy(amended)
             log.info("A hang has ended, and is recorded as a stall.", length=format_ns(length_ns))
@@ -89,8 +91,10 @@ class FollowUp:
         await send(self.context, body, message, _RETRY_PAUSES_S)
 
     async def _manifest(self) -> Manifest | None:
+        """Read as the owner, so that a replica that was frozen finds out before it alerts."""
+        read = self.context.database.run_as_owner
         try:
-            return await self.context.database.run(store.get_session, self.incident.session_id)
+            return await read(self.trigger.group, store.get_session, self.incident.session_id)
         except DamagedError as error:
             self.context.damage.note(error.damage)
             return None

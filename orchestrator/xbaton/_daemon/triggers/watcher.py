@@ -1,7 +1,7 @@
 """Running the triggers: passing agents' reports to `decisions`, and doing what those say.
 
 An incident is stored in the same transaction as its session, and again after each later step. So
-the next daemon neither repeats a session nor forgets an alert that is still to come.
+the group's next owner neither repeats a session nor forgets an alert that is still to come.
 """
 
 import asyncio
@@ -43,6 +43,7 @@ class _Watch:
     """One trigger, and what it remembers."""
 
     trigger: Trigger
+    tenure: int
     history: IncidentLog
     members: Collection[str] = ()
     counted: set[Incident] = field(default_factory=set)
@@ -54,45 +55,71 @@ class _Watch:
 class Watcher:
     def __init__(self, context: Context, feeds: Feeds, queue: Queue, archive: Archive) -> None:
         self._context = context
-        self._write = context.database.run_as_leader
+        self._share = context.share
+        self._write = context.database.run_as_owner
         self._feeds = feeds
         self._queue = queue
         self._archive = archive
+        self._watches: list[_Watch] = []
+
+    @property
+    def alerting_groups(self) -> set[str]:
+        return {watch.trigger.group for watch in self._watches if watch.follow_ups}
+
+    @property
+    def busy_groups(self) -> set[str]:
+        """The groups that should not change owners now."""
+        now_ns = self._feeds.clock.now_ns()
+        busy = (each for each in self._watches if not decisions.is_quiet(each.history, now_ns))
+        return self.alerting_groups | {watch.trigger.group for watch in busy}
 
     async def run(self) -> None:
-        """Do a leader's work, beginning from what the last leader stored."""
-        watches: list[_Watch] = []
-        configured = None
+        """Run the triggers of our groups, beginning from what their last owners stored."""
+        self._watches, applied = [], None
         async with asyncio.TaskGroup() as tasks:
             while not self._queue.is_draining:
                 try:
-                    if (triggers := self._context.settings.config.triggers) is not configured:
-                        watches, configured = await self._reconfigure(watches, triggers), triggers
-                    self._observe(watches)
-                    for watch in watches:
+                    if (wanted := self._wanted()) != applied:
+                        await self._reconfigure()
+                        applied = wanted
+                    self._observe(self._watches)
+                    for watch in self._watches:
                         await self._act(watch, tasks)
                 except DatabaseError as error:
                     await self._pause_after(error)
-                is_busy = any(watch.history.incidents for watch in watches)
-                is_busy = is_busy or configured is not self._context.settings.config.triggers
+                is_busy = any(watch.history.incidents for watch in self._watches)
+                is_busy = is_busy or applied != self._wanted()
                 await self._feeds.changed.sleep(_BUSY_SLEEP_S if is_busy else _IDLE_SLEEP_S)
                 await asyncio.sleep(_GAP_S)
 
-    async def _reconfigure(self, old: list[_Watch], triggers: Collection[Trigger]) -> list[_Watch]:
-        known = {(watch.trigger.name, watch.trigger.group): watch for watch in old}
-        stored = await self._write(store.track_triggers, {t.name: t.group for t in triggers})
-        watches = []
-        for trigger in triggers:
-            if not (watch := known.pop((trigger.name, trigger.group), None)):
+    def _wanted(self) -> tuple[Collection[Trigger], int]:
+        return self._context.settings.config.triggers, self._share.revision
+
+    def _is_current(self, watch: _Watch) -> bool:
+        return watch.tenure == self._share.tenure(watch.trigger.group)
+
+    async def _reconfigure(self) -> None:
+        ours = [
+            (trigger, tenure)
+            for trigger in self._context.settings.config.triggers
+            if (tenure := self._share.tenure(trigger.group)) is not None
+        ]
+        groups = {trigger.name: trigger.group for trigger, _ in ours}
+        stored = await self._context.database.run_fenced(store.track_triggers, groups)
+        known = {
+            (each.trigger.name, each.trigger.group, each.tenure): each for each in self._watches
+        }
+        self._watches = []
+        for trigger, tenure in ours:
+            if not (watch := known.pop((trigger.name, trigger.group, tenure), None)):
                 incidents = list(_parsed(stored[trigger.name]))
-                watch = _Watch(trigger, IncidentLog(incidents), counted=set(incidents))
+                watch = _Watch(trigger, tenure, IncidentLog(incidents), counted=set(incidents))
             watch.trigger = trigger
-            watches.append(watch)
+            self._watches.append(watch)
             for kind in trigger.when:  # Prometheus cannot see a rise in a series that was absent.
                 self._context.metrics.incidents.labels(trigger.name, kind)
         for task in (task for watch in known.values() for task in watch.follow_ups.values()):
             task.cancel()
-        return watches
 
     def _observe(self, watches: list[_Watch]) -> None:
         news, groups = self._feeds.take_news(), self._context.groups.members
@@ -113,9 +140,11 @@ class Watcher:
         for incident in history.forget_old(now_ns, trigger.cooldown * MS):
             watch.counted.discard(incident)
             watch.saved_ns.pop(incident.session_id, None)
-            if incident.session_id:
-                await self._write(store.forget_incident, incident.session_id)
+            if incident.session_id and self._is_current(watch):
+                await self._write(trigger.group, store.forget_incident, incident.session_id)
         for incident in sorted(history.incidents, key=lambda each: each.family != "died"):
+            if not self._is_current(watch):  # The group has moved during the last write.
+                return
             facts = trigger, history, incident, now_ns
             if incident not in watch.counted and (kinds := decisions.wanted_kinds(*facts)):
                 watch.counted.add(incident)
@@ -126,8 +155,8 @@ class Watcher:
                 continue
             if incident.last_ns > watch.saved_ns.get(incident.session_id, 0) + _SAVE_EVERY_NS:
                 await self._save(watch, incident)
-            is_busy = incident.session_id in self._queue.runs or incident in watch.follow_ups
-            if not is_busy and (steps := decisions.due_steps(*facts)):
+            is_busy = self._queue.is_open(incident.session_id) or incident in watch.follow_ups
+            if not is_busy and self._is_current(watch) and (steps := decisions.due_steps(*facts)):
                 follow_up = self._follow_up(watch, incident, steps)
                 watch.follow_ups[incident] = tasks.create_task(follow_up, name=trigger.name)
 
@@ -191,10 +220,10 @@ class Watcher:
         record = store.IncidentRecord(
             incident.session_id, watch.trigger.name, watch.trigger.group, text
         )
-        await self._write(store.save_incident, record, new)
+        await self._write(watch.trigger.group, store.save_incident, record, new)
         watch.saved_ns[incident.session_id] = last_ns
         if new:
-            self._queue.add(new)
+            self._queue.offer(new)
 
     async def _pause_after(self, error: DatabaseError) -> None:
         self._context.metrics.failures.labels("database").inc()

@@ -8,7 +8,7 @@ import pytest
 from tests.support.manifests import manifest_of
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import DatabaseError, read_only
-from xbaton._daemon.db.postgres import try_to_lead
+from xbaton._daemon.share import Replica
 
 
 class Pause:
@@ -30,7 +30,7 @@ def pause(database):
 
 async def test_a_slow_read_holds_up_no_write_and_sees_one_snapshot(database, pause):
     if database.is_shared:
-        assert await database.run(try_to_lead)
+        assert await database.run(store.join, Replica("a"))
     await database.run(store.add_session, before := manifest_of("a", 3), None)
 
     @read_only
@@ -41,7 +41,7 @@ async def test_a_slow_read_holds_up_no_write_and_sees_one_snapshot(database, pau
 
     reading = asyncio.create_task(database.run(read_twice))
     await asyncio.to_thread(pause.has_begun.wait)
-    await database.run_as_leader(store.save_session, after := manifest_of("a", 5))
+    await database.run_fenced(store.save_session, after := manifest_of("a", 5))
     pause.may_end.set()
     assert await reading == (before, before)
     assert await database.run(store.get_session, "a") == after

@@ -124,7 +124,7 @@ async def test_sessions_are_filtered_and_paged_newest_first(run):
     assert await listed(labels=[("x", "1"), ("y", "2")]) == ["1-a"]
     assert await listed(states=[State.COMPLETE]) == ["1-a"]
     assert await listed(labels=[("x", "\0")]) == []
-    unfinished, _ = await run(store.sync_leader, (), {})
+    unfinished, _ = await run(store.unfinished_sessions)
     assert [each.id for each in unfinished] == ["1-b", "2-0"]
     assert await run(store.count_open) == (2, 0)
 
@@ -188,7 +188,7 @@ async def test_only_a_session_that_has_ended_and_is_open_can_have_its_analysis_s
     await add(run, "c", closed_ns=1)
     for name in "abc":
         await run(store.ask_to_skip_analysis, name)
-    assert await run(store.sync_leader, "abc", {}) == ([], {"b": UserRequest.SKIP_ANALYSIS})
+    assert (await run(store.unfinished_sessions))[1] == {"b": UserRequest.SKIP_ANALYSIS}
 
 
 async def test_the_oldest_reports_go_and_take_expired_sessions_with_them(run):
@@ -214,15 +214,15 @@ async def test_the_oldest_reports_go_and_take_expired_sessions_with_them(run):
     assert await run(store.get_session, "b") is None
 
 
-async def test_the_leader_hears_new_sessions_and_orders_and_tells_its_progress(run):
-    await add(run, "a")
-    later = await add(run, "b")
+async def test_open_sessions_keep_the_requests_of_users_and_their_progress(run):
+    unfinished = [await add(run, "a"), await add(run, "b")]
     await add(run, "c", closed_ns=1)
     for name, abandon in ("a", True), ("a", False), ("b", False), ("c", False):
         await run(store.ask_to_stop, name, abandon=abandon)
     progress = Progress("capturing", [HostProgress("w:1", "w", Activity.FETCHING, None, 1, 2)])
-    heard = await run(store.sync_leader, {"a"}, {"a": progress})
-    assert heard == ([later], {"a": UserRequest.ABANDON, "b": UserRequest.STOP})
+    await run(store.save_progress, "a", progress)
+    heard = await run(store.unfinished_sessions)
+    assert heard == (unfinished, {"a": UserRequest.ABANDON, "b": UserRequest.STOP})
     told = [await run(store.progress_of, name) for name in "abc"]
     assert told == [progress, Progress("queued", []), None]
 
@@ -230,9 +230,8 @@ async def test_the_leader_hears_new_sessions_and_orders_and_tells_its_progress(r
 async def test_a_slot_fires_once_and_only_together_with_its_session(run):
     assert await run(store.track_schedules, {"s": "hourly"}, LATE_NS) == {"s": LATE_NS}
     fired = FiringRecord(LATE_NS + 1, "a")
-    await run(store.record_firing, "s", fired, Manifest(id="a"))
-    with pytest.raises(DuplicateError):
-        await run(store.record_firing, "s", FiringRecord(LATE_NS + 1, "b"), Manifest(id="b"))
+    assert await run(store.record_firing, "s", fired, Manifest(id="a"))
+    assert not await run(store.record_firing, "s", FiringRecord(LATE_NS + 1, "b"), Manifest(id="b"))
     assert await run(store.get_session, "b") is None
     assert await run(store.recent_firings, "s") == [fired]
     assert await run(store.track_schedules, {"s": "hourly"}, LATE_NS + 9) == {"s": LATE_NS + 1}

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 
 import sqlalchemy as sa
 
+from xbaton._daemon.db.store.replicas import all_configured
 from xbaton._daemon.db.store.sessions import add_session
 from xbaton._daemon.db.tables import incidents
 from xbaton._model.manifest import Manifest
@@ -19,12 +20,13 @@ class IncidentRecord:
 
 
 def track_triggers(db: sa.Connection, groups: Mapping[str, str]) -> dict[str, list[str]]:
-    """Return the records of each trigger, given its group, and delete all others."""
+    """Return the records of each trigger, given its group. Delete those that no replica has."""
+    known = {trigger for each in all_configured(db) for trigger in each.triggers}
     records: dict[str, list[str]] = {name: [] for name in groups}
     for row in db.execute(incidents.select().order_by(incidents.c.session_id)).all():
         if groups.get(row.trigger_name) == row.group_name:
             records[row.trigger_name].append(row.record)
-        else:
+        elif (row.trigger_name, row.group_name) not in known:
             forget_incident(db, row.session_id)
     return records
 

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from xbaton._daemon.db.database import read_only
+from xbaton._daemon.db.store.replicas import all_configured
 from xbaton._daemon.db.store.rows import as_integer
 from xbaton._daemon.db.store.sessions import add_session
 from xbaton._daemon.db.tables import firings, schedules
@@ -24,18 +25,21 @@ class FiringRecord:
 
 
 def track_schedules(db: Connection, fingerprints: Mapping[str, str], now_ns: int) -> dict[str, int]:
-    """Make the rows match the configured schedules, and return the time each is settled up to.
+    """Make the rows match our schedules, and return the time that each is settled up to.
 
-    A new or retimed schedule starts at `now_ns`, or at its last firing if that is later.
+    A new or retimed schedule starts at `now_ns`, or at its last firing if that is later. Schedules
+    that no replica has are forgotten.
     """
     settled = {}
-    for row in db.execute(schedules.select()).all():
+    theirs = {name for each in all_configured(db) for name in each.schedules} - fingerprints.keys()
+    for row in db.execute(schedules.select().order_by(schedules.c.name)).all():
         if fingerprints.get(row.name) == row.fingerprint and isinstance(row.settled_ns, int):
             settled[row.name] = row.settled_ns
-        else:
+        elif row.name not in theirs:
             db.execute(schedules.delete().where(schedules.c.name == row.name))
     is_damaged = firings.c.slot_ns != as_integer(firings.c.slot_ns)
-    db.execute(firings.delete().where(firings.c.schedule.not_in(fingerprints) | is_damaged))
+    is_unknown = firings.c.schedule.not_in([*fingerprints, *theirs])
+    db.execute(firings.delete().where(is_unknown | is_damaged))
     for name in fingerprints.keys() - settled.keys():
         last_slot = sa.select(sa.func.max(firings.c.slot_ns)).where(firings.c.schedule == name)
         settled[name] = max(now_ns, db.scalar(last_slot) or 0)
@@ -46,16 +50,23 @@ def track_schedules(db: Connection, fingerprints: Mapping[str, str], now_ns: int
 
 def record_firing(
     db: Connection, name: str, firing: FiringRecord, manifest: Manifest | None
-) -> None:
-    """Settle a slot and add its session in one transaction, so that no slot fires twice."""
+) -> bool:
+    """Settle a slot and add its session in one transaction, so that no slot fires twice.
+
+    Return False if it is settled already: replicas may disagree on a schedule's group for a while.
+    """
+    is_due = schedules.c.name == name, schedules.c.settled_ns < firing.slot_ns
+    db.execute(schedules.update().where(*is_due).values(settled_ns=firing.slot_ns))  # Locks it.
+    of_schedule = firings.c.schedule == name
+    if db.execute(firings.select().where(of_schedule, firings.c.slot_ns == firing.slot_ns)).first():
+        return False
     if manifest:
         add_session(db, manifest, None)
     db.execute(firings.insert().values(schedule=name, **asdict(firing)))
-    db.execute(schedules.update().where(schedules.c.name == name).values(settled_ns=firing.slot_ns))
-    of_schedule = firings.c.schedule == name
     newest = sa.select(firings.c.slot_ns).where(of_schedule).order_by(firings.c.slot_ns.desc())
     if (cutoff_ns := db.scalar(newest.offset(_MAX_FIRINGS_KEPT).limit(1))) is not None:
         db.execute(firings.delete().where(of_schedule, firings.c.slot_ns <= cutoff_ns))
+    return True
 
 
 def rewind_schedule(db: Connection, name: str, now_ns: int) -> None:

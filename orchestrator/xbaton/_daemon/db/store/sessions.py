@@ -1,9 +1,10 @@
-"""Queries on sessions: saving, listing and removing them, and passing requests to the leader."""
+"""Queries on sessions: saving, listing and removing them, and passing users' requests on."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter, ValidationError
@@ -12,7 +13,7 @@ from xbaton._daemon.db.damage import Damage, DamagedError
 from xbaton._daemon.db.database import read_only
 from xbaton._daemon.db.store import rows
 from xbaton._daemon.db.store.rows import IS_OPEN, has_id
-from xbaton._daemon.db.tables import analyses, labels, sessions
+from xbaton._daemon.db.tables import analyses, labels, runs, sessions
 from xbaton._model.manifest import Manifest, State
 from xbaton._model.totals import Totals
 from xbaton._session.progress import Progress
@@ -26,6 +27,11 @@ class UserRequest(StrEnum):
     ABANDON = "abandon"
     DELETE = "delete"
     SKIP_ANALYSIS = "skip_analysis"
+
+    @classmethod
+    def parse(cls, asked: str | None) -> Self | None:
+        """Ignore a request that is damaged, or that only a newer xbaton knows."""
+        return next((each for each in cls if each == asked), None)
 
 
 IS_NOT_BEING_REMOVED = sessions.c.asked.is_distinct_from(UserRequest.DELETE)
@@ -87,6 +93,7 @@ def save_session(db: sa.Connection, manifest: Manifest, size_bytes: int | None =
 
 def close_session(db: sa.Connection, session_id: str, now_ns: int) -> None:
     rows.update(db, session_id, {"closed_ns": now_ns, "asked": None, "progress": None})
+    db.execute(runs.delete().where(runs.c.session_id == session_id))
 
 
 def reopen_session(db: sa.Connection, manifest: Manifest) -> bool:
@@ -136,26 +143,26 @@ def ask_to_skip_analysis(db: sa.Connection, session_id: str) -> None:
     rows.update(db, session_id, {"asked": UserRequest.SKIP_ANALYSIS}, IS_OPEN, _HAS_ENDED)
 
 
-def sync_leader(
-    db: sa.Connection, known: Collection[str], news: Mapping[str, Progress]
+def unfinished_sessions(
+    db: sa.Connection,
 ) -> tuple[list[Manifest | Damage], dict[str, UserRequest]]:
-    """Save each session's progress. Return the open sessions not in `known`, and users' orders."""
-    for session_id, progress in news.items():
-        rows.update(db, session_id, {"progress": _PROGRESS.dump_json(progress).decode()}, IS_OPEN)
-    found = db.execute(sa.select(sessions.c.id, sessions.c.asked).where(IS_OPEN)).all()
-    unknown = [row.id for row in found if row.id not in known]
-    manifests = rows.read_manifests(db, sessions.c.id.in_(unknown))[::-1] if unknown else []
-    requests = {row.id: UserRequest(row.asked) for row in found if row.asked in tuple(UserRequest)}
-    return manifests, requests
+    """Return the open sessions, oldest first, and what users have asked of them."""
+    found = db.execute(sa.select(sessions.c.id, sessions.c.asked).where(IS_OPEN))
+    requests = {row.id: request for row in found if (request := UserRequest.parse(row.asked))}
+    return rows.read_manifests(db, IS_OPEN)[::-1], requests
+
+
+def save_progress(db: sa.Connection, session_id: str, progress: Progress) -> None:
+    rows.update(db, session_id, {"progress": _PROGRESS.dump_json(progress).decode()}, IS_OPEN)
 
 
 @read_only
 def progress_of(db: sa.Connection, session_id: str) -> Progress | None:
-    """Return the progress that the leader last saved, or None once the session has ended."""
+    """Return the progress that was last saved, or None once the session has ended."""
     query = sa.select(sessions.c.progress).where(has_id(session_id), ~_HAS_ENDED)
     if not (row := db.execute(query).first()):
         return None
-    with suppress(ValidationError):  # Unset or damaged. The leader writes it at the next change.
+    with suppress(ValidationError):  # Unset or damaged. It is written again at the next change.
         return _PROGRESS.validate_json(row.progress or "")
     return Progress("queued", [])
 

@@ -1,0 +1,89 @@
+"""What the API says of each group's hosts, whichever replica watches them."""
+
+from dataclasses import replace
+
+from pydantic import BaseModel
+
+from xbaton._daemon.api.models import GroupView
+from xbaton._daemon.context import Context
+from xbaton._daemon.fleet.hosts import HostHealth, Hosts
+from xbaton._daemon.replicas.questions import Questions
+from xbaton._discovery.members import Member, Membership
+from xbaton._engine.following import rank_table
+from xbaton._model.ranks import RankTable, UnwatchedHost
+from xbaton_core.tasks import in_thread
+from xbaton_core.text import plural
+
+
+class _BlindSpot(BaseModel):
+    hosts: str | None = None
+    """Which of a group's hosts give no reports, if any."""
+
+
+class GroupViews:
+    """If a group's owner does not answer, its hosts are shown as unknown, with the reason."""
+
+    def __init__(self, context: Context, hosts: Hosts, questions: Questions) -> None:
+        self._context = context
+        self._groups = context.groups
+        self._hosts = hosts
+        self._ask = questions.ask
+        self._health = questions.add_topic("health", GroupView, self._own_health)
+        self._ranks = questions.add_topic("ranks", RankTable, self._own_ranks)
+        self._blind_spot = questions.add_topic("blind_spot", _BlindSpot, self._own_blind_spot)
+
+    async def health(self) -> list[GroupView]:
+        views = []
+        for name, view in (await self._ask(self._health, list(self._groups.members))).items():
+            if isinstance(view, str):
+                hosts = [_unknown_health(member) for member in self._members(name)]
+                views.append(GroupView(name=name, hosts=hosts, error=view))
+            else:
+                views.append(view)
+            views[-1].owner = self._context.share.roster.owner_name(name)
+        return views
+
+    async def ranks(self, name: str) -> RankTable:
+        if not isinstance(table := (await self._ask(self._ranks, [name]))[name], str):
+            return table
+        members = self._members(name)
+        hosts = [UnwatchedHost(address=m.address, name=m.name, error=table) for m in members]
+        return RankTable(ranks=[], unwatched=hosts, warnings=[table])
+
+    async def blind_spots(self) -> list[str]:
+        """A warning for each trigger that does not see all its hosts."""
+        triggers, warnings = self._context.settings.config.triggers, []
+        spots = await self._ask(self._blind_spot, {trigger.group for trigger in triggers})
+        for trigger in triggers:
+            if isinstance(spot := spots[trigger.group], str):
+                warnings.append(f"trigger {trigger.name} may not be watching: {spot}")
+            elif spot.hosts:
+                warnings.append(f"trigger {trigger.name} does not watch {spot.hosts}")
+        return warnings
+
+    def _members(self, name: str) -> tuple[Member, ...]:
+        return self._groups.members.get(name, Membership()).members  # A reload may have removed it.
+
+    async def _own_health(self, name: str) -> GroupView:
+        hosts = list(map(self._hosts.view, self._members(name)))
+        return GroupView(name=name, hosts=hosts, error=self._groups.error_of(name))
+
+    async def _own_ranks(self, name: str) -> RankTable:
+        groups = self._groups
+        feeds = [replace(feed) for feed in self._hosts.feeds.of_group(name)]
+        warnings = [*filter(None, [groups.error_of(name)]), *groups.members[name].warnings]
+        return await in_thread(lambda: rank_table(feeds, warnings, for_daemon=True))
+
+    async def _own_blind_spot(self, name: str) -> _BlindSpot:
+        feeds = self._hosts.feeds.of_group(name)
+        lost = [(feed.address, feed.error) for feed in feeds if not feed.is_awaited]
+        causes = [f"{at}: {error.worded(for_daemon=True)}" for at, error in lost if error]
+        if not causes:
+            return _BlindSpot()
+        count = f"{len(causes):,} of {plural(len(feeds), 'host')}"
+        return _BlindSpot(hosts=f"{count}, such as {causes[0]}")
+
+
+def _unknown_health(member: Member) -> HostHealth:
+    place = {"pod": member.pod, "node": member.node, "rank": member.rank}
+    return HostHealth.model_validate({"address": member.address, "name": member.name, **place})

@@ -1,0 +1,120 @@
+"""Queries on which replica runs each open session, and on whose turn it is to use a host.
+
+All are for `Database.run_fenced`.
+"""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter, ValidationError
+from sqlalchemy.dialects.postgresql import insert
+
+from xbaton._daemon.claim import Claim
+from xbaton._daemon.db import postgres
+from xbaton._daemon.db.damage import Damage
+from xbaton._daemon.db.store.rows import IS_OPEN, read_manifests
+from xbaton._daemon.db.store.sessions import UserRequest, save_progress
+from xbaton._daemon.db.tables import runs, sessions
+from xbaton._model.manifest import Manifest
+from xbaton._session.progress import Progress
+
+_CLAIM = TypeAdapter(Claim)
+_OPEN_SESSIONS = (
+    sa.select(*sessions.c["id", "group_name", "asked"])
+    .add_columns(*runs.c["replica_id", "has_turn", "revision"])
+    .select_from(sessions.outerjoin(runs))
+    .where(IS_OPEN)
+)
+
+
+@dataclass(frozen=True, slots=True)
+class OpenSession:
+    id: str
+    group: str | None
+    request: UserRequest | None
+    replica_id: int | None
+    """Who runs it, if anybody does."""
+    has_turn: bool
+    revision: int | None
+    """Changes whenever its claim does."""
+
+
+def sync_sessions(
+    db: sa.Connection, progress: Mapping[str, Progress], claims: Mapping[str, Claim]
+) -> list[OpenSession]:
+    """Save what has changed about our sessions, and list all open ones."""
+    for session_id, each in progress.items():
+        save_progress(db, session_id, each)
+    for claim in claims.values():
+        _save_claim(db, claim)
+    return [
+        OpenSession(key, group, UserRequest.parse(asked), replica_id, bool(has_turn), revision)
+        for key, group, asked, replica_id, has_turn, revision in db.execute(_OPEN_SESSIONS)
+    ]
+
+
+def read_claims(
+    db: sa.Connection, session_ids: Collection[str]
+) -> tuple[dict[str, Claim], list[Manifest | Damage]]:
+    """Return the claims that were published, and the manifests of the other sessions."""
+    claims = _claims(db, runs.c.session_id.in_(session_ids))
+    rest = [each for each in session_ids if each not in claims]
+    return claims, read_manifests(db, sessions.c.id.in_(rest), IS_OPEN) if rest else []
+
+
+def take_sessions(db: sa.Connection, session_ids: Collection[str]) -> list[Manifest | Damage]:
+    """Take those of the open sessions that nobody runs, and return them, oldest first."""
+    our_id = postgres.replica_id(db)
+    # The lock keeps a session from being closed or deleted under us.
+    wanted = sa.select(sessions.c.id).where(sessions.c.id.in_(session_ids), IS_OPEN)
+    if not (ids := db.scalars(wanted.order_by(sessions.c.id).with_for_update()).all()):
+        return []
+    blanks = [{"session_id": each, "has_turn": False, "revision": 0} for each in ids]
+    db.execute(insert(runs).on_conflict_do_nothing(), blanks)
+    take = runs.update().where(runs.c.session_id.in_(ids), runs.c.replica_id.is_(None))
+    taken = db.scalars(take.values(replica_id=our_id).returning(runs.c.session_id)).all()
+    found = read_manifests(db, sessions.c.id.in_(taken))[::-1]
+    # A session that its last replica did not get to arm waits for its turn again.
+    armed = [each.id for each in found if isinstance(each, Manifest) and each.start_ns]
+    if unarmed := set(taken).difference(armed):
+        db.execute(runs.update().where(runs.c.session_id.in_(unarmed)).values(has_turn=False))
+    return found
+
+
+def give_up_sessions(db: sa.Connection, session_ids: Collection[str]) -> None:
+    is_ours = runs.c.replica_id == postgres.replica_id(db)
+    db.execute(runs.delete().where(is_ours, runs.c.session_id.in_(session_ids)))
+
+
+def take_turns(db: sa.Connection, claims: Collection[Claim]) -> set[str]:
+    """Give sessions their hosts, unless another replica uses one. Return the ids that got them.
+
+    A queue's view of the others is a moment old, so the database has the last word.
+    """
+    if not postgres.try_to_lock_turns(db):
+        return set()
+    is_theirs = runs.c.replica_id.is_distinct_from(postgres.replica_id(db))
+    is_open = runs.c.session_id.in_(sa.select(sessions.c.id).where(IS_OPEN))
+    theirs = _claims(db, runs.c.has_turn, is_theirs, is_open).values()
+    in_use = {host for claim in theirs for host in claim.hosts}
+    granted = [claim for claim in claims if in_use.isdisjoint(claim.hosts)]
+    for claim in granted:
+        _save_claim(db, claim, has_turn=True)
+    return {claim.session_id for claim in granted}
+
+
+def _save_claim(db: sa.Connection, claim: Claim, **values: bool) -> None:
+    is_ours = runs.c.replica_id == postgres.replica_id(db)
+    query = runs.update().where(runs.c.session_id == claim.session_id, is_ours)
+    text = _CLAIM.dump_json(claim).decode()
+    db.execute(query.values(claim=text, revision=runs.c.revision + 1, **values))
+
+
+def _claims(db: sa.Connection, *conditions: sa.ColumnElement[bool]) -> dict[str, Claim]:
+    claims = {}
+    for row in db.execute(sa.select(runs.c.session_id, runs.c.claim).where(*conditions)):
+        with suppress(ValidationError):  # It is not published yet.
+            claims[row.session_id] = _CLAIM.validate_json(row.claim or "")
+    return claims

@@ -1,0 +1,1 @@
+"""Sharing the work among the daemons that use one PostgreSQL database."""
