@@ -1,7 +1,7 @@
 """How soon one bad rank among thousands is named: python -m benchmarks.answers [AGENTS]...
 
 Each agent has eight ranks, and replays the traces, histories and summaries of a simulated job.
-The baseline fetches every trace before the analysis, as a session with a deadline does.
+The baseline fetches every trace before the analysis, as a session with a close deadline does.
 """
 
 import json
@@ -27,6 +27,7 @@ from benchmarks.recorded_job import RANKS_PER_HOST, record_job
 from tests.support.processes import XBATON, Cluster, Daemon, build_skewclock, group_of, skewed
 from tests.support.waiting import wait_for
 from xbaton_agent._capture.diagnosis import history_as_trace
+from xbaton_xspace._analysis.reduce.history.digest import digest_of
 from xbaton_xspace._analysis.reduce.sources import AnalysisInput, read_source
 from xbaton_xspace._analysis.summaries import encode_summary
 
@@ -57,7 +58,7 @@ def record(folder: Path, ranks: int) -> Path:
         (folder / f"{name}.history").write_bytes(history_as_trace(history, history.start_at_ns))
     blank = read_source(AnalysisInput("", folder / "healthy.history"), ranks)
     for history in (each for host in histories.hosts for each in histories.histories_of(host)):
-        source = replace(blank, history=history.SerializeToString())
+        source = replace(blank, history=digest_of(history, ranks))
         (folder / f"rank{history.process.rank}.history.summary").write_bytes(encode_summary(source))
     return healthy
 
@@ -146,7 +147,7 @@ def diagnose(daemon: Daemon, fetch: str) -> dict[str, float]:
 
 
 def capture_as_baseline(daemon: Daemon) -> dict[str, float]:
-    session_id = daemon.start(1000, max_session_duration_ms=600_000, merge=False)
+    session_id = daemon.start(1000, max_session_duration_ms=300_000, merge=False)
     *_, manifest = events_of(daemon, session_id)
     while daemon.http("GET", f"sessions/{session_id}/analysis").status == 409:
         time.sleep(POLL_S / 10)

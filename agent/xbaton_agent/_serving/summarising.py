@@ -30,7 +30,7 @@ async def summaries(
     async with aclosing(heartbeats(task, max(_MIN_WAIT_MS, request.wait_ms) / 1000)) as waiting:
         async for _ in waiting:
             yield SummariseReply()
-    for reply in _replies(task.result()):
+    for reply in replies(task.result()):
         yield reply
 
 
@@ -73,7 +73,7 @@ async def _summarise_all(capture: SessionState, request: SummariseRequest) -> li
     return [task.result() for task in tasks]
 
 
-def _replies(whole: Iterable[SummaryPart]) -> Iterator[SummariseReply]:
+def replies(whole: Iterable[SummaryPart]) -> Iterator[SummariseReply]:
     """Join small summaries and split large ones, so that no reply holds much over a chunk."""
     reply, size_bytes = SummariseReply(), 0
     for summary in whole:

@@ -10,12 +10,15 @@ from enum import Enum, auto
 
 from xbaton._model.manifest import FetchMode, HostKind, Manifest, SourceRecord
 from xbaton._session.host import Host, Phase, SourceState
+from xbaton._session.timing import Timing
 from xbaton_core.problems import Code, Problem, problem
 
 # Fetching a trace, however small, takes as long as moving this many more bytes.
 _OVERHEAD_BYTES = 500_000
 # One coordinator gathers this much in about a second, and this much in half a minute.
 _WORTH_SUMMARIES_BYTES, _TAKES_LONG_BYTES = 150 * 10**6, 4500 * 10**6
+# Under a closer deadline, the time for summaries could cost traces that would have arrived.
+_MIN_SPARE_MS = 300_000
 
 
 class Action(Enum):
@@ -26,12 +29,12 @@ class Action(Enum):
 
 
 class FetchPlan:
-    def __init__(self, manifest: Manifest, *, has_deadline: bool) -> None:
+    def __init__(self, manifest: Manifest, timing: Timing) -> None:
         self._mode = manifest.policy.fetch
         self._chosen = None if manifest.chosen is None else set(manifest.chosen)
         self._needs_report = not manifest.report_file
-        # With a deadline, the time for summaries could cost traces that would have arrived.
-        self._may_detour = not (has_deadline or manifest.stored_sources)
+        is_hurried = 0 < timing.limit_ms < timing.window_ms + _MIN_SPARE_MS
+        self._may_detour = not (is_hurried or manifest.stored_sources)
         self._awaited: set[str] | None = None
         """The addresses of the hosts that the analysis waits for. None until a summary is asked."""
         self.is_analysing = False

@@ -44,7 +44,7 @@ class SessionMachine:
         self.timing = timing
         self.hosts = HostIndex(Host.awaited(host, timing.prepare_ns) for host in manifest.hosts)
         self._manifest = manifest.model_copy(update={"hosts": []}).model_copy(deep=True)
-        self._plan = FetchPlan(manifest, has_deadline=bool(timing.limit_ms))
+        self._plan = FetchPlan(manifest, timing)
         self.policy = manifest.policy
         self._source_names = Names(s.name for host in manifest.hosts for s in host.sources)
         self._deadline_ns: int | None = None

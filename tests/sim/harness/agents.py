@@ -54,6 +54,9 @@ class Host:
     is_up: bool = True
     holds_export: bool = False
     """While set, the job does not finish exporting its trace."""
+    holds_transfer: bool = False
+    claimed_bytes: int = 0
+    """If not 0, the size that it reports for its trace."""
     recordings: dict[str, Recording] = field(default_factory=dict)
     """By session id."""
     has_history: bool = True
@@ -115,7 +118,7 @@ class ServerLink:
         while self._host.holds_export:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
         start_ns, stop_ns = self._span_ns()
-        size_bytes = len(self._trace())
+        size_bytes = self._host.claimed_bytes or len(self._trace())
         news = SourceUpdate(
             _KEY, status=Status.OK, size_bytes=size_bytes, start_ns=start_ns, stop_ns=stop_ns
         )
@@ -124,6 +127,8 @@ class ServerLink:
     async def fetch(self, order, output, progress):
         await self._call()
         failpoint("link.chunk")
+        while self._host.holds_transfer:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
         if self._host.recordings[self._session_id].is_freed:
             raise CaptureError(Status.LOST, "the agent has freed that trace")
         data = MemoryData(self._trace())

@@ -191,6 +191,15 @@ def test_a_source_that_misses_part_of_the_window_says_so():
     assert ("80 ms late" in late, "300 ms early" in early) == (True, True)
 
 
+@pytest.mark.parametrize(("limit_ms", "first"), [(601_000, ev.Summarise), (60_000, ev.Fetch)])
+def test_large_traces_get_a_hint_and_are_summarised_first_unless_time_is_short(limit_ms, first):
+    story = Story("a:1", "b:1", "c:1", limit_ms=limit_ms).armed("a:1", "b:1", "c:1")
+    story.closes("a:1", size_bytes=2 * 10**9)
+    assert list(map(type, story.tick())) == [first]
+    (note,) = story.session.notes
+    assert "about 3 traces (6.0 GB) takes a while; `--fetch suspects`" in note
+
+
 def answers(story, order, chance):
     """What a host might say to an instruction, in order."""
     failure = (chance.choice(list(Status)[1:]), relayed("it went wrong"))
@@ -315,7 +324,7 @@ def test_every_ordering_of_events_ends_in_a_true_manifest_and_so_does_resuming_i
             *(f"h{n}:1" for n in range(chance.randint(1, 4))),
             policy=Policy(min_hosts=chance.choice([0, 0, 2]), fetch=chance.choice(list(FetchMode))),
             duration_ms=chance.choice([0, 1000]),
-            limit_ms=chance.choice([0, 1500, 60_000]),
+            limit_ms=chance.choice([0, 1500, 601_000]),
             wait_ms=chance.choice([0, 20_000]),
             start_timestamp_ns=chance.choice([0, 0, T0 + 5 * S]),
         )

@@ -6,6 +6,8 @@ import { count, plural } from "./format.js";
 import { checkbox, field, form } from "./forms.js";
 import { choice, empty } from "./widgets.js";
 
+const FETCH_MODES = { all: "All", suspects: "The suspects and a few peers", none: "None" };
+
 /** @param {Page} page */
 export async function captureFormPage(page, { query }) {
   if (!page.mayChange)
@@ -28,6 +30,10 @@ export async function captureFormPage(page, { query }) {
     steps: h("input", { type: "number", min: 1, value: 5 }),
     labels: h("input", { placeholder: "run=7 change=new-loader", spellcheck: "false" }),
     sample: h("input", { type: "number", min: 1, placeholder: "All" }),
+    fetch: h(
+      "select",
+      Object.entries(FETCH_MODES).map(([value, text]) => h("option", { value }, text)),
+    ),
   };
   const fields = {
     group: field("Group", controls.group),
@@ -44,6 +50,7 @@ export async function captureFormPage(page, { query }) {
     steps: field("Number of steps", controls.steps, "The job must run under xbaton run."),
     labels: field("Labels", controls.labels, "Optional, to find the session by."),
     sample: field("Hosts to sample", controls.sample, "Capture only this many, chosen at random."),
+    fetch: field("Traces to fetch", controls.fetch, "The findings cover every source in any case."),
   };
   const python = checkbox("Record every Python call, which slows the job");
   const merge = checkbox("Merge the sources into one timeline", true);
@@ -75,6 +82,7 @@ export async function captureFormPage(page, { query }) {
       steps: fields.steps.hidden ? 0 : Number(controls.steps.value),
       labels: Object.fromEntries(words("labels").map(pair)),
       sample: Number(controls.sample.value),
+      fetch: controls.fetch.value,
       merge: merge.control.checked,
     };
   }
@@ -111,7 +119,11 @@ export async function captureFormPage(page, { query }) {
       fields.duration_ms,
       fields.steps,
       fields.labels,
-      h("details", h("summary", "More options"), h(".stack", fields.sample, python, merge)),
+      h(
+        "details",
+        h("summary", "More options"),
+        h(".stack", fields.sample, fields.fetch, python, merge),
+      ),
       h(".row", button),
     ),
   );

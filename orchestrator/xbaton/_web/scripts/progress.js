@@ -1,9 +1,10 @@
 // What each host of a running session is doing.
 
 import { fill, h } from "./dom.js";
-import { bytes, count } from "./format.js";
+import { bytes, count, sentence } from "./format.js";
 import { hostText } from "./hosts.js";
 import { table } from "./table.js";
+import { verdictCard } from "./verdict.js";
 import { card, meter, name, soft, status } from "./widgets.js";
 
 const PAGE_SIZE = 16;
@@ -20,6 +21,7 @@ const stateOf = (host) => (host.activity === "done" && host.status) || host.acti
 /** Return an element whose `show(progress)` displays one of the daemon's progress events. */
 export function progressView() {
   const [stage, tally] = [h("h2", { "aria-live": "polite" }, "Starting"), h(".row.tally")];
+  const [hints, findings] = [h("p.soft", { hidden: true }), h("", { hidden: true })];
   /** @type {Column<Api.HostProgress>[]} */
   const columns = [
     { title: "Host", key: (host) => host.name, cell: (host) => name(host.name) },
@@ -30,13 +32,21 @@ export function progressView() {
   ];
   const searchText = (host) => `${hostText(host)} ${host.activity}`;
   const hosts = table(columns, [], { pageSize: PAGE_SIZE, searchText });
-  const banner = h("section.card.verdict.busy", { "aria-label": "Progress" }, stage, tally);
-  const element = h(".stack", banner, card({ title: "Hosts" }, hosts));
+  const banner = h("section.card.verdict.busy", { "aria-label": "Progress" }, stage, tally, hints);
+  const element = h(".stack", findings, banner, card({ title: "Hosts" }, hosts));
 
   /** @param {Api.Progress} progress */
   function show(progress) {
     const title = STAGES[progress.stage] ?? "Finishing";
     if (stage.textContent !== title) fill(stage, title);
+    hints.hidden = !progress.notes?.length;
+    fill(hints, progress.notes?.map(sentence).join(" "));
+    if (findings.hidden && progress.findings?.length) {
+      const [worst, ...others] = progress.findings;
+      const more = h("p.soft", "The whole report follows once the traces are stored.");
+      fill(findings, verdictCard("unknown", worst, [others.map((text) => h("p", text)), more]));
+      findings.hidden = false;
+    }
     const states = progress.hosts.map(stateOf);
     const countOf = (state) => count(states.filter((each) => each === state).length);
     const entry = (state) => status(state, `${countOf(state)} ${state.replace("_", " ")}`);

@@ -5,6 +5,7 @@ import { fill, h } from "./dom.js";
 import { sentence } from "./format.js";
 import { progressView } from "./progress.js";
 import { hasEnded, heading, isDiagnosis, sessionBody, sessionTitle } from "./session_report.js";
+import { leftOnAgents } from "./trace_files.js";
 import { verdictCard } from "./verdict.js";
 
 const POLL_MS = 700;
@@ -77,8 +78,8 @@ const analysing = (manifest) =>
 
 /** @param {Api.Manifest} manifest */
 function noVerdict(manifest, error) {
-  const hasTraces =
-    manifest.expired || manifest.hosts.some((host) => host.sources.some((source) => source.file));
+  const isStored = manifest.hosts.some((host) => host.sources.some((source) => source.file));
+  const hasTraces = manifest.expired || isStored || leftOnAgents(manifest);
   if (hasTraces)
     return verdictCard("unknown", "This session has no analysis.", h("p", sentence(error.message)));
   return manifest.state === "cancelled"
@@ -96,6 +97,8 @@ function actions(page, manifest, showHeading) {
   if (!hasEnded(manifest)) return [button("Stop", stop), button("Abandon", abandon)];
 
   async function gather() {
+    const left = leftOnAgents(manifest);
+    if (left && !confirm(`Fetch the ${left} that stayed on the agents?`)) return;
     await request(`${route}/gather`, { method: "POST" });
     dispatchEvent(new Event("hashchange"));
   }

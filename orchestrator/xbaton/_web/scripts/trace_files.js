@@ -1,9 +1,16 @@
 // A session's files, and the commands that open them.
 
 import { h } from "./dom.js";
-import { bytes, sentence, shellQuote } from "./format.js";
+import { bytes, plural, sentence, shellQuote } from "./format.js";
 import { table } from "./table.js";
 import { card, command, name, soft } from "./widgets.js";
+
+/** Say what was left on the agents on purpose, or return null. @param {Api.Manifest} manifest */
+export function leftOnAgents({ hosts }) {
+  const left = hosts.flatMap((host) => host.sources).filter((source) => source.left_on_agent);
+  const size = bytes(left.reduce((sum, source) => sum + source.size_bytes, 0));
+  return left.length ? `${plural(left.length, "source")} (${size})` : null;
+}
 
 /** @param {Api.Manifest} manifest @param daemon Null in a standalone file: it has no downloads. */
 export function filesCard(manifest, daemon) {
@@ -11,7 +18,9 @@ export function filesCard(manifest, daemon) {
   const sources = manifest.hosts.flatMap((host) => host.sources).filter((source) => source.file);
   const removed = "Retention has removed them. Pin a session to keep its traces.";
   if (manifest.expired) return card({ title }, h("p.soft", removed));
-  if (!sources.length) return null;
+  const left = leftOnAgents(manifest);
+  const rest = left && h("p.soft", `Agents keep ${left} for a while. Gathering fetches them.`);
+  if (!sources.length) return rest && card({ title }, rest);
   const { id } = manifest;
   const [folder, run] = daemon
     ? ["traces", `traces/plugins/profile/${id}`]
@@ -36,7 +45,7 @@ export function filesCard(manifest, daemon) {
   const about =
     !daemon && "They are not in this file. Run these in the folder that the session was saved to";
   const files = daemon && downloads(manifest, sources, daemon);
-  return card({ title, about }, h(".columns", viewers, files));
+  return card({ title, about }, rest, h(".columns", viewers, files));
 }
 
 /** @param {Api.Manifest} manifest @param {Api.SourceRecord[]} sources */
