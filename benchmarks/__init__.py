@@ -13,6 +13,7 @@ _HELPERS = {
     "fleet",
     "hooked_job",
     "measuring",
+    "recorded_histories",
     "recorded_job",
     "replaying",
     "stand_ins",

@@ -13,6 +13,7 @@ from xbaton_protos.history_pb2 import (
     Steps,
 )
 from xbaton_xspace._analysis.history.diagnosis import NamedHistory, diagnose
+from xbaton_xspace._analysis.reduce.history.digest import digest_of
 
 S = 10**9
 STEP_NS = S // 10
@@ -98,6 +99,7 @@ def job_of(size, **more):
 def report_on(ranks):
     taken_ns = max(max(each.now_ns, each.process.ending.at_ns) for each in ranks)
     histories = (History(taken_at_ns=taken_ns, process=each.process) for each in ranks)
+    digests = (digest_of(each, len(ranks)) for each in histories)
     return diagnose(
-        [NamedHistory(r.name, r.name, 0, h) for r, h in zip(ranks, histories, strict=True)]
+        [NamedHistory(r.name, r.name, 0, d) for r, d in zip(ranks, digests, strict=True)]
     )

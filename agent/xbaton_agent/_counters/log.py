@@ -118,7 +118,7 @@ class HostLog:
             return {}
         recent = self._table.since(self._table.bounds_ns[-1] - _JUDGED * _INTERVAL_NS)
         began_ns: dict[str, int] = {}
-        for each in find_episodes([(recent, used_uuids)]):
+        for each in find_episodes(recent, used_uuids):
             if each.is_fault and each.goes_on:
                 name = each.device.name
                 began_ns.setdefault(name, self._faulty_since_ns.get(name, each.start_ns))

@@ -15,7 +15,7 @@ _MIN_SEPARATION = 1.03
 _LATEST_POINTS, _OLDER_POINTS = 90, 150
 
 _PARTS, _MIN_POINTS = 5, 10
-_MIN_GROWTH_BYTES, _MIN_GROWTH_SHARE = 50 * 10**6, 0.03
+MIN_GROWTH_BYTES, _MIN_GROWTH_SHARE = 50 * 10**6, 0.03
 # Each part must rise by this share of the mean rise, which a single jump or a warm-up does not.
 _MIN_PART_SHARE = 0.25
 
@@ -75,7 +75,7 @@ def find_growth(sizes_bytes: Sequence[int], min_points: int = _MIN_POINTS) -> Ch
         growth = floors[-1] - floors[0]
         least = _MIN_PART_SHARE * growth / (_PARTS - 1)
         if (
-            growth >= max(_MIN_GROWTH_BYTES, _MIN_GROWTH_SHARE * floors[0])
+            growth >= max(MIN_GROWTH_BYTES, _MIN_GROWTH_SHARE * floors[0])
             and all(later - earlier >= least for earlier, later in pairwise(floors))
             and sizes_bytes[-1] - floors[-1] >= least / 2
             and floors[-1] > max(sizes_bytes[:start], default=0)

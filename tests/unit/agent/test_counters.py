@@ -15,6 +15,7 @@ from xbaton_agent._counters.log import HostLog
 from xbaton_agent._counters.polling import Poller
 from xbaton_agent._hook.frameworks.devices import gpus_in_use
 from xbaton_xspace._analysis.history.devices import HostDevices, slow_devices
+from xbaton_xspace._analysis.reduce.history.host import digest_host
 from xbaton_xspace._format.counters import DRIVER, HOST, CounterTable, Device
 
 S = 10**9
@@ -47,7 +48,7 @@ def test_a_thinned_hour_keeps_its_peaks_its_errors_and_its_faults():
     assert 3600 <= (filled.now_ns - table.bounds_ns[0]) / S < 3610
     assert max(table.devices[GPU]["memory_gb"]) == 70
     assert not history.warnings
-    [finding] = slow_devices([HostDevices("w0", history, {GPU.id: ["w0"]}, ["w0"])])
+    [finding] = slow_devices([HostDevices("w0", digest_host(history), {GPU.id: ["w0"]}, ["w0"])])
     assert "was slowed by its hardware" in finding.text
     memory = filled.log.gpu_memory(GPU.id)
     assert len(memory) <= 240

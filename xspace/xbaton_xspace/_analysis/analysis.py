@@ -7,7 +7,6 @@ from statistics import median
 
 from xbaton_core.status import HISTORY_SUFFIX
 from xbaton_core.text import distinct, printable
-from xbaton_protos.history_pb2 import History
 from xbaton_xspace._analysis import first_bad
 from xbaton_xspace._analysis.compare.captures import by_capture
 from xbaton_xspace._analysis.compare.causes import brief, sum_up
@@ -43,13 +42,10 @@ def analyse(
     traces = [each for each in sources if each.history is None]
     histories = [
         NamedHistory(
-            each.name.removesuffix(HISTORY_SUFFIX),
-            each.host,
-            each.clock_bound_ns or 0,
-            History.FromString(each.history),
+            each.name.removesuffix(HISTORY_SUFFIX), each.host, each.clock_bound_ns or 0, digest
         )
         for each in sources
-        if each.history is not None
+        if (digest := each.history)
     ]
     if is_diagnosis or (histories and not traces):
         return diagnose(histories, missing)

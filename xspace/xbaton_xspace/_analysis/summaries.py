@@ -11,11 +11,9 @@ from typing import Any
 import msgspec
 import numpy as np
 import zstandard
-from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from xbaton_core.summary_version import SUMMARY_VERSION
-from xbaton_protos.history_pb2 import History
 from xbaton_xspace._analysis.reduce.profile import Profile
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
 from xbaton_xspace._errors import TraceError
@@ -48,8 +46,7 @@ def decode_summary(data: bytes) -> SourceProfile:
             raise TraceError("its summary is damaged (it has no checksum)")
         content = zstandard.ZstdDecompressor().decompress(packed, allow_extra_data=False)
         source = _DECODER.decode(content)
-        History.FromString(source.history or b"")
-    except (zstandard.ZstdError, ValueError, RecursionError, DecodeError) as error:
+    except (zstandard.ZstdError, ValueError, RecursionError) as error:
         raise TraceError(f"its summary is damaged ({error})") from None
     if fault := next(_inconsistencies(source.profile), None):
         raise TraceError(f"its summary is inconsistent ({fault})")

@@ -10,6 +10,7 @@ from xbaton_xspace._analysis.history.devices import (
     missing_counters,
     slow_devices,
 )
+from xbaton_xspace._analysis.reduce.history.host import digest_host
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.builder import TraceBuilder
 from xbaton_xspace._format.counters import DRIVER, CounterTable, Device, draw_history
@@ -32,7 +33,7 @@ PORT = {"sent_mb_s": 9000, "rate_gbit_s": 400, "best_rate_gbit_s": 400}
 SLOWED = {"slowed_percent": 100, "busy_sm_mhz": 600}
 
 
-def host(name="w0", during=range(60, 120), *, model="H100", gpu=(), port=(), driver=()):
+def counters(name="w0", during=range(60, 120), *, model="H100", gpu=(), port=(), driver=()):
     """Two minutes of one GPU and one port, whose values differ from the usual `during` a time."""
     usual = {
         Device("gpu", f"GPU-{name}", "GPU 0", model): (GPU, gpu),
@@ -43,8 +44,12 @@ def host(name="w0", during=range(60, 120), *, model="H100", gpu=(), port=(), dri
     for second in range(120):
         row = {d: own | dict(odd if second in during else ()) for d, (own, odd) in usual.items()}
         table.append(EPOCH_NS + (second + 1) * S, row)
-    sources = [f"{name}-rank0", f"{name}-rank1"]
-    return HostDevices(name, table.as_history(), {f"GPU-{name}": sources[:1]}, sources)
+    return table.as_history()
+
+
+def host(name="w0", **odd):
+    sources, digest = [f"{name}-rank0", f"{name}-rank1"], digest_host(counters(name, **odd))
+    return HostDevices(name, digest, {f"GPU-{name}": sources[:1]}, sources)
 
 
 def texts(*hosts):
@@ -146,22 +151,25 @@ def test_only_links_that_failed_about_when_a_hang_began_explain_it():
     assert dead_links(host(during=range(10, 120), port=down, gpu=SLOWED), since_ns) == []
 
 
-def test_gpu_memory_is_listed_by_uuid():
-    name, points = gpu_memory(host(gpu={"memory_gb": 41}))["GPU-w0"]
+def test_gpu_memory_is_kept_only_if_it_varies():
+    [(name, instants_ns, sizes)] = gpu_memory(host(gpu={"memory_gb": 41}), ["GPU-w0"])
     assert name == "GPU 0"
-    assert points[59:61] == [(EPOCH_NS + 60 * S, 40 * 10**9), (EPOCH_NS + 61 * S, 41 * 10**9)]
+    assert instants_ns[59:61].tolist() == [EPOCH_NS + 60 * S, EPOCH_NS + 61 * S]
+    assert sizes[59:61].tolist() == [40 * 10**9, 41 * 10**9]
+    assert not list(gpu_memory(host(), ["GPU-w0"]))
 
 
 def test_gpus_that_were_not_read_are_noted():
-    history = host().history
+    history = counters()
     history.warnings.append("GPU 1 was lost")
-    first, second = missing_counters(HostDevices("w0", history, {"GPU-x": ["w0-rank3"]}, []))
+    devices = HostDevices("w0", digest_host(history), {"GPU-x": ["w0-rank3"]}, [])
+    first, second = missing_counters(devices)
     assert first == "On w0, GPU 1 was lost."
     assert "cannot see the GPUs of w0-rank3" in second
 
 
 def test_a_history_is_drawn_from_an_instant_on_with_series_of_later_releases():
-    history, trace = host(gpu={"power_w": 300}).history, TraceBuilder()
+    history, trace = counters(gpu={"power_w": 300}), TraceBuilder()
     history.devices.add(kind="tpu", name="TPU 0").series.add(key="fan_rpm", values=[7])
     draw_history(history, trace, since_ns := EPOCH_NS + 30 * S + 5)
     events = events_of(built(trace))
@@ -174,7 +182,7 @@ def test_a_history_is_drawn_from_an_instant_on_with_series_of_later_releases():
 
 
 def test_a_damaged_history_is_refused():
-    damaged = host()
-    damaged.history.devices[0].series[0].values.append(1)
-    with pytest.raises(TraceError, match="history of w0 is damaged: the counter 'busy_percent'"):
-        slow_devices([damaged])
+    damaged = counters()
+    damaged.devices[0].series[0].values.append(1)
+    with pytest.raises(TraceError, match="history is damaged: the counter 'busy_percent'"):
+        digest_host(damaged)

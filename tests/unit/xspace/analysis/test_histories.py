@@ -10,6 +10,7 @@ from tests.support.histories import Rank, S, group, in_collective, job_of, own, 
 from tests.support.virtual_process import MB, VirtualProcess
 from xbaton_protos.history_pb2 import Frame, History, Look
 from xbaton_xspace._analysis.history.diagnosis import NamedHistory, diagnose
+from xbaton_xspace._analysis.reduce.history.digest import digest_of
 
 KILLED = {"status": -signal.SIGKILL}
 LOST_PEER = {"is_orderly": True, "exception": "RuntimeError: Connection closed by peer"}
@@ -208,7 +209,7 @@ def test_an_earlier_jobs_death_comes_first_only_beside_routine_pauses(stalls, ki
 
 def findings_of(process):
     history = History(taken_at_ns=process.now_ns, process=process.history())
-    return diagnose([NamedHistory("w0", "w0", 0, history)]).findings
+    return diagnose([NamedHistory("w0", "w0", 0, digest_of(history, 1))]).findings
 
 
 @pytest.fixture

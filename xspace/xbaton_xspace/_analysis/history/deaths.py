@@ -39,7 +39,7 @@ def find_death(job: Job, standstill: Standstill | None) -> Finding | None:
     first = _first_to_go(ended)
     if standstill and _ended_by_hang(first or ended[:1], standstill):
         return None
-    skippers = [each for each in job.members if each.skipped_step is not None]
+    skippers = [each for each in job.members if each.history.skipped_step is not None]
     if (
         first
         and first[0].history.ending.status == _ABORT
@@ -48,8 +48,8 @@ def find_death(job: Job, standstill: Standstill | None) -> Finding | None:
         return _skipped(first[0], skippers)
     if not first:
         return _lost_peer(job, ended)
-    lead, rest = first[0], [each for each in ended if each not in first]
-    where = _where(lead)
+    lead, at_fault = first[0], set(first)
+    rest, where = [each for each in ended if each not in at_fault], list(lead.history.last_places)
     text = f"{names_of(first)} {_how(first)}{_in_step(lead)}{_circumstances(lead, where)}"
     if is_normal(lead.history.ending):
         text += ", while the others still needed it"
@@ -80,13 +80,14 @@ def _first_to_go(ended: Sequence[Process]) -> list[Process]:
     if dead:
         limit_ns = dead[0].ended_ns + dead[0].clock_bound_ns + _TOGETHER_NS
         last_step = max(each.history.step for each in dead)
+        is_victim = dead[0] not in own
         own = [
             each
             for each in own
             if is_death(each.history.ending)
             or (
                 each.ended_ns <= limit_ns
-                and (was_asked(each.history.ending) or dead[0] not in own)
+                and (was_asked(each.history.ending) or is_victim)
                 and each.history.step <= last_step + 1
             )
         ]
@@ -113,7 +114,7 @@ def _ended_by_hang(first: Sequence[Process], standstill: Standstill) -> bool:
 
 
 def _skipped(aborted: Process, skippers: Sequence[Process]) -> Finding:
-    step = skippers[0].skipped_step or 0
+    step = skippers[0].history.skipped_step or 0
     text = (
         f"{names_of(skippers)} left out a collective in step {step}, so the ranks' collectives no "
         f"longer matched, and {aborted.name} {describe_ending(aborted.history.ending)}."
@@ -142,18 +143,11 @@ def _in_step(process: Process) -> str:
     return f" in step {process.history.step}" if process.history.steps_seen else ""
 
 
-def _where(process: Process) -> list[Place]:
-    """Where it raised its exception, or else where it was last seen in a pause."""
-    pause = process.open_pause
-    looks = [look.stack for look in pause.looks if look.stack] if pause else []
-    return process.own_places(process.history.ending.stack or next(reversed(looks), ()))
-
-
 def _circumstances(process: Process, where: Sequence[Place]) -> str:
     text = f", in {where[0]}" if where else ""
-    sizes = [sample.memory_bytes for sample in process.history.samples]
-    if sizes and not process.history.ending.is_orderly:
-        text += f", with {format_bytes(sizes[-1])} of memory at the last reading"
+    size_bytes = process.history.memory_bytes
+    if size_bytes is not None and not process.history.ending.is_orderly:
+        text += f", with {format_bytes(size_bytes)} of memory at the last reading"
     return text
 
 

@@ -1,74 +1,68 @@
 """Findings about GPUs and links, from the counters of all hosts."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import isfinite
 
+import numpy as np
+from numpy.typing import NDArray
+
 from xbaton_core.text import distinct, format_ns, natural_key, printable
-from xbaton_protos.counters_pb2 import HostHistory
+from xbaton_xspace._analysis.history.peers import find_faults
+from xbaton_xspace._analysis.reduce.history.host import HostDigest
 from xbaton_xspace._analysis.report import Finding
-from xbaton_xspace._errors import TraceError
-from xbaton_xspace._format.counters import METRICS, CounterTable, Device
-from xbaton_xspace._format.device_faults import Episode, find_episodes
+from xbaton_xspace._format.counters import METRICS, Device
+from xbaton_xspace._format.device_faults import Episode, is_judged
 
 # A job can run on for this long after a link has failed, on the work that it had queued.
 _RUNS_ON_NS = 30 * 10**9
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class HostDevices:
     name: str
-    history: HostHistory
+    history: HostDigest
     users: Mapping[str, Sequence[str]]
     """For each GPU's UUID, the names of the sources that use it."""
     sources: Sequence[str]
     """All sources on the host."""
 
-    @cached_property
-    def table(self) -> CounterTable:
-        try:
-            return CounterTable.from_history(self.history)
-        except ValueError as error:
-            raise TraceError(f"the history of {self.name} is damaged: {error}") from None
-
 
 def slow_devices(hosts: Sequence[HostDevices]) -> list[Finding]:
     """Return one finding for each faulty or throttled GPU or link, the costliest first."""
     faults: dict[tuple[int, Device], list[Episode]] = defaultdict(list)
-    for episode in find_episodes([(host.table, host.users) for host in hosts]):
-        if episode.is_fault:
-            faults[episode.host, episode.device].append(episode)
+    for number, episode in find_faults([(host.history, host.users) for host in hosts]):
+        faults[number, episode.device].append(episode)
     findings = [_finding(hosts[number], episodes) for (number, _), episodes in faults.items()]
     return sorted(findings, key=lambda each: -each.cost_ms)
 
 
 def dead_links(host: HostDevices, since_at_ns: int) -> list[str]:
     """Name the failures of links and GPUs that can explain a hang which began at an instant."""
-    used = host.users or [device.id for device in host.table.devices if device.kind == "gpu"]
+    used = host.users or [device.id for device in _devices(host) if device.kind == "gpu"]
     phrases: dict[Device, str] = {}
-    for each in find_episodes([(host.table, used)]):
-        # A job that ran on while a port was down does without that port.
-        is_outage = each.device.kind == "port" and each.rule.least_s
-        matters_ns = each.start_ns if is_outage else each.end_ns
-        is_sure = each.is_fault or each.device.kind != "driver"
-        if each.rule.can_hang and is_sure and matters_ns >= since_at_ns - _RUNS_ON_NS:
-            state = each.rule.past if each.ago_ns else each.rule.present
-            phrases.setdefault(each.device, f"{_name(each.device)} {state}")
+    for each in host.history.outages:
+        if is_judged(each.device, used) and each.until_ns >= since_at_ns - _RUNS_ON_NS:
+            phrases.setdefault(each.device, f"{_name(each.device)} {each.state}")
     return list(phrases.values())
 
 
-def gpu_memory(host: HostDevices) -> Mapping[str, tuple[str, Sequence[tuple[int, int]]]]:
-    """For each GPU's UUID, return its name and pairs of an instant and the bytes in use."""
-    gpus = (device for device in host.table.devices if device.kind == "gpu")
-    return {gpu.id: (gpu.name, host.table.memory_bytes(gpu)) for gpu in gpus}
+def gpu_memory(
+    host: HostDevices, uuids: Iterable[str]
+) -> Iterator[tuple[str, NDArray[np.int64], NDArray[np.int64]]]:
+    """Of these GPUs, yield those whose memory varies: a name, instants, and the bytes in use."""
+    for gpu in filter(None, map(host.history.memory.get, uuids)):
+        ends_ns = host.history.bounds_ns()[1:]
+        gb = np.broadcast_to(gpu.gb.matrix()[0], len(ends_ns)).astype(float)
+        is_known = np.isfinite(gb)
+        yield gpu.name, ends_ns[is_known], np.rint(gb[is_known] * 1e9).astype(np.int64)
 
 
 def missing_counters(host: HostDevices) -> list[str]:
     """Return notes on what could not be read, since no rule can have found a fault there."""
     notes = [f"On {host.name}, {printable(warning)}." for warning in host.history.warnings]
-    seen = {device.id for device in host.table.devices}
+    seen = {device.id for device in _devices(host)}
     if unseen := _sorted([name for id_ in host.users.keys() - seen for name in host.users[id_]]):
         notes.append(
             f"The agent on {host.name} cannot see the GPUs of {', '.join(unseen)}, so they were "
@@ -93,7 +87,7 @@ def _finding(host: HostDevices, episodes: Sequence[Episode]) -> Finding:
         lasted = f" for {length}, until" if rule.least_s else ""
         text += f"{rule.past}{lasted} {format_ns(last.ago_ns)} ago"
     elif rule.least_s:
-        began_earlier = episodes[0].start_ns == host.table.bounds_ns[0]
+        began_earlier = episodes[0].start_ns == host.history.bounds_ns()[0]
         text += f"{rule.present}, for {'at least ' if began_earlier else ''}{length} so far"
     else:
         text += rule.present
@@ -106,6 +100,10 @@ def _finding(host: HostDevices, episodes: Sequence[Episode]) -> Finding:
         text += f": {own}, against {peers} on its peers"
     cost_ms = round(sum(each.lost_ns for each in episodes) / 1e6, 1)
     return Finding("slow_device", list(sources), cost_ms, [], [], f"{text}.", rule.advice)
+
+
+def _devices(host: HostDevices) -> Iterator[Device]:
+    return (device for block in host.history.blocks for device in block.devices)
 
 
 def _name(device: Device) -> str:

@@ -1,17 +1,15 @@
 """Building the report on the histories of a diagnosis, or on flight-recorder dumps."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from statistics import median, pstdev
+from statistics import median
 
 from xbaton_core.history.endings import describe_ending, is_death
 from xbaton_core.history.trends import WARM_UP_STEPS
 from xbaton_core.text import distinct, format_ns, plural, printable
-from xbaton_protos.history_pb2 import History
 from xbaton_xspace._analysis.history.balance import describe_uneven_waiting
 from xbaton_xspace._analysis.history.deaths import find_death
-from xbaton_xspace._analysis.history.drifts import find_job_slowdown, find_memory_growth
-from xbaton_xspace._analysis.history.hangs import Standstill, find_standstill, see_now
+from xbaton_xspace._analysis.history.hangs import Standstill, find_standstill
 from xbaton_xspace._analysis.history.hosts import Hosts
 from xbaton_xspace._analysis.history.jobs import (
     Job,
@@ -21,8 +19,11 @@ from xbaton_xspace._analysis.history.jobs import (
     jobs_of,
     names_of,
 )
-from xbaton_xspace._analysis.history.sightings import grouped
+from xbaton_xspace._analysis.history.leaks import find_memory_growth
+from xbaton_xspace._analysis.history.sightings import grouped, see_now
+from xbaton_xspace._analysis.history.slowdowns import find_job_slowdown
 from xbaton_xspace._analysis.history.stalls import find_stalls
+from xbaton_xspace._analysis.reduce.history.digest import Digest
 from xbaton_xspace._analysis.report import Finding, HistoryReport, Report, SourceReport, Verdict
 
 _NO_STEPS = (
@@ -32,7 +33,6 @@ _NO_STEPS = (
 _ENDS_THE_JOB = ("died", "hang")
 # What a kind of finding that has cost no time yet is taken to cost, for their order.
 _LEAK_RANK_MS = 10_000
-_TOTAL_POINTS, _MIN_POINTS, _MAX_POINTS = 50_000, 20, 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,54 +40,45 @@ class NamedHistory:
     name: str
     host: str | None
     clock_bound_ns: int
-    history: History
+    history: Digest
 
 
 def diagnose(histories: Sequence[NamedHistory], missing: Sequence[str] = ()) -> Report:
     """`missing` has one sentence for each expected source that is absent."""
     processes = [
-        Process(
-            each.name,
-            each.history.process,
-            each.host,
-            each.history.taken_at_ns,
-            each.clock_bound_ns,
-        )
+        Process(each.name, process, each.host, each.history.taken_ns, each.clock_bound_ns)
         for each in histories
-        if each.history.HasField("process")
+        if (process := each.history.process)
     ]
-    hosts = Hosts(
-        {each.host: each.history.host for each in histories if each.history.HasField("host")},
-        processes,
-    )
+    hosts = Hosts({each.host: it for each in histories if (it := each.history.host)}, processes)
     findings, notes, stacks = hosts.slow_devices(), hosts.notes(), []
     bygone: list[Finding] = []
     states: dict[Process, str] = {}
     jobs = jobs_of(processes)
+    starts_ns = (each.history.attached_ns for each in processes if each.history.pace.runs)
+    last_start_ns = max(starts_ns, default=0)
     for job in jobs:
         standstill = find_standstill(job, hosts.dead_links)
         stalls, excused = find_stalls(job)
         found = [*_endings(job, standstill), *stalls, *filter(None, [find_job_slowdown(job)])]
-        found += find_memory_growth(job, hosts.gpu_memory(job))
-        if _is_succeeded(job, jobs):
+        found += find_memory_growth(job, hosts.gpu_memory)
+        if _is_succeeded(job, last_start_ns):
             bygone += (replace(each, text=f"In an earlier job: {each.text}") for each in found)
         else:
             findings += found
         notes += [*_notes(job, standstill), *excused]
         if not all(each.ended_ns for each in job.members):
             seen = standstill.sightings if standstill else list(map(see_now, job.members))
-            stacks += grouped(
-                seen, set(standstill.waiting) if standstill else {s for s in seen if s.waits_in}
-            )
+            waiting = standstill.waiting if standstill else [it for it in seen if it.waits_in]
+            stacks += grouped(seen, waiting)
         dead = {name for each in found if each.kind == "died" for name in each.sources}
         states |= {each: _state(each, standstill, dead) for each in job.members}
     findings = _worst_first(findings, bygone)
     verdict, headline = _conclude(findings, jobs, missing)
     if verdict == "healthy" and any(job.members[1:] for job in jobs):
         notes.append("a rank that has always been a little slow shows only in `xbaton capture`")
-    origin_ns = min((each.history.start_at_ns for each in histories), default=None)
-    points = min(_MAX_POINTS, max(_MIN_POINTS, _TOTAL_POINTS // (len(processes) or 1)))
-    sources = [_source(each, state, origin_ns or 0, points) for each, state in states.items()]
+    origin_ns = min((each.history.start_ns for each in histories), default=None)
+    sources = [_source(each, state, origin_ns or 0) for each, state in states.items()]
     step_times = [each.step_ms for each in sources if each.step_ms]
     return Report(
         verdict=verdict,
@@ -128,16 +119,15 @@ def _endings(job: Job, standstill: Standstill | None) -> Iterator[Finding]:
 
 def _is_farewell(job: Job, standstill: Standstill) -> bool:
     """Whether the pause was only the job's work after its last step, such as saving its model."""
-    endings = [each.history.ending for each in job.members]
-    has_finished = all(each.at_ns and not each.exception and each.is_orderly for each in endings)
-    return has_finished or (all(each.at_ns for each in endings) and standstill.is_usual)
+    if not all(each.ended_ns for each in job.members):
+        return False
+    endings = (each.history.ending for each in job.members)
+    return standstill.is_usual or all(each.is_orderly and not each.exception for each in endings)
 
 
-def _is_succeeded(job: Job, jobs: Sequence[Job]) -> bool:
-    """Whether the job has ended, and another has since begun to make steps."""
-    ends_ns = [each.ended_ns for each in job.members]
-    histories = (each.history for other in jobs for each in other.members)
-    return all(ends_ns) and any(h.attached_at_ns > max(ends_ns) and h.runs for h in histories)
+def _is_succeeded(job: Job, last_start_ns: int) -> bool:
+    """Whether the job had ended when the latest process that makes steps began."""
+    return all(0 < each.ended_ns < last_start_ns for each in job.members)
 
 
 def _worst_first(present: Sequence[Finding], bygone: Sequence[Finding]) -> list[Finding]:
@@ -165,12 +155,11 @@ def _conclude(
     if findings:
         return "unknown", findings[0].text
     members = [each for job in jobs for each in job.members]
-    stepping = [each for each in members if each.history.runs]
-    counts = (sum(run.count for run in each.history.runs) for each in stepping)
-    steps = max(counts, default=0)
+    stepping = [each for each in members if each.history.pace.runs]
+    steps = max((each.history.pace.steps for each in stepping), default=0)
     if not members:
         return "unknown", "Cannot tell: no process gave a history."
-    if stepless := [each for each in members if each not in stepping and not each.ended_ns]:
+    if stepless := [each for each in members if not (each.history.pace.runs or each.ended_ns)]:
         cause = f"{agree(stepless, 'counts', 'count')} no steps"
         if stepless[0].history.lacks_hook:
             cause = f"{agree(stepless, 'was', 'were')} seen only for a moment"
@@ -186,9 +175,8 @@ def _conclude(
 
 
 def _all_clear(jobs: Sequence[Job], stepping: Sequence[Process], steps: int) -> tuple[Verdict, str]:
-    runs = max((each.history.runs for each in stepping), key=len)
-    pace = format_ns(round(median(run.median_ns for run in runs)))
-    span = format_ns(runs[-1].end_at_ns - runs[0].start_at_ns)
+    longest = max((each.history.pace for each in stepping), key=lambda each: each.runs)
+    pace, span = format_ns(longest.median_ns), format_ns(longest.span_ns)
     ended = ", and ended" if all(each.ended_ns for each in stepping) else ""
     made = f"{plural(len(stepping), 'process')} made {plural(steps, 'step')} of {pace} in {span}"
     if uneven := next(filter(None, map(describe_uneven_waiting, jobs)), None):
@@ -218,40 +206,27 @@ def _notes(job: Job, standstill: Standstill | None) -> Iterator[str]:
 def _state(process: Process, standstill: Standstill | None, dead: set[str]) -> str:
     if process.ended_ns:
         return "died" if is_death(process.history.ending) or process.name in dead else "exited"
-    if standstill and not see_now(process).is_running:
+    if standstill and not process.history.is_running:
         return "hung" if standstill.finding.kind == "hang" else "paused"
-    return "running" if process.history.runs else "unknown"
+    return "running" if process.history.pace.runs else "unknown"
 
 
-def _source(process: Process, state: str, origin_ns: int, points: int) -> SourceReport:
-    history, runs = process.history, process.history.runs
-    count = sum(run.count for run in runs)
-
-    def mean_ms(totals_ns: Iterable[int]) -> float | None:
-        return round(sum(totals_ns) / count / 1e6, 4) if count else None
-
-    longest = sorted(history.steps, key=lambda each: each.median_ns)[-points // 4 :]
-    shown = sorted(
-        [*runs[:: len(runs) // (points * 3 // 4) + 1], *longest], key=lambda s: s.start_at_ns
-    )
-    latest_ms = [each.median_ns / 1e6 for each in history.steps]
+def _source(process: Process, state: str, origin_ns: int) -> SourceReport:
+    history, pace = process.history, process.history.pace
     return replace(
         SourceReport.without_steps(process.name, process.rank),
         host=process.host,
         clock_bound_ns=process.clock_bound_ns,
-        step_count=count,
-        step_ms=mean_ms(run.end_at_ns - run.start_at_ns for run in runs),
-        step_deviation_ms=round(pstdev(latest_ms), 4) if latest_ms else None,
+        step_count=pace.steps,
+        step_ms=pace.step_ms,
+        step_deviation_ms=pace.deviation_ms,
         history=HistoryReport(
             state=state,
             step=history.step,
-            memory_bytes=history.samples[-1].memory_bytes if history.samples else None,
-            loader_ms=mean_ms(run.loader_ns for run in runs),
-            gc_ms=mean_ms(run.gc_ns for run in runs),
-            compile_ms=mean_ms(run.compile_ns for run in runs),
-            step_times=[
-                (round((each.start_at_ns - origin_ns) / 1e6, 1), round(each.median_ns / 1e6, 3))
-                for each in shown
-            ],
+            memory_bytes=history.memory_bytes,
+            loader_ms=pace.loader_ms,
+            gc_ms=pace.gc_ms,
+            compile_ms=pace.compile_ms,
+            step_times=[(round((at_ns - origin_ns) / 1e6, 1), ms) for at_ns, ms in pace.points()],
         ),
     )

@@ -3,12 +3,16 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from xbaton_core.text import plural
 from xbaton_protos.history_pb2 import ProcessHistory
 from xbaton_xspace._analysis.history.explaining import explain
 from xbaton_xspace._analysis.history.jobs import Job, Process, describe_ranks
+from xbaton_xspace._analysis.history.scenes import Scene
 from xbaton_xspace._analysis.history.sightings import Sighting, grouped
 from xbaton_xspace._analysis.history.waiting import blame_positions
+from xbaton_xspace._analysis.reduce.history.process import digest_process
 from xbaton_xspace._analysis.report import Finding, Report, SourceReport
 from xbaton_xspace._importing.flight_recorder import Dump
 
@@ -20,8 +24,9 @@ def analyse_dumps(dumps: Mapping[int, tuple[str, Dump]], missing: Sequence[str])
     world_size = max(max(rank + 1, dump.world_size) for rank, (_, dump) in dumps.items())
     if not any(group.pending for _, dump in dumps.values() for group in dump.look.groups):
         _reopen_timed_out([dump for _, dump in dumps.values()])
+    blank = digest_process(ProcessHistory(world_size=world_size), 0, len(dumps))
     sightings = [
-        Sighting(Process(name, ProcessHistory(rank=rank, world_size=world_size)), dump.look)
+        Sighting(Process(name, replace(blank, rank=rank)), Scene(dump.look, ""), dump.look.groups)
         for rank, (name, dump) in sorted(dumps.items())
     ]
     absent = Job([each.process for each in sightings]).absent
@@ -30,7 +35,7 @@ def analyse_dumps(dumps: Mapping[int, tuple[str, Dump]], missing: Sequence[str])
     findings, stacks = [], []
     if blame := blame_positions(sightings, absent):
         found = explain(blame, sightings)
-        headline, stacks = f"The job hangs: {found.text}.", grouped(sightings, set(found.waiting))
+        headline, stacks = f"The job hangs: {found.text}.", grouped(sightings, found.waiting)
         findings = [Finding("hang", found.sources, 0, [], found.where, headline, found.advice)]
         if blame.culprits and blame.awaited_absent:
             awaited = describe_ranks(blame.awaited_absent)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from xbaton_core.text import distinct, printable
 from xbaton_protos.history_pb2 import Look
 from xbaton_xspace._analysis.history.jobs import agree, describe_ranks, names_of, ranks_of
-from xbaton_xspace._analysis.history.sightings import Sighting, doing
+from xbaton_xspace._analysis.history.sightings import Sighting, doing, sort_by_words
 from xbaton_xspace._analysis.history.waiting import Blame, Cause
 from xbaton_xspace._analysis.report import Place
 
@@ -47,7 +47,7 @@ class Explanation:
 def explain(blame: Blame, sightings: Sequence[Sighting], *, is_past: bool = False) -> Explanation:
     culprits, cause = blame.culprits, blame.cause
     halted = [each for each in sightings if not (each.is_running or each.has_ended) and each.look]
-    waiting = [s for s in halted if s not in culprits and (culprits or s.waits_in)]
+    waiting = [each for each in _without(halted, culprits) if culprits or each.waits_in]
     waiting = [] if cause is Cause.WORK else waiting
     clauses = _clauses(blame, halted, waiting, is_past=is_past)
     sources = [each.process.name for each in culprits]
@@ -58,9 +58,14 @@ def explain(blame: Blame, sightings: Sequence[Sighting], *, is_past: bool = Fals
 
 def places_of(sightings: Sequence[Sighting]) -> list[Place]:
     """Each one's innermost place or, if they share that, the callers of the first too."""
-    innermost = distinct(place for each in sightings for place in each.places[:1])
-    first = next((each.places for each in sightings if each.places), [])
-    return (innermost if innermost[1:] else distinct(first))[:_MAX_PLACES]
+    stacks = [it.places for it in distinct(each.scene for each in sightings) if it and it.places]
+    innermost = distinct(places[0] for places in stacks)
+    return (innermost if len(innermost) != 1 else distinct(stacks[0]))[:_MAX_PLACES]
+
+
+def _without(sightings: Sequence[Sighting], others: Sequence[Sighting]) -> list[Sighting]:
+    left_out = set(others)
+    return [each for each in sightings if each not in left_out]
 
 
 def _clauses(
@@ -80,7 +85,7 @@ def _clauses(
             text = f"{names} did not complete a collective that other ranks did, so {device} stuck"
             text += f"; {waits}" if waits else ""
         case Cause.MISMATCH | Cause.CYCLE:
-            rest = [each for each in blame.involved if each not in culprits]
+            rest = _without(blame.involved, culprits)
             sides = (
                 _sides(culprits, by_name=True) + _skipping(culprits),
                 _sides(rest, by_name=False),
@@ -105,9 +110,7 @@ def _clauses(
 def _who_does_what(
     some: Sequence[Sighting], *, is_waiting: bool, by_name: bool, is_past: bool
 ) -> str:
-    alike: dict[str, list[Sighting]] = {}
-    for each in some:
-        alike.setdefault(doing([each], is_waiting=is_waiting), []).append(each)
+    alike = sort_by_words(some, lambda each: doing([each], is_waiting=is_waiting))
     ordered = sorted(alike.values(), key=len, reverse=True)
     name = names_of if by_name else ranks_of
     clauses = [
@@ -123,7 +126,7 @@ def _sides(some: Sequence[Sighting], *, by_name: bool) -> str:
     """Say in which collective each is, with its inputs and the line that called it."""
     alike: dict[str, list[Sighting]] = {}
     for each in some:
-        inputs = printable(each.busy_groups[0].pending[0].inputs)
+        inputs = printable(each.pending[0][1].inputs)
         call = f"{each.waits_in}{f' of {inputs}' if inputs else ''}"
         alike.setdefault(" from ".join([call, *map(str, each.places[:1])]), []).append(each)
     name = names_of if by_name else ranks_of
@@ -134,7 +137,7 @@ def _sides(some: Sequence[Sighting], *, by_name: bool) -> str:
 
 
 def _skipping(culprits: Sequence[Sighting]) -> str:
-    steps = [each.process.skipped_step for each in culprits]
+    steps = [each.process.history.skipped_step for each in culprits]
     if not steps or None in steps:
         return ""
     return f" ({agree(culprits, 'it', 'they')} left out a collective in step {steps[0]})"
@@ -151,6 +154,6 @@ def _advice(blame: Blame) -> str:
             return f"Its line is not known: {printable(each.look.why_no_stack)}."
         if blame.cause is Cause.LATE and not each.places:
             return "`xbaton diagnose` or py-spy shows its line while the job is still up."
-    if blame.cause is Cause.ALL and len({tuple(each.places[:1]) for each in blame.involved}) > 1:
+    if blame.cause is Cause.ALL and len({each.places[:1] for each in blame.involved}) > 1:
         return "Nothing shows which of them only waits. See which line needs the other ranks."
     return _ADVICE.get(blame.cause, _LOOK_THERE)

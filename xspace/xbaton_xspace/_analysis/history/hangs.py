@@ -1,26 +1,20 @@
 """Deciding whether a job makes no progress now, and who is at fault."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
 from xbaton_core.history.endings import describe_ending, is_normal
-from xbaton_core.history.stacks import is_in_hook
 from xbaton_core.text import format_ns
-from xbaton_protos.history_pb2 import Look
 from xbaton_xspace._analysis.history.explaining import Explanation, explain
 from xbaton_xspace._analysis.history.jobs import Job, Process, ranks_of
-from xbaton_xspace._analysis.history.sightings import Sighting
+from xbaton_xspace._analysis.history.sightings import Sighting, see_now, sighted
 from xbaton_xspace._analysis.history.stepless import still_since_ns
 from xbaton_xspace._analysis.history.waiting import Blame, Cause, find_blame, joint_work
 from xbaton_xspace._analysis.report import Finding, Place
 
-_S = 10**9
 # A rank that was only waiting, and died after this long, was ended by a timeout or a watchdog.
-MIN_WATCHDOG_NS = 5 * _S
-# A job whose collectives go on, or that is seen in this many functions, is at work.
-_MOVING_NS, _MIN_WORKING_STACKS = 2 * _S, 3
-_USUAL_SHARE = 0.02
+MIN_WATCHDOG_NS = 5 * 10**9
 
 DeadLinks = Callable[[Sequence[Process], int], list[tuple[str, list[str]]]]
 """Gives the links of these processes' hosts that failed since an instant, and who uses each."""
@@ -40,34 +34,34 @@ class Standstill:
 
 
 def find_standstill(job: Job, dead_links: DeadLinks) -> Standstill | None:
-    paused = [each for each in job.members if each.open_pause]
+    paused = [each for each in job.members if each.history.open_pause]
     is_over = all(each.ended_ns for each in job.members)
     if not is_over:
         paused = [each for each in paused if not each.ended_ns]
-    pauses = [pause for each in paused if (pause := each.open_pause)]
-    start_ns = min((each.start_at_ns for each in pauses), default=0)
-    start_ns = start_ns or still_since_ns([see_now(p) for p in job.members if not p.ended_ns])
+    pauses = [pause for each in paused if (pause := each.history.open_pause)]
+    start_ns = min((each.start_ns for each in pauses), default=0)
+    start_ns = start_ns or still_since_ns([each for each in job.members if not each.ended_ns])
     if not start_ns:
         return None
     sightings = [
         _last_seen(each) if is_over or _gave_up(each) else see_now(each) for each in job.members
     ]
-    if any(is_in_hook(each.look.stack) for each in sightings if each.look):
+    if any(each.scene.is_in_hook for each in sightings if each.scene):
         return None  # A capture is starting or stopping its profiler.
     end_ns = min(each.ended_ns if is_over else each.taken_ns for each in paused or job.members)
-    usual = usual_places(job)
+    usual = job.usual_places
     if not is_over and _is_winding_up(sightings, usual):
         return _winding_up(sightings, start_ns, end_ns)
     if sightings[1:] and not is_over and _is_working(sightings):
-        blame = joint_work(sightings)
+        blame = joint_work(job.members[0], (each.scene for each in sightings))
     else:
         blame = find_blame(sightings, job.absent, usual)
     explanation = _with_dead_links(
         explain(blame, sightings, is_past=is_over), blame, start_ns, dead_links
     )
-    own = [pause for each in blame.culprits if (pause := each.process.open_pause)] or pauses
+    own = [pause for each in blame.culprits if (pause := each.process.history.open_pause)] or pauses
     step = Counter(pause.step for pause in own).most_common(1)[0][0] if own else None
-    is_usual = bool(own) and all(end_ns - p.start_at_ns <= p.allowed_ns for p in own)
+    is_usual = bool(own) and all(end_ns - p.start_ns <= p.allowed_ns for p in own)
     is_working = not is_over and _is_working(blame.culprits or sightings)
     length, in_step = format_ns(end_ns - start_ns), "" if step is None else f" in step {step}"
     if is_usual or is_working:
@@ -91,10 +85,9 @@ def find_standstill(job: Job, dead_links: DeadLinks) -> Standstill | None:
 
 def _gave_up(process: Process) -> bool:
     """Whether it was ended in a long pause, as by a timeout. Where it was then still counts."""
-    pause, ending = process.open_pause, process.history.ending
-    return bool(pause and ending.at_ns - pause.start_at_ns >= MIN_WATCHDOG_NS) and not is_normal(
-        ending
-    )
+    pause = process.history.open_pause
+    is_long = pause is not None and process.ended_ns - pause.start_ns >= MIN_WATCHDOG_NS
+    return is_long and not is_normal(process.history.ending)
 
 
 def _since_ended(job: Job) -> str:
@@ -104,7 +97,7 @@ def _since_ended(job: Job) -> str:
     return f"; then {ranks_of([first])} {describe_ending(first.history.ending)}"
 
 
-def _is_winding_up(sightings: Sequence[Sighting], usual: Collection[Place]) -> bool:
+def _is_winding_up(sightings: Sequence[Sighting], usual: Container[Place]) -> bool:
     """Whether some ranks have finished, and the rest have left the loop and wait for nobody."""
     ended = [each.process.history for each in sightings if each.has_ended]
     rest = [each for each in sightings if not each.has_ended]
@@ -137,62 +130,18 @@ def _winding_up(sightings: list[Sighting], start_ns: int, end_ns: int) -> Stands
     return Standstill(finding, start_ns, sightings, blame, [], is_usual=True)
 
 
-def see_now(process: Process) -> Sighting:
-    history = process.history
-    if process.ended_ns:
-        return Sighting(process, None, has_ended=True)
-    look = _best(history.present)
-    # The agent asks for the groups of a process only once its step is long.
-    is_running = bool(history.steps) and not process.open_pause and len(history.present) < 2
-    return Sighting(process, look, is_running=is_running)
-
-
-def usual_places(job: Job) -> set[Place]:
-    """The places at which the job is often found in its ordinary steps."""
-    counts: Counter[Place] = Counter()
-    for each in job.members:
-        history = each.history
-        spans = [(p.start_at_ns, p.end_at_ns or each.taken_ns) for p in history.pauses]
-        since_ns = history.runs[0].start_at_ns if history.runs else each.taken_ns
-        ordinary = (
-            sample.place
-            for sample in history.samples[-600:]
-            if sample.at_ns >= since_ns and not any(a <= sample.at_ns <= b for a, b in spans[-50:])
-        )
-        for index, count in Counter(ordinary).items():
-            if 0 < index <= len(history.places):
-                counts[each.place(history.places[index - 1])] += count
-    return {place for place, count in counts.items() if count >= _USUAL_SHARE * counts.total()}
-
-
 def _last_seen(process: Process) -> Sighting:
-    if not (pause := process.open_pause):
-        return Sighting(process, None, has_ended=True)
-    return Sighting(process, _best(pause.looks[-1:]))
-
-
-def _best(looks: Sequence[Look]) -> Look | None:
-    """The last look that was answered, as one silence may be only a busy host's. Else the last."""
-    ranked = sorted(looks, key=lambda each: (each.state == Look.ANSWERED, bool(each.stack)))
-    return ranked[-1] if ranked else None
+    """For a process that has ended."""
+    history = process.history
+    return sighted(process, history.look) if history.open_pause else see_now(process)
 
 
 def _is_working(sightings: Sequence[Sighting]) -> bool:
     """Whether those who hold the job up are getting on with something, such as an evaluation."""
-
-    def works(each: Sighting) -> bool:
-        history, pause = each.process.history, each.process.open_pause
-        if not pause or each.is_disabled:
-            return False
-        recent_ns = max(
-            each.process.taken_ns - _MOVING_NS, pause.start_at_ns + _S + pause.usual_ns * 3
-        )
-        stacks = {
-            tuple(f.function for f in look.stack) for look in [*pause.looks[-3:], *history.present]
-        }
-        return history.moved_at_ns > recent_ns + _S or len(stacks) >= _MIN_WORKING_STACKS
-
-    return all(map(works, sightings))
+    return all(
+        (pause := each.process.history.open_pause) and pause.is_at_work and not each.is_disabled
+        for each in sightings
+    )
 
 
 def _with_dead_links(

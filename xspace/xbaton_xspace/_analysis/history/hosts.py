@@ -1,18 +1,20 @@
 """Joining each host's counters with the processes that run there."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from xbaton_protos.counters_pb2 import HostHistory
+import numpy as np
+from numpy.typing import NDArray
+
 from xbaton_xspace._analysis.history import devices
-from xbaton_xspace._analysis.history.drifts import Series
-from xbaton_xspace._analysis.history.jobs import Job, Process
+from xbaton_xspace._analysis.history.jobs import Process
+from xbaton_xspace._analysis.reduce.history.host import HostDigest
 from xbaton_xspace._analysis.report import Finding
 
 
 class Hosts:
     def __init__(
-        self, counters: Mapping[str | None, HostHistory], processes: Sequence[Process]
+        self, counters: Mapping[str | None, HostDigest], processes: Sequence[Process]
     ) -> None:
         residents: dict[str | None, list[Process]] = defaultdict(list)
         for each in processes:
@@ -44,11 +46,8 @@ class Hosts:
             for phrase in devices.dead_links(host, since_ns)
         ]
 
-    def gpu_memory(self, job: Job) -> dict[Process, dict[str, Series]]:
-        names = {each.host for each in job.members}.intersection(self._hosts)
-        by_host = {name: devices.gpu_memory(self._hosts[name]) for name in names}
-        return {
-            each: dict(gpus[uuid] for uuid in each.history.gpus if uuid in gpus)
-            for each in job.members
-            if (gpus := by_host.get(each.host))
-        }
+    def gpu_memory(
+        self, process: Process
+    ) -> Iterable[tuple[str, NDArray[np.int64], NDArray[np.int64]]]:
+        host = self._hosts.get(process.host)
+        return devices.gpu_memory(host, process.history.gpus) if host else ()

@@ -4,93 +4,101 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from xbaton_core.history.stacks import Stack, own_frames, short_file
-from xbaton_core.text import number_ranges, plural, printable
-from xbaton_protos.history_pb2 import Frame, Pause, ProcessHistory
+from xbaton_core.text import number_ranges, plural
+from xbaton_xspace._analysis.history.scenes import Scene, unpack_scene
+from xbaton_xspace._analysis.reduce.history.places import key_of
+from xbaton_xspace._analysis.reduce.history.process import ProcessDigest
 from xbaton_xspace._analysis.report import Place
 
 _MAX_NAMES = 3
-_LAST_STEPS, _MIN_EARLIER_STEPS = 2, 5
+_USUAL_SHARE = 0.02
 _MAX_RANKS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Process:
     name: str
-    history: ProcessHistory
+    history: ProcessDigest
     host: str | None = None
     taken_ns: int = 0
     clock_bound_ns: int = 0
 
     @property
     def rank(self) -> int | None:
-        return self.history.rank if self.history.HasField("rank") else None
+        return self.history.rank
 
     @property
     def ended_ns(self) -> int:
         """0 if it still runs."""
-        return self.history.ending.at_ns
+        return self.history.ended_ns
 
-    @property
-    def open_pause(self) -> Pause | None:
-        """The overdue step in which it is, or in which it ended."""
-        return next((each for each in self.history.pauses[-1:] if not each.end_at_ns), None)
+    def scene(self, index: int) -> Scene:
+        return unpack_scene(self.history.scenes[index], self.history.folder)
 
-    @property
-    def skipped_step(self) -> int | None:
-        """One of its last steps in which it began fewer collectives than it ever had before."""
-        earlier, last = self.history.steps[1:-_LAST_STEPS], self.history.steps[-_LAST_STEPS:]
-        fewest = min(each.collectives for each in earlier) if earlier[_MIN_EARLIER_STEPS:] else 0
-        return next((each.first for each in last if each.collectives < fewest), None)
 
-    def place(self, frame: Frame) -> Place:
-        file = short_file(frame.file, self.history.folder)
-        return Place(printable(frame.function), printable(file), frame.line)
+class UsualPlaces:
+    """The places at which a job is often found in its ordinary steps, counted only if needed."""
 
-    def own_places(self, stack: Stack) -> list[Place]:
-        return list(map(self.place, own_frames(stack)))
+    def __init__(self, members: Sequence[Process]) -> None:
+        self._members = members
+
+    def __contains__(self, place: object) -> bool:
+        return isinstance(place, Place) and key_of(place) in self._keys
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        counts: dict[str, int] = defaultdict(int)
+        for each in self._members:
+            for key, count in each.history.usual_places.items():
+                counts[key] += count
+        least = _USUAL_SHARE * sum(counts.values())
+        return {key for key, count in counts.items() if count >= least}
 
 
 class Job:
-    def __init__(self, members: Iterable[Process] = ()) -> None:
-        self.members: list[Process] = []
-        self._ranks: set[int] = set()
-        self._first_end_ns = math.inf
-        for each in members:
-            self.add(each)
+    def __init__(self, members: Iterable[Process]) -> None:
+        self.members = sorted(members, key=lambda each: (each.rank or 0, each.name))
+        self.ranks = {rank for each in self.members if (rank := each.rank) is not None}
+        self.usual_places = UsualPlaces(self.members)
 
-    def admits(self, process: Process) -> bool:
-        is_in_time = process.history.attached_at_ns < self._first_end_ns
-        return is_in_time and process.rank not in self._ranks
-
-    def add(self, process: Process) -> None:
-        self.members.append(process)
-        self._ranks.update([] if process.rank is None else [process.rank])
-        self._first_end_ns = min(self._first_end_ns, process.ended_ns or math.inf)
-
-    @property
+    @cached_property
     def absent(self) -> set[int]:
         """The ranks of which there is no history."""
         size = min(_MAX_RANKS, max(each.history.world_size for each in self.members))
-        return set(range(size)) - self._ranks
+        return set(range(size)) - self.ranks
+
+
+class _Launches:
+    """The jobs of one program or size. It is handed processes in the order in which they began."""
+
+    def __init__(self) -> None:
+        self.jobs: list[list[Process]] = []
+        self._first_ends_ns: list[float] = []
+        self._first_open: dict[int | None, int] = {}
+        """By rank, the first job that may lack that rank and have had no end yet."""
+
+    def add(self, process: Process) -> None:
+        index, ends_ns = self._first_open.get(process.rank, 0), self._first_ends_ns
+        while index < len(ends_ns) and ends_ns[index] <= process.history.attached_ns:
+            index += 1
+        if index == len(ends_ns):
+            self.jobs.append([])
+            ends_ns.append(math.inf)
+        self.jobs[index].append(process)
+        ends_ns[index] = min(ends_ns[index], process.ended_ns or math.inf)
+        self._first_open[process.rank] = index + (process.rank is not None)
 
 
 def jobs_of(processes: Iterable[Process]) -> list[Job]:
     """Group the processes that ran together. A launcher starts all ranks anew, never only one."""
-    by_key: dict[tuple[object, ...], list[Job]] = defaultdict(list)
-    for each in sorted(processes, key=lambda each: each.history.attached_at_ns):
+    by_key: dict[tuple[object, ...], _Launches] = defaultdict(_Launches)
+    for each in sorted(processes, key=lambda each: each.history.attached_ns):
         history = each.history
-        jobs = by_key[
-            (history.program,) if each.rank is None else (history.world_size, history.job)
-        ]
-        if not (job := next((job for job in jobs if job.admits(each)), None)):
-            jobs.append(job := Job())
-        job.add(each)
-    found = [job for jobs in by_key.values() for job in jobs]
-    for job in found:
-        job.members.sort(key=lambda each: (each.rank or 0, each.name))
-    return found
+        key = (history.program,) if each.rank is None else (history.world_size, history.job)
+        by_key[key].add(each)
+    return [Job(members) for each in by_key.values() for members in each.jobs]
 
 
 def names_of(processes: Sequence[Process]) -> str:

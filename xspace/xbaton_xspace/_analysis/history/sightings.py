@@ -1,17 +1,17 @@
 """What one process was seen doing during a pause, and how to say that."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
 
 from xbaton_core.history.endings import describe_ending
-from xbaton_core.history.stacks import inner_frames, package_frame, waits_in
+from xbaton_core.history.stacks import inner_frames, package_frame
 from xbaton_core.text import printable
 from xbaton_protos.history_pb2 import Group, Look
 from xbaton_xspace._analysis.history.jobs import Process, agree, ranks_of
-from xbaton_xspace._analysis.report import Place, StackGroup
+from xbaton_xspace._analysis.history.scenes import Scene
+from xbaton_xspace._analysis.reduce.history.looks import Glimpse
+from xbaton_xspace._analysis.report import StackGroup
 
 _WRAPPER = re.compile(
     r"wrap|decorat|_call_impl$|^(?:inner|__call__|error_handler|timed_next|around_backward)$"
@@ -20,52 +20,68 @@ _LOOPS, _CHORE = ("fit", "train"), re.compile(r"_?(?:evaluat|validat|save|predic
 _PLAIN_GROUPS = ("", "default_pg", "undefined")
 
 
-@dataclass(frozen=True, eq=False)
+_Key = TypeVar("_Key", bound=Hashable)
+
+
 class Sighting:
-    process: Process
-    look: Look | None
-    """None if the process had ended, or was not looked at."""
-    is_running: bool = False
-    """It goes on making steps."""
-    has_ended: bool = False
+    """`scene` is None if the process had ended, or was not looked at."""
 
-    @cached_property
-    def groups(self) -> dict[str, Group]:
-        return {group.name: group for group in self.look.groups} if self.look else {}
+    def __init__(
+        self,
+        process: Process,
+        scene: Scene | None,
+        groups: Iterable[Group] = (),
+        *,
+        is_running: bool = False,
+        has_ended: bool = False,
+    ) -> None:
+        self.process, self.scene, self.has_ended = process, scene, has_ended
+        self.is_running = is_running
+        """It goes on making steps."""
+        self.groups = {group.name: group for group in groups}
+        self.pending = [(it, queue[0]) for it in self.groups.values() if (queue := it.pending)]
+        """The groups in which something is pending, each with the oldest such operation."""
+        self.look = scene.look if scene else None
+        self.places = scene.places if scene else ()
+        self.stack_waits_in = scene.waits_in if scene else None
+        self.is_disabled = scene.is_disabled if scene else has_ended
+        """It cannot take part in anything: it has ended, is stopped, or holds the GIL."""
+        self.waits_in = self._name_wait()
+        """The collective, or whatever else it waits in."""
 
-    @cached_property
-    def busy_groups(self) -> list[Group]:
-        return [group for group in self.groups.values() if group.pending]
-
-    @cached_property
-    def places(self) -> list[Place]:
-        """Its own frames, the innermost first."""
-        return self.process.own_places(self.look.stack) if self.look else []
-
-    @cached_property
-    def stack_waits_in(self) -> str | None:
-        """What its stack shows it to wait in. One that is stopped waits for nobody."""
-        look = self.look
-        return waits_in(look) if look and look.state != Look.STOPPED else None
-
-    @property
-    def is_disabled(self) -> bool:
-        """Whether it cannot take part in anything: it has ended, is stopped, or holds the GIL."""
-        if not (look := self.look):
-            return self.has_ended
-        is_locked = look.state == Look.SILENT and (look.holds_gil or not look.stack)
-        return look.state == Look.STOPPED or (is_locked and not self.stack_waits_in)
-
-    @property
-    def waits_in(self) -> str | None:
-        """Name the collective, or whatever else it waits in."""
-        for group in self.busy_groups[:1]:
-            first = group.pending[0]
+    def _name_wait(self) -> str | None:
+        for group, first in self.pending[:1]:
             unnamed = "a send or receive" if first.is_transfer else "a collective"
             name = first.name or self.stack_waits_in or unnamed
             is_plain = group.description in _PLAIN_GROUPS
             return printable(name if is_plain else f"{name} of {group.description}")
         return self.stack_waits_in and printable(self.stack_waits_in)
+
+
+def sighted(process: Process, look: Glimpse | None, *, is_running: bool = False) -> Sighting:
+    if not look:
+        return Sighting(process, None, is_running=is_running)
+    return Sighting(process, process.scene(look.scene), look.groups, is_running=is_running)
+
+
+def see_now(process: Process) -> Sighting:
+    if process.ended_ns:
+        return Sighting(process, None, has_ended=True)
+    return sighted(process, process.history.look, is_running=process.history.is_running)
+
+
+def sort_by_words(
+    sightings: Iterable[Sighting], words: Callable[[Sighting], _Key]
+) -> dict[_Key, list[Sighting]]:
+    """Group by `words`, which is called only once for all that look the same."""
+    alike: dict[_Key, list[Sighting]] = {}
+    known: dict[Hashable, list[Sighting]] = {}
+    for each in sightings:
+        looks = each.scene, each.waits_in, each.has_ended and each.process.history.packed_ending
+        if (some := known.get(looks)) is None:
+            some = known[looks] = alike.setdefault(words(each), [])
+        some.append(each)
+    return alike
 
 
 def doing(alike: Sequence[Sighting], *, is_waiting: bool, is_past: bool = False) -> str:
@@ -91,8 +107,8 @@ def doing(alike: Sequence[Sighting], *, is_waiting: bool, is_past: bool = False)
     if place:
         inside = [f"in {printable(callee)}"] if callee else []
         # When a library runs the loop, the job's own line is the same whatever happens.
-        if (frame := package_frame(look.stack)) and frame.function != callee:
-            inside.append(f"at {first.process.place(frame)}")
+        if first.scene and (frame := package_frame(look.stack)) and frame.function != callee:
+            inside.append(f"at {first.scene.place(frame)}")
         return f"{be}{there}" + (f" ({', '.join(inside)})" if inside else "")
     return f"{be} in {callee or ('no collective' if first.look else 'an unknown place')}"
 
@@ -106,17 +122,24 @@ def _callee(look: Look) -> str | None:
     return next(iter(callees), None)
 
 
-def grouped(sightings: Sequence[Sighting], waiting: Collection[Sighting]) -> list[StackGroup]:
+def grouped(sightings: Sequence[Sighting], waiting: Iterable[Sighting]) -> list[StackGroup]:
     """Join the processes that do the same. The few come first, and those who wait last."""
-    groups: dict[tuple[bool, str, str], list[Sighting]] = defaultdict(list)
-    for each in sightings:
-        is_waiting, place = each in waiting, next(map(str, each.places), "")
-        groups[is_waiting, doing([each], is_waiting=is_waiting), place].append(each)
+    waiters = set(waiting)
+    return [
+        *_stack_groups([each for each in sightings if each not in waiters], is_waiting=False),
+        *_stack_groups([each for each in sightings if each in waiters], is_waiting=True),
+    ]
+
+
+def _stack_groups(sightings: Sequence[Sighting], *, is_waiting: bool) -> list[StackGroup]:
+    def words_and_place(each: Sighting) -> tuple[str, str]:
+        return doing([each], is_waiting=is_waiting), next(map(str, each.places), "")
+
     found = []
-    for (is_waiting, words, place), alike in groups.items():
-        first, processes = alike[0], [each.process for each in alike]
+    for (words, place), alike in sort_by_words(sightings, words_and_place).items():
+        scene, processes = alike[0].scene, [each.process for each in alike]
         text = f"{ranks_of(processes)} {doing(alike, is_waiting=is_waiting)}"
         text += f", called from {place}" if place and place not in words else ""
-        stack = [first.process.place(frame) for frame in first.look.stack] if first.look else []
+        stack = list(map(scene.place, scene.look.stack)) if scene else []
         found.append(StackGroup([each.name for each in processes], text, is_waiting, stack))
-    return sorted(found, key=lambda group: (group.is_waiting, len(group.sources)))
+    return sorted(found, key=lambda group: len(group.sources))

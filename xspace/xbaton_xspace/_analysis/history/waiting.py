@@ -11,19 +11,24 @@ than most.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from xbaton_core.history.stacks import shared_frames
-from xbaton_protos.history_pb2 import Group, Look, Operation
+from xbaton_core.text import distinct
+from xbaton_protos.history_pb2 import Look, Operation
+from xbaton_xspace._analysis.history.jobs import Process
+from xbaton_xspace._analysis.history.positions import NOBODY, Positions, Wait
+from xbaton_xspace._analysis.history.scenes import Scene
 from xbaton_xspace._analysis.history.sightings import Sighting
 from xbaton_xspace._analysis.report import Place
 
 # The collectives whose inputs must be the same on every member.
 _SYMMETRIC = ("all_reduce", "allreduce", "broadcast", "reduce", "all_gather_base", "barrier")
-_MAX_MEMBERS = 1 << 20
-_NOBODY = frozenset[int]()
+
+_Waits = Mapping[Sighting, Sequence[Wait]]
+"""For each rank that waits, one for each of its pending operations."""
 
 
 class Cause(Enum):
@@ -60,130 +65,100 @@ class Blame:
 
 
 def find_blame(
-    sightings: Sequence[Sighting], absent: set[int], usual_places: Collection[Place] = ()
+    sightings: Sequence[Sighting],
+    absent: set[int],
+    usual_places: Container[Place] = (),
+    running: int = 0,
 ) -> Blame:
-    """`absent` are the job's other ranks, and `usual_places` where it spends its ordinary steps."""
+    """`absent` are the job's other ranks, and `usual_places` where it spends its ordinary steps.
+
+    `running` counts further processes, which went on making steps and were not looked at.
+    """
     by_position = blame_positions(sightings, absent)
-    by_stack = _blame_stacks(sightings, absent, usual_places)
     # A rank can be stuck in its own code while a collective that it did not wait for is pending.
-    is_unsure = not by_position or by_position.cause in (Cause.CYCLE, Cause.NETWORK)
-    stacks_decide = is_unsure and by_stack.cause is Cause.LATE and any(s.places for s in sightings)
+    if by_position and by_position.cause not in (Cause.CYCLE, Cause.NETWORK):
+        return by_position
+    by_stack = _blame_stacks(sightings, len(sightings) + running, absent, usual_places)
+    stacks_decide = by_stack.cause is Cause.LATE and any(each.places for each in sightings)
     return by_stack if stacks_decide or not by_position else by_position
 
 
-def joint_work(sightings: Sequence[Sighting]) -> Blame:
-    """Blame nobody, and place the work at the call within which all were seen."""
-    stacks = [each.look.stack for each in sightings if each.look and each.look.stack]
-    look = Look(stack=shared_frames(stacks) if stacks else ())
-    return Blame(Cause.WORK, involved=[Sighting(sightings[0].process, look)])
+def joint_work(process: Process, scenes: Iterable[Scene | None]) -> Blame:
+    """Blame nobody, and place the work at the call that all scenes share. `process` is anyone."""
+    stacks = [each.look.stack for each in distinct(scenes) if each and each.look.stack]
+    scene = Scene(Look(stack=shared_frames(stacks) if stacks else ()), process.history.folder)
+    return Blame(Cause.WORK, involved=[Sighting(process, scene)])
 
 
 def blame_positions(sightings: Sequence[Sighting], absent: set[int]) -> Blame | None:
     """Judge by the collectives alone. Return None if they show nothing."""
-    return _Positions(sightings, absent).blame()
-
-
-class _Positions:
-    def __init__(self, sightings: Sequence[Sighting], absent: set[int]) -> None:
-        self._absent = absent
-        self._ranks = {s.process.rank: s for s in sightings if s.process.rank is not None}
-        self._waiting = [each for each in self._ranks.values() if each.busy_groups]
-        self._reporters: dict[str, list[int]] = defaultdict(list)
-        for rank, each in self._ranks.items():
-            for name in each.groups:
-                self._reporters[name].append(rank)
-        self._known: dict[tuple[str, int], tuple[frozenset[int], bool]] = {}
-
-    def blame(self) -> Blame | None:
-        if not self._waiting:
-            return None
-        # Thousands of ranks wait in the same collective, and share one set of those they wait for.
-        edges = {s: {self._awaited(s, g) for g in s.busy_groups} - {_NOBODY} for s in self._waiting}
-        awaited_sets = set[frozenset[int]]().union(*edges.values())
-        awaited = _NOBODY.union(*awaited_sets)
-        sinks = [s for rank, s in self._ranks.items() if rank in awaited and not edges.get(s)]
-        sinks = [each for each in sinks if not each.is_running] or sinks
-        # A rank's later collectives may only be queued behind its first.
-        firsts = {self._awaited(each, each.busy_groups[0]) for each in self._waiting}
-        absent = self._absent.intersection(_NOBODY.union(*firsts))
-        if found := self._mismatch() or self._held_up_by(sinks, absent):
-            return found
-        if absent:
-            alone = _NOBODY.union(*(each for each in awaited_sets if len(each) == 1))
-            return Blame(Cause.ABSENT, awaited_absent=absent, absent_culprits=absent & alone)
-        if not all(each.busy_groups for each in sinks):
-            return None
-        if sinks or not awaited:
-            return Blame(Cause.NETWORK, involved=sinks or self._waiting)
-        cycle = [each for each in self._waiting if each.process.rank in awaited]
-        return Blame(Cause.CYCLE, _odd_ones(cycle, lambda s: s.busy_groups[0].name), cycle)
-
-    def _held_up_by(self, sinks: Sequence[Sighting], absent: set[int]) -> Blame | None:
-        free = [each for each in sinks if not each.busy_groups]
-        choices = (
-            (Cause.LATE, [each for each in free if each.is_disabled or not each.stack_waits_in]),
-            (Cause.DEVICE, list(filter(self._is_left_behind, self._waiting))),
-            # With nothing pending, a rank waits for its own device, or in an unrecorded transfer.
-            (Cause.LATE, [each for each in free if each.groups and not _is_in_transfer(each)]),
-        )
-        return next((Blame(cause, some, [], absent) for cause, some in choices if some), None)
-
-    def _awaited(self, waiter: Sighting, group: Group) -> frozenset[int]:
-        if not (first := group.pending[0]).is_transfer:
-            return self._progress(group)[0]
-        is_met = not first.HasField("peer") or self._has_transfer(first.peer, group, waiter)
-        return _NOBODY if is_met else frozenset([first.peer])
-
-    def _has_transfer(self, rank: int, group: Group, partner: Sighting) -> bool:
-        theirs = self._ranks[rank].groups.get(group.name) if rank in self._ranks else None
-        pending = theirs.pending if theirs else ()
-        return any(each.is_transfer and each.peer == partner.process.rank for each in pending)
-
-    def _members(self, group: Group) -> Iterable[int]:
-        listed = (
-            each.first + each.stride * index
-            for each in group.members
-            for index in range(min(each.count, _MAX_MEMBERS))
-        )
-        return {*listed, *self._reporters[group.name]}
-
-    def _progress(self, group: Group) -> tuple[frozenset[int], bool]:
-        """Who has not reached a group's oldest pending collective, and whether any is past it."""
-        number = group.pending[0].number
-        if (key := (group.name, number)) not in self._known:
-            missing, unknown, is_completed = set(), set(), False
-            for rank in self._members(group):
-                member = self._ranks.get(rank)
-                if not (member and (theirs := member.groups.get(group.name))):
-                    unknown.add(rank)
-                elif theirs.is_numbered_apart:
-                    missing.update([] if theirs.pending else [rank])
-                else:
-                    missing.update([rank] if theirs.enqueued < number else [])
-                    is_completed |= theirs.completed >= number
-            is_completed &= not missing  # A broadcast's root may complete before all have come.
-            self._known[key] = frozenset(() if is_completed else missing | unknown), is_completed
-        return self._known[key]
-
-    def _is_left_behind(self, waiter: Sighting) -> bool:
-        collectives = (each for each in waiter.busy_groups if not each.pending[0].is_transfer)
-        return any(self._progress(group)[1] for group in collectives)
-
-    def _mismatch(self) -> Blame | None:
-        """Find members that have all arrived, but in different collectives."""
-        meetings: dict[tuple[str, int], dict[Sighting, Hashable]] = defaultdict(dict)
-        for waiter in self._waiting:
-            for group in waiter.busy_groups:
-                first = group.pending[0]
-                if not (first.is_transfer or self._progress(group)[0] - self._absent):
-                    meetings[group.name, first.number][waiter] = _signature(first, waiter)
-                    if group.is_numbered_apart:
-                        meetings[group.name, -1][waiter] = first.name
-        for signatures in meetings.values():
-            if len(set(signatures.values())) > 1:
-                members = list(signatures)
-                return Blame(Cause.MISMATCH, _odd_ones(members, signatures.__getitem__), members)
+    ranks = {rank: each for each in sightings if (rank := each.process.rank) is not None}
+    if not (waiting := [each for each in ranks.values() if each.pending]):
         return None
+    wait_of = Positions(ranks, absent).wait_of
+    waits = {each: [wait_of(each, *pending) for pending in each.pending] for each in waiting}
+    # Thousands of ranks wait in the same collective, and share one set of those they wait for.
+    awaited_sets = _distinct_sets(wait for some in waits.values() for wait in some)
+    awaited = NOBODY.union(*awaited_sets)
+    sinks = [
+        each
+        for rank, each in ranks.items()
+        if rank in awaited and not any(wait.awaited for wait in waits.get(each, ()))
+    ]
+    sinks = [each for each in sinks if not each.is_running] or sinks
+    # A rank's later collectives may only be queued behind its first.
+    absent = absent & NOBODY.union(*_distinct_sets(some[0] for some in waits.values()))
+    if found := _mismatch(waits) or _held_up_by(sinks, waits, absent):
+        return found
+    if absent:
+        alone = NOBODY.union(*(each for each in awaited_sets if len(each) == 1))
+        return Blame(Cause.ABSENT, awaited_absent=absent, absent_culprits=absent & alone)
+    return _deadlock(sinks, waiting, awaited)
+
+
+def _deadlock(
+    sinks: list[Sighting], waiting: list[Sighting], awaited: frozenset[int]
+) -> Blame | None:
+    """Judge a job in which no rank that is waited for is free to come."""
+    if not all(each.pending for each in sinks):
+        return None
+    if sinks or not awaited:
+        return Blame(Cause.NETWORK, involved=sinks or waiting)
+    if not (cycle := [each for each in waiting if each.process.rank in awaited]):
+        return None  # Only later collectives wait, and for ranks that gave no history.
+    return Blame(Cause.CYCLE, _odd_ones(cycle, lambda each: each.pending[0][0].name), cycle)
+
+
+def _distinct_sets(waits: Iterable[Wait]) -> Collection[frozenset[int]]:
+    """By identity, since comparing two equal sets takes as long as they are large."""
+    return {id(each.awaited): each.awaited for each in waits}.values()
+
+
+def _held_up_by(sinks: Sequence[Sighting], waits: _Waits, absent: set[int]) -> Blame | None:
+    free = [each for each in sinks if not each.pending]
+    if late := [each for each in free if each.is_disabled or not each.stack_waits_in]:
+        return Blame(Cause.LATE, late, [], absent)
+    if behind := [each for each, some in waits.items() if any(it.is_completed for it in some)]:
+        return Blame(Cause.DEVICE, behind, [], absent)
+    # With nothing pending, a rank waits for its own device, or in an unrecorded transfer.
+    late = [each for each in free if each.groups and not _is_in_transfer(each)]
+    return Blame(Cause.LATE, late, [], absent) if late else None
+
+
+def _mismatch(waits: _Waits) -> Blame | None:
+    """Find members that have all arrived, but in different collectives."""
+    meetings: dict[tuple[str, int], dict[Sighting, Hashable]] = defaultdict(dict)
+    for waiter, some in waits.items():
+        for (group, first), wait in zip(waiter.pending, some, strict=True):
+            if wait.lacks_only_absent:
+                meetings[group.name, first.number][waiter] = _signature(first, waiter)
+                if group.is_numbered_apart:
+                    meetings[group.name, -1][waiter] = first.name
+    for signatures in meetings.values():
+        if len(set(signatures.values())) > 1:
+            members = list(signatures)
+            return Blame(Cause.MISMATCH, _odd_ones(members, signatures.__getitem__), members)
+    return None
 
 
 def _signature(operation: Operation, waiter: Sighting) -> Hashable:
@@ -213,42 +188,42 @@ def _odd_ones(sightings: Sequence[Sighting], key: Callable[[Sighting], Hashable]
 
 
 def who_skipped(sightings: Sequence[Sighting]) -> list[Sighting]:
-    skippers = [each for each in sightings if each.process.skipped_step is not None]
+    skippers = [each for each in sightings if each.process.history.skipped_step is not None]
     return skippers if 2 * len(skippers) <= len(sightings) else []
 
 
 def _blame_stacks(
-    sightings: Sequence[Sighting], absent: set[int], usual_places: Collection[Place]
+    sightings: Sequence[Sighting], size: int, absent: set[int], usual_places: Container[Place]
 ) -> Blame:
     halted = [each for each in sightings if not each.is_running and (each.look or each.has_ended)]
     if not halted:
         return Blame(Cause.UNKNOWN)
     is_free = bool(halted[0].groups) and not halted[0].stack_waits_in
-    if len(sightings) == 1 and (is_free or not absent):
+    if size == 1 and (is_free or not absent):
         return Blame(Cause.LATE, halted)
     disabled = [each for each in halted if each.is_disabled]
-    if 0 < len(disabled) < len(sightings):
+    if 0 < len(disabled) < size:
         return Blame(Cause.LATE, disabled)
     suspects = [each for each in halted if each.is_disabled or not each.stack_waits_in]
     if not suspects:
-        is_known = len(halted) == len(sightings)
+        is_known = len(halted) == size
         cause = Cause.ABSENT if absent else Cause.NETWORK if is_known else Cause.UNKNOWN
         return Blame(cause, [], halted, absent, absent if len(absent) == 1 else set())
-    return _narrow_down(suspects, sightings, usual_places)
+    # Without positions, as in JAX, a wait is often a native call, which no frame shows. But it is
+    # at a usual place.
+    unusual: list[Sighting] = []
+    if not any(each.groups for each in sightings):
+        unusual = [each for each in suspects if not any(p in usual_places for p in each.places[:1])]
+    return _narrow_down(suspects, unusual, size)
 
 
-def _narrow_down(
-    suspects: list[Sighting], sightings: Sequence[Sighting], usual_places: Collection[Place]
-) -> Blame:
-    """Choose among those whose stacks show no wait."""
-    # In JAX a wait is often a native call, which no frame shows. But it is at a usual place.
-    unusual = [each for each in suspects if not set(each.places[:1]).intersection(usual_places)]
-    shows_all_waits = any(each.groups for each in sightings)
-    if len(suspects) < len(sightings):
-        return Blame(Cause.LATE, suspects if shows_all_waits else unusual or suspects)
-    (usual, count), *_ = Counter(tuple(each.places[:1]) for each in suspects).most_common()
+def _narrow_down(suspects: list[Sighting], unusual: list[Sighting], size: int) -> Blame:
+    """Choose among those whose stacks show no wait, in a job of `size` processes."""
+    if len(suspects) < size:
+        return Blame(Cause.LATE, unusual or suspects)
+    (usual, count), *_ = Counter(each.places[:1] for each in suspects).most_common()
     if len(suspects) / 2 < count < len(suspects):
-        return Blame(Cause.ODD, [each for each in suspects if tuple(each.places[:1]) != usual])
-    if 0 < len(unusual) <= len(suspects) / 2 and not shows_all_waits:
+        return Blame(Cause.ODD, [each for each in suspects if each.places[:1] != usual])
+    if 0 < len(unusual) <= len(suspects) / 2:
         return Blame(Cause.ODD, unusual)
     return Blame(Cause.ALL, involved=suspects)

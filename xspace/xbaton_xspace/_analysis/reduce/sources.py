@@ -8,6 +8,7 @@ from pathlib import Path
 
 from xbaton_core.text import natural_key, plural
 from xbaton_xspace._analysis.reduce.events import SourceEvents
+from xbaton_xspace._analysis.reduce.history.digest import Digest, digest_of
 from xbaton_xspace._analysis.reduce.inactivity import RecordingEnd
 from xbaton_xspace._analysis.reduce.profile import Profile, profile
 from xbaton_xspace._errors import TraceError, refusing_unreadable
@@ -60,8 +61,8 @@ class SourceProfile:
     lacks_device_events: bool
     warnings: list[str]
     watched: list[DebuggedProcess]
-    history: bytes | None = None
-    """A History message, if the source is one. A message itself cannot cross between processes."""
+    history: Digest | None = None
+    """Set if the source is a history."""
 
 
 def names_of(sources: Sequence[SourceProfile]) -> str:
@@ -102,6 +103,7 @@ def read_source(subject: AnalysisInput, session_sources: int) -> SourceProfile |
             environment, start_ns = outline.environment, outline.start_ns
             origin_ns = 0 if environment.start_ns else start_ns or 0
             history = read_history(data, outline)
+            digest = digest_of(history, session_sources) if history else None
             events = SourceEvents(data, () if history else outline.planes, origin_ns)
             watched = list(read_watched(data, outline, subject.name))
             # A merged file records only when the last of its sources ended.
@@ -121,7 +123,7 @@ def read_source(subject: AnalysisInput, session_sources: int) -> SourceProfile |
         lacks_device_events=lacks_device_events(outline),
         warnings=list(outline.header.warnings),
         watched=watched,
-        history=history.SerializeToString() if history else None,
+        history=digest,
     )
 
 
