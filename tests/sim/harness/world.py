@@ -169,7 +169,9 @@ class World:
         self.configure(**changes)
         process = self._process = Process()
         self.database = FallibleDatabase(self._database, process)
+        self.daemon = self._launch(self._config_path, self.database, process)
 
+    def _launch(self, config_path, database, process):
         def link(address, shared):
             host = self.hosts[address.host]
             kind = AgentLink if host.kind is HostKind.AGENT else ServerLink
@@ -178,13 +180,14 @@ class World:
         async def connect(address, shared):
             return link(address, shared)
 
-        settings, links = load_settings(self._config_path), LinkFactory(connect, link)
+        settings, links = load_settings(config_path), LinkFactory(connect, link)
         post = partial(self.webhook.post, process)
         clock = self.time.clock()
-        context = Context(settings, self.database, clock, links, self.analyst.run, post)
-        self.daemon = Daemon(self._config_path, context)
-        self.call(self.daemon.start())
-        process.task = self._loop.create_task(self.daemon.run())
+        context = Context(settings, database, clock, links, self.analyst.run, post)
+        daemon = Daemon(config_path, context)
+        self.call(daemon.start())
+        process.task = self._loop.create_task(daemon.run())
+        return daemon
 
     def request_exit(self):
         """As SIGTERM does."""
