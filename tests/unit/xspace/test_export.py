@@ -87,7 +87,7 @@ def test_spans_keep_their_times_in_any_order_and_overlap(exported, spans_ps):
 
 
 def test_arguments_of_every_type_are_carried_also_past_the_memory_of_texts(exported, monkeypatch):
-    monkeypatch.setattr(perfetto, "_MAX_CACHED", 2)
+    monkeypatch.setattr(perfetto, "_MAX_REMEMBERED_TEXTS", 2)
     stats = {"low": -5, "high": 2**64 - 1, "one": 1.0, "text": 'é"\n', "long": "x" * 300}
     trace = TraceBuilder()
     for n in range(3):

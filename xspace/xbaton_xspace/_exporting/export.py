@@ -5,7 +5,6 @@ import io
 from pathlib import Path
 
 from xbaton_core.files import PendingFile
-from xbaton_xspace._exporting import chrome, perfetto
 from xbaton_xspace._exporting.timeline import Timeline
 
 PERFETTO = (".pftrace", ".perfetto-trace")
@@ -13,6 +12,8 @@ CHROME = (".json.gz", ".json")
 
 
 def export(timeline: Timeline, path: Path) -> None:
+    from xbaton_xspace._exporting import chrome, perfetto  # NumPy loads slowly.
+
     encode = perfetto.encode if path.name.endswith(PERFETTO) else chrome.encode
     with PendingFile(path) as pending:
         if path.suffix == ".gz":

@@ -1,19 +1,39 @@
 """Writing Perfetto's native format: a process for each source, with a group for each plane.
 
-A trace is a plain sequence of packets, of which we need some twenty fields. Writing their bytes
-here needs no library, and is quicker than building messages. The tests read the result with
-Perfetto's own schema.
+A trace is a plain sequence of packets, of which we need some twenty fields. We write their bytes
+for thousands of events at once, which is many times quicker than building messages. The tests read
+the result with Perfetto's own schema.
 """
 
-import struct
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import count
 
-from xbaton_xspace._exporting.timeline import Timeline, Track, TrackEvent, Value, points_of
-from xbaton_xspace._format import wire
+import numpy as np
+from numpy.typing import NDArray
+
+from xbaton_xspace._exporting.batches import (
+    Flows,
+    Graph,
+    Lane,
+    Points,
+    Slices,
+    Track,
+)
+from xbaton_xspace._exporting.timeline import Group, Timeline
 from xbaton_xspace._format.arrows import Direction
-from xbaton_xspace._format.wire import delimited_header, encode_varint, varint_field
+from xbaton_xspace._format.wire import delimited_header, varint_field
+from xbaton_xspace._format.wire_columns import (
+    ByteColumn,
+    Ints,
+    Part,
+    delimited_fields,
+    fixed64_fields,
+    join,
+    join_runs,
+    stack,
+    varint_fields,
+)
 
 # Field numbers from Perfetto's schema, grouped by message.
 _PACKET = 1
@@ -50,135 +70,191 @@ _CLEARS_INTERNED = _SEQUENCE + varint_field(_Packet.SEQUENCE_FLAGS, 1)
 _NEEDS_INTERNED = _SEQUENCE + varint_field(_Packet.SEQUENCE_FLAGS, 2)
 _ORDERED_BY_RANK = varint_field(_Descriptor.CHILD_ORDERING, 3)
 _MERGED_BY_KEY = varint_field(_Descriptor.MERGE_BEHAVIOR, 3)
+_ANNOTATION_HEADER = delimited_header(_Event.ANNOTATION, 0)
+_INSTANT_OR_BEGIN = ByteColumn.of([_INSTANT, _BEGIN])
 
-_PACKET_TAG = encode_varint(_PACKET << 3 | wire.DELIMITED)
-_TIMESTAMP_TAG = _NEEDS_INTERNED + encode_varint(_Packet.TIMESTAMP << 3 | wire.VARINT)
-_EVENT_TAG = encode_varint(_Packet.TRACK_EVENT << 3 | wire.DELIMITED)
-
-_MAX_CACHED = 30_000
+_MAX_REMEMBERED_TEXTS = 30_000
 
 
 def encode(timeline: Timeline) -> Iterator[bytes]:
-    writer = _PacketWriter()
     yield _nested(_PACKET, _CLEARS_INTERNED)
-    for track in timeline.tracks():
-        yield from writer.track(track)
-    yield from writer.messages(timeline)
+    tracks, texts = _Tracks(), _Texts()
+    for group in timeline.groups():
+        tracks.begin(group)
+        for batch in group.batches:
+            packets = (
+                _slices(batch, tracks, texts)
+                if isinstance(batch, Slices)
+                else _points(batch, tracks)
+            )
+            yield from (tracks.new_packets(), texts.new_packets(), packets)
+    messages = timeline.messages()
+    for label, lines in ("Errors", messages.errors), ("Warnings", messages.warnings):
+        if lines:
+            on_track = tracks.add(_text(_Descriptor.NAME, label))
+            times_ns = np.full(len(lines), min(max(timeline.start_ns, 0), 2**63 - 1))
+            packets = _packets(times_ns, _INSTANT + on_track, texts.event_names(lines))
+            yield from (tracks.new_packets(), texts.new_packets(), packets)
+    yield tracks.new_packets()
 
 
-class _PacketWriter:
+class _Tracks:
+    """Gives a track to each process, group, lane and graph. `new_packets` describes them."""
+
     def __init__(self) -> None:
         self._uuids = count(1)
         self._parents: dict[tuple[str, ...], int] = {}
-        self._ids = count(1)
-        self._newly_interned = b""
-        self._intern = lru_cache(_MAX_CACHED)(self._define_text)
-        self._cached_title = lru_cache(_MAX_CACHED)(self._title)
-        self._cached_annotation = lru_cache(_MAX_CACHED, typed=True)(self._annotation)
+        self._group = 0
+        self._ranks: dict[Track, int] = {}
+        self._children: dict[tuple[Track, int | str], bytes] = {}
+        self._new: list[bytes] = []
 
-    def track(self, track: Track) -> Iterator[bytes]:
-        if (process := self._parents.get((track.source,))) is None:
-            process = self._parents[track.source,] = next(self._uuids)
-            details = varint_field(_PID, process) + _text(_PROCESS_NAME, track.source)
-            yield _descriptor(process, _nested(_Descriptor.PROCESS, details))
-        if (group := self._parents.get((track.source, track.group))) is None:
-            group = self._parents[track.source, track.group] = next(self._uuids)
-            yield _descriptor(group, _child(process, track.group, group) + _ORDERED_BY_RANK)
-        yield from self._counters(track, group) if track.is_counters else self._spans(track, group)
+    def new_packets(self) -> bytes:
+        packets, self._new = b"".join(self._new), []
+        return packets
 
-    def messages(self, timeline: Timeline) -> Iterator[bytes]:
-        messages = timeline.messages()
-        for label, texts in ("Errors", messages.errors), ("Warnings", messages.warnings):
-            if texts:
-                yield _descriptor(uuid := next(self._uuids), _text(_Descriptor.NAME, label))
-                for text in texts:
-                    event = _INSTANT + _on_track(uuid) + self._title(text)
-                    yield self._packet(timeline.start_ns, event)
+    def begin(self, group: Group) -> None:
+        if (process := self._parents.get((group.source,))) is None:
+            process = self._parents[group.source,] = next(self._uuids)
+            details = varint_field(_PID, process) + _text(_PROCESS_NAME, group.source)
+            self._describe(process, _nested(_Descriptor.PROCESS, details))
+        if (uuid := self._parents.get((group.source, group.name))) is None:
+            uuid = self._parents[group.source, group.name] = next(self._uuids)
+            self._describe(uuid, _child(process, group.name, uuid) + _ORDERED_BY_RANK)
+        self._group, self._ranks, self._children = uuid, {}, {}
 
-    def _spans(self, track: Track, group: int) -> Iterator[bytes]:
-        """Yield a track's packets. Perfetto nests events of equal time in the order written."""
-        lanes: list[tuple[bytes, list[int]]] = []
-        rank = next(self._uuids)
-        # With this key the viewer joins a line's lanes, but not two lines of the same name.
-        details = _child(group, track.name, rank) + _MERGED_BY_KEY
-        details += _text(_Descriptor.MERGE_KEY, str(rank))
-        for lane, event in track.events:
-            if lane == len(lanes):
-                yield _descriptor(uuid := next(self._uuids), details)
-                lanes.append((_on_track(uuid), []))
-            on_lane, open_ends_ns = lanes[lane]
-            while open_ends_ns and open_ends_ns[-1] <= event.start_ns:
-                yield self._packet(open_ends_ns.pop(), _END + on_lane)
-            if is_span := event.end_ns > event.start_ns:
-                open_ends_ns.append(event.end_ns)
-            kind = _BEGIN if is_span else _INSTANT
-            yield self._packet(event.start_ns, kind + on_lane + self._details(event))
-        for on_lane, open_ends_ns in lanes:
-            yield from (self._packet(end_ns, _END + on_lane) for end_ns in reversed(open_ends_ns))
+    def add(self, details: bytes) -> bytes:
+        """Describe a new track, and return the field that puts an event on it."""
+        self._describe(uuid := next(self._uuids), details)
+        return varint_field(_Event.TRACK_UUID, uuid)
 
-    def _counters(self, track: Track, group: int) -> Iterator[bytes]:
-        graphs: dict[str, bytes] = {}
-        for _, event in track.events:
-            for name, unit, value in points_of(event):
-                if name not in graphs:
-                    graphs[name] = _on_track(uuid := next(self._uuids))
-                    counter = _nested(_Descriptor.COUNTER, _text(_UNIT_NAME, unit))
-                    yield _descriptor(uuid, _child(group, name, uuid) + counter)
-                point = _COUNTER + graphs[name] + _fixed(_Event.COUNTER_VALUE, "<d", value)
-                yield self._packet(event.start_ns, point)
+    def of_lanes(self, lanes: list[Lane]) -> ByteColumn:
+        for lane in lanes:
+            if lane not in self._children:
+                rank = self._ranks.setdefault(lane.track, next(self._uuids))
+                # With this key the viewer joins a line's lanes, but not two lines of the same name.
+                merging = _MERGED_BY_KEY + _text(_Descriptor.MERGE_KEY, str(rank))
+                self._children[lane] = self.add(
+                    _child(self._group, lane.track.name, rank) + merging
+                )
+        return ByteColumn.of([self._children[lane] for lane in lanes])
 
-    def _details(self, event: TrackEvent) -> bytes:
-        parts = [self._cached_title(event.name, event.category)]
-        parts += map(self._cached_annotation, event.arguments, event.arguments.values())
-        for flow_id, direction in event.flows:
-            field = _Event.TERMINATING_FLOW_ID if direction is Direction.IN else _Event.FLOW_ID
-            parts.append(_fixed(field, "<Q", flow_id))
-        return b"".join(parts)
+    def of_graphs(self, graphs: list[Graph]) -> ByteColumn:
+        for track, name, unit in graphs:
+            if (track, name) not in self._children:
+                counter = _nested(_Descriptor.COUNTER, _text(_UNIT_NAME, unit))
+                place = _child(self._group, name, next(self._uuids))
+                self._children[track, name] = self.add(place + counter)
+        return ByteColumn.of([self._children[track, name] for track, name, _ in graphs])
 
-    def _title(self, name: str, category: str = "") -> bytes:
-        title = varint_field(_Event.NAME_ID, self._intern(_Interned.EVENT_NAMES, name))
-        if category:
-            title += varint_field(_Event.CATEGORY_ID, self._intern(_Interned.CATEGORIES, category))
-        return title
-
-    def _annotation(self, name: str, value: Value) -> bytes:
-        if isinstance(value, str):
-            encoded = varint_field(_Annotation.STRING_ID, self._intern(_Interned.STRINGS, value))
-        elif isinstance(value, float):
-            encoded = _fixed(_Annotation.DOUBLE, "<d", value)
-        else:
-            encoded = varint_field(_Annotation.INT if value < 2**63 else _Annotation.UINT, value)
-        key = varint_field(_Annotation.NAME_ID, self._intern(_Interned.ANNOTATION_NAMES, name))
-        return _nested(_Event.ANNOTATION, key + encoded)
-
-    def _define_text(self, table: int, text: str) -> int:
-        """Give the text a new interned id, and queue its definition for the next packet."""
-        key = next(self._ids)
-        entry = varint_field(_INTERNED_ID, key) + _text(_INTERNED_TEXT, text)
-        self._newly_interned += _nested(table, entry)
-        return key
-
-    def _packet(self, at_ns: int, event: bytes) -> bytes:
-        body = _TIMESTAMP_TAG + encode_varint(max(at_ns, 0))
-        body += _EVENT_TAG + encode_varint(len(event)) + event
-        if self._newly_interned:
-            body += _nested(_Packet.INTERNED_DATA, self._newly_interned)
-            self._newly_interned = b""
-        return _PACKET_TAG + encode_varint(len(body)) + body
+    def _describe(self, uuid: int, details: bytes) -> None:
+        track = _nested(_Packet.TRACK_DESCRIPTOR, varint_field(_Descriptor.UUID, uuid) + details)
+        self._new.append(_nested(_PACKET, _SEQUENCE + track))
 
 
-def _descriptor(uuid: int, details: bytes) -> bytes:
-    track = _nested(_Packet.TRACK_DESCRIPTOR, varint_field(_Descriptor.UUID, uuid) + details)
-    return _nested(_PACKET, _SEQUENCE + track)
+class _Texts:
+    """Interns texts, and returns the fields that refer to them. `new_packets` defines the ids."""
+
+    def __init__(self) -> None:
+        self._ids: defaultdict[int, dict[str, int]] = defaultdict(dict)
+        self._last_ids: defaultdict[int, int] = defaultdict(int)
+        self._new: list[bytes] = []
+
+    def new_packets(self) -> bytes:
+        entries, self._new = b"".join(self._new), []
+        interned = _NEEDS_INTERNED + _nested(_Packet.INTERNED_DATA, entries)
+        return _nested(_PACKET, interned) if entries else b""
+
+    def event_names(self, texts: list[str]) -> ByteColumn:
+        return varint_fields(_Event.NAME_ID, self._intern(_Interned.EVENT_NAMES, texts))
+
+    def categories(self, texts: list[str]) -> ByteColumn:
+        fields = varint_fields(_Event.CATEGORY_ID, self._intern(_Interned.CATEGORIES, texts))
+        return fields.only_where(np.array(list(map(bool, texts))))
+
+    def annotation_names(self, texts: list[str]) -> ByteColumn:
+        return varint_fields(_Annotation.NAME_ID, self._intern(_Interned.ANNOTATION_NAMES, texts))
+
+    def strings(self, texts: list[str]) -> ByteColumn:
+        return varint_fields(_Annotation.STRING_ID, self._intern(_Interned.STRINGS, texts))
+
+    def _intern(self, table: int, texts: list[str]) -> Ints:
+        ids = self._ids[table]
+        if len(ids) > _MAX_REMEMBERED_TEXTS:
+            ids.clear()
+        if new := [text for text in dict.fromkeys(texts) if text not in ids]:
+            first = self._last_ids[table] + 1
+            self._last_ids[table] += len(new)
+            ids.update(zip(new, count(first)))
+            keys = varint_fields(_INTERNED_ID, np.arange(first, first + len(new)))
+            encoded = ByteColumn.of([text.encode(errors="replace") for text in new])
+            entries = delimited_fields(table, keys, *delimited_fields(_INTERNED_TEXT, encoded))
+            self._new.append(join(*entries).tobytes())
+        return np.fromiter(map(ids.__getitem__, texts), np.int64, len(texts))
+
+
+def _slices(slices: Slices, tracks: _Tracks, texts: _Texts) -> bytes:
+    """Encode a packet for each instant, and one for each end of each span."""
+    is_span = slices.ends_ns > slices.starts_ns
+    spans = is_span.nonzero()[0]
+    on_lanes = slices.lanes.encode(tracks.of_lanes)
+    ends = join(_END, on_lanes[spans])
+    starts = join(
+        _INSTANT_OR_BEGIN[is_span.astype(np.int64)],
+        on_lanes,
+        slices.names.encode(texts.event_names),
+        slices.categories.encode(texts.categories),
+        _annotations(slices, texts),
+        _flows(slices.flows, len(slices)),
+    )
+    # Perfetto sorts packets by time, and nests those of equal time in the order written. So a span
+    # must end before another starts at that time, but may be ended ahead of later batches.
+    times_ns = np.append(slices.ends_ns[spans], slices.starts_ns)
+    order = np.lexsort((times_ns, np.append(slices.tracks.codes[spans], slices.tracks.codes)))
+    return _packets(times_ns[order], stack([ends, starts])[order])
+
+
+def _annotations(slices: Slices, texts: _Texts) -> ByteColumn:
+    arguments = slices.arguments
+    values = arguments.encode_values(_integers, _doubles, texts.strings)
+    annotations = join(_ANNOTATION_HEADER, values, arguments.names.encode(texts.annotation_names))
+    # An annotation is so short that its length is one byte, which is quicker to fill in afterwards.
+    annotations.octets[annotations.starts + 1] = annotations.sizes - len(_ANNOTATION_HEADER)
+    return join_runs(annotations, np.bincount(arguments.owners, minlength=len(slices)))
+
+
+def _doubles(values: NDArray[np.float64]) -> ByteColumn:
+    return fixed64_fields(_Annotation.DOUBLE, values)
+
+
+def _integers(values: Ints | NDArray[np.uint64]) -> ByteColumn:
+    return varint_fields(_Annotation.UINT if values.dtype == np.uint64 else _Annotation.INT, values)
+
+
+def _flows(flows: Flows, events: int) -> Part:
+    if not len(flows.ids):
+        return b""
+    kinds = [
+        fixed64_fields(field, flows.ids) for field in (_Event.FLOW_ID, _Event.TERMINATING_FLOW_ID)
+    ]
+    rows = np.arange(len(flows.ids)) + len(flows.ids) * (flows.directions == Direction.IN.value)
+    return join_runs(stack(kinds)[rows], np.bincount(flows.owners, minlength=events))
+
+
+def _points(points: Points, tracks: _Tracks) -> bytes:
+    values = fixed64_fields(_Event.COUNTER_VALUE, points.values.as_doubles())
+    return _packets(points.times_ns, _COUNTER, points.graphs.encode(tracks.of_graphs), values)
+
+
+def _packets(times_ns: Ints, *event: Part) -> bytes:
+    stamps = varint_fields(_Packet.TIMESTAMP, np.maximum(times_ns, 0))
+    events = delimited_fields(_Packet.TRACK_EVENT, *event)
+    return join(*delimited_fields(_PACKET, _NEEDS_INTERNED, stamps, *events)).tobytes()
 
 
 def _child(parent: int, name: str, rank: int) -> bytes:
     place = varint_field(_Descriptor.PARENT_UUID, parent) + varint_field(_Descriptor.RANK, rank)
     return place + _text(_Descriptor.NAME, name)
-
-
-def _on_track(uuid: int) -> bytes:
-    return varint_field(_Event.TRACK_UUID, uuid)
 
 
 def _nested(number: int, body: bytes) -> bytes:
@@ -187,7 +263,3 @@ def _nested(number: int, body: bytes) -> bytes:
 
 def _text(number: int, text: str) -> bytes:
     return _nested(number, text.encode(errors="replace"))
-
-
-def _fixed(number: int, layout: str, value: float) -> bytes:
-    return encode_varint(number << 3 | wire.FIXED64) + struct.pack(layout, value)

@@ -20,13 +20,14 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Integers = NDArray[np.integer[Any]]
 
-# The smallest value whose varint takes 1, 2, ... 10 bytes.
-_SIZE_THRESHOLDS = np.array([0, *(1 << bits for bits in range(7, 64, 7))], np.uint64)
+PADDING = bytes(32)
+"""Append this to bytes that are to be read, since reading a field may look past its end."""
+
 # By a varint's size: the bits that say "more follows" in its first eight bytes.
 _CONTINUATIONS = np.array(
     [int.from_bytes(b"\x80" * 8) >> 8 * max(0, 9 - n) for n in range(11)], "u8"
 )
-# Copying more than this beyond a string's end costs more than copying exactly.
+# Copying more than this beyond a string's end would cost more than another call.
 _MAX_EXCESS_BYTES = 64
 
 
@@ -75,8 +76,12 @@ Part = ByteColumn | bytes
 def varints(values: Integers, prefix: bytes = b"") -> ByteColumn:
     """Encode integers, each after a prefix of up to 8 bytes. A negative one takes ten bytes."""
     numbers: Integers = values.astype(np.uint64)
-    sizes = _SIZE_THRESHOLDS.searchsorted(numbers, "right")
-    longest = sizes.max(initial=1)
+    longest = len(encode_varint(int(numbers.max(initial=0))))
+    shortest = len(encode_varint(int(numbers.min()))) if longest > 2 else 1
+    counted = np.full(len(numbers), shortest, np.uint8)
+    for size in range(shortest, longest):
+        counted += (numbers >= 1 << 7 * size).view(np.uint8)
+    sizes = counted.astype(np.int64)
     words = np.empty((len(numbers), 2 if longest <= 8 else 3), "<u8")
     if longest > 8:
         high = numbers >> 56  # Its top bit doubles as the ninth byte's "more follows".
@@ -152,6 +157,45 @@ def stack(columns: Sequence[ByteColumn]) -> ByteColumn:
     )
 
 
+def read_varints(octets: Octets, starts: Ints) -> tuple[Ints, Ints]:
+    """Return the varint at each position, and the position after it. `octets` end in `PADDING`.
+
+    A varint of more than ten bytes is a ValueError.
+    """
+    firsts = octets[starts]
+    longer = (firsts >= 0x80).nonzero()[0]
+    if 2 * len(longer) > len(starts):
+        return _read_long_varints(octets, starts)
+    values, afters = firsts.astype(np.int64), starts + 1
+    if len(longer):
+        values[longer], afters[longer] = _read_long_varints(octets, starts[longer])
+    return values, afters
+
+
+def read_fixed64(octets: Octets, starts: Ints) -> Ints:
+    return _items(octets, 8)[starts].view("<i8")
+
+
+def _read_long_varints(octets: Octets, starts: Ints) -> tuple[Ints, Ints]:
+    words = read_fixed64(octets, starts)
+    # The top bit of each byte that could be the last, then all bits up to the lowest of those.
+    stops = ~words & ~0x7F7F_7F7F_7F7F_7F7F
+    masks = stops ^ (stops - 1)
+    afters = starts + ((masks & 0x0101_0101_0101_0101) * 0x0101_0101_0101_0101 >> 56)
+    values = words & masks
+    values = values & 0x7F_007F_007F_007F | (values & 0x7F00_7F00_7F00_7F00) >> 1
+    values = values & 0x3FFF_0000_3FFF | (values & 0x3FFF_0000_3FFF_0000) >> 2
+    values = values & 0xFFF_FFFF | values >> 32 << 28
+    if len(longest := (stops == 0).nonzero()[0]):
+        ninths, tenths = (octets[starts[longest] + n].astype(np.int64) for n in (8, 9))
+        has_tenth = ninths >> 7
+        if (has_tenth & tenths >> 7).any():
+            raise ValueError("a varint is longer than ten bytes")
+        values[longest] |= (ninths & 0x7F | has_tenth * tenths << 7) << 56
+        afters[longest] += 1 + has_tenth
+    return values, afters
+
+
 def _prefixed(words: NDArray[np.uint64], sizes: Ints, prefix: bytes) -> ByteColumn:
     """Make a column of rows of words. The first word is free, and the prefix goes at its end."""
     words[:, 0] = int.from_bytes(prefix.rjust(8, b"\0"), "little")
@@ -162,26 +206,27 @@ def _prefixed(words: NDArray[np.uint64], sizes: Ints, prefix: bytes) -> ByteColu
 def _copy(column: ByteColumn, target: Octets, places: Ints, limits: Ints) -> None:
     """Copy each row to its place. The bytes after it, up to its limit, may be overwritten."""
     source, starts, sizes = column.octets, column.starts, column.sizes
-    shortest, longest = int(sizes.min()), int(sizes.max())
-    if not longest:
+    longest = int(sizes.max())
+    # One call copies as much of every row as there is room for in all. Often that is everything.
+    room = min((limits - places).min(), len(source) - starts.max())
+    if width := max(0, int(min(longest, room, _MAX_EXCESS_BYTES))):
+        _items(target, width)[places] = _items(source, width)[starts]
+    if width == longest:
         return
-    if shortest == longest or (
-        longest - shortest <= _MAX_EXCESS_BYTES
-        and (limits - places).min() >= longest
-        and starts.max() + longest <= len(source)
-    ):
-        _items(target, longest)[places] = _items(source, longest)[starts]
-        return
+    rest = (sizes > width).nonzero()[0]
+    starts, sizes, places = starts[rest], sizes[rest], places[rest]
     # A string of `width` to twice `width` bytes is covered by its first and its last `width`.
-    width = shortest or int(sizes.min(where=sizes > 0, initial=longest))
-    while width <= longest:
-        rows = ((sizes >= width) & (sizes <= 2 * width)).nonzero()[0]
-        if len(rows):
-            to, of = _items(target, width), _items(source, width)
-            at, begins, rest = places[rows], starts[rows], sizes[rows] - width
-            to[at] = of[begins]
-            to[at + rest] = of[begins + rest]
-        width = 2 * width + 1
+    while True:
+        width = int(sizes.min())
+        to, of = _items(target, width), _items(source, width)
+        to[places] = of[starts]
+        if width < longest:
+            excess = sizes - width
+            to[places + excess] = of[starts + excess]
+        if longest <= 2 * width:
+            return
+        rest = (sizes > 2 * width).nonzero()[0]
+        starts, sizes, places = starts[rest], sizes[rest], places[rest]
 
 
 def _items(octets: Octets, width: int) -> NDArray[np.void]:
