@@ -1,15 +1,52 @@
-"""The process pool in which large traces are imported, edited and analysed."""
+"""The processes and threads in which large traces are imported, edited and analysed."""
 
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import starmap
 from typing import TypeVar, TypeVarTuple
 
 from xbaton_xspace._errors import MergeError
 
 Arguments = TypeVarTuple("Arguments")
+Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def reuse_freed_memory() -> None:
+    """Make glibc keep freed arrays. Otherwise each new array must be paged in again."""
+    import ctypes
+
+    with suppress(AttributeError):
+        for setting, size_bytes in (_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 512 << 20):
+            ctypes.CDLL(None).mallopt(setting, size_bytes)
+
+
+def cores() -> int:
+    found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return found or 1
+
+
+def in_threads(
+    work: Callable[[Job], Result], jobs: Iterable[Job], threads: int
+) -> Iterator[Result]:
+    """Like `map`, for work that NumPy or zlib does without the GIL. Few jobs are taken ahead."""
+    if threads < 2:
+        yield from map(work, jobs)
+        return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    with ThreadPoolExecutor(threads) as pool:
+        begun: deque[Future[Result]] = deque()
+        for job in jobs:
+            begun.append(pool.submit(work, job))
+            if len(begun) > threads:
+                yield begun.popleft().result()
+        yield from (future.result() for future in begun)
 
 
 def in_processes(
@@ -27,8 +64,7 @@ def in_processes(
     quickest; a caller that may have gRPC threads must choose "spawn". The workers are among
     `multiprocessing.active_children()`, where the command line's Ctrl-C handler finds them.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if (workers := min(max_workers, len(jobs), cores or 1)) < 2:
+    if (workers := min(max_workers, len(jobs), cores())) < 2:
         return list(starmap(work, jobs))
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
     from multiprocessing import get_context

@@ -10,6 +10,7 @@ from xbaton_xspace._errors import TraceError
 
 conversion, descriptors, arguments = sys.argv[1:]
 os.nice(10)
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Or NumPy starts a thread on each of the job's cores.
 paths = {name: Path(f"/proc/self/fd/{each}") for name, each in json.loads(descriptors).items()}
 module = import_module(f"{__package__}.{conversion}")
 try:

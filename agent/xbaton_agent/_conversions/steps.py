@@ -43,7 +43,7 @@ def _ends_outside_scopes(line: LineBuilder, steps: Sequence[Step]) -> dict[int, 
     PyTorch reports a step from inside `Optimizer.step`, which would otherwise straddle two steps.
     """
     ends_ns, moved = [step.end_ns for step in steps], dict[int, int]()
-    for start_ns, end_ns in zip(line.starts_ns, line.ends_ns, strict=True):
+    for start_ns, end_ns in line.spans_near(ends_ns):
         if (index := bisect_right(ends_ns, start_ns)) + 1 == bisect_left(ends_ns, end_ns):
             step = steps[index]
             if end_ns - step.end_ns <= _MAX_SHIFT_SHARE * (step.end_ns - step.start_ns):

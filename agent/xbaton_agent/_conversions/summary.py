@@ -1,6 +1,5 @@
 """Boiling a spooled trace down to its summary, with the code that `xbaton analyze` uses."""
 
-import os
 import resource
 from pathlib import Path
 from typing import BinaryIO
@@ -26,7 +25,6 @@ def convert(
     """Write a SummaryPart that holds the whole summary of the trace, as it would be fetched."""
     if max_memory_bytes:  # Past a container's limit, the kernel would kill the agent too.
         resource.setrlimit(resource.RLIMIT_DATA, (max_memory_bytes, max_memory_bytes))
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Or NumPy starts a thread on each of the job's cores.
     from xbaton_xspace._analysis.reduce.sources import AnalysisInput, read_source
     from xbaton_xspace._analysis.summaries import encode_summary
 

@@ -5,35 +5,45 @@ out the inner one and all those around both. Traces in whole microseconds are fu
 Every start, end and duration stays within its nanosecond.
 """
 
-from collections.abc import Sequence
-from itertools import islice
-from operator import eq
+from array import array
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xbaton_xspace._format.columns import Ints
 
 _MAX_DELAY_PS = 999
 
 
-def delays_ps(
-    starts_ns: Sequence[int], ends_ns: Sequence[int], order: Sequence[int]
-) -> dict[int, tuple[int, int]]:
-    """Return the delays of start and end, by index. In `order`, an event precedes its children."""
-    ascending_ns = sorted(ends_ns)
-    if not any(map(eq, ascending_ns, islice(ascending_ns, 1, None))):
-        return {}
-    delays: dict[int, tuple[int, int]] = {}
-    # By time: the delay of the last end there, for which an event that starts there must wait.
-    latest_ps: dict[int, int] = {}
-    previous_end_ns = None
-    for index in sorted(order, key=ends_ns.__getitem__, reverse=True)[::-1]:
-        start_ns, end_ns = starts_ns[index], ends_ns[index]
-        if start_ns == end_ns:
-            continue
-        start_ps = end_ps = latest_ps.get(start_ns, 0)
-        if end_ns == previous_end_ns:
-            end_ps = min(max(end_ps, latest_ps.get(end_ns, 0) + 1), _MAX_DELAY_PS)
-        if end_ps:
-            delays[index], latest_ps[end_ns] = (start_ps, end_ps), end_ps
-        previous_end_ns = end_ns
-    for index in order:
-        if starts_ns[index] == ends_ns[index] and (delay_ps := latest_ps.get(starts_ns[index])):
-            delays[index] = delay_ps, delay_ps
+def delays_ps(starts_ns: Ints, ends_ns: Ints) -> NDArray[np.int16] | None:
+    """Return two rows, the delays of starts and of ends, or None. Events precede their children."""
+    lasts = ends_ns > starts_ns
+    ascending_ns = np.sort(ends_ns[lasts])
+    tied_ns = ascending_ns[1:][ascending_ns[1:] == ascending_ns[:-1]]
+    if not len(tied_ns):
+        return None
+    # Only two kinds of event move: those in a tie, and those that start as another ends.
+    follows = _places(starts_ns, ascending_ns)
+    moved = np.flatnonzero(lasts & ((follows >= 0) | (_places(ends_ns, tied_ns) >= 0)))[::-1]
+    moved = moved[np.argsort(ends_ns[moved], kind="stable")]
+    ends = _places(ends_ns[moved], ascending_ns)
+    # For each of `ascending_ns`: the delay of the last end there, which a start there must wait
+    # for. The last entry stays zero, for all other times.
+    latest_ps, moved_ps = array("h", [0]) * (len(ascending_ns) + 1), array("h")
+    previous_end = None
+    for start, end in zip(follows[moved].data, ends.data, strict=True):
+        delay_ps = latest_ps[start]
+        if end == previous_end and delay_ps <= latest_ps[end]:
+            delay_ps = min(latest_ps[end] + 1, _MAX_DELAY_PS)
+        latest_ps[end], previous_end = delay_ps, end
+        moved_ps.append(delay_ps)
+    delays = np.tile(np.asarray(latest_ps)[follows], (2, 1))
+    delays[1, moved] = moved_ps
     return delays
+
+
+def _places(times_ns: Ints, ascending_ns: Ints) -> Ints:
+    """Return where each time first occurs in `ascending_ns`, or -1."""
+    places = np.searchsorted(ascending_ns, times_ns)
+    places[ascending_ns.take(places, mode="clip") != times_ns] = -1
+    return places

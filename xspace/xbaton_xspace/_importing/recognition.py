@@ -49,9 +49,9 @@ def as_xspaces(path: Path, scratch: Path | None = None) -> Iterator[dict[str, Pa
             yield {stem(path): plain}
 
 
-def import_into(folder: Path, path: Path, kind: Format) -> dict[str, Path]:
+def import_into(folder: Path, path: Path, kind: Format, threads: int = 1) -> dict[str, Path]:
     """Write each source in `path` as an XSpace into an empty folder. Return the paths by name."""
-    traces = _read(path, kind, folder)
+    traces = _read(path, kind, folder, threads)
     if len(traces) == 1 and kind is not Format.DUMP:
         traces = {stem(path): traces.popitem()[1]}
     paths = {name: folder / f"{number}{SUFFIX}" for number, name in enumerate(traces)}
@@ -61,11 +61,11 @@ def import_into(folder: Path, path: Path, kind: Format) -> dict[str, Path]:
     return paths
 
 
-def _read(path: Path, kind: Format, scratch: Path) -> dict[str, TraceBuilder]:
+def _read(path: Path, kind: Format, scratch: Path, threads: int) -> dict[str, TraceBuilder]:
     if kind is Format.JSON:
         from xbaton_xspace._importing.chrome import reader as chrome
 
-        return {stem(path): chrome.read(path, is_foreign=True)}
+        return {stem(path): chrome.read(path, is_foreign=True, threads=threads)}
     if kind is Format.DUMP:
         return debugger.read(path)
     with readable(path, scratch) as plain:

@@ -1,17 +1,22 @@
-"""Reading Chrome's trace JSON one event at a time, and repairing what its writers get wrong.
+"""Splitting Chrome's trace JSON into its events, and repairing what its writers get wrong.
 
 A streaming JSON library gives up at the first fault, and Kineto pastes names into its output
-without escaping them. So the standard library's scanner reads each event from a sliding window.
-Where that fails, the text up to the start of the next event is repaired or left out, and counted.
+without escaping them. So we cut a long piece from a sliding window, where one event seems to end,
+and msgspec splits it without decoding it. A guess cannot mislead: the piece is a valid list only if
+it holds whole and sound events. If it is not, we try shorter pieces, and so close in on the fault.
+There the text up to the start of the next event is repaired or left out, and counted.
 """
 
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import msgspec
 
 from xbaton_core.text import plural
 from xbaton_xspace._errors import TraceError
@@ -24,11 +29,11 @@ EXPORT_MARK = "xbatonExport"
 
 MAX_CHARACTERS = 16 << 20
 MAX_NESTING = 100
+RUN_CHARACTERS = 1 << 20
+_MIN_PIECE_CHARACTERS = 2048
 _LOOK_AHEAD_CHARACTERS = 4096
 
-Item = tuple[str | None, Any, str]
-"""A top-level member's key (None for an event), its value, and its text as valid JSON."""
-
+_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 # A float cannot hold a timestamp to the nanosecond, so fractions stay as their digits, in bytes.
 _decode = json.JSONDecoder(parse_float=str.encode).raw_decode
 _decode_leniently = json.JSONDecoder(parse_float=str.encode, strict=False).decode
@@ -36,6 +41,9 @@ _decode_leniently = json.JSONDecoder(parse_float=str.encode, strict=False).decod
 _JSON_START = re.compile(r'\s*(\{\s*("[^"\x00-\x1f]*"\s*:|\})|\[\s*(\{\s*["}]|\]))')
 _GAP = re.compile(r"[ \t\r\n,]*")
 _KEY = re.compile(r'"([^"]*)"\s*:\s*')
+_UP_TO_LAST_EVENT = re.compile(r".*\}(?=\s*+,\s*+\{)", re.DOTALL)
+# Python refuses an integer of over 4,300 digits, which shows so in every 256th character.
+_SAMPLED_DIGITS = re.compile("[0-9]{16}")
 _AFTER_MEMBER = re.compile(rf'"(?:{"|".join([EVENTS, *MEMBERS])})"\s*+:|\}}\s*+\Z')
 _AFTER_EVENT = re.compile(
     r'\{\s*+"ph"\s*+:|,\s*+\{\s*+"(?:name|cat|pid|tid|ts|dur|args|id)"\s*+:'
@@ -47,8 +55,37 @@ _VALUE = re.compile(
     r"|(?P<word>-?(?:inf|nan)\b|(?=[,}])))",
     re.DOTALL,
 )
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"', re.DOTALL)
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _LAST_COMMA = re.compile(r",\s*+(?=\}\s*+(?:[,}]|\Z))")
+
+
+class Member(NamedTuple):
+    """A member of the outermost object."""
+
+    key: str
+    value: Any
+    text: str
+    """The value as valid JSON."""
+
+
+@dataclass(slots=True)
+class Run:
+    """Consecutive events, each as valid JSON in UTF-8."""
+
+    texts: list[bytes | msgspec.Raw] = field(default_factory=list)
+    characters: int = 0
+    pieces: dict[int, str] = field(default_factory=dict)
+    """The text that msgspec has split, by its place in the file."""
+
+    def decode(self, index: int) -> Any:  # noqa: ANN401
+        """Decode an event. Its fractions stay as their digits, in bytes."""
+        text = bytes(self.texts[index]).decode()
+        with suppress(RecursionError):
+            if not is_too_deep(value := _decode(text)[0], text):
+                return value
+        at = next((at + it.index(text) for at, it in self.pieces.items() if text in it), 0)
+        raise _too_deep(at)
 
 
 def is_json(path: Path) -> bool:
@@ -70,16 +107,16 @@ def is_trace(path: Path) -> bool:
     if is_json(path) and not is_export(path):
         with suppress(TraceError), open_text(path) as stream:
             document = TraceJson(stream)
-            for key, value, _ in document:
-                if key == EVENTS and not document.is_bare:
+            for item in document:
+                if isinstance(item, Run):
+                    return isinstance(first := item.decode(0), dict) and "ph" in first
+                if item.key == EVENTS and not document.is_bare:
                     return True
-                if key is None:
-                    return isinstance(value, dict) and "ph" in value
     return False
 
 
 class TraceJson:
-    """Iterates over a trace's items. `traceEvents` is yielded as an empty list, then its events."""
+    """Iterates over a trace's members. `traceEvents` is an empty list, followed by its runs."""
 
     def __init__(self, stream: TextStream) -> None:
         self._stream = stream
@@ -87,6 +124,7 @@ class TraceJson:
         self._text = ""
         self._at = self._offset = 0
         self._repaired = self._lost = self._lost_members = 0
+        self._piece_characters = RUN_CHARACTERS
         self._is_cut_off = False
         self._member: str | None = None
         """The top-level member being read, or None once `traceEvents` has been seen."""
@@ -112,7 +150,7 @@ class TraceJson:
                 "so the events after that are lost; copy it again, or wait until it is written"
             )
 
-    def __iter__(self) -> Iterator[Item]:
+    def __iter__(self) -> Iterator[Member | Run]:
         first = self._peek()
         self._at += 1
         if first == "[":
@@ -129,7 +167,7 @@ class TraceJson:
     def _where(self) -> str:
         return f"at character {self._offset + self._at:,}"
 
-    def _members(self) -> Iterator[Item]:
+    def _members(self) -> Iterator[Member | Run]:
         has_events = False
         while (first := self._peek()) and first != "}":
             key = None
@@ -146,7 +184,7 @@ class TraceJson:
                 self._at += 1
                 yield from self._events()
             elif key and key != EVENTS and (value := self._member_value()):
-                yield key, *value
+                yield Member(key, *value)
             elif self._peek():
                 self._lost_members += self._take_until(_AFTER_MEMBER)[1]
         self._close("}")
@@ -160,20 +198,50 @@ class TraceJson:
         # At the very end, a number may have lost digits.
         return value if self._at < len(self._text) else None
 
-    def _events(self) -> Iterator[Item]:
-        yield EVENTS, [], "[]"
+    def _events(self) -> Iterator[Member | Run]:
+        yield Member(EVENTS, [], "[]")
+        run, is_first = Run(), True
         while (first := self._peek()) and first != "]":
-            if (event := self._value()) is None:
-                piece, is_whole = self._take_until(_AFTER_EVENT, at_least=1)
-                try:
-                    event = _repair(piece)
-                except (ValueError, RecursionError):
-                    self._lost += is_whole
-                    continue
-                self._repaired += 1
-                self._check(*event)
-            yield None, *event
+            if is_first or not self._take_piece(run):
+                self._take_event(run)
+            # The first event comes alone, so that recognising a trace reads no further.
+            if run.texts and (is_first or 2 * run.characters >= RUN_CHARACTERS):
+                yield run
+                run, is_first = Run(), False
+        if run.texts:
+            yield run
         self._close("]")
+
+    def _take_piece(self, run: Run) -> bool:
+        """Add many sound events to the run. Return False if the next one must be read alone."""
+        wanted = self._piece_characters
+        if self._at + wanted > len(self._text):
+            self._read_more(wanted)
+        while match := _UP_TO_LAST_EVENT.match(self._text, self._at, self._at + wanted):
+            if texts := _events_in(piece := match[0]):
+                run.texts += texts
+                run.characters += len(piece)
+                run.pieces[self._offset + self._at] = piece
+                self._at = match.end()
+                break
+            if (wanted := len(piece) // 4) < _MIN_PIECE_CHARACTERS:
+                match = None
+                break
+        self._piece_characters = min(max(2 * wanted, _MIN_PIECE_CHARACTERS), RUN_CHARACTERS)
+        return bool(match)
+
+    def _take_event(self, run: Run) -> None:
+        if (event := self._value()) is None:
+            piece, is_whole = self._take_until(_AFTER_EVENT, at_least=1)
+            try:
+                event = _repair(piece)
+            except (ValueError, RecursionError):
+                self._lost += is_whole
+                return
+            self._repaired += 1
+            self._check(*event)
+        run.texts.append(event[1].encode())
+        run.characters += len(event[1])
 
     def _close(self, bracket: str) -> None:
         if self._peek() == bracket:
@@ -201,7 +269,7 @@ class TraceJson:
             except ValueError:  # An integer of thousands of digits.
                 return None
             except RecursionError:
-                raise self._too_deep() from None
+                raise _too_deep(self._offset + self._at) from None
             text = self._text[self._at : end]
             self._check(value, text)
             self._at = end
@@ -210,8 +278,8 @@ class TraceJson:
     def _check(self, value: object, text: str) -> None:
         if len(text) > MAX_CHARACTERS:
             raise self._too_large()
-        if text.count("[") + text.count("{") > MAX_NESTING and _is_too_deep(value):
-            raise self._too_deep()
+        if is_too_deep(value, text):
+            raise _too_deep(self._offset + self._at)
 
     def _take_until(self, boundary: re.Pattern[str], at_least: int = 0) -> tuple[str, bool]:
         """Consume text up to `boundary`. Also return whether one came before the file's end."""
@@ -223,12 +291,12 @@ class TraceJson:
         piece, self._at = self._text[self._at : end], end
         return piece.rstrip(", \t\r\n"), bool(match)
 
-    def _read_more(self) -> bool:
+    def _read_more(self, characters: int = 0) -> bool:
         """At least double the unread text in the buffer. Return whether the file had any more."""
         ahead = self._text[self._at :]
         if len(ahead) > MAX_CHARACTERS:
             raise self._too_large()
-        blocks, wanted = [], len(ahead)
+        blocks, wanted = [], max(len(ahead), characters)
         while wanted >= 0 and (block := next(self._blocks, None)) is not None:
             blocks.append(block)
             wanted -= len(block)
@@ -245,8 +313,17 @@ class TraceJson:
             )
         return TraceError(f"the value {self._where} is over the limit of 16 MiB for one event")
 
-    def _too_deep(self) -> TraceError:
-        return TraceError(f"the value {self._where} nests deeper than the limit of {MAX_NESTING}")
+
+def _too_deep(at: int) -> TraceError:
+    return TraceError(f"the value at character {at:,} nests deeper than the limit of {MAX_NESTING}")
+
+
+def _events_in(piece: str) -> list[msgspec.Raw]:
+    """Split a piece that holds only whole and sound events. For any other, return nothing."""
+    with suppress(msgspec.DecodeError, RecursionError):
+        if not _SAMPLED_DIGITS.search(piece[::256]):
+            return _split(f"[{piece}]".encode())
+    return []
 
 
 def _repair(piece: str) -> tuple[Any, str]:
@@ -258,7 +335,11 @@ def _repair(piece: str) -> tuple[Any, str]:
     with suppress(ValueError):
         return _decode(text)[0], text
     # Only strings in lists, or keys, still hold control characters.
-    return value, _CONTROL.sub(" ", text)
+    return value, _STRING.sub(lambda string: _CONTROL.sub(_escaped, string[0]), text)
+
+
+def _escaped(character: re.Match[str]) -> str:
+    return f"\\u{ord(character[0]):04x}"
 
 
 def _repair_value(match: re.Match[str]) -> str:
@@ -270,7 +351,9 @@ def _repair_value(match: re.Match[str]) -> str:
     return f": {json.dumps(text)}"
 
 
-def _is_too_deep(value: object) -> bool:
+def is_too_deep(value: object, text: str) -> bool:
+    if text.count("[") + text.count("{") <= MAX_NESTING:
+        return False
     level = [value]
     for _ in range(MAX_NESTING + 1):
         nested = [each for each in level if isinstance(each, dict | list)]

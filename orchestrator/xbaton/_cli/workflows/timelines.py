@@ -13,7 +13,6 @@ from xbaton._cli.exits import Exit, fail, refusing, say
 from xbaton._cli.render.messages import grouped, view_command
 from xbaton._model.destinations import local_path_fault
 from xbaton._storage.layout import MANIFEST, log_folder_of
-from xbaton._traces.imports import is_slow
 from xbaton._traces.inputs import Inputs, find_inputs, import_inputs
 from xbaton_core.files import PendingFile, scratch_folder
 from xbaton_core.text import format_bytes, plural
@@ -27,6 +26,7 @@ from xbaton_xspace._format.pieces import write_pieces
 from xbaton_xspace._format.rewrite import Shift
 from xbaton_xspace._format.wire import Span, open_data
 from xbaton_xspace._importing.trace_json import is_trace
+from xbaton_xspace._importing.workload import is_slow
 from xbaton_xspace._merge.editing.edits import Edits
 from xbaton_xspace._merge.event_count import crowding_warning
 from xbaton_xspace._merge.merge import MergeInput, MergeResult, MergeSettings, merge, peek_file

@@ -48,7 +48,7 @@ class LineNames:
     def apply(self, trace: TraceBuilder) -> None:
         """Name and sort the lines. A host line's key is (pid, tid), plus a tag for a side line."""
         for plane in trace.planes.values():
-            keys = [key for key, line in plane.lines.items() if line.starts_ns]
+            keys = [key for key, line in plane.lines.items() if line.events]
             threads = sorted((key for key in keys if isinstance(key, tuple)), key=self._sort_key)
             others = sorted((key for key in keys if isinstance(key, str)), key=natural_key)
             named = {(key[0], self._thread_name(key)) for key in threads}

@@ -28,7 +28,7 @@ MEMORY_COUNTERS = {"Total Allocated": "Memory allocated", "Total Reserved": "Mem
 CUDA_DEVICE_TYPE = 1
 STEP = re.compile(r"ProfilerStep#([0-9]{1,18})")
 
-_KERNEL_DETAILS = {
+KERNEL_DETAILS = {
     "registers per thread": "regs",
     "shared memory": "static_shared",
     "grid": "grid",
@@ -54,9 +54,9 @@ def classify(category: str) -> tuple[bool, bool, str | None]:
     return bool(LAUNCH.fullmatch(category)), bool(_DEVICE_WORK.fullmatch(category)), side
 
 
-def kernel_details(stats: Mapping[str, StatValue]) -> str:
+def kernel_details(stats: Mapping[str, object]) -> str:
     """Build the stat without which XProf lists no kernel. Kineto gives shared memory as one sum."""
-    known = ((name, stats[key]) for key, name in _KERNEL_DETAILS.items() if key in stats)
+    known = ((name, stats[key]) for key, name in KERNEL_DETAILS.items() if key in stats)
     details = (f"{name}:{str(value).strip('[]').replace(' ', '')}" for name, value in known)
     return " ".join(details) or "regs:0"
 

@@ -4,20 +4,22 @@ They get a line of their own, outside the steps. XProf breaks the peak down only
 of the peak's step, and this way into all that the trace holds.
 """
 
-from array import array
-from collections import defaultdict
-from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
-from xbaton_xspace._format.allocations import ALLOCATION, ALLOCATIONS_LINE, DEALLOCATION
-from xbaton_xspace._format.builder import LineBuilder, TraceBuilder
+import numpy as np
+
+from xbaton_xspace._format.allocations import ALLOCATION, DEALLOCATION
+from xbaton_xspace._format.builder import TraceBuilder
+from xbaton_xspace._format.columns import Ints
+from xbaton_xspace._format.event_table import EventTable, FormStats, Selection, Slot, groups
 from xbaton_xspace._format.outline import GPU_PREFIX
-from xbaton_xspace._format.stats import Stats, StatValue
+from xbaton_xspace._format.table_lines import TableLine
 from xbaton_xspace._importing.kineto.categories import CUDA_DEVICE_TYPE
 from xbaton_xspace._importing.kineto.ops import TF_OP, Ops, dotted
+from xbaton_xspace._importing.templates import uint_or_slot
 from xbaton_xspace._importing.trace_json import as_uint
 
+_TOTAL, _SIZE, _ADDRESS, _AVAILABLE = map(Slot, range(4))
 # These allocate for the op that calls them, whose name says more.
 _ALLOCATING_OPS = frozenset(
     {"aten::empty", "aten::empty_like", "aten::empty_strided", "aten::new_empty", "aten::resize_"}
@@ -42,62 +44,83 @@ class _Allocator(NamedTuple):
         return as_uint(plane.stats.get("memory_size")) or 0
 
 
-class _Change(NamedTuple):
-    at_ns: int
-    size_bytes: int
+class _Changes(NamedTuple):
+    times_ns: Ints
+    sizes_bytes: Ints
     """Negative for a deallocation."""
-    address: int
-    total_bytes: int
+    addresses: Ints
+    totals_bytes: Ints
 
 
 class Allocations:
-    def __init__(self) -> None:
-        # By allocator and thread: the fields of one `_Change` after another.
-        self._changes: dict[_Allocator, dict[LineBuilder, array[int]]]
-        self._changes = defaultdict(lambda: defaultdict(partial(array, "q")))
+    def __init__(self, table: EventTable) -> None:
+        self._table = table
+        self._allocators: dict[_Allocator, int] = {}
+        self._threads: dict[TableLine, int] = {}
+        self._changes = Selection(table, 5)  # The allocator, thread, size, address and total.
 
-    def add(self, thread: LineBuilder, at_ns: int, stats: Stats) -> None:
+    def __bool__(self) -> bool:
+        return bool(self._allocators)
+
+    def add(self, form: int, thread: TableLine, stats: FormStats) -> None:
         """Record a `[memory]` instant, unless it lacks a figure, as those of old traces do."""
-        size, address = stats.get("Bytes"), as_uint(stats.get("Addr"))
-        total, kind = as_uint(stats.get("Total Allocated")), as_uint(stats.get("Device Type"))
-        if address is None or total is None or kind is None:
+        size, address = stats.get("Bytes"), uint_or_slot(stats.get("Addr"))
+        total, kind = uint_or_slot(stats.get("Total Allocated")), as_uint(stats.get("Device Type"))
+        if isinstance(size, int | float):
+            size = int(size) if abs(size) < 2**63 else None
+        if address is None or total is None or kind is None or not isinstance(size, int | Slot):
             return
-        if isinstance(size, int | float) and abs(size) < 2**63:
-            allocator = _Allocator(kind, as_uint(stats.get("Device Id")) or 0)
-            self._changes[allocator][thread].extend((at_ns, int(size), address, total))
+        allocator = _Allocator(kind, as_uint(stats.get("Device Id")) or 0)
+        numbers = (
+            self._allocators.setdefault(allocator, len(self._allocators)),
+            self._threads.setdefault(thread, len(self._threads)),
+        )
+        self._changes.add(form, *numbers, size, address, total)
 
-    def write(self, trace: TraceBuilder, ops: Ops) -> None:
-        """Add the events. Call this once the GPUs' planes have their stats."""
-        for allocator, threads in self._changes.items():
-            line = trace.plane().line(ALLOCATIONS_LINE)
-            capacity_bytes = allocator.capacity_bytes(trace)
-            peak_bytes = max(max(fields[3::4]) for fields in threads.values())
-            shared: Stats = {"allocator_name": allocator.name, "peak_bytes_in_use": peak_bytes}
-            for thread, fields in threads.items():
-                for change, op in _with_ops(fields, thread, ops):
-                    _write(line, change, op, shared, capacity_bytes)
+    def write(self, trace: TraceBuilder, line: TableLine, ops: Ops) -> None:
+        """Add the events to `line`. Call this once the GPUs' planes have their stats."""
+        rows, allocator_of, thread_of, *fields = self._changes.read()
+        everything = _Changes(self._table.starts_ns[rows], *fields)
+        allocators, threads = list(self._allocators), list(self._threads)
+        for number, own in groups(allocator_of):
+            allocator, peak_bytes = allocators[number], int(everything.totals_bytes[own].max())
+            shared: FormStats = {"allocator_name": allocator.name, "peak_bytes_in_use": peak_bytes}
+            for thread, at in groups(thread_of[own]):
+                changes = _Changes(*(column[own[at]] for column in everything))
+                op_of = ops.around(threads[thread], changes.times_ns, ignored=_ALLOCATING_OPS)
+                _write(line, changes, op_of, ops.names, shared, allocator.capacity_bytes(trace))
 
 
-def _with_ops(fields: "array[int]", thread: LineBuilder, ops: Ops) -> Iterator[tuple[_Change, str]]:
-    for position, op in ops.around(thread, fields[::4], ignored=_ALLOCATING_OPS):
-        yield _Change._make(fields[4 * position : 4 * position + 4]), op
+def _write(
+    line: TableLine,
+    changes: _Changes,
+    op_of: Ints,
+    op_names: list[str],
+    shared: FormStats,
+    capacity_bytes: int,
+) -> None:
+    table, (times_ns, sizes_bytes, addresses, totals_bytes) = line.table, changes
+    # Each event's form depends on its op, if it allocates, and on whether any memory is left.
+    kinds = 2 * np.where(sizes_bytes < 0, 0, op_of + 1) + (capacity_bytes > totals_bytes)
+    forms = np.zeros(kinds.max() + 1, np.int64)
+    for kind in np.flatnonzero(np.bincount(kinds)).tolist():
+        op = op_names[kind // 2 - 1] if kind // 2 else None
+        forms[kind] = _add_form(line, shared, op, has_room=bool(kind % 2))
+    columns = [totals_bytes, abs(sizes_bytes), addresses]
+    columns += [capacity_bytes - totals_bytes] if capacity_bytes else []
+    firsts = table.add_numbers(np.stack(columns, axis=1)) + len(columns) * np.arange(len(kinds))
+    line.extend(table.add_rows(forms[kinds], times_ns, times_ns, firsts))
 
 
-def _write(line: LineBuilder, change: _Change, op: str, shared: Stats, capacity_bytes: int) -> None:
+def _add_form(line: TableLine, shared: FormStats, op: str | None, *, has_room: bool) -> int:
+    """Add the form of an allocation by `op`, or without one, of a deallocation."""
     # No `bytes_reserved`: to XProf that is a stack, which it adds to the bytes in use.
-    stats: dict[str, StatValue] = {
-        **shared,
-        "bytes_allocated": change.total_bytes,
-        "allocation_bytes": abs(change.size_bytes),
-        "addr": change.address,
-    }
-    if capacity_bytes > change.total_bytes:
-        stats["bytes_available"] = capacity_bytes - change.total_bytes
-    if change.size_bytes < 0:
-        line.add(DEALLOCATION, change.at_ns, 0, stats)
-        return
+    stats = {**shared, "bytes_allocated": _TOTAL, "allocation_bytes": _SIZE, "addr": _ADDRESS}
+    if has_room:
+        stats["bytes_available"] = _AVAILABLE
+    if op is None:
+        return line.table.add_form(line.plane, DEALLOCATION, stats)
     # The tables of ops read an event's first `tf_op`, and would count the allocation as a call of
     # that op. The memory profile reads the last.
-    stats["requested_bytes"], stats[TF_OP] = change.size_bytes, ""
-    line.add(ALLOCATION, change.at_ns, 0, stats)
-    line.annotate(len(line.starts_ns) - 1, {TF_OP: dotted(op)})
+    stats["requested_bytes"], stats[TF_OP] = _SIZE, ""
+    return line.table.add_form(line.plane, ALLOCATION, stats, {TF_OP: dotted(op)})

@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from xbaton_core.text import plural, printable
 from xbaton_xspace._format.devices import DEVICE_NOT_TRACED, NO_DEVICE_EVENTS
+from xbaton_xspace._format.event_table import Tally
 from xbaton_xspace._importing.kineto import categories
 
 # Host events that only a process with a device has: launches, collectives, and torch_xla's ops.
@@ -20,40 +22,51 @@ _NO_DEVICE_WORK = categories.HOST_WORK.union(
 )
 _MAX_CATEGORIES_NAMED = 5
 
+_Kind = tuple[str, Hashable, bool]
+"""An event's category, its pid, and whether it names a stream."""
 
-class MissingDeviceCheck:
-    def __init__(self, *, is_foreign: bool) -> None:
-        self._is_foreign = is_foreign
-        """If so, warn even when the only sign of a GPU is the header's `deviceProperties`."""
-        self.has_device_events = False
-        self.host_events: Counter[tuple[str, Hashable, bool]] = Counter()
-        """Counts by category, pid, and whether the event names a stream."""
 
-    def warnings(
-        self, header: Mapping[str, Any], op_names: Collection[str], labels: Mapping[Hashable, str]
-    ) -> Iterator[str]:
-        if not any(category in categories.HOST_WORK for category, _, _ in self.host_events):
-            return  # Not from Kineto, so the categories may mean anything.
-        if unknown := self._unknown_device_events(labels):
-            names = ", ".join(printable(it[:40]) for it in sorted(unknown)[:_MAX_CATEGORIES_NAMED])
-            yield (
-                f"put {plural(unknown.total(), 'event')} of an unknown kind of device on the "
-                f"host's plane (category {names}); the analysis does not count them as device work"
-            )
-        if self.has_device_events:
-            return
-        job = header.get("distributedInfo")
-        backend = job.get("backend") if isinstance(job, dict) else None
-        if unknown or backend in _DEVICE_BACKENDS or any(map(_DEVICE_USE.fullmatch, op_names)):
-            yield NO_DEVICE_EVENTS
-        elif self._is_foreign and header.get("deviceProperties") and backend != "gloo":
-            yield DEVICE_NOT_TRACED
+@dataclass(slots=True)
+class DeviceSigns:
+    host_events: Tally[_Kind]
+    has_device_events: bool = False
 
-    def _unknown_device_events(self, process_labels: Mapping[Hashable, str]) -> Counter[str]:
-        unknown: Counter[str] = Counter()
-        for (category, pid, names_stream), count in self.host_events.items():
-            if category in _NO_DEVICE_WORK or categories.LAUNCH.fullmatch(category):
-                continue
-            if names_stream or _DEVICE_LABEL.fullmatch(process_labels.get(pid, "")):
-                unknown[category] += count
-        return unknown
+
+def device_warnings(
+    signs: DeviceSigns,
+    header: Mapping[str, Any],
+    op_names: Collection[str],
+    process_labels: Mapping[Hashable, str],
+    *,
+    is_foreign: bool,
+) -> Iterator[str]:
+    """`is_foreign`: warn even if the only sign of a GPU is the header's `deviceProperties`."""
+    host_events = signs.host_events.counts()
+    if not any(category in categories.HOST_WORK for category, _, _ in host_events):
+        return  # Not from Kineto, so the categories may mean anything.
+    if unknown := _unknown_device_events(host_events, process_labels):
+        names = ", ".join(printable(it[:40]) for it in sorted(unknown)[:_MAX_CATEGORIES_NAMED])
+        yield (
+            f"put {plural(unknown.total(), 'event')} of an unknown kind of device on the "
+            f"host's plane (category {names}); the analysis does not count them as device work"
+        )
+    if signs.has_device_events:
+        return
+    job = header.get("distributedInfo")
+    backend = job.get("backend") if isinstance(job, dict) else None
+    if unknown or backend in _DEVICE_BACKENDS or any(map(_DEVICE_USE.fullmatch, op_names)):
+        yield NO_DEVICE_EVENTS
+    elif is_foreign and header.get("deviceProperties") and backend != "gloo":
+        yield DEVICE_NOT_TRACED
+
+
+def _unknown_device_events(
+    host_events: Counter[_Kind], process_labels: Mapping[Hashable, str]
+) -> Counter[str]:
+    unknown: Counter[str] = Counter()
+    for (category, pid, names_stream), count in host_events.items():
+        if category in _NO_DEVICE_WORK or categories.LAUNCH.fullmatch(category):
+            continue
+        if names_stream or _DEVICE_LABEL.fullmatch(process_labels.get(pid, "")):
+            unknown[category] += count
+    return unknown

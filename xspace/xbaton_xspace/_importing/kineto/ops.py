@@ -6,21 +6,21 @@ the launch, and take the innermost op around that. Events come in any order, so 
 """
 
 import re
-from array import array
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from sys import intern
+from collections.abc import Collection
+from functools import cached_property, lru_cache
 
-from xbaton_xspace._format.builder import LineBuilder
-from xbaton_xspace._format.stats import Stats, StatValue
-from xbaton_xspace._importing.kineto.categories import HOST_OPS
+import numpy as np
+
+from xbaton_xspace._format.builder import PlaneBuilder
+from xbaton_xspace._format.columns import Ints
+from xbaton_xspace._format.event_table import EventTable, Selection, Slot, groups
+from xbaton_xspace._format.nesting import innermost_at
+from xbaton_xspace._format.table_lines import TableLine
 
 TF_OP = "tf_op"
-# XProf would count device work without `tf_op` as idle time.
-NO_OP = "(no op)"
 
+# XProf would count device work without `tf_op` as idle time.
+_NO_OP, _NO_OP_ID = "(no op)", 0
 # XProf takes a host event with such a name for an op, as in `gloo:all_reduce`, without any stat.
 _COUNTED_BY_NAME = re.compile(
     r"[A-Za-z0-9.][\w./>-]*:[A-Z_]\w*|[^:]*:([a-z_][a-z0-9_]*(\[.*\])?)?|Iterator:.*", re.ASCII
@@ -28,75 +28,66 @@ _COUNTED_BY_NAME = re.compile(
 _NO_CORRELATION = -1
 
 
-@dataclass(slots=True)
-class _Correlated:
-    """The launches or the device work on one line."""
-
-    indexes: "array[int]" = field(default_factory=partial(array, "I"))
-    correlations: "array[int]" = field(default_factory=partial(array, "q"))
-
-    def add(self, index: int, correlation: int) -> None:
-        self.indexes.append(index)
-        self.correlations.append(correlation)
-
-
 class Ops:
-    """Each `add_` method takes the line to which its event is about to be added."""
+    """Ops are known by the ids of their names on the host's plane."""
 
-    def __init__(self) -> None:
-        self._indexes: dict[LineBuilder, array[int]] = defaultdict(partial(array, "I"))
-        self._names: dict[LineBuilder, list[str]] = defaultdict(list)
-        self._launches: dict[LineBuilder, _Correlated] = defaultdict(_Correlated)
-        self._device_work: dict[LineBuilder, _Correlated] = defaultdict(_Correlated)
+    def __init__(self, table: EventTable, host: PlaneBuilder) -> None:
+        self._table, self._host = table, host
+        self._host_work = Selection(table)
+        self._lines: dict[TableLine, int] = {}
+        self._planes: dict[PlaneBuilder, int] = {}
+        self._launches = Selection(table, 2)  # The line, and the correlation.
+        self._device_work = Selection(table, 2)  # The plane, and the correlation.
 
-    def add_host_work(
-        self, line: LineBuilder, category: str, name: str, stats: dict[str, StatValue]
-    ) -> None:
-        """Record an op or an annotation. An op's `stats` gain the one that XProf counts it by."""
-        if category in HOST_OPS and (tf_op := _host_tf_op(name)):
-            stats.setdefault(TF_OP, tf_op)
-        self._indexes[line].append(len(line.starts_ns))
-        self._names[line].append(intern(name))
+    @cached_property
+    def names(self) -> list[str]:
+        """By id. Read this only once all events have been added."""
+        return [_NO_OP, *self._host.event_ids]
 
-    def add_launch(self, line: LineBuilder, correlation: int) -> None:
-        self._launches[line].add(len(line.starts_ns), correlation)
+    def add_host_work(self, form: int) -> None:
+        """Record an op or an annotation."""
+        self._host_work.add(form)
 
-    def add_device_work(self, line: LineBuilder, correlation: int | None, stats: Stats) -> None:
-        if TF_OP not in stats:
-            known = _NO_CORRELATION if correlation is None else correlation
-            self._device_work[line].add(len(line.starts_ns), known)
+    def add_launch(self, form: int, line: TableLine, correlation: int | Slot) -> None:
+        self._launches.add(form, self._lines.setdefault(line, len(self._lines)), correlation)
+
+    def add_device_work(self, form: int, line: TableLine, correlation: int | Slot | None) -> None:
+        plane = self._planes.setdefault(line.plane, len(self._planes))
+        self._device_work.add(form, plane, _NO_CORRELATION if correlation is None else correlation)
 
     def label_device_work(self) -> None:
         """Give each kernel, copy and memset the op that launched it."""
-        op_of: dict[int, str] = {}
-        for line, launches in self._launches.items():
-            times_ns = array("q", map(line.starts_ns.__getitem__, launches.indexes))
-            for position, op in self.around(line, times_ns):
-                correlation = launches.correlations[position]
-                # In a file that joins several processes, launches may share an id.
-                op_of[correlation] = op if op_of.get(correlation, op) == op else NO_OP
-        for line, work in self._device_work.items():
-            for index, correlation in zip(work.indexes, work.correlations, strict=True):
-                line.annotate(index, {TF_OP: _tf_op(op_of.get(correlation, NO_OP))})
+        table, planes = self._table, list(self._planes)
+        rows, plane_of, correlations = self._device_work.read()
+        ops = self._launching_ops(correlations) if len(rows) else rows
+        for plane, at in groups(plane_of):
+            forms = np.zeros(len(self.names), np.int64)
+            for op in np.flatnonzero(np.bincount(ops[at])).tolist():
+                forms[op] = table.add_form(planes[plane], None, {TF_OP: _tf_op(self.names[op])})
+            table.annotate(rows[at], forms[ops[at]])
 
-    def around(
-        self, line: LineBuilder, times_ns: Sequence[int], ignored: Collection[str] = ()
-    ) -> Iterator[tuple[int, str]]:
-        """In order of time, yield each time's position and the innermost op or annotation there."""
-        indexes, names = self._indexes[line], self._names[line]
-        starts_ns = array("q", map(line.starts_ns.__getitem__, indexes))
-        ends_ns = array("q", map(line.ends_ns.__getitem__, indexes))
-        coming = sorted(range(len(indexes)), key=ends_ns.__getitem__, reverse=True)
-        coming.sort(key=starts_ns.__getitem__)
-        coming.reverse()  # To pop them by start, with an op before those inside it.
-        begun: list[int] = []
-        for position in sorted(range(len(times_ns)), key=times_ns.__getitem__):
-            at_ns = times_ns[position]
-            while coming and starts_ns[coming[-1]] <= at_ns:
-                begun.append(coming.pop())
-            while begun and (ends_ns[begun[-1]] <= at_ns or names[begun[-1]] in ignored):
-                begun.pop()
-            yield position, names[begun[-1]] if begun else NO_OP
+    def around(self, line: TableLine, times_ns: Ints, ignored: Collection[str] = ()) -> Ints:
+        """Return the innermost op or annotation at each time."""
+        (rows,) = self._host_work.read(line.rows)
+        ops = self._table.name_ids(rows)
+        if ignored:
+            is_kept = ~np.isin(ops, [self._host.event_ids.get(name, -1) for name in ignored])
+            rows, ops = rows[is_kept], ops[is_kept]
+        return np.append(ops, _NO_OP_ID)[innermost_at(*line.times_ns(rows), times_ns)]
+
+    def _launching_ops(self, wanted: Ints) -> Ints:
+        rows, line_of, correlations = self._launches.read()
+        ops, lines = np.empty_like(rows), list(self._lines)
+        for line, at in groups(line_of):
+            ops[at] = self.around(lines[line], self._table.starts_ns[rows[at]])
+        order = np.argsort(correlations, kind="stable")
+        ops, correlations = ops[order], correlations[order]
+        # In a file that joins several processes, launches may share an id.
+        is_disputed = (np.diff(correlations) == 0) & (np.diff(ops) != 0)
+        at = np.searchsorted(correlations, wanted)
+        is_known = np.append(correlations, _NO_CORRELATION)[at] == wanted
+        is_known &= ~np.isin(wanted, correlations[1:][is_disputed])
+        return np.where(is_known, np.append(ops, _NO_OP_ID)[at], _NO_OP_ID)
 
 
 def dotted(name: str) -> str:
@@ -105,11 +96,11 @@ def dotted(name: str) -> str:
 
 
 @lru_cache(4096)
+def host_tf_op(name: str) -> str | None:
+    """Return the stat by which XProf counts a host op, unless its name is enough."""
+    return None if _COUNTED_BY_NAME.fullmatch(name) else _tf_op(name)
+
+
 def _tf_op(name: str) -> str:
     """Return XProf's `name:type` with the type left out, which XProf then takes from the name."""
     return f"{dotted(name)}:"
-
-
-@lru_cache(4096)
-def _host_tf_op(name: str) -> str | None:
-    return None if _COUNTED_BY_NAME.fullmatch(name) else _tf_op(name)

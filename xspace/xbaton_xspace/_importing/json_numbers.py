@@ -1,0 +1,183 @@
+"""Cutting the numbers out of JSON events, for thousands of events at once.
+
+Decoding an event makes a Python object for each of its values, which is most of what `json.loads`
+costs. But events differ mainly in their times and ids. So NumPy parses those straight from the
+text, eight digits at a time, and blanks them. What is left of an event is its *template*.
+
+This looks only at the bytes around each colon, so a number may be cut from inside a string, and an
+unusual one may be left in. Neither gives a wrong result: templates.py checks where the holes are.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xbaton_xspace._format.columns import Ints
+from xbaton_xspace._importing.trace_json import Run
+
+# These bytes never occur in UTF-8. A hole begins with the one for its kind, and is then filled.
+TIME_HOLE, INTEGER_HOLE, SEPARATOR, FILL = b"\xfc", b"\xfd", b"\xfe", b"\xff"
+# A longer time stays in its template. Two that are shorter can be added to 2**62 in 64 bits.
+_MAX_US = 2 * 10**15
+_MAX_DIGITS = 18
+_PADDING = bytes(40)
+
+_POWERS_OF_TEN = 10 ** np.arange(_MAX_DIGITS + 1)
+_LOW_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
+_EACH_BYTE = 0x0101_0101_0101_0101
+
+Words = NDArray[np.uint64]
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    run: Run
+    templates: list[bytes]
+    times_ns: Ints
+    """Two rows: each event's `ts` and `dur`, or 0 where none was cut out."""
+    ts_places: Ints
+    """Two rows: where each event's `ts` starts and ends in its text."""
+    integers: Ints
+    firsts: Ints
+    """Where each event's own integers begin."""
+
+
+class _Numbers(NamedTuple):
+    starts: Ints
+    ends: Ints
+    values: Ints
+
+    def where(self, is_kept: NDArray[np.bool_]) -> "_Numbers":
+        return self if is_kept.all() else _Numbers(*(each[is_kept] for each in self))
+
+
+class NumberCutter:
+    """Cuts out `ts`, `dur`, and the positive integers of all keys but `kept_keys`.
+
+    Of the other integers, only those of `signed_keys` are cut. Keys are told apart by their ends.
+    """
+
+    def __init__(self, kept_keys: Collection[str], signed_keys: Collection[str]) -> None:
+        self._kept, self._signed = _endings(kept_keys), _endings(signed_keys)
+
+    def cut(self, run: Run) -> Batch:
+        text = bytearray(SEPARATOR).join([_PADDING, *run.texts, _PADDING])
+        octets = np.frombuffer(text, np.uint8)
+        words: Words = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
+        separators = np.flatnonzero(octets == ord(SEPARATOR))
+        keys, starts, firsts = _values_of_keys(octets, words)
+        is_ts, is_dur = keys >> 8 == _ending("ts") >> 8, keys == _ending("dur")
+        is_positive, is_negative = firsts - ord("1") < 9, firsts == ord("-")
+        is_time = (is_ts | is_dur) & (firsts - ord("0") < 10) | is_ts & is_negative
+        is_integer = is_positive & ~_is_among(keys, self._kept) & ~(is_ts | is_dur)
+        is_integer |= is_negative & _is_among(keys, self._signed)
+        times = _times(octets, words, starts[is_time])
+        integers = _integers(octets, words, starts[is_integer])
+
+        times_ns, ts_places = np.zeros((2, 2, len(run.texts)), np.int64)
+        events, is_dur = (
+            np.searchsorted(separators, times.starts) - 1,
+            _is_dur(octets, times.starts),
+        )
+        times_ns[is_dur.view(np.uint8), events] = times.values
+        stamps, events = times.where(~is_dur), events[~is_dur]
+        ts_places[:, events] = np.array([stamps.starts, stamps.ends]) - separators[events] - 1
+        for numbers, hole in (times, TIME_HOLE), (integers, INTEGER_HOLE):
+            _blank(words, numbers)
+            octets[numbers.starts] = ord(hole)
+        templates = bytes(text).split(SEPARATOR)[1:-1]
+        own = np.searchsorted(integers.starts, separators[:-1])
+        return Batch(run, templates, times_ns, ts_places, integers.values, own)
+
+
+def _ending(key: str) -> int:
+    """Return the last four bytes before a key's closing quote, as a number."""
+    return int.from_bytes(f' "{key}'.encode()[-4:], "little")
+
+
+def _endings(keys: Collection[str]) -> list[int]:
+    return sorted(set(map(_ending, keys)))
+
+
+def _is_among(keys: NDArray[np.uint32], endings: list[int]) -> NDArray[np.bool_]:
+    found = np.zeros(len(keys), bool)
+    for ending in endings:
+        found |= keys == ending
+    return found
+
+
+def _values_of_keys(
+    octets: NDArray[np.uint8], words: Words
+) -> tuple[NDArray[np.uint32], Ints, NDArray[np.uint8]]:
+    """For each colon, return the ending of its key, its value's place, and the byte there."""
+    colons = np.flatnonzero(octets == ord(":"))
+    around = words[colons - 5]
+    _, _, _, _, before, _, first, second = around.view(np.uint8).reshape(-1, 8).T
+    is_spaced = first == ord(" ")
+    firsts = np.where(is_spaced, second, first) * (before == ord('"'))
+    return around.astype(np.uint32), colons + 1 + is_spaced, firsts
+
+
+def _is_dur(octets: NDArray[np.uint8], starts: Ints) -> NDArray[np.bool_]:
+    return np.asarray((octets[starts - 3] == ord("r")) | (octets[starts - 4] == ord("r")))
+
+
+def _integers(octets: NDArray[np.uint8], words: Words, starts: Ints) -> _Numbers:
+    is_negative = octets[starts] == ord("-")
+    values, counts = _digits(words, starts + is_negative)
+    ends = starts + is_negative + counts
+    np.negative(values, values, where=is_negative)
+    afters = octets[ends]
+    is_whole = (afters != ord(".")) & (afters | 0x20 != ord("e"))
+    return _Numbers(starts, ends, values).where(is_whole & (counts > 0) & (counts <= _MAX_DIGITS))
+
+
+def _times(octets: NDArray[np.uint8], words: Words, starts: Ints) -> _Numbers:
+    """Parse microseconds as nanoseconds, exactly. Half a nanosecond rounds to an even one."""
+    is_negative = octets[starts] == ord("-")
+    whole_us, counts = _digits(words, starts + is_negative)
+    ends = starts + is_negative + counts
+    is_plain = (counts > 0) & (counts <= _MAX_DIGITS) & (whole_us < _MAX_US)
+    has_point = octets[ends] == ord(".")
+    fractions, decimals = _digits(words, ends + has_point)  # None follow where there is no point.
+    ends += has_point + decimals
+    is_plain &= (octets[ends] | 0x20 != ord("e")) & (decimals <= _MAX_DIGITS)
+    values_ns = whole_us * 1000 + fractions * _POWERS_OF_TEN.take(3 - decimals, mode="clip")
+    if len(fine := np.flatnonzero(is_plain & (decimals > 3))):
+        unit = _POWERS_OF_TEN[decimals[fine] - 3]
+        part_ns, rest = np.divmod(fractions[fine], unit)
+        values_ns[fine] = whole_us[fine] * 1000 + part_ns + (2 * rest + (part_ns & 1) > unit)
+    np.negative(values_ns, values_ns, where=is_negative)
+    return _Numbers(starts, ends, values_ns).where(is_plain)
+
+
+def _digits(words: Words, starts: Ints, max_words: int = 3) -> tuple[Ints, Ints]:
+    """Return the value and the length of the digits at each place. Long ones overflow."""
+    digits: NDArray[np.integer[Any]] = words[starts]
+    digits ^= 0x30 * _EACH_BYTE
+    # Set each byte's top bit unless it is 0 to 9. The lowest of those bits ends the number.
+    others = (digits + 0x76 * _EACH_BYTE | digits) & 0x80 * _EACH_BYTE
+    counts = ((others - 1 & ~others) >> 7 & _EACH_BYTE) * _EACH_BYTE >> 56
+    digits <<= 64 - 8 * counts
+    # Join neighbouring digits into pairs, then pairs into fours, and those into one number.
+    digits = digits * (10 << 8 | 1) >> 8 & 0x00FF_00FF_00FF_00FF
+    digits = digits * (100 << 16 | 1) >> 16 & 0x0000_FFFF_0000_FFFF
+    values, lengths = (digits * (10_000 << 32 | 1) >> 32).view(np.int64), counts.view(np.int64)
+    if max_words > 1 and len(longer := np.flatnonzero(lengths == 8)):
+        rest, more = _digits(words, starts[longer] + 8, max_words - 1)
+        values[longer] = values[longer] * _POWERS_OF_TEN[more] + rest
+        lengths[longer] += more
+    return values, lengths
+
+
+def _blank(words: Words, numbers: _Numbers) -> None:
+    starts, lengths = numbers.starts, numbers.ends - numbers.starts
+    while len(starts):
+        masks = _LOW_BYTES.take(lengths, mode="clip")
+        for half in slice(0, None, 2), slice(1, None, 2):  # Neighbours may lie within one word.
+            words[starts[half]] |= masks[half]
+        longer = np.flatnonzero(lengths > 8)
+        starts, lengths = starts[longer] + 8, lengths[longer] - 8
