@@ -38,6 +38,8 @@ def file_safe(name: str) -> str:
 
 def printable(text: str) -> str:
     """Make text from a host or a file safe for one line of a terminal."""
+    if text.isprintable():
+        return text.strip()
     return "".join(character if character.isprintable() else " " for character in text).strip()
 
 
