@@ -12,6 +12,7 @@ _HELPERS = {
     "findings_real",
     "fleet",
     "hooked_job",
+    "kineto_job",
     "measuring",
     "recorded_histories",
     "recorded_job",
