@@ -1,6 +1,5 @@
 import gc
 import os
-import shutil
 import signal
 from contextlib import closing
 from pathlib import Path
@@ -10,11 +9,9 @@ from hypothesis import settings
 
 from tests.support.faults import FakeProfiler
 from tests.support.gpus import StandInGpus, build_libraries
+from tests.support.paths import find_program
 from tests.support.processes import Cluster, build_skewclock
 from tests.support.servers import ControlPlane, Minio, Postgres
-
-TOOLS = Path(__file__).parents[1] / ".tools"
-POSTGRES = Path("/usr/lib/postgresql")
 
 pytest.register_assert_rewrite("tests.support.loop_checks", "tests.support.training_checks")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -38,9 +35,7 @@ def program():
     """Find a system program. Without it the test is skipped, or in CI fails."""
 
     def find(name):
-        elsewhere = [*TOOLS.glob("*/bin"), *sorted(POSTGRES.glob("*/bin"), reverse=True)]
-        places = os.pathsep.join([os.environ["PATH"], *map(str, elsewhere)])
-        if not (path := shutil.which(name, path=places)):
+        if not (path := find_program(name)):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
         return path
 
