@@ -142,7 +142,8 @@ def parse(message_type: type[M], block: bytes, position: int) -> M:
     try:
         return message_type.FromString(block)
     except (DecodeError, UnicodeDecodeError):
-        name = message_type.DESCRIPTOR.name.removesuffix("Header").removesuffix("Outline")
+        name = message_type.DESCRIPTOR.name
+        name = name.removesuffix("Header").removesuffix("Outline").removesuffix("Times")
         raise FramingError(f"the {name} near byte {position:,} does not parse") from None
 
 
