@@ -63,6 +63,13 @@ class Oscillator:
                 fastest = min(fastest, (second.high_ns - first.low_ns) / apart_ns + _WANDER)
         return Oscillator(readings, slowest, fastest) if slowest <= fastest else None
 
+    def is_refuted_by(self, stamp: Stamp, received_ns: int) -> bool:
+        """Whether a stamp has arrived before it can have been taken. This is quick to tell."""
+        last = self.readings[-1]
+        apart_ns = received_ns - last.taken_ns
+        rate = self.fastest if apart_ns <= MEMORY_NS else _MAX_RATE
+        return stamp.raw_ns - received_ns > last.high_ns + ceil(rate * apart_ns)
+
     def slack_ns(self, instant_ns: int) -> int:
         """How much more uncertain the offset is at a later instant than at its best reading."""
         if not (predicted := self.at(instant_ns)):

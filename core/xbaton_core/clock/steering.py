@@ -61,19 +61,22 @@ class SteeringLog:
         self, now_ns: Callable[[], int], raw_ns: Callable[[], int], capacity: int | None = None
     ) -> None:
         self._now_ns, self._raw_ns = now_ns, raw_ns
-        self._readings: deque[Reading] = deque(maxlen=capacity)
+        self._notes: deque[tuple[int, int, int]] = deque(maxlen=capacity)
+        """The counter, the clock, and the counter again."""
 
     def note(self) -> None:
-        first_ns, shown_ns, last_ns = self._raw_ns(), self._now_ns(), self._raw_ns()
-        self._readings.append(Reading(shown_ns - last_ns, shown_ns - first_ns, first_ns))
+        self._notes.append((self._raw_ns(), self._now_ns(), self._raw_ns()))
 
     def at(self, raw_ns: int) -> Reading:
         """Return the clock minus the counter, at an instant on the counter."""
-        readings = self._readings
-        if not readings or readings[-1].taken_ns < raw_ns:
+        notes = self._notes
+        if not notes or notes[-1][0] < raw_ns:
             self.note()
-        index = bisect_left(readings, raw_ns, key=lambda each: each.taken_ns)
-        before, after = readings[max(0, index - 1)], readings[min(index, len(readings) - 1)]
+        index = bisect_left(notes, (raw_ns,))
+        nearest = notes[max(0, index - 1)], notes[min(index, len(notes) - 1)]
+        before, after = (
+            Reading(shown - last, shown - first, first) for first, shown, last in nearest
+        )
         if between := before.combined(after, raw_ns):
             return between
         # It was slewed faster than drift allows, as chrony may.

@@ -96,10 +96,11 @@ class AgentClock:
         """Return the daemon's last news of the agent, if it is fresh and probing would be slow."""
         if not (warm := self._warm) or self._shared.hosts <= _MAX_HOSTS_TO_PROBE_ANEW:
             return None
-        reading = self._rebased(warm.seen.clock, warm)
+        tracked = warm.tracked_clock
+        reading = self._rebased((tracked and tracked.latest()) or warm.seen.clock, warm)
         if self._shared.clock.now_ns() - reading.taken_ns >= FRESH_NS:
             return None
-        self._known = warm.tracked_clock and warm.tracked_clock.known
+        self._known = tracked.known if tracked else None
         return replace(warm.seen, clock=reading)
 
     async def before_window(self) -> Reading:

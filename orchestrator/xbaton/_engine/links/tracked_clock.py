@@ -9,16 +9,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from xbaton._clock import SteadyClock
+from xbaton._session.timing import FRESH_NS
 from xbaton_core.clock.offsets import MAX_DRIFT_PPM, Reading
 from xbaton_core.clock.oscillators import Oscillator
 from xbaton_core.clock.probing import Prober, Stamps
-from xbaton_core.clock.steering import STAMP_ERROR_NS, Stamp, SteeringLog
+from xbaton_core.clock.steering import Stamp, SteeringLog
 
 # A clock is probed when drift may have added this much to its bound.
-_SLACK_NS = 400_000
+_SLACK_NS = 500_000
 # With more slack than this, a session measures the clock rather than merely checking it.
 _MAX_SLACK_NS = 1_500_000
 _MEASURING_PROBES = 4
+# A prediction is of use while it is no wider than a reading that is still fresh may have become.
+_MAX_ADDED_WIDTH_NS = 2 * FRESH_NS * MAX_DRIFT_PPM // 10**6
 # After a counter has refuted its learnt rate, none is learnt for this long.
 _DISTRUST_NS = 600 * 10**9
 # An agent notes a step of twice this size until it is probed again, and a machine that has slept
@@ -47,10 +51,13 @@ class Knowledge:
 
 
 class TrackedClock:
-    def __init__(self, stream: ClockStream, steering: SteeringLog) -> None:
-        """Readings are against the clock of `steering`, unless a method is given another."""
+    def __init__(self, stream: ClockStream, clock: SteadyClock) -> None:
+        """Readings are against `clock`, except for those of a window."""
         self.known: Knowledge | None = None
-        self._stream, self._steering = stream, steering
+        self._stream, self._raw_ns = stream, clock.base.raw_ns
+        self._heard: Stamp | None = None
+        """The stamp of the last report, if that came after the last probe."""
+        self._steering = SteeringLog(clock.now_ns, self._raw_ns, capacity=2)
         self._lock = asyncio.Lock()
         self._resets = 0
         self._distrusted_until_ns: int | None = None
@@ -58,7 +65,7 @@ class TrackedClock:
     @property
     def due_ns(self) -> int | None:
         """When the bound needs a probe, on our raw counter. None if nothing is known."""
-        return self.known and self.known.oscillator.good_until_ns(_SLACK_NS)
+        return self.known.oscillator.good_until_ns(_SLACK_NS) if self.known else None
 
     async def measure(self, prober: Prober, count: int, least: int | None = None) -> None:
         """Probe as `Prober.measure` does. The prober must read our raw counter."""
@@ -79,23 +86,28 @@ class TrackedClock:
         until_ns = self._distrusted_until_ns
         if not oscillator or (until_ns is not None and reading.taken_ns < until_ns):
             oscillator = alone
+        self._heard = None
+        self._steering.note()
         measured = alone.offset_at(stamp, self._steering)
-        self.known = measured and Knowledge(oscillator, stamp, measured, self._resets)
+        self.known = Knowledge(oscillator, stamp, measured, self._resets) if measured else None
 
-    def hear(self, stamp: Stamp, received_ns: int) -> Reading | None:
-        """Return the reading at a report's stamp, or None if the clock must be probed first.
-
-        The report arrived at `received_ns` on our counter, so it is also half a probe.
-        """
+    def hear(self, stamp: Stamp) -> None:
+        """Take the stamp of a report that has just arrived, which is also half a probe."""
+        now_ns = self._raw_ns()
         if self._has_stepped(stamp):
             self._forget()
-        if not self.known:
+        elif self.known and self.known.oscillator.is_refuted_by(stamp, now_ns):
+            self._distrust(now_ns)
+        self._heard = stamp
+        self._steering.note()
+
+    def latest(self) -> Reading | None:
+        """The reading at the last report, or else at the last probe. None if one is needed."""
+        if not (known := self.known):
             return None
-        predicted = self.known.oscillator.at(received_ns)
-        if not predicted or stamp.raw_ns - received_ns > predicted.high_ns + STAMP_ERROR_NS:
-            self._distrust(received_ns)
-            return None
-        return self.known.oscillator.offset_at(stamp, self._steering)
+        heard = known.oscillator.offset_at(self._heard, self._steering) if self._heard else None
+        is_useful = heard and heard.width_ns <= known.measured.width_ns + _MAX_ADDED_WIDTH_NS
+        return heard if is_useful else known.measured
 
     async def read_window(
         self,
