@@ -6,7 +6,8 @@ versions differ, the coordinator reads the trace instead.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from functools import lru_cache
+from typing import Any, get_type_hints
 
 import msgspec
 import numpy as np
@@ -45,12 +46,25 @@ def decode_summary(data: bytes) -> SourceProfile:
         if not frame.has_checksum:
             raise TraceError("its summary is damaged (it has no checksum)")
         content = zstandard.ZstdDecompressor().decompress(packed, allow_extra_data=False)
-        source = _DECODER.decode(content)
+        source = _decode_source(content)
     except (zstandard.ZstdError, ValueError, RecursionError) as error:
         raise TraceError(f"its summary is damaged ({error})") from None
     if fault := next(_inconsistencies(source.profile), None):
         raise TraceError(f"its summary is inconsistent ({fault})")
     return source
+
+
+def _decode_source(content: bytes) -> SourceProfile:
+    parts = msgspec.structs.asdict(_SOURCE_DECODER.decode(content))
+    raw = parts.pop("profile")
+    profile = _shared_profile(bytes(raw)) if parts["history"] else _PROFILE_DECODER.decode(raw)
+    return SourceProfile(**parts, profile=profile)
+
+
+@lru_cache(1)
+def _shared_profile(content: bytes) -> Profile:
+    """All histories have the same empty profile, and 10,000 copies of it would take 70 MB."""
+    return _PROFILE_DECODER.decode(content)
 
 
 def _refuse_too_large(size_bytes: int) -> None:
@@ -79,4 +93,8 @@ def _decode_array(_: type, encoded: tuple[list[int], str, bytes]) -> NDArray[Any
 
 
 _ENCODER = msgspec.msgpack.Encoder(enc_hook=_encode_array)
-_DECODER = msgspec.msgpack.Decoder(SourceProfile, dec_hook=_decode_array)
+_PROFILE_DECODER = msgspec.msgpack.Decoder(Profile, dec_hook=_decode_array)
+_SOURCE_FIELDS = get_type_hints(SourceProfile) | {"profile": msgspec.Raw}
+_SOURCE_DECODER = msgspec.msgpack.Decoder(
+    msgspec.defstruct("Source", _SOURCE_FIELDS.items()), dec_hook=_decode_array
+)

@@ -58,8 +58,8 @@ def diagnose(histories: Sequence[NamedHistory], missing: Sequence[str] = ()) -> 
     starts_ns = (each.history.attached_ns for each in processes if each.history.pace.runs)
     last_start_ns = max(starts_ns, default=0)
     for job in jobs:
-        standstill = find_standstill(job, hosts.dead_links)
         stalls, excused = find_stalls(job)
+        standstill = find_standstill(job, hosts.dead_links)
         found = [*_endings(job, standstill), *stalls, *filter(None, [find_job_slowdown(job)])]
         found += find_memory_growth(job, hosts.gpu_memory)
         if _is_succeeded(job, last_start_ns):
@@ -213,13 +213,22 @@ def _state(process: Process, standstill: Standstill | None, dead: set[str]) -> s
 
 def _source(process: Process, state: str, origin_ns: int) -> SourceReport:
     history, pace = process.history, process.history.pace
-    return replace(
-        SourceReport.without_steps(process.name, process.rank),
+    return SourceReport(
+        name=process.name,
         host=process.host,
+        rank=process.rank,
         clock_bound_ns=process.clock_bound_ns,
+        events=0,
         step_count=pace.steps,
         step_ms=pace.step_ms,
         step_deviation_ms=pace.deviation_ms,
+        compute_ms=None,
+        wait_ms=None,
+        rest_ms=None,
+        excess_ms=None,
+        steps=[],
+        costs=[],
+        activity=None,
         history=HistoryReport(
             state=state,
             step=history.step,

@@ -12,6 +12,7 @@ from xbaton_xspace._analysis.history.jobs import Job, Process, describe_ranks
 from xbaton_xspace._analysis.history.scenes import Scene
 from xbaton_xspace._analysis.history.sightings import Sighting, grouped
 from xbaton_xspace._analysis.history.waiting import blame_positions
+from xbaton_xspace._analysis.reduce.history.looks import positions_of
 from xbaton_xspace._analysis.reduce.history.process import digest_process
 from xbaton_xspace._analysis.report import Finding, Report, SourceReport
 from xbaton_xspace._importing.flight_recorder import Dump
@@ -26,7 +27,9 @@ def analyse_dumps(dumps: Mapping[int, tuple[str, Dump]], missing: Sequence[str])
         _reopen_timed_out([dump for _, dump in dumps.values()])
     blank = digest_process(ProcessHistory(world_size=world_size), 0, len(dumps))
     sightings = [
-        Sighting(Process(name, replace(blank, rank=rank)), Scene(dump.look, ""), dump.look.groups)
+        Sighting(
+            Process(name, replace(blank, rank=rank)), Scene(dump.look, ""), positions_of(dump.look)
+        )
         for rank, (name, dump) in sorted(dumps.items())
     ]
     absent = Job([each.process for each in sightings]).absent

@@ -126,7 +126,7 @@ def _sides(some: Sequence[Sighting], *, by_name: bool) -> str:
     """Say in which collective each is, with its inputs and the line that called it."""
     alike: dict[str, list[Sighting]] = {}
     for each in some:
-        inputs = printable(each.pending[0][1].inputs)
+        inputs = printable(each.busy_groups[0].pending[0].inputs)
         call = f"{each.waits_in}{f' of {inputs}' if inputs else ''}"
         alike.setdefault(" from ".join([call, *map(str, each.places[:1])]), []).append(each)
     name = names_of if by_name else ranks_of

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import groupby, islice
 from math import inf, nan
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xbaton_xspace._analysis.reduce.history.host import DeviceBlock, HostDigest
-from xbaton_xspace._analysis.reduce.history.series import Readings
+from xbaton_xspace._analysis.reduce.history.series import Matrix, Readings
 from xbaton_xspace._format.device_conditions import keys_read_by
 from xbaton_xspace._format.device_faults import (
     LOWER_IS_BETTER,
@@ -23,6 +23,9 @@ from xbaton_xspace._format.device_faults import (
     stretches,
 )
 from xbaton_xspace._format.device_rules import RULES, Rule
+
+# Sorting all hosts' values at once would need several copies of them.
+_BATCH_BLOCKS = 100
 
 _Floats = NDArray[np.float64]
 
@@ -82,13 +85,24 @@ class _PeerGroup:
 
     def _median_by_bucket(self, key: str) -> tuple[NDArray[np.int64], _Floats]:
         """Return the buckets in order and their medians, with a last one that is past all."""
-        contents: dict[int, bytearray] = defaultdict(bytearray)
-        for each in self.members:
-            for bucket, values in each.by_bucket(key):
-                contents[bucket] += values
+        contents: dict[int, list[Matrix]] = defaultdict(list)
+        members = sorted((it for it in self.members if key in it.digest.series), key=len)
+        for _, alike in groupby(members, len):
+            while batch := list(islice(alike, _BATCH_BLOCKS)):
+                for bucket, values in _by_bucket(batch, key):
+                    contents[bucket].append(values)
         buckets = sorted(contents)
-        medians = [_median(np.frombuffer(contents.pop(it), np.float32), key) for it in buckets]
+        medians = [_median(np.concatenate(contents.pop(it), axis=None), key) for it in buckets]
         return np.array([*buckets, np.iinfo(np.int64).max]), np.array([*medians, nan])
+
+
+def _by_bucket(blocks: Sequence["_Block"], key: str) -> Iterator[tuple[int, Matrix]]:
+    """Sort the intervals of equally large blocks into buckets."""
+    buckets = np.concatenate([each.host.buckets() for each in blocks])
+    order = buckets.argsort(kind="stable")
+    values = np.concatenate([each.while_working(key).T for each in blocks])[order]
+    distinct, firsts = np.unique(buckets[order], return_index=True)
+    return zip(distinct.tolist(), np.split(values, firsts)[1:], strict=True)
 
 
 def _median(values: NDArray[np.float32], key: str) -> float:
@@ -107,22 +121,21 @@ class _Block:
         self.host, self.digest, self._rows, self._group = host, digest, rows, group
         group.members.append(self)
 
+    def __len__(self) -> int:
+        return len(self._rows)
+
     def high(self, key: str) -> float:
         return self._group.extremes(key)[1]
 
     def medians(self, key: str) -> _Floats:
         return self._group.medians(key, self.host)
 
-    def by_bucket(self, key: str) -> Iterator[tuple[int, bytes]]:
-        """Yield each bucket's values as 32-bit floats, with NaN while a device was not working."""
-        if not (series := self.digest.series.get(key)) or not len(buckets := self.host.buckets()):
-            return
-        values = np.where(self.digest.working.matrix() > 0, series.matrix(), np.float32(nan))
-        values = np.broadcast_to(values, (series.rows, len(buckets)))[self._rows]
-        content, width = values.T.tobytes(), values[:, 0].nbytes
-        distinct, firsts = np.unique(buckets, return_index=True)
-        spans = pairwise([*(firsts * width).tolist(), len(content)])
-        yield from zip(distinct.tolist(), (content[a:b] for a, b in spans), strict=True)
+    def while_working(self, key: str) -> Matrix:
+        """A counter of the devices in use, in every interval. It is NaN unless they worked."""
+        series, is_working = self.digest.series[key], self.digest.working.matrix() > 0
+        values = np.full((series.rows, len(self.host.bounds_ns) - 1), nan, np.float32)
+        np.copyto(values, series.matrix(), where=is_working)
+        return values[self._rows]
 
     def faults(self, rule: Rule) -> Iterator[Episode]:
         readings = Readings(self.digest.series, self.digest.working, self)

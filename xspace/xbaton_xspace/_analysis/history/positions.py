@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from xbaton_protos.history_pb2 import Group, Operation
 from xbaton_xspace._analysis.history.sightings import Sighting
+from xbaton_xspace._analysis.reduce.history.looks import Position
 
 _MAX_MEMBERS = 1 << 20
 
@@ -34,22 +34,24 @@ class Positions:
         self._rosters: dict[tuple[object, ...], _Roster] = {}
         self._waits: dict[tuple[str, int], Wait] = {}
 
-    def wait_of(self, waiter: Sighting, group: Group, first: Operation) -> Wait:
-        if first.is_transfer:
-            is_met = not first.HasField("peer") or self._has_transfer(first.peer, group, waiter)
-            return Wait(NOBODY if is_met else frozenset([first.peer]))
+    def wait_of(self, waiter: Sighting, group: Position) -> Wait:
+        """Describe the oldest operation that a rank has pending in a group."""
+        if (first := group.pending[0]).is_transfer:
+            if first.peer is None or self._has_transfer(first.peer, group, waiter):
+                return Wait(NOBODY)
+            return Wait(frozenset([first.peer]))
         if not (wait := self._waits.get(key := (group.name, first.number))):
             wait = self._waits[key] = self._roster(group).wait_in(first.number)
         return wait
 
-    def _has_transfer(self, rank: int, group: Group, partner: Sighting) -> bool:
+    def _has_transfer(self, rank: int, group: Position, partner: Sighting) -> bool:
         theirs = self._ranks[rank].groups.get(group.name) if rank in self._ranks else None
         pending = theirs.pending if theirs else ()
         return any(each.is_transfer and each.peer == partner.process.rank for each in pending)
 
-    def _roster(self, group: Group) -> "_Roster":
-        name, spans = group.name, [(it.first, it.count, it.stride) for it in group.members]
-        if (key := (name, *spans)) not in self._rosters:
+    def _roster(self, group: Position) -> "_Roster":
+        name, spans = group.name, group.members
+        if (key := (name, spans)) not in self._rosters:
             members = {*_listed(spans), *self._reporters[name]}
             groups = {it: seen.groups.get(name) for it in members if (seen := self._ranks.get(it))}
             self._rosters[key] = _Roster(members, groups, self._absent)
@@ -69,7 +71,7 @@ class _Roster:
     """
 
     def __init__(
-        self, members: set[int], groups: Mapping[int, Group | None], absent: set[int]
+        self, members: set[int], groups: Mapping[int, Position | None], absent: set[int]
     ) -> None:
         known = {rank: group for rank, group in groups.items() if group}
         numbered = {rank: it for rank, it in known.items() if not it.is_numbered_apart}

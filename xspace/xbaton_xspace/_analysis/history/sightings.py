@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 from xbaton_core.history.endings import describe_ending
 from xbaton_core.history.stacks import inner_frames, package_frame
 from xbaton_core.text import printable
-from xbaton_protos.history_pb2 import Group, Look
+from xbaton_protos.history_pb2 import Look
 from xbaton_xspace._analysis.history.jobs import Process, agree, ranks_of
 from xbaton_xspace._analysis.history.scenes import Scene
-from xbaton_xspace._analysis.reduce.history.looks import Glimpse
+from xbaton_xspace._analysis.reduce.history.looks import Glimpse, Position
 from xbaton_xspace._analysis.report import StackGroup
 
 _WRAPPER = re.compile(
@@ -30,7 +31,7 @@ class Sighting:
         self,
         process: Process,
         scene: Scene | None,
-        groups: Iterable[Group] = (),
+        groups: Iterable[Position] = (),
         *,
         is_running: bool = False,
         has_ended: bool = False,
@@ -39,8 +40,7 @@ class Sighting:
         self.is_running = is_running
         """It goes on making steps."""
         self.groups = {group.name: group for group in groups}
-        self.pending = [(it, queue[0]) for it in self.groups.values() if (queue := it.pending)]
-        """The groups in which something is pending, each with the oldest such operation."""
+        self.busy_groups = [group for group in self.groups.values() if group.pending]
         self.look = scene.look if scene else None
         self.places = scene.places if scene else ()
         self.stack_waits_in = scene.waits_in if scene else None
@@ -50,18 +50,22 @@ class Sighting:
         """The collective, or whatever else it waits in."""
 
     def _name_wait(self) -> str | None:
-        for group, first in self.pending[:1]:
+        for group in self.busy_groups[:1]:
+            first = group.pending[0]
             unnamed = "a send or receive" if first.is_transfer else "a collective"
-            name = first.name or self.stack_waits_in or unnamed
-            is_plain = group.description in _PLAIN_GROUPS
-            return printable(name if is_plain else f"{name} of {group.description}")
-        return self.stack_waits_in and printable(self.stack_waits_in)
+            return _wait_name(first.name or self.stack_waits_in or unnamed, group.description)
+        return self.stack_waits_in and _wait_name(self.stack_waits_in, "")
+
+
+@lru_cache(1024)
+def _wait_name(name: str, group: str) -> str:
+    return printable(name if group in _PLAIN_GROUPS else f"{name} of {group}")
 
 
 def sighted(process: Process, look: Glimpse | None, *, is_running: bool = False) -> Sighting:
     if not look:
         return Sighting(process, None, is_running=is_running)
-    return Sighting(process, process.scene(look.scene), look.groups, is_running=is_running)
+    return Sighting(process, process.scene(look.scene), look.positions(), is_running=is_running)
 
 
 def see_now(process: Process) -> Sighting:

@@ -23,8 +23,8 @@ def still_since_ns(live: Sequence[Process]) -> int:
     if all(each.history.lacks_hook for each in live):
         return min(each.first_look_ns for each in looks.values()) if is_still else 0
     sightings = list(map(see_now, live))
-    waits = [bool(each.pending or each.stack_waits_in) for each in sightings]
-    is_held_up = any(each.pending or each.is_disabled for each in sightings)
+    waits = [bool(each.busy_groups or each.stack_waits_in) for each in sightings]
+    is_held_up = any(each.busy_groups or each.is_disabled for each in sightings)
     is_held_up |= any(waits) and not all(waits)
     has_ranks_apart = live[0].rank is not None and len({each.places for each in sightings}) > 1
     is_held_up |= is_still and has_ranks_apart

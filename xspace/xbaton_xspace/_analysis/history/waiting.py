@@ -17,18 +17,19 @@ from enum import Enum, auto
 
 from xbaton_core.history.stacks import shared_frames
 from xbaton_core.text import distinct
-from xbaton_protos.history_pb2 import Look, Operation
+from xbaton_protos.history_pb2 import Look
 from xbaton_xspace._analysis.history.jobs import Process
 from xbaton_xspace._analysis.history.positions import NOBODY, Positions, Wait
 from xbaton_xspace._analysis.history.scenes import Scene
 from xbaton_xspace._analysis.history.sightings import Sighting
+from xbaton_xspace._analysis.reduce.history.looks import Pending
 from xbaton_xspace._analysis.report import Place
 
 # The collectives whose inputs must be the same on every member.
 _SYMMETRIC = ("all_reduce", "allreduce", "broadcast", "reduce", "all_gather_base", "barrier")
 
 _Waits = Mapping[Sighting, Sequence[Wait]]
-"""For each rank that waits, one for each of its pending operations."""
+"""For each rank that waits, one for each of its busy groups."""
 
 
 class Cause(Enum):
@@ -93,10 +94,10 @@ def joint_work(process: Process, scenes: Iterable[Scene | None]) -> Blame:
 def blame_positions(sightings: Sequence[Sighting], absent: set[int]) -> Blame | None:
     """Judge by the collectives alone. Return None if they show nothing."""
     ranks = {rank: each for each in sightings if (rank := each.process.rank) is not None}
-    if not (waiting := [each for each in ranks.values() if each.pending]):
+    if not (waiting := [each for each in ranks.values() if each.busy_groups]):
         return None
     wait_of = Positions(ranks, absent).wait_of
-    waits = {each: [wait_of(each, *pending) for pending in each.pending] for each in waiting}
+    waits = {each: [wait_of(each, group) for group in each.busy_groups] for each in waiting}
     # Thousands of ranks wait in the same collective, and share one set of those they wait for.
     awaited_sets = _distinct_sets(wait for some in waits.values() for wait in some)
     awaited = NOBODY.union(*awaited_sets)
@@ -120,13 +121,13 @@ def _deadlock(
     sinks: list[Sighting], waiting: list[Sighting], awaited: frozenset[int]
 ) -> Blame | None:
     """Judge a job in which no rank that is waited for is free to come."""
-    if not all(each.pending for each in sinks):
+    if not all(each.busy_groups for each in sinks):
         return None
     if sinks or not awaited:
         return Blame(Cause.NETWORK, involved=sinks or waiting)
     if not (cycle := [each for each in waiting if each.process.rank in awaited]):
         return None  # Only later collectives wait, and for ranks that gave no history.
-    return Blame(Cause.CYCLE, _odd_ones(cycle, lambda each: each.pending[0][0].name), cycle)
+    return Blame(Cause.CYCLE, _odd_ones(cycle, lambda each: each.busy_groups[0].name), cycle)
 
 
 def _distinct_sets(waits: Iterable[Wait]) -> Collection[frozenset[int]]:
@@ -135,7 +136,7 @@ def _distinct_sets(waits: Iterable[Wait]) -> Collection[frozenset[int]]:
 
 
 def _held_up_by(sinks: Sequence[Sighting], waits: _Waits, absent: set[int]) -> Blame | None:
-    free = [each for each in sinks if not each.pending]
+    free = [each for each in sinks if not each.busy_groups]
     if late := [each for each in free if each.is_disabled or not each.stack_waits_in]:
         return Blame(Cause.LATE, late, [], absent)
     if behind := [each for each, some in waits.items() if any(it.is_completed for it in some)]:
@@ -149,8 +150,9 @@ def _mismatch(waits: _Waits) -> Blame | None:
     """Find members that have all arrived, but in different collectives."""
     meetings: dict[tuple[str, int], dict[Sighting, Hashable]] = defaultdict(dict)
     for waiter, some in waits.items():
-        for (group, first), wait in zip(waiter.pending, some, strict=True):
+        for group, wait in zip(waiter.busy_groups, some, strict=True):
             if wait.lacks_only_absent:
+                first = group.pending[0]
                 meetings[group.name, first.number][waiter] = _signature(first, waiter)
                 if group.is_numbered_apart:
                     meetings[group.name, -1][waiter] = first.name
@@ -161,7 +163,7 @@ def _mismatch(waits: _Waits) -> Blame | None:
     return None
 
 
-def _signature(operation: Operation, waiter: Sighting) -> Hashable:
+def _signature(operation: Pending, waiter: Sighting) -> Hashable:
     if not operation.name:  # NCCL's status has no names, and a CPU runs ahead of all but a barrier.
         return waiter.stack_waits_in == "barrier"
     return operation.name, operation.inputs if operation.name.strip("_") in _SYMMETRIC else ""

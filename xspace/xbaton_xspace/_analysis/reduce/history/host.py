@@ -6,6 +6,7 @@ those rules read, and the few that other hosts' devices are compared with.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import groupby
 from math import inf, nan
 
@@ -34,7 +35,7 @@ from xbaton_xspace._format.device_faults import (
 from xbaton_xspace._format.device_rules import RULES
 
 _INT = np.dtype("<i8")
-_KINDS = {rule.kind for rule in RULES}
+_KINDS = sorted({rule.kind for rule in RULES})
 _COMPARISONS = [each for rule in RULES for each in comparisons_in(rule.condition)]
 _PEER_KEYS = {each.key for each in _COMPARISONS if isinstance(each, Under) and not each.other_key}
 
@@ -91,7 +92,7 @@ def digest_host(history: HostHistory) -> HostDigest:
         table = CounterTable.from_history(history)
     except ValueError as error:
         raise TraceError(f"its history is damaged: {error}") from None
-    devices = [each for each in table.devices if each.kind in _KINDS]
+    devices = [each for kind in _KINDS for each in table.devices if each.kind == kind]
     return HostDigest(
         packed_bounds=np.array(table.bounds_ns, _INT).tobytes(),
         usual_interval_ns=usual_interval_ns(table.bounds_ns),
@@ -132,12 +133,17 @@ def _matrix(table: CounterTable, devices: Sequence[Device], key: str) -> Matrix:
 
 def _coarsened(key: str, matrix: Matrix) -> Matrix:
     """If the rules only hold a counter against limits, round it down to the nearest of those."""
-    uses = [it for it in _COMPARISONS if key in keys_read_by(it)]
-    limits = sorted(it.limit for it in uses if isinstance(it, AtLeast | Below))
-    if len(limits) < len(uses):
+    if not (limits := _only_limits(key)):
         return matrix
     levels = np.array([-inf, *limits], np.float32)
     return np.where(np.isnan(matrix), matrix, levels[np.searchsorted(limits, matrix, "right")])
+
+
+@cache
+def _only_limits(key: str) -> list[float]:
+    uses = [each for each in _COMPARISONS if key in keys_read_by(each)]
+    limits = sorted(each.limit for each in uses if isinstance(each, AtLeast | Below))
+    return limits if len(limits) == len(uses) else []
 
 
 def _outages(table: CounterTable) -> Iterator[Outage]:
