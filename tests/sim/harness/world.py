@@ -48,6 +48,7 @@ class Analyst:
     findings: list[dict] = field(default_factory=list)
     rest_of_report: dict = field(default_factory=dict)
     """Both are for the reports of diagnoses."""
+    suspects: tuple[str, ...] = ()
     running: list[str] = field(default_factory=list)
     """The ids of the sessions that are being analysed."""
 
@@ -67,7 +68,8 @@ class Analyst:
             )
             findings = [{"gain_ms": None, **each} for each in self.findings]
             return Analysis(Summary(**gist, kind=worst["kind"], findings=findings), report)
-        return Analysis(self.summary, gzip.compress(self.summary.model_dump_json().encode()))
+        report = gzip.compress(self.summary.model_dump_json().encode())
+        return Analysis(self.summary, report, suspects=self.suspects)
 
 
 @dataclass

@@ -44,6 +44,10 @@ class GatherQuery(Query):
     only: list[Pattern] = Field([], max_length=256, description="Of those left, fetch only these.")
 
 
+class AnalysisQuery(Query):
+    early: bool = Field(False, description="Give a report from summaries while traces still move.")
+
+
 class StopQuery(Query):
     abandon: bool = Field(False, description="Also stop waiting for hosts that have not delivered.")
 

@@ -57,7 +57,13 @@ class SessionRoutes:
             post(f"{_ONE}/stop", self.stop_session, query=models.StopQuery),
             post(f"{_ONE}/gather", self.gather_session, query=models.GatherQuery, errors=(409,)),
             get(f"{_ONE}/events", self.follow_session, reply=_EVENTS),
-            get(f"{_ONE}/analysis", self.get_analysis, reply=_JSON, errors=(409,)),
+            get(
+                f"{_ONE}/analysis",
+                self.get_analysis,
+                reply=_JSON,
+                errors=(409,),
+                query=models.AnalysisQuery,
+            ),
             get(f"{_ONE}/ticket", self.get_ticket, reply=models.Ticket),
             download(f"{_ONE}/merged", self.download_merged, query=models.PartQuery),
             download(f"{_ONE}/report", self.download_report),
@@ -159,7 +165,7 @@ class SessionRoutes:
 
         The answer is 409 until it is ready, and 404 with the reason if there will be none.
         """
-        report = await self._sessions.report(request.session_id)
+        report = await self._sessions.report(request.session_id, early=request.query.early)
         headers = {"Vary": "Accept-Encoding"}
         try:
             plain = await in_thread(gzip.decompress, report)

@@ -243,12 +243,11 @@ class Sessions:
             raise ConflictError("the session is pinned, or being gathered; unpin it first")
         self._context.damage.forget(session_id)
 
-    async def report(self, session_id: str) -> bytes:
-        """A session's analysis, as gzipped JSON. A large session has it before it ends."""
-        analysis = await self._database.run(store.analysis_of, session_id)
-        if not (analysis and analysis.report) and not (await self.get(session_id)).has_ended:
+    async def report(self, session_id: str, *, early: bool = False) -> bytes:
+        """A session's analysis, as gzipped JSON. With `early`, the session need not have ended."""
+        if not ((await self.get(session_id)).has_ended or early):
             raise ConflictError("the session has not ended; wait for it, or follow its /events")
-        if not analysis:
+        if not (analysis := await self._database.run(store.analysis_of, session_id)):
             raise ConflictError("the session is being analysed; try again shortly")
         if not analysis.report:
             raise NotFoundError(f"the session has no analysis: {analysis.absence}")
