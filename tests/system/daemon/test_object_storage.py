@@ -218,3 +218,20 @@ def test_the_trace_of_an_agent_that_cannot_reach_the_bucket_goes_through_the_coo
         "its agent could not upload it (Connection refused), so the coordinator took it"
     ]
     assert "X-Amz" not in done.stdout + done.stderr + agent.log.read_text()
+
+
+def test_a_report_from_summaries_is_kept_in_the_bucket_through_a_gather(
+    cluster, fake, aws, objects
+):
+    agent = cluster.agent(*paced_hosts(fake, Pace(10), Pace(14)))
+    daemon = cluster.daemon({**group_of(agent), "storage": "s3://traces/left"}, env=aws)
+    first = daemon.capture(fetch="none")
+    path, report = f"sessions/{first['id']}", json.loads(objects("left")[first["report_file"]])
+    assert (first["state"], len(objects("left"))) == ("complete", 2)
+    only = first["hosts"][0]["sources"][0]["name"]
+    wait_for(lambda: daemon.http("POST", f"{path}/gather?only={only}").status == 202)
+    again = daemon.wait(first["id"])
+    assert set(objects("left")) == files_of(again) - {None} | {first["report_file"]}
+    assert report_of(daemon, first["id"]).json == daemon.get(f"{path}/report") == report
+    wait_for(lambda: daemon.http("DELETE", path).status == 204)
+    assert not objects("left")
