@@ -30,6 +30,8 @@ _SERVER_OPTIONS = (
     # Otherwise a second agent on the same port would silently take half of the calls.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", 1 << 20),
+    # Requests are small. Otherwise each clock probe would draw a ping, to size the window for more.
+    ("grpc.http2.bdp_probe", 0),
     # Otherwise a silent connection holds a file descriptor for two minutes.
     ("grpc.server_handshake_timeout_ms", 10_000),
 )
