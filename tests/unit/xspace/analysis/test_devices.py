@@ -1,7 +1,12 @@
 """Which GPUs and links are called faulty, and which are not."""
 
-import pytest
+import math
+import random
 
+import pytest
+from hypothesis import strategies as st
+
+from tests.support.sampling import sampled
 from tests.support.traces import EPOCH_NS, built, events_of
 from xbaton_xspace._analysis.history.devices import (
     HostDevices,
@@ -10,10 +15,14 @@ from xbaton_xspace._analysis.history.devices import (
     missing_counters,
     slow_devices,
 )
+from xbaton_xspace._analysis.history.peers import find_faults
 from xbaton_xspace._analysis.reduce.history.host import digest_host
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.builder import TraceBuilder
 from xbaton_xspace._format.counters import DRIVER, CounterTable, Device, draw_history
+from xbaton_xspace._format.device_conditions import keys_read_by
+from xbaton_xspace._format.device_faults import find_episodes
+from xbaton_xspace._format.device_rules import RULES
 
 S = 10**9
 GPU = {
@@ -135,6 +144,40 @@ def test_no_false_alarm(own, peer):
     assert texts(host(**own), host("w1", **peer)) == []
 
 
+def erratic_table(chance):
+    """A minute of a host whose devices each have a few odd or unknown counters for a while."""
+    keys = sorted({key for rule in RULES for key in keys_read_by(rule.condition)})
+    devices = {Device("gpu", f"GPU-{n}", f"GPU {n}", chance.choice("AAAB")): GPU for n in range(4)}
+    devices |= {Device("port", "mlx5_0/1", "port"): PORT, DRIVER: {}}
+    odd = {
+        device: {
+            key: usual.get(key, 100) * chance.choice([0, 0.2, 0.6, 0.85, 1, math.nan])
+            for key in chance.sample([*keys, "busy_percent", *["busy_sm_mhz"] * 3], 6)
+        }
+        for device, usual in devices.items()
+    }
+    table, share = CounterTable.starting_at(EPOCH_NS), chance.choice([0.1, 0.5, 1])
+    for _ in range(60):
+        row = {
+            d: usual | odd[d] if chance.random() < share else usual for d, usual in devices.items()
+        }
+        table.append(table.bounds_ns[-1] + chance.randrange(S // 2, 2 * S), row)
+    return table
+
+
+@sampled(25, 300, st.integers())
+def test_a_diagnosis_finds_in_a_digest_the_faults_that_the_agent_finds_in_its_counters(seed):
+    table, used = erratic_table(random.Random(seed)), ["GPU-0", "GPU-1", "GPU-3"]
+    found = [each for _, each in find_faults([(digest_host(table.as_history()), used)])]
+    assert found == [each for each in find_episodes(table, used) if each.is_fault]
+
+
+def test_a_gpu_is_compared_with_peers_on_hundreds_of_hosts():
+    slow, usual = host("w0", gpu={"busy_sm_mhz": 1200}), host("w1")
+    [text] = texts(*[usual] * 150, slow, *[usual] * 150)
+    assert "on w0 runs at a low clock, for 60 s so far: 1,200 MHz, against 1,800 MHz" in text
+
+
 def test_a_gpu_of_another_job_is_not_judged():
     assert texts(HostDevices("w0", host(gpu=SLOWED).history, {}, ["w0"])) == []
 
@@ -163,7 +206,7 @@ def test_gpus_that_were_not_read_are_noted():
     history = counters()
     history.warnings.append("GPU 1 was lost")
     devices = HostDevices("w0", digest_host(history), {"GPU-x": ["w0-rank3"]}, [])
-    first, second = missing_counters(devices)
+    first, second = missing_counters([devices])
     assert first == "On w0, GPU 1 was lost."
     assert "cannot see the GPUs of w0-rank3" in second
 

@@ -62,6 +62,20 @@ def test_blame_passes_through_ranks_that_only_wait_in_another_group(rows, column
     assert only_finding(ranks).sources == [f"r{culprit}"]
 
 
+def test_ranks_whose_later_collective_awaits_a_rank_without_a_history_are_no_cycle():
+    first, second, _ = job_of(3)
+    groups = group("pair", range(2), 101, "all_reduce"), group("all", range(3), 51, "all_reduce")
+    found = only_finding([each.hang(in_collective(), *groups) for each in (first, second)])
+    assert found.sources == ["rank2"]
+
+
+def test_jobs_of_one_size_that_run_side_by_side_are_kept_apart():
+    waiter, late = job_of(2, began_ns=1001 * S)
+    waiter.name, late.name = "waiter", "late"
+    ranks = [*job_of(2), waiter.hang(in_collective()), late.hang(own("open_shard"))]
+    assert only_finding(ranks).sources == ["late"]
+
+
 def test_a_silent_rank_is_named_with_the_way_to_get_its_line():
     first, second = job_of(2)
     first.hang(in_collective(), group("default_pg", range(2), 101, "all_reduce"))

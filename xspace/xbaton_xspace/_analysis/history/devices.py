@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xbaton_core.text import distinct, format_ns, natural_key, printable
+from xbaton_xspace._analysis.history.jobs import agree, short_list
 from xbaton_xspace._analysis.history.peers import find_faults
 from xbaton_xspace._analysis.reduce.history.host import HostDigest
 from xbaton_xspace._analysis.report import Finding
@@ -59,14 +60,26 @@ def gpu_memory(
         yield gpu.name, ends_ns[is_known], np.rint(gb[is_known] * 1e9).astype(np.int64)
 
 
-def missing_counters(host: HostDevices) -> list[str]:
-    """Return notes on what could not be read, since no rule can have found a fault there."""
-    notes = [f"On {host.name}, {printable(warning)}." for warning in host.history.warnings]
-    seen = {device.id for device in _devices(host)}
-    if unseen := _sorted([name for id_ in host.users.keys() - seen for name in host.users[id_]]):
+def missing_counters(hosts: Sequence[HostDevices]) -> list[str]:
+    """Return notes on what could not be read, since no rule can have found a fault there.
+
+    Hosts that lack the same share a note.
+    """
+    warned: dict[str, list[str]] = defaultdict(list)
+    unseen: dict[str, list[str]] = {}
+    for host in hosts:
+        for warning in host.history.warnings:
+            warned[warning].append(host.name)
+        uuids = host.users.keys() - {device.id for device in _devices(host)}
+        if users := _sorted([name for uuid in uuids for name in host.users[uuid]]):
+            unseen[host.name] = users
+    notes = [f"On {short_list(names)}, {printable(text)}." for text, names in warned.items()]
+    if users := [name for some in unseen.values() for name in some]:
+        whose = short_list(users) if len(unseen) > 1 else ", ".join(users)
         notes.append(
-            f"The agent on {host.name} cannot see the GPUs of {', '.join(unseen)}, so they were "
-            "not checked. In a container, give the agent NVIDIA_VISIBLE_DEVICES=all."
+            f"The {agree(list(unseen), 'agent', 'agents')} on {short_list(list(unseen))} cannot "
+            f"see the GPUs of {whose}, so they were not checked. In a container, give the agent "
+            "NVIDIA_VISIBLE_DEVICES=all."
         )
     return notes
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xbaton_xspace._analysis.history import devices
-from xbaton_xspace._analysis.history.jobs import Process
+from xbaton_xspace._analysis.history.jobs import MAX_LISTED, Process
 from xbaton_xspace._analysis.reduce.history.host import HostDigest
 from xbaton_xspace._analysis.report import Finding
 
@@ -19,6 +19,7 @@ class Hosts:
         residents: dict[str | None, list[Process]] = defaultdict(list)
         for each in processes:
             residents[each.host].append(each)
+        self._is_large = len(processes) > MAX_LISTED
         self._hosts: dict[str | None, devices.HostDevices] = {}
         for name, history in counters.items():
             present = [each for each in residents[name] if not each.ended_ns] or residents[name]
@@ -33,7 +34,9 @@ class Hosts:
         return devices.slow_devices([each for each in self._hosts.values() if each.sources])
 
     def notes(self) -> list[str]:
-        return [note for each in self._hosts.values() for note in devices.missing_counters(each)]
+        hosts = list(self._hosts.values())
+        parts = [hosts] if self._is_large else [[each] for each in hosts]
+        return [note for some in parts for note in devices.missing_counters(some)]
 
     def dead_links(
         self, processes: Sequence[Process], since_ns: int

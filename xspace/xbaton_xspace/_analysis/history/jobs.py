@@ -12,6 +12,8 @@ from xbaton_xspace._analysis.reduce.history.places import key_of
 from xbaton_xspace._analysis.reduce.history.process import ProcessDigest
 from xbaton_xspace._analysis.report import Place
 
+# With more processes than this, a report counts what it would otherwise list.
+MAX_LISTED = 1000
 _MAX_NAMES = 3
 _USUAL_SHARE = 0.02
 _MAX_RANKS = 1 << 20
@@ -102,8 +104,12 @@ def jobs_of(processes: Iterable[Process]) -> list[Job]:
 
 
 def names_of(processes: Sequence[Process]) -> str:
-    names = [each.name for each in processes[:_MAX_NAMES]]
-    if more := len(processes) - len(names):
+    return short_list([each.name for each in processes])
+
+
+def short_list(all_names: Sequence[str]) -> str:
+    names = list(all_names[:_MAX_NAMES])
+    if more := len(all_names) - len(names):
         names.append(plural(more, "other"))
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
@@ -116,7 +122,10 @@ def ranks_of(processes: Sequence[Process]) -> str:
 
 def describe_ranks(ranks: Iterable[int]) -> str:
     ordered = sorted(ranks)
-    return f"rank{'s' * bool(ordered[1:])} {number_ranges(ordered)}"
+    ranges = number_ranges(ordered)
+    if len(ordered) > MAX_LISTED and ranges.endswith("..."):
+        return f"{plural(len(ordered), 'rank')} ({ranges})"
+    return f"rank{'s' * bool(ordered[1:])} {ranges}"
 
 
 def agree(subjects: Sequence[object] | set[int], singular: str, plural_form: str) -> str:

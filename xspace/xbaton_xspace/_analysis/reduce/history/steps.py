@@ -1,11 +1,15 @@
 """The figures of one process's steps."""
 
+import zlib
 from collections.abc import Iterable, Iterator
 from statistics import median, pstdev
 from struct import Struct
 
+import numpy as np
+
 from xbaton_protos.history_pb2 import ProcessHistory
 from xbaton_xspace._analysis.reduce.history.record import Record
+from xbaton_xspace._errors import TraceError
 
 METERS = {
     "loader_ns": "in the data loader",
@@ -14,7 +18,8 @@ METERS = {
 }
 _TOTAL_POINTS, _MIN_POINTS, _MAX_POINTS = 50_000, 20, 300
 _LAST_STEPS, _MIN_EARLIER_STEPS = 2, 5
-_POINT, _RUN = Struct("<qd"), Struct("<qQ")
+_POINT, _INT = Struct("<qd"), np.dtype("<i8")
+_MAX_RUN_BYTES = 1 << 24
 
 
 class Pace(Record, frozen=True):
@@ -31,9 +36,10 @@ class Pace(Record, frozen=True):
     compile_ms: float | None
     packed_points: bytes
     packed_runs: bytes
+    """Each run's end and first step, as compressed differences. Only one process's are read."""
 
     def __post_init__(self) -> None:
-        if len(self.packed_points) % _POINT.size or len(self.packed_runs) % _RUN.size:
+        if len(self.packed_points) % _POINT.size:
             raise ValueError("its steps are cut short")
 
     def points(self) -> Iterator[tuple[int, float]]:
@@ -42,7 +48,11 @@ class Pace(Record, frozen=True):
 
     def step_at(self, instant_ns: int) -> int | None:
         """The first step of the run that was under way at an instant, or that came next."""
-        runs = _RUN.iter_unpack(self.packed_runs)
+        try:
+            content = zlib.decompressobj().decompress(self.packed_runs, _MAX_RUN_BYTES)
+            runs = np.frombuffer(content, _INT).reshape(-1, 2).cumsum(axis=0).tolist()
+        except (zlib.error, ValueError):
+            raise TraceError("the steps in a history's summary are damaged") from None
         return next((first for end_ns, first in runs if end_ns >= instant_ns), None)
 
 
@@ -57,6 +67,7 @@ def pace_of(history: ProcessHistory, session_sources: int) -> Pace:
     longest = sorted(steps, key=lambda each: each.median_ns)[-points // 4 :]
     shown = [*runs[:: len(runs) // (points * 3 // 4) + 1], *longest]
     shown.sort(key=lambda each: each.start_at_ns)
+    table = np.array([(run.end_at_ns, min(run.first, 2**63 - 1)) for run in runs], _INT)
     return Pace(
         steps=count,
         runs=len(runs),
@@ -70,7 +81,7 @@ def pace_of(history: ProcessHistory, session_sources: int) -> Pace:
         packed_points=b"".join(
             _POINT.pack(each.start_at_ns, round(each.median_ns / 1e6, 3)) for each in shown
         ),
-        packed_runs=b"".join(_RUN.pack(run.end_at_ns, run.first) for run in runs),
+        packed_runs=zlib.compress(np.diff(table, axis=0, prepend=0).tobytes()),
     )
 
 
