@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.clocks import Course, Machine, Path, S
 from xbaton._discovery.members import Member
+from xbaton._engine.following import HostFeed
 
 MS = 10**6
 
@@ -37,7 +38,7 @@ def test_an_agent_that_stamps_its_reports_is_checked_once_and_an_older_one_in_ro
 def test_track_every_is_the_shortest_gap_between_probes(world, host):
     world.start(agents={"track_every": "1m"})
     world.run_for(170)
-    assert 3 * 2 <= host.path.probes <= 3 * 3
+    assert host.path.probes == 3 * 2
 
 
 def test_a_prediction_that_has_grown_wide_gives_way_to_the_last_probe(world, host):
@@ -102,3 +103,18 @@ def test_a_change_of_the_watched_groups_leaves_the_other_hosts_alone(world, host
     world.run_for(0.1)
     assert (list(host.followers), host.checks) == ([stream], 1)
     assert (list(world.daemon.hosts.health), world.hosts["w2"].followers) == ([host.address], {})
+
+
+@pytest.mark.parametrize(("delay_ns", "least_s", "most_s"), [(150_000, 22, 34), (5 * MS, 16, 17)])
+def test_among_many_hosts_one_is_probed_as_its_bound_needs_within_a_budget(
+    world, host, delay_ns, least_s, most_s
+):
+    host.path.out_ns = host.path.back_ns = delay_ns
+    world.start()
+    world.run_for(1)
+    others = {f"other{number}:7000": HostFeed("") for number in range(999)}
+    world.daemon.hosts.feeds.by_address.update(others)
+    world.run_for(100)
+    host.path.probes = 0
+    world.run_for(200)
+    assert 200 // most_s <= host.path.probes / 2 <= 200 // least_s + 1

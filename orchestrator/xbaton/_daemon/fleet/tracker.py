@@ -23,6 +23,7 @@ from xbaton._session.events import Prepared
 from xbaton._session.timing import MS, S
 from xbaton_core.address import Address
 from xbaton_core.clock.offsets import Reading
+from xbaton_core.clock.oscillators import MEMORY_NS
 from xbaton_core.clock.probing import hold_briefly
 from xbaton_core.logs import add_to_log, log
 from xbaton_core.problems import Code, problem, relayed
@@ -36,9 +37,11 @@ _MAX_CHECKS, _MAX_TURN_S = 16, 0.5
 _RETRY_NS = 1 * S
 # An agent whose report is this late is checked.
 _GRACE_NS = 3 * S
-# Agents align their past by our probes, so 20 hosts a second are probed even if no bound needs it.
-_AFFORDABLE_GAP_NS = 50 * MS
-_MIN_PROBES, _MAX_PROBES = 2, 3
+# Hosts to probe in a second. Agents align their past by our probes, so we take the least even if no
+# bound needs it. A noisy network would ask for more than the most, and gain little by it.
+_MIN_RATE, _MAX_RATE = 20, 60
+# The first probe wakes both sides, and the second tells the agent how long the first one took.
+_PROBES = 2
 
 
 class Turns:
@@ -141,12 +144,15 @@ class Tracker:
         every_ns, needed_ns = self._shared.every_ns, clock.due_ns
         if needed_ns is None:
             return self._probed_ns + min(every_ns, _RETRY_NS)
-        affordable_ns = self._probed_ns + _AFFORDABLE_GAP_NS * len(self._shared.feeds.by_address)
-        return max(self._probed_ns + every_ns, min(needed_ns, affordable_ns))
+        if clock.has_rate:
+            round_ns = S * len(self._shared.feeds.by_address)
+            every_ns = max(every_ns, min(round_ns // _MAX_RATE, MEMORY_NS // 2))
+            needed_ns = min(needed_ns, self._probed_ns + round_ns // _MIN_RATE)
+        return max(self._probed_ns + every_ns, needed_ns)
 
     async def _probe(self, clock: TrackedClock) -> None:
         try:
-            await clock.measure(self._shared.context.raw_prober, _MAX_PROBES, _MIN_PROBES)
+            await clock.measure(self._shared.context.raw_prober, _PROBES)
         except Exception:  # noqa: BLE001  The check finds out what is wrong with the host.
             await self._check()
         self._probed_ns = self._now_ns()

@@ -67,6 +67,10 @@ class TrackedClock:
         """When the bound needs a probe, on our raw counter. None if nothing is known."""
         return self.known.oscillator.good_until_ns(_SLACK_NS) if self.known else None
 
+    @property
+    def has_rate(self) -> bool:
+        return self.known is not None and len(self.known.oscillator.readings) > 1
+
     async def measure(self, prober: Prober, count: int, least: int | None = None) -> None:
         """Probe as `Prober.measure` does. The prober must read our raw counter."""
         parsers: list[Callable[[], Stamp]] = []
