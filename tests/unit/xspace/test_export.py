@@ -8,10 +8,15 @@ from tests.support.exports import view_of
 from tests.support.kineto import START_NS, mark, step, text_of
 from tests.support.sampling import sampled
 from tests.support.traces import EPOCH_NS, built, events_of, load, make_trace, save
-from xbaton_xspace._exporting import perfetto
+from xbaton_protos.xplane_pb2 import XEvent, XLine, XStat
+from xbaton_xspace._errors import TraceError
+from xbaton_xspace._exporting import chrome as chrome_export
+from xbaton_xspace._exporting import ordering, perfetto, planes
 from xbaton_xspace._exporting.export import export
 from xbaton_xspace._exporting.timeline import Timeline
-from xbaton_xspace._format.builder import TraceBuilder
+from xbaton_xspace._format import lines
+from xbaton_xspace._format.builder import COUNTERS_LINE, TraceBuilder
+from xbaton_xspace._format.wire import delimited_header, varint_field
 from xbaton_xspace._importing.chrome import reader as chrome
 from xbaton_xspace._merge.merge import MergeInput, merge
 from xbaton_xspace._merge.messages import Messages
@@ -69,6 +74,48 @@ def test_an_export_imports_again_without_mixing_its_sources(tmp_path):
     assert Counter(each[2:5] for each in before.slices) <= Counter(e[2:5] for e in after.slices)
 
 
+@pytest.fixture
+def tiny_batches(monkeypatch):
+    """Cut every line after an event or two."""
+    monkeypatch.setattr(lines, "WINDOW_BYTES", 16)
+    monkeypatch.setattr(lines, "_SEARCH_BYTES", 8)
+    monkeypatch.setattr(ordering, "BATCH_BYTES", 16)
+    monkeypatch.setattr(planes, "_MAX_SHARED_IN_BATCH", 1)
+    monkeypatch.setattr(chrome_export, "_PIECE_BYTES", 1)
+
+
+def space_with(*events, stat_names=(), key_step=1):
+    """Events are (offset_ps, duration_ps, [(name, {field: value})]), and named by their index."""
+    space = make_trace(events=0)
+    plane = space.planes[0]
+    keys = {name: key_step * n for n, name in enumerate(stat_names, start=2)}
+    for name, key in keys.items():
+        plane.stat_metadata[key].name = name
+    for index, (offset_ps, duration_ps, stats) in enumerate(events):
+        plane.event_metadata[key := key_step * (index + 2)].name = str(index)
+        plane.lines[0].events.add(
+            metadata_id=key,
+            offset_ps=offset_ps,
+            duration_ps=duration_ps,
+            stats=[XStat(metadata_id=keys.get(name, 99), **value) for name, value in stats],
+        )
+    return space
+
+
+def nested(number, body):
+    return delimited_header(number, len(body)) + body
+
+
+def export_encoded(folder, *events):
+    """Export events that are given as bytes, after the plane of a trace with one plain event."""
+    space = space_with((0, 1000, []), stat_names=["size"])
+    plane = space.planes[0].SerializeToString()
+    line = XLine(name="odd").SerializeToString() + b"".join(nested(4, each) for each in events)
+    (path := folder / "in.xplane.pb").write_bytes(nested(1, plane + nested(3, line)))
+    export(Timeline([path], "w0"), folder / "out.pftrace")
+    return [each for each in view_of(folder / "out.pftrace").slices if "odd" in each.track]
+
+
 @sampled(
     10,
     100,
@@ -86,7 +133,107 @@ def test_spans_keep_their_times_in_any_order_and_overlap(exported, spans_ps):
     }
 
 
-def test_arguments_of_every_type_are_carried_also_past_the_memory_of_texts(exported, monkeypatch):
+@pytest.mark.parametrize("is_sorted", [True, False], ids=["sorted", "unsorted"])
+def test_spans_that_cross_those_of_earlier_batches_keep_their_times(
+    exported, tiny_batches, is_sorted
+):
+    spans_ns = [(0, 100), (1, 2), (3, 50), (4, 1), (5, 0), (6, 9), (53, 47), (60, 90), (100, 1)]
+    spans_ns = spans_ns if is_sorted else spans_ns[::-1]
+    view = exported(space_with(*((at * 1000, length * 1000, []) for at, length in spans_ns)))
+    found = {int(each.name): (each.start_ns - EPOCH_NS - 1000, each[4]) for each in view.slices}
+    assert found == dict(enumerate(spans_ns))
+
+
+def test_the_size_of_batches_changes_nothing(exported, tmp_path, request):
+    space = load(merged_ranks(tmp_path))
+    for plane in space.planes:
+        for kind in plane.event_metadata.values():
+            kind.display_name = "short " + kind.name
+    whole = exported(space)
+    request.getfixturevalue("tiny_batches")
+    assert exported(space) == whole
+
+
+@pytest.mark.parametrize("key_step", [1, -(2**40)], ids=["small ids", "hashes as ids"])
+def test_the_last_value_of_a_name_wins_over_earlier_ones_and_the_shared_one(exported, key_step):
+    stats = [("a", {"int64_value": 1}), ("unknown", {}), ("local:a", {"str_value": "last"})]
+    stats += [("category", {"int64_value": 7})]
+    names = ["a", "b", "local:a", "category"]
+    space = space_with((0, 1000, stats), stat_names=names, key_step=key_step)
+    shared = space.planes[0].event_metadata[2 * key_step].stats
+    shared.extend(XStat(metadata_id=n * key_step, double_value=0.5) for n in (2, 3))
+    (found,) = exported(space).slices
+    assert found.arguments == {"a": "last", "b": 0.5, "(unnamed)": "", "category": "7"}
+
+
+def test_arrows_join_only_links_of_the_same_id_and_type(exported):
+    links = [
+        {"_p": 5, "_pt": 1},
+        {"_c": 5, "_ct": 2},
+        {"correlation_id": 5},
+        {"_c": 5, "_ct": 1, "flow": 5 << 2 | 2},
+        {"flow": 5 << 2 | 3},
+        {"flow": 5 << 2 | 1},
+    ]
+    events = [
+        (n * 2000, 1000, [(name, {"uint64_value": value}) for name, value in link.items()])
+        for n, link in enumerate(links)
+    ]
+    view = exported(space_with(*events, stat_names={name for link in links for name in link}))
+    assert {(start[1], end[1]) for start, end in view.arrows} == {
+        ("0", "3"),
+        ("3", "4"),
+        ("4", "5"),
+    }
+    assert [each.arguments for each in view.slices] == [{}] * len(links)
+
+
+def test_a_counter_event_feeds_a_graph_for_each_of_its_finite_numbers(exported):
+    values = {"in": {"int64_value": -3}, "out": {"uint64_value": 2**63}}
+    values |= {"rate": {"double_value": math.nan}, "note": {"str_value": "x"}}
+    space = space_with((0, 0, values.items()), stat_names=values)
+    space.planes[0].lines[0].name = COUNTERS_LINE
+    assert [(name, value) for _, name, _, value in exported(space).points] == [
+        ("/host:CPU 0 in", -3),
+        ("/host:CPU 0 out", 2**63),
+    ]
+
+
+def test_fields_may_come_in_any_order_twice_or_be_unknown(tmp_path):
+    stat = varint_field(4, 1) + varint_field(30, 0) + varint_field(4, 64) + varint_field(1, 2)
+    event = nested(4, stat) + varint_field(3, 2000) + varint_field(2, 1000) + nested(40, b"new")
+    (found,) = export_encoded(tmp_path, event + varint_field(2, 7000) + varint_field(1, 2))
+    assert found[2:] == ("0", 7, 2, {"size": 64})
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        nested(4, nested(5, b"\xff")),
+        nested(4, b"\x2a\x05ab"),
+        nested(4, b"\x11abc"),
+        b"\x22\x7f\x08\x01",
+        b"\x10" + b"\x80" * 10 + b"\x18\x01",
+        b"\x22" + b"\xff" * 9 + b"\x01",
+    ],
+    ids=["not UTF-8", "cut text", "cut double", "cut stat", "endless varint", "negative length"],
+)
+def test_a_damaged_event_is_refused_and_leaves_no_file(tmp_path, event):
+    with pytest.raises(TraceError, match=r"the XLine near byte \d+ does not parse"):
+        export_encoded(tmp_path, event, XEvent(offset_ps=5).SerializeToString())
+    assert not (tmp_path / "out.pftrace").exists()
+
+
+def test_a_time_that_does_not_fit_in_64_bits_is_refused(exported):
+    space = space_with((10**6, 0, []))
+    space.planes[0].lines[0].timestamp_ns = 2**63 - 1
+    with pytest.raises(TraceError, match="has an impossible timestamp"):
+        exported(space)
+
+
+def test_arguments_of_every_type_are_carried_also_past_the_memory_of_texts(
+    exported, monkeypatch, tiny_batches
+):
     monkeypatch.setattr(perfetto, "_MAX_REMEMBERED_TEXTS", 2)
     stats = {"low": -5, "high": 2**64 - 1, "one": 1.0, "text": 'é"\n', "long": "x" * 300}
     trace = TraceBuilder()

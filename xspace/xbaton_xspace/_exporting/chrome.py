@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from xbaton_xspace._exporting.arguments import Arguments
 from xbaton_xspace._exporting.batches import (
-    Arguments,
     Graph,
     Lane,
     Points,

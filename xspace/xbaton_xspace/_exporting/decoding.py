@@ -1,9 +1,9 @@
 """Decoding many events in full, with all their stats, as NumPy arrays.
 
-Even protobuf's C parser takes longer over an event's stats than an export may take in all. But
-writers put each field once and in the order of its number, so NumPy can step through all events
-together, one field at a time. It checks that this accounts for every byte. Events that are laid out
-in another way go through protobuf first, which rewrites them in the usual way or finds the damage.
+Protobuf's parser gives a Python object for each stat, which is far too slow. But writers put each
+field once and in the order of its number, so NumPy can step through all events together, one field
+at a time, and check that this accounts for every byte. Events that are laid out in another way go
+through protobuf first, which rewrites them in the usual way or finds the damage.
 """
 
 from collections.abc import Sequence
@@ -96,11 +96,18 @@ def _decode(runs: Sequence[EncodedEvents]) -> EventColumns:
 
 def _optional_field(octets: Octets, at: Ints, limits: Ints, tag: int) -> tuple[Ints, Ints]:
     """Return the varint after `tag`, or 0 where another field comes, and the next position."""
-    is_present = (octets[at] == tag) & (at < limits)
+    is_present = (octets.take(at) == tag) & (at < limits)
     if is_present.all():
-        return read_varints(octets, at + 1)
+        return _varints(octets, at + 1)
     values, afters, rows = np.zeros_like(at), at.copy(), is_present.nonzero()[0]
-    values[rows], afters[rows] = read_varints(octets, at[rows] + 1)
+    values[rows], afters[rows] = _varints(octets, at[rows] + 1)
+    return values, afters
+
+
+def _varints(octets: Octets, starts: Ints) -> tuple[Ints, Ints]:
+    values, afters = read_varints(octets, starts)
+    if (afters - starts).max(initial=0) == 10 and octets[afters - 1].max() >= 0x80:
+        raise ValueError
     return values, afters
 
 
@@ -108,10 +115,10 @@ def _find_stats(octets: Octets, at: Ints, limits: Ints) -> tuple[Ints, ByteColum
     """Return the number of stats in each event, the stats, and the position after each last one."""
     counts, afters = np.zeros_like(at), at.copy()
     rows, rounds = np.arange(len(at)), []
-    while len(going := ((octets[at] == _STAT) & (at < limits)).nonzero()[0]):
+    while len(going := ((octets.take(at) == _STAT) & (at < limits)).nonzero()[0]):
         if len(going) < len(rows):
             rows, at, limits = rows[going], at[going], limits[going]
-        sizes, starts = read_varints(octets, at + 1)
+        sizes, starts = _varints(octets, at + 1)
         if sizes.view(np.uint64).max() > len(octets):
             raise ValueError
         rounds.append((rows, starts, sizes))
@@ -128,17 +135,21 @@ def _stats(stats: ByteColumn, owners: Ints) -> StatColumns:
     octets, limits = stats.octets, stats.starts + stats.sizes
     metadata_ids, at = _optional_field(octets, stats.starts, limits, _ID)
     has_value = at < limits
-    tags = octets[at] * has_value
+    tags = octets.take(at) * has_value
     is_double = tags == DOUBLE_TAG
-    numbers, ends = np.zeros_like(at), at.copy()
-    rows = (has_value & ~is_double).nonzero()[0]
-    numbers[rows], ends[rows] = read_varints(octets, at[rows] + 1)
-    rows = is_double.nonzero()[0]
-    numbers[rows], ends[rows] = read_fixed64(octets, at[rows] + 1), at[rows] + 9
+    numbers, ends = read_varints(octets, at + 1)
+    is_cut = octets.take(ends - 1) >= 0x80
+    if len(rows := (is_double | ~has_value).nonzero()[0]):
+        numbers[rows], is_cut[rows] = read_fixed64(octets, at[rows] + 1), False
+        ends[rows] = at[rows] + 9 * has_value[rows]
     rows = (tags & 7 == 2).nonzero()[0]
     sizes = numbers[rows]
     ends[rows] += sizes
-    if (ends != limits).any() or (_IS_VALUE_TAG[tags] != has_value).any() or (sizes < 0).any():
+    if (is_cut | (ends != limits) | (_IS_VALUE_TAG.take(tags) != has_value)).any():
+        raise ValueError
+    if not len(rows):
+        return StatColumns(owners, metadata_ids, tags, numbers, [])
+    if sizes.min() < 0:
         raise ValueError
     rows = rows[tags[rows] == STRING_TAG]
     strings = ByteColumn(octets, ends[rows] - numbers[rows], numbers[rows]).tolist()

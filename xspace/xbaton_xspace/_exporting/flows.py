@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from xbaton_xspace._exporting.batches import UINT, Arguments, Flows
+from xbaton_xspace._exporting.arguments import UINT, Arguments
+from xbaton_xspace._exporting.batches import Flows
 from xbaton_xspace._format import arrows
 from xbaton_xspace._format.arrows import Direction
 from xbaton_xspace._format.wire_columns import Bools, Integers, Ints

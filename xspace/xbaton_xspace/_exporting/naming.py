@@ -8,7 +8,7 @@ import numpy as np
 from xbaton_core.text import plural
 from xbaton_protos.xplane_pb2 import XEvent
 from xbaton_xspace._exporting import flows
-from xbaton_xspace._exporting.batches import DOUBLE, INT, TEXT, UINT, Arguments
+from xbaton_xspace._exporting.arguments import DOUBLE, INT, TEXT, UINT, Arguments
 from xbaton_xspace._exporting.decoding import (
     BYTES_TAG,
     DOUBLE_TAG,
@@ -30,14 +30,12 @@ from xbaton_xspace._format.wire_columns import Bools, Ints
 
 UNNAMED = "(unnamed)"
 # Every plane's texts begin with these, so their codes are known.
-_FIRST_TEXTS = (*flows.NAMES, CATEGORY, "", UNNAMED, "long_name")
-CATEGORY_CODE, EMPTY_CODE, _UNNAMED_CODE, _LONG_NAME_CODE = range(
-    len(flows.NAMES), len(_FIRST_TEXTS)
-)
+_FIRST_TEXTS = (*flows.NAMES, CATEGORY, "", "long_name")
+CATEGORY_CODE, EMPTY_CODE, _LONG_NAME_CODE = range(len(flows.NAMES), len(_FIRST_TEXTS))
 
 _TYPES_BY_TAG = np.full(256, TEXT, np.uint8)
 _TYPES_BY_TAG[[INT_TAG, UINT_TAG, DOUBLE_TAG]] = INT, INT, DOUBLE
-_MAX_DENSE_ID = 1 << 20
+_MAX_UNUSED_IDS = 1 << 16
 
 
 class _Places:
@@ -48,7 +46,8 @@ class _Places:
         self._order = self._keys.argsort()
         # Most writers count their ids from 1, and then a table is quicker than a search.
         self._table = None
-        if (last := int(self._keys.view(np.uint64).max(initial=0))) < _MAX_DENSE_ID:
+        last = int(self._keys.view(np.uint64).max(initial=0))
+        if last < len(keys) + _MAX_UNUSED_IDS:
             self._table = np.full(last + 2, len(keys))
             self._table[self._keys] = np.arange(len(keys))
 
@@ -85,8 +84,8 @@ class Names:
         if any(kind.stats for kind in kinds):
             events = [XEvent(stats=kind.stats).SerializeToString() for kind in kinds]
             stated = self.arguments(decode_events([EncodedEvents(events, 0)]).stats)
-            self._shared, _ = _merged(stated, self._shared)
             self._texts = list(stated.texts)
+            self._shared, _ = replace(self._shared, texts=self._texts).after(stated)
         self.shared_counts = np.bincount(self._shared.owners, minlength=len(kinds) + 1)
         """For each kind, how many arguments it gives to each of its events."""
 
@@ -109,31 +108,8 @@ class Names:
         """Put the arguments of each event's kind before its own. Also tell which are its own."""
         if not len(self._shared.owners):
             return own, np.ones(len(own.owners), bool)
-        shared = replace(arguments_of(self._shared, kinds), texts=own.texts)
-        return _merged(shared, own)
+        return own.after(self._shared.of_events(kinds))
 
     def _coded(self, texts: Iterable[str]) -> Ints:
         codes = self._codes
         return np.array([codes.setdefault(text, len(codes)) for text in texts])
-
-
-def arguments_of(arguments: Arguments, events: Ints) -> Arguments:
-    """Return the arguments of these events, which are numbered anew in this order."""
-    firsts = arguments.owners.searchsorted(events)
-    counts = arguments.owners.searchsorted(events, "right") - firsts
-    owners = np.arange(len(events)).repeat(counts)
-    rows = np.arange(len(owners)) + (firsts - (counts.cumsum() - counts))[owners]
-    return replace(arguments[rows], owners=owners)
-
-
-def _merged(first: Arguments, second: Arguments) -> tuple[Arguments, Bools]:
-    """Join each event's arguments, with the first's texts. Also tell which came from the second."""
-    joined = Arguments(
-        np.append(first.owners, second.owners),
-        np.append(first.name_codes, second.name_codes),
-        np.append(first.types, second.types),
-        np.append(first.bits, second.bits),
-        first.texts,
-    )
-    order = joined.owners.argsort(kind="stable")
-    return joined[order], order >= len(first.owners)

@@ -5,6 +5,7 @@ several, and is held in memory only in the rare case that it is not sorted.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +13,11 @@ import numpy as np
 from xbaton_protos.xplane_pb2 import XLineOutline
 from xbaton_xspace._exporting.decoding import EncodedEvents, EventColumns
 from xbaton_xspace._format.columns import columns
-from xbaton_xspace._format.lines import Line, windows_with_spans
+from xbaton_xspace._format.lines import Line, windows, windows_with_spans
 from xbaton_xspace._format.wire import Data
 from xbaton_xspace._format.wire_columns import Bools, Ints
 
-BATCH_BYTES = 500_000
+BATCH_BYTES = 1_000_000
 
 
 class Run(NamedTuple):
@@ -24,19 +25,23 @@ class Run(NamedTuple):
 
     line: Line
     encoded: EncodedEvents
-    size_bytes: int
 
 
 def batches(data: Data, lines: Iterable[Line]) -> Iterator[list[Run]]:
-    """Yield runs of about `BATCH_BYTES` in all. Only `order_of` can sort the events within them."""
+    """Yield runs of different lines, about `BATCH_BYTES` in all. `order_of` sorts within runs."""
     batch: list[Run] = []
     size_bytes = 0
     for line in lines:
-        for run in _runs(data, line):
-            batch.append(run)
-            if (size_bytes := size_bytes + run.size_bytes) >= BATCH_BYTES:
+        if line.body.size > BATCH_BYTES:
+            if batch:
                 yield batch
-                batch, size_bytes = [], 0
+            batch, size_bytes = [], 0
+            yield from ([Run(line, part)] for part in _parts_in_order(data, line))
+            continue
+        batch.append(Run(line, EncodedEvents(_all_events(data, line), line.body.start)))
+        if (size_bytes := size_bytes + line.body.size) >= BATCH_BYTES:
+            yield batch
+            batch, size_bytes = [], 0
     if batch:
         yield batch
 
@@ -50,29 +55,26 @@ def order_of(events: EventColumns, line_numbers: Ints) -> Ints:
     return order[events.is_timed[order]]
 
 
-def _runs(data: Data, line: Line) -> Iterator[Run]:
-    runs = (
-        Run(line, EncodedEvents(window.events[:], span.start), span.size)
-        for span, window in windows_with_spans(data, line.body, XLineOutline)
-    )
-    if line.body.size <= BATCH_BYTES:
-        yield Run(line, EncodedEvents(_events_of(runs), line.body.start), line.body.size)
-    elif _is_sorted(data, line):
-        yield from runs
+def _parts_in_order(data: Data, line: Line) -> Iterator[EncodedEvents]:
+    if _is_sorted(data, line):
+        events: list[bytes] = []
+        start = line.body.start
+        for span, window in windows_with_spans(data, line.body, XLineOutline):
+            events += window.events[:]
+            if span.end - start >= BATCH_BYTES or span.end == line.body.end:
+                yield EncodedEvents(events, start)
+                events, start = [], span.end
     else:
-        events = _events_of(runs)
-        times = [np.stack((~run.durations_ps, run.offsets_ps)) for run in columns(data, line)]
-        order = np.lexsort(np.hstack(times))
-        for rows in np.array_split(order, line.body.size // BATCH_BYTES + 1):
-            chosen = list(map(events.__getitem__, rows.tolist()))
-            yield Run(line, EncodedEvents(chosen, line.body.start), BATCH_BYTES)
+        events = _all_events(data, line)
+        keys = [np.stack((~run.durations_ps, run.offsets_ps)) for run in columns(data, line)]
+        for rows in np.array_split(np.lexsort(np.hstack(keys)), line.body.size // BATCH_BYTES):
+            yield EncodedEvents(list(map(events.__getitem__, rows.tolist())), line.body.start)
 
 
-def _events_of(runs: Iterable[Run]) -> list[bytes]:
-    events: list[bytes] = []
-    for run in runs:
-        events += run.encoded.events
-    return events
+def _all_events(data: Data, line: Line) -> list[bytes]:
+    return list(
+        chain.from_iterable(part.events[:] for part in windows(data, line.body, XLineOutline))
+    )
 
 
 def _is_sorted(data: Data, line: Line) -> bool:

@@ -1,4 +1,4 @@
-"""Writing many protobuf messages at once, without running Python code for each.
+"""Writing and reading many protobuf fields at once, without running Python code for each.
 
 A `ByteColumn` holds one byte string for each row. Encode each field as a column, and `join` the
 columns into messages. NumPy copies a short byte string as one item in some ten nanoseconds, if
@@ -76,12 +76,8 @@ Part = ByteColumn | bytes
 def varints(values: Integers, prefix: bytes = b"") -> ByteColumn:
     """Encode integers, each after a prefix of up to 8 bytes. A negative one takes ten bytes."""
     numbers: Integers = values.astype(np.uint64)
-    longest = len(encode_varint(int(numbers.max(initial=0))))
-    shortest = len(encode_varint(int(numbers.min()))) if longest > 2 else 1
-    counted = np.full(len(numbers), shortest, np.uint8)
-    for size in range(shortest, longest):
-        counted += (numbers >= 1 << 7 * size).view(np.uint8)
-    sizes = counted.astype(np.int64)
+    sizes = varint_sizes(numbers)
+    longest = sizes.max(initial=1)
     words = np.empty((len(numbers), 2 if longest <= 8 else 3), "<u8")
     if longest > 8:
         high = numbers >> 56  # Its top bit doubles as the ninth byte's "more follows".
@@ -96,6 +92,13 @@ def varints(values: Integers, prefix: bytes = b"") -> ByteColumn:
         numbers |= _CONTINUATIONS[sizes]
     words[:, 1] = numbers
     return _prefixed(words, sizes, prefix)
+
+
+def varint_sizes(values: Integers) -> Ints:
+    numbers, sizes = values.astype(np.uint64, copy=False), np.ones(len(values), np.uint8)
+    for bits in range(7, int(numbers.max(initial=0)).bit_length(), 7):
+        sizes += (numbers >= 1 << bits).view(np.uint8)
+    return sizes.astype(np.int64)
 
 
 def varint_fields(number: int, values: Integers) -> ByteColumn:
@@ -160,9 +163,9 @@ def stack(columns: Sequence[ByteColumn]) -> ByteColumn:
 def read_varints(octets: Octets, starts: Ints) -> tuple[Ints, Ints]:
     """Return the varint at each position, and the position after it. `octets` end in `PADDING`.
 
-    A varint of more than ten bytes is a ValueError.
+    At most ten bytes are read. If the last of them says that more follows, the data is damaged.
     """
-    firsts = octets[starts]
+    firsts = octets.take(starts)
     longer = (firsts >= 0x80).nonzero()[0]
     if 2 * len(longer) > len(starts):
         return _read_long_varints(octets, starts)
@@ -177,20 +180,20 @@ def read_fixed64(octets: Octets, starts: Ints) -> Ints:
 
 
 def _read_long_varints(octets: Octets, starts: Ints) -> tuple[Ints, Ints]:
-    words = read_fixed64(octets, starts)
+    values = read_fixed64(octets, starts)
     # The top bit of each byte that could be the last, then all bits up to the lowest of those.
-    stops = ~words & ~0x7F7F_7F7F_7F7F_7F7F
+    stops = ~(values | 0x7F7F_7F7F_7F7F_7F7F)
     masks = stops ^ (stops - 1)
+    values &= masks & 0x7F7F_7F7F_7F7F_7F7F
+    # The product's top byte is the number of bytes in the mask.
     afters = starts + ((masks & 0x0101_0101_0101_0101) * 0x0101_0101_0101_0101 >> 56)
-    values = words & masks
-    values = values & 0x7F_007F_007F_007F | (values & 0x7F00_7F00_7F00_7F00) >> 1
-    values = values & 0x3FFF_0000_3FFF | (values & 0x3FFF_0000_3FFF_0000) >> 2
-    values = values & 0xFFF_FFFF | values >> 32 << 28
+    # Close the gaps between the groups of seven bits, by doubling each group three times.
+    values -= (values & 0x7F00_7F00_7F00_7F00) >> 1
+    values -= ((values & 0x3FFF_0000_3FFF_0000) >> 2) * 3
+    values -= (values >> 32 << 28) * 15
     if len(longest := (stops == 0).nonzero()[0]):
         ninths, tenths = (octets[starts[longest] + n].astype(np.int64) for n in (8, 9))
         has_tenth = ninths >> 7
-        if (has_tenth & tenths >> 7).any():
-            raise ValueError("a varint is longer than ten bytes")
         values[longest] |= (ninths & 0x7F | has_tenth * tenths << 7) << 56
         afters[longest] += 1 + has_tenth
     return values, afters
