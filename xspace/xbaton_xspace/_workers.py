@@ -22,7 +22,7 @@ def reuse_freed_memory() -> None:
     import ctypes
 
     with suppress(AttributeError):
-        for setting, size_bytes in (_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 512 << 20):
+        for setting, size_bytes in (_M_MMAP_THRESHOLD, 8 << 20), (_M_TRIM_THRESHOLD, 64 << 20):
             ctypes.CDLL(None).mallopt(setting, size_bytes)
 
 

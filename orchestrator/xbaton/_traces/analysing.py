@@ -25,7 +25,7 @@ from xbaton_xspace._errors import MergeError, TraceError
 from xbaton_xspace._format.file_types import explaining_damage
 from xbaton_xspace._format.outline import Outline, peek_environment, read_outline
 from xbaton_xspace._format.wire import open_data
-from xbaton_xspace._importing.recognition import as_xspaces
+from xbaton_xspace._importing.recognition import Format, as_xspaces
 from xbaton_xspace._merge.merge import MergeInput, peek_file
 from xbaton_xspace._merge.messages import by_source, is_about_absent_source
 
@@ -70,16 +70,24 @@ def _analyse_files(paths: Sequence[Path]) -> Report:
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="xbaton-")))
         inputs = find_inputs(paths, scratch / "none", (), lone=len(paths) == 1)
+        # The analysis reads JSON itself.
+        texts = {path for path, kind in inputs.formats.items() if kind is Format.JSON}
+        inputs.formats = {path: kind for path, kind in inputs.formats.items() if path not in texts}
         import_inputs(inputs, (), scratch)
         files = {each.path.name for each in inputs.sources}
-        found = [_subjects(each, files, stack) for each in inputs.sources]
+        found = [
+            ([AnalysisInput(each.name, each.path, each.host, is_json=True)], [])
+            if each.path in texts
+            else _subjects(each, files, stack)
+            for each in inputs.sources
+        ]
         subjects = [subject for some, _ in found for subject in some]
         sources = []
         for subject, read in zip(subjects, read_sources(subjects) if subjects else [], strict=True):
             if isinstance(read, TraceError):
                 raise SetupError(f"{subject.path}: {read}")
             sources.append(read)
-    missing = [*inputs.messages.errors, *(text for _, texts in found for text in texts)]
+    missing = [*inputs.messages.errors, *(text for _, lacking in found for text in lacking)]
     report = analyse(sources, shortened(distinct(missing)))
     return replace(report, notes=report.notes + inputs.notes)
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xbaton_xspace._format.columns import Ints
+from xbaton_xspace._format.nesting import order_of
 
 Floats = NDArray[np.float64]
 
@@ -41,7 +42,7 @@ class Intervals:
         """Sort by start, with an enclosing interval before those inside it."""
         if (self.starts_ns[1:] > self.starts_ns[:-1]).all():
             return self
-        return self[np.lexsort((-self.ends_ns, self.starts_ns))]
+        return self[order_of(self.starts_ns, self.ends_ns)]
 
     def innermost(self) -> "Intervals":
         """Split nested intervals, so that each instant belongs to the innermost one."""
@@ -99,9 +100,11 @@ class Intervals:
 
     def time_before(self, instants_ns: Ints) -> Ints:
         """Return the nanoseconds covered up to each instant. `self` must be sorted and disjoint."""
-        totals_ns = np.concatenate([[0], np.cumsum(self.lengths_ns)])
+        totals_ns = np.zeros(len(self) + 1, np.int64)
+        np.subtract(self.ends_ns, self.starts_ns, totals_ns[1:]).cumsum(out=totals_ns[1:])
         begun = np.searchsorted(self.starts_ns, instants_ns)
-        to_come_ns = np.maximum(0, np.append(-_FOREVER_NS, self.ends_ns)[begun] - instants_ns)
+        last_ends_ns = self.ends_ns[begun - 1] if len(self) else instants_ns
+        to_come_ns = np.maximum(0, last_ends_ns - instants_ns) * (begun > 0)
         return np.asarray(totals_ns[begun] - to_come_ns, np.int64)
 
     def indexes_at(self, instants_ns: Ints) -> Ints:

@@ -133,7 +133,7 @@ class EventTable:
 
     def add_numbers(self, numbers: Ints) -> int:
         """Append integers, and return the place of the first."""
-        _extend(self._numbers, numbers)
+        extend(self._numbers, numbers)
         return len(self._numbers) - numbers.size
 
     def add_rows(
@@ -141,10 +141,10 @@ class EventTable:
     ) -> Ints:
         """Append events, and return their rows."""
         first = len(self._forms)
-        _extend(self._forms, forms)
-        _extend(self._starts_ns, starts_ns)
-        _extend(self._ends_ns, ends_ns)
-        _extend(self._firsts, firsts)
+        extend(self._forms, forms)
+        extend(self._starts_ns, starts_ns)
+        extend(self._ends_ns, ends_ns)
+        extend(self._firsts, firsts)
         return np.arange(first, len(self._forms))
 
     def annotate(self, rows: ArrayLike, forms: ArrayLike, firsts: ArrayLike = 0) -> None:
@@ -237,25 +237,31 @@ class Selection:
             self._constants.append(0 if isinstance(each, Slot) else each)
             self._slots.append(each.index if isinstance(each, Slot) else -1)
 
-    def read(self, rows: Ints | None = None) -> list[Ints]:
-        """Return the rows that have one of the forms, of these or of all, and then each field."""
-        table = self._table
+    def rows(self, among: Ints | None = None) -> Ints:
+        """Return the rows that have one of the forms."""
         if not self._forms:
-            return [np.zeros(0, np.int64)] * (1 + self._width)
-        forms = table.forms if rows is None else table.forms[rows]
-        known = np.asarray(self._forms)  # Ascending, as forms are numbered.
-        is_known = np.zeros(known[-1] + 2, bool)
-        is_known[known] = True
-        chosen = np.flatnonzero(is_known.take(forms, mode="clip"))
-        columns = [chosen if rows is None else rows[chosen]]
-        entries = (is_known.cumsum() - 1)[forms[chosen]]
+            return np.zeros(0, np.int64)
+        is_chosen = np.zeros(self._table.form_count, bool)
+        is_chosen[self._forms] = True
+        forms = self._table.forms
+        return np.flatnonzero(is_chosen[forms]) if among is None else among[is_chosen[forms[among]]]
+
+    def fields(self, rows: Ints) -> Iterator[Ints]:
+        """Yield each field of some of those rows."""
+        table, entry_of = self._table, np.zeros(self._table.form_count, np.int64)
+        entry_of[self._forms] = np.arange(len(self._forms))
+        entries = entry_of[table.forms[rows]]
         for field in range(self._width):
             values = np.asarray(self._constants)[field :: self._width][entries]
-            slots = np.asarray(self._slots)[field :: self._width][entries]
-            own = np.flatnonzero(slots >= 0)
-            values[own] = table.numbers[table.firsts[columns[0][own]] + slots[own]]
-            columns.append(values)
-        return columns
+            if (slots := np.asarray(self._slots)[field :: self._width]).max(initial=-1) >= 0:
+                own = np.flatnonzero((slots >= 0)[entries])
+                values[own] = table.numbers[table.firsts[rows[own]] + slots[entries[own]]]
+            yield values
+
+    def read(self) -> list[Ints]:
+        """Return the rows, and then each field."""
+        rows = self.rows()
+        return [rows, *self.fields(rows)]
 
 
 class Tally(Generic[Key]):
@@ -289,5 +295,5 @@ def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
         yield from ((int(keys[it[0]]), it) for it in sorted(parts, key=lambda part: part[0]))
 
 
-def _extend(column: "array[int]", values: ArrayLike) -> None:
+def extend(column: "array[int]", values: ArrayLike) -> None:
     column.frombytes(np.ascontiguousarray(values, column.typecode).ravel().view(np.uint8).data)

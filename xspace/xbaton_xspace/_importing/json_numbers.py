@@ -8,6 +8,7 @@ This looks only at the bytes around each colon, so a number may be cut from insi
 unusual one may be left in. Neither gives a wrong result: templates.py checks where the holes are.
 """
 
+import io
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._importing.trace_json import Run
 
 # These bytes never occur in UTF-8. A hole begins with the one for its kind, and is then filled.
-TIME_HOLE, INTEGER_HOLE, SEPARATOR, FILL = b"\xfc", b"\xfd", b"\xfe", b"\xff"
+TIME_HOLE, INTEGER_HOLE, FILL = b"\xfd", b"\xfe", b"\xff"
 # A longer time stays in its template. Two that are shorter can be added to 2**62 in 64 bits.
 _MAX_US = 2 * 10**15
 _MAX_DIGITS = 18
@@ -41,8 +42,8 @@ class Batch:
     ts_places: Ints
     """Two rows: where each event's `ts` starts and ends in its text."""
     integers: Ints
-    firsts: Ints
-    """Where each event's own integers begin."""
+    counts: Ints
+    """How many consecutive integers belong to each event."""
 
 
 class _Numbers(NamedTuple):
@@ -64,33 +65,30 @@ class NumberCutter:
         self._kept, self._signed = _endings(kept_keys), _endings(signed_keys)
 
     def cut(self, run: Run) -> Batch:
-        text = bytearray(SEPARATOR).join([_PADDING, *run.texts, _PADDING])
+        text, sizes = bytearray().join([_PADDING, *run.texts, _PADDING]), list(map(len, run.texts))
+        bounds = np.cumsum([len(_PADDING), *sizes])
         octets = np.frombuffer(text, np.uint8)
         words: Words = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
-        separators = np.flatnonzero(octets == ord(SEPARATOR))
         keys, starts, firsts = _values_of_keys(octets, words)
         is_ts, is_dur = keys >> 8 == _ending("ts") >> 8, keys == _ending("dur")
-        is_positive, is_negative = firsts - ord("1") < 9, firsts == ord("-")
-        is_time = (is_ts | is_dur) & (firsts - ord("0") < 10) | is_ts & is_negative
-        is_integer = is_positive & ~_is_among(keys, self._kept) & ~(is_ts | is_dur)
+        is_digit, is_negative = firsts - ord("0") < 10, firsts == ord("-")
+        is_integer = is_digit & (firsts != ord("0")) & ~_is_among(keys, self._kept)
         is_integer |= is_negative & _is_among(keys, self._signed)
-        times = _times(octets, words, starts[is_time])
-        integers = _integers(octets, words, starts[is_integer])
+        stamps = _times(octets, words, starts.compress(is_ts & (is_digit | is_negative)))
+        durations = _times(octets, words, starts.compress(is_dur & is_digit))
+        integers = _integers(octets, words, starts.compress(is_integer & ~is_ts & ~is_dur))
 
-        times_ns, ts_places = np.zeros((2, 2, len(run.texts)), np.int64)
-        events, is_dur = (
-            np.searchsorted(separators, times.starts) - 1,
-            _is_dur(octets, times.starts),
-        )
-        times_ns[is_dur.view(np.uint8), events] = times.values
-        stamps, events = times.where(~is_dur), events[~is_dur]
-        ts_places[:, events] = np.array([stamps.starts, stamps.ends]) - separators[events] - 1
-        for numbers, hole in (times, TIME_HOLE), (integers, INTEGER_HOLE):
+        times_ns, ts_places = np.zeros((2, 2, len(sizes)), np.int64)
+        stamped, lasting = (np.searchsorted(bounds, it.starts) - 1 for it in (stamps, durations))
+        times_ns[0, stamped], times_ns[1, lasting] = stamps.values, durations.values
+        ts_places[0, stamped] = stamps.starts - bounds[stamped]
+        ts_places[1, stamped] = stamps.ends - bounds[stamped]
+        for numbers, hole in (stamps, TIME_HOLE), (durations, TIME_HOLE), (integers, INTEGER_HOLE):
             _blank(words, numbers)
             octets[numbers.starts] = ord(hole)
-        templates = bytes(text).split(SEPARATOR)[1:-1]
-        own = np.searchsorted(integers.starts, separators[:-1])
-        return Batch(run, templates, times_ns, ts_places, integers.values, own)
+        templates = list(map(io.BytesIO(memoryview(text)[len(_PADDING) :]).read, sizes))
+        counts = np.diff(np.searchsorted(integers.starts, bounds))
+        return Batch(run, templates, times_ns, ts_places, integers.values, counts)
 
 
 def _ending(key: str) -> int:
@@ -115,14 +113,10 @@ def _values_of_keys(
     """For each colon, return the ending of its key, its value's place, and the byte there."""
     colons = np.flatnonzero(octets == ord(":"))
     around = words[colons - 5]
-    _, _, _, _, before, _, first, second = around.view(np.uint8).reshape(-1, 8).T
+    before, first, second = (around.view(np.uint8)[place::8].copy() for place in (4, 6, 7))
     is_spaced = first == ord(" ")
     firsts = np.where(is_spaced, second, first) * (before == ord('"'))
     return around.astype(np.uint32), colons + 1 + is_spaced, firsts
-
-
-def _is_dur(octets: NDArray[np.uint8], starts: Ints) -> NDArray[np.bool_]:
-    return np.asarray((octets[starts - 3] == ord("r")) | (octets[starts - 4] == ord("r")))
 
 
 def _integers(octets: NDArray[np.uint8], words: Words, starts: Ints) -> _Numbers:

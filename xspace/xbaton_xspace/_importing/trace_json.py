@@ -30,7 +30,7 @@ EXPORT_MARK = "xbatonExport"
 MAX_CHARACTERS = 16 << 20
 MAX_NESTING = 100
 RUN_CHARACTERS = 1 << 20
-_MIN_PIECE_CHARACTERS = 2048
+MIN_PIECE_CHARACTERS = 2048
 _LOOK_AHEAD_CHARACTERS = 4096
 
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -224,10 +224,10 @@ class TraceJson:
                 run.pieces[self._offset + self._at] = piece
                 self._at = match.end()
                 break
-            if (wanted := len(piece) // 4) < _MIN_PIECE_CHARACTERS:
+            if (wanted := len(piece) // 4) < MIN_PIECE_CHARACTERS:
                 match = None
                 break
-        self._piece_characters = min(max(2 * wanted, _MIN_PIECE_CHARACTERS), RUN_CHARACTERS)
+        self._piece_characters = min(max(2 * wanted, MIN_PIECE_CHARACTERS), RUN_CHARACTERS)
         return bool(match)
 
     def _take_event(self, run: Run) -> None:

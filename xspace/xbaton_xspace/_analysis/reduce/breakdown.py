@@ -9,7 +9,7 @@ A job may have any number of names and positions, and a report any number of sou
 hashed into a fixed number of bins. Names are hashed twice, in case two important ones collide.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -18,7 +18,9 @@ from numpy.typing import NDArray
 
 from xbaton_core.text import printable
 from xbaton_xspace._analysis.intervals import Intervals
+from xbaton_xspace._analysis.reduce import chunks
 from xbaton_xspace._format.columns import Ints
+from xbaton_xspace._format.event_table import ranges
 
 MAX_NAME_LENGTH = 200
 _BINS = 1024
@@ -60,11 +62,12 @@ def by_name(layers: Sequence[Layer], steps: Intervals) -> Breakdown:
         return {}
     middle = len(steps) // 2
     tables = np.zeros((_NAME_HASHES, 2, _BINS))
-    for layer in layers:
-        pieces, step_of = layer.intervals.within(steps)
+    for layer in (each for each in layers if len(each.intervals)):
         count = len(layer.names)
-        cells = (step_of >= middle) * count + pieces.labels % max(1, count)
-        totals_ns = np.bincount(cells, pieces.lengths_ns, 2 * count).reshape(2, count)
+        totals_ns = np.zeros((2, count))
+        for pieces, step_of in chunks.clipped(layer.intervals, steps):
+            cells = (step_of >= middle) * count + pieces.labels % count
+            totals_ns += np.bincount(cells, pieces.lengths_ns, 2 * count).reshape(2, count)
         used = np.flatnonzero(totals_ns.any(0))
         hashes = _hashes(layer, used)
         for number, table in enumerate(tables):
@@ -75,26 +78,55 @@ def by_name(layers: Sequence[Layer], steps: Intervals) -> Breakdown:
 
 
 def by_position(layers: Sequence[Layer], steps: Intervals) -> Breakdown:
-    """Tabulate each event and gap by its position, if most steps run events in the same order."""
-    events = Intervals.joined(list(map(_labelled_by_hash, layers))).disjoint()
-    firsts, lasts = np.searchsorted(events.starts_ns, [steps.starts_ns, steps.ends_ns])
-    counts = lasts - firsts
-    if len(steps) < 2 or not (count := int(np.median(counts))):
+    """Tabulate each event and gap by its position, if most steps run events in the same order.
+
+    Each layer is sorted.
+    """
+    if len(steps) < 2:
         return {}
-    chosen = np.flatnonzero(counts == count)
-    indexes = firsts[chosen, None] + np.arange(count)
-    orders = (events.labels[indexes] * np.arange(1, count + 1)).sum(1)
-    known, uses = np.unique(orders, return_counts=True)
+    hashed = list(map(_labelled_by_hash, layers))
+    counts, orders = np.zeros((2, len(steps)), np.int64)
+    for events, step_of, positions in _in_steps(hashed, steps):
+        counts += np.bincount(step_of, minlength=len(steps))
+        np.add.at(orders, step_of, events.labels * (positions + 1))
+    if not (count := int(np.median(counts))):
+        return {}
+    known, uses = np.unique(orders[counts == count], return_counts=True)
     if uses.max(initial=0) < max(2, len(steps) / 2):
         return {}
     order = known[uses.argmax()]
-    chosen, indexes = chosen[orders == order], indexes[orders == order]
-    edges_ns = np.empty((len(chosen), 2 * count + 2), np.int64)
-    edges_ns[:, 0], edges_ns[:, -1] = steps.starts_ns[chosen], steps.ends_ns[chosen]
-    edges_ns[:, 1:-1:2], edges_ns[:, 2:-1:2] = events.starts_ns[indexes], events.ends_ns[indexes]
-    lengths_ns, bins = np.maximum(0, np.diff(edges_ns)), np.arange(2 * count + 1) % _BINS
-    halves = [np.bincount(bins, half.mean(0), _BINS) for half in np.array_split(lengths_ns, 2)]
-    return {TableKey(True, int(order)): np.array(halves, np.float32)}
+    halves = np.array_split(np.flatnonzero((counts == count) & (orders == order)), 2)
+    # A third row takes the steps that are in neither half.
+    row_of, totals_ns = np.full(len(steps), 2), np.zeros(3 * _BINS)
+    row_of[halves[0]], row_of[halves[1]] = 0, 1
+
+    def add(step_of: Ints, places: Ints | int, lengths_ns: Ints) -> None:
+        cells = row_of[step_of] * _BINS + places % _BINS
+        totals_ns[:] += np.bincount(cells, np.maximum(0, lengths_ns), len(totals_ns))
+
+    reached_ns = steps.starts_ns.copy()
+    for events, step_of, positions in _in_steps(hashed, steps):
+        is_new = np.diff(step_of, prepend=-1) != 0
+        free_ns = np.where(is_new, reached_ns[step_of], np.roll(events.ends_ns, 1))
+        add(step_of, 2 * positions, events.starts_ns - free_ns)
+        add(step_of, 2 * positions + 1, events.lengths_ns)
+        np.maximum.at(reached_ns, step_of, events.ends_ns)
+    add(np.arange(len(steps)), 2 * count, steps.ends_ns - reached_ns)
+    means_ns = totals_ns.reshape(3, _BINS)[:2] / [[len(half)] for half in halves]
+    return {TableKey(True, int(order)): means_ns.astype(np.float32)}
+
+
+def _in_steps(
+    layers: Sequence[Intervals], steps: Intervals
+) -> Iterator[tuple[Intervals, Ints, Ints]]:
+    """Yield chunks of the events that start in a step, with each one's step and position there."""
+    passed = np.zeros(len(steps), np.int64)
+    for events in chunks.merged(layers):
+        firsts, lasts = np.searchsorted(events.starts_ns, [steps.starts_ns, steps.ends_ns])
+        counts = lasts - firsts
+        step_of = np.arange(len(steps)).repeat(counts)
+        yield events[ranges(firsts, counts)], step_of, ranges(passed, counts)
+        passed += counts
 
 
 def _labelled_by_hash(layer: Layer) -> Intervals:

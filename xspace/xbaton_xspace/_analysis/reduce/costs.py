@@ -1,15 +1,18 @@
 """Adding up a layer's time by name and by step."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xbaton_xspace._analysis.intervals import Intervals
+from xbaton_xspace._analysis.intervals import Floats, Intervals
+from xbaton_xspace._analysis.reduce import chunks
 from xbaton_xspace._analysis.reduce.breakdown import Layer
 from xbaton_xspace._analysis.reduce.python import PythonFrames
 from xbaton_xspace._analysis.report import CostKind, LineCost, Place, StepCost
+from xbaton_xspace._format.columns import Ints
 
 PerStep = NDArray[np.float32]
 """Milliseconds in each step."""
@@ -23,12 +26,14 @@ class Tally:
     """The time under each label in each step, kept only for the pairs that occur."""
 
     def __init__(self, intervals: Intervals, steps: Intervals, labels: int) -> None:
-        parts, step_of = intervals.within(steps)
         self._count = max(1, len(steps))
-        keys = parts.labels % max(1, labels) * self._count + step_of
-        cells, cell_of = np.unique(keys, return_inverse=True)
+        sums = [(np.zeros(0, np.int64), np.zeros(0))] + [
+            _sums(parts.labels % max(1, labels) * self._count + step_of, parts.lengths_ns)
+            for parts, step_of in chunks.clipped(intervals, steps)
+        ]
+        cells, totals_ns = _sums(*map(np.concatenate, zip(*sums, strict=True)))
         self._labels, self._steps = np.divmod(cells, self._count)
-        self._ms = np.bincount(cell_of, parts.lengths_ns) / 1e6
+        self._ms = totals_ns / 1e6
         self.means_ms = np.bincount(self._labels, self._ms, labels) / self._count
         squares = np.bincount(self._labels, self._ms**2, labels) / self._count
         self.deviations_ms = np.sqrt(np.maximum(0, squares - self.means_ms**2))
@@ -62,7 +67,7 @@ class Lines:
     """Each of those places, followed by its callers."""
 
 
-def tally_costs(layers: list[Layer], steps: Intervals) -> Costs:
+def tally_costs(layers: Iterable[Layer], steps: Intervals) -> Costs:
     largest: list[StepCost] = []
     varying: dict[StepCost, PerStep] = {}
     for layer in layers:
@@ -88,6 +93,12 @@ def tally_lines(
         {places[label]: work.per_step(label) for label in varying},
         {places[label]: python.stack_of(label) for label in {*labels, *varying}},
     )
+
+
+def _sums(keys: Ints, values: Ints | Floats) -> tuple[Ints, Floats]:
+    """Return the distinct keys, and the sum of each one's values."""
+    distinct, which = np.unique(keys, return_inverse=True)
+    return distinct, np.bincount(which, values).astype(np.float64)
 
 
 def _cost(layer: Layer, tally: Tally, label: int) -> StepCost:

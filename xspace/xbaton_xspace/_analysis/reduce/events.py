@@ -9,22 +9,26 @@ from statistics import fmean
 
 import numpy as np
 
-from xbaton_protos.xplane_pb2 import XEvent
 from xbaton_xspace._analysis.intervals import Intervals
-from xbaton_xspace._analysis.reduce import communication, roles
+from xbaton_xspace._analysis.reduce import chunks, communication, roles
 from xbaton_xspace._analysis.reduce.communication import Call
 from xbaton_xspace._analysis.reduce.python import PythonFrames
+from xbaton_xspace._analysis.reduce.reading import PlaneReader, Run
 from xbaton_xspace._analysis.reduce.roles import Role
 from xbaton_xspace._format.allocations import ALLOCATIONS_LINE
 from xbaton_xspace._format.builder import CATEGORY, COUNTERS_LINE, HOST_PLANE
-from xbaton_xspace._format.columns import Columns, Ints, columns
+from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._format.counters import COUNTERS_PLANE
 from xbaton_xspace._format.devices import shows_device_work
 from xbaton_xspace._format.lines import Line
-from xbaton_xspace._format.outline import Plane, read_event_metadata
-from xbaton_xspace._format.samples import SAMPLE_TIMES_LINE, SAMPLES_SUFFIX
-from xbaton_xspace._format.stats import Stats, read_stats, stat_names
-from xbaton_xspace._format.wire import Data
+from xbaton_xspace._format.outline import Plane
+from xbaton_xspace._format.samples import (
+    DEVICE_MEMORY,
+    RESIDENT_MEMORY,
+    SAMPLE_TIMES_LINE,
+    SAMPLES_SUFFIX,
+)
+from xbaton_xspace._format.stats import Stats
 
 _SPANS = " spans"
 _MAIN_SPANS = f"MainThread{_SPANS}"
@@ -55,21 +59,16 @@ class EventGroup:
 
 
 class Metadata:
-    """Looks up the names and stats of one plane's events."""
+    """What is known of the names of one plane's events."""
 
-    def __init__(self, data: Data, plane: Plane) -> None:
-        self.plane = plane
+    def __init__(self, reader: PlaneReader) -> None:
+        self.reader, self.plane = reader, reader.plane
         self.labels_and_roles: dict[int, tuple[int, Role]] = {}
         self.annotations: set[int] = set()
         """The labels of the spans and annotations that the job made."""
-        self._stat_names = stat_names(plane.header)
-        self._events = read_event_metadata(data, plane).event_metadata
 
     def name(self, key: int) -> str:
-        return roles.plain_name(self._events[key].name)
-
-    def stats(self, event: XEvent) -> Stats:
-        return read_stats([*self._events[event.metadata_id].stats, *event.stats], self._stat_names)
+        return roles.plain_name(self.reader.event_name(key))
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,9 +83,9 @@ class ReadLine:
     source: "SourceEvents"
     """A weak reference, so that a source's arrays are freed before the next is read."""
 
-    def runs(self) -> Iterator[tuple[Columns, Intervals]]:
+    def runs(self) -> Iterator[tuple[Run, Intervals]]:
         """Yield consecutive events, as stored and as labelled intervals."""
-        for run in columns(self.source.data, self.line):
+        for run in self.metadata.reader.runs(self.line):
             yield run, self.source.classify(self.metadata, self.line, run)[0]
 
     @property
@@ -95,8 +94,7 @@ class ReadLine:
 
 
 class SourceEvents:
-    def __init__(self, data: Data, planes: Sequence[Plane], origin_ns: int) -> None:
-        """Read the planes. `origin_ns` is subtracted from the lines' timestamps."""
+    def __init__(self, readers: Sequence[PlaneReader]) -> None:
         self.count = 0
         self.labels: dict[str, int] = {}
         self.calls: dict[Call, int] = {}
@@ -105,18 +103,19 @@ class SourceEvents:
         self.counters: dict[tuple[str, str], float] = {}
         """The mean of each host counter, by name and unit."""
         self.peaks: dict[str, float] = {}
-        """The highest value of each counter of the process itself, such as its memory."""
+        """The highest value of the process's own counters of memory."""
         self.annotations: list[Intervals] = []
         """The job's spans and annotations, whole and nested, with one entry for each line."""
         self.python = PythonFrames()
-        self.data, self.planes, self.origin_ns = data, planes, origin_ns
+        self.readers, planes = readers, [reader.plane for reader in readers]
         self._lines: list[ReadLine] = []
         self._has_devices = any(map(shows_device_work, planes))
-        for plane in (each for each in planes if each.has_events):
+        for reader in (each for each in readers if each.plane.has_events):
+            plane = reader.plane
             if plane.name.startswith(COUNTERS_PLANE):
-                self._read_counters(Metadata(data, plane))
+                self._read_counters(Metadata(reader))
             elif plane.name.startswith(HOST_PLANE) or shows_device_work(plane):
-                self._read_plane(Metadata(data, plane))
+                self._read_plane(Metadata(reader))
         stats = {each.name for plane in planes for each in plane.header.stat_metadata.values()}
         self.framework = roles.framework_of(self.labels, stats)
 
@@ -126,16 +125,7 @@ class SourceEvents:
 
     def _read_counters(self, meta: Metadata) -> None:
         for line in meta.plane.lines:
-            self.counters |= {key: fmean(each) for key, each in self._points(meta, line).items()}
-
-    def _points(self, meta: Metadata, line: Line) -> dict[tuple[str, str], list[float]]:
-        values = defaultdict(list)
-        for run in columns(self.data, line):
-            for event in map(run.event, range(len(run.metadata_ids))):
-                for unit, value in meta.stats(event).items():
-                    if isinstance(value, float) and np.isfinite(value):
-                        values[meta.name(event.metadata_id), unit].append(value)
-        return values
+            self.counters |= {key: fmean(each) for key, each in _points(meta, line).items()}
 
     def _read_plane(self, meta: Metadata) -> None:
         plane = meta.plane
@@ -147,84 +137,96 @@ class SourceEvents:
         for name, line in lines:
             if name == COUNTERS_LINE:
                 if not plane.is_device:
-                    self.peaks |= {key[0]: max(it) for key, it in self._points(meta, line).items()}
+                    points = _points(meta, line, only=(RESIDENT_MEMORY, DEVICE_MEMORY))
+                    self.peaks |= {key[0]: max(values) for key, values in points.items()}
             elif name == SAMPLE_TIMES_LINE:
-                times = [self._times(line, run) for run in columns(self.data, line)]
+                times = [run.events for run in meta.reader.runs(line)]
                 self.python.add_sample_times(Intervals.joined(times))
             elif name.endswith(SAMPLES_SUFFIX):
-                runs = (self.classify(meta, line, run)[0] for run in columns(self.data, line))
+                runs = (self.classify(meta, line, run)[0] for run in meta.reader.runs(line))
                 self.python.add_samples(
                     name.removesuffix(SAMPLES_SUFFIX), Intervals.joined(list(runs))
                 )
             elif name in working and name != ALLOCATIONS_LINE:
                 self._read_line(meta, line, group)
             elif name == _DEVICE_STEPS:
-                for run in columns(self.data, line):
-                    events = self._times(line, run)
-                    _add_steps(group, meta, run, events, np.arange(len(events)))
+                for run in meta.reader.runs(line):
+                    _add_steps(group, meta, run, np.arange(len(run.events)))
 
     def _read_line(self, meta: Metadata, line: Line, group: EventGroup) -> None:
         """Read one line. Only a main thread's scopes explain a step, as others may just wait."""
-        work, is_op, seen = [], [], set[int]()
+        ops, scopes, seen = chunks.Collector(), chunks.Collector(), set[int]()
         is_main = meta.plane.is_device or line.name == _MAIN_SPANS
-        for run in columns(self.data, line):
-            self.count += len(run.metadata_ids)
+        for run in meta.reader.runs(line):
+            self.count += len(run.events)
             events, kinds = self.classify(meta, line, run)
             for index in np.flatnonzero(kinds == Role.COLLECTIVE).tolist():
-                event = run.event(index)
-                call = communication.describe_call(meta.name(event.metadata_id), meta.stats(event))
+                name = meta.name(int(run.events.labels[index]))
+                call = communication.describe_call(name, run.stats(index))
                 events.labels[index] = self.calls.setdefault(call, len(self.calls))
-            group.collectives.append(events[(kinds == Role.COLLECTIVE) & (events.lengths_ns > 0)])
-            is_main |= _add_steps(group, meta, run, events, np.flatnonzero(kinds == Role.STEP))
-            chosen = (kinds <= Role.OP) & (events.lengths_ns > 0)
-            seen.update(np.unique(run.metadata_ids).tolist())
-            work.append(events[chosen])
-            is_op.append(kinds[chosen] == Role.OP)
-        everything, ops = Intervals.joined(work), np.concatenate([np.zeros(0, bool), *is_op])
-        group.ops.append(everything[ops].innermost())
-        if is_main:
-            group.scopes.append(everything[~ops].innermost())
-        elif line.name.endswith(_SPANS):
-            group.other_spans.append(everything[~ops].innermost())
-        elif any(roles.LAUNCH.match(meta.name(key)) for key in seen):
-            group.launching_scopes.append(everything[~ops].innermost())
-        names = map(meta.name, seen)
-        stepped = [self.labels[name] for name in names if name.startswith(roles.OPTIMIZER_STEP)]
-        group.optimizer_steps.append(everything[np.isin(everything.labels, stepped)])
+            lasts = events.lengths_ns > 0
+            group.collectives.append(events[(kinds == Role.COLLECTIVE) & lasts])
+            is_main |= _add_steps(group, meta, run, np.flatnonzero(kinds == Role.STEP))
+            seen.update(run.names[0])
+            ops.add(events[(kinds == Role.OP) & lasts])
+            scopes.add(events[(kinds == Role.SCOPE) & lasts])
         labels = {meta.labels_and_roles[key][0] for key in seen}
         self._lines.append(ReadLine(meta.plane, line, meta, labels, weakref.proxy(self)))
+        group.ops.append(chunks.innermost(ops.finish()))
+        nested, names = scopes.finish(), list(map(meta.name, seen))
+        if is_main:
+            group.scopes.append(chunks.innermost(nested))
+        elif line.name.endswith(_SPANS):
+            group.other_spans.append(chunks.innermost(nested))
+        elif any(map(roles.LAUNCH.match, names)):
+            group.launching_scopes.append(chunks.innermost(nested))
+        stepped = [self.labels[name] for name in names if name.startswith(roles.OPTIMIZER_STEP)]
+        group.optimizer_steps.append(nested[np.isin(nested.labels, stepped)])
         if annotations := labels & meta.annotations:
-            self.annotations.append(everything[np.isin(everything.labels, list(annotations))])
+            self.annotations.append(nested[np.isin(nested.labels, list(annotations))])
         if line.name.endswith(_SPANS):
             self.python.threads_with_spans.add(line.name.removesuffix(_SPANS))
         if frames := labels & self.python.places.keys():
-            self.python.add_calls(everything[np.isin(everything.labels, list(frames))])
+            self.python.add_calls(nested[np.isin(nested.labels, list(frames))])
 
-    def classify(self, meta: Metadata, line: Line, run: Columns) -> tuple[Intervals, Ints]:
+    def classify(self, meta: Metadata, line: Line, run: Run) -> tuple[Intervals, Ints]:
         """Return the events and their roles. The first event of a name decides for all of them."""
-        ids, firsts, which = np.unique(run.metadata_ids, return_index=True, return_inverse=True)
-        for key, first in zip(ids.tolist(), firsts.tolist(), strict=True):
-            if key not in meta.labels_and_roles:
-                name, stats = meta.name(key), meta.stats(run.event(first))
-                if meta.plane.is_device:
-                    role = roles.role_on_device(name, stats)
-                else:
-                    role = roles.role_on_host(name, stats, has_devices=self._has_devices)
-                label = self.labels.setdefault(name, len(self.labels))
-                meta.labels_and_roles[key] = label, role
-                if role is Role.SCOPE and not meta.plane.is_device:
-                    self.python.learn(label, name, stats)
-                    if _is_annotation(name, stats, line):
-                        meta.annotations.add(label)
-        known = [meta.labels_and_roles[key] for key in ids.tolist()]
-        labels, kinds = np.array(known, np.int64)[which].T
-        return self._times(line, run).relabelled(labels.copy()), kinds
+        keys, which = run.names
+        if new := [n for n, key in enumerate(keys) if key not in meta.labels_and_roles]:
+            firsts = np.full(len(keys), len(which))
+            np.minimum.at(firsts, which, np.arange(len(which)))
+            for n in new:
+                self._learn(meta, line, keys[n], run.stats(int(firsts[n])))
+        labels, kinds = np.array([meta.labels_and_roles[key] for key in keys], np.int64).T
+        return run.events.relabelled(labels[which]), kinds[which]
 
-    def _times(self, line: Line, run: Columns) -> Intervals:
-        zero_ns = line.timestamp_ns - self.origin_ns
-        ends_ps = run.offsets_ps + np.where(run.is_timed, np.maximum(0, run.durations_ps), 0)
-        starts_ns, ends_ns = zero_ns + run.offsets_ps // 1000, zero_ns + ends_ps // 1000
-        return Intervals(starts_ns, ends_ns, np.zeros_like(starts_ns))
+    def _learn(self, meta: Metadata, line: Line, key: int, stats: Stats) -> None:
+        name = meta.name(key)
+        if meta.plane.is_device:
+            role = roles.role_on_device(name, stats)
+        else:
+            role = roles.role_on_host(name, stats, has_devices=self._has_devices)
+        label = self.labels.setdefault(name, len(self.labels))
+        meta.labels_and_roles[key] = label, role
+        if role is Role.SCOPE and not meta.plane.is_device:
+            self.python.learn(label, name, stats)
+            if _is_annotation(name, stats, line):
+                meta.annotations.add(label)
+
+
+def _points(
+    meta: Metadata, line: Line, only: Collection[str] | None = None
+) -> dict[tuple[str, str], list[float]]:
+    """Return the values of a line's counters, or of those named, by name and unit."""
+    values = defaultdict(list)
+    for run in meta.reader.runs(line):
+        keys = run.events.labels
+        wanted = [key for key in run.names[0] if not only or meta.name(key) in only]
+        for index in np.flatnonzero(np.isin(keys, wanted)).tolist():
+            for unit, value in run.stats(index).items():
+                if isinstance(value, float) and np.isfinite(value):
+                    values[meta.name(int(keys[index])), unit].append(value)
+    return values
 
 
 def _is_annotation(name: str, stats: Stats, line: Line) -> bool:
@@ -236,21 +238,18 @@ def _is_annotation(name: str, stats: Stats, line: Line) -> bool:
     return is_jobs_thread and bool(_XLA_ANNOTATION.fullmatch(name))
 
 
-def _add_steps(
-    group: EventGroup, meta: Metadata, run: Columns, events: Intervals, indexes: Ints
-) -> bool:
+def _add_steps(group: EventGroup, meta: Metadata, run: Run, indexes: Ints) -> bool:
     """Add the events at `indexes` as steps, and return whether any had a step number.
 
     A step's name may end in its number, as in `ProfilerStep#7`, or be only that number.
     """
     found = defaultdict(list)
     for index in indexes.tolist():
-        event = run.event(index)
-        name = meta.name(event.metadata_id)
-        number = str(meta.stats(event).get(roles.STEP_NUMBER, name))
+        name = meta.name(int(run.events.labels[index]))
+        number = str(run.stats(index).get(roles.STEP_NUMBER, name))
         if number.isascii() and number.isdigit() and len(number) < 19:
             found[name.rstrip("0123456789#_ ") or "step"].append((index, int(number)))
     for name, pairs in found.items():
         at, numbers = np.array(pairs, np.int64).T
-        group.steps[name].append(events[at].relabelled(numbers))
+        group.steps[name].append(run.events[at].relabelled(numbers))
     return bool(found)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xbaton_xspace._analysis.intervals import Floats, Intervals
+from xbaton_xspace._analysis.reduce import chunks
 from xbaton_xspace._analysis.reduce.costs import Costs, PerStep, Tally
 from xbaton_xspace._analysis.reduce.python import PythonFrames
 from xbaton_xspace._analysis.reduce.steps import FoundSteps
@@ -33,10 +34,11 @@ class IdleTime:
 def untraced_edges(gaps: Intervals, found: FoundSteps) -> Intervals:
     """Return the gaps at the start and the end of each step, outside the step's annotation."""
     steps = found.intervals
-    pieces, step_of = gaps.within(steps)
-    is_first = pieces.starts_ns == steps.starts_ns[step_of]
-    is_last = pieces.ends_ns == steps.ends_ns[step_of]
-    return pieces[is_first | is_last].outside(found.annotated)
+    edges = (
+        it[(it.starts_ns == steps.starts_ns[step_of]) | (it.ends_ns == steps.ends_ns[step_of])]
+        for it, step_of in chunks.clipped(gaps, steps)
+    )
+    return chunks.collected(edges).outside(found.annotated)
 
 
 def lines_in_order(

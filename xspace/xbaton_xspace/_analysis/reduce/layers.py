@@ -11,7 +11,7 @@ import numpy as np
 
 from xbaton_core.text import natural_key
 from xbaton_xspace._analysis.intervals import Intervals
-from xbaton_xspace._analysis.reduce import breakdown
+from xbaton_xspace._analysis.reduce import breakdown, chunks
 from xbaton_xspace._analysis.reduce.activity import equal_bins
 from xbaton_xspace._analysis.reduce.breakdown import Breakdown, Layer
 from xbaton_xspace._analysis.reduce.events import EventGroup, SourceEvents
@@ -40,7 +40,7 @@ class Layers(NamedTuple):
 
     def unexplained_share(self, steps: Intervals) -> float:
         """Return the share of the steps' time that lies in long gaps."""
-        lengths_ns = self.gaps.intervals.within(steps)[0].lengths_ns
+        lengths_ns = _long(self.gaps.intervals, steps).within(steps)[0].lengths_ns
         long_ns = lengths_ns[lengths_ns >= _long_gap_ns(steps)].sum()
         return float(long_ns / max(1, steps.lengths_ns.sum()))
 
@@ -56,15 +56,14 @@ def split_into_layers(
     if not any(map(len, events.host.scopes)):
         fallbacks = fallbacks + events.host.other_spans
     # Of overlapping scopes the later one wins, as the hook's spans enclose the framework's.
-    scopes = Intervals.joined([each for one in groups for each in one.scopes] + fallbacks)
-    scopes, python = scopes[np.argsort(-scopes.starts_ns, kind="stable")].disjoint(), events.python
+    scopes = chunks.union([each for one in groups for each in one.scopes] + fallbacks)
+    python = events.python
     if len(collections := python.collections):
         scopes = Intervals.joined([scopes.outside(collections), collections]).disjoint()
-    scopes = scopes.outside(compute, wait)
-    untraced = Intervals.joined([compute, scopes, wait.relabelled(np.full(len(wait), -1))]).gaps()
-    is_long = untraced.ends_ns - _long_gap_ns(steps.intervals) >= untraced.starts_ns
+    scopes = chunks.outside(scopes, compute, wait)
+    untraced = chunks.gaps([compute, scopes, wait.relabelled(np.full(len(wait), -1))])
     # The first and the last gap are endless, so leave out what lies beyond the frames.
-    long_gaps = untraced[is_long].within(equal_bins(python.own, 1))[0]
+    long_gaps = _long(untraced, steps.intervals).within(equal_bins([python.own], 1))[0]
     code, names = python.own_during(long_gaps), list(events.labels)
     lines = names.copy()
     for label, place in python.places.items():
@@ -74,9 +73,13 @@ def split_into_layers(
         Layer("wait", wait, [call.name for call in events.calls]),
         Layer("scope", scopes, names),
         Layer("scope", code, lines),
-        Layer("gap", untraced.outside(code) if len(code) else untraced, [*names, ""]),
+        Layer("gap", chunks.outside(untraced, code), [*names, ""]),
         untraced,
     )
+
+
+def _long(gaps: Intervals, steps: Intervals) -> Intervals:
+    return gaps[gaps.ends_ns - _long_gap_ns(steps) >= gaps.starts_ns]
 
 
 def _long_gap_ns(steps: Intervals) -> int:
@@ -93,8 +96,8 @@ def break_down(
     ops, wait, scopes, code, gaps, untraced = layers
     gaps = gaps._replace(intervals=untraced)
     # Every stream's ops count, since a kernel that spins on one would hide the others' work.
-    all_ops = ops._replace(intervals=Intervals.joined(group.ops))
-    tables = breakdown.by_name([all_ops, wait, scopes._replace(intervals=busy), gaps], steps)
+    all_ops = [ops._replace(intervals=line) for line in group.ops]
+    tables = breakdown.by_name([*all_ops, wait, scopes._replace(intervals=busy), gaps], steps)
     if len(code.intervals):
         by_line = breakdown.by_name([code], steps).items()
         tables |= {key._replace(is_by_line=True): table for key, table in by_line}
@@ -124,6 +127,7 @@ def _device_breakdowns(events: SourceEvents, layers: Layers, steps: Intervals) -
     for number, parts in enumerate(working):
         idle = Intervals.joined([each.intervals for each in parts]).gaps()
         gaps = Layer("gap", idle.relabelled(0 * idle.labels), [""])
-        own = breakdown.by_name([*parts, gaps], steps) | breakdown.by_position(parts, steps)
+        ordered = [each._replace(intervals=each.intervals.disjoint()) for each in parts]
+        own = breakdown.by_name([*parts, gaps], steps) | breakdown.by_position(ordered, steps)
         tables |= {key._replace(device=(number, len(working))): it for key, it in own.items()}
     return tables

@@ -1,4 +1,4 @@
-"""Looking up events and stats by name in a source that has been read."""
+"""Looking up events by name in a source that has been read."""
 
 import re
 from collections.abc import Callable, Collection
@@ -10,10 +10,6 @@ import numpy as np
 
 from xbaton_xspace._analysis.intervals import Intervals
 from xbaton_xspace._analysis.reduce.events import SourceEvents
-from xbaton_xspace._format.arrows import LOCAL_PREFIX
-from xbaton_xspace._format.columns import Columns, Ints
-from xbaton_xspace._format.outline import Plane
-from xbaton_xspace._format.stats import stat_names
 
 T = TypeVar("T")
 
@@ -37,19 +33,3 @@ def labels_matching(events: SourceEvents, pattern: re.Pattern[str]) -> set[int]:
 
 def labelled(intervals: Intervals, labels: Collection[int]) -> Intervals:
     return intervals[np.isin(intervals.labels, list(labels))]
-
-
-def encoded_at(run: Columns, indexes: Ints) -> list[bytes]:
-    return list(map(run.encoded.events.__getitem__, indexes.tolist())) if len(indexes) else []
-
-
-class StatKeys:
-    """The ids of one plane's stats."""
-
-    def __init__(self, plane: Plane) -> None:
-        self.names = stat_names(plane.header)
-        self._keys = {name: key for key, name in self.names.items()}
-
-    def get(self, name: str) -> int | None:
-        """Return a stat's id, also if a merge has hidden the stat from XProf."""
-        return self._keys.get(LOCAL_PREFIX + name, self._keys.get(name))

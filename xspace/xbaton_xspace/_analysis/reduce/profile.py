@@ -7,6 +7,7 @@ import numpy as np
 
 from xbaton_core.text import printable
 from xbaton_xspace._analysis.intervals import Floats, Intervals
+from xbaton_xspace._analysis.reduce import chunks
 from xbaton_xspace._analysis.reduce.activity import bin_activity, equal_bins
 from xbaton_xspace._analysis.reduce.breakdown import Breakdown
 from xbaton_xspace._analysis.reduce.calls import Calls, list_calls
@@ -92,8 +93,8 @@ def profile(events: SourceEvents, bins: int, end: RecordingEnd) -> Profile:
     device, group = _slowest_device(events)
     groups = [group, events.host] if device else [group]
     called = Intervals.joined([each for one in groups for each in one.collectives])
-    compute = Intervals.joined(group.ops).disjoint()
-    wait = called.disjoint().outside(compute)
+    compute = chunks.union(group.ops)
+    wait = chunks.outside(called.disjoint(), compute)
     calls, spans = list_calls(list(events.calls), called, wait, events.python), whole_spans(events)
     collectives = calls.by_identity()
     found = find_steps(events, groups, collectives, spans)
@@ -102,7 +103,7 @@ def profile(events: SourceEvents, bins: int, end: RecordingEnd) -> Profile:
     may_serve = len(steps) and not (collectives or any(map(len, events.host.optimizer_steps)))
     idle_names = filter(may_wait_for_requests, spans) if found.are_guessed else [IDLE_SPAN]
     is_idle = np.isin(scopes.labels, [events.labels.get(it, -1) for it in idle_names if may_serve])
-    traced = Intervals.joined([compute, scopes, wait, layers.code.intervals])
+    traced = [compute, scopes, wait, layers.code.intervals]
     frames = steps if len(steps) else equal_bins(traced, 1)
     annotated = {printable(found.name): found.annotated} if len(found.annotated) else {}
     own = _own_code(events, layers, found)
@@ -162,7 +163,7 @@ def _own_code(events: SourceEvents, layers: Layers, found: FoundSteps) -> Interv
     python, wait, code = events.python, layers.wait.intervals, layers.code.intervals
     if found.are_guessed or not len(found.intervals):
         return python.own_at_work
-    rest = equal_bins(python.own, 1).outside(wait, code)
+    rest = equal_bins([python.own], 1).outside(wait, code)
     return Intervals.joined([code, python.own_during(wait), python.own_during(rest)])
 
 
@@ -178,10 +179,10 @@ def _idle_time(
 ) -> IdleTime:
     """Add up the `idle` spans and the gaps at the steps' edges."""
     steps, edges = found.intervals, untraced_edges(layers.untraced, found)
-    busy = [
-        layer._replace(intervals=layer.intervals.outside(edges, spans))
+    busy = (
+        layer._replace(intervals=chunks.outside(layer.intervals, edges, spans))
         for layer in layers.outside_collectives()
-    ]
+    )
     idle_ns = edges.time_in(steps) + spans.time_in(steps)
     if found.are_guessed and not events.devices:
         # Requests that threads serve at once would seem the quicker, the more of them overlap.

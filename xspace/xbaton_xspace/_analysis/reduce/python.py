@@ -12,6 +12,7 @@ import numpy as np
 
 from xbaton_core.text import printable
 from xbaton_xspace._analysis.intervals import Intervals
+from xbaton_xspace._analysis.reduce import chunks
 from xbaton_xspace._analysis.report import Place
 from xbaton_xspace._format.samples import CODE_LEVEL, GARBAGE_COLLECTION
 from xbaton_xspace._format.stats import Stats
@@ -82,7 +83,7 @@ class PythonFrames:
     @property
     def frames(self) -> Intervals:
         """The main thread's nested frames."""
-        return Intervals.joined(self.threads[:1])
+        return self.threads[0] if self.threads else Intervals.joined([])
 
     @cached_property
     def own(self) -> Intervals:
@@ -117,7 +118,7 @@ class PythonFrames:
         named = zip(self._sampled_names, self._sampled, strict=True)
         threads = [each for name, each in named if name in self.threads_with_spans] or self.threads
         waits = [label for label, place in self.places.items() if _WAITING.search(place.file)]
-        innermost = [thread.innermost() for thread in threads]
+        innermost = map(chunks.innermost, threads)
         pairs = zip(map(self._own_in, threads), innermost, strict=True)
         return Intervals.joined([own.outside(it[np.isin(it.labels, waits)]) for own, it in pairs])
 
@@ -128,7 +129,7 @@ class PythonFrames:
         return sampled[np.isin(sampled.labels, self._collection_labels)].disjoint()
 
     def _own_in(self, thread: Intervals) -> Intervals:
-        return thread[np.isin(thread.labels, self._own_labels)].innermost()
+        return chunks.innermost(thread[np.isin(thread.labels, self._own_labels)])
 
     def stack_of(self, label: int) -> list[Place]:
         """Return a frame's place and its callers in the job's own code, at its longest call."""

@@ -7,8 +7,7 @@ import numpy as np
 
 from xbaton_xspace._analysis.intervals import Floats, Intervals
 from xbaton_xspace._analysis.reduce.events import SourceEvents
-from xbaton_xspace._analysis.reduce.lookup import StatKeys, encoded_at, labels_matching
-from xbaton_xspace._format.stat_columns import read_texts
+from xbaton_xspace._analysis.reduce.lookup import labels_matching
 
 _SHAPES = "Input Dims"
 _HEAVY_OP = re.compile(r"aten::(\w*mm|linear|matmul|\w*attention\w*|conv\w*|embedding\w*)$")
@@ -19,10 +18,9 @@ def input_sizes(events: SourceEvents, steps: Intervals) -> Floats:
     """Return for each step the elements in its heavy ops' first inputs, or 0 without shapes."""
     heavy, sizes = labels_matching(events, _HEAVY_OP), np.zeros(len(steps))
     for line in events.lines(having=heavy):
-        keys = StatKeys(line.plane)
-        for run, timed in line.runs() if keys.get(_SHAPES) else ():
+        for run, timed in line.runs() if line.metadata.reader.stat_key(_SHAPES) else ():
             chosen, codes = np.flatnonzero(np.isin(timed.labels, list(heavy))), dict[str, int]()
-            shapes = read_texts(encoded_at(run, chosen), keys.get(_SHAPES), keys.names, codes)
+            shapes = run.texts(_SHAPES, chosen, codes)
             ops, step_of = timed[chosen].relabelled(shapes).within(steps)
             elements = np.array([*map(_elements, codes), 0])  # The last is for ops without shapes.
             sizes += np.bincount(step_of, elements[ops.labels], len(steps))

@@ -1,16 +1,16 @@
 """Reducing many sources to profiles, on all cores, with one source at a time on each."""
 
-import ctypes
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xbaton_core.text import natural_key, plural
 from xbaton_xspace._analysis.reduce.events import SourceEvents
 from xbaton_xspace._analysis.reduce.history.digest import Digest, digest_of
+from xbaton_xspace._analysis.reduce.imported import open_imported
 from xbaton_xspace._analysis.reduce.inactivity import RecordingEnd
 from xbaton_xspace._analysis.reduce.profile import Profile, profile
+from xbaton_xspace._analysis.reduce.reading import PlaneReader, StoredPlane
 from xbaton_xspace._errors import TraceError, refusing_unreadable
 from xbaton_xspace._format.devices import lacks_device_events
 from xbaton_xspace._format.file_types import explaining_damage
@@ -18,11 +18,11 @@ from xbaton_xspace._format.history import read_history
 from xbaton_xspace._format.numerics import DebuggedProcess, read_watched
 from xbaton_xspace._format.outline import Outline, read_outline
 from xbaton_xspace._format.wire import open_data
-from xbaton_xspace._workers import in_processes
+from xbaton_xspace._importing import workload
+from xbaton_xspace._workers import in_processes, reuse_freed_memory
 
-# Starting the workers takes as long as reading this much.
+# Starting the workers takes as long as reading this much of an XSpace.
 _PARALLEL_BYTES = 20_000_000
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _TOTAL_BINS, _MIN_BINS, _MAX_BINS = 1_000_000, 500, 8000
 _MAX_NAMES = 3
 # An upper bound: on a busy host, stopping the profiler took 3 µs per event in PyTorch, 7 in JAX.
@@ -34,7 +34,7 @@ _STOP_MARGIN_NS = 10**7
 
 @dataclass(frozen=True, slots=True)
 class AnalysisInput:
-    """A plain XSpace to analyse. Fields that are None are taken from the trace."""
+    """A trace to analyse. Fields that are None are taken from the trace."""
 
     name: str
     path: Path
@@ -45,6 +45,8 @@ class AnalysisInput:
     """For a merged file: an outline that has only this source's planes."""
     stop_ns: int | None = None
     """The Unix time at which the session's window closed."""
+    is_json: bool = False
+    """Whether it is Chrome's JSON, rather than a plain XSpace."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,56 +76,69 @@ def read_sources(
     subjects: Sequence[AnalysisInput], session_sources: int = 0
 ) -> list[SourceProfile | TraceError]:
     """`session_sources` counts the whole session's sources, if `subjects` are only some."""
-    paths = {subject.path for subject in subjects}
-    size_bytes = sum(path.stat().st_size for path in paths if path.exists())
+    xspaces = {each.path for each in subjects if not each.is_json and each.path.exists()}
+    texts = [each.path for each in subjects if each.is_json]
+    is_large = sum(path.stat().st_size for path in xspaces) >= _PARALLEL_BYTES
+    workers, threads = workload.share_out(texts) if texts else (len(subjects), 1)
     return in_processes(
         read_source,
-        [(subject, session_sources or len(subjects)) for subject in subjects],
-        len(subjects) if size_bytes >= _PARALLEL_BYTES else 1,
+        [(subject, session_sources or len(subjects), threads) for subject in subjects],
+        workers if is_large or texts else 1,
         if_killed="a worker was killed, probably for lack of memory",
         error_type=TraceError,
         start_method="spawn",  # After a capture, this process has gRPC threads.
     )
 
 
-def _reuse_freed_memory() -> None:
-    """Make glibc keep freed arrays. Otherwise each new array must be paged in again."""
-    with suppress(AttributeError):
-        for setting, size_bytes in (_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 512 << 20):
-            ctypes.CDLL(None).mallopt(setting, size_bytes)
-
-
-def read_source(subject: AnalysisInput, session_sources: int) -> SourceProfile | TraceError:
+def read_source(
+    subject: AnalysisInput, session_sources: int, threads: int = 1
+) -> SourceProfile | TraceError:
     """Reduce one source. The more sources its session has, the coarser is its timeline."""
-    _reuse_freed_memory()
-    path, bins = subject.path, min(_MAX_BINS, max(_MIN_BINS, _TOTAL_BINS // session_sources))
+    reuse_freed_memory()
     try:
-        with refusing_unreadable(), explaining_damage(path), open_data(path) as data:
-            outline = subject.outline or read_outline(data)
-            environment, start_ns = outline.environment, outline.start_ns
-            origin_ns = 0 if environment.start_ns else start_ns or 0
-            history = read_history(data, outline)
-            digest = digest_of(history, session_sources) if history else None
-            events = SourceEvents(data, () if history else outline.planes, origin_ns)
-            watched = list(read_watched(data, outline, subject.name))
-            # A merged file records only when the last of its sources ended.
-            stop_ns = None if environment.merged_part else environment.stop_ns
-            reduced = profile(events, bins, _recording_end(subject, outline, events.count, stop_ns))
+        with refusing_unreadable():
+            if not subject.is_json:
+                return _read_xspace(subject, session_sources)
+            from xbaton_xspace._importing.chrome import reader as chrome
+
+            trace = chrome.read(subject.path, is_foreign=True, is_lean=True, threads=threads)
+            return _reduce(subject, *open_imported(trace), session_sources)
     except TraceError as error:
         return error
+
+
+def _read_xspace(subject: AnalysisInput, session_sources: int) -> SourceProfile:
+    with explaining_damage(subject.path), open_data(subject.path) as data:
+        outline = subject.outline or read_outline(data)
+        origin_ns = 0 if outline.environment.start_ns else outline.start_ns or 0
+        history = read_history(data, outline)
+        planes = [] if history else [StoredPlane(data, each, origin_ns) for each in outline.planes]
+        return replace(
+            _reduce(subject, outline, planes, session_sources),
+            watched=list(read_watched(data, outline, subject.name)),
+            history=digest_of(history, session_sources) if history else None,
+        )
+
+
+def _reduce(
+    subject: AnalysisInput, outline: Outline, planes: Sequence[PlaneReader], session_sources: int
+) -> SourceProfile:
+    bins = min(_MAX_BINS, max(_MIN_BINS, _TOTAL_BINS // session_sources))
+    environment, events = outline.environment, SourceEvents(planes)
+    # A merged file records only when the last of its sources ended.
+    stop_ns = None if environment.merged_part else environment.stop_ns
     return SourceProfile(
         name=subject.name,
         host=subject.host or next(iter(outline.header.hostnames), None),
         rank=environment.rank if subject.rank is None else subject.rank,
         world_size=subject.world_size or environment.world_size,
-        start_ns=start_ns,
+        start_ns=outline.start_ns,
         stop_ns=stop_ns,
         clock_bound_ns=environment.clock_bound_ns,
-        profile=reduced,
+        profile=profile(events, bins, _recording_end(subject, outline, events.count, stop_ns)),
         lacks_device_events=lacks_device_events(outline),
         warnings=list(outline.header.warnings),
-        watched=watched,
-        history=digest,
+        watched=[],
     )
 
 

@@ -60,7 +60,7 @@ def _is_cut(events: SourceEvents, calls: Intervals) -> NDArray[np.bool_]:
         for run, timed in line.runs():
             at_edge = (timed.starts_ns == first_ns) | (timed.ends_ns == last_ns)
             for index in np.flatnonzero(at_edge & np.isin(timed.labels, suspects)).tolist():
-                stats = line.metadata.stats(run.event(index))
+                stats = run.stats(index)
                 is_start_cut |= _CUT_AT_START in stats
                 is_end_cut |= stats.get(_FINISHED) == "false"
     return np.asarray((at_start & is_start_cut) | (at_end & is_end_cut))

@@ -41,13 +41,16 @@ _CUTTER = NumberCutter(KEPT_KEYS, SIGNED_KEYS)
 Header = dict[str, Any]
 
 
-def read(path: Path, *, is_foreign: bool = False, threads: int = 1) -> TraceBuilder:
+def read(
+    path: Path, *, is_foreign: bool = False, is_lean: bool = False, threads: int = 1
+) -> TraceBuilder:
     """Read a trace, gzipped or not. Its warnings count all that was repaired or left out.
 
     `is_foreign`: the hook did not record the trace, so only the file shows whether it used a GPU.
+    `is_lean`: leave out the stats that only a viewer needs. Such a trace is not for writing.
     `threads` share the work of reading the trace, and later of writing it.
     """
-    rules, header = Rules(threads), Header()
+    rules, header = Rules(threads, categories.SERIAL_NUMBERS if is_lean else ()), Header()
     trace = rules.trace
     with open_text(path) as stream:
         document = TraceJson(stream)
@@ -61,7 +64,7 @@ def read(path: Path, *, is_foreign: bool = False, threads: int = 1) -> TraceBuil
             elif item.key in ("samples", "systemTraceEvents") and item.value:
                 trace.warnings.append(f"left out its {item.key}; only {EVENTS} are read")
     trace.warnings += document.warnings()
-    _finish(rules, header)
+    _finish(rules, header, is_lean=is_lean)
     signs, names, labels = rules.device_signs, trace.plane().event_ids, rules.names.process_labels
     trace.warnings += device_warnings(signs, header, names, labels, is_foreign=is_foreign)
     return trace
@@ -71,7 +74,7 @@ def _cut(item: Member | Run) -> Member | Batch:
     return _CUTTER.cut(item) if isinstance(item, Run) else item
 
 
-def _finish(rules: Rules, header: Header) -> None:
+def _finish(rules: Rules, header: Header, *, is_lean: bool) -> None:
     trace, table, base_ns = rules.trace, rules.table, _base_ns(header)
     rules.templates.forget()  # This frees their memory.
     unfinished, orphan_ends = rules.pairs.join()
@@ -86,7 +89,11 @@ def _finish(rules: Rules, header: Header) -> None:
     _describe_devices(trace, header)
     rules.ops.label_device_work()
     if rules.allocations:
-        rules.allocations.write(trace, rules.line(trace.plane(), ALLOCATIONS_LINE), rules.ops)
+        line = rules.line(trace.plane(), ALLOCATIONS_LINE)
+        if is_lean:  # The instants stand in for their copies, which warnings count too.
+            line.extend(rules.allocations.rows())
+        else:
+            rules.allocations.write(trace, line, rules.ops)
     trace.warnings += times.drop_outliers(rules.lines, base_ns, trusts_zero=EXPORT_MARK in header)
     unbound = rules.flows.join(rules.threads)
     times.apply_base(trace, table, base_ns)

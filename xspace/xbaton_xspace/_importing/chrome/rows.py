@@ -8,7 +8,7 @@ import numpy as np
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.builder import TOO_LARGE, PlaneBuilder
 from xbaton_xspace._format.columns import Ints
-from xbaton_xspace._format.event_table import EventTable, FormStats, groups, ranges
+from xbaton_xspace._format.event_table import EventTable, FormStats, Slot, groups, ranges
 from xbaton_xspace._format.table_lines import TableLine
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES
 from xbaton_xspace._importing.json_numbers import Batch
@@ -29,6 +29,7 @@ class Rows:
         self._table, self._host = table, host
         self._lines: dict[TableLine, int] = {}
         self._first_forms = array("q", [0])  # By template.
+        self._has_numbers = bytearray(1)  # Also for the current template.
         self._line_numbers, self._starts_ns, self._durations_ns = array("i"), array("q"), array("q")
         self._size_bytes = 0
 
@@ -37,16 +38,19 @@ class Rows:
     ) -> int:
         """Give the current template a form on a line, and return that form."""
         self._note(self._lines.setdefault(line, len(self._lines)), start_ns, duration_ns)
+        self._has_numbers[-1] |= Slot in map(type, stats.values())
         return self._table.add_form(line.plane, name, stats)
 
-    def add_mark(self, at_ns: int = 0) -> int:
+    def add_mark(self, at_ns: int = 0, *, has_numbers: bool = False) -> int:
         """Give the current template a form whose rows are on no line, to be joined or counted."""
         self._note(_NO_LINE, at_ns, 0)
+        self._has_numbers[-1] |= has_numbers
         return self._table.add_form(self._host, None)
 
     def end_template(self) -> int:
         """Return the current template's number, and begin the next."""
         self._first_forms.append(self._table.form_count)
+        self._has_numbers.append(False)
         return len(self._first_forms) - 2
 
     def add_batch(self, batch: Batch, templates: Ints) -> None:
@@ -58,7 +62,7 @@ class Rows:
         np.copyto(
             durations_ns, batch.times_ns[1].repeat(counts), where=durations_ns == OWN_DURATION
         )
-        firsts = self._table.add_numbers(batch.integers) + batch.firsts.repeat(counts)
+        firsts = self._add_numbers(batch, templates).repeat(counts)
         self._table.add_rows(forms, starts_ns, starts_ns + durations_ns, firsts)
         shown = forms[np.asarray(self._line_numbers)[forms] != _NO_LINE]
         self._size_bytes += int(self._table.constants(shown).sizes.sum())
@@ -75,6 +79,13 @@ class Rows:
         for number, rows in groups(numbers[self._table.forms]):
             if number != _NO_LINE:
                 yield lines[number], rows
+
+    def _add_numbers(self, batch: Batch, templates: Ints) -> Ints:
+        """Store the integers of the events that use any. Return the place of each one's first."""
+        is_kept = np.frombuffer(self._has_numbers, bool)[templates]
+        first = self._table.add_numbers(batch.integers[is_kept.repeat(batch.counts)])
+        counts: Ints = batch.counts * is_kept
+        return counts.cumsum() - counts + first
 
     def _note(self, line_number: int, start_ns: int, duration_ns: int) -> None:
         self._line_numbers.append(line_number)

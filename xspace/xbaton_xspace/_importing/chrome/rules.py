@@ -9,7 +9,7 @@ All processes share the host plane, since that is the one in which XProf looks f
 
 import json
 import marshal
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -54,11 +54,12 @@ _as_json = json.JSONEncoder(default=float, ensure_ascii=False, check_circular=Fa
 class Rules:
     """Adds events to the table, and notes for each form what is left to do once all are there."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, unread_keys: Collection[str]) -> None:
+        self._unread_keys = frozenset(unread_keys)
         self.trace, self.table = TraceBuilder(), EventTable()
         self._host = self.trace.plane()
         self._writer = TableWriter(self.table, threads)
-        self.templates = Templates(self._learn, _can_share, KEPT_KEYS)
+        self.templates = Templates(self._learn, can_share, KEPT_KEYS)
         self.rows = Rows(self.table, self._host)
         self.lines: list[TableLine] = []
         self.threads: dict[Hashable, TableLine] = {}
@@ -111,8 +112,24 @@ class Rules:
                 self.malformed.add(self.rows.add_mark(), None)
         return self.rows.end_template()
 
+    def _stats(self, event: JsonEvent) -> Stats:
+        given = event.get("args") or {}
+        stats: Stats = {}
+        for key, value in given.items() if isinstance(given, dict) else [("args", given)]:
+            if key in self._unread_keys:
+                continue
+            if (kind := type(value)) is Slot or kind is int or kind is str:
+                stats[key] = value
+            else:
+                stats[key] = (
+                    float(value) if kind is bytes else _cached_json(marshal.dumps(value, 2))
+                )
+        if category := event.get("cat"):
+            stats.setdefault(CATEGORY, as_text(category))
+        return stats
+
     def _span(self, event: JsonEvent) -> None:
-        start_ns, stats, duration = _time_ns(event), _stats(event), event.get("dur", -1)
+        start_ns, stats, duration = _time_ns(event), self._stats(event), event.get("dur", -1)
         if duration is TIME:
             duration_ns = OWN_DURATION
         elif (duration_ns := nanoseconds(duration)) > _MAX_NS:
@@ -123,7 +140,7 @@ class Rules:
         self._add_event(event, start_ns, duration_ns, stats)
 
     def _instant(self, event: JsonEvent) -> None:
-        at_ns, stats = _time_ns(event), _stats(event)
+        at_ns, stats = _time_ns(event), self._stats(event)
         if is_memory := event.get("name") == categories.MEMORY:
             stats.pop("finished", None)  # Kineto sets this on every memory event.
             self._memory(at_ns, stats)
@@ -133,13 +150,13 @@ class Rules:
 
     def _begin(self, event: JsonEvent) -> None:
         stack = _pair_key(event)
-        form, line = self._add_event(event, _time_ns(event), 0, _stats(event))
+        form, line = self._add_event(event, _time_ns(event), 0, self._stats(event))
         self.pairs.begin(form, stack, line.plane)
 
     def _end(self, event: JsonEvent) -> None:
-        stack, stats = _pair_key(event), _stats(event)
+        stack, stats = _pair_key(event), self._stats(event)
         stats.pop(CATEGORY, None)
-        self.pairs.end(self.rows.add_mark(_time_ns(event)), stack, stats)
+        self.pairs.end(self.rows.add_mark(_time_ns(event), has_numbers=True), stack, stats)
 
     def _flow(self, event: JsonEvent) -> None:
         category, phase = event.get("cat"), event["ph"]
@@ -153,7 +170,7 @@ class Rules:
             is_enclosed=phase != "f" or event.get("bp") == "e",
             joins_step=category in categories.BACKWARD_FLOWS,
         )
-        self.flows.add(self.rows.add_mark(_time_ns(event)), point)
+        self.flows.add(self.rows.add_mark(_time_ns(event), has_numbers=True), point)
 
     def _counter(self, event: JsonEvent) -> None:
         at_ns, name, pid = _time_ns(event), str(event["name"]), event.get("pid")
@@ -254,7 +271,7 @@ class Rules:
         return plane
 
 
-def _can_share(template: JsonEvent) -> bool:
+def can_share(template: JsonEvent) -> bool:
     """Whether one look at the template does for all its events."""
     if (phase := template.get("ph")) == "M":  # Of several names, the last one counts.
         return False
@@ -282,19 +299,6 @@ def _pair_key(event: JsonEvent) -> Hashable:
     stack = (event.get("cat"), event.get("name"), _id(event)) if is_async else thread_of(event)
     hash(stack)  # Raise for an unhashable key now, before the event is added.
     return stack
-
-
-def _stats(event: JsonEvent) -> Stats:
-    stats = event.get("args") or {}
-    if not isinstance(stats, dict):
-        stats = {"args": stats}
-    for key, value in stats.items():
-        kind = type(value)
-        if kind is not Slot and kind is not int and kind is not str:
-            stats[key] = float(value) if kind is bytes else _cached_json(marshal.dumps(value, 2))
-    if category := event.get("cat"):
-        stats.setdefault(CATEGORY, as_text(category))
-    return stats
 
 
 @lru_cache(8192)

@@ -23,6 +23,12 @@ PYTHON_CALLS = "python_function"
 LAUNCH_FLOWS = frozenset({"ac2g", "async_cpu_to_gpu", "async_gpu"})
 BACKWARD_FLOWS = frozenset({"fwdbwd", "forward_backward"})
 
+# Nearly every event has some of these arguments, and the analysis reads none of them.
+SERIAL_NUMBERS = (
+    *("External id", "Record function id", "Ev Idx", "Sequence number", "Fwd thread id"),
+    *("Python id", "Python parent id", "Python module id", "Python thread", "Profiler Event Index"),
+)
+
 MEMORY = "[memory]"
 MEMORY_COUNTERS = {"Total Allocated": "Memory allocated", "Total Reserved": "Memory reserved"}
 CUDA_DEVICE_TYPE = 1

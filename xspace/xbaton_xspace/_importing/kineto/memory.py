@@ -19,6 +19,7 @@ from xbaton_xspace._importing.kineto.ops import TF_OP, Ops, dotted
 from xbaton_xspace._importing.templates import uint_or_slot
 from xbaton_xspace._importing.trace_json import as_uint
 
+_CHUNK_EVENTS = 1 << 17
 _TOTAL, _SIZE, _ADDRESS, _AVAILABLE = map(Slot, range(4))
 # These allocate for the op that calls them, whose name says more.
 _ALLOCATING_OPS = frozenset(
@@ -77,18 +78,32 @@ class Allocations:
         )
         self._changes.add(form, *numbers, size, address, total)
 
+    def rows(self) -> Ints:
+        return self._changes.rows()
+
     def write(self, trace: TraceBuilder, line: TableLine, ops: Ops) -> None:
         """Add the events to `line`. Call this once the GPUs' planes have their stats."""
-        rows, allocator_of, thread_of, *fields = self._changes.read()
-        everything = _Changes(self._table.starts_ns[rows], *fields)
         allocators, threads = list(self._allocators), list(self._threads)
-        for number, own in groups(allocator_of):
-            allocator, peak_bytes = allocators[number], int(everything.totals_bytes[own].max())
+        rows = self.rows()
+        owners, peaks_bytes = np.empty_like(rows), np.zeros(len(allocators), np.int64)
+        for chunk in _chunks(len(rows)):
+            allocator_of, thread_of, _, _, totals_bytes = self._changes.fields(rows[chunk])
+            owners[chunk] = allocator_of * len(threads) + thread_of
+            np.maximum.at(peaks_bytes, allocator_of, totals_bytes)
+        for owner, at in sorted(groups(owners), key=lambda group: group[0] // len(threads)):
+            (number, thread), own = divmod(owner, len(threads)), rows[at]
+            allocator, peak_bytes = allocators[number], int(peaks_bytes[number])
             shared: FormStats = {"allocator_name": allocator.name, "peak_bytes_in_use": peak_bytes}
-            for thread, at in groups(thread_of[own]):
-                changes = _Changes(*(column[own[at]] for column in everything))
-                op_of = ops.around(threads[thread], changes.times_ns, ignored=_ALLOCATING_OPS)
-                _write(line, changes, op_of, ops.names, shared, allocator.capacity_bytes(trace))
+            times_ns, capacity_bytes = self._table.starts_ns[own], allocator.capacity_bytes(trace)
+            op_of = ops.around(threads[thread], times_ns, ignored=_ALLOCATING_OPS)
+            for chunk in _chunks(len(own)):
+                _, _, *fields = self._changes.fields(own[chunk])
+                changes = _Changes(times_ns[chunk], *fields)
+                _write(line, changes, op_of[chunk], ops.names, shared, capacity_bytes)
+
+
+def _chunks(count: int) -> list[slice]:
+    return [slice(start, start + _CHUNK_EVENTS) for start in range(0, count, _CHUNK_EVENTS)]
 
 
 def _write(

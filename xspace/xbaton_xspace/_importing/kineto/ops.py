@@ -68,7 +68,7 @@ class Ops:
 
     def around(self, line: TableLine, times_ns: Ints, ignored: Collection[str] = ()) -> Ints:
         """Return the innermost op or annotation at each time."""
-        (rows,) = self._host_work.read(line.rows)
+        rows = self._host_work.rows(among=line.rows)
         ops = self._table.name_ids(rows)
         if ignored:
             is_kept = ~np.isin(ops, [self._host.event_ids.get(name, -1) for name in ignored])

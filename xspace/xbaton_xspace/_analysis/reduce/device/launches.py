@@ -7,18 +7,12 @@ import numpy as np
 
 from xbaton_xspace._analysis.intervals import Intervals
 from xbaton_xspace._analysis.reduce.events import ReadLine, SourceEvents
-from xbaton_xspace._analysis.reduce.lookup import (
-    StatKeys,
-    encoded_at,
-    labelled,
-    labels_matching,
-    once_per_source,
-)
+from xbaton_xspace._analysis.reduce.lookup import labelled, labels_matching, once_per_source
 from xbaton_xspace._analysis.reduce.marks import driving_lines, frames_where
 from xbaton_xspace._analysis.reduce.roles import Role
 from xbaton_xspace._format.arrows import CORRELATION
 from xbaton_xspace._format.columns import Ints
-from xbaton_xspace._format.stat_columns import ABSENT, read_integers, read_texts
+from xbaton_xspace._format.stat_columns import ABSENT
 
 _SHAPES = "Input Dims"
 _RUNTIME_CALL = re.compile(r"(cuda|cu|hip)[A-Z]")
@@ -74,9 +68,8 @@ class _Reader:
         self.launch_calls = labels_matching(events, _LAUNCH_CALL)
         self.framework_calls = labels_matching(events, _FRAMEWORK_CALL)
         self.blocking_calls = labels_matching(events, _BLOCKING_CALL)
-        planes = {each.metadata for each in events.lines()}
-        self._keys = {each: StatKeys(each.plane) for each in planes if not each.plane.is_device}
-        known = (pair for each in self._keys for pair in each.labels_and_roles.values())
+        planes = {each.metadata for each in events.lines() if not each.plane.is_device}
+        known = (pair for each in planes for pair in each.labels_and_roles.values())
         steps = {label for label, role in known if role is Role.STEP}
         self._no_ops = [*steps, *labels_matching(events, _RUNTIME_CALL), *events.python.places]
         self._shape_codes: dict[str, int] = {}
@@ -87,18 +80,16 @@ class _Reader:
 
     def add(self, line: ReadLine, *, drives: bool) -> None:
         """Read a thread. A runtime's own threads block all the time, and hold nothing up."""
-        keys = self._keys[line.metadata]
         calls, ops, shapes = [], [], [np.zeros(0, np.int64)]
         for run, events in line.runs():
             at = np.flatnonzero(np.isin(events.labels, list(self.launch_calls)))
-            correlations = read_integers(encoded_at(run, at), keys.get(CORRELATION))
-            calls.append(events[at].relabelled(correlations))
+            calls.append(events[at].relabelled(run.integers(CORRELATION, at)))
             at = self._launching_ops(events, calls[-1])
-            encoded = encoded_at(run, at)
-            shapes.append(read_texts(encoded, keys.get(_SHAPES), keys.names, self._shape_codes))
+            shapes.append(run.texts(_SHAPES, at, self._shape_codes))
             ops.append(events[at])
             if drives:
-                self._in_framework.append(labelled(events, self.framework_calls))
+                in_framework = labelled(events, self.framework_calls)
+                self._in_framework.append(_bridged(in_framework, _MAX_INTERPRETER_NS))
                 self._blocked.append(labelled(events, self.blocking_calls))
         self._calls.append(Intervals.joined(calls))
         enclosing = Intervals.joined(ops)

@@ -6,11 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from xbaton_xspace._analysis.reduce.device.streams import device_name
-from xbaton_xspace._analysis.reduce.events import Metadata, SourceEvents
-from xbaton_xspace._analysis.reduce.lookup import StatKeys, encoded_at
+from xbaton_xspace._analysis.reduce.events import SourceEvents
 from xbaton_xspace._format.builder import COUNTERS_LINE
-from xbaton_xspace._format.columns import columns
-from xbaton_xspace._format.stat_columns import read_integers, read_texts
 
 _COUNTER = "Memory allocated"
 _ALLOCATION = "MemoryAllocation"
@@ -29,26 +26,24 @@ def _highest(points: Iterator[tuple[str, int]]) -> dict[str, int]:
 
 def _counter_points(events: SourceEvents) -> Iterator[tuple[str, int]]:
     """Read the counter that PyTorch's `profile_memory` gives."""
-    for plane in events.planes:
-        lines = [line for line in plane.lines if plane.is_device and line.name == COUNTERS_LINE]
-        for line in lines:
-            meta, key = Metadata(events.data, plane), StatKeys(plane).get("bytes")
-            for run in columns(events.data, line):
-                ids = [it for it in np.unique(run.metadata_ids) if meta.name(it) == _COUNTER]
-                encoded = encoded_at(run, np.flatnonzero(np.isin(run.metadata_ids, ids)))
-                yield device_name(plane), int(read_integers(encoded, key).max(initial=-1))
+    for reader in (each for each in events.readers if each.plane.is_device):
+        for line in (each for each in reader.plane.lines if each.name == COUNTERS_LINE):
+            for run in reader.runs(line):
+                keys = [key for key in run.names[0] if reader.event_name(key) == _COUNTER]
+                sizes_bytes = run.integers(
+                    "bytes", np.flatnonzero(np.isin(run.events.labels, keys))
+                )
+                yield device_name(reader.plane), int(sizes_bytes.max(initial=-1))
 
 
 def _allocator_points(events: SourceEvents) -> Iterator[tuple[str, int]]:
     """Read the host events in which XLA's and TensorFlow's allocators give their totals."""
     label = events.labels.get(_ALLOCATION, -1)
     for line in events.lines({label}):
-        keys = StatKeys(line.plane)
         for run, timed in line.runs():
-            encoded = encoded_at(run, np.flatnonzero(timed.labels == label))
-            codes: dict[str, int] = {}
-            allocators = read_texts(encoded, keys.get("allocator_name"), keys.names, codes)
-            sizes_bytes = read_integers(encoded, keys.get("bytes_allocated"))
+            at, codes = np.flatnonzero(timed.labels == label), dict[str, int]()
+            allocators = run.texts("allocator_name", at, codes)
+            sizes_bytes = run.integers("bytes_allocated", at)
             for name, code in codes.items():
                 if match := _DEVICE_ALLOCATOR.fullmatch(name):
                     peak_bytes = int(sizes_bytes[allocators == code].max())

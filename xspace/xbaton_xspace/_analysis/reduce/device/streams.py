@@ -7,12 +7,13 @@ import numpy as np
 
 from xbaton_xspace._analysis.intervals import Intervals
 from xbaton_xspace._analysis.reduce.events import ReadLine, SourceEvents
-from xbaton_xspace._analysis.reduce.lookup import StatKeys, once_per_source
+from xbaton_xspace._analysis.reduce.lookup import once_per_source
+from xbaton_xspace._analysis.reduce.reading import Run
 from xbaton_xspace._format.arrows import CORRELATION
 from xbaton_xspace._format.builder import CATEGORY
-from xbaton_xspace._format.columns import Columns, Ints
+from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._format.outline import Plane
-from xbaton_xspace._format.stat_columns import ABSENT, read_integers, read_texts
+from xbaton_xspace._format.stat_columns import ABSENT
 
 _XLA_OP, _FRAMEWORK_OP = "hlo_op", "tf_op"
 
@@ -45,26 +46,24 @@ def read_work(events: SourceEvents) -> dict[str, DeviceWork]:
 def _read(lines: list[ReadLine]) -> DeviceWork:
     parts, stats = [], [np.zeros((2, 0), np.int64)]
     codes: dict[str, int] = {}
-    keys_of = {each: StatKeys(each.plane) for each in {line.metadata for line in lines}}
     for line in lines:
-        keys = keys_of[line.metadata]
         for run, events in line.runs():
-            correlations = read_integers(run.encoded.events, keys.get(CORRELATION))
-            stats.append(np.array([correlations, _ops(line, run, keys, codes)]))
+            correlations = run.integers(CORRELATION, np.arange(len(events)))
+            stats.append(np.array([correlations, _ops(line, run, codes)]))
             parts.append(events)
     correlations, ops = np.concatenate(stats, axis=1)
     return DeviceWork(Intervals.joined(parts), correlations, ops, list(codes))
 
 
-def _ops(line: ReadLine, run: Columns, keys: StatKeys, codes: dict[str, int]) -> Ints:
+def _ops(line: ReadLine, run: Run, codes: dict[str, int]) -> Ints:
     """Read XLA's or TensorFlow's op. A kernel from Kineto gets its op from its launch instead."""
-    if keys.get(CATEGORY) is not None and keys.get(_XLA_OP) is None:
-        return np.full(len(run.metadata_ids), ABSENT)
+    stat_key, count = line.metadata.reader.stat_key, len(run.events)
+    if stat_key(CATEGORY) is not None and stat_key(_XLA_OP) is None:
+        return np.full(count, ABSENT)
     if line.line.name.startswith("Stream"):
-        key = keys.get(_XLA_OP) or keys.get(_FRAMEWORK_OP)
-        return read_texts(run.encoded.events, key, keys.names, codes)
+        return run.texts(_XLA_OP if stat_key(_XLA_OP) else _FRAMEWORK_OP, np.arange(count), codes)
     # A TPU's event is an instruction, and all events of one instruction share their stats.
-    _, firsts, which = np.unique(run.metadata_ids, return_index=True, return_inverse=True)
-    names = (line.metadata.stats(run.event(each)).get(_FRAMEWORK_OP) for each in firsts.tolist())
+    _, firsts, which = np.unique(run.events.labels, return_index=True, return_inverse=True)
+    names = (run.stats(each).get(_FRAMEWORK_OP) for each in firsts.tolist())
     known = [codes.setdefault(str(name), len(codes)) if name else ABSENT for name in names]
     return np.array(known, np.int64)[which]
