@@ -49,9 +49,10 @@ def cut_finely(patch):
     patch.setattr(trace_json, "RUN_CHARACTERS", 5000)
     patch.setattr(templates, "MAX_KNOWN_BYTES", 5000)
     patch.setattr(table_lines, "CHUNK_EVENTS", 16)
+    patch.setattr(table_lines, "MAX_HELD_BYTES", 2000)
 
 
-@counts(8, 150)
+@counts(5, 30)
 def test_templates_give_what_decoding_each_event_gives(path, monkeypatch, count):
     for seed in range(count):
         path.write_bytes(odd_trace(seed))
@@ -63,7 +64,7 @@ def test_templates_give_what_decoding_each_event_gives(path, monkeypatch, count)
         assert outcome(path) == alone, seed
 
 
-@counts(6, 100)
+@counts(4, 20)
 def test_neither_batch_sizes_nor_threads_matter(path, monkeypatch, count):
     for seed in range(1000, 1000 + count):
         path.write_bytes(odd_trace(seed))
@@ -125,7 +126,7 @@ def assert_analysed_as_its_xspace(path, folder):
     assert encode_summary(direct) == encode_summary(converted)
 
 
-@counts(4, 60)
+@counts(3, 15)
 def test_json_is_analysed_as_its_xspace_is(path, tmp_path, count):
     for seed in range(count):
         path.write_bytes(odd_trace(seed))

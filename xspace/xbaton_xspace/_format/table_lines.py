@@ -1,10 +1,12 @@
 """A line whose events are rows of an EventTable, and how it is written as an XLine.
 
-A message's length comes before its content. Rather than hold a whole plane's bytes, we go over the
-events twice: once for their sizes alone, and once to encode them, a chunk at a time.
+A message's length comes before its content. Only so many encoded events may wait in memory for
+that. We go over the others twice: once for their sizes alone, and once to write them in chunks.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +22,11 @@ from xbaton_xspace._format.nesting import lanes_of, order_of
 from xbaton_xspace._format.stats import Stats
 from xbaton_xspace._format.ties import delays_ps
 from xbaton_xspace._format.wire import FIXED64, VARINT, delimited_header, varint_field
-from xbaton_xspace._format.wire_columns import ByteColumn, join, join_runs
+from xbaton_xspace._format.wire_columns import ByteColumn, join, join_runs, varint_sizes
 from xbaton_xspace._workers import in_threads
 
 CHUNK_EVENTS = 16_384
+MAX_HELD_BYTES = 48 << 20
 _VALUE_SIZES = 11  # From none to the ten bytes of the longest varint.
 _HEAD_FIELDS = (
     XEvent.METADATA_ID_FIELD_NUMBER,
@@ -107,35 +110,39 @@ class TableWriter:
 
     def __init__(self, table: EventTable, threads: int = 1) -> None:
         self.table, self._threads = table, threads
+        self._held_bytes = 0
         self._prefixes = ByteColumn.of([])
         """For each variable and each size of its value, all of the stat but that value."""
         self._is_double = np.zeros(0, bool)
 
     def encode(self, lane: Lane, zero_ns: int) -> Encoded:
         self._prepare()
-        starts = range(0, len(lane.rows), CHUNK_EVENTS)
-        chunks = [slice(start, start + CHUNK_EVENTS) for start in starts]
-        threads = min(self._threads, len(chunks))
-        sizes = in_threads(lambda chunk: self._size_bytes(lane, chunk, zero_ns), chunks, threads)
-        encoded = in_threads(lambda chunk: self._encoded(lane, chunk, zero_ns), chunks, threads)
-        return Encoded(sum(sizes), encoded)
+        size = partial(self._size_bytes, lane, zero_ns=zero_ns)
+        encode = partial(self._encoded, lane, zero_ns=zero_ns)
+        later = [slice(at, at + CHUNK_EVENTS) for at in range(0, len(lane.rows), CHUNK_EVENTS)]
+        held, threads = [], min(self._threads, len(later))
+        while later and self._held_bytes < MAX_HELD_BYTES:
+            held.append(encode(later.pop(0)))
+            self._held_bytes += len(held[-1])
+        size_bytes = sum(map(len, held)) + sum(in_threads(size, later, threads))
+        return Encoded(size_bytes, chain(held, in_threads(encode, later, threads)))
 
     def _prepare(self) -> None:
         self.table.settle()
         if len(variables := self.table.variables) > len(self._is_double):
-            self._prefixes = ByteColumn.of([it for each in variables for it in _prefixes(each)])
+            self._prefixes = ByteColumn.of([bytes(8), *chain(*map(_prefixes, variables))])[1:]
             self._is_double = np.array([each.is_double for each in variables])
 
     def _size_bytes(self, lane: Lane, chunk: slice, zero_ns: int) -> int:
         records = self.table.records(lane.rows[chunk])
         values = self.table.values(records)
-        value_sizes = np.where(self._is_double[values.variables], 8, _varint_sizes(values.numbers))
+        value_sizes = np.where(self._is_double[values.variables], 8, varint_sizes(values.numbers))
         value_sizes += self._prefixes.sizes[values.variables * _VALUE_SIZES + value_sizes]
         sizes = self.table.constants(records.forms).sizes + _run_sums(value_sizes, values.counts)
         sizes = sizes if records.counts is None else _run_sums(sizes, records.counts)
         for numbers in self._heads(lane, chunk, zero_ns):
-            sizes += 1 + _varint_sizes(numbers)
-        return int((1 + _varint_sizes(sizes) + sizes).sum())
+            sizes += 1 + varint_sizes(numbers)
+        return int((1 + varint_sizes(sizes) + sizes).sum())
 
     def _encoded(self, lane: Lane, chunk: slice, zero_ns: int) -> memoryview:
         heads = map(wire_columns.varint_fields, _HEAD_FIELDS, self._heads(lane, chunk, zero_ns))
@@ -161,10 +168,10 @@ class TableWriter:
     def _variable_stats(self, values: Values) -> ByteColumn:
         encoded = wire_columns.varints(values.numbers)
         if len(at := np.flatnonzero(self._is_double[values.variables])):
-            octets = values.numbers[at].astype("<f8").view(np.uint8)
-            encoded.starts[at], encoded.sizes[at] = len(encoded.octets) + 8 * np.arange(len(at)), 8
-            encoded = ByteColumn(np.append(encoded.octets, octets), encoded.starts, encoded.sizes)
-        return join(self._prefixes[values.variables * _VALUE_SIZES + encoded.sizes], encoded)
+            encoded.octets.view("<f8")[encoded.starts[at] // 8] = values.numbers[at]
+            encoded.sizes[at] = 8
+        prefixes = self._prefixes[values.variables * _VALUE_SIZES + encoded.sizes]
+        return wire_columns.prefix_each(encoded, prefixes)
 
 
 def _prefixes(variable: Variable) -> Iterator[bytes]:
@@ -177,13 +184,6 @@ def _prefixes(variable: Variable) -> Iterator[bytes]:
     head = varint_field(XStat.METADATA_ID_FIELD_NUMBER, variable.key) + bytes([tag])
     for size in range(_VALUE_SIZES):
         yield delimited_header(XEvent.STATS_FIELD_NUMBER, len(head) + size) + head
-
-
-def _varint_sizes(values: Ints) -> Ints:
-    numbers, sizes = values.view(np.uint64), np.ones(len(values), np.uint8)
-    for bits in range(7, int(numbers.max(initial=0)).bit_length(), 7):
-        sizes += numbers >= 1 << bits
-    return sizes.astype(np.int64)
 
 
 def _run_sums(values: Ints, counts: Ints) -> Ints:

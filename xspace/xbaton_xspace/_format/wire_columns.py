@@ -94,6 +94,16 @@ def varints(values: Integers, prefix: bytes = b"") -> ByteColumn:
     return _prefixed(words, sizes, prefix)
 
 
+def prefix_each(column: ByteColumn, prefixes: ByteColumn) -> ByteColumn:
+    """Join a prefix of up to 8 bytes to each row of new, bare `varints`, in their own spare room.
+
+    At least 8 bytes must come before the end of each prefix.
+    """
+    ends = prefixes.starts + prefixes.sizes
+    column.octets.view("<i8")[column.starts // 8 - 1] = read_fixed64(prefixes.octets, ends - 8)
+    return ByteColumn(column.octets, column.starts - prefixes.sizes, column.sizes + prefixes.sizes)
+
+
 def varint_sizes(values: Integers) -> Ints:
     numbers, sizes = values.astype(np.uint64, copy=False), np.ones(len(values), np.uint8)
     for bits in range(7, int(numbers.max(initial=0)).bit_length(), 7):

@@ -33,7 +33,7 @@ from xbaton_xspace._importing.trace_json import (
     TraceJson,
     as_uint,
 )
-from xbaton_xspace._workers import in_threads
+from xbaton_xspace._workers import in_threads, reuse_freed_memory
 
 _HEADER_MEMBERS = {*MEMBERS, EXPORT_MARK, "errors", "warnings"}
 _CUTTER = NumberCutter(KEPT_KEYS, SIGNED_KEYS)
@@ -50,6 +50,7 @@ def read(
     `is_lean`: leave out the stats that only a viewer needs. Such a trace is not for writing.
     `threads` share the work of reading the trace, and later of writing it.
     """
+    reuse_freed_memory()
     rules, header = Rules(threads, categories.SERIAL_NUMBERS if is_lean else ()), Header()
     trace = rules.trace
     with open_text(path) as stream:

@@ -22,6 +22,7 @@ from xbaton_xspace._importing.json_numbers import NumberCutter
 from xbaton_xspace._importing.templates import TIME, Templates
 from xbaton_xspace._importing.text_stream import open_text
 from xbaton_xspace._importing.trace_json import EVENTS, Member, Run, TraceJson, nanoseconds
+from xbaton_xspace._workers import reuse_freed_memory
 
 _TS = re.compile(r'"ts"\s*:\s*([-+.\deE]+)')
 _CUTTER = NumberCutter(kept_keys=(), signed_keys=("Bytes",))
@@ -41,6 +42,7 @@ def write_corrected(
 
     `source` may be gzipped. The output is deterministic. `more_events` are JSON texts to append.
     """
+    reuse_freed_memory()
     with (
         open_text(source) as stream,
         gzip.GzipFile("", "wb", compresslevel=3, fileobj=output, mtime=0) as packed,
