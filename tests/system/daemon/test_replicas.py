@@ -1,12 +1,15 @@
 """Several coordinators on a real PostgreSQL and MinIO. Each has a data folder of its own."""
 
+import json
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, pairwise
 
 import pytest
 
+from benchmarks.replaying import addresses_of, start_fleet, write_trace
 from tests.support.cli import invoke
 from tests.support.failpoints import NORMAL_PRIORITY, dying_at, preloading
 from tests.support.faults import Receiver
@@ -20,18 +23,14 @@ from tests.support.verdicts import (
     without_analyses,
 )
 from tests.support.waiting import wait_for
+from tests.system.daemon.test_triggers import JOB
 from xbaton_protos.xplane_pb2 import XSpace
 
 pytestmark = pytest.mark.heavy
 
-# In these a session has its hosts. In the later ones a schedule may be arming the next, and a death
-# at that very moment would cost it.
-PHASES_ON_THE_HOSTS = {
+PHASES = {
     "queued": "daemon.dequeue",
-    "recording": "link.armed",
     "uploading": "bucket.confirm",
-}
-LATER_PHASES = {
     "merging": "session.merge",
     "archiving": "bucket.upload_session",
     "announcing": "daemon.announce",
@@ -65,53 +64,80 @@ def leads(daemon):
     return daemon.get("status")["leads"]
 
 
+def firings_of(daemon):
+    return [each["firings"] for each in daemon.get("schedules")["schedules"]]
+
+
 def merged_of(daemon, manifest):
     return XSpace.FromString(daemon.http("GET", f"sessions/{manifest['id']}/merged").content)
 
 
-def test_leaders_are_killed_mid_capture_others_finish_and_each_slot_fires_once(
-    cluster, jobs, fake, replica
+def test_three_share_thirty_groups_and_killing_one_loses_no_session_firing_or_trigger(
+    cluster, fake, replica
 ):
-    agent, receiver = cluster.agent(*jobs[:2], name="w0"), fake(Receiver)
-    options = {"profiler_options": {"duration_ms": 500}}
-    schedule = {"name": "s", "group": "train", "every": "4s", "options": options}
-    config = {**group_of(agent), "schedules": [schedule], "webhook": {"url": receiver.url}}
-    # Each leader dies at its own place, and the next in line is already standing by.
-    faults = [dying_at(cluster.folder, place) for place in PHASES_ON_THE_HOSTS.values()]
-    idle = {**config, "schedules": []}
-    first = replica(idle)
-    dying = [replica(config, fault) for fault in faults]
-    # It is held back, not started later, since a slot is missed while no daemon runs.
-    survivor = replica(config)
-    survivor.process.send_signal(signal.SIGSTOP)
-    first.kill()
-    wait_for(lambda: all(each.process.poll() == -signal.SIGKILL for each in dying))
-    survivor.process.send_signal(signal.SIGCONT)
-    now_ns = time.time_ns()
-    wait_for(lambda: survivor.get("schedules")["schedules"][0]["firings"][0]["slot_ns"] > now_ns)
+    fleet = start_fleet(cluster, "fleet", 29, write_trace(cluster.folder / "trace", 1000))
+    agent, receiver = cluster.agent(name="w0"), fake(Receiver)
+    (script := cluster.folder / "train.py").write_text(JOB)
+    job = cluster.run(sys.executable, script, socket=agent.socket)
+    hosts = {f"g{number}": each for number, each in enumerate(addresses_of(fleet))}
+    config = {
+        "groups": {
+            name: {"service_addresses": [address]}
+            for name, address in (hosts | {"train": agent.address}).items()
+        },
+        "triggers": [{"name": "watch", "group": "train", "when": ["hang"], "alert_after": "3s"}],
+        "webhook": {"url": receiver.url},
+        "agents": {"timeout": "1m"},
+    }
+    daemons = [replica(config) for _ in range(3)]
+    wait_for(lambda: [each.metric("xbaton_host_up") for each in daemons] == [10] * 3)
+    owners = {each["name"]: each["owner"] for each in daemons[0].get("groups")["groups"]}
+    (victim,) = [each for each in daemons if each.get("status")["replica"] == owners["train"]]
+    asked, other = (each for each in daemons if each is not victim)
+    assert [len(each["groups"]) for each in asked.get("status")["replicas"]] == [10] * 3
+    groups = asked.get("groups")["groups"]
+    assert {host["status"] for each in groups for host in each["hosts"]} == {"ok"}
+    wait_for(lambda: any(each["step"] > 50 for each in asked.get("groups/train/ranks")["ranks"]))
 
-    firings = survivor.get("schedules")["schedules"][0]["firings"]
-    assert {a["slot_ns"] - b["slot_ns"] for a, b in pairwise(firings)} == {4 * 10**9}
-    assert [each["skipped"] for each in firings if "missed" in (each["skipped"] or "")] == []
-    fired = [survivor.wait(each["session_id"]) for each in firings if each["session_id"]]
-    listed = {each["id"] for each in survivor.get("sessions")["sessions"]}
-    assert {each for each in listed if each <= fired[0]["id"]} == {each["id"] for each in fired}
-    for manifest in fired:
-        assert manifest["state"] == "complete", manifest
-        assert len(clock_errors_ns(merged_of(survivor, manifest), 0)) == 2
-    announced = lambda: {body["session"]["id"] for _, body in receiver.deliveries}  # noqa: E731
-    wait_for(lambda: announced() >= {each["id"] for each in fired})
-    survivor.process.terminate()  # Or its schedule goes on recording the jobs.
-    assert survivor.process.wait() == 0
+    # A death in the instant in which a host is armed costs that host. So until the kill each host
+    # records without end, and schedules record their slots as skipped for that.
+    ids = [asked.start(0, group=name, merge=False) for name in hosts]
+    wait_for(lambda: asked.get("status")["running"] == 29)
+    running = [each.metric("xbaton_sessions_running") for each in (victim, asked, other)]
+    assert running == [9, 10, 10]
+    options = {"profiler_options": {"duration_ms": 10}, "merge": False}
+    moving = [name for name in hosts if owners[name] == owners["train"]]
+    schedules = [
+        {"name": name, "group": name, "every": "4s", "options": options} for name in moving
+    ]
+    for each in daemons:
+        each.config.write_text(each.config.read_text() + f"schedules: {json.dumps(schedules)}")
+    print("hang", file=job.process.stdin, flush=True)
+    (diagnosis,) = wait_for(lambda: asked.get("sessions?trigger=watch&state=complete")["sessions"])
+    wait_for(lambda: [bool(each) for each in firings_of(other)] == [True] * 9)
+    victim.kill()
+
+    wait_for(lambda: [len(each["groups"]) for each in other.get("status")["replicas"]] == [15] * 2)
+    for session_id in ids:
+        other.http("POST", f"sessions/{session_id}/stop")
+    assert {asked.wait(each)["state"] for each in ids} == {"complete"}
+    wait_for(lambda: all(any(each["session_id"] for each in of) for of in firings_of(other)))
+    for firings in firings_of(other):
+        assert {a["slot_ns"] - b["slot_ns"] for a, b in pairwise(firings)} == {4 * 10**9}
+        assert all("overlap" in each["skipped"] for each in firings if each["skipped"])
+        fired = [each["session_id"] for each in firings if each["session_id"]]
+        assert asked.wait(fired[-1])["state"] == "complete"
+    bodies = lambda: [body for _, body in receiver.deliveries]  # noqa: E731
+    alerts = wait_for(lambda: [each for each in bodies() if each["event"] == "incident.alert"])
+    assert {each["session"]["id"] for each in alerts} == {diagnosis["id"]}
+    assert len(asked.get("sessions?trigger=watch")["sessions"]) == 1
 
 
-@pytest.mark.parametrize("phase", LATER_PHASES)
-def test_one_is_killed_after_the_capture_and_the_other_finishes(
-    cluster, jobs, fake, replica, phase
-):
+@pytest.mark.parametrize("phase", PHASES)
+def test_one_is_killed_during_a_session_and_the_other_finishes(cluster, jobs, fake, replica, phase):
     receiver = fake(Receiver)
     config = {**group_of(cluster.agent(*jobs[:2], name="w0")), "webhook": {"url": receiver.url}}
-    leader = replica(config, dying_at(cluster.folder, LATER_PHASES[phase]))
+    leader = replica(config, dying_at(cluster.folder, PHASES[phase]))
     other = replica(config)
     session_id = other.start(500)
     assert leader.process.wait() == -signal.SIGKILL
@@ -137,7 +163,7 @@ def test_a_successor_with_a_wrong_clock_keeps_the_sessions_time(cluster, jobs, r
     assert abs(errors_ns["w0"]) < host["clock_bound_ns"] + manifest["own_clock_bound_ns"] + 200_000
 
 
-def test_a_replica_that_does_not_lead_serves_every_request(cluster, fake, replica):
+def test_a_replica_that_does_not_own_the_group_serves_every_request(cluster, fake, replica):
     server = fake()
     config = group_of(cluster.agent(server, name="w0"), cluster.agent(fake(), name="w1"))
     leader, other = replica(config), replica(config)

@@ -14,6 +14,7 @@ from xbaton._daemon.db import store
 from xbaton._daemon.db.postgres import SILENCE_MS
 from xbaton._daemon.sessions.service import Sessions
 from xbaton._daemon.share import LEAD, Roster
+from xbaton._model.manifest import Manifest
 from xbaton._session.progress import Progress
 from xbaton._session.timing import MS
 
@@ -39,17 +40,16 @@ class Exchange:
             await self._write(store.give_up_sessions, unstarted)
         expected = set(queue.expected)
         found = await self._publish_and_list()
-        others = [
+        elsewhere = [
             each for each in found if each.replica_id != self._id and each.id not in queue.broken
         ]
-        await self._read_claims(others)
-        others = [each for each in others if each.id in self._others]
-        ours = [each.id for each in others if self._falls_to_us(each, roster)]
-        taken = await self._write(store.take_sessions, ours) if ours else []
+        ours = [each.id for each in elsewhere if self._falls_to_us(each, roster)]
+        taken = await self._take(ours) if ours else {}
+        await self._read_claims([each for each in elsewhere if each.id not in taken])
         # No await from here on: the queue must never see a session twice, or not at all.
-        for manifest in self._context.damage.intact(taken):
+        for manifest in taken.values():
             self._sessions.take_up(manifest)
-        others = [each for each in others if each.id not in queue.runs]
+        others = [each for each in elsewhere if each.id in self._others]
         claims = {each.id: self._others[each.id][1] for each in others}
         started = {each.id for each in others if each.has_turn}
         queue.see_others(claims, started, no_longer_expected=expected)
@@ -63,10 +63,17 @@ class Exchange:
             claims[key] = replace(self._claims[key], hosts=frozenset(), must_wait=False)
         news = (
             {key: progress[key] for key in _changed(progress, self._progress)},
-            {key: claims[key] for key in _changed(claims, self._claims)},
+            [claims[key] for key in _changed(claims, self._claims)],
         )
         self._progress, self._claims = progress, claims
         return await self._write(store.sync_sessions, *news)
+
+    async def _take(self, session_ids: list[str]) -> dict[str, Manifest]:
+        found = await self._write(store.take_sessions, session_ids)
+        taken = {each.id: each for each in self._context.damage.intact(found)}
+        if damaged := [each.id for each in found if each.id not in taken]:  # Until it is mended.
+            await self._write(store.give_up_sessions, damaged)
+        return taken
 
     async def _read_claims(self, others: list[store.OpenSession]) -> None:
         revisions = {each.id: each.revision for each in others}
@@ -83,7 +90,7 @@ class Exchange:
         if session.replica_id is not None or self._queue.is_draining:
             return False
         group = session.group or LEAD
-        if group not in roster.owners and not roster.candidates(group):
+        if session.id in self._others and not (group in roster.owners or roster.candidates(group)):
             # Either the group is gone, or its replica has yet to publish a reload.
             created_ns = self._others[session.id][1].timing.created_ns
             if self._context.clock.now_ns() > created_ns + SILENCE_MS * MS:

@@ -63,7 +63,8 @@ class Queue:
 
     @property
     def busy_groups(self) -> set[str]:
-        return {run.group for run in self.runs.values() if run.group}
+        """The groups whose hosts are in a session, which a new owner's probes would disturb."""
+        return {run.group for run in self.capturing if run.group}
 
     def is_open(self, session_id: str) -> bool:
         return any(session_id in each for each in (self.runs, self.expected, self._others))

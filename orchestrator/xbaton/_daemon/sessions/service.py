@@ -78,7 +78,8 @@ class Sessions:
         # A replica takes over soon enough to start a scheduled capture; a restart does not.
         max_lateness_ns = context.max_lateness_ns if self._database.is_shared else None
         is_stored = recorded.has_ended  # The database records an end only after storing.
-        if missed_its_slot(manifest, context.clock.now_ns(), max_lateness_ns):
+        is_new = manifest.id in self.queue.expected
+        if not is_new and missed_its_slot(manifest, context.clock.now_ns(), max_lateness_ns):
             manifest.abort(State.CANCELLED, problem(Code.SLOT_MISSED))
         if manifest.state is not State.PENDING or not self._database.is_shared:
             log.info("Taking up an unfinished session.", session=manifest.id, state=manifest.state)

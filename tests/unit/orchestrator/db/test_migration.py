@@ -1,4 +1,4 @@
-"""Migrating from revision 3, where a manifest is one value. These run on PostgreSQL too."""
+"""Migrating from earlier revisions. In 3, a manifest is one value. These run on PostgreSQL too."""
 
 import json
 import tracemalloc
@@ -28,11 +28,15 @@ def transaction(place):
         engine.dispose()
 
 
+def migrate(db, revision):
+    config = Config(attributes={"connection": db})
+    config.set_main_option("script_location", "xbaton._daemon.db:migrations")
+    command.upgrade(config, revision)
+
+
 def store_in_revision_3(place, texts):
     with transaction(place) as db:
-        config = Config(attributes={"connection": db})
-        config.set_main_option("script_location", "xbaton._daemon.db:migrations")
-        command.upgrade(config, "3")
+        migrate(db, "3")
         insert = sa.text(
             "INSERT INTO sessions (id, state, pinned, size_bytes, manifest) "
             "VALUES (:id, 'complete', false, 0, :text)"
@@ -127,3 +131,18 @@ def test_the_migration_holds_one_manifest_at_a_time(place):
     finally:
         tracemalloc.stop()
     assert peak_bytes < 24 * 250_000
+
+
+async def test_revision_5_keeps_its_open_sessions_firings_and_incidents(place):
+    running, firing = manifest_of("a", state=State.RUNNING), store.FiringRecord(7, "a")
+    with transaction(place) as db:
+        migrate(db, "5")
+        db.execute(sa.text("INSERT INTO schedules VALUES ('s', 'hourly', 0)"))
+        store.record_firing(db, "s", firing, running)
+        store.save_incident(db, store.IncidentRecord("a", "t", "g", "{}"), None)
+    with closing(Database(place)) as database:
+        assert await database.run(store.unfinished_sessions) == ([running], {})
+        assert await database.run(store.track_schedules, {"s": "hourly"}, 9) == {"s": 7}
+        assert await database.run(store.track_triggers, {"t": "g"}) == {"t": ["{}"]}
+        await database.run(store.close_session, "a", 9)
+        assert await database.run(store.count_open) == (0, 0)

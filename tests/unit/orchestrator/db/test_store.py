@@ -220,7 +220,7 @@ async def test_open_sessions_keep_the_requests_of_users_and_their_progress(run):
     for name, abandon in ("a", True), ("a", False), ("b", False), ("c", False):
         await run(store.ask_to_stop, name, abandon=abandon)
     progress = Progress("capturing", [HostProgress("w:1", "w", Activity.FETCHING, None, 1, 2)])
-    await run(store.save_progress, "a", progress)
+    await run(store.save_progress, {"a": progress})
     heard = await run(store.unfinished_sessions)
     assert heard == (unfinished, {"a": UserRequest.ABANDON, "b": UserRequest.STOP})
     told = [await run(store.progress_of, name) for name in "abc"]

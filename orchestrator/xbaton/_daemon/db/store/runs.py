@@ -42,13 +42,12 @@ class OpenSession:
 
 
 def sync_sessions(
-    db: sa.Connection, progress: Mapping[str, Progress], claims: Mapping[str, Claim]
+    db: sa.Connection, progress: Mapping[str, Progress], claims: Collection[Claim]
 ) -> list[OpenSession]:
     """Save what has changed about our sessions, and list all open ones."""
-    for session_id, each in progress.items():
-        save_progress(db, session_id, each)
-    for claim in claims.values():
-        _save_claim(db, claim)
+    if progress:
+        save_progress(db, progress)
+    _save_claims(db, claims)
     return [
         OpenSession(key, group, UserRequest.parse(asked), replica_id, bool(has_turn), revision)
         for key, group, asked, replica_id, has_turn, revision in db.execute(_OPEN_SESSIONS)
@@ -74,11 +73,11 @@ def take_sessions(db: sa.Connection, session_ids: Collection[str]) -> list[Manif
     blanks = [{"session_id": each, "has_turn": False, "revision": 0} for each in ids]
     db.execute(insert(runs).on_conflict_do_nothing(), blanks)
     take = runs.update().where(runs.c.session_id.in_(ids), runs.c.replica_id.is_(None))
-    taken = db.scalars(take.values(replica_id=our_id).returning(runs.c.session_id)).all()
-    found = read_manifests(db, sessions.c.id.in_(taken))[::-1]
+    taken = db.execute(take.values(replica_id=our_id).returning(runs)).all()
+    found = read_manifests(db, sessions.c.id.in_([row.session_id for row in taken]))[::-1]
     # A session that its last replica did not get to arm waits for its turn again.
-    armed = [each.id for each in found if isinstance(each, Manifest) and each.start_ns]
-    if unarmed := set(taken).difference(armed):
+    armed = {each.id for each in found if isinstance(each, Manifest) and each.start_ns}
+    if unarmed := {row.session_id for row in taken if row.has_turn} - armed:
         db.execute(runs.update().where(runs.c.session_id.in_(unarmed)).values(has_turn=False))
     return found
 
@@ -100,16 +99,16 @@ def take_turns(db: sa.Connection, claims: Collection[Claim]) -> set[str]:
     theirs = _claims(db, runs.c.has_turn, is_theirs, is_open).values()
     in_use = {host for claim in theirs for host in claim.hosts}
     granted = [claim for claim in claims if in_use.isdisjoint(claim.hosts)]
-    for claim in granted:
-        _save_claim(db, claim, has_turn=True)
+    _save_claims(db, granted, has_turn=True)
     return {claim.session_id for claim in granted}
 
 
-def _save_claim(db: sa.Connection, claim: Claim, **values: bool) -> None:
-    is_ours = runs.c.replica_id == postgres.replica_id(db)
-    query = runs.update().where(runs.c.session_id == claim.session_id, is_ours)
-    text = _CLAIM.dump_json(claim).decode()
-    db.execute(query.values(claim=text, revision=runs.c.revision + 1, **values))
+def _save_claims(db: sa.Connection, claims: Collection[Claim], **values: bool) -> None:
+    rows = [{"key": each.session_id, "claim": _CLAIM.dump_json(each).decode()} for each in claims]
+    if rows:
+        is_ours = runs.c.replica_id == postgres.replica_id(db)
+        query = runs.update().where(runs.c.session_id == sa.bindparam("key"), is_ours)
+        db.execute(query.values(revision=runs.c.revision + 1, **values), rows)
 
 
 def _claims(db: sa.Connection, *conditions: sa.ColumnElement[bool]) -> dict[str, Claim]:

@@ -1,6 +1,6 @@
 """Queries on sessions: saving, listing and removing them, and passing users' requests on."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
@@ -152,8 +152,11 @@ def unfinished_sessions(
     return rows.read_manifests(db, IS_OPEN)[::-1], requests
 
 
-def save_progress(db: sa.Connection, session_id: str, progress: Progress) -> None:
-    rows.update(db, session_id, {"progress": _PROGRESS.dump_json(progress).decode()}, IS_OPEN)
+def save_progress(db: sa.Connection, progress: Mapping[str, Progress]) -> None:
+    """Save the progress of some sessions, by their ids, in one round trip."""
+    texts = {key: _PROGRESS.dump_json(each).decode() for key, each in progress.items()}
+    query = sessions.update().where(sessions.c.id == sa.bindparam("key"), IS_OPEN)
+    db.execute(query, [{"key": key, "progress": text} for key, text in texts.items()])
 
 
 @read_only
