@@ -89,7 +89,8 @@ def print_histories(report: Report) -> None:
     named = sources_at_fault(report)
     sources = [(each, each.history) for each in report.sources if each.history]
     if sources[MAX_ROWS:]:
-        sources.sort(key=lambda pair: pair[0].name not in named)
+        worst = {name for finding in report.findings[:1] for name in finding.sources}
+        sources.sort(key=lambda pair: (pair[0].name not in worst, pair[0].name not in named))
     rows: list[Row] = [
         (
             Text(printable(source.name), "red" if source.name in named else ""),
