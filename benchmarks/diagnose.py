@@ -2,6 +2,8 @@
 
     python -m benchmarks.diagnose [FAULT]...
 
+Without arguments, it measures a blocked rank in jobs of each size, and the other faults in the
+smallest. A fault that is named is measured in the largest, whose histories take a minute to make.
 The baseline is a coordinator that gets the whole histories, and digests them itself.
 """
 
@@ -100,14 +102,16 @@ def measure(ranks: int, fault: Fault, path: Path) -> None:
 def main() -> None:
     if unknown := set(sys.argv[1:]).difference(FAULTS):
         raise SystemExit(f"{', '.join(unknown)}: the faults are {', '.join(FAULTS)}")
-    *smaller, largest = sized((1248, 2496, 5000, 10_000), tiny=(16,))
-    faults = [it for it in FAULTS if it in sys.argv] or sized(list(FAULTS), tiny=["blocked"])
+    sizes = sized((1248, 2496, 5000, 10_000), tiny=(16,))
+    cases: list[tuple[int, Fault]] = [(sizes[-1], each) for each in FAULTS if each in sys.argv]
+    if not cases:
+        cases += ((ranks, "blocked") for ranks in sizes)
+        cases += ((sizes[0], each) for each in sized(FAULTS[1:], tiny=()))
     print(f"{'':<24}{'From summaries':>39}{'From histories':>23}")
     print("Fault              Ranks      MB  Decode s  Diagnose s  Peak MB             MB   CPU s")
     with tempfile.TemporaryDirectory() as folder:
-        for fault in faults:
-            for ranks in [*smaller, largest] if fault == "blocked" else [largest]:
-                measure(ranks, fault, Path(folder, "summaries"))
+        for ranks, fault in cases:
+            measure(ranks, fault, Path(folder, "summaries"))
 
 
 if __name__ == "__main__":
