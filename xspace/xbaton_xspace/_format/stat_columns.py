@@ -8,24 +8,19 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xbaton_protos.xplane_pb2 import XStat
 from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._format.stats import stat_value
 from xbaton_xspace._format.wire import encode_varint, parse
+from xbaton_xspace._format.wire_columns import PADDING, Octets, read_varints
 
 ABSENT = -1
 
 _STAT, _DOUBLE, _UNSIGNED, _SIGNED = 0x22, 0x11, 0x18, 0x20
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = np.array([0, 8, 0, 0, 0, 4, 0, 0])  # By wire type.
-_MAX_VARINT_BYTES = 10
 _MAX_FIELDS = 256
-# Reading a field may look past the end of the last event.
-_PADDING = bytes(32)
-
-Octets = NDArray[np.uint8]
 
 
 class _Found(NamedTuple):
@@ -41,10 +36,10 @@ def read_integers(events: Sequence[bytes], key: int | None) -> Ints:
     numbers = np.full(len(events), ABSENT, np.int64)
     if key is None:
         return numbers
-    octets = np.frombuffer(b"".join([*events, _PADDING]), np.uint8)
+    octets = np.frombuffer(b"".join([*events, PADDING]), np.uint8)
     indexes, starts, _ = _find(octets, events, key)
     is_whole = np.isin(octets[starts], (_UNSIGNED, _SIGNED))
-    numbers[indexes[is_whole]] = _varints_at(octets, starts[is_whole] + 1)[0]
+    numbers[indexes[is_whole]] = read_varints(octets, starts[is_whole] + 1)[0]
     is_double = octets[starts] == _DOUBLE
     doubles = octets[starts[is_double, None] + np.arange(1, 9)].view("<f8").ravel()
     fits = np.abs(doubles) < 2.0**63
@@ -59,7 +54,7 @@ def read_texts(
     found = np.full(len(events), ABSENT, np.int64)
     if key is None:
         return found
-    joined = b"".join([*events, _PADDING])
+    joined = b"".join([*events, PADDING])
     indexes, starts, ends = _find(np.frombuffer(joined, np.uint8), events, key)
     values = [joined[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
     known = {
@@ -81,8 +76,8 @@ def _find(octets: Octets, events: Sequence[bytes], key: int) -> _Found:
     for _ in range(_MAX_FIELDS):
         if not len(going):
             break
-        tags, at = _varints_at(octets, at)
-        numbers, bodies = _varints_at(octets, at)
+        tags, at = read_varints(octets, at)
+        numbers, bodies = read_varints(octets, at)
         kinds = tags & 7
         at = np.where(kinds == _VARINT, bodies, at + _FIXED_BYTES[kinds])
         at = np.where(kinds == _DELIMITED, bodies + np.maximum(0, numbers), at)
@@ -95,18 +90,3 @@ def _find(octets: Octets, events: Sequence[bytes], key: int) -> _Found:
         going, at = going[goes_on], at[goes_on]
     indexes = np.flatnonzero(ends)
     return _Found(indexes, starts[indexes], ends[indexes])
-
-
-def _varints_at(octets: Octets, starts: Ints) -> tuple[Ints, Ints]:
-    """Return the varint at each position, and the position after it."""
-    firsts = octets[starts]
-    values, afters = (firsts & 0x7F).astype(np.int64), starts + 1
-    longer = np.flatnonzero(firsts >= 0x80)
-    for shift in range(7, 7 * _MAX_VARINT_BYTES, 7):
-        if not len(longer):
-            break
-        nexts = octets[afters[longer]]
-        values[longer] |= (nexts & 0x7F).astype(np.int64) << shift
-        afters[longer] += 1
-        longer = longer[nexts >= 0x80]
-    return values, afters

@@ -17,7 +17,7 @@ from xbaton_xspace._format import wire_columns
 from xbaton_xspace._format.arrows import CORRELATION
 from xbaton_xspace._format.builder import Encoded, LineBuilder, PlaneBuilder, validate_times
 from xbaton_xspace._format.columns import Ints
-from xbaton_xspace._format.event_table import EventTable, Records, Values, Variable, groups
+from xbaton_xspace._format.event_table import EventTable, Kind, Records, Values, Variable, groups
 from xbaton_xspace._format.nesting import lanes_of, order_of
 from xbaton_xspace._format.stats import Stats
 from xbaton_xspace._format.ties import delays_ps
@@ -113,7 +113,7 @@ class TableWriter:
         self._held_bytes = 0
         self._prefixes = ByteColumn.of([])
         """For each variable and each size of its value, all of the stat but that value."""
-        self._is_double = np.zeros(0, bool)
+        self._kinds = np.zeros(0, np.uint8)
 
     def encode(self, lane: Lane, zero_ns: int) -> Encoded:
         self._prepare()
@@ -129,14 +129,15 @@ class TableWriter:
 
     def _prepare(self) -> None:
         self.table.settle()
-        if len(variables := self.table.variables) > len(self._is_double):
+        if len(variables := self.table.variables) > len(self._kinds):
             self._prefixes = ByteColumn.of([bytes(8), *chain(*map(_prefixes, variables))])[1:]
-            self._is_double = np.array([each.is_double for each in variables])
+            self._kinds = np.array([each.kind for each in variables], np.uint8)
 
     def _size_bytes(self, lane: Lane, chunk: slice, zero_ns: int) -> int:
         records = self.table.records(lane.rows[chunk])
         values = self.table.values(records)
-        value_sizes = np.where(self._is_double[values.variables], 8, varint_sizes(values.numbers))
+        is_integer = self._kinds[values.variables] == Kind.INTEGER.value
+        value_sizes = np.where(is_integer, varint_sizes(values.numbers), 8)
         value_sizes += self._prefixes.sizes[values.variables * _VALUE_SIZES + value_sizes]
         sizes = self.table.constants(records.forms).sizes + _run_sums(value_sizes, values.counts)
         sizes = sizes if records.counts is None else _run_sums(sizes, records.counts)
@@ -166,16 +167,17 @@ class TableWriter:
         return parts if records.counts is None else [join_runs(join(*parts), records.counts)]
 
     def _variable_stats(self, values: Values) -> ByteColumn:
-        encoded = wire_columns.varints(values.numbers)
-        if len(at := np.flatnonzero(self._is_double[values.variables])):
-            encoded.octets.view("<f8")[encoded.starts[at] // 8] = values.numbers[at]
+        encoded, kinds = wire_columns.varints(values.numbers), self._kinds[values.variables]
+        for kind, layout in (Kind.AS_DOUBLE, "<f8"), (Kind.BITS_OF_DOUBLE, "<i8"):
+            at = np.flatnonzero(kinds == kind.value)  # Each takes the place of its varint.
+            encoded.octets.view(layout)[encoded.starts[at] // 8] = values.numbers[at]
             encoded.sizes[at] = 8
         prefixes = self._prefixes[values.variables * _VALUE_SIZES + encoded.sizes]
         return wire_columns.prefix_each(encoded, prefixes)
 
 
 def _prefixes(variable: Variable) -> Iterator[bytes]:
-    if variable.is_double:
+    if variable.kind is not Kind.INTEGER:
         tag = XStat.DOUBLE_VALUE_FIELD_NUMBER << 3 | FIXED64
     elif variable.name == CORRELATION:
         tag = XStat.UINT64_VALUE_FIELD_NUMBER << 3 | VARINT
