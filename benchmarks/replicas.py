@@ -19,7 +19,7 @@ from tests.support.processes import Cluster, Daemon
 from tests.support.servers import Minio, Postgres
 from tests.support.waiting import wait_for
 
-GROUPS = sized(30, tiny=3)
+GROUPS = sized(30, tiny=2)
 HOSTS_PER_GROUP = sized(4, tiny=1)
 EVERY_S = sized(20, tiny=1)
 ROUNDS = sized(2, tiny=1)
@@ -104,7 +104,7 @@ def main(folder: Path) -> None:
         trace = write_trace(folder / "trace", 10_000)
         fleet = start_fleet(cluster, "fleet", GROUPS * HOSTS_PER_GROUP, trace)
         config = configuration(addresses_of(fleet)) | {"storage": "s3://traces/replicas"}
-        for count in 1, 3:
+        for count in sized([1, 3], tiny=[2]):
             env = minio.environment | {"XBATON_DATABASE_URL": postgres.new_database()}
             first, *others = daemons = start_replicas(cluster, count, config, env)
             print_shares(daemons)

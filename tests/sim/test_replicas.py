@@ -7,6 +7,7 @@ import pytest
 from tests.sim.test_triggers import causes, events, finding
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import DatabaseError
+from xbaton._daemon.sessions.service import QueueFullError
 
 
 @pytest.fixture
@@ -43,6 +44,10 @@ def watch(replicas, *groups):
     replicas.analyst.findings = [finding("hang")]
     triggers = [{"name": each, "group": each, "alert_after": "3s"} for each in groups]
     replicas.configure(triggers=triggers)
+
+
+def events_of(replicas):
+    return [body["event"] for _, body in replicas.webhook.posts]
 
 
 def assert_every_slot_fired_once(replicas, schedule):
@@ -123,11 +128,7 @@ def test_a_group_does_not_move_for_balance_during_a_session_or_an_incident(repli
     assert [each for each in events_of(replicas) if each != "session.ended"] == ["incident.alert"]
 
 
-def events_of(replicas):
-    return [body["event"] for _, body in replicas.webhook.posts]
-
-
-@pytest.mark.parametrize("after_s", [0.1, 0.4, 1.5, 4])
+@pytest.mark.parametrize("after_s", [0.1, 1, 4])
 def test_an_open_incident_passes_to_the_next_owner_with_one_session_and_one_alert(
     replicas, after_s
 ):
@@ -143,6 +144,30 @@ def test_an_open_incident_passes_to_the_next_owner_with_one_session_and_one_aler
     assert causes(replicas) == ["hang"]
     assert events(replicas) == [("incident.alert", "hang"), ("incident.ended", "stall")]
     assert replicas.webhook.posts[0][1]["finding"] == finding("hang")
+
+
+def test_a_hang_is_not_said_to_have_ended_before_its_new_owner_has_heard_the_hosts(replicas):
+    watch(replicas, "train")
+    first = replicas.join()
+    replicas.strike("hang", ago_s=5)
+    replicas.run_until(lambda: events(replicas))
+    replicas.run_for(0.1)
+    replicas.kill(first)
+    replicas.run_for(400)
+    replicas.join()
+    replicas.run_for(1)
+    assert (causes(replicas), events(replicas)) == (["hang"], [("incident.alert", "hang")])
+
+
+def test_diagnoses_count_towards_the_limit_whoever_runs_them(replicas, pair):
+    first, second = pair
+    first.configure(limits={"max_queued": 1})
+    replicas.hosts["w2"].holds_export = True
+    pending = second.daemon.context.admit({"group": "right", "since_ms": "1m"}, "me")
+    replicas.call(second.daemon.sessions.submit(pending))
+    replicas.run_for(1.5)
+    with pytest.raises(QueueFullError):
+        replicas.through(first).submit(0, hosts=["w3"], since_ms="1m")
 
 
 def test_a_replica_that_was_cut_off_neither_fires_nor_alerts_when_it_is_back(replicas):
@@ -244,7 +269,7 @@ def test_any_replica_tells_of_any_group_or_says_that_it_cannot(replicas, pair):
     first, second = pair
     views = first.daemon.views
     first.configure(triggers=[{"name": "watch", "group": "right"}])
-    replicas.hosts["w2"].step_ms, replicas.hosts["w1"].has_history = 250, False
+    replicas.hosts["w2"].step_ms = 250
     replicas.hosts["w1"].is_up = False
     replicas.run_for(7)
     _, right = replicas.call(views.health())

@@ -29,7 +29,7 @@ agents:
   # The name in the agents' certificate, since pods are reached by address.
   serverName: xbaton-agent
 
-# More than one needs both database.secret and storage.url.
+# Several share the groups among them, and need both database.secret and storage.url.
 replicas: 1
 
 database:

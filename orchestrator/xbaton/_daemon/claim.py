@@ -14,3 +14,5 @@ class Claim:
     timing: Timing
     must_wait: bool = True
     """False if the session is armed already, or has ended."""
+    is_diagnosing: bool = False
+    """Whether it is a diagnosis that has not ended. That claims no host."""

@@ -6,7 +6,8 @@ from pydantic import BaseModel
 
 from xbaton._daemon.api.models import GroupView
 from xbaton._daemon.context import Context
-from xbaton._daemon.fleet.hosts import HostHealth, Hosts
+from xbaton._daemon.fleet.health import HostHealth
+from xbaton._daemon.fleet.hosts import Hosts
 from xbaton._daemon.replicas.questions import Questions
 from xbaton._discovery.members import Member, Membership
 from xbaton._engine.following import rank_table

@@ -6,7 +6,6 @@ sessions need, so that all see the same queue.
 """
 
 from collections.abc import Mapping, Set
-from dataclasses import replace
 
 from xbaton._daemon.claim import Claim
 from xbaton._daemon.context import Context
@@ -60,7 +59,7 @@ class Exchange:
         progress = {key: run.progress() for key, run in runs.items()}
         claims = {key: run.claim() for key, run in runs.items()}
         for key in self._claims.keys() & self._queue.broken:  # It stays open, but needs no host.
-            claims[key] = replace(self._claims[key], hosts=frozenset(), must_wait=False)
+            claims[key] = Claim(key, frozenset(), self._claims[key].timing, must_wait=False)
         news = (
             {key: progress[key] for key in _changed(progress, self._progress)},
             [claims[key] for key in _changed(claims, self._claims)],

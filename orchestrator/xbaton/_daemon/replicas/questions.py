@@ -106,7 +106,9 @@ class Questions:
             await run(store.forget_question, key)
 
     def _why_silent(self, group: str) -> str:
-        if owner := self._context.share.roster.owner_name(group):
+        if not (roster := self._context.share.roster).replicas:
+            return "this replica has lost the database, so it cannot ask the group's owner"
+        if owner := roster.owner_name(group):
             return f"replica {owner} owns the group, but does not answer; ask again shortly"
         return "no replica watches the group at the moment; ask again shortly"
 

@@ -66,6 +66,10 @@ class Queue:
         """The groups whose hosts are in a session, which a new owner's probes would disturb."""
         return {run.group for run in self.capturing if run.group}
 
+    def count_diagnoses(self) -> int:
+        """How many are under way, on all replicas."""
+        return sum(claim.is_diagnosing for claims in self._claims() for claim in claims)
+
     def is_open(self, session_id: str) -> bool:
         return any(session_id in each for each in (self.runs, self.expected, self._others))
 

@@ -89,7 +89,8 @@ class Run:
             all_hosts = self._coordinator.session.hosts.values()
             unfinished = frozenset(host.address for host in all_hosts if host.status is None)
             hosts = unfinished and unfinished | self._group_as_host
-        return Claim(self.id, hosts, self.timing, self.needs_hosts and not self.is_armed)
+        must_wait = self.needs_hosts and not self.is_armed
+        return Claim(self.id, hosts, self.timing, must_wait, self.needs_hosts and self.is_diagnosis)
 
     def manifest(self) -> Manifest:
         """The manifest so far. Its state shows an end only once the files are stored."""

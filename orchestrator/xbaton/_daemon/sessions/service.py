@@ -106,10 +106,10 @@ class Sessions:
                 return earlier
             if self.queue.is_draining:
                 raise DrainingError("the daemon is shutting down; try again when it is back")
-            queued, running = await self.load()
             if manifest.policy.since_ms:  # Diagnoses never queue, so those under way count instead.
-                ours = sum(run.is_diagnosis and run.needs_hosts for run in self.queue.runs.values())
-                queued = running if self._database.is_shared else ours
+                queued = self.queue.count_diagnoses()
+            else:
+                queued, _ = await self.load()
             if queued >= (limit := self._context.settings.config.limits.max_queued):
                 raise QueueFullError(f"limits.max_queued ({limit}) is reached; try again later")
             try:

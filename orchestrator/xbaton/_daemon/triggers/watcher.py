@@ -34,6 +34,7 @@ _GAP_S = 0.05
 _BUSY_SLEEP_S, _IDLE_SLEEP_S = 0.25, 60
 _RETRY_S = 5
 _SAVE_EVERY_NS = 5 * S
+_MAX_CATCH_UP_NS = 30 * S
 _MAX_AGE_NS = 365 * 86_400 * S
 _INCIDENT = TypeAdapter(Incident)
 
@@ -45,6 +46,8 @@ class _Watch:
     trigger: Trigger
     tenure: int
     history: IncidentLog
+    catch_up_until_ns: int = 0
+    """Stored incidents are out of date until every host has reported, or at most until then."""
     members: Collection[str] = ()
     counted: set[Incident] = field(default_factory=set)
     saved_ns: dict[str, int] = field(default_factory=dict)
@@ -114,6 +117,8 @@ class Watcher:
             if not (watch := known.pop((trigger.name, trigger.group, tenure), None)):
                 incidents = list(_parsed(stored[trigger.name]))
                 watch = _Watch(trigger, tenure, IncidentLog(incidents), counted=set(incidents))
+                if incidents:
+                    watch.catch_up_until_ns = self._feeds.clock.now_ns() + _MAX_CATCH_UP_NS
             watch.trigger = trigger
             self._watches.append(watch)
             for kind in trigger.when:  # Prometheus cannot see a rise in a series that was absent.
@@ -134,6 +139,12 @@ class Watcher:
                 if feed.error:  # Its last report may tell of a death, but not of the present.
                     watch.history.observe(address, ())
             watch.members = members
+            if watch.catch_up_until_ns and found and self._have_reported(found.addresses):
+                watch.catch_up_until_ns = 0
+
+    def _have_reported(self, addresses: Collection[str]) -> bool:
+        feeds = map(self._feeds.by_address.get, addresses)
+        return bool(addresses) and all(feed and not feed.is_awaited for feed in feeds)
 
     async def _act(self, watch: _Watch, tasks: asyncio.TaskGroup) -> None:
         trigger, history, now_ns = watch.trigger, watch.history, self._feeds.clock.now_ns()
@@ -156,7 +167,8 @@ class Watcher:
             if incident.last_ns > watch.saved_ns.get(incident.session_id, 0) + _SAVE_EVERY_NS:
                 await self._save(watch, incident)
             is_busy = self._queue.is_open(incident.session_id) or incident in watch.follow_ups
-            if not is_busy and self._is_current(watch) and (steps := decisions.due_steps(*facts)):
+            is_ready = self._is_current(watch) and now_ns >= watch.catch_up_until_ns
+            if is_ready and not is_busy and (steps := decisions.due_steps(*facts)):
                 follow_up = self._follow_up(watch, incident, steps)
                 watch.follow_ups[incident] = tasks.create_task(follow_up, name=trigger.name)
 

@@ -66,9 +66,9 @@ def read_claims(
 def take_sessions(db: sa.Connection, session_ids: Collection[str]) -> list[Manifest | Damage]:
     """Take those of the open sessions that nobody runs, and return them, oldest first."""
     our_id = postgres.replica_id(db)
-    # The lock keeps a session from being closed or deleted under us.
+    # The lock keeps a session from being closed or deleted under us. A locked one can wait.
     wanted = sa.select(sessions.c.id).where(sessions.c.id.in_(session_ids), IS_OPEN)
-    if not (ids := db.scalars(wanted.order_by(sessions.c.id).with_for_update()).all()):
+    if not (ids := db.scalars(wanted.with_for_update(skip_locked=True)).all()):
         return []
     blanks = [{"session_id": each, "has_turn": False, "revision": 0} for each in ids]
     db.execute(insert(runs).on_conflict_do_nothing(), blanks)
