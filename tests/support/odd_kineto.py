@@ -54,6 +54,7 @@ def _some_events(rng, n):
     length_us = rng.choice([0, 1, 2, 5, 10, 40, 2.125])
     memory = {"Device Type": small % 3, "Device Id": 1, "Addr": 2**46 + n, "finished": False}
     memory |= {"Bytes": rng.randint(-9, 9), "Total Allocated": n * 100, "Total Reserved": 8192}
+    copied = {"bytes": n, "memory bandwidth (GB/s)": rng.choice([n / 7, n / 7e5, n]), "n": n}
     name = rng.choice(["aten::mm", "aten::empty", "gloo:all_reduce", "a.py(3): f"])
     return rng.choice(
         [
@@ -61,13 +62,13 @@ def _some_events(rng, n):
             [span(name, at_us + k, length_us, tid=tid, n=n * k) for k in range(0, 9, 1 + small)],
             [span(name, at_us, length_us, "python_function", **{"Python id": n})],
             [span("cuLaunchKernel", at_us, 1, "cuda_driver", correlation=small)],
-            [span("copy", at_us, length_us, "gpu_memcpy", 1, 7, correlation=small, bytes=n)],
+            [span("copy", at_us, length_us, "gpu_memcpy", 1, 7, correlation=small, **copied)],
             [span("task", at_us, 1, "npu_task", stream=1) | {"bind_id": small, "flow_out": True}],
             [mark("i", "[memory]", at_us + k, tid, args=dict(memory)) for k in range(3)],
             [mark(phase, name, rng.randint(0, 300), args={"n": n}) for phase in "BEE"[: 1 + small]],
             [mark(phase, "io", rng.randint(0, 300), id=small, cat="io") for phase in "be"],
             [mark(phase, "flow", rng.randint(0, 300), tid, id=small) for phase in "stf"],
-            [mark("C", "queue", at_us, args={"in": n, "out": small / 2})],
+            [mark("C", "queue", at_us, args={"in": n, "out (GB/s)": small / 2})],
             [mark("M", "thread_name", 0, tid, args={"name": f"worker {small % 2}"})],
         ]
     )

@@ -3,9 +3,7 @@
 import gzip
 import io
 import json
-import os
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 
@@ -148,5 +146,5 @@ def test_the_analysis_of_json_gets_each_collectives_own_numbers(path):
 
 @pytest.mark.samples
 @pytest.mark.parametrize("name", ["kineto-h100.json.gz", "kineto-rank0.json.gz"])
-def test_real_json_is_analysed_as_its_xspace_is(tmp_path, name):
-    assert_analysed_as_its_xspace(Path(os.environ["XBATON_SAMPLES"], name), tmp_path)
+def test_real_json_is_analysed_as_its_xspace_is(tmp_path, gpu_sample, name):
+    assert_analysed_as_its_xspace(gpu_sample.with_name(name), tmp_path)

@@ -8,11 +8,14 @@ The columns grow as `array`s, which are reallocated without copying, and are rea
 An array cannot grow while a view of it exists, so keep no view across a call that adds to it.
 """
 
+import struct
 from array import array
 from bisect import bisect_left, bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -24,13 +27,20 @@ from xbaton_xspace._format.stats import StatValue
 from xbaton_xspace._format.wire_columns import ByteColumn
 
 
+class Kind(IntEnum):
+    """How a stat's value follows from the integer in its slot."""
+
+    INTEGER = 0
+    AS_DOUBLE = 1
+    BITS_OF_DOUBLE = 2
+
+
 @dataclass(frozen=True, slots=True)
 class Slot:
     """Stands in a form for one of each row's own integers."""
 
     index: int
-    is_double: bool = False
-    """Whether the stat holds that integer as a double."""
+    kind: Kind = Kind.INTEGER
 
 
 FormStats = Mapping[str, StatValue | Slot]
@@ -43,7 +53,7 @@ class Variable(NamedTuple):
     key: int
     """The id of the stat's name in its plane."""
     name: str
-    is_double: bool
+    kind: Kind
 
 
 class Records(NamedTuple):
@@ -69,7 +79,7 @@ class Values(NamedTuple):
 class EventTable:
     def __init__(self) -> None:
         self.variables: list[Variable] = []
-        self._variable_indexes: dict[Variable, int] = {}
+        self._variable_indexes: dict[tuple[PlaneBuilder, str, Kind], int] = {}
         self._starts_ns, self._ends_ns = array("q"), array("q")
         self._forms, self._firsts, self._numbers = array("i"), array("I"), array("q")
         # By form. The bounds delimit each form's part of the arrays that follow them.
@@ -117,11 +127,7 @@ class EventTable:
             constant = {}
             for key, value in each.items():
                 if isinstance(value, Slot):
-                    variable = Variable(plane.stat_id(key), key, value.is_double)
-                    if variable not in self._variable_indexes:
-                        self._variable_indexes[variable] = len(self.variables)
-                        self.variables.append(variable)
-                    self._slot_variables.append(self._variable_indexes[variable])
+                    self._slot_variables.append(self._variable_index((plane, key, value.kind)))
                     self._slots.append(value.index)
                 else:
                     constant[key] = value
@@ -130,6 +136,13 @@ class EventTable:
         self._slot_bounds.append(len(self._slots))
         self._name_ids.append(0 if name is None else plane.event_id(name))
         return len(self._name_ids) - 1
+
+    def _variable_index(self, stat: tuple[PlaneBuilder, str, Kind]) -> int:
+        if (index := self._variable_indexes.get(stat)) is None:
+            plane, name, kind = stat
+            index = self._variable_indexes[stat] = len(self.variables)
+            self.variables.append(Variable(plane.stat_id(name), name, kind))
+        return index
 
     def add_numbers(self, numbers: Ints) -> int:
         """Append integers, and return the place of the first."""
@@ -194,12 +207,12 @@ class EventTable:
         return Values(variables, self.numbers[places], counts)
 
     def slots_for(self, forms: Ints, key: int) -> Ints:
-        """Return the slot in which each form has the stat with this id, or -1."""
+        """Return the slot in which each form has the stat with this id as an integer, or -1."""
         bounds = np.asarray(self._slot_bounds)
         counts = bounds[forms + 1] - bounds[forms]
         slots, found = ranges(bounds[forms], counts), np.full(len(forms), -1)
-        is_wanted = np.array([each.key == key for each in self.variables], bool)
-        at = np.flatnonzero(is_wanted[np.asarray(self._slot_variables)[slots]])
+        wanted = [it.key == key and it.kind is not Kind.BITS_OF_DOUBLE for it in self.variables]
+        at = np.flatnonzero(np.array(wanted, bool)[np.asarray(self._slot_variables)[slots]])
         found[np.arange(len(forms)).repeat(counts)[at]] = np.asarray(self._slots)[slots[at]]
         return found
 
@@ -219,9 +232,12 @@ class EventTable:
     def values_of(self, form: int, first: int) -> Iterator[tuple[int, int | float]]:
         """Yield the id and the value of each of a record's variable stats."""
         for at in range(self._slot_bounds[form], self._slot_bounds[form + 1]):
-            key, _, is_double = self.variables[self._slot_variables[at]]
+            key, _, kind = self.variables[self._slot_variables[at]]
             number = self._numbers[first + self._slots[at]]
-            yield key, float(number) if is_double else number
+            if kind is Kind.BITS_OF_DOUBLE:
+                yield key, struct.unpack("d", struct.pack("q", number))[0]
+            else:
+                yield key, float(number) if kind is Kind.AS_DOUBLE else number
 
 
 class Selection:
@@ -269,15 +285,15 @@ class Tally(Generic[Key]):
 
     def __init__(self, table: EventTable) -> None:
         self._table = table
-        self._forms: dict[Key, array[int]] = {}
+        self._forms: dict[Key, array[int]] = defaultdict(partial(array, "q"))
 
     def add(self, form: int, key: Key) -> None:
-        self._forms.setdefault(key, array("q")).append(form)
+        self._forms[key].append(form)
 
     def counts(self) -> Counter[Key]:
-        if not self._forms:
-            return Counter()
-        rows = np.bincount(self._table.forms, minlength=self._table.form_count)
+        rows = np.zeros(self._table.form_count, np.int64)
+        if self._forms:
+            np.add.at(rows, self._table.forms, 1)  # `bincount` would first copy the column.
         return Counter({key: int(rows[forms].sum()) for key, forms in self._forms.items()})
 
 

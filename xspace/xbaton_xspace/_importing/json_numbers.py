@@ -20,11 +20,11 @@ from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._importing.trace_json import Run
 
 # These bytes never occur in UTF-8. A hole begins with the one for its kind, and is then filled.
-TIME_HOLE, INTEGER_HOLE, FILL = b"\xfd", b"\xfe", b"\xff"
+DOUBLE_HOLE, TIME_HOLE, INTEGER_HOLE, FILL = b"\xfc", b"\xfd", b"\xfe", b"\xff"
 # A longer time stays in its template. Two that are shorter can be added to 2**62 in 64 bits.
 _MAX_US = 2 * 10**15
 _MAX_DIGITS = 18
-_PADDING = bytes(40)
+_PADDING = bytes(64)
 
 _POWERS_OF_TEN = 10 ** np.arange(_MAX_DIGITS + 1)
 _LOW_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
@@ -42,6 +42,7 @@ class Batch:
     ts_places: Ints
     """Two rows: where each event's `ts` starts and ends in its text."""
     integers: Ints
+    """In the order of their holes. A double is here as its bits."""
     counts: Ints
     """How many consecutive integers belong to each event."""
 
@@ -58,11 +59,15 @@ class _Numbers(NamedTuple):
 class NumberCutter:
     """Cuts out `ts`, `dur`, and the positive integers of all keys but `kept_keys`.
 
-    Of the other integers, only those of `signed_keys` are cut. Keys are told apart by their ends.
+    Negative integers are cut only for `signed_keys`, and fractions only for `double_keys`.
+    Keys are told apart by their ends.
     """
 
-    def __init__(self, kept_keys: Collection[str], signed_keys: Collection[str]) -> None:
+    def __init__(
+        self, kept_keys: Collection[str], signed_keys: Collection[str], double_keys: Collection[str]
+    ) -> None:
         self._kept, self._signed = _endings(kept_keys), _endings(signed_keys)
+        self._doubles = _endings(double_keys)
 
     def cut(self, run: Run) -> Batch:
         text, sizes = bytearray().join([_PADDING, *run.texts, _PADDING]), list(map(len, run.texts))
@@ -77,18 +82,25 @@ class NumberCutter:
         stamps = _times(octets, words, starts.compress(is_ts & (is_digit | is_negative)))
         durations = _times(octets, words, starts.compress(is_dur & is_digit))
         integers = _integers(octets, words, starts.compress(is_integer & ~is_ts & ~is_dur))
+        doubles = _doubles(
+            octets, words, starts.compress(is_digit & _is_among(keys, self._doubles))
+        )
 
         times_ns, ts_places = np.zeros((2, 2, len(sizes)), np.int64)
         stamped, lasting = (np.searchsorted(bounds, it.starts) - 1 for it in (stamps, durations))
         times_ns[0, stamped], times_ns[1, lasting] = stamps.values, durations.values
         ts_places[0, stamped] = stamps.starts - bounds[stamped]
         ts_places[1, stamped] = stamps.ends - bounds[stamped]
-        for numbers, hole in (stamps, TIME_HOLE), (durations, TIME_HOLE), (integers, INTEGER_HOLE):
+        holes = TIME_HOLE, TIME_HOLE, INTEGER_HOLE, DOUBLE_HOLE
+        for numbers, hole in zip((stamps, durations, integers, doubles), holes, strict=True):
             _blank(words, numbers)
             octets[numbers.starts] = ord(hole)
         templates = list(map(io.BytesIO(memoryview(text)[len(_PADDING) :]).read, sizes))
-        counts = np.diff(np.searchsorted(integers.starts, bounds))
-        return Batch(run, templates, times_ns, ts_places, integers.values, counts)
+        counts = np.diff(sum(np.searchsorted(it.starts, bounds) for it in (integers, doubles)))
+        values = np.insert(
+            integers.values, integers.starts.searchsorted(doubles.starts), doubles.values
+        )
+        return Batch(run, templates, times_ns, ts_places, values, counts)
 
 
 def _ending(key: str) -> int:
@@ -127,6 +139,18 @@ def _integers(octets: NDArray[np.uint8], words: Words, starts: Ints) -> _Numbers
     afters = octets[ends]
     is_whole = (afters != ord(".")) & (afters | 0x20 != ord("e"))
     return _Numbers(starts, ends, values).where(is_whole & (counts > 0) & (counts <= _MAX_DIGITS))
+
+
+def _doubles(octets: NDArray[np.uint8], words: Words, starts: Ints) -> _Numbers:
+    """Parse the numbers that have a point. Few events have any, and Python rounds them right."""
+    if not len(starts):
+        return _Numbers(starts, starts, starts)
+    points = starts + _digits(words, starts)[1]
+    ends = points + 1 + _digits(words, points + 1)[1]
+    is_plain = (octets[points] == ord(".")) & ~np.isin(octets[ends], list(b"0123456789eE"))
+    starts, ends = starts[is_plain], ends[is_plain]
+    texts = map(octets.data.__getitem__, map(slice, starts.tolist(), ends.tolist()))
+    return _Numbers(starts, ends, np.fromiter(map(float, texts), np.float64).view(np.int64))
 
 
 def _times(octets: NDArray[np.uint8], words: Words, starts: Ints) -> _Numbers:

@@ -1,8 +1,8 @@
 """Decoding each distinct template once, rather than each event.
 
 json_numbers.py leaves holes where it cut an event's numbers out. Decoded, a template is the event
-with TIME for its `ts` and `dur`, and a Slot for each integer. A reader looks at that once, for all
-events that share it. An event whose holes lie anywhere unexpected is decoded alone, and in full.
+with TIME for its `ts` and `dur`, and a Slot for each other number. A reader looks at that once, for
+all events that share it. An event with a hole anywhere unexpected is decoded alone, and in full.
 """
 
 import json
@@ -13,8 +13,8 @@ from typing import Any, Final
 import numpy as np
 
 from xbaton_xspace._format.columns import Ints
-from xbaton_xspace._format.event_table import Slot
-from xbaton_xspace._importing.json_numbers import FILL, INTEGER_HOLE, TIME_HOLE, Batch
+from xbaton_xspace._format.event_table import Kind, Slot
+from xbaton_xspace._importing.json_numbers import DOUBLE_HOLE, FILL, INTEGER_HOLE, TIME_HOLE, Batch
 from xbaton_xspace._importing.trace_json import as_uint, is_too_deep
 
 TIME: Final = object()
@@ -91,10 +91,11 @@ class Templates:
         """Decode a template, unless a hole lies outside the event's own fields and arguments."""
         if b"NaN" in template or b"Infinity" in template:  # These will stand for the holes.
             return None
-        integers, times = template.count(INTEGER_HOLE), template.count(TIME_HOLE)
+        integers = template.count(INTEGER_HOLE) + template.count(DOUBLE_HOLE)
         self._slots += map(Slot, range(len(self._slots), integers))
         self._unused = iter(self._slots)
-        text = template.replace(INTEGER_HOLE, b"NaN").replace(TIME_HOLE, b"Infinity").decode()
+        encoded = template.replace(INTEGER_HOLE, b"NaN").replace(TIME_HOLE, b"Infinity")
+        text = encoded.replace(DOUBLE_HOLE, b"-Infinity").decode()
         try:
             event = self._decode(text)[0]
         except RecursionError:
@@ -108,7 +109,10 @@ class Templates:
             slotted += [key for key, value in arguments.items() if type(value) is Slot]
         is_sound = len(slotted) == integers and self._kept_keys.isdisjoint(slotted)
         timed = (event.get("ts") is TIME) + (event.get("dur") is TIME)
-        return event if is_sound and timed == times else None
+        return event if is_sound and timed == template.count(TIME_HOLE) else None
 
     def _hole(self, constant: str) -> object:
-        return next(self._unused) if constant == "NaN" else TIME
+        if constant == "Infinity":
+            return TIME
+        slot = next(self._unused)
+        return slot if constant == "NaN" else Slot(slot.index, Kind.BITS_OF_DOUBLE)

@@ -18,7 +18,7 @@ from xbaton_xspace._format.builder import TraceBuilder
 from xbaton_xspace._format.outline import GPU_PREFIX
 from xbaton_xspace._importing.chrome import times
 from xbaton_xspace._importing.chrome.pairing import UNFINISHED
-from xbaton_xspace._importing.chrome.rules import KEPT_KEYS, SIGNED_KEYS, Rules, as_text
+from xbaton_xspace._importing.chrome.rules import KEPT_KEYS, Rules, as_text
 from xbaton_xspace._importing.chrome.times import PROVISIONAL_BASE_NS
 from xbaton_xspace._importing.json_numbers import Batch, NumberCutter
 from xbaton_xspace._importing.kineto import categories
@@ -36,7 +36,7 @@ from xbaton_xspace._importing.trace_json import (
 from xbaton_xspace._workers import in_threads, reuse_freed_memory
 
 _HEADER_MEMBERS = {*MEMBERS, EXPORT_MARK, "errors", "warnings"}
-_CUTTER = NumberCutter(KEPT_KEYS, SIGNED_KEYS)
+_CUTTER = NumberCutter(KEPT_KEYS, categories.SIGNED_ARGUMENTS, categories.DOUBLE_ARGUMENTS)
 
 Header = dict[str, Any]
 

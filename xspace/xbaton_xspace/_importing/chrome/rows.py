@@ -84,8 +84,8 @@ class Rows:
         """Store the integers of the events that use any. Return the place of each one's first."""
         is_kept = np.frombuffer(self._has_numbers, bool)[templates]
         first = self._table.add_numbers(batch.integers[is_kept.repeat(batch.counts)])
-        counts: Ints = batch.counts * is_kept
-        return counts.cumsum() - counts + first
+        counts = batch.counts * is_kept
+        return np.asarray(first + counts.cumsum() - counts)
 
     def _note(self, line_number: int, start_ns: int, duration_ns: int) -> None:
         self._line_numbers.append(line_number)

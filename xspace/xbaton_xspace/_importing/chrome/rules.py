@@ -1,8 +1,9 @@
 """What each kind of Chrome event means, and what Kineto's categories add to that.
 
 The rules see a template, which stands for many events, or else a lone event. In a template, `ts`
-and `dur` may be TIME, and an integer may be a Slot. So a rule may pass an integer on, but it may
-look at one only if its key is among KEPT_KEYS. A slot's value is positive, except for SIGNED_KEYS.
+and `dur` may be TIME, and a number may be a Slot. So a rule may pass a number on, but it may look
+at one only if its key is among KEPT_KEYS. Nearly all slots hold positive integers: categories.py
+names the arguments whose slots may not.
 
 All processes share the host plane, since that is the one in which XProf looks for steps.
 """
@@ -18,7 +19,7 @@ from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format import arrows, builder
 from xbaton_xspace._format.arrows import Direction
 from xbaton_xspace._format.builder import CATEGORY, COUNTERS_LINE, PlaneBuilder, TraceBuilder
-from xbaton_xspace._format.event_table import EventTable, Slot, Tally
+from xbaton_xspace._format.event_table import EventTable, Kind, Slot, Tally
 from xbaton_xspace._format.outline import GPU_PREFIX
 from xbaton_xspace._format.stats import StatValue
 from xbaton_xspace._format.table_lines import TableLine, TableWriter
@@ -41,7 +42,6 @@ KEPT_KEYS = (
     *("bind_id", "flow_in", "flow_out", "device", "stream", "Device Type", "Device Id"),
     *categories.KERNEL_DETAILS,
 )
-SIGNED_KEYS = ("Bytes",)
 
 _MAX_DEVICES = 500
 _MAX_NS = 2**61 - 1
@@ -312,7 +312,9 @@ def as_text(value: object) -> str:
 
 
 def _as_double(value: Any) -> float | Slot:  # noqa: ANN401
-    return Slot(value.index, is_double=True) if isinstance(value, Slot) else float(value)
+    if not isinstance(value, Slot):
+        return float(value)
+    return Slot(value.index, Kind.AS_DOUBLE) if value.kind is Kind.INTEGER else value
 
 
 def _stream_name(stream: object) -> str:

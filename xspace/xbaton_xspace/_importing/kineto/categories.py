@@ -29,6 +29,9 @@ SERIAL_NUMBERS = (
     *("Python id", "Python parent id", "Python module id", "Python thread", "Profiler Event Index"),
 )
 
+# These differ from event to event too, but are not positive integers.
+SIGNED_ARGUMENTS, DOUBLE_ARGUMENTS = ("Bytes",), ("memory bandwidth (GB/s)",)
+
 MEMORY = "[memory]"
 MEMORY_COUNTERS = {"Total Allocated": "Memory allocated", "Total Reserved": "Memory reserved"}
 CUDA_DEVICE_TYPE = 1

@@ -19,13 +19,14 @@ from xbaton_core.text import format_microseconds
 from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._format.wire_columns import ByteColumn, join
 from xbaton_xspace._importing.json_numbers import NumberCutter
+from xbaton_xspace._importing.kineto.categories import DOUBLE_ARGUMENTS, SIGNED_ARGUMENTS
 from xbaton_xspace._importing.templates import TIME, Templates
 from xbaton_xspace._importing.text_stream import open_text
 from xbaton_xspace._importing.trace_json import EVENTS, Member, Run, TraceJson, nanoseconds
 from xbaton_xspace._workers import reuse_freed_memory
 
 _TS = re.compile(r'"ts"\s*:\s*([-+.\deE]+)')
-_CUTTER = NumberCutter(kept_keys=(), signed_keys=("Bytes",))
+_CUTTER = NumberCutter((), SIGNED_ARGUMENTS, DOUBLE_ARGUMENTS)
 _FOUR_DIGITS = np.array([b"%04d" % number for number in range(10_000)])
 _FRACTIONS = np.array([b".%03d" % number for number in range(1000)])
 
