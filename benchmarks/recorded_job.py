@@ -15,9 +15,9 @@ from tests.support.schedules.faults import Fault
 from tests.support.schedules.jobs import MS, US, Group, Job, Layout
 from tests.support.schedules.programs import Run
 from tests.support.schedules.writing import group_name, write_traces
-from xbaton_xspace._analysis.reduce.calls import Calls
-from xbaton_xspace._analysis.reduce.sources import AnalysisInput, SourceProfile, read_sources
-from xbaton_xspace._analysis.summaries import encode_summary
+from xbaton_xspace._analysis.reduce.profile import Profile
+from xbaton_xspace._analysis.reduce.sources import AnalysisInput, SourceProfile, read_source
+from xbaton_xspace._analysis.summaries import decode_summary, encode_summary
 from xbaton_xspace._format.builder import TraceBuilder
 from xbaton_xspace._format.counters import HOST, METRICS, CounterTable
 
@@ -32,8 +32,6 @@ SHAPES = {
 _SLOWDOWN = 1.3
 _CLOCK_BOUND_NS = 200 * US
 _AXES = "data", "tensor", "pipeline", "world"
-# The bins of activity that each source of a large job gets.
-_BINS = 500
 
 
 @dataclass(frozen=True)
@@ -54,10 +52,11 @@ def record_job(ranks: int, slow_rank: int | None, folder: Path, shape: str = "dd
     slow = None if slow_rank is None else _place(small, large, slow_rank, replica=0)
     fault = Fault() if slow is None else Fault(kernel_factors={slow: _SLOWDOWN})
     paths = write_traces(Run(_job(shape), fault), folder)
+    originals = [_read(path, large.size) for path in paths]
     hosts = (f"node{host}" for host in range(-(-large.size // RANKS_PER_HOST)))
-    counters = _read(_write_counters(folder / "counters.xplane.pb"))
+    counters = _read(_write_counters(folder / "counters.xplane.pb"), large.size)
     return RecordedJob(
-        list(map(encode_summary, _copies(list(map(_read, paths)), small, large, slow_rank))),
+        list(map(encode_summary, _copies(originals, small, large, slow_rank))),
         [encode_summary(replace(counters, name=f"{it}-counters", host=it)) for it in hosts],
         healthy_trace=paths[small.tensor],
         slow_trace=None if slow is None else paths[slow],
@@ -89,14 +88,11 @@ def _job(shape: str) -> Job:
     )
 
 
-def _read(path: Path) -> SourceProfile:
-    (source,) = read_sources([AnalysisInput(path.name, path)])
+def _read(path: Path, ranks: int) -> SourceProfile:
+    source = read_source(AnalysisInput(path.name, path), ranks)
     if not isinstance(source, SourceProfile):
         raise source
-    if activity := source.profile.activity:
-        stride = len(activity.bins) // _BINS
-        activity = replace(activity, bins=activity.bins[::stride], bin_ms=activity.bin_ms * stride)
-    return replace(source, profile=replace(source.profile, activity=activity))
+    return decode_summary(encode_summary(source))  # Its copies then share its packed details.
 
 
 def _write_counters(path: Path) -> Path:
@@ -128,7 +124,6 @@ def _copies(
         replica = 0 if replica == slow_replica else 1 + replica % (small.data - 1)
         source = originals[place := _place(small, large, rank, replica)]
         groups = {group_name(small.group(it, place)): large.group(it, rank) for it in _AXES}
-        calls = _regrouped(source.profile.calls, groups)
         yield replace(
             source,
             name=f"rank{rank}",
@@ -137,15 +132,15 @@ def _copies(
             world_size=large.size,
             start_ns=source.start_ns and source.start_ns + error_ns,
             stop_ns=source.stop_ns and source.stop_ns + error_ns,
-            profile=replace(source.profile, calls=calls, collectives=calls.by_identity()),
+            profile=_regrouped(source.profile, groups),
         )
 
 
-def _regrouped(calls: Calls, groups: dict[str, Group]) -> Calls:
+def _regrouped(profile: Profile, groups: dict[str, Group]) -> Profile:
     names = {old: group_name(new) for old, new in groups.items()}
     kinds = [
         each._replace(group=names[each.group], group_size=len(groups[each.group].ranks))
-        for each in calls.kinds
+        for each in profile.calls.kinds
     ]
-    places = {(name, names[group]): place for (name, group), place in calls.places.items()}
-    return replace(calls, kinds=kinds, places=places)
+    places = {(name, names[group]): place for (name, group), place in profile.collectives.items()}
+    return replace(profile, calls=replace(profile.calls, kinds=kinds), collectives=places)

@@ -8,18 +8,23 @@ from statistics import median
 from xbaton_core.status import HISTORY_SUFFIX
 from xbaton_core.text import distinct, printable
 from xbaton_xspace._analysis import first_bad
-from xbaton_xspace._analysis.compare.captures import by_capture
 from xbaton_xspace._analysis.compare.causes import brief, sum_up
-from xbaton_xspace._analysis.compare.cohorts import cohorts_of
 from xbaton_xspace._analysis.compare.evidence import SUSPECT_SHARE
-from xbaton_xspace._analysis.compare.hangs import describe_hang, describe_unexplained_end, find_hang
+from xbaton_xspace._analysis.compare.findings.hangs import (
+    describe_hang,
+    describe_unexplained_end,
+    find_hang,
+)
 from xbaton_xspace._analysis.compare.judging import judge, judge_alone
 from xbaton_xspace._analysis.compare.latency import judge_replicas
+from xbaton_xspace._analysis.compare.matching.captures import by_capture
+from xbaton_xspace._analysis.compare.matching.cohorts import cohorts_of
 from xbaton_xspace._analysis.compare.verdict import CohortVerdict
+from xbaton_xspace._analysis.garbage import without_collection
 from xbaton_xspace._analysis.history.diagnosis import NamedHistory, diagnose, with_trouble
 from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
 from xbaton_xspace._analysis.report import Report, Straggler, Verdict
-from xbaton_xspace._analysis.source_reports import report_on
+from xbaton_xspace._analysis.source_reports import report_on, without_details
 
 _MAX_COLLECTIVES = _MAX_FINDINGS = 50
 
@@ -32,9 +37,14 @@ _NO_DEVICE_EVENTS = (
     "no device events were recorded for {}, and the host's side alone does not show who is late; "
     "check that the device is traced and that its tracer (CUPTI, ROCm or TPU) loads"
 )
+_SAMPLED = (
+    "the timeline and the times by op, kernel, span and line are given for {:,} of the {:,} "
+    "sources: those at fault, and a sample of the rest; all were compared"
+)
 _DROPPED = re.compile(r"\bdropped\b", re.IGNORECASE)
 
 
+@without_collection()
 def analyse(
     sources: Sequence[SourceProfile], missing: Sequence[str] = (), *, is_diagnosis: bool = False
 ) -> Report:
@@ -73,9 +83,8 @@ def _compare(sources: Sequence[SourceProfile], missing: Sequence[str]) -> Report
         findings[0].text if findings else _headline(judged, left_out, doubts, is_partial=is_partial)
     )
     origin_ns = min((source.start_ns for source in jobs if source.start_ns), default=None)
-    results = {source.name: each for each in judged for source in each.sources}
-    unjudged = CohortVerdict([], "unknown", "")
-    reports = [report_on(it, results.get(it.name, unjudged), origin_ns, len(jobs)) for it in jobs]
+    brief_ones = without_details(jobs, findings)
+    reports = list(report_on(jobs, judged, origin_ns, brief_ones))
     step_times = [each.step_ms for each in reports if each.step_ms]
     collectives = [each for result in judged for each in result.collectives]
     watched = [replace(it, host=each.host or it.host) for each in sources for it in each.watched]
@@ -85,6 +94,7 @@ def _compare(sources: Sequence[SourceProfile], missing: Sequence[str]) -> Report
     ]
     notes += _notes(judged, left_out, jobs)
     notes += filter(None, map(describe_unexplained_end, groups))
+    notes += [_SAMPLED.format(len(jobs) - len(brief_ones), len(jobs))] if brief_ones else []
     return Report(
         verdict=verdict,
         headline=text,

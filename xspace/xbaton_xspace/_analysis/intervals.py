@@ -114,3 +114,6 @@ class Intervals:
 
     def relabelled(self, labels: Ints) -> "Intervals":
         return Intervals(self.starts_ns, self.ends_ns, labels)
+
+    def shifted(self, by_ns: Ints | int) -> "Intervals":
+        return Intervals(self.starts_ns + by_ns, self.ends_ns + by_ns, self.labels)

@@ -199,6 +199,11 @@ class SourceReport:
     """The process's resident memory as the capture began."""
     device_memory_bytes: int | None = None
 
+    @property
+    def is_brief(self) -> bool:
+        """Whether the report of a large job leaves out this source's timeline and times by name."""
+        return bool(self.step_count) and not (self.activity or self.costs or self.history)
+
     @classmethod
     def without_steps(cls, name: str, rank: int | None) -> "SourceReport":
         return cls(name, None, rank, None, 0, 0, None, None, None, None, None, None, [], [], None)

@@ -1,6 +1,7 @@
 """The statistics behind a verdict: significance tests, and the median of a source's peers."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,7 @@ def student_tail(difference: float, error: float, degrees: int) -> float:
     return (1 - (2 / math.pi * (angle + inside) if degrees % 2 else inside)) / 2
 
 
+@lru_cache(4096)
 def binomial_tail(own: int, total: int, sources: int) -> float:
     """Return the chance that a given source among equals gets at least `own` of `total` events."""
 
@@ -49,13 +51,16 @@ def minus_peers(own_ms: Floats, is_peer: NDArray[np.bool_]) -> Floats:
         return np.full_like(own_ms, np.nan)
     peers = np.sort(own_ms[is_peer], axis=0)
     count = (~np.isnan(peers)).sum(0)
-    others = count - is_peer[:, None]
     steps = np.arange(own_ms.shape[1])
 
     def at(places: NDArray[np.int64]) -> Floats:
-        """Return the sorted peers' value at these positions, skipping the source's own."""
-        here = peers[np.clip(places, 0, len(peers) - 1), steps]
-        further = peers[np.clip(places + 1, 0, len(peers) - 1), steps]
-        return np.where(is_peer[:, None] & (own_ms <= here), further, here)
+        return peers[np.clip(places, 0, len(peers) - 1), steps]
 
-    return np.where(others > 0, own_ms - (at((others - 1) // 2) + at(others // 2)) / 2, np.nan)
+    def without_own(places: NDArray[np.int64]) -> Floats:
+        """Return the sorted peers' value at these positions, skipping the source's own."""
+        return np.where(own_ms <= at(places), at(places + 1), at(places))
+
+    usual_ms = (without_own((count - 2) // 2) + without_own((count - 1) // 2)) / 2
+    usual_ms[:, count < 2] = np.nan
+    usual_ms[~is_peer] = (at((count - 1) // 2) + at(count // 2)) / 2
+    return own_ms - usual_ms

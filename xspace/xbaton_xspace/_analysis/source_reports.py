@@ -1,63 +1,131 @@
 """Writing each source's part of a report, within a budget for the report's size."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from xbaton_xspace._analysis.compare.verdict import CohortVerdict
-from xbaton_xspace._analysis.intervals import Floats
+from xbaton_xspace._analysis.intervals import Intervals
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
-from xbaton_xspace._analysis.report import SourceReport, StepReport
+from xbaton_xspace._analysis.report import Finding, SourceReport, StepReport
+from xbaton_xspace._analysis.rows import Rows
 
 # Each source gets a share of these totals, so that a report stays within a few megabytes.
 _TOTAL_STEPS, _MIN_STEPS, _MAX_STEPS = 50_000, 30, 2000
 _TOTAL_COSTS, _MIN_COSTS = 10_000, 20
 _TOTAL_DETAILS, _MIN_DETAILS = 2000, 3
+# Beyond this many ranks, details are given for a sample and for the first that each finding names.
+_MAX_DETAILED, _SAMPLE_SIZE, _MAX_NAMED = 1000, 256, 100
+
+
+def without_details(sources: Sequence[SourceProfile], findings: list[Finding]) -> set[str]:
+    """Return the names of the ranks of a large job whose times by name the report leaves out."""
+    ranks = [each for each in sources if each.profile.collectives and len(each.profile.steps)]
+    if len(ranks) <= _MAX_DETAILED:
+        return set()
+    # The sample goes by rank, so that `diff` finds the same in two captures. An odd stride meets
+    # every place in a tensor-parallel group.
+    ranks.sort(key=lambda each: each.rank or 0)
+    sample = {each.name for each in ranks[:: len(ranks) // _SAMPLE_SIZE | 1]}
+    named = {name for each in findings for name in each.sources[:_MAX_NAMED]}
+    return {each.name for each in ranks} - sample - named
 
 
 def report_on(
-    source: SourceProfile, judged: CohortVerdict, origin_ns: int | None, peers: int
+    sources: Sequence[SourceProfile],
+    judged: list[CohortVerdict],
+    origin_ns: int | None,
+    brief: set[str],
+) -> Iterator[SourceReport]:
+    """`brief` names the sources to report without details."""
+    if not sources:
+        return
+    stages = {name: stage for each in judged for name, stage in each.stages.items()}
+    excesses_ms = {name: ms for each in judged for name, ms in each.mean_excess_ms.items()}
+    zeros_ms = [
+        (it.start_ns - origin_ns) / 1e6 if it.start_ns and origin_ns else 0 for it in sources
+    ]
+    all_steps = _steps(sources, judged, zeros_ms)
+    for source, zero_ms, (means_ms, steps) in zip(sources, zeros_ms, all_steps, strict=True):
+        profile, excess_ms = source.profile, excesses_ms.get(source.name)
+        step_ms, deviation_ms, compute_ms, wait_ms, rest_ms = means_ms
+        report = SourceReport(
+            name=source.name,
+            host=source.host,
+            rank=source.rank,
+            clock_bound_ns=source.clock_bound_ns,
+            events=profile.events,
+            step_count=len(profile.steps),
+            step_ms=step_ms,
+            step_deviation_ms=deviation_ms,
+            compute_ms=compute_ms,
+            wait_ms=wait_ms,
+            rest_ms=rest_ms,
+            excess_ms=None if excess_ms is None else round(excess_ms, 4),
+            steps=steps,
+            costs=[],
+            activity=None,
+            stage=stages.get(source.name),
+            device=profile.device_report,
+            devices=profile.devices,
+            memory_bytes=profile.memory_bytes,
+            device_memory_bytes=profile.device_memory_bytes,
+        )
+        yield (
+            report if source.name in brief else _with_details(report, source, zero_ms, len(sources))
+        )
+
+
+def _steps(
+    sources: Sequence[SourceProfile], judged: list[CohortVerdict], zeros_ms: list[float]
+) -> Iterator[tuple[list[float | None], list[StepReport]]]:
+    """Yield each source's figures for a mean step, and its first steps."""
+    profiles = [each.profile for each in sources]
+    rows, steps = (
+        Rows.of(len(it.steps) for it in profiles),
+        Intervals.joined([it.steps for it in profiles]),
+    )
+    starts_ms = rows.spread(np.array(zeros_ms)) + steps.starts_ns / 1e6
+    steps_ms = steps.lengths_ns / 1e6
+    compute_ms = np.concatenate([each.compute_ns for each in profiles]) / 1e6
+    wait_ms = np.concatenate([each.wait_ns for each in profiles]) / 1e6
+    excess_ms = np.full(len(steps), np.nan)
+    compared = {name: ms for each in judged for name, ms in each.excess_ms.items()}
+    for source, own in zip(sources, rows, strict=True):
+        excess_ms[own] = compared.get(source.name, np.nan)
+
+    means_ms = [rows.reduce(np.mean, steps_ms), rows.reduce(np.std, steps_ms)]
+    means_ms += (
+        rows.reduce(np.mean, it) for it in (compute_ms, wait_ms, steps_ms - compute_ms - wait_ms)
+    )
+    is_shown = rows.places() < min(_MAX_STEPS, max(_MIN_STEPS, _TOTAL_STEPS // len(sources)))
+    table = np.array([starts_ms, steps_ms, compute_ms, wait_ms, excess_ms])[:, is_shown].round(3)
+    *columns, excesses = table.tolist()
+    known = (None if math.isnan(each) else each for each in excesses)
+    shown = map(StepReport, steps.labels[is_shown].tolist(), *columns, known)
+    for means, count in zip(
+        np.transpose(means_ms).tolist(), rows.where(is_shown).lengths.tolist(), strict=True
+    ):
+        yield [round(each, 4) if count else None for each in means], list(islice(shown, count))
+
+
+def _with_details(
+    report: SourceReport, source: SourceProfile, zero_ms: float, peers: int
 ) -> SourceReport:
     """`peers` counts the report's sources."""
-    profile, details = source.profile, slice(max(_MIN_DETAILS, _TOTAL_DETAILS // peers))
-    zero_ms = (source.start_ns - origin_ns) / 1e6 if source.start_ns and origin_ns else 0
-    starts_ms, steps_ms = zero_ms + profile.steps.starts_ns / 1e6, profile.steps.lengths_ns / 1e6
-    compute_ms, wait_ms = profile.compute_ns / 1e6, profile.wait_ns / 1e6
-    excess_ms = judged.excess_ms.get(source.name, np.full(len(steps_ms), np.nan))
-    mean_excess_ms = judged.mean_excess_ms.get(source.name)
-    table = np.array([starts_ms, steps_ms, compute_ms, wait_ms, excess_ms])
-    shown = table[:, : min(_MAX_STEPS, max(_MIN_STEPS, _TOTAL_STEPS // peers))].round(3).T.tolist()
-    numbers, activity = profile.steps.labels.tolist(), profile.activity
-    return SourceReport(
-        name=source.name,
-        host=source.host,
-        rank=source.rank,
-        clock_bound_ns=source.clock_bound_ns,
-        events=profile.events,
-        step_count=len(steps_ms),
-        step_ms=_mean(steps_ms),
-        step_deviation_ms=round(float(steps_ms.std()), 4) if len(steps_ms) else None,
-        compute_ms=_mean(compute_ms),
-        wait_ms=_mean(wait_ms),
-        rest_ms=_mean(steps_ms - compute_ms - wait_ms),
-        excess_ms=None if mean_excess_ms is None else round(mean_excess_ms, 4),
-        steps=[
-            StepReport(number, start, ms, compute, wait, None if math.isnan(excess) else excess)
-            for number, (start, ms, compute, wait, excess) in zip(numbers, shown, strict=False)
-        ],
-        costs=profile.costs.largest[: max(_MIN_COSTS, _TOTAL_COSTS // peers)],
-        activity=activity and replace(activity, start_ms=round(zero_ms + activity.start_ms, 6)),
-        stage=judged.stages.get(source.name),
-        device=profile.device_report,
-        devices=profile.devices,
-        kernels=profile.kernels[details],
-        spans=profile.spans[details],
-        lines=profile.lines[details],
-        memory_bytes=profile.memory_bytes,
-        device_memory_bytes=profile.device_memory_bytes,
+    details, first = (
+        source.profile.details.read(),
+        slice(max(_MIN_DETAILS, _TOTAL_DETAILS // peers)),
     )
-
-
-def _mean(values: Floats) -> float | None:
-    return round(float(values.mean()), 4) if len(values) else None
+    activity = details.activity
+    return replace(
+        report,
+        costs=details.costs.largest[: max(_MIN_COSTS, _TOTAL_COSTS // peers)],
+        activity=activity and replace(activity, start_ms=round(zero_ms + activity.start_ms, 6)),
+        kernels=details.kernels[first],
+        spans=details.spans[first],
+        lines=details.code.largest[first],
+    )

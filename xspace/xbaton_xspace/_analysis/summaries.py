@@ -3,11 +3,16 @@
 A summary is its version in two bytes, and then one zstd frame of MessagePack. The dataclasses are
 the schema, so any change to them needs a new SUMMARY_VERSION. Summaries are not kept: where
 versions differ, the coordinator reads the trace instead.
+
+The details, which are most of a real summary, are a frame of their own inside. They stay packed
+until they are read, and of a large job most never are.
 """
 
-from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any, get_type_hints
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from itertools import chain
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 import numpy as np
@@ -15,86 +20,209 @@ import zstandard
 from numpy.typing import NDArray
 
 from xbaton_core.summary_version import SUMMARY_VERSION
-from xbaton_xspace._analysis.reduce.profile import Profile
+from xbaton_xspace._analysis.reduce.breakdown import BINS
+from xbaton_xspace._analysis.reduce.calls import LENGTH, Calls
+from xbaton_xspace._analysis.reduce.communication import Identity
+from xbaton_xspace._analysis.reduce.profile import Details, HeldDetails, Profile
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
 from xbaton_xspace._errors import TraceError
 
-MAX_UNPACKED_BYTES = 256 << 20
+T = TypeVar("T")
+
+# Three million calls fit in this.
+MAX_UNPACKED_BYTES = 64 << 20
 
 _VERSION_BYTES = 2
+_DTYPES = {each: np.dtype(each) for each in ("|b1", "|u1", "<u4", "<i8", "<f4", "<f8")}
 
 
 def encode_summary(source: SourceProfile) -> bytes:
     """Raise TraceError if no summary can hold the profile."""
     try:
-        content = _ENCODER.encode(source)
+        return SUMMARY_VERSION.to_bytes(_VERSION_BYTES) + _pack(source)
     except (OverflowError, UnicodeEncodeError) as error:
         raise TraceError(f"a name or a number in it fits in no summary ({error})") from None
-    _refuse_too_large(len(content))
-    packed = zstandard.ZstdCompressor(write_checksum=True).compress(content)
-    return SUMMARY_VERSION.to_bytes(_VERSION_BYTES) + packed
 
 
 def decode_summary(data: bytes) -> SourceProfile:
-    """Raise TraceError unless `data` is a whole and consistent summary of this version."""
+    """Raise TraceError unless `data` is a whole and consistent summary of this version.
+
+    The checksum covers the details too. But a sender's mistake in those shows only when they are
+    read, which then raises TraceError.
+    """
     version, packed = int.from_bytes(data[:_VERSION_BYTES]), data[_VERSION_BYTES:]
     if packed and version != SUMMARY_VERSION:
-        raise TraceError(f"its summary has version {version}, and we read {SUMMARY_VERSION}")
+        raise TraceError(
+            f"its summary has version {version}, and this xbaton reads {SUMMARY_VERSION}"
+        )
+    fields = msgspec.structs.asdict(_unpack(packed, _SOURCE_DECODER))
+    raw = fields.pop("profile")
+    profile = _shared_profile(bytes(raw)) if fields["history"] else _decode_profile(raw)
+    return SourceProfile(**fields, profile=profile)
+
+
+def _decode_profile(content: bytes | msgspec.Raw) -> Profile:
+    with _refusing_damage():
+        profile = _PROFILE_DECODER.decode(content)
+    _refuse_inconsistent(_profile_faults(profile))
+    if isinstance(profile.details, _PackedDetails):
+        profile.details.steps = len(profile.steps)
+    _share_names(profile)
+    return profile
+
+
+# All histories have the same empty profile, and 10,000 copies of it would take 70 MB.
+_shared_profile = lru_cache(1)(_decode_profile)
+
+
+class _PackedDetails(HeldDetails):
+    __slots__ = ("packed", "steps")
+
+    def __init__(self, packed: bytes) -> None:
+        self.packed, self.steps = packed, 0
+
+    def read(self) -> Details:
+        return _decode_details(self.packed, self.steps)
+
+
+# A straggler's peers are read several times. Keeping all that were read would fill the memory.
+@lru_cache(128)
+def _decode_details(packed: bytes, steps: int) -> Details:
     try:
+        details = _unpack(packed, _DETAILS_DECODER)
+        per_step = *details.costs.varying.values(), *details.code.varying.values()
+        _refuse_inconsistent(_step_faults(per_step, max(1, steps)))
+    except TraceError as error:
+        raise TraceError(f"a source cannot be compared: {error}") from None
+    return details
+
+
+def _pack(value: object) -> bytes:
+    content = msgspec.msgpack.encode(value, enc_hook=_encode_other)
+    _refuse_too_large(len(content))
+    return zstandard.ZstdCompressor(write_checksum=True).compress(content)
+
+
+def _unpack(packed: bytes, decoder: "msgspec.msgpack.Decoder[T]") -> T:
+    with _refusing_damage():
         frame = zstandard.get_frame_parameters(packed)
-        _refuse_too_large(frame.content_size)
         if not frame.has_checksum:
             raise TraceError("its summary is damaged (it has no checksum)")
+        _refuse_too_large(frame.content_size)
         content = zstandard.ZstdDecompressor().decompress(packed, allow_extra_data=False)
-        source = _decode_source(content)
-    except (zstandard.ZstdError, ValueError, RecursionError) as error:
+        return decoder.decode(content)
+
+
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except (zstandard.ZstdError, msgspec.DecodeError, ValueError, RecursionError) as error:
         raise TraceError(f"its summary is damaged ({error})") from None
-    if fault := next(_inconsistencies(source.profile), None):
-        raise TraceError(f"its summary is inconsistent ({fault})")
-    return source
-
-
-def _decode_source(content: bytes) -> SourceProfile:
-    parts = msgspec.structs.asdict(_SOURCE_DECODER.decode(content))
-    raw = parts.pop("profile")
-    profile = _shared_profile(bytes(raw)) if parts["history"] else _PROFILE_DECODER.decode(raw)
-    return SourceProfile(**parts, profile=profile)
-
-
-@lru_cache(1)
-def _shared_profile(content: bytes) -> Profile:
-    """All histories have the same empty profile, and 10,000 copies of it would take 70 MB."""
-    return _PROFILE_DECODER.decode(content)
 
 
 def _refuse_too_large(size_bytes: int) -> None:
     if size_bytes > MAX_UNPACKED_BYTES:
-        raise TraceError(f"its summary unpacks to more than {MAX_UNPACKED_BYTES >> 20} MiB")
+        raise TraceError(f"its summary may unpack to more than {MAX_UNPACKED_BYTES >> 20} MiB")
 
 
-def _inconsistencies(profile: Profile) -> Iterator[str]:
-    steps, calls = profile.steps, profile.calls
-    per_step = steps.starts_ns, steps.ends_ns, profile.compute_ns, profile.wait_ns
-    if any(each.shape != (steps.labels.size,) for each in per_step):
-        yield "its arrays differ in their number of steps"
-    if calls.waited_ns.shape != (2, calls.blocks.size):
-        yield "its arrays differ in their number of calls"
-
-
-def _encode_array(value: NDArray[Any] | np.generic) -> object:
+def _encode_other(value: HeldDetails | NDArray[Any] | np.generic) -> object:
+    if isinstance(value, HeldDetails):
+        return value.packed if isinstance(value, _PackedDetails) else _pack(value.read())
     if isinstance(value, np.generic):
         return value.item()
     return value.shape, value.dtype.str, value.tobytes()
 
 
-def _decode_array(_: type, encoded: tuple[list[int], str, bytes]) -> NDArray[Any]:
+def _decode_other(annotation: type, encoded: bytes | tuple[list[int], str, bytes]) -> object:
+    """msgspec turns a TypeError or a ValueError into its own, and adds the field's name."""
+    if isinstance(encoded, bytes):  # Where an array belongs, msgspec refuses this.
+        return _PackedDetails(encoded)
     shape, name, content = encoded
-    return np.frombuffer(content, name).reshape(shape)
+    array: NDArray[Any] = np.ndarray(shape, _dtype(annotation, name), content)
+    if array.nbytes != len(content):
+        raise ValueError("an array's content does not fit its shape")
+    return array
 
 
-_ENCODER = msgspec.msgpack.Encoder(enc_hook=_encode_array)
-_PROFILE_DECODER = msgspec.msgpack.Decoder(Profile, dec_hook=_decode_array)
+@cache
+def _dtype(annotation: type, name: str) -> np.dtype[Any]:
+    (expected,) = get_args(get_args(annotation)[1]) if get_args(annotation) else (np.void,)
+    if name not in _DTYPES or not np.issubdtype(_DTYPES[name], expected):
+        raise ValueError("an array has the wrong type")
+    return _DTYPES[name]
+
+
 _SOURCE_FIELDS = get_type_hints(SourceProfile) | {"profile": msgspec.Raw}
 _SOURCE_DECODER = msgspec.msgpack.Decoder(
-    msgspec.defstruct("Source", _SOURCE_FIELDS.items()), dec_hook=_decode_array
+    msgspec.defstruct("Source", _SOURCE_FIELDS.items()), dec_hook=_decode_other
 )
+_PROFILE_DECODER = msgspec.msgpack.Decoder(Profile, dec_hook=_decode_other)
+_DETAILS_DECODER = msgspec.msgpack.Decoder(Details, dec_hook=_decode_other)
+
+
+def _refuse_inconsistent(faults: Iterator[str]) -> None:
+    if fault := next(faults, None):
+        raise TraceError(f"its summary is inconsistent ({fault})")
+
+
+def _profile_faults(profile: Profile) -> Iterator[str]:
+    """Each check relies on those before it, so read only the first fault."""
+    steps, overheads = profile.steps, profile.overheads
+    losses = overheads.input, overheads.likely_input, overheads.compilation, overheads.host_work
+    per_step: list[NDArray[Any]] = [
+        steps.starts_ns,
+        steps.ends_ns,
+        steps.labels,
+        profile.input_sizes,
+    ]
+    per_step += profile.compute_ns, profile.wait_ns, profile.waited_ns
+    per_step += profile.gap_ns, profile.blocked_ns, *(each.per_step_ns for each in losses)
+    if idle := profile.idle:
+        per_step += idle.per_step_ns, *idle.lines.values(), *idle.work_costs.varying.values()
+    yield from _step_faults(per_step, steps.labels.size)
+    edges_ns = list(chain(*zip(steps.starts_ns.tolist(), steps.ends_ns.tolist(), strict=True)))
+    if edges_ns != sorted(edges_ns):
+        yield "its steps are out of order"
+    yield from _call_faults(profile.calls, profile.collectives.keys())
+    for used, times_ns in profile.breakdown.values():
+        if len(used) != BINS // 8 or times_ns.shape != (2, int.from_bytes(used).bit_count()):
+            yield "a table's times do not fit its bins"
+    if profile.device_report and profile.device_report.name not in overheads.launch_ms:
+        yield "its device has no time for launching"
+
+
+def _step_faults(per_step: Iterable[NDArray[Any]], steps: int) -> Iterator[str]:
+    if {each.shape for each in per_step} - {(steps,)}:
+        yield "its arrays differ in their number of steps"
+
+
+def _call_faults(calls: Calls, collectives: Set[Identity]) -> Iterator[str]:
+    count = calls.labels.size
+    if (calls.labels.shape, calls.blocks.shape, calls.times_ns.shape) != (
+        (count,),
+        (count,),
+        (4, count),
+    ):
+        yield "its arrays differ in their number of calls"
+    labels = set(calls.labels.tobytes() if calls.labels.itemsize == 1 else calls.labels.tolist())
+    if not all(0 <= label < len(calls.kinds) for label in labels):
+        yield "a call is of no known kind"
+    if {calls.kinds[label].identity for label in labels} != collectives:
+        yield "its collectives are not those of its calls"
+    if count and calls.times_ns[LENGTH].min() <= 0:
+        yield "a call takes no time"
+
+
+def _share_names(profile: Profile) -> None:
+    """Keep one copy of what the ranks of a job have in common."""
+    profile.calls.kinds[:] = map(_shared, profile.calls.kinds)
+    tables: list[dict[Any, Any]] = [profile.collectives, profile.breakdown, profile.counters]
+    for table in tables:
+        items = list(zip(map(_shared, table), table.values(), strict=True))
+        table.clear()
+        table.update(items)
+
+
+_shared: Callable[[Hashable], Any] = lru_cache(4096, typed=True)(lambda value: value)
+"""Returns the first of equal values."""

@@ -121,6 +121,7 @@ function lines(source) {
 
 /** @param {Api.SourceReport} source */
 export function largestCosts(source) {
+  if (!source.costs.length) return soft(`The report lists no costs of ${source.name}`);
   const title = ({ kind, name }) =>
     kind === "gap" ? `an untraced gap before ${name || "a collective"}` : name;
   const bar = ({ kind, ms }) =>

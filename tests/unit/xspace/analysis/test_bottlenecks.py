@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.device_traces import LOADER, NCCL, Trace
-from xbaton_xspace._analysis.compare.bottlenecks import find_bottlenecks, find_busy_host
+from xbaton_xspace._analysis.compare.findings.bottlenecks import find_bottlenecks, find_busy_host
 from xbaton_xspace._analysis.report import Place
 
 COMPILE = "_compile.compile_inner (dynamo_timed)"

@@ -52,7 +52,7 @@ def test_tables_do_not_depend_on_the_size_of_chunks(rng, monkeypatch):
     def tables():
         found = breakdown.by_name(layers, steps) | breakdown.by_position(layers, steps)
         means_ms = Tally(events, steps, 5).means_ms.tolist()
-        return {key: table.tolist() for key, table in found.items()}, means_ms
+        return {key: (it.used, it.times_ns.tolist()) for key, it in found.items()}, means_ms
 
     in_chunks = tables()
     monkeypatch.setattr(chunks, "CHUNK_INTERVALS", 10**6)

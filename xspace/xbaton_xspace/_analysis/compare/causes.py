@@ -19,6 +19,8 @@ from xbaton_xspace._format.samples import frame_name
 
 Counters = Mapping[tuple[str, str], float]
 
+MAX_LISTED_STEPS = 100
+
 _MAX_COSTS = 5
 _MAX_PEERS = 64
 # A cost is listed, or named in the cause, if it explains this share of the straggler's excess.
@@ -139,19 +141,26 @@ def with_place(cause: str, where: Sequence[Place]) -> str:
     return cause if name in cause else f"{cause}, at {name}"
 
 
-def share_of(lost_ms: float, step_ms: float) -> str:
-    return f"{in_ms(lost_ms)} a step ({lost_ms / step_ms:.0%} of {in_ms(step_ms)})"
+def share_of(lost_ms: float, step_ms: float, max_share: float = math.inf) -> str:
+    return f"{in_ms(lost_ms)} a step ({min(max_share, lost_ms / step_ms):.0%} of {in_ms(step_ms)})"
 
 
-def differing_counters(own: Counters, peers: Sequence[Counters]) -> Iterator[Difference]:
-    """Compare whole hosts. "GPU 3" need not be the straggler's, nor do the same work elsewhere."""
+def usual_counters(peers: Iterable[Counters]) -> Counters:
+    """Return the medians for whole hosts. "GPU 3" need not do the same work on each."""
+    values = defaultdict(list)
+    for counters in peers:
+        for key, value in counters.items():
+            if not is_of_one_device(key[0]):
+                values[key].append(value)
+    return {key: median(each) for key, each in values.items()}
+
+
+def differing_counters(own: Counters, peers: Counters) -> Iterator[Difference]:
+    """`peers` are the `usual_counters`."""
     for (name, unit), value in own.items():
-        if is_of_one_device(name):
-            continue
-        if values := [each[name, unit] for each in peers if (name, unit) in each]:
-            usual = median(values)
-            if abs(value - usual) > max(_MIN_DIFFERENCE.get(unit, 0), min(value, usual) / 2):
-                yield Difference(printable(name), printable(unit), round(value, 2), round(usual, 2))
+        usual = peers.get((name, unit), value)
+        if abs(value - usual) > max(_MIN_DIFFERENCE.get(unit, 0), min(value, usual) / 2):
+            yield Difference(printable(name), printable(unit), round(value, 2), round(usual, 2))
 
 
 def describe_cause(

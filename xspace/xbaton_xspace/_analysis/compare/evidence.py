@@ -11,16 +11,18 @@ too consistent for chance in one of two ways: its mean stands out from the step-
 it has far more than its share of the cohort's slow steps, as when it stalls now and then.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xbaton_xspace._analysis.compare.cohorts import Cohort
+from xbaton_xspace._analysis.compare.matching.cohorts import Cohort
 from xbaton_xspace._analysis.compare.untraced_waits import only_follows
 from xbaton_xspace._analysis.intervals import Floats
-from xbaton_xspace._analysis.significance import binomial_tail, minus_peers, t_test
+from xbaton_xspace._analysis.rows import Rows
+from xbaton_xspace._analysis.significance import binomial_tail, minus_peers, student_tail, t_test
 
 MIN_STEPS = 3
 # Shares of a step: the excess that makes a straggler, the excess that a healthy verdict must rule
@@ -64,7 +66,7 @@ def find_evidence(cohort: Cohort) -> Evidence:
     step_ms, is_named = cohort.mean_step_ms, np.zeros(len(cohort.roles), bool)
     excess_ms = against_peers(cohort)
     is_quick, tested = _means(excess_ms) < -SUSPECT_SHARE * step_ms, len(is_named)
-    for rows in cohort.peer_groups():
+    for rows in cohort.peer_groups:
         is_named[rows] = name_stragglers(excess_ms[rows], step_ms, tested)
         if is_quick[rows].any():
             is_quick[rows] &= name_stragglers(-excess_ms[rows], step_ms, tested)
@@ -80,14 +82,10 @@ def find_evidence(cohort: Cohort) -> Evidence:
         against_the_rest_ms = against_peers(cohort, ~is_named)
         is_alone = np.isnan(against_the_rest_ms).all(1, keepdims=True)
         excess_ms = np.where(is_alone, excess_ms, against_the_rest_ms)
-    excesses = [_summarise(row, _drop_nan(each), step_ms) for row, each in enumerate(excess_ms)]
+    excesses, may_be_slow = _summarise(excess_ms, step_ms)
     has_peers = np.bincount(cohort.roles)[cohort.roles] > 1
     excesses = sorted(compress(excesses, has_peers), key=lambda excess: -excess.excess_ms)
-    suspects = [
-        excess
-        for excess in excesses
-        if t_test(-_drop_nan(excess_ms[excess.row]), -SUSPECT_SHARE * step_ms) > 0.1
-    ]
+    suspects = [each for each in excesses if may_be_slow[each.row]]
     stragglers = [each for each in excesses if is_named[each.row]]
     return Evidence(step_ms, excess_ms, excesses, is_named, is_quick, stragglers, suspects)
 
@@ -96,7 +94,7 @@ def against_peers(cohort: Cohort, is_peer: NDArray[np.bool_] | None = None) -> F
     """Return each source's own time in each step, minus the median of those with its role."""
     own_ms = cohort.own_ms
     is_peer = np.ones(len(own_ms), bool) if is_peer is None else is_peer
-    for rows in cohort.peer_groups():
+    for rows in cohort.peer_groups:
         own_ms[rows] = minus_peers(own_ms[rows], is_peer[rows])
     return own_ms
 
@@ -104,28 +102,33 @@ def against_peers(cohort: Cohort, is_peer: NDArray[np.bool_] | None = None) -> F
 def name_stragglers(excess_ms: Floats, step_ms: float, tested: int) -> NDArray[np.bool_]:
     """Judge the sources of one role. `tested` counts those of all roles, who share the risk."""
     slow_steps = np.array([(excess_ms > share * step_ms).sum(1) for share in _SLOW_STEP_SHARES])
-    rows = list(map(_drop_nan, excess_ms))
     # If any source may have a long step, as with long sequences, all exceed the median on average.
     means_ms = _means(excess_ms)[:, None]
-    usual_ms = np.nan_to_num(means_ms - minus_peers(means_ms, np.ones(len(rows), bool))).clip(0)
-    is_named = np.array(
-        [
-            _stands_out(each - usual_ms[row], slow_steps, row, step_ms, tested)
-            for row, each in enumerate(rows)
-        ]
-    )
+    usual_ms = np.nan_to_num(means_ms - minus_peers(means_ms, np.ones(len(means_ms), bool))).clip(0)
+    # Neither test can pass with less than this, so most sources need none.
+    min_ms = np.where(slow_steps[0] >= MIN_STEPS, _STALL_SHARE, STRAGGLER_SHARE) * step_ms / 2
+    is_named, totals = np.zeros(len(means_ms), bool), slow_steps.sum(1).tolist()
+    for row in np.flatnonzero((means_ms - usual_ms)[:, 0] >= min_ms).tolist():
+        own_ms = excess_ms[row][~np.isnan(excess_ms[row])] - usual_ms[row]
+        counts = zip(slow_steps[:, row].tolist(), totals, strict=True)
+        is_named[row] = _stands_out(own_ms, counts, len(is_named), step_ms, tested)
     return np.asarray(is_named & ~is_named.all())
 
 
 def _stands_out(
-    excess_ms: Floats, slow_steps: NDArray[np.int64], row: int, step_ms: float, tested: int
+    excess_ms: Floats,
+    slow_steps: Iterable[tuple[int, int]],
+    sources: int,
+    step_ms: float,
+    tested: int,
 ) -> bool:
+    """`slow_steps` has for each level of slowness the source's count, and that of all `sources`."""
     if len(excess_ms) < MIN_STEPS or not step_ms:
         return False
-    sources, share = slow_steps.shape[1], float(excess_ms.mean()) / step_ms
+    share = float(excess_ms.mean()) / step_ms
     if share >= STRAGGLER_SHARE and t_test(excess_ms, 0) * tested < _FALSE_ALARM_RATE:
         return True
-    for own, total in zip(slow_steps[:, row].tolist(), slow_steps.sum(1).tolist(), strict=True):
+    for own, total in slow_steps:
         is_far_more = own * (sources - 1) >= _STALL_RATIO * (total - own)
         matters = share >= (_STALL_SHARE if is_far_more else STRAGGLER_SHARE)
         is_rare = binomial_tail(own, total, sources) * tested < _FALSE_ALARM_RATE
@@ -134,15 +137,19 @@ def _stands_out(
     return False
 
 
-def _summarise(row: int, excess_ms: Floats, step_ms: float) -> Excess:
-    is_slow = excess_ms > _SLOW_STEP_SHARES[0] * step_ms
-    mean_ms = float(excess_ms.mean()) if len(excess_ms) else 0.0
-    return Excess(row, mean_ms, int(is_slow.sum()), len(excess_ms))
+def _summarise(excess_ms: Floats, step_ms: float) -> tuple[list[Excess], list[bool]]:
+    """Return each source's excess, and whether its steps leave room for one of SUSPECT_SHARE."""
+    is_known = ~np.isnan(excess_ms)
+    rows, known_ms = Rows.of(is_known.sum(1)), excess_ms[is_known]
+    counts, means_ms = rows.lengths.tolist(), rows.reduce(np.mean, known_ms, empty=0).tolist()
+    errors_ms = rows.reduce(np.std, known_ms) / np.sqrt(np.maximum(1, rows.lengths - 1))
+    may_be_slow = [
+        count < 2 or student_tail(SUSPECT_SHARE * step_ms - mean_ms, error_ms, count - 1) > 0.1
+        for count, mean_ms, error_ms in zip(counts, means_ms, errors_ms.tolist(), strict=True)
+    ]
+    slow_steps = (excess_ms > _SLOW_STEP_SHARES[0] * step_ms).sum(1).tolist()
+    return list(map(Excess, range(len(rows)), means_ms, slow_steps, counts)), may_be_slow
 
 
 def _means(table: Floats) -> Floats:
     return np.asarray(np.nansum(table, 1) / np.maximum(1, (~np.isnan(table)).sum(1)))
-
-
-def _drop_nan(values: Floats) -> Floats:
-    return values[~np.isnan(values)]

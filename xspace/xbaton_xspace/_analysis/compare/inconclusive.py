@@ -9,14 +9,17 @@ from collections import defaultdict
 from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xbaton_xspace._analysis.compare import causes
 from xbaton_xspace._analysis.compare.causes import brief, in_ms
-from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import STRAGGLER_SHARE, SUSPECT_SHARE, Evidence
+from xbaton_xspace._analysis.compare.matching.cohorts import Cohort
 from xbaton_xspace._analysis.intervals import Floats
+from xbaton_xspace._analysis.reduce.breakdown import stack_tables
 from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
+from xbaton_xspace._analysis.rows import batches
 from xbaton_xspace._analysis.significance import minus_peers
 
 # More untraced time could hide a rank that is a fifth slower, and so late by 17% of a step.
@@ -24,6 +27,9 @@ _MAX_UNTRACED_SHARE = 0.15
 # Ignore smaller differences in one position: a busy host's random pauses would add up.
 _MIN_STALL_SHARE = 0.02
 _MAX_NAME_LENGTH = 60
+
+Tables = NDArray[np.float32]
+"""Nanoseconds by source, half of the steps, and bin."""
 
 
 def why_inconclusive(cohort: Cohort, evidence: Evidence, missing: str | None) -> str | None:
@@ -67,12 +73,12 @@ def _untraced_between_steps(cohort: Cohort, evidence: Evidence) -> str | None:
 def _spent_differently(cohort: Cohort) -> str | None:
     shares = np.zeros(len(cohort.sources))
     comparable = defaultdict(list)
-    for row, source in enumerate(cohort.sources):
+    for row, (source, role) in enumerate(zip(cohort.sources, cohort.roles.tolist(), strict=True)):
         for key in source.profile.breakdown:
-            comparable[key, cohort.roles[row]].append(row)
+            comparable[key, role].append(row)
     for (key, _), rows in comparable.items():
         if len(rows) > 1:
-            tables = np.array([cohort.sources[row].profile.breakdown[key] for row in rows], float)
+            tables = stack_tables([cohort.sources[row].profile.breakdown[key] for row in rows])
             if key.is_by_line:
                 found = _differences_in_one_line(tables, cohort.mean_step_ms * 1e6)
             else:
@@ -92,32 +98,39 @@ def _spent_differently(cohort: Cohort) -> str | None:
     return f"the steps take equally long, but {difference}; {advice}"
 
 
-def _significant_differences(tables: Floats, min_bin_share: float) -> Floats:
+def _significant_differences(tables: Tables, min_bin_share: float) -> Floats:
     """Return the share of a step in which each source differs from its peers, or 0 if it is small.
 
     Noise also adds up over the bins, so a difference counts only if it is large or steady. Large:
     the bins that differ by at least `min_bin_share` add up to over SUSPECT_SHARE. Steady: the bins
     in which one half of the steps differs add up to over STRAGGLER_SHARE in the other half.
     """
-    tables, everyone = tables[:, :, tables.any((0, 1))], np.ones(len(tables), bool)
-    early, late = (minus_peers(tables[:, half], everyone) for half in (0, 1))
-    whole = minus_peers(tables.mean(1), everyone)
-    total = max(1.0, float(np.median(tables.mean(1).sum(1))))
-    whole[np.abs(whole) < min_bin_share * total] = 0
-    share, steady = np.zeros((2, len(tables)))
-    for sign in 1, -1:
-        share = np.maximum(share, np.maximum(0, sign * whole).sum(1) / total)
-        confirmed = sign * (late * (sign * early > 0) + early * (sign * late > 0)) / 2
-        steady = np.maximum(steady, confirmed.sum(1) / total)
+    total = max(1.0, float(np.median(tables.sum((1, 2), float))) / 2)
+    # A row for more time than the peers, and one for less.
+    large_ns, steady_ns = np.zeros((2, 2, len(tables)))
+    for bins in batches(np.full(tables.shape[2], len(tables))):
+        halves = np.array([tables[:, half, bins] for half in (0, 1)], float)
+        early, late, whole = map(_minus_others, (*halves, halves.mean(0)))
+        whole *= np.abs(whole) >= min_bin_share * total
+        for row, is_such in enumerate([np.greater, np.less]):
+            large_ns[row] += (whole * is_such(whole, 0)).sum(1)
+            steady_ns[row] += (late * is_such(early, 0) + early * is_such(late, 0)).sum(1) / 2
+    share, steady = (
+        np.maximum(more, -less).clip(0) / total for more, less in (large_ns, steady_ns)
+    )
     is_significant = (share > SUSPECT_SHARE) | (steady > STRAGGLER_SHARE)
     return np.where(is_significant, np.maximum(share, steady), 0)
 
 
-def _differences_in_one_line(tables: Floats, step_ns: float) -> Floats:
+def _differences_in_one_line(tables: Tables, step_ns: float) -> Floats:
     """Like the above, for noisy samples: a single line must differ much, in both halves."""
-    halves = [minus_peers(tables[:, half], np.ones(len(tables), bool)) for half in (0, 1)]
-    steady_ns = np.maximum(np.minimum(*halves), -np.maximum(*halves)).max(1)
+    halves = [_minus_others(tables[:, half].astype(float)) for half in (0, 1)]
+    steady_ns = np.maximum(np.minimum(*halves), -np.maximum(*halves)).max(1, initial=0)
     return np.where(steady_ns > _MAX_UNTRACED_SHARE * step_ns, steady_ns / max(1, step_ns), 0)
+
+
+def _minus_others(table: Floats) -> Floats:
+    return minus_peers(table, np.ones(len(table), bool))
 
 
 def _describe_difference(source: SourceProfile, peers: list[SourceProfile], share: float) -> str:

@@ -5,19 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from xbaton_core.text import plural
-from xbaton_xspace._analysis.compare.alignment import align
-from xbaton_xspace._analysis.compare.bottlenecks import find_bottlenecks, find_busy_host
-from xbaton_xspace._analysis.compare.cohorts import Cohort, by_pace, tabulate
-from xbaton_xspace._analysis.compare.collectives import match_collectives
 from xbaton_xspace._analysis.compare.evidence import Evidence, against_peers, find_evidence
-from xbaton_xspace._analysis.compare.gains import Gains
-from xbaton_xspace._analysis.compare.heavy_stages import describe_bubble, find_heavy_stage
-from xbaton_xspace._analysis.compare.network import find_exposed_transfers, find_slow_links
-from xbaton_xspace._analysis.compare.recompiles import describe_recompilers, find_recompilers
-from xbaton_xspace._analysis.compare.stages import Roles, assign_roles
-from xbaton_xspace._analysis.compare.stalls import find_stalls
-from xbaton_xspace._analysis.compare.stragglers import HostCounters, describe_stragglers
-from xbaton_xspace._analysis.compare.uneven import find_uneven_work
+from xbaton_xspace._analysis.compare.findings.bottlenecks import find_bottlenecks, find_busy_host
+from xbaton_xspace._analysis.compare.findings.heavy_stages import describe_bubble, find_heavy_stage
+from xbaton_xspace._analysis.compare.findings.network import find_exposed_transfers, find_slow_links
+from xbaton_xspace._analysis.compare.findings.recompiles import (
+    describe_recompilers,
+    find_recompilers,
+)
+from xbaton_xspace._analysis.compare.findings.stalls import find_stalls
+from xbaton_xspace._analysis.compare.findings.stragglers import HostCounters, describe_stragglers
+from xbaton_xspace._analysis.compare.findings.uneven import find_uneven_work
+from xbaton_xspace._analysis.compare.matching.alignment import align
+from xbaton_xspace._analysis.compare.matching.cohorts import Cohort, by_pace, tabulate
+from xbaton_xspace._analysis.compare.matching.collectives import match_collectives
+from xbaton_xspace._analysis.compare.matching.stages import Roles, assign_roles
+from xbaton_xspace._analysis.compare.replay.gains import Gains
 from xbaton_xspace._analysis.compare.untraced_waits import with_untraced_waits
 from xbaton_xspace._analysis.compare.verdict import (
     CohortVerdict,
@@ -59,6 +62,8 @@ def judge(
     stages = roles.numbers.tolist() if roles.are_stages else []
     bubble = describe_bubble(cohort) if stages else None
     excess_ms = np.where(stalls.columns, against_peers(whole), evidence.excess_ms)
+    per_step_ms = excess_ms[cohort.steps.numbers(), cohort.columns]
+    per_step_ms[cohort.columns < 0] = np.nan
     return replace(
         result,
         findings=faults + shared,
@@ -67,8 +72,7 @@ def judge(
         collectives=collectives,
         stages={source.name: stage for source, stage in zip(sources, stages, strict=False)},
         excess_ms={
-            source.name: np.where(own < 0, np.nan, row[own])
-            for source, row, own in zip(sources, excess_ms, cohort.columns, strict=True)
+            it.name: per_step_ms[own] for it, own in zip(sources, cohort.steps, strict=True)
         },
         mean_excess_ms={sources[each.row].name: each.excess_ms for each in evidence.excesses},
     )

@@ -6,13 +6,14 @@ A span's length does not depend on how often a replica is asked, or on how many 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from statistics import median
 
 from xbaton_core.text import plural
 from xbaton_xspace._analysis.compare import causes
-from xbaton_xspace._analysis.compare.captures import by_capture
 from xbaton_xspace._analysis.compare.causes import brief, in_ms
 from xbaton_xspace._analysis.compare.evidence import MIN_STEPS, SUSPECT_SHARE
+from xbaton_xspace._analysis.compare.matching.captures import by_capture
 from xbaton_xspace._analysis.compare.verdict import CohortVerdict
 from xbaton_xspace._analysis.reduce.profile import Profile
 from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
@@ -48,8 +49,9 @@ def judge_replicas(sources: Sequence[SourceProfile]) -> Iterator[CohortVerdict]:
 
 def _judge(sources: list[SourceProfile], spans: list[Calls]) -> CohortVerdict:
     tests, slow, is_level = sum(map(len, spans)), [], True
+    against_peers = list(map(_against_peers, spans))
     for source in sources:
-        compared = [_against_peers(it, source.name) for it in spans if source.name in it]
+        compared = [it[source.name] for it in against_peers if source.name in it]
         min_ms = SUSPECT_SHARE * max(usual.mean_ms for _, usual in compared)
         longer = [pair for pair in compared if _excess_ms(pair) > min_ms and _is_longer(*pair)]
         is_level &= not longer
@@ -76,11 +78,15 @@ def _judge(sources: list[SourceProfile], spans: list[Calls]) -> CohortVerdict:
     return CohortVerdict(sources, "unknown", reason)
 
 
-def _against_peers(calls: Calls, source: str) -> tuple[SpanLatency, SpanLatency]:
-    """Return the source's latency, and that of its median peer."""
-    peers = [each for name, each in calls.items() if name != source]
-    peers = sorted(peers[:: -(-len(peers) // _MAX_PEERS)], key=lambda each: each.mean_ms)
-    return calls[source], peers[(len(peers) - 1) // 2]
+def _against_peers(calls: Calls) -> dict[str, tuple[SpanLatency, SpanLatency]]:
+    """Return by source name its latency, and that of the median in a sample of its peers."""
+    spans, stride = list(calls.values()), -(-(len(calls) - 1) // _MAX_PEERS)
+    pairs = {}
+    for index, (name, own) in enumerate(calls.items()):
+        peers = spans[:index:stride] + spans[index + 1 + -index % stride :: stride]
+        peers.sort(key=attrgetter("mean_ms"))
+        pairs[name] = own, peers[(len(peers) - 1) // 2]
+    return pairs
 
 
 def _excess_ms(pair: tuple[SpanLatency, SpanLatency]) -> float:
@@ -124,7 +130,8 @@ def _finding(
 ) -> Finding:
     excess_ms = round(own.mean_ms - usual.mean_ms, 4)
     names = [each.name for each in slow]
-    peers = [each for each in everyone if each.name not in names] or everyone
+    named = set(names)
+    peers = [each for each in everyone if each.name not in named] or everyone
     where = causes.locate_excess(slow[0], peers, excess_ms, _work_by_line)
     times = f"{in_ms(own.mean_ms)} for {brief(own.name, 60)}, against {in_ms(usual.mean_ms)}"
     more = f"; {names_of(slow[1:])} {'are' if slow[2:] else 'is'} slow too" if slow[1:] else ""

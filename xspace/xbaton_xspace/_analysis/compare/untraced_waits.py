@@ -10,8 +10,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from xbaton_xspace._analysis.compare.cohorts import Cohort
+from xbaton_xspace._analysis.compare.matching.cohorts import Cohort
 from xbaton_xspace._analysis.intervals import Floats
+from xbaton_xspace._analysis.rows import reduce_each
 
 # Two sources arrive together if they differ by less than this share of the gap.
 _TOLERANCE = 0.15
@@ -23,8 +24,8 @@ def with_untraced_waits(cohort: Cohort) -> Cohort:
     """Return the cohort with such gaps counted as waiting."""
     if cohort.are_replicas or not cohort.step_ms.size:
         return cohort
-    blocked_ms = cohort.table([each.profile.blocked_ns / 1e6 for each in cohort.sources])
-    gaps_ms = cohort.table([each.profile.gap_ns / 1e6 for each in cohort.sources])
+    blocked_ms = cohort.table(lambda it: it.blocked_ns) / 1e6
+    gaps_ms = cohort.table(lambda it: it.gap_ns) / 1e6
     # A host that is blocked on its device is surely not the cause, even if that cause is a gap too.
     hidden_ms = np.maximum(_waits_in(cohort, blocked_ms), _waits_in(cohort, blocked_ms + gaps_ms))
     return replace(cohort, wait_ms=cohort.wait_ms + hidden_ms)
@@ -36,11 +37,16 @@ def only_follows(cohort: Cohort, excess_ms: Floats) -> NDArray[np.bool_]:
     Their hosts may be blocked on the device. Or all hosts launch too slowly and never synchronise,
     so that one stays a little behind: its device starves while the others' wait in collectives.
     """
-    times_ms = np.zeros((len(cohort.sources), 3))
-    for row, profile in enumerate(each.profile for each in cohort.sources):
-        if device := profile.device_report:
-            overheads, blocked_ms = profile.overheads, profile.blocked_ns.mean() / 1e6
-            times_ms[row] = blocked_ms, overheads.launch_ms[device.name], overheads.dispatch_ms
+    profiles = [each.profile for each in cohort.sources]
+    blocked_ns = reduce_each(np.mean, [each.blocked_ns for each in profiles])
+    times_ms = np.array(
+        [
+            (ns / 1e6, it.overheads.launch_ms[it.device_report.name], it.overheads.dispatch_ms)
+            if it.device_report
+            else (0.0, 0.0, 0.0)
+            for it, ns in zip(profiles, blocked_ns.tolist(), strict=True)
+        ]
+    )
     blocked_ms, starved_ms, slower_ms = _above_usual(cohort, times_ms).clip(0).T
     return np.asarray(blocked_ms + (starved_ms - slower_ms).clip(0) > np.abs(excess_ms) / 2)
 
@@ -58,7 +64,7 @@ def _waits_in(cohort: Cohort, gaps_ms: Floats) -> Floats:
 def _above_usual(cohort: Cohort, table: Floats) -> Floats:
     """Subtract the lower median of each role, so that of two sources the quicker is the usual."""
     result = np.zeros_like(table)
-    for rows in cohort.peer_groups():
+    for rows in cohort.peer_groups:
         middle = np.maximum(0, (~np.isnan(table[rows])).sum(0) - 1) // 2
         result[rows] = table[rows] - np.take_along_axis(np.sort(table[rows], 0), middle[None], 0)
     return np.nan_to_num(result)

@@ -5,9 +5,9 @@ from functools import partial
 
 from xbaton_core.text import plural
 from xbaton_xspace._analysis.compare.causes import in_ms
-from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import MIN_STEPS, Evidence
 from xbaton_xspace._analysis.compare.inconclusive import why_inconclusive
+from xbaton_xspace._analysis.compare.matching.cohorts import Cohort
 from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
 from xbaton_xspace._analysis.report import Collective, Finding, Straggler, Verdict

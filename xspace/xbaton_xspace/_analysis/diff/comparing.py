@@ -66,21 +66,22 @@ def compare(before: Report, after: Report, threshold: float) -> Diff:
         measures.sort(key=lambda each: each.subject == _STEP)
     spans = [change for pair in pairs for change, _ in serving.span_changes(pair)]
     spans.sort(key=lambda each: (not each.is_clear, each.before_ms - each.after_ms))
-    changed = partial(parts.changed_parts, pairs, has_steps=period == "step")
+    detailed = [pair for pair in pairs if not any(each.is_brief for each in pair.sources)]
+    changed = partial(parts.changed_parts, has_steps=period == "step")
     return Diff(
         regressed=bool(clear),
         headline=f"{opening}: {_describe(measures, threshold)}.",
         before_ms=round(fmean(pair.old.period_ms for pair in pairs), 4),
         after_ms=round(fmean(pair.new.period_ms for pair in pairs), 4),
         sources=sorted(steps, key=lambda each: -each.own_change_ms),
-        ops=changed(parts.ops_of),
+        ops=changed(detailed, parts.ops_of),
         # A caveat on either report, such as a missing rank or a hang, applies to the diff too.
         notes=notes + _caveats(before, after),
         per=period,
         spans=spans[:_MAX_SPANS],
-        kernels=changed(parts.kernels_of),
-        lines=changed(parts.lines_of),
-        device=changed(parts.device_times_of),
+        kernels=changed(detailed, parts.kernels_of),
+        lines=changed(detailed, parts.lines_of),
+        device=changed(pairs, parts.device_times_of),
     )
 
 

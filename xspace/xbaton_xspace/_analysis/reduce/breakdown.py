@@ -9,12 +9,13 @@ A job may have any number of names and positions, and a report any number of sou
 hashed into a fixed number of bins. Names are hashed twice, in case two important ones collide.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from xbaton_core.text import printable
 from xbaton_xspace._analysis.intervals import Intervals
@@ -23,7 +24,7 @@ from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._format.event_table import ranges
 
 MAX_NAME_LENGTH = 200
-_BINS = 1024
+BINS = 1024
 _NAME_HASHES = 2
 
 
@@ -50,18 +51,44 @@ class TableKey(NamedTuple):
     """Whether it holds only the job's own lines in long gaps, whose times are estimates."""
 
 
-Breakdown = dict[TableKey, NDArray[np.float32]]
-"""Tables of nanoseconds in a mean step.
+class Table(NamedTuple):
+    """Nanoseconds in a mean step, by bin."""
 
-A table has a column for each bin, and a row each for the earlier and the later half of the steps.
-"""
+    used: bytes
+    """A bit for each bin, which is set unless the bin is empty."""
+    times_ns: NDArray[np.float32]
+    """A column for each used bin, and a row for each half of the steps."""
+
+    @classmethod
+    def of(cls, halves_ns: ArrayLike) -> "Table":
+        times_ns = np.asarray(halves_ns, np.float32)
+        is_used = times_ns.any(0)
+        return cls(np.packbits(is_used).tobytes(), times_ns[:, is_used])
+
+
+Breakdown = dict[TableKey, Table]
+
+
+def stack_tables(tables: Sequence[Table]) -> NDArray[np.float32]:
+    """Return the times by table, half and bin, without the bins that are empty in all tables."""
+    alike = defaultdict(list)
+    for index, table in enumerate(tables):
+        alike[table.used].append(index)
+    masks = np.unpackbits([np.frombuffer(each, np.uint8) for each in alike], 1).astype(bool)
+    masks = masks[:, masks.any(0)]
+    stacked = np.zeros((len(tables), 2, masks.shape[1]), np.float32)
+    for is_used, indexes in zip(masks, alike.values(), strict=True):
+        columns = slice(None) if is_used.all() else is_used
+        for index in indexes:
+            stacked[index][:, columns] = tables[index].times_ns
+    return stacked
 
 
 def by_name(layers: Sequence[Layer], steps: Intervals) -> Breakdown:
     if len(steps) < 2:
         return {}
     middle = len(steps) // 2
-    tables = np.zeros((_NAME_HASHES, 2, _BINS))
+    tables = np.zeros((_NAME_HASHES, 2, BINS))
     for layer in (each for each in layers if len(each.intervals)):
         count = len(layer.names)
         totals_ns = np.zeros((2, count))
@@ -71,10 +98,10 @@ def by_name(layers: Sequence[Layer], steps: Intervals) -> Breakdown:
         used = np.flatnonzero(totals_ns.any(0))
         hashes = _hashes(layer, used)
         for number, table in enumerate(tables):
-            bins = (hashes >> 16 * number) % _BINS
-            table += [np.bincount(bins, half_ns[used], _BINS) for half_ns in totals_ns]
+            bins = (hashes >> 16 * number) % BINS
+            table += [np.bincount(bins, half_ns[used], BINS) for half_ns in totals_ns]
     tables /= [[middle], [len(steps) - middle]]
-    return {TableKey(False, n): table for n, table in enumerate(tables.astype(np.float32))}
+    return {TableKey(False, n): Table.of(table) for n, table in enumerate(tables)}
 
 
 def by_position(layers: Sequence[Layer], steps: Intervals) -> Breakdown:
@@ -97,11 +124,11 @@ def by_position(layers: Sequence[Layer], steps: Intervals) -> Breakdown:
     order = known[uses.argmax()]
     halves = np.array_split(np.flatnonzero((counts == count) & (orders == order)), 2)
     # A third row takes the steps that are in neither half.
-    row_of, totals_ns = np.full(len(steps), 2), np.zeros(3 * _BINS)
+    row_of, totals_ns = np.full(len(steps), 2), np.zeros(3 * BINS)
     row_of[halves[0]], row_of[halves[1]] = 0, 1
 
     def add(step_of: Ints, places: Ints | int, lengths_ns: Ints) -> None:
-        cells = row_of[step_of] * _BINS + places % _BINS
+        cells = row_of[step_of] * BINS + places % BINS
         totals_ns[:] += np.bincount(cells, np.maximum(0, lengths_ns), len(totals_ns))
 
     reached_ns = steps.starts_ns.copy()
@@ -112,8 +139,8 @@ def by_position(layers: Sequence[Layer], steps: Intervals) -> Breakdown:
         add(step_of, 2 * positions + 1, events.lengths_ns)
         np.maximum.at(reached_ns, step_of, events.ends_ns)
     add(np.arange(len(steps)), 2 * count, steps.ends_ns - reached_ns)
-    means_ns = totals_ns.reshape(3, _BINS)[:2] / [[len(half)] for half in halves]
-    return {TableKey(True, int(order)): means_ns.astype(np.float32)}
+    means_ns = totals_ns.reshape(3, BINS)[:2] / [[len(half)] for half in halves]
+    return {TableKey(True, int(order)): Table.of(means_ns)}
 
 
 def _in_steps(

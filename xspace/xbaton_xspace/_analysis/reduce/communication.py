@@ -6,6 +6,7 @@ healthy: inconclusive.py looks for its effects without knowing its name.
 """
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from xbaton_xspace._format.builder import CATEGORY
@@ -58,6 +59,9 @@ _COMPUTE_KERNEL = re.compile(
     r"^triton_(poi|red|per|tem|for)_|gemm|matmul|get_dispatch_layout", re.IGNORECASE
 )
 
+Identity = tuple[str, str]
+"""A collective's name and process group."""
+
 
 class Call(NamedTuple):
     """What a trace says of one call of a collective, a send or a receive."""
@@ -72,7 +76,7 @@ class Call(NamedTuple):
     size_bytes: int | None = None
 
     @property
-    def identity(self) -> tuple[str, str]:
+    def identity(self) -> Identity:
         return self.name, self.group
 
 
@@ -98,11 +102,13 @@ def waits_on_host(name: str, stats: Stats, *, has_devices: bool) -> bool:
     return not has_devices and bool(_XLA_COLLECTIVE.fullmatch(name))
 
 
+@lru_cache(4096)
 def is_point_to_point(name: str) -> bool:
     """Whether this is a send or a receive, which cannot be matched across ranks by name."""
     return bool(_HOST_TRANSFER.match(name) or _XLA_TRANSFER.fullmatch(name))
 
 
+@lru_cache(4096)
 def may_link_stages(name: str) -> bool:
     """Whether this call could carry a micro-batch from one stage of a pipeline to the next."""
     return is_point_to_point(name) or bool(_BATCHED_TRANSFERS.fullmatch(name))

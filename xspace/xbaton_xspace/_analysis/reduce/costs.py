@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from hashlib import blake2b
 from typing import cast
 
 import numpy as np
@@ -16,6 +17,8 @@ from xbaton_xspace._format.columns import Ints
 
 PerStep = NDArray[np.float32]
 """Milliseconds in each step."""
+
+MAIN_OPS_SHARE = 0.75
 
 _MAX_COSTS = 200
 _MAX_LINES = 50
@@ -55,6 +58,19 @@ class Costs:
     largest: list[StepCost]
     varying: dict[StepCost, PerStep]
     """Those that differ most from step to step, which can explain a stall or uneven work."""
+
+    def op_times_ms(self) -> dict[str, float]:
+        return {cost.name: cost.ms for cost in self.largest if cost.kind == "op"}
+
+    def main_ops(self) -> set[str]:
+        """Return the fewest ops that take most of the ops' time."""
+        times_ms = sorted(self.op_times_ms().items(), key=lambda each: -each[1])
+        totals_ms = np.cumsum([0, *(ms for _, ms in times_ms)])
+        count = np.searchsorted(totals_ms, MAIN_OPS_SHARE * totals_ms[-1])
+        return {name for name, _ in times_ms[:count]}
+
+    def main_ops_hash(self) -> bytes:
+        return blake2b(ascii(sorted(self.main_ops())).encode(), digest_size=8).digest()
 
 
 @dataclass(frozen=True, slots=True)

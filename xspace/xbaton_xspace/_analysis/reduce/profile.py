@@ -10,7 +10,8 @@ from xbaton_xspace._analysis.intervals import Floats, Intervals
 from xbaton_xspace._analysis.reduce import chunks
 from xbaton_xspace._analysis.reduce.activity import bin_activity, equal_bins
 from xbaton_xspace._analysis.reduce.breakdown import Breakdown
-from xbaton_xspace._analysis.reduce.calls import Calls, list_calls
+from xbaton_xspace._analysis.reduce.calls import Calls, list_calls, waiting_places
+from xbaton_xspace._analysis.reduce.communication import Identity
 from xbaton_xspace._analysis.reduce.costs import Costs, Lines, tally_costs, tally_lines
 from xbaton_xspace._analysis.reduce.device.kernels import list_kernels
 from xbaton_xspace._analysis.reduce.device.usage import measure_devices
@@ -29,12 +30,37 @@ from xbaton_xspace._analysis.report import (
     DeviceReport,
     KernelCost,
     LineCost,
+    Place,
     SpanLatency,
 )
 from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._format.samples import DEVICE_MEMORY, RESIDENT_MEMORY
 
 _BLOCKING = re.compile(r"(cuda|cu|hip)[A-Z]\w*Synchronize")
+
+
+@dataclass(frozen=True, slots=True)
+class Details:
+    """What a source spends its time on, by name. Of a large job, only a few sources' are read."""
+
+    costs: Costs
+    code: Lines
+    spans: list[SpanLatency]
+    kernels: list[KernelCost]
+    activity: ActivityBins | None
+    """Its `start_ms` counts from the start of this source's trace."""
+
+
+class HeldDetails:
+    """Holds details. In a decoded summary, a subclass keeps them packed until they are read."""
+
+    __slots__ = ("_details",)
+
+    def __init__(self, details: Details) -> None:
+        self._details = details
+
+    def read(self) -> Details:
+        return self._details
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,27 +88,44 @@ class Profile:
     blocked_ns: Floats
     """The time in each step in which the host waited for a device that showed no work."""
     input_sizes: Floats
-    costs: Costs
-    code: Lines
-    spans: list[SpanLatency]
+    details: HeldDetails
+    main_ops_hash: bytes
+    """Sources with equal hashes have the same main ops, which saves reading their details."""
     breakdown: Breakdown
     untraced_share: float
     """The share of the steps' time that lies in long gaps, in which no stack is known either."""
     idle: IdleTime | None
     """None without steps, or if collectives or an optimizer show that the source is no server."""
     calls: Calls
-    collectives: dict[tuple[str, str], Intervals]
-    """The calls of each collective, by name and process group, sorted by end time."""
+    collectives: dict[Identity, Place | None]
+    """Those that the source calls, each with the line of the job's own code that waited most."""
     overheads: Overheads
     devices: list[DeviceReport]
     device_report: DeviceReport | None
-    kernels: list[KernelCost]
     counters: dict[tuple[str, str], float]
     memory_bytes: int | None
     device_memory_bytes: int | None
-    activity: ActivityBins | None
-    """Its `start_ms` counts from the start of this source's trace."""
     inactivity: Inactivity
+
+    @property
+    def costs(self) -> Costs:
+        return self.details.read().costs
+
+    @property
+    def code(self) -> Lines:
+        return self.details.read().code
+
+    @property
+    def spans(self) -> list[SpanLatency]:
+        return self.details.read().spans
+
+    @property
+    def kernels(self) -> list[KernelCost]:
+        return self.details.read().kernels
+
+    @property
+    def activity(self) -> ActivityBins | None:
+        return self.details.read().activity
 
     @property
     def lines(self) -> list[LineCost]:
@@ -95,7 +138,7 @@ def profile(events: SourceEvents, bins: int, end: RecordingEnd) -> Profile:
     called = Intervals.joined([each for one in groups for each in one.collectives])
     compute = chunks.union(group.ops)
     wait = chunks.outside(called.disjoint(), compute)
-    calls, spans = list_calls(list(events.calls), called, wait, events.python), whole_spans(events)
+    calls, spans = list_calls(list(events.calls), called, wait), whole_spans(events)
     collectives = calls.by_identity()
     found = find_steps(events, groups, collectives, spans)
     steps, layers = found.intervals, split_into_layers(events, groups, compute, wait, found)
@@ -109,6 +152,14 @@ def profile(events: SourceEvents, bins: int, end: RecordingEnd) -> Profile:
     own = _own_code(events, layers, found)
     devices = measure_devices(events, frames)
     allocated_bytes = max((each.memory_bytes or 0 for each in devices), default=0)
+    places = waiting_places(calls.kinds, wait, events.python)
+    details = Details(
+        costs=tally_costs(layers.outside_collectives(), frames),
+        code=_lines(events, layers, own, frames),
+        spans=[latency_of(name, each) for name, each in (annotated | spans).items()],
+        kernels=list_kernels(events, device, frames) if device else [],
+        activity=bin_activity({"c": compute, "w": wait, "s": scopes}, steps, bins),
+    )
     return Profile(
         events=events.count,
         framework=events.framework,
@@ -124,22 +175,19 @@ def profile(events: SourceEvents, bins: int, end: RecordingEnd) -> Profile:
         gap_ns=layers.untraced.time_in(steps),
         blocked_ns=labelled(scopes, labels_matching(events, _BLOCKING)).time_in(steps),
         input_sizes=input_sizes(events, steps),
-        costs=tally_costs(layers.outside_collectives(), frames),
-        code=_lines(events, layers, own, frames),
-        spans=[latency_of(name, each) for name, each in (annotated | spans).items()],
+        details=HeldDetails(details),
+        main_ops_hash=details.costs.main_ops_hash(),
         breakdown=break_down(events, layers, group, steps, scopes[~is_idle]),
         untraced_share=layers.unexplained_share(steps),
         idle=_idle_time(events, layers, found, own, scopes[is_idle]) if may_serve else None,
         calls=calls,
-        collectives=collectives,
+        collectives={each: places.get(each) for each in collectives},
         overheads=measure_overheads(events, device, steps, compute, wait),
         devices=devices,
         device_report=next((each for each in devices if each.name == device), None),
-        kernels=list_kernels(events, device, frames) if device else [],
         counters=events.counters,
         memory_bytes=int(events.peaks.get(RESIDENT_MEMORY, 0)) or None,
         device_memory_bytes=int(events.peaks.get(DEVICE_MEMORY, allocated_bytes)) or None,
-        activity=bin_activity({"c": compute, "w": wait, "s": scopes}, steps, bins),
         inactivity=find_inactivity([layers.compute, layers.scopes, layers.wait], steps, end),
     )
 

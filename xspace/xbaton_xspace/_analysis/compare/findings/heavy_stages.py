@@ -5,12 +5,12 @@ from numpy.typing import NDArray
 
 from xbaton_xspace._analysis.compare import causes
 from xbaton_xspace._analysis.compare.causes import in_ms
-from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import MIN_STEPS, STRAGGLER_SHARE
-from xbaton_xspace._analysis.compare.gains import Gains
-from xbaton_xspace._analysis.compare.remedies import levelling, shortening
+from xbaton_xspace._analysis.compare.matching.cohorts import Cohort
+from xbaton_xspace._analysis.compare.replay.gains import Gains
+from xbaton_xspace._analysis.compare.replay.remedies import levelling, shortening
 from xbaton_xspace._analysis.intervals import Floats
-from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
+from xbaton_xspace._analysis.reduce.sources import names_of
 from xbaton_xspace._analysis.report import Finding
 from xbaton_xspace._analysis.significance import t_test
 
@@ -27,10 +27,11 @@ def find_heavy_stage(
     cohort: Cohort, gains: Gains, is_slow: NDArray[np.bool_], *, are_stages: bool
 ) -> Finding | None:
     """`is_slow` marks the stragglers, whose time says nothing about their stage."""
-    groups = cohort.peer_groups()
-    table = cohort.table(list(map(_work_ms, cohort.sources)))
+    if len(groups := cohort.peer_groups) < 2:
+        return None
+    table = _work_ms(cohort)
     table = table[:, ~np.isnan(table).any(0)]
-    if len(groups) < 2 or table.shape[1] < MIN_STEPS:
+    if table.shape[1] < MIN_STEPS:
         return None
     work_ms = np.array([table[rows[~is_slow[rows]]].mean(0) for rows in groups])
     usual_ms = work_ms[np.argsort(work_ms.mean(1))[(len(groups) - 1) // 2]]
@@ -43,10 +44,8 @@ def find_heavy_stage(
     heavy = np.concatenate([rows for rows, it in zip(groups, is_heavy, strict=True) if it])
     saved_ms = (excesses_ms * is_heavy)[np.unique(cohort.roles, return_inverse=True)[1]]
     # A straggler can hide a heavy stage, so take it out first.
-    level = levelling(is_slow)
-    gain_ms = gains.of(shortening(cohort, saved_ms, level)) - (
-        gains.of(level) if is_slow.any() else 0
-    )
+    lighter = shortening(cohort, saved_ms, levelling(is_slow))
+    gain_ms = gains.of(lighter) - gains.of_levelling(is_slow)
     if gain_ms < STRAGGLER_SHARE * step_ms:
         return None
     sources = [cohort.sources[row] for row in np.sort(heavy)]
@@ -91,8 +90,11 @@ def describe_bubble(cohort: Cohort) -> str | None:
     )
 
 
-def _work_ms(source: SourceProfile) -> Floats:
+def _work_ms(cohort: Cohort) -> Floats:
     """Leave out waiting, and what other findings cover: only the first stage has any input."""
-    profile, overheads = source.profile, source.profile.overheads
-    lost_ns = overheads.input.per_step_ns + overheads.compile_ns
-    return (profile.steps.lengths_ns - profile.wait_ns - profile.blocked_ns - lost_ns) / 1e6
+    table = cohort.table
+    lost_ns = table(lambda it: it.overheads.input.per_step_ns) + table(
+        lambda it: it.overheads.compile_ns
+    )
+    waiting_ns = table(lambda it: it.wait_ns) + table(lambda it: it.blocked_ns)
+    return (table(lambda it: it.steps.lengths_ns) - waiting_ns - lost_ns) / 1e6

@@ -3,10 +3,12 @@
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from xbaton_xspace._analysis.compare.cohorts import Cohort
-from xbaton_xspace._analysis.compare.replay import Replay
-from xbaton_xspace._analysis.compare.timelines import Change
+from xbaton_xspace._analysis.compare.matching.cohorts import Cohort
+from xbaton_xspace._analysis.compare.replay.remedies import levelling
+from xbaton_xspace._analysis.compare.replay.replay import Replay
+from xbaton_xspace._analysis.compare.replay.timelines import Change
 
 # A replay would take an untraced wait for work. Less than this share of a step does no harm.
 _MAX_UNTRACED_WAIT_SHARE = 0.02
@@ -19,6 +21,7 @@ _MAX_CHANGES = 2000
 class Gains:
     def __init__(self, cohort: Cohort) -> None:
         self._cohort = cohort
+        self._levelled_ms: dict[bytes, float] = {}
 
     @cached_property
     def replay(self) -> Replay | None:
@@ -35,9 +38,15 @@ class Gains:
         min_share = _MIN_SHARE_IF_NAMED if is_named else _MIN_SHARE_IF_UNNAMED
         return gain_ms if gain_ms > min_share * rough_ms else rough_ms
 
+    def of_levelling(self, is_slow: NDArray[np.bool_]) -> float:
+        """Return the gain from making these sources like their peers. Several findings ask."""
+        if is_slow.any() and is_slow.tobytes() not in self._levelled_ms:
+            self._levelled_ms[is_slow.tobytes()] = self.of(levelling(is_slow))
+        return self._levelled_ms.get(is_slow.tobytes(), 0)
+
     def _if_all_meet_once(self, change: Change) -> float:
         """Take it that the busiest source sets the length of each step."""
-        columns, groups = np.flatnonzero(self._cohort.is_compared), self._cohort.peer_groups()
+        columns, groups = np.flatnonzero(self._cohort.is_compared), self._cohort.peer_groups
         columns = columns[:: -(-len(columns) * len(groups) // _MAX_CHANGES)]
         own_ms = self._cohort.own_ms[:, columns]
         own_ms = np.where(np.isnan(own_ms), np.nanmedian(own_ms, 0), own_ms)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from xbaton_xspace._analysis.compare import causes
 from xbaton_xspace._analysis.compare.causes import in_ms
-from xbaton_xspace._analysis.compare.cohorts import Cohort
+from xbaton_xspace._analysis.compare.matching.cohorts import Cohort
 from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
 from xbaton_xspace._analysis.reduce.sources import names_of
@@ -22,7 +22,6 @@ _MIN_STEP_SHARE, _MIN_DEVIATIONS, _MIN_MS, _MIN_CAPTURE_SHARE = 0.75, 10, 50, 0.
 _MAX_STALLS, _MAX_STALL_SHARE = 2, 0.1
 # A source is at fault if its own time explains this share of the stall.
 _OWN_SHARE = 0.5
-_MAX_LISTED_STEPS = 100
 _ADVICE = (
     "If it recurs, move that work off the training thread, or do it less often. "
     "`xbaton diagnose` lists the job's other stalls."
@@ -53,7 +52,7 @@ def find_stalls(cohort: Cohort) -> Stalls:
     if is_notable.sum(1).max() > max(_MAX_STALLS, _MAX_STALL_SHARE * counts.max()):
         return stalls
     stalls.columns[:] = is_long.any(0)
-    blocked_ms = cohort.table([each.profile.blocked_ns / 1e6 for each in cohort.sources])
+    blocked_ms = cohort.table(lambda it: it.blocked_ns) / 1e6
     own_ms = step_ms - np.maximum(cohort.wait_ms, cohort.traced_wait_ms + blocked_ms)
     own_lost_ms = np.nan_to_num(own_ms - np.nanmedian(own_ms, 1, keepdims=True))
     by_busy_rows = defaultdict(list)
@@ -73,10 +72,10 @@ def find_stalls(cohort: Cohort) -> Stalls:
 
 def _step_times(cohort: Cohort) -> Floats:
     """A server's pauses are no stalls, but a lone process is none unless it looks like one."""
-    (source, *peers), profile = cohort.sources, cohort.sources[0].profile
+    peers, profile = cohort.sources[1:], cohort.sources[0].profile
     if peers or profile.is_guessed or any(each.name == IDLE_SPAN for each in profile.spans):
         return cohort.step_ms
-    return cohort.table([source.profile.steps.lengths_ns / 1e6])
+    return cohort.table(lambda it: it.steps.lengths_ns) / 1e6
 
 
 def _episodes(is_long: NDArray[np.bool_]) -> list[Ints]:
@@ -106,7 +105,7 @@ def _describe(
     ]
     where: list[Place] = []
     if rows:
-        steps = np.flatnonzero(np.isin(cohort.columns[row], columns))
+        steps = np.flatnonzero(np.isin(cohort.columns_of(row), columns))
         costs, lines = causes.unusual_in(source, steps)
         where = causes.locate([source], lines, cost_ms)
         who = names_of(at_fault) if at_fault else "all sources"
@@ -125,10 +124,10 @@ def _describe(
         kind="stall",
         sources=[each.name for each in at_fault],
         cost_ms=round(cost_ms, 4),
-        steps=numbers[:_MAX_LISTED_STEPS],
+        steps=numbers[: causes.MAX_LISTED_STEPS],
         where=where,
         text=f"{which} took {in_ms(cost_ms)} longer than the rest: {cause}.",
         advice=_ADVICE if rows else "Check the links' counters with `xbaton diagnose`.",
-        gain_ms=round(cost_ms / int((cohort.columns[row] >= 0).sum()), 4),
+        gain_ms=round(cost_ms / int((cohort.columns_of(row) >= 0).sum()), 4),
         evidence=evidence,
     )

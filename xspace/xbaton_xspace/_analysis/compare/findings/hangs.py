@@ -53,5 +53,7 @@ def describe_unexplained_end(sources: Sequence[SourceProfile]) -> str | None:
 
 
 def _is_too_long(still_ns: int, sources: Sequence[SourceProfile]) -> bool:
+    if still_ns < _MIN_HANG_NS:
+        return False
     steps_ns = (int(each.profile.steps.lengths_ns.max(initial=0)) for each in sources)
-    return still_ns >= max(_MIN_HANG_NS, _MIN_HANG_STEPS * max(steps_ns, default=0))
+    return still_ns >= _MIN_HANG_STEPS * max(steps_ns, default=0)

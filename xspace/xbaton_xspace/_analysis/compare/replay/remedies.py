@@ -5,9 +5,9 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
-from xbaton_xspace._analysis.compare.cohorts import Cohort
-from xbaton_xspace._analysis.compare.replay import Replay
-from xbaton_xspace._analysis.compare.timelines import Change
+from xbaton_xspace._analysis.compare.matching.cohorts import Cohort
+from xbaton_xspace._analysis.compare.replay.replay import Replay
+from xbaton_xspace._analysis.compare.replay.timelines import Change
 from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._format.columns import Ints
 

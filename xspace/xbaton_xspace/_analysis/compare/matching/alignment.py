@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xbaton_xspace._analysis.compare.cohorts import numbers_agree
-from xbaton_xspace._analysis.compare.meetings import Channel, channel_of
+from xbaton_xspace._analysis.compare.matching.channels import Channel, channel_of
+from xbaton_xspace._analysis.compare.matching.cohorts import numbers_agree
 from xbaton_xspace._analysis.intervals import Intervals
 from xbaton_xspace._analysis.reduce.lookup import labelled
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
@@ -54,7 +54,7 @@ def align(sources: Sequence[SourceProfile]) -> dict[str, int]:
     return shifts_ns
 
 
-def nearest(ordered: Ints, values: Ints) -> Ints:
+def _nearest(ordered: Ints, values: Ints) -> Ints:
     after = np.clip(np.searchsorted(ordered, values), 0, len(ordered) - 1)
     before = np.maximum(0, after - 1)
     return np.where(values - ordered[before] <= ordered[after] - values, before, after)
@@ -64,7 +64,8 @@ def _calls_of(source: SourceProfile) -> dict[Channel, Intervals]:
     calls, labels = source.profile.calls, defaultdict(list)
     for label, kind in enumerate(calls.kinds):
         labels[channel_of(kind, source)].append(label)
-    found = {channel: labelled(calls.intervals, each) for channel, each in labels.items()}
+    intervals = calls.intervals
+    found = {channel: labelled(intervals, each) for channel, each in labels.items()}
     return {channel: each for channel, each in found.items() if len(each)}
 
 
@@ -101,6 +102,6 @@ def _best_shift_ns(
     misfits = np.log(np.abs(shifts_ns - rough_ns) + 1.0) / 1000
     for key, sample_ns in samples.items():
         moved_ns = sample_ns + shifts_ns[:, None]
-        errors_ns = np.abs(theirs[key][nearest(theirs[key], moved_ns)] - moved_ns)
+        errors_ns = np.abs(theirs[key][_nearest(theirs[key], moved_ns)] - moved_ns)
         misfits += np.log(errors_ns + _SPREAD_NS).mean(1)
     return int(shifts_ns[misfits.argmin()])

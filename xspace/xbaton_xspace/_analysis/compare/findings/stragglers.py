@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from xbaton_core.text import plural
 from xbaton_xspace._analysis.compare import causes
 from xbaton_xspace._analysis.compare.causes import Counters, in_ms
-from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import Evidence, Excess
-from xbaton_xspace._analysis.compare.gains import Gains
-from xbaton_xspace._analysis.compare.remedies import levelling
+from xbaton_xspace._analysis.compare.matching.cohorts import Cohort
+from xbaton_xspace._analysis.compare.replay.gains import Gains
 from xbaton_xspace._analysis.reduce.idle import IdleTime
 from xbaton_xspace._analysis.reduce.profile import Profile
 from xbaton_xspace._analysis.reduce.sources import SourceProfile, names_of
 from xbaton_xspace._analysis.report import Finding, Place, Straggler
+from xbaton_xspace._analysis.rows import reduce_each
 
 HostCounters = Mapping[str | None, Counters]
 
@@ -31,20 +33,27 @@ _IF_COMPUTE = (
 _IF_HOST = "Make that as quick as on its peers, or move it off the thread that makes the steps."
 
 
+class _Peers(NamedTuple):
+    """The sources of one role that are not slow."""
+
+    sources: list[SourceProfile]
+    counters: Counters
+
+
 def describe_stragglers(
     cohort: Cohort, evidence: Evidence, gains: Gains, counters: HostCounters
 ) -> tuple[list[Straggler], Finding | None]:
     """Return the worst stragglers, and one finding for all: mending one alone may gain nothing."""
-    described = [
-        _describe(cohort, evidence, each, counters)
-        for each in evidence.stragglers[:_MAX_STRAGGLERS]
-    ]
+    listed = evidence.stragglers[:_MAX_STRAGGLERS]
+    roles = {cohort.roles[each.row] for each in listed}
+    by_role = {role: _peers(cohort, evidence, role, counters) for role in roles}
+    described = [_describe(cohort, it, by_role[cohort.roles[it.row]], counters) for it in listed]
     if not described:
         return [], None
     (worst, where), row = described[0], evidence.stragglers[0].row
-    source, peers = cohort.sources[row], _peers(cohort, evidence, row)
+    source, peers = cohort.sources[row], by_role[cohort.roles[row]].sources
     is_lockstep = bool(source.profile.collectives)
-    gain_ms = max(0, gains.of(levelling(evidence.is_slow))) if is_lockstep else worst.excess_ms
+    gain_ms = max(0, gains.of_levelling(evidence.is_slow)) if is_lockstep else worst.excess_ms
     is_like_excess = abs(gain_ms - worst.excess_ms) <= _ALIKE_SHARE * worst.excess_ms
     verb = "holds the others up" if is_lockstep and is_like_excess else "is slower than its peers"
     text = f"{worst.source} {verb} by {causes.share_of(worst.excess_ms, worst.step_ms)}"
@@ -64,8 +73,8 @@ def describe_stragglers(
         facts.append(f"{each.source} is slower by {in_ms(each.excess_ms)}: {each.cause}.")
     if (places := list(dict.fromkeys(stack[0] for _, stack in described if stack)))[1:]:
         where = places[:_MAX_EXPLAINED]
-    own_ms, *theirs_ms = (each.profile.compute_ns.mean() / 1e6 for each in (source, *peers))
-    is_computing = own_ms - np.median(theirs_ms) > _CAUSE_SHARE * worst.excess_ms
+    compute_ms = reduce_each(np.mean, [each.profile.compute_ns for each in (source, *peers)]) / 1e6
+    is_computing = compute_ms[0] - np.median(compute_ms[1:]) > _CAUSE_SHARE * worst.excess_ms
     finding = Finding(
         kind="slow_rank",
         sources=[each.name for each in slow],
@@ -80,23 +89,26 @@ def describe_stragglers(
     return [each for each, _ in described], finding
 
 
-def _peers(cohort: Cohort, evidence: Evidence, row: int) -> list[SourceProfile]:
-    rows = np.flatnonzero((cohort.roles == cohort.roles[row]) & ~evidence.is_slow)
-    return [cohort.sources[each] for each in rows]
+def _peers(cohort: Cohort, evidence: Evidence, role: int, counters: HostCounters) -> _Peers:
+    sources = list(compress(cohort.sources, (cohort.roles == role) & ~evidence.is_slow))
+    return _Peers(sources, causes.usual_counters(_counters_of(it, counters) for it in sources))
+
+
+def _counters_of(source: SourceProfile, counters: HostCounters) -> Counters:
+    return source.profile.counters or counters.get(source.host, {})
 
 
 def _describe(
-    cohort: Cohort, evidence: Evidence, excess: Excess, counters: HostCounters
+    cohort: Cohort, excess: Excess, usual: _Peers, counters: HostCounters
 ) -> tuple[Straggler, list[Place]]:
-    source, peers = cohort.sources[excess.row], _peers(cohort, evidence, excess.row)
+    source, peers = cohort.sources[excess.row], usual.sources
     compared = causes.compare_costs(source, peers, partial(_work_by_name, cohort))
     costs = causes.largest_excesses(compared, excess.excess_ms)
     where = causes.locate_excess(source, peers, excess.excess_ms, partial(_work_by_line, cohort))
     # Use the straggler's own step time. The cohort's mean may be less than the excess.
-    columns = cohort.columns[excess.row]
+    columns = cohort.columns_of(excess.row)
     steps_ns = source.profile.steps.lengths_ns[(columns >= 0) & cohort.is_compared[columns]]
-    own, *theirs = (it.profile.counters or counters.get(it.host, {}) for it in (source, *peers))
-    differing = list(causes.differing_counters(own, theirs))
+    differing = list(causes.differing_counters(_counters_of(source, counters), usual.counters))
     device = source.profile.device
     straggler = Straggler(
         source=source.name,

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from xbaton_xspace._analysis.compare import causes
 from xbaton_xspace._analysis.compare.causes import in_ms
-from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import against_peers
-from xbaton_xspace._analysis.compare.gains import Gains
-from xbaton_xspace._analysis.compare.remedies import levelling, spreading, without_pauses
+from xbaton_xspace._analysis.compare.matching.cohorts import Cohort
+from xbaton_xspace._analysis.compare.replay.gains import Gains
+from xbaton_xspace._analysis.compare.replay.remedies import levelling, spreading, without_pauses
 from xbaton_xspace._analysis.report import Finding, Place
 from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._format.samples import GARBAGE_COLLECTION
@@ -50,7 +50,7 @@ def find_uneven_work(cohort: Cohort, gains: Gains, is_steady: NDArray[np.bool_])
     # A pause can be removed, but work can only be spread over the ranks.
     level = levelling(is_steady)
     even_out = without_pauses(level) if is_pause else spreading(gains.replay, level)
-    gain_ms = gains.of(even_out) - (gains.of(level) if is_steady.any() else 0)
+    gain_ms = gains.of(even_out) - gains.of_levelling(is_steady)
     if gain_ms < _MIN_GAIN_SHARE * (step_ms := cohort.mean_step_ms):
         return None
     where = causes.locate(cohort.sources, lines, total_ms)
@@ -96,7 +96,7 @@ def _unusual_when_late(
     costs, lines, pauses_ms = Counter[str](), Counter[Place](), 0.0
     for row in np.unique(rows).tolist():
         source = cohort.sources[row]
-        steps = np.flatnonzero(np.isin(cohort.columns[row], columns[rows == row]))
+        steps = np.flatnonzero(np.isin(cohort.columns_of(row), columns[rows == row]))
         own_costs, own_lines = causes.unusual_in(source, steps)
         costs.update(+own_costs)
         lines.update(own_lines)
@@ -109,9 +109,9 @@ def _unusual_when_late(
 
 def _correlation_with_shapes(cohort: Cohort) -> float | None:
     """Correlate the sources' own times with their inputs' sizes. None if those are unknown."""
-    sizes = cohort.table([each.profile.input_sizes for each in cohort.sources])
+    sizes = cohort.table(lambda it: it.input_sizes)
     tables = np.array([sizes, cohort.own_ms])[:, :, (sizes > 0).all(0)]
-    for rows in cohort.peer_groups():
+    for rows in cohort.peer_groups:
         tables[:, rows] -= tables[:, rows].mean(1, keepdims=True)
     if not tables.size:
         return None

@@ -7,19 +7,21 @@ groups that make the same calls. If all are alike, the finding is the share of t
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from itertools import compress
 from statistics import median_low
 
 import numpy as np
 
 from xbaton_core.text import printable
 from xbaton_xspace._analysis.compare.causes import brief, in_ms, share_of
-from xbaton_xspace._analysis.compare.cohorts import Cohort
 from xbaton_xspace._analysis.compare.evidence import STRAGGLER_SHARE
-from xbaton_xspace._analysis.compare.meetings import Channel, channel_of
-from xbaton_xspace._analysis.compare.replay import Replay
+from xbaton_xspace._analysis.compare.matching.channels import Channel, channel_of
+from xbaton_xspace._analysis.compare.matching.cohorts import Cohort
+from xbaton_xspace._analysis.compare.replay.replay import Replay
 from xbaton_xspace._analysis.intervals import Floats
 from xbaton_xspace._analysis.reduce.sources import names_of
 from xbaton_xspace._analysis.report import Collective, Finding
+from xbaton_xspace._analysis.rows import Rows, stable_order
 from xbaton_xspace._format.columns import Ints
 
 # A link is slow if its transfers take this many times the usual, in both halves of the capture.
@@ -40,20 +42,15 @@ class _Link:
     name: str
     calls: Ints
     transfer_ms: float
-    min_transfer_ms: float
-    """The mean in the quicker half of the capture."""
 
 
 def find_slow_links(cohort: Cohort, replay: Replay) -> Finding | None:
-    slow: list[tuple[_Link, float]] = []
+    if not (slow := list(_slow_links(cohort, replay))):
+        return None
     transfers_ns = replay.transfers_ns.copy()
-    for links in _alike_links(cohort, replay):
-        usual_ms = median_low(each.transfer_ms for each in links)
-        for link in links:
-            if link.min_transfer_ms > _SLOW_RATIO * usual_ms:
-                slow.append((link, usual_ms))
-                transfers_ns[link.calls] *= usual_ms / link.transfer_ms
-    gain_ms, step_ms = replay.gain_ms(None, transfers_ns) if slow else 0, cohort.mean_step_ms
+    for link, usual_ms in slow:
+        transfers_ns[link.calls] *= usual_ms / link.transfer_ms
+    gain_ms, step_ms = replay.gain_ms(None, transfers_ns), cohort.mean_step_ms
     if gain_ms < STRAGGLER_SHARE * step_ms:
         return None
     slow.sort(key=lambda pair: len(pair[0].calls) * (pair[1] - pair[0].transfer_ms))
@@ -141,7 +138,7 @@ def find_exposed_transfers(
 def _exposed_ms(cohort: Cohort, replay: Replay | None) -> float:
     if replay:
         return replay.gain_ms(None, replay.transfers_ns * ~replay.is_matched)
-    if len(cohort.peer_groups()) > 1:
+    if len(cohort.peer_groups) > 1:
         return 0  # Even the busiest stage of a pipeline waits, as the pipeline fills and drains.
     return float(np.nanmin(cohort.wait_ms[:, cohort.is_compared], 0).mean())
 
@@ -151,23 +148,30 @@ def _is_slow_for_gpus(collective: Collective) -> bool:
     return is_large and (collective.bus_gb_s or np.inf) < _MIN_BUS_GB_S
 
 
-def _alike_links(cohort: Cohort, replay: Replay) -> Iterator[list[_Link]]:
-    """Yield the sets of links that should be equally fast."""
-    alike: dict[Hashable, list[_Link]] = defaultdict(list)
-    matched = np.flatnonzero(replay.is_matched)
-    matched = matched[np.lexsort((replay.calls.labels[matched], replay.rows[matched]))]
-    changes = np.diff(replay.calls.labels[matched]) | np.diff(replay.rows[matched])
-    for calls in np.split(matched, np.flatnonzero(changes) + 1):
-        if len(calls) < 2:
-            continue
-        source = cohort.sources[row := int(replay.rows[calls[0]])]
-        call = source.profile.calls.kinds[replay.calls.labels[calls[0]]]
-        # Without a size, how often a call is made tells tensor from data parallelism.
-        size = call.size_bytes or (cohort.roles[row], round(len(calls) / replay.steps))
-        times_ms: Floats = replay.shortest_ns[calls] / 1e6
-        halves_ms = [float(half.mean()) for half in np.array_split(times_ms, 2)]
-        link = _Link(
-            row, channel_of(call, source), call.name, calls, times_ms.mean(), min(halves_ms)
-        )
-        alike[call.name, call.group_size, size].append(link)
-    return iter(alike.values())
+def _slow_links(cohort: Cohort, replay: Replay) -> Iterator[tuple[_Link, float]]:
+    """Yield each slow link, with the usual transfer of the links that should be equally fast."""
+    kinds = [
+        (row, it) for row, each in enumerate(cohort.sources) for it in each.profile.calls.kinds
+    ]
+    calls = np.flatnonzero(replay.is_matched)
+    links = Rows.of(np.bincount(replay.labels[calls], minlength=len(kinds)))
+    calls = calls[stable_order(replay.labels[calls])]
+    times_ms = replay.shortest_ns(calls) / 1e6
+    means_ms, quicker_ms = (links.reduce(it, times_ms) for it in (np.mean, _mean_of_quicker_half))
+    alike: dict[Hashable, list[int]] = defaultdict(list)
+    for label, ((row, call), count) in enumerate(zip(kinds, links.lengths.tolist(), strict=True)):
+        if count > 1:
+            # Without a size, how often a call is made tells tensor from data parallelism.
+            size = call.size_bytes or (cohort.roles[row], round(count / replay.steps))
+            alike[call.name, call.group_size, size].append(label)
+    for labels in alike.values():
+        usual_ms = median_low(means_ms[labels].tolist())
+        for label in compress(labels, quicker_ms[labels] > _SLOW_RATIO * usual_ms):
+            row, call = kinds[label]
+            channel = channel_of(call, cohort.sources[row])
+            yield _Link(row, channel, call.name, calls[links[label]], means_ms[label]), usual_ms
+
+
+def _mean_of_quicker_half(times_ms: Floats, axis: int) -> Floats:
+    halves = np.array_split(times_ms, min(2, times_ms.shape[axis]), axis)
+    return np.asarray(np.min([half.mean(axis) for half in halves], 0))

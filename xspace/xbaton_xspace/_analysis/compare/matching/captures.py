@@ -26,8 +26,8 @@ def by_capture(
     captures: list[list[int]] = []
     clock_ends_ns: dict[object, int] = {}
     capture_end_ns = 0
-    for index in sorted(range(len(sources)), key=lambda each: _span_ns(sources[each])):
-        (start_ns, end_ns), clocks = _span_ns(sources[index]), _clocks_of(sources[index])
+    for start_ns, end_ns, index in sorted((*_span_ns(it), n) for n, it in enumerate(sources)):
+        clocks = _clocks_of(sources[index])
         is_repeat = any(clock_ends_ns.get(clock, math.inf) <= start_ns for clock in clocks)
         if not captures or is_repeat or start_ns - capture_end_ns > tolerance_ns:
             captures.append([])

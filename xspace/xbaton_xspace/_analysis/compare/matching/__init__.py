@@ -1,0 +1,1 @@
+"""Working out which sources, steps and calls belong together."""

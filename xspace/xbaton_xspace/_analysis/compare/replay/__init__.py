@@ -1,0 +1,1 @@
+"""Estimating what a fault costs, by playing the job again without it."""
