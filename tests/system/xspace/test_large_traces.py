@@ -20,6 +20,7 @@ from xbaton_protos.xplane_pb2 import XLine, XSpace
 from xbaton_xspace._analysis.reduce import sources
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES, delimited_header
+from xbaton_xspace._importing import workload
 from xbaton_xspace._importing.recognition import Format
 from xbaton_xspace._merge.editing.edits import Edits
 from xbaton_xspace._merge.merge import MergeInput, MergeSettings, merge
@@ -91,7 +92,7 @@ def test_imports_in_several_processes_give_the_same_files_and_refusals(tmp_path,
     formats = dict.fromkeys([tmp_path / "good.json", tmp_path / "bad.json"], Format.JSON)
     results = []
     for slow_bytes in 0, 10**9:
-        monkeypatch.setattr(imports, "_SLOW_BYTES", slow_bytes)
+        monkeypatch.setattr(workload, "_SLOW_BYTES", slow_bytes)
         (scratch := tmp_path / str(slow_bytes)).mkdir()
         good, bad = imports.import_all(formats, scratch).values()
         assert isinstance(bad, TraceError)

@@ -90,6 +90,9 @@ class LineBuilder(ABC):
     def lanes(self, zero_ns: int) -> list[Encoded]:
         """Encode the events, each in the first lane where it nests. Call this only once."""
 
+    @abstractmethod
+    def close(self) -> None: ...
+
 
 class _EncodedLine(LineBuilder):
     """Encodes each event's stats as it is added. Bytes are a tenth of a Python object's size."""
@@ -136,8 +139,11 @@ class _EncodedLine(LineBuilder):
             lane = encoded[lanes.place(start_ns, end_ns)]
             lane += b"\x22" + encode_varint(len(event))
             lane += event
-        self._encoded = bytearray()
+        self.close()
         return list(map(Encoded.of, encoded.values()))
+
+    def close(self) -> None:
+        self._encoded = bytearray()
 
 
 class PlaneBuilder:
@@ -281,6 +287,11 @@ class TraceBuilder:
                 raise TraceError(TOO_LARGE)
             output.write(delimited_header(XSpace.PLANES_FIELD_NUMBER, size))
             output.writelines(chunk for piece in pieces for chunk in piece.chunks)
+
+    def close(self) -> None:
+        """Free the events now. Lines and planes form cycles, which Python collects only later."""
+        for line in self.lines():
+            line.close()
 
     def lines(self) -> Iterator[LineBuilder]:
         return (line for plane in self.planes.values() for line in plane.lines.values())

@@ -78,6 +78,9 @@ class Values(NamedTuple):
 
 class EventTable:
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self.variables: list[Variable] = []
         self._variable_indexes: dict[tuple[PlaneBuilder, str, Kind], int] = {}
         self._starts_ns, self._ends_ns = array("q"), array("q")

@@ -26,7 +26,7 @@ from xbaton_xspace._format.wire_columns import ByteColumn, join, join_runs, vari
 from xbaton_xspace._workers import in_threads
 
 CHUNK_EVENTS = 16_384
-MAX_HELD_BYTES = 48 << 20
+MAX_HELD_BYTES = 24 << 20
 _VALUE_SIZES = 11  # From none to the ten bytes of the longest varint.
 _HEAD_FIELDS = (
     XEvent.METADATA_ID_FIELD_NUMBER,
@@ -103,6 +103,10 @@ class TableLine(LineBuilder):
     def lanes(self, zero_ns: int) -> list[Encoded]:
         lanes = self.split(breaks_ties=self.breaks_ties)
         return [self._writer.encode(lane, zero_ns) for lane in lanes]
+
+    def close(self) -> None:
+        self._rows = np.zeros(0, np.int64)
+        self.table.clear()
 
 
 class TableWriter:

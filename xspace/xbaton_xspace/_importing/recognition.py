@@ -3,7 +3,7 @@
 import gzip
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from enum import Enum, auto
 from pathlib import Path
 
@@ -56,8 +56,8 @@ def import_into(folder: Path, path: Path, kind: Format, threads: int = 1) -> dic
         traces = {stem(path): traces.popitem()[1]}
     paths = {name: folder / f"{number}{SUFFIX}" for number, name in enumerate(traces)}
     for name, written in paths.items():
-        with written.open("wb") as file:
-            traces.pop(name).write(file)
+        with written.open("wb") as file, closing(traces.pop(name)) as trace:
+            trace.write(file)
     return paths
 
 

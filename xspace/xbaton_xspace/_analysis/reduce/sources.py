@@ -1,6 +1,7 @@
 """Reducing many sources to profiles, on all cores, with one source at a time on each."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -78,12 +79,12 @@ def read_sources(
     """`session_sources` counts the whole session's sources, if `subjects` are only some."""
     xspaces = {each.path for each in subjects if not each.is_json and each.path.exists()}
     texts = [each.path for each in subjects if each.is_json]
+    workers, threads = workload.share_out(texts)
     is_large = sum(path.stat().st_size for path in xspaces) >= _PARALLEL_BYTES
-    workers, threads = workload.share_out(texts) if texts else (len(subjects), 1)
     return in_processes(
         read_source,
         [(subject, session_sources or len(subjects), threads) for subject in subjects],
-        workers if is_large or texts else 1,
+        len(subjects) if is_large and not workload.is_slow(texts) else workers,
         if_killed="a worker was killed, probably for lack of memory",
         error_type=TraceError,
         start_method="spawn",  # After a capture, this process has gRPC threads.
@@ -97,14 +98,19 @@ def read_source(
     reuse_freed_memory()
     try:
         with refusing_unreadable():
-            if not subject.is_json:
-                return _read_xspace(subject, session_sources)
-            from xbaton_xspace._importing.chrome import reader as chrome
-
-            trace = chrome.read(subject.path, is_foreign=True, is_lean=True, threads=threads)
-            return _reduce(subject, *open_imported(trace), session_sources)
+            if subject.is_json:
+                return _read_json(subject, session_sources, threads)
+            return _read_xspace(subject, session_sources)
     except TraceError as error:
         return error
+
+
+def _read_json(subject: AnalysisInput, session_sources: int, threads: int) -> SourceProfile:
+    from xbaton_xspace._importing.chrome import reader as chrome
+
+    trace = chrome.read(subject.path, is_foreign=True, is_lean=True, threads=threads)
+    with closing(trace):
+        return _reduce(subject, *open_imported(trace), session_sources)
 
 
 def _read_xspace(subject: AnalysisInput, session_sources: int) -> SourceProfile:

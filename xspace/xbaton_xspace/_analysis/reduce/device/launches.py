@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xbaton_xspace._analysis.intervals import Intervals
+from xbaton_xspace._analysis.reduce import chunks
 from xbaton_xspace._analysis.reduce.events import ReadLine, SourceEvents
 from xbaton_xspace._analysis.reduce.lookup import labelled, labels_matching, once_per_source
 from xbaton_xspace._analysis.reduce.marks import driving_lines, frames_where
@@ -117,7 +118,7 @@ class _Reader:
 
 def _innermost_at(nested: Intervals, instants_ns: Ints) -> Ints:
     """Return the index of the innermost interval at each instant, or ABSENT."""
-    pieces = nested.relabelled(np.arange(len(nested))).innermost()
+    pieces = chunks.innermost(nested.relabelled(np.arange(len(nested))))
     at = np.searchsorted(pieces.ends_ns, instants_ns, "right")
     has_begun = np.append(pieces.starts_ns, 0)[at] <= instants_ns
     return np.where(has_begun, np.append(pieces.labels, ABSENT)[at], ABSENT)
