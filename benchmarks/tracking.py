@@ -4,6 +4,7 @@ Each agent reports eight ranks, a trigger watches them all, and their clocks are
 baseline is the same daemon without a raw clock, which checks and probes the same agents in rounds.
 """
 
+import shutil
 import statistics
 import sys
 import tempfile
@@ -13,9 +14,10 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import answers, replaying
+from benchmarks import replaying
 from benchmarks.measuring import sized
-from benchmarks.recorded_job import RANKS_PER_HOST
+from benchmarks.recorded_job import RANKS_PER_HOST, record_job
+from tests.support.clocks import true_offset
 from tests.support.failpoints import preloading
 from tests.support.processes import Cluster, Daemon, build_skewclock, group_of, skewed
 from tests.support.waiting import wait_for
@@ -31,9 +33,13 @@ _WITHOUT_RAW_CLOCK = "import xbaton_core.clock.steering as it; it.has_raw_clock 
 TrueOffset = Callable[[int], int]
 
 
-def true_offset(env: dict[str, str]) -> TrueOffset:
-    skew_ns, ppm, epoch_ns = (int(env[f"SKEW_{each}"]) for each in ("NS", "PPM", "EPOCH_NS"))
-    return lambda unix_ns: skew_ns + (unix_ns - epoch_ns) * ppm // 10**6
+def record(folder: Path, ranks: int) -> Path:
+    """Give all ranks one summary and one trace, since nobody waits for the findings here."""
+    job = record_job(2 * RANKS_PER_HOST, 1, Path(tempfile.mkdtemp(dir=folder)))
+    (folder / "rank0.summary").write_bytes(next(iter(job.summaries)))
+    for rank in range(1, ranks):
+        (folder / f"rank{rank}.summary").hardlink_to(folder / "rank0.summary")
+    return Path(shutil.copy(job.healthy_trace, folder / "healthy.trace"))
 
 
 def judge(where: str, hosts: list[dict], truths_ns: list[list[int]]) -> dict[str, float]:
@@ -89,7 +95,7 @@ def main(count: int = AGENTS) -> None:
         # Each agent would have a disk of its own.
         spools = Path(cluster.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
         ranks, library = count * RANKS_PER_HOST, build_skewclock(cluster.folder)
-        trace, truths = answers.record(spools, ranks), {}
+        trace, truths = record(spools, ranks), {}
         for number, clock in enumerate(CLOCKS):
             first, end = (count * each // len(CLOCKS) for each in (number, number + 1))
             env, place = skewed(library, *clock), (first * RANKS_PER_HOST, ranks)

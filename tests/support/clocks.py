@@ -1,4 +1,4 @@
-"""Machines' clocks on virtual time, and probes between them. Instants are true nanoseconds."""
+"""Clocks whose errors are known, and probes on virtual time. Instants are true nanoseconds."""
 
 import asyncio
 import random
@@ -9,6 +9,12 @@ from xbaton_core.clock.steering import Stamp
 
 S = 10**9
 UNIX_NS = 1_800_000_000 * S
+
+
+def true_offset(env):
+    """For a real process with this environment from `skewed`: its clock's error at a Unix time."""
+    skew_ns, ppm, epoch_ns = (int(env[f"SKEW_{each}"]) for each in ("NS", "PPM", "EPOCH_NS"))
+    return lambda unix_ns: skew_ns + (unix_ns - epoch_ns) * ppm // 10**6
 
 
 class Course:

@@ -1,14 +1,16 @@
 """Real agents whose clock is off, drifts and steps, as a daemon tracks them by their reports."""
 
 import struct
+from itertools import product
 
 from benchmarks.replaying import addresses_of, start_fleet, wait_until_warm, write_trace
-from benchmarks.tracking import true_offset
 from tests.support.api import skipping_analyses
+from tests.support.clocks import true_offset
 from tests.support.processes import group_of, skewed
 from tests.support.waiting import wait_for
 
 HOUR_NS = 3600 * 10**9
+DIAGNOSIS = {"group": "train", "since_ms": "1m"}
 
 
 def test_sessions_take_their_readings_from_stamps_unless_the_clock_steps(cluster, skewclock):
@@ -24,12 +26,14 @@ def test_sessions_take_their_readings_from_stamps_unless_the_clock_steps(cluster
     for host in daemon.get("groups")["groups"][0]["hosts"]:
         assert abs(host["clock_offset_ns"] - truth_ns(host["checked_ns"])) <= host["clock_bound_ns"]
 
-    manifest = daemon.capture()
-    for host in manifest["hosts"]:
-        # Any probe before the window would have come at least 100 ms before the start.
-        assert host["clock_before"]["taken_ns"] > manifest["start_ns"] - 90_000_000
-        for end in "start_ns", "stop_ns":
-            assert abs(host["clock_offset_ns"] - truth_ns(manifest[end])) <= host["clock_bound_ns"]
+    capture = daemon.capture()
+    diagnosis = daemon.wait(daemon.http("POST", "sessions", DIAGNOSIS).json["id"])
+    for manifest in capture, diagnosis:
+        for host in manifest["hosts"]:
+            # Any probe before the window would have come at least 100 ms before the start.
+            assert host["clock_before"]["taken_ns"] > manifest["start_ns"] - 90_000_000
+    for host, end in product(capture["hosts"], ["start_ns", "stop_ns"]):
+        assert abs(host["clock_offset_ns"] - truth_ns(capture[end])) <= host["clock_bound_ns"]
 
     armed_ns = fleet.tell("")
     session_id = daemon.start(0)
