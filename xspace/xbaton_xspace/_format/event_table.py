@@ -11,16 +11,15 @@ An array cannot grow while a view of it exists, so keep no view across a call th
 import struct
 from array import array
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from xbaton_xspace._format.arrays import extend, ranges
 from xbaton_xspace._format.builder import PlaneBuilder
 from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._format.stats import StatValue
@@ -44,7 +43,6 @@ class Slot:
 
 
 FormStats = Mapping[str, StatValue | Slot]
-Key = TypeVar("Key", bound=Hashable)
 
 
 class Variable(NamedTuple):
@@ -88,11 +86,8 @@ class EventTable:
         # By form. The bounds delimit each form's part of the arrays that follow them.
         self._name_ids = array("i")
         self._constant_bounds, self._constants = array("q", [0]), bytearray()
-        self._slot_bounds, self._slots, self._slot_variables = (
-            array("q", [0]),
-            array("i"),
-            array("i"),
-        )
+        self._slot_bounds = array("q", [0])
+        self._slots, self._slot_variables = array("i"), array("i")
         # Three columns: the annotated row, and the annotation's form and first integer.
         self._annotations = np.zeros((3, 0), np.int64)
         self._new_annotations: list[Ints] = []
@@ -241,78 +236,3 @@ class EventTable:
                 yield key, struct.unpack("d", struct.pack("q", number))[0]
             else:
                 yield key, float(number) if kind is Kind.AS_DOUBLE else number
-
-
-class Selection:
-    """Some forms, each with fields that are constants or slots. Reads those for the forms' rows."""
-
-    def __init__(self, table: EventTable, width: int = 0) -> None:
-        self._table, self._width = table, width
-        self._forms, self._constants, self._slots = array("q"), array("q"), array("q")
-
-    def add(self, form: int, *fields: int | Slot) -> None:
-        self._forms.append(form)
-        for each in fields:
-            self._constants.append(0 if isinstance(each, Slot) else each)
-            self._slots.append(each.index if isinstance(each, Slot) else -1)
-
-    def rows(self, among: Ints | None = None) -> Ints:
-        """Return the rows that have one of the forms."""
-        if not self._forms:
-            return np.zeros(0, np.int64)
-        is_chosen = np.zeros(self._table.form_count, bool)
-        is_chosen[self._forms] = True
-        forms = self._table.forms
-        return np.flatnonzero(is_chosen[forms]) if among is None else among[is_chosen[forms[among]]]
-
-    def fields(self, rows: Ints) -> Iterator[Ints]:
-        """Yield each field of some of those rows."""
-        table, entry_of = self._table, np.zeros(self._table.form_count, np.int64)
-        entry_of[self._forms] = np.arange(len(self._forms))
-        entries = entry_of[table.forms[rows]]
-        for field in range(self._width):
-            values = np.asarray(self._constants)[field :: self._width][entries]
-            if (slots := np.asarray(self._slots)[field :: self._width]).max(initial=-1) >= 0:
-                own = np.flatnonzero((slots >= 0)[entries])
-                values[own] = table.numbers[table.firsts[rows[own]] + slots[entries[own]]]
-            yield values
-
-    def read(self) -> list[Ints]:
-        """Return the rows, and then each field."""
-        rows = self.rows()
-        return [rows, *self.fields(rows)]
-
-
-class Tally(Generic[Key]):
-    """Counts the rows of some forms, by a key that each form has."""
-
-    def __init__(self, table: EventTable) -> None:
-        self._table = table
-        self._forms: dict[Key, array[int]] = defaultdict(partial(array, "q"))
-
-    def add(self, form: int, key: Key) -> None:
-        self._forms[key].append(form)
-
-    def counts(self) -> Counter[Key]:
-        rows = np.zeros(self._table.form_count, np.int64)
-        if self._forms:
-            np.add.at(rows, self._table.forms, 1)  # `bincount` would first copy the column.
-        return Counter({key: int(rows[forms].sum()) for key, forms in self._forms.items()})
-
-
-def ranges(starts: Ints, counts: Ints) -> Ints:
-    """Concatenate `range(start, start + count)` for each pair."""
-    offsets: Ints = (starts - counts.cumsum() + counts).repeat(counts)
-    return offsets + np.arange(len(offsets))
-
-
-def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
-    """Yield each distinct key with its ascending indexes, in order of first occurrence."""
-    if len(keys):
-        order = np.argsort(keys, kind="stable")
-        parts = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
-        yield from ((int(keys[it[0]]), it) for it in sorted(parts, key=lambda part: part[0]))
-
-
-def extend(column: "array[int]", values: ArrayLike) -> None:
-    column.frombytes(np.ascontiguousarray(values, column.typecode).ravel().view(np.uint8).data)

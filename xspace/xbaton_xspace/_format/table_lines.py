@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from xbaton_protos.xplane_pb2 import XEvent, XLine, XStat
 from xbaton_xspace._format import wire_columns
+from xbaton_xspace._format.arrays import groups
 from xbaton_xspace._format.arrows import CORRELATION
 from xbaton_xspace._format.builder import Encoded, LineBuilder, PlaneBuilder, validate_times
 from xbaton_xspace._format.columns import Ints
-from xbaton_xspace._format.event_table import EventTable, Kind, Records, Values, Variable, groups
+from xbaton_xspace._format.event_table import EventTable, Kind, Records, Values, Variable
 from xbaton_xspace._format.nesting import lanes_of, order_of
 from xbaton_xspace._format.stats import Stats
 from xbaton_xspace._format.ties import delays_ps

@@ -74,17 +74,7 @@ class NumberCutter:
         bounds = np.cumsum([len(_PADDING), *sizes])
         octets = np.frombuffer(text, np.uint8)
         words: Words = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
-        keys, starts, firsts = _values_of_keys(octets, words)
-        is_ts, is_dur = keys >> 8 == _ending("ts") >> 8, keys == _ending("dur")
-        is_digit, is_negative = firsts - ord("0") < 10, firsts == ord("-")
-        is_integer = is_digit & (firsts != ord("0")) & ~_is_among(keys, self._kept)
-        is_integer |= is_negative & _is_among(keys, self._signed)
-        stamps = _times(octets, words, starts.compress(is_ts & (is_digit | is_negative)))
-        durations = _times(octets, words, starts.compress(is_dur & is_digit))
-        integers = _integers(octets, words, starts.compress(is_integer & ~is_ts & ~is_dur))
-        doubles = _doubles(
-            octets, words, starts.compress(is_digit & _is_among(keys, self._doubles))
-        )
+        stamps, durations, integers, doubles = found = self._find(octets, words)
 
         times_ns, ts_places = np.zeros((2, 2, len(sizes)), np.int64)
         stamped, lasting = (np.searchsorted(bounds, it.starts) - 1 for it in (stamps, durations))
@@ -92,15 +82,28 @@ class NumberCutter:
         ts_places[0, stamped] = stamps.starts - bounds[stamped]
         ts_places[1, stamped] = stamps.ends - bounds[stamped]
         holes = TIME_HOLE, TIME_HOLE, INTEGER_HOLE, DOUBLE_HOLE
-        for numbers, hole in zip((stamps, durations, integers, doubles), holes, strict=True):
+        for numbers, hole in zip(found, holes, strict=True):
             _blank(words, numbers)
             octets[numbers.starts] = ord(hole)
         templates = list(map(io.BytesIO(memoryview(text)[len(_PADDING) :]).read, sizes))
         counts = np.diff(sum(np.searchsorted(it.starts, bounds) for it in (integers, doubles)))
-        values = np.insert(
-            integers.values, integers.starts.searchsorted(doubles.starts), doubles.values
-        )
+        places = np.searchsorted(integers.starts, doubles.starts)
+        values = np.insert(integers.values, places, doubles.values)
         return Batch(run, templates, times_ns, ts_places, values, counts)
+
+    def _find(self, octets: NDArray[np.uint8], words: Words) -> tuple[_Numbers, ...]:
+        """Return each `ts`, each `dur`, the integers and the doubles."""
+        keys, starts, firsts = _values_of_keys(octets, words)
+        is_ts, is_dur = keys >> 8 == _ending("ts") >> 8, keys == _ending("dur")
+        is_digit, is_negative = firsts - ord("0") < 10, firsts == ord("-")
+        is_integer = is_digit & (firsts != ord("0")) & ~_is_among(keys, self._kept)
+        is_integer |= is_negative & _is_among(keys, self._signed)
+        return (
+            _times(octets, words, starts.compress(is_ts & (is_digit | is_negative))),
+            _times(octets, words, starts.compress(is_dur & is_digit)),
+            _integers(octets, words, starts.compress(is_integer & ~is_ts & ~is_dur)),
+            _doubles(octets, words, starts.compress(is_digit & _is_among(keys, self._doubles))),
+        )
 
 
 def _ending(key: str) -> int:

@@ -20,8 +20,8 @@ from numpy.typing import ArrayLike, NDArray
 from xbaton_core.text import printable
 from xbaton_xspace._analysis.intervals import Intervals
 from xbaton_xspace._analysis.reduce import chunks
+from xbaton_xspace._format.arrays import ranges
 from xbaton_xspace._format.columns import Ints
-from xbaton_xspace._format.event_table import ranges
 
 MAX_NAME_LENGTH = 200
 BINS = 1024

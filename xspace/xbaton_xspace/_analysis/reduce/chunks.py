@@ -11,8 +11,8 @@ from itertools import pairwise
 import numpy as np
 
 from xbaton_xspace._analysis.intervals import Intervals
+from xbaton_xspace._format.arrays import extend
 from xbaton_xspace._format.columns import Ints
-from xbaton_xspace._format.event_table import extend
 from xbaton_xspace._format.nesting import order_of
 
 CHUNK_INTERVALS = 32_768

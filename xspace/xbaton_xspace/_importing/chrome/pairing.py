@@ -10,13 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from xbaton_xspace._format import arrows
+from xbaton_xspace._format.arrays import groups
 from xbaton_xspace._format.arrows import Direction, flow_value
 from xbaton_xspace._format.builder import PlaneBuilder
 from xbaton_xspace._format.columns import Ints
-from xbaton_xspace._format.event_table import EventTable, FormStats, Selection, Slot, groups
+from xbaton_xspace._format.event_table import EventTable, FormStats, Slot
 from xbaton_xspace._format.nesting import NO_SPAN, innermost_at
 from xbaton_xspace._format.stats import Stats
 from xbaton_xspace._format.table_lines import TableLine
+from xbaton_xspace._importing.selections import Selection
 
 UNFINISHED: Stats = {"finished": "false"}
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from xbaton_xspace._errors import TraceError
+from xbaton_xspace._format.arrays import groups, ranges
 from xbaton_xspace._format.builder import TOO_LARGE, PlaneBuilder
 from xbaton_xspace._format.columns import Ints
-from xbaton_xspace._format.event_table import EventTable, FormStats, Slot, groups, ranges
+from xbaton_xspace._format.event_table import EventTable, FormStats, Slot
 from xbaton_xspace._format.table_lines import TableLine
 from xbaton_xspace._format.wire import MAX_MESSAGE_BYTES
 from xbaton_xspace._importing.json_numbers import Batch
@@ -16,7 +17,7 @@ from xbaton_xspace._importing.json_numbers import Batch
 # The duration of a form whose rows each last as long as their event's `dur` says.
 OWN_DURATION = -1
 _NO_LINE = -1
-_MIN_EVENT_BYTES = 8
+_MIN_EVENT_BYTES, _MIN_STAT_BYTES = 8, 6
 
 
 class Rows:
@@ -32,6 +33,7 @@ class Rows:
         self._has_numbers = bytearray(1)  # Also for the current template.
         self._line_numbers, self._starts_ns, self._durations_ns = array("i"), array("q"), array("q")
         self._size_bytes = 0
+        """A lower bound on the XSpace's size, by which a huge file is refused early."""
 
     def add_event(
         self, line: TableLine, name: str, start_ns: int, duration_ns: int, stats: FormStats
@@ -85,6 +87,7 @@ class Rows:
         is_kept = np.frombuffer(self._has_numbers, bool)[templates]
         first = self._table.add_numbers(batch.integers[is_kept.repeat(batch.counts)])
         counts = batch.counts * is_kept
+        self._size_bytes += _MIN_STAT_BYTES * int(counts.sum())
         return np.asarray(first + counts.cumsum() - counts)
 
     def _note(self, line_number: int, start_ns: int, duration_ns: int) -> None:

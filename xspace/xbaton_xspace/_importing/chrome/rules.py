@@ -19,7 +19,7 @@ from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format import arrows, builder
 from xbaton_xspace._format.arrows import Direction
 from xbaton_xspace._format.builder import CATEGORY, COUNTERS_LINE, PlaneBuilder, TraceBuilder
-from xbaton_xspace._format.event_table import EventTable, Kind, Slot, Tally
+from xbaton_xspace._format.event_table import EventTable, Kind, Slot
 from xbaton_xspace._format.outline import GPU_PREFIX
 from xbaton_xspace._format.stats import StatValue
 from xbaton_xspace._format.table_lines import TableLine, TableWriter
@@ -32,6 +32,7 @@ from xbaton_xspace._importing.kineto import categories
 from xbaton_xspace._importing.kineto.memory import Allocations
 from xbaton_xspace._importing.kineto.missing_devices import DeviceSigns
 from xbaton_xspace._importing.kineto.ops import TF_OP, Ops, host_tf_op
+from xbaton_xspace._importing.selections import RowCounter
 from xbaton_xspace._importing.templates import TIME, JsonEvent, Templates, uint_or_slot
 from xbaton_xspace._importing.trace_json import as_uint, nanoseconds
 
@@ -68,9 +69,9 @@ class Rules:
         self.flows = Flows(self.table)
         self.ops = Ops(self.table, self._host)
         self.allocations = Allocations(self.table)
-        self.device_signs = DeviceSigns(Tally(self.table))
-        self.malformed: Tally[None] = Tally(self.table)
-        self.unknown_phases: Tally[str] = Tally(self.table)
+        self.device_signs = DeviceSigns(RowCounter(self.table))
+        self.malformed: RowCounter[None] = RowCounter(self.table)
+        self.unknown_phases: RowCounter[str] = RowCounter(self.table)
         self._counter_owners: dict[str, Hashable] = {}
         self._has_launches = self._is_export = False
         self._rules: dict[str, Callable[[JsonEvent], None]] = {

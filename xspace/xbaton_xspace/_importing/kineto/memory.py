@@ -9,13 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from xbaton_xspace._format.allocations import ALLOCATION, DEALLOCATION
+from xbaton_xspace._format.arrays import groups
 from xbaton_xspace._format.builder import TraceBuilder
 from xbaton_xspace._format.columns import Ints
-from xbaton_xspace._format.event_table import EventTable, FormStats, Selection, Slot, groups
+from xbaton_xspace._format.event_table import EventTable, FormStats, Slot
 from xbaton_xspace._format.outline import GPU_PREFIX
 from xbaton_xspace._format.table_lines import TableLine
 from xbaton_xspace._importing.kineto.categories import CUDA_DEVICE_TYPE
 from xbaton_xspace._importing.kineto.ops import TF_OP, Ops, dotted
+from xbaton_xspace._importing.selections import Selection
 from xbaton_xspace._importing.templates import uint_or_slot
 from xbaton_xspace._importing.trace_json import as_uint
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from xbaton_core.text import plural, printable
 from xbaton_xspace._format.devices import DEVICE_NOT_TRACED, NO_DEVICE_EVENTS
-from xbaton_xspace._format.event_table import Tally
 from xbaton_xspace._importing.kineto import categories
+from xbaton_xspace._importing.selections import RowCounter
 
 # Host events that only a process with a device has: launches, collectives, and torch_xla's ops.
 _DEVICE_USE = re.compile(r"(cuda|cu|hip)\w*Launch\w*|[nrx]ccl:\w+|xla::\w+")
@@ -28,7 +28,7 @@ _Kind = tuple[str, Hashable, bool]
 
 @dataclass(slots=True)
 class DeviceSigns:
-    host_events: Tally[_Kind]
+    host_events: RowCounter[_Kind]
     has_device_events: bool = False
 
 

@@ -11,11 +11,13 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from xbaton_xspace._format.arrays import groups
 from xbaton_xspace._format.builder import PlaneBuilder
 from xbaton_xspace._format.columns import Ints
-from xbaton_xspace._format.event_table import EventTable, Selection, Slot, groups
+from xbaton_xspace._format.event_table import EventTable, Slot
 from xbaton_xspace._format.nesting import innermost_at
 from xbaton_xspace._format.table_lines import TableLine
+from xbaton_xspace._importing.selections import Selection
 
 TF_OP = "tf_op"
 
