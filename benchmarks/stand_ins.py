@@ -157,11 +157,14 @@ def replay_history() -> None:
 def replay_job(folder: Path) -> None:
     """Replay what `answers.record` has left in a folder."""
 
+    def replay(key: str) -> pb.SummaryPart:
+        data = (folder / f"{key.replace('/', '.')}.summary").read_bytes()
+        return pb.SummaryPart(source=key, data=data, contents=pb.TraceContents(planes=2, devices=1))
+
     async def summarise(
-        _capture: object, _request: object, source: pb.SourceToSummarise
-    ) -> pb.SummaryPart:
-        data = (folder / f"{source.key.replace('/', '.')}.summary").read_bytes()
-        return pb.SummaryPart(data=data, contents=pb.TraceContents(planes=2, devices=1))
+        _capture: object, _request: object, batch: Sequence[pb.SourceToSummarise]
+    ) -> list[pb.SummaryPart]:
+        return [replay(source.key) for source in batch]
 
     patch.object(summarising, "summarise", summarise).start()
     patch.object(diagnoser, "Diagnosis", _ReplayedDiagnosis).start()

@@ -1,7 +1,7 @@
 """Sending summaries of spooled traces, so that a coordinator can judge a job without the traces."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, aclosing
 from dataclasses import asdict
 from functools import partial
@@ -17,6 +17,7 @@ from xbaton_protos.agent_pb2 import SourceToSummarise, SummariseReply, Summarise
 from xbaton_xspace._format.wire import open_data
 
 _MIN_WAIT_MS = 100
+_SMALL_BYTES, _MAX_BATCH = 4 * 10**6, 16
 
 
 async def summaries(
@@ -35,42 +36,58 @@ async def summaries(
 
 
 async def summarise(
-    capture: SessionState, request: SummariseRequest, source: SourceToSummarise
-) -> SummaryPart:
-    """Return one source's whole summary, or raise CaptureError or OSError."""
+    capture: SessionState, request: SummariseRequest, batch: Sequence[SourceToSummarise]
+) -> Sequence[SummaryPart]:
+    """Return a whole part for each source, made by one child. Raise CaptureError or OSError."""
     failpoint("agent.summarise")
-    report, spool = held_source(capture, source.key), capture.spool
-    files = ExitStack()
+    spool, files, traces, sources = capture.spool, ExitStack(), {}, {}
     async with entered_in_thread(lambda: files):
-        path = spool.trace_path(capture.session_id, source.key)
-        trace = await in_thread(lambda: files.enter_context(open_data(path)))
-        if trace.size != report.size_bytes:
-            raise CaptureError(Status.FAILED, "the size of its spooled trace has changed")
+        for number, source in enumerate(batch):
+            report, label = held_source(capture, source.key), f"trace{number}"
+            path = spool.trace_path(capture.session_id, source.key)
+            traces[label] = await in_thread(files.enter_context, open_data(path))
+            if traces[label].size != report.size_bytes:
+                raise CaptureError(Status.FAILED, "the size of a spooled trace has changed")
+            alignment = asdict(alignment_of(report, request))
+            sources[label] = {
+                "key": source.key,
+                "name": source.name,
+                "stop_ns": source.stop_ns,
+                "alignment": alignment,
+            }
         output = await convert(
             "summary",
-            {"trace": trace},
+            traces,
             partial(spool.receive, capture.session_id, files, capped=False),
-            name=source.name,
-            stop_ns=source.stop_ns,
+            sources=sources,
             session_sources=request.session_sources,
             max_memory_bytes=converter_memory_bytes(),
-            **asdict(alignment_of(report, request)),
         )
-        return SummaryPart.FromString(await in_thread(output.read, 0, output.size))
+        return SummariseReply.FromString(await in_thread(output.read, 0, output.size)).parts
 
 
 async def _summarise_all(capture: SessionState, request: SummariseRequest) -> list[SummaryPart]:
-    async def attempt(source: SourceToSummarise) -> SummaryPart:
+    async def attempt(batch: Sequence[SourceToSummarise]) -> Sequence[SummaryPart]:
         try:
-            summary = await summarise(capture, request, source)
+            return await summarise(capture, request, batch)
         except (CaptureError, OSError) as error:
-            summary = SummaryPart(failure=str(error))
-        summary.source = source.key
-        return summary
+            return [SummaryPart(source=each.key, failure=str(error)) for each in batch]
 
     async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(attempt(source)) for source in request.sources]
-    return [task.result() for task in tasks]
+        tasks = [group.create_task(attempt(batch)) for batch in _batches(capture, request)]
+    return [part for task in tasks for part in task.result()]
+
+
+def _batches(capture: SessionState, request: SummariseRequest) -> Iterator[list[SourceToSummarise]]:
+    """Give a large trace a child of its own. Small ones share one, whose start costs the most."""
+    sizes_bytes = {each.key: each.size_bytes for each in capture.report.sources}
+    small = []
+    for source in request.sources:
+        if 0 < sizes_bytes.get(source.key, 0) < _SMALL_BYTES:
+            small.append(source)
+        else:
+            yield [source]
+    yield from (small[at : at + _MAX_BATCH] for at in range(0, len(small), _MAX_BATCH))
 
 
 def replies(whole: Iterable[SummaryPart]) -> Iterator[SummariseReply]:

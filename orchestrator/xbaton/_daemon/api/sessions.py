@@ -6,10 +6,10 @@ import json
 import re
 import zlib
 from contextlib import aclosing, suppress
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+import msgspec
 from aiohttp import web
 
 from xbaton._daemon.api import models, tickets
@@ -156,7 +156,9 @@ class SessionRoutes:
                     if isinstance(update, Manifest):
                         await response.write(_event("end", update.model_dump_json()))
                     elif update != last or quiet_polls > _KEEP_ALIVE_POLLS:
-                        await response.write(_event("progress", json.dumps(asdict(update))))
+                        await response.write(
+                            _event("progress", msgspec.json.encode(update).decode())
+                        )
                         last, quiet_polls = update, 0
         return response
 
