@@ -12,6 +12,7 @@ from xbaton_core.failpoints import failpoint
 from xbaton_core.status import HISTORY_KEY, SourceKind, Status
 from xbaton_core.text import plural
 from xbaton_xspace._analysis.analysis import analyse
+from xbaton_xspace._analysis.garbage import without_collection
 from xbaton_xspace._analysis.reduce.sources import AnalysisInput, SourceProfile, read_sources
 from xbaton_xspace._analysis.report import Report
 from xbaton_xspace._analysis.summaries import decode_summary
@@ -38,7 +39,8 @@ def analyse_session(manifest: Manifest, run: Path) -> Report:
     is_short = any(each.in_report and not _is_in(run, each) for each in manifest.sources)
     if is_short and (stored := stored_report(manifest, run)):
         return stored
-    read = {name: _decoded(summary) for name, summary in SummaryFile(run)}
+    with without_collection():
+        read = {name: _decoded(summary) for name, summary in SummaryFile(run)}
     found = _take_inventory(manifest, run, read)
     traces = [each for each in found.subjects if each.name not in read]
     profiles = read_sources(traces, len(found.subjects))

@@ -83,8 +83,8 @@ def _compare(sources: Sequence[SourceProfile], missing: Sequence[str]) -> Report
         findings[0].text if findings else _headline(judged, left_out, doubts, is_partial=is_partial)
     )
     origin_ns = min((source.start_ns for source in jobs if source.start_ns), default=None)
-    brief_ones = without_details(jobs, findings)
-    reports = list(report_on(jobs, judged, origin_ns, brief_ones))
+    undetailed = without_details(jobs, findings)
+    reports = list(report_on(jobs, judged, origin_ns, undetailed))
     step_times = [each.step_ms for each in reports if each.step_ms]
     collectives = [each for result in judged for each in result.collectives]
     watched = [replace(it, host=each.host or it.host) for each in sources for it in each.watched]
@@ -94,7 +94,7 @@ def _compare(sources: Sequence[SourceProfile], missing: Sequence[str]) -> Report
     ]
     notes += _notes(judged, left_out, jobs)
     notes += filter(None, map(describe_unexplained_end, groups))
-    notes += [_SAMPLED.format(len(jobs) - len(brief_ones), len(jobs))] if brief_ones else []
+    notes += [_SAMPLED.format(len(jobs) - len(undetailed), len(jobs))] if undetailed else []
     return Report(
         verdict=verdict,
         headline=text,

@@ -74,9 +74,8 @@ def report_on(
             memory_bytes=profile.memory_bytes,
             device_memory_bytes=profile.device_memory_bytes,
         )
-        yield (
-            report if source.name in brief else _with_details(report, source, zero_ms, len(sources))
-        )
+        is_brief = source.name in brief
+        yield report if is_brief else _with_details(report, source, zero_ms, len(sources))
 
 
 def _steps(
@@ -84,10 +83,8 @@ def _steps(
 ) -> Iterator[tuple[list[float | None], list[StepReport]]]:
     """Yield each source's figures for a mean step, and its first steps."""
     profiles = [each.profile for each in sources]
-    rows, steps = (
-        Rows.of(len(it.steps) for it in profiles),
-        Intervals.joined([it.steps for it in profiles]),
-    )
+    rows = Rows.of(len(each.steps) for each in profiles)
+    steps = Intervals.joined([each.steps for each in profiles])
     starts_ms = rows.spread(np.array(zeros_ms)) + steps.starts_ns / 1e6
     steps_ms = steps.lengths_ns / 1e6
     compute_ms = np.concatenate([each.compute_ns for each in profiles]) / 1e6
@@ -98,17 +95,15 @@ def _steps(
         excess_ms[own] = compared.get(source.name, np.nan)
 
     means_ms = [rows.reduce(np.mean, steps_ms), rows.reduce(np.std, steps_ms)]
-    means_ms += (
-        rows.reduce(np.mean, it) for it in (compute_ms, wait_ms, steps_ms - compute_ms - wait_ms)
-    )
+    rest_ms = steps_ms - compute_ms - wait_ms
+    means_ms += (rows.reduce(np.mean, each) for each in (compute_ms, wait_ms, rest_ms))
     is_shown = rows.places() < min(_MAX_STEPS, max(_MIN_STEPS, _TOTAL_STEPS // len(sources)))
     table = np.array([starts_ms, steps_ms, compute_ms, wait_ms, excess_ms])[:, is_shown].round(3)
     *columns, excesses = table.tolist()
     known = (None if math.isnan(each) else each for each in excesses)
     shown = map(StepReport, steps.labels[is_shown].tolist(), *columns, known)
-    for means, count in zip(
-        np.transpose(means_ms).tolist(), rows.where(is_shown).lengths.tolist(), strict=True
-    ):
+    counts = rows.where(is_shown).lengths.tolist()
+    for means, count in zip(np.transpose(means_ms).tolist(), counts, strict=True):
         yield [round(each, 4) if count else None for each in means], list(islice(shown, count))
 
 
@@ -116,11 +111,8 @@ def _with_details(
     report: SourceReport, source: SourceProfile, zero_ms: float, peers: int
 ) -> SourceReport:
     """`peers` counts the report's sources."""
-    details, first = (
-        source.profile.details.read(),
-        slice(max(_MIN_DETAILS, _TOTAL_DETAILS // peers)),
-    )
-    activity = details.activity
+    details = source.profile.details.read()
+    activity, first = details.activity, slice(max(_MIN_DETAILS, _TOTAL_DETAILS // peers))
     return replace(
         report,
         costs=details.costs.largest[: max(_MIN_COSTS, _TOTAL_COSTS // peers)],

@@ -8,10 +8,9 @@ The details, which are most of a real summary, are a frame of their own inside. 
 until they are read, and of a large job most never are.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Set
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
-from itertools import chain
 from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
@@ -20,9 +19,7 @@ import zstandard
 from numpy.typing import NDArray
 
 from xbaton_core.summary_version import SUMMARY_VERSION
-from xbaton_xspace._analysis.reduce.breakdown import BINS
-from xbaton_xspace._analysis.reduce.calls import LENGTH, Calls
-from xbaton_xspace._analysis.reduce.communication import Identity
+from xbaton_xspace._analysis.reduce.consistency import check_details, check_profile
 from xbaton_xspace._analysis.reduce.profile import Details, HeldDetails, Profile
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
 from xbaton_xspace._errors import TraceError
@@ -64,7 +61,7 @@ def decode_summary(data: bytes) -> SourceProfile:
 def _decode_profile(content: bytes | msgspec.Raw) -> Profile:
     with _refusing_damage():
         profile = _PROFILE_DECODER.decode(content)
-    _refuse_inconsistent(_profile_faults(profile))
+    check_profile(profile)
     if isinstance(profile.details, _PackedDetails):
         profile.details.steps = len(profile.steps)
     _share_names(profile)
@@ -89,9 +86,7 @@ class _PackedDetails(HeldDetails):
 @lru_cache(128)
 def _decode_details(packed: bytes, steps: int) -> Details:
     try:
-        details = _unpack(packed, _DETAILS_DECODER)
-        per_step = *details.costs.varying.values(), *details.code.varying.values()
-        _refuse_inconsistent(_step_faults(per_step, max(1, steps)))
+        check_details(details := _unpack(packed, _DETAILS_DECODER), steps)
     except TraceError as error:
         raise TraceError(f"a source cannot be compared: {error}") from None
     return details
@@ -139,8 +134,9 @@ def _decode_other(annotation: type, encoded: bytes | tuple[list[int], str, bytes
     if isinstance(encoded, bytes):  # Where an array belongs, msgspec refuses this.
         return _PackedDetails(encoded)
     shape, name, content = encoded
+    size_bytes = len(content)  # Before NumPy sees it: given None, that would allocate the shape.
     array: NDArray[Any] = np.ndarray(shape, _dtype(annotation, name), content)
-    if array.nbytes != len(content):
+    if array.nbytes != size_bytes:
         raise ValueError("an array's content does not fit its shape")
     return array
 
@@ -159,59 +155,6 @@ _SOURCE_DECODER = msgspec.msgpack.Decoder(
 )
 _PROFILE_DECODER = msgspec.msgpack.Decoder(Profile, dec_hook=_decode_other)
 _DETAILS_DECODER = msgspec.msgpack.Decoder(Details, dec_hook=_decode_other)
-
-
-def _refuse_inconsistent(faults: Iterator[str]) -> None:
-    if fault := next(faults, None):
-        raise TraceError(f"its summary is inconsistent ({fault})")
-
-
-def _profile_faults(profile: Profile) -> Iterator[str]:
-    """Each check relies on those before it, so read only the first fault."""
-    steps, overheads = profile.steps, profile.overheads
-    losses = overheads.input, overheads.likely_input, overheads.compilation, overheads.host_work
-    per_step: list[NDArray[Any]] = [
-        steps.starts_ns,
-        steps.ends_ns,
-        steps.labels,
-        profile.input_sizes,
-    ]
-    per_step += profile.compute_ns, profile.wait_ns, profile.waited_ns
-    per_step += profile.gap_ns, profile.blocked_ns, *(each.per_step_ns for each in losses)
-    if idle := profile.idle:
-        per_step += idle.per_step_ns, *idle.lines.values(), *idle.work_costs.varying.values()
-    yield from _step_faults(per_step, steps.labels.size)
-    edges_ns = list(chain(*zip(steps.starts_ns.tolist(), steps.ends_ns.tolist(), strict=True)))
-    if edges_ns != sorted(edges_ns):
-        yield "its steps are out of order"
-    yield from _call_faults(profile.calls, profile.collectives.keys())
-    for used, times_ns in profile.breakdown.values():
-        if len(used) != BINS // 8 or times_ns.shape != (2, int.from_bytes(used).bit_count()):
-            yield "a table's times do not fit its bins"
-    if profile.device_report and profile.device_report.name not in overheads.launch_ms:
-        yield "its device has no time for launching"
-
-
-def _step_faults(per_step: Iterable[NDArray[Any]], steps: int) -> Iterator[str]:
-    if {each.shape for each in per_step} - {(steps,)}:
-        yield "its arrays differ in their number of steps"
-
-
-def _call_faults(calls: Calls, collectives: Set[Identity]) -> Iterator[str]:
-    count = calls.labels.size
-    if (calls.labels.shape, calls.blocks.shape, calls.times_ns.shape) != (
-        (count,),
-        (count,),
-        (4, count),
-    ):
-        yield "its arrays differ in their number of calls"
-    labels = set(calls.labels.tobytes() if calls.labels.itemsize == 1 else calls.labels.tolist())
-    if not all(0 <= label < len(calls.kinds) for label in labels):
-        yield "a call is of no known kind"
-    if {calls.kinds[label].identity for label in labels} != collectives:
-        yield "its collectives are not those of its calls"
-    if count and calls.times_ns[LENGTH].min() <= 0:
-        yield "a call takes no time"
 
 
 def _share_names(profile: Profile) -> None:

@@ -40,12 +40,11 @@ def match_collectives(
     calls = _SortedCalls(sources, shared, shifts_ns)
     sizes = calls.members.lengths
     counts = np.minimum(calls.members.reduce(np.max, calls.counts), _MAX_CELLS // sizes).astype(int)
-    found: dict[int, Collective | None] = {}
+    found: dict[Identity, Collective] = {}
     for numbers in equal_rows(sizes * counts, sizes):
         members = calls.members.firsts[numbers, None] + np.arange(sizes[numbers[0]])
-        collectives = _match(calls, [shared[it] for it in numbers], members, counts[numbers[0]])
-        found.update(zip(numbers.tolist(), collectives, strict=True))
-    return list(filter(None, map(found.get, range(len(shared)))))
+        found.update(_match(calls, [shared[it] for it in numbers], members, counts[numbers[0]]))
+    return [found[each] for each in shared if each in found]
 
 
 class _SortedCalls:
@@ -110,7 +109,7 @@ class _Meetings:
 
 def _match(
     calls: _SortedCalls, identities: list[Identity], members: Ints, count: int
-) -> Iterator[Collective | None]:
+) -> Iterator[tuple[Identity, Collective]]:
     """Match collectives with equally many members, to the first `count` calls of one of those."""
     anchors = members[:, 0] + calls.counts[members].argmax(1)
     bounds_ns = np.sort(calls.bounds_ns[members])[:, -2:].sum(1)
@@ -122,18 +121,11 @@ def _match(
     for index, identity in enumerate(identities):
         # Skip a call that some member's trace lacks, or the next to last would be blamed.
         present = times[0, index]
-        whole = np.flatnonzero(present == max(2, present.max()))
-        yield (
-            _describe(
-                identity,
-                calls.sources[members[index, 0] : members[index, -1] + 1],
-                calls.kinds(anchors[index], whole),
-                _Meetings(*times[:, index, whole]),
-                int(bounds_ns[index]) if is_measured[index] else None,
-            )
-            if len(whole)
-            else None
-        )
+        if len(whole := np.flatnonzero(present == max(2, present.max()))):
+            sources = calls.sources[members[index, 0] : members[index, -1] + 1]
+            kinds, meetings = calls.kinds(anchors[index], whole), _Meetings(*times[:, index, whole])
+            bound_ns = int(bounds_ns[index]) if is_measured[index] else None
+            yield identity, _describe(identity, sources, kinds, meetings, bound_ns)
 
 
 def _tabulate(
@@ -145,9 +137,8 @@ def _tabulate(
         ours, collectives = everyone[rows], rows // members.shape[1]
         theirs = anchors[collectives]
         own = calls.first(calls.counts[ours[0]], ours, theirs)
-        partners, is_paired = pair_up(
-            own, calls.first(count, theirs, theirs), bounds_ns[collectives]
-        )
+        anchor_calls = calls.first(count, theirs, theirs)
+        partners, is_paired = pair_up(own, anchor_calls, bounds_ns[collectives])
         starts_ns, ends_ns = own.at(partners)
         tables[:, rows] = np.where(is_paired, [starts_ns, ends_ns - starts_ns], np.nan)
     return tables.reshape(2, *members.shape, count)

@@ -50,10 +50,7 @@ def find_meetings(cohort: Cohort, calls: Intervals, rows: Array) -> NDArray[np.i
     """
     sources, step_ns = cohort.sources, cohort.mean_step_ms * 1e6
     kinds = [kind for source in sources for kind in source.profile.calls.kinds]
-    of_kind = [
-        channel_of(kind, source) for source in sources for kind in source.profile.calls.kinds
-    ]
-    # Channels with known ends are matched in another way, so they get batches of their own.
+    of_kind = [channel_of(kind, each) for each in sources for kind in each.profile.calls.kinds]
     channels = sorted(dict.fromkeys(of_kind), key=lambda each: bool(each.ends))
     numbers = {channel: number for number, channel in enumerate(channels)}
     of_call = np.array([numbers[each] for each in of_kind], np.int32)[calls.labels]
@@ -63,6 +60,7 @@ def find_meetings(cohort: Cohort, calls: Intervals, rows: Array) -> NDArray[np.i
     # A batch of sends and receives may have several partners, but a plain one has just one.
     are_plain = any(map(is_point_to_point, {kind.name for kind in kinds}))
     span_ns = int(calls.ends_ns.max(initial=0) - calls.starts_ns.min(initial=0) + 2 * step_ns) + 1
+    # A batch must also be short enough in time, and those with known ends begin a new one.
     sizes = by_channel.lengths + BATCH_SIZE * span_ns // _MAX_EXACT_NS
     sizes[sum(not each.ends for each in channels) :][:1] += BATCH_SIZE
     leaders = np.empty(len(calls), np.int32)

@@ -3,14 +3,13 @@
 An event is a call's start, or its end. A source's time is its position plus its lag, which only
 waiting increases. A meeting ends one transfer after its last member arrives.
 
-Few sources with many calls are played one event at a time. Thousands of sources are played in
-waves, each of which advances all the sources that need not wait. Both give the same times, unless
-the clocks' error puts an arrival after its meeting's end: that end then sees only the arrivals
-played so far, which depend on the order.
+A few sources are played one event at a time. Many are played in waves, each of which advances all
+the sources that need not wait. Both give the same times, unless the clocks' error puts an arrival
+after its meeting's end: that end then sees only the arrivals played so far, which depend on the
+order. One event at a time follows the clocks more closely, but takes too long for thousands.
 """
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +22,7 @@ from xbaton_xspace._format.columns import Ints
 Indexes = NDArray[np.int32]
 
 _ARRIVE, _ARRIVE_QUEUED, _LEAVE, _PASS = range(4)
+_MIN_SOURCES_IN_WAVES, _MAX_SOURCES_ONE_BY_ONE = 128, 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,12 +36,13 @@ class Script:
     """Whether the call cannot end before all members have arrived."""
 
 
-class Player(Protocol):
-    def __init__(self, script: Script, events: Indexes, times_ns: Ints) -> None:
-        """Take the results of `order_events`."""
-
-    def play(self, lags_ns: Floats, positions_ns: Floats, transfers_ns: Floats) -> Floats:
-        """Return each source's lag after its last call, given its lag before the first."""
+def choose_player(script: Script, events: Indexes, times_ns: Ints) -> "Player":
+    """Take the results of `order_events`."""
+    sources = len(script.timelines.by_source)
+    are_many = sources > _MAX_SOURCES_ONE_BY_ONE
+    if sources >= _MIN_SOURCES_IN_WAVES and not are_many:
+        are_many = np.array_equal(_waits_for_all(script, times_ns), script.is_held)
+    return (InWaves if are_many else OneByOne)(script, events, times_ns)
 
 
 def order_events(script: Script, times_ns: Ints, last_arrivals_ns: Ints) -> Indexes:
@@ -78,6 +79,7 @@ class OneByOne:
         self._columns = actions, script.rows[calls], calls, script.meetings[calls], behind
 
     def play(self, lags_ns: Floats, positions_ns: Floats, transfers_ns: Floats) -> Floats:
+        """Return each source's lag after its last call, given its lag before the first."""
         lags, transfers, count = lags_ns.tolist(), transfers_ns.tolist(), len(transfers_ns)
         arrivals, last_arrivals, ends = [0.0] * count, [-np.inf] * count, [-np.inf] * count
         is_held = self._script.is_held.tolist()
@@ -100,11 +102,8 @@ class OneByOne:
 class InWaves:
     def __init__(self, script: Script, events: Indexes, times_ns: Ints) -> None:
         self._script, meetings = script, script.meetings
-        absent = np.bincount(meetings)
-        last_arrivals_ns = np.full(len(absent), times_ns.min(initial=0))
-        np.maximum.at(last_arrivals_ns, meetings, times_ns[:, 0])
         # An end waits only for earlier starts, so no sources wait for each other in a circle.
-        waits = script.is_held & (times_ns[:, 1] > last_arrivals_ns[meetings])
+        absent, waits = np.bincount(meetings), _waits_for_all(script, times_ns)
         firsts = 2 * script.timelines.by_source.firsts
         turns, stops = firsts[:-1][np.diff(firsts) > 0], firsts[1:][np.diff(firsts) > 0]
         self._waves: list[tuple[Indexes, Indexes]] = []
@@ -140,3 +139,13 @@ class InWaves:
             calls = calls[blocks := timelines.blocks[calls]]
             np.maximum.at(lags_ns, script.rows[calls], now_ns[blocks] - positions_ns[:, 1][calls])
         return lags_ns
+
+
+Player = OneByOne | InWaves
+
+
+def _waits_for_all(script: Script, times_ns: Ints) -> NDArray[np.bool_]:
+    """Mark the held calls that end after all starts of their meeting, as nearly all do."""
+    last_arrivals_ns = np.full(script.meetings.max(initial=0) + 1, times_ns.min(initial=0))
+    np.maximum.at(last_arrivals_ns, script.meetings, times_ns[:, 0])
+    return np.asarray(script.is_held & (times_ns[:, 1] > last_arrivals_ns[script.meetings]))

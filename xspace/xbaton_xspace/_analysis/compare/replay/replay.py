@@ -6,6 +6,7 @@ sets the pace. So we keep each source's own time between its calls, let each mee
 transfer after its last member arrives, and play that forward with the fault taken out.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -13,10 +14,10 @@ import numpy as np
 from xbaton_xspace._analysis.compare.matching.cohorts import Cohort
 from xbaton_xspace._analysis.compare.matching.meetings import TOLERANCE_SHARE, find_meetings
 from xbaton_xspace._analysis.compare.replay.playback import (
-    InWaves,
-    OneByOne,
+    Indexes,
     Player,
     Script,
+    choose_player,
     order_events,
 )
 from xbaton_xspace._analysis.compare.replay.timelines import (
@@ -32,11 +33,15 @@ from xbaton_xspace._format.columns import Ints
 _MAX_CALLS, _MAX_STEPS, _MIN_STEPS = 200_000, 200, 3
 # A replay needs to know whom the sources waited for, during this share of their waiting.
 _MIN_MATCHED_SHARE = 0.7
-_MAX_SOURCES_ONE_BY_ONE = 1000
 
 
 class Replay:
-    def __init__(self, cohort: Cohort, columns: Ints, player: type[Player]) -> None:
+    def __init__(
+        self,
+        cohort: Cohort,
+        columns: Ints,
+        player: Callable[[Script, Indexes, Ints], Player] = choose_player,
+    ) -> None:
         self.steps = len(columns)
         timelines, times_ns = read_timelines(cohort, columns)
         self._timelines, by_source = timelines, timelines.by_source
@@ -52,10 +57,8 @@ class Replay:
         calls = Intervals(times_ns[:, 0], times_ns[:, 1], self.labels)  # type: ignore[arg-type]
         self._meetings = meetings = find_meetings(cohort, calls, rows)
         self.is_matched = (np.bincount(meetings) > 1)[meetings]
-        self._is_followed = (
-            calls.lengths_ns.sum(where=self.is_matched)
-            > _MIN_MATCHED_SHARE * calls.lengths_ns.sum()
-        )
+        matched_ns = calls.lengths_ns.sum(where=self.is_matched)
+        self._is_followed = matched_ns > _MIN_MATCHED_SHARE * calls.lengths_ns.sum()
         self._shortest_ns = self._per_meeting(np.minimum, calls.lengths_ns)
         last_arrivals_ns = self._per_meeting(np.maximum, calls.starts_ns)
         # A buffered send, or a broadcast's root, can leave before the others arrive.
@@ -64,7 +67,7 @@ class Replay:
         began_ns = np.where(is_held, last_arrivals_ns[meetings], calls.starts_ns)
         self.transfers_ns = np.maximum(0.0, np.subtract(calls.ends_ns, began_ns, out=began_ns))
         """The part of each call that came after the last member's arrival."""
-        del began_ns
+        del began_ns  # The memory is at its peak below.
 
         script = Script(timelines, rows, meetings, is_held)
         self._player = player(script, order_events(script, times_ns, last_arrivals_ns), times_ns)
@@ -79,8 +82,7 @@ class Replay:
         columns = complete[: np.clip(affordable, _MIN_STEPS, _MAX_STEPS)]
         if not (calls and len(columns) and len(cohort.sources) > 1):
             return None
-        are_few = len(cohort.sources) <= _MAX_SOURCES_ONE_BY_ONE
-        replay = cls(cohort, columns, OneByOne if are_few else InWaves)
+        replay = cls(cohort, columns)
         return replay if replay._is_followed else None
 
     def shortest_ns(self, calls: Ints) -> Ints:

@@ -115,11 +115,8 @@ def split_steps(
             calls = firsts[:, None] + np.arange(counts[0] if (counts == counts[0]).all() else 0)
             calls = calls[:, timelines.is_synchronous[calls].mean(0) > 0.5]
             starts_ns, ends_ns = timelines.step_positions_ns[rows, step].T
-            yield (
-                rows,
-                column,
-                np.column_stack([starts_ns, timelines.positions_ns[:, 0][calls], ends_ns]),
-            )
+            inner_ns = timelines.positions_ns[:, 0][calls]
+            yield rows, column, np.column_stack([starts_ns, inner_ns, ends_ns])
 
 
 def changed_positions(
