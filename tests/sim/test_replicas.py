@@ -123,8 +123,8 @@ def test_a_group_does_not_move_for_balance_during_a_session_or_an_incident(repli
     assert (first.groups, first.runs(running)) == ({"g0", "g1"}, True)
     replicas.stop(running)
     replicas.run_until(lambda: second.groups)
-    assert (second.groups, replicas.get(running).state) == ({"g1"}, "complete")
-    assert len(replicas.hosts["w1"].followers) >= 1
+    assert (second.groups, replicas.wait(running).state) == ({"g1"}, "complete")
+    replicas.run_until(lambda: len(replicas.hosts["w1"].followers) == 2)  # No gap between owners.
     assert [each for each in events_of(replicas) if each != "session.ended"] == ["incident.alert"]
 
 

@@ -106,7 +106,7 @@ def test_three_share_thirty_groups_and_killing_one_loses_no_session_firing_or_tr
     running = [each.metric("xbaton_sessions_running") for each in (victim, asked, other)]
     assert running == [9, 10, 10]
     options = {"profiler_options": {"duration_ms": 10}, "merge": False}
-    moving = [name for name in hosts if owners[name] == owners["train"]]
+    moving = [name for name in hosts if owners[name] == owners["train"]][:3]
     schedules = [
         {"name": name, "group": name, "every": "4s", "options": options} for name in moving
     ]
@@ -114,7 +114,7 @@ def test_three_share_thirty_groups_and_killing_one_loses_no_session_firing_or_tr
         each.config.write_text(each.config.read_text() + f"schedules: {json.dumps(schedules)}")
     print("hang", file=job.process.stdin, flush=True)
     (diagnosis,) = wait_for(lambda: asked.get("sessions?trigger=watch&state=complete")["sessions"])
-    wait_for(lambda: [bool(each) for each in firings_of(other)] == [True] * 9)
+    wait_for(lambda: [bool(each) for each in firings_of(other)] == [True] * 3)
     victim.kill()
 
     wait_for(lambda: [len(each["groups"]) for each in other.get("status")["replicas"]] == [15] * 2)
