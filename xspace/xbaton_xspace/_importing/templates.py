@@ -63,28 +63,33 @@ class Templates:
             self._is_outdated = False
             found = map(self._known.get, batch.templates[done:], repeat(_UNKNOWN))
             numbers[done:] = np.fromiter(found, np.int64, len(numbers) - done)
-            rest, done = done + np.flatnonzero(numbers[done:] < 0), len(numbers)
-            for index in rest.tolist():
-                if (number := self._number(batch.templates[index])) == _UNSHARED:
-                    number = self._learn(batch.run.decode(index))
-                    batch.times_ns[:, index] = 0
-                numbers[index] = number
-                if self._is_outdated:
-                    done = index + 1
-                    break
+            done = self._learn_unknown(batch, numbers, done)
         return numbers
 
+    def _learn_unknown(self, batch: Batch, numbers: Ints, first: int) -> int:
+        """Fill in missing numbers in the file's order. Return up to where all numbers hold."""
+        known, templates, results = self._known, batch.templates, numbers.data
+        for index in (first + np.flatnonzero(numbers[first:] < 0)).tolist():
+            if (number := known.get(templates[index])) is None:
+                number = self._number(templates[index])
+            if number == _UNSHARED:
+                number = self._learn(batch.run.decode(index))
+                batch.times_ns[:, index] = 0
+            results[index] = number
+            if self._is_outdated:
+                return index + 1
+        return len(numbers)
+
     def _number(self, template: bytes) -> int:
-        if (number := self._known.get(template)) is None:
-            # Templates that differ only in the widths of their holes mean the same.
-            plain = template.translate(None, FILL)
-            if (number := self._known.get(plain)) is None:
-                event = self._decoded(plain)
-                number = self._learn(event) if event and self._can_share(event) else _UNSHARED
-                self._known[plain] = number
-                self._known_bytes += len(plain) + _ENTRY_BYTES
-            self._known[template] = number
-            self._known_bytes += len(template) + _ENTRY_BYTES
+        # Templates that differ only in the widths of their holes mean the same.
+        plain = template.translate(None, FILL)
+        if (number := self._known.get(plain)) is None:
+            event = self._decoded(plain)
+            number = self._learn(event) if event and self._can_share(event) else _UNSHARED
+            self._known[plain] = number
+            self._known_bytes += len(plain) + _ENTRY_BYTES
+        self._known[template] = number
+        self._known_bytes += len(template) + _ENTRY_BYTES
         return number
 
     def _decoded(self, template: bytes) -> JsonEvent | None:

@@ -37,7 +37,7 @@ class TextStream:
         decoder = codecs.getincrementaldecoder(encoding)(errors)
         for block in chain([first], blocks):
             text = decoder.decode(block)
-            if not text.isascii():
+            if _has_surrogates(text):
                 text, replaced = _UNDECODED.subn("\ufffd", text)
                 self.invalid_bytes += replaced
             yield text
@@ -54,6 +54,16 @@ class TextStream:
             self.is_cut_off = True
         except (gzip.BadGzipFile, zlib.error) as error:
             raise TraceError(f"its gzip data is damaged ({error}); copy it again") from None
+
+
+def _has_surrogates(text: str) -> bool:
+    """Find out by encoding, which is several times quicker than a search."""
+    try:
+        if not text.isascii():
+            text.encode()
+    except UnicodeEncodeError:
+        return True
+    return False
 
 
 @contextmanager

@@ -51,7 +51,7 @@ def read(
     `threads` share the work of reading the trace, and later of writing it.
     """
     reuse_freed_memory()
-    rules, header = Rules(threads, categories.SERIAL_NUMBERS if is_lean else ()), Header()
+    rules, header = Rules(threads, categories.VIEWER_ARGUMENTS if is_lean else ()), Header()
     trace = rules.trace
     with open_text(path) as stream:
         document = TraceJson(stream)

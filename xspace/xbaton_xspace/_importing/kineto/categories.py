@@ -23,12 +23,6 @@ PYTHON_CALLS = "python_function"
 LAUNCH_FLOWS = frozenset({"ac2g", "async_cpu_to_gpu", "async_gpu"})
 BACKWARD_FLOWS = frozenset({"fwdbwd", "forward_backward"})
 
-# Nearly every event has some of these arguments, and the analysis reads none of them.
-SERIAL_NUMBERS = (
-    *("External id", "Record function id", "Ev Idx", "Sequence number", "Fwd thread id"),
-    *("Python id", "Python parent id", "Python module id", "Python thread", "Profiler Event Index"),
-)
-
 # These differ from event to event too, but are not positive integers.
 SIGNED_ARGUMENTS, DOUBLE_ARGUMENTS = ("Bytes",), ("memory bandwidth (GB/s)",)
 
@@ -51,6 +45,15 @@ _DEVICE_STATS = {
     "computeMajor": "compute_cap_major",
     "computeMinor": "compute_cap_minor",
 }
+# The analysis reads none of these arguments, which make up most of a trace.
+VIEWER_ARGUMENTS = (
+    *("External id", "Record function id", "Ev Idx", "Sequence number", "Fwd thread id"),
+    *("Python id", "Python parent id", "Python module id", "Python thread", "Profiler Event Index"),
+    *("Input type", "Input Strides", "Concrete Inputs"),
+    *("cbid", "context", "queued", "blocks per SM", "warps per SM"),
+    *KERNEL_DETAILS,
+    *DOUBLE_ARGUMENTS,
+)
 
 
 @lru_cache(256)
