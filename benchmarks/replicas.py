@@ -71,6 +71,12 @@ def print_shares(daemons: list[Daemon]) -> None:
         )
 
 
+def outcome_of(firing: dict[str, Any], daemon: Daemon) -> str:
+    if firing["session_id"]:
+        return daemon.wait(firing["session_id"])["state"]
+    return "skipped as overlapping" if "overlap" in firing["skipped"] else "missed"
+
+
 def print_takeover(victim: Daemon, survivors: list[Daemon]) -> None:
     def seconds_until(condition: Callable[[], object]) -> float:
         wait_for(condition)
@@ -91,10 +97,7 @@ def print_takeover(victim: Daemon, survivors: list[Daemon]) -> None:
     time.sleep(EVERY_S)
     schedules = survivors[0].get("schedules")["schedules"]
     firings = [firing for each in schedules for firing in each["firings"]]
-    outcomes = Counter(
-        survivors[0].wait(each["session_id"])["state"] if each["session_id"] else "skipped"
-        for each in firings
-    )
+    outcomes = Counter(outcome_of(firing, survivors[0]) for firing in firings)
     print(f"of {len(firings)} slots: {', '.join(f'{n} {what}' for what, n in outcomes.items())}")
 
 

@@ -102,6 +102,19 @@ def test_a_dead_replicas_session_keeps_its_hosts_until_another_has_finished_it(r
     assert earlier.stop_ns < later.start_ns
 
 
+@pytest.mark.parametrize("what", [{"duration": "1s"}, {"duration": 0, "since_ms": "1m"}])
+def test_a_session_whose_replica_died_before_arming_any_host_starts_anew(replicas, what):
+    first, _ = replicas.join(), replicas.join()
+    replicas.at("link.arm", lambda: setattr(first.process, "is_alive", False))
+    session_id = replicas.submit(**what)
+    replicas.run_until(lambda: not first.process.is_alive)
+    replicas.run_for(0.5)
+    replicas.kill(first)
+    manifest = replicas.wait(session_id)
+    assert (manifest.state, manifest.errors, len(manifest.stored_sources)) == ("complete", [], 2)
+    assert len(replicas.logged("starts anew")) == 1
+
+
 def test_a_schedule_skips_a_slot_for_another_replicas_session(replicas, pair):
     first, _ = pair
     replicas.wait_until_recording(running := submit(replicas, "right", 0))

@@ -30,6 +30,7 @@ pytestmark = pytest.mark.heavy
 
 PHASES = {
     "queued": "daemon.dequeue",
+    "arming": "link.arm",
     "uploading": "bucket.confirm",
     "merging": "session.merge",
     "archiving": "bucket.upload_session",
@@ -99,8 +100,7 @@ def test_three_share_thirty_groups_and_killing_one_loses_no_session_firing_or_tr
     assert {host["status"] for each in groups for host in each["hosts"]} == {"ok"}
     wait_for(lambda: any(each["step"] > 50 for each in asked.get("groups/train/ranks")["ranks"]))
 
-    # A death in the instant in which a host is armed costs that host. So until the kill each host
-    # records without end, and schedules record their slots as skipped for that.
+    # Each host records until after the kill, and schedules record their slots as skipped for that.
     ids = [asked.start(0, group=name, merge=False) for name in hosts]
     wait_for(lambda: asked.get("status")["running"] == 29)
     running = [each.metric("xbaton_sessions_running") for each in (victim, asked, other)]

@@ -6,9 +6,10 @@ running the remaining steps of every session that is not closed.
 
 from typing import Literal
 
-from xbaton._model.manifest import Manifest, State
+from xbaton._model.manifest import HostKind, HostRecord, Manifest, State
 from xbaton._session.timing import Timing
 from xbaton_core.problems import Code, Problem, problem
+from xbaton_core.status import Status
 
 Step = Literal["capture", "store", "record", "analyse", "announce", "close"]
 _STEPS: tuple[Step, ...] = "capture", "store", "record", "analyse", "announce", "close"
@@ -23,6 +24,22 @@ def missed_its_slot(manifest: Manifest, now_ns: int, max_lateness_ns: int | None
     """Whether a recovered session is a scheduled one that is too late. None allows no lateness."""
     is_late = max_lateness_ns is None or now_ns - (manifest.created_ns or 0) > max_lateness_ns
     return bool(manifest.schedule) and manifest.state is State.PENDING and is_late
+
+
+def second_try(taken: Manifest, resumed: Manifest, now_ns: int, max_age_ns: int) -> Manifest | None:
+    """Return a session as pending again, if a replica saved its start and died before arming it.
+
+    That shows when the session is resumed: it has only just started, and no agent knows it.
+    """
+    awaited = {host.address for host in taken.hosts if host.status is None}
+    outcomes = {(host.kind, host.status) for host in resumed.hosts if host.address in awaited}
+    is_recent = now_ns - (taken.start_ns or 0) < max_age_ns
+    if not is_recent or resumed.recorded_sources or outcomes != {(HostKind.AGENT, Status.LOST)}:
+        return None
+    identity = {"address", "name", "pod", "node", "rank"}
+    hosts = [HostRecord(**host.model_dump(include=identity)) for host in taken.hosts]
+    times = dict.fromkeys(("start_ns", "stop_ns", "origin_ns", "first_step"))
+    return taken.model_copy(update={"state": State.PENDING, "hosts": hosts, **times})
 
 
 def why_lapsed(

@@ -208,7 +208,8 @@ class Queue:
 
     async def _execute(self, run: Run) -> None:
         try:
-            await run.execute()
+            if pending := await run.execute():
+                self.offer(pending)
         except Exception:  # Otherwise one bad session would end this daemon and every later one.
             log.exception("A session could not be closed; the next start will try again.")
             run.ended.set()

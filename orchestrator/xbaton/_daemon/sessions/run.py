@@ -13,7 +13,7 @@ from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import DatabaseError
 from xbaton._daemon.sessions.archive import Archive
-from xbaton._daemon.sessions.lifecycle import Step, remaining_steps, why_lapsed
+from xbaton._daemon.sessions.lifecycle import Step, remaining_steps, second_try, why_lapsed
 from xbaton._daemon.sessions.summaries import Summariser
 from xbaton._daemon.sessions.webhook import announce
 from xbaton._discovery.members import DiscoveryError, Membership
@@ -120,8 +120,11 @@ class Run:
         elif self.needs_hosts and not self.is_armed:
             self._manifest.abort(State.CANCELLED, problem(Code.STOPPED_IN_QUEUE))
 
-    async def execute(self) -> None:
-        """Do the remaining steps. While the database fails, a step is retried without limit."""
+    async def execute(self) -> Manifest | None:
+        """Do the remaining steps. While the database fails, a step is retried without limit.
+
+        Return the session's manifest if it has gone back to the queue instead.
+        """
         failpoint("daemon.dequeue")
         add_to_log(session=self.id)
         write = self._database.run_fenced
@@ -133,8 +136,23 @@ class Run:
             "announce": lambda: announce(self._manifest, self._context),
             "close": lambda: write(store.close_session, self.id, self._ended_ns),
         }
+        is_taken_over = self._was_armed_earlier and self._database.is_shared
+        taken = self._manifest.copied() if is_taken_over else None
         for step in remaining_steps(self._manifest, is_stored=self.ended.is_set()):
             await self._retry(actions[step])
+            if step == "capture" and taken and (pending := await self._requeue_if_unarmed(taken)):
+                return pending
+        return None
+
+    async def _requeue_if_unarmed(self, taken: Manifest) -> Manifest | None:
+        now_ns, max_age_ns = self._context.clock.now_ns(), self._context.max_lateness_ns
+        if self._stop_asked or not (
+            pending := second_try(taken, self._manifest, now_ns, max_age_ns)
+        ):
+            return None
+        log.info("No agent knows the session, so it starts anew.")
+        await self._retry(lambda: self._database.run_fenced(store.requeue_session, pending))
+        return pending
 
     async def _capture(self) -> None:
         manifest, context = self._manifest, self._context

@@ -15,7 +15,7 @@ from xbaton._daemon.claim import Claim
 from xbaton._daemon.db import postgres
 from xbaton._daemon.db.damage import Damage
 from xbaton._daemon.db.store.rows import IS_OPEN, read_manifests
-from xbaton._daemon.db.store.sessions import UserRequest, save_progress
+from xbaton._daemon.db.store.sessions import UserRequest, save_progress, save_session
 from xbaton._daemon.db.tables import runs, sessions
 from xbaton._model.manifest import Manifest
 from xbaton._session.progress import Progress
@@ -85,6 +85,12 @@ def take_sessions(db: sa.Connection, session_ids: Collection[str]) -> list[Manif
 def give_up_sessions(db: sa.Connection, session_ids: Collection[str]) -> None:
     is_ours = runs.c.replica_id == postgres.replica_id(db)
     db.execute(runs.delete().where(is_ours, runs.c.session_id.in_(session_ids)))
+
+
+def requeue_session(db: sa.Connection, pending: Manifest) -> None:
+    """Put one of our sessions back, to be taken and to wait for its turn as a new one does."""
+    save_session(db, pending)
+    give_up_sessions(db, [pending.id])
 
 
 def take_turns(db: sa.Connection, claims: Collection[Claim]) -> set[str]:
