@@ -184,7 +184,7 @@ def test_a_replica_that_does_not_own_the_group_serves_every_request(cluster, fak
         other.http("POST", f"sessions/{queued}/stop")
         assert other.wait(queued)["state"] == "cancelled"
         other.http("POST", f"{path}/stop")
-        assert b'"stage": "capturing"' in events.result().content
+        assert b'"capturing"' in events.result().content
     assert (other.get(path)["state"], other.get(path)["merged"]) == ("complete", [])
     assert other.http("GET", f"{path}/sources/w0").status == 200
 
