@@ -5,11 +5,12 @@ with TIME for its `ts` and `dur`, and a Slot for each other number. A reader loo
 all events that share it. An event with a hole anywhere unexpected is decoded alone, and in full.
 """
 
-import json
-from collections.abc import Callable, Collection, Iterator
-from itertools import repeat
+from collections.abc import Callable, Collection
+from functools import lru_cache
+from itertools import count, repeat
 from typing import Any, Final
 
+import msgspec
 import numpy as np
 
 from xbaton_xspace._format.columns import Ints
@@ -22,6 +23,13 @@ TIME: Final = object()
 MAX_KNOWN_BYTES = 32 << 20
 _ENTRY_BYTES = 100
 _UNKNOWN, _UNSHARED = -1, -2
+
+_HOLES = DOUBLE_HOLE + TIME_HOLE + INTEGER_HOLE
+_TEXT = bytes(range(256)).translate(None, _HOLES)
+_ALL_ALIKE = bytes.maketrans(_HOLES, INTEGER_HOLE * len(_HOLES))
+# To be decoded, each hole is filled with a number that no writer would spell so: its slot, this
+# mark, and the byte that gives its kind, in decimal.
+_MARK = b"E-0000"
 
 JsonEvent = dict[str, Any]
 
@@ -45,10 +53,6 @@ class Templates:
         self._known: dict[bytes, int] = {}
         self._known_bytes = 0
         self._is_outdated = False
-        self._slots: list[Slot] = []
-        self._unused: Iterator[Slot] = iter(())
-        decoder = json.JSONDecoder(parse_float=str.encode, parse_constant=self._hole)
-        self._decode = decoder.raw_decode
 
     def forget(self) -> None:
         """Have later events learnt anew, because what a template means has changed."""
@@ -94,30 +98,43 @@ class Templates:
 
     def _decoded(self, template: bytes) -> JsonEvent | None:
         """Decode a template, unless a hole lies outside the event's own fields and arguments."""
-        if b"NaN" in template or b"Infinity" in template:  # These will stand for the holes.
+        if _MARK in template:
             return None
-        integers = template.count(INTEGER_HOLE) + template.count(DOUBLE_HOLE)
-        self._slots += map(Slot, range(len(self._slots), integers))
-        self._unused = iter(self._slots)
-        encoded = template.replace(INTEGER_HOLE, b"NaN").replace(TIME_HOLE, b"Infinity")
-        text = encoded.replace(DOUBLE_HOLE, b"-Infinity").decode()
+        holes = template.translate(None, _TEXT)
+        pattern = template.translate(_ALL_ALIKE).replace(b"%", b"%%").replace(INTEGER_HOLE, b"%b")
         try:
-            event = self._decode(text)[0]
-        except RecursionError:
+            event = _decode(pattern % _fillings(holes))
+        except (msgspec.DecodeError, RecursionError):  # Only Python's own decoder accepts NaN.
             return None
-        if not isinstance(event, dict) or is_too_deep(event, text):
+        if not isinstance(event, dict) or is_too_deep(event, template):
             return None
         slotted = [key for key, value in event.items() if type(value) is Slot]
         if "ts" in slotted or "dur" in slotted:
             return None
         if isinstance(arguments := event.get("args"), dict):
             slotted += [key for key, value in arguments.items() if type(value) is Slot]
-        is_sound = len(slotted) == integers and self._kept_keys.isdisjoint(slotted)
-        timed = (event.get("ts") is TIME) + (event.get("dur") is TIME)
-        return event if is_sound and timed == template.count(TIME_HOLE) else None
+        times = (event.get("ts") is TIME) + (event.get("dur") is TIME)
+        are_all_found = times == holes.count(TIME_HOLE) and times + len(slotted) == len(holes)
+        return event if are_all_found and self._kept_keys.isdisjoint(slotted) else None
 
-    def _hole(self, constant: str) -> object:
-        if constant == "Infinity":
-            return TIME
-        slot = next(self._unused)
-        return slot if constant == "NaN" else Slot(slot.index, Kind.BITS_OF_DOUBLE)
+
+@lru_cache(256)
+def _fillings(holes: bytes) -> tuple[bytes, ...]:
+    slots = count()
+    return tuple(
+        b"%d%b%d" % (0 if hole in TIME_HOLE else next(slots), _MARK, hole) for hole in holes
+    )
+
+
+@lru_cache(4096)
+def _fraction(text: str) -> object:
+    """Return what a filling stands for. A true fraction stays as its digits, in bytes."""
+    slot, mark, hole = text.encode().partition(_MARK)
+    if not mark:
+        return slot
+    if int(hole) in TIME_HOLE:
+        return TIME
+    return Slot(int(slot), Kind.INTEGER if int(hole) in INTEGER_HOLE else Kind.BITS_OF_DOUBLE)
+
+
+_decode = msgspec.json.Decoder(float_hook=_fraction).decode

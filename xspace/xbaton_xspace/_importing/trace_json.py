@@ -56,6 +56,7 @@ _VALUE = re.compile(
     re.DOTALL,
 )
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"', re.DOTALL)
+_NO_OPENING = bytes(range(256)).translate(None, b"[{")
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _LAST_COMMA = re.compile(r",\s*+(?=\}\s*+(?:[,}]|\Z))")
 
@@ -80,9 +81,9 @@ class Run:
 
     def decode(self, index: int) -> Any:  # noqa: ANN401
         """Decode an event. Its fractions stay as their digits, in bytes."""
-        text = bytes(self.texts[index]).decode()
+        text = (encoded := bytes(self.texts[index])).decode()
         with suppress(RecursionError):
-            if not is_too_deep(value := _decode(text)[0], text):
+            if not is_too_deep(value := _decode(text)[0], encoded):
                 return value
         at = next((at + it.index(text) for at, it in self.pieces.items() if text in it), 0)
         raise _too_deep(at)
@@ -278,7 +279,7 @@ class TraceJson:
     def _check(self, value: object, text: str) -> None:
         if len(text) > MAX_CHARACTERS:
             raise self._too_large()
-        if is_too_deep(value, text):
+        if is_too_deep(value, text.encode()):
             raise _too_deep(self._offset + self._at)
 
     def _take_until(self, boundary: re.Pattern[str], at_least: int = 0) -> tuple[str, bool]:
@@ -351,8 +352,8 @@ def _repair_value(match: re.Match[str]) -> str:
     return f": {json.dumps(text)}"
 
 
-def is_too_deep(value: object, text: str) -> bool:
-    if text.count("[") + text.count("{") <= MAX_NESTING:
+def is_too_deep(value: object, text: bytes) -> bool:
+    if len(text.translate(None, _NO_OPENING)) <= MAX_NESTING:
         return False
     level = [value]
     for _ in range(MAX_NESTING + 1):
