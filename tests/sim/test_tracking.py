@@ -105,7 +105,7 @@ def test_a_change_of_the_watched_groups_leaves_the_other_hosts_alone(world, host
     assert (list(world.daemon.hosts.health), world.hosts["w2"].followers) == ([host.address], {})
 
 
-@pytest.mark.parametrize(("delay_ns", "least_s", "most_s"), [(150_000, 22, 34), (5 * MS, 16, 17)])
+@pytest.mark.parametrize(("delay_ns", "least_s", "most_s"), [(150_000, 22, 34), (5 * MS, 16, 18)])
 def test_among_many_hosts_one_is_probed_as_its_bound_needs_within_a_budget(
     world, host, delay_ns, least_s, most_s
 ):

@@ -17,6 +17,7 @@ from xbaton_core.text import format_ns
 from xbaton_protos.agent_pb2 import DiagnoseRequest, FollowRequest, HostStatus, SourceReport
 
 _MIN_EVERY_MS = 100
+_BEAT_MS, _MIN_EVERY_MS_FOR_BEAT = 500, 2000
 _MAX_WAIT_FOR_START_NS = 60 * S
 # Trouble that is older than this has been diagnosed, or never will be.
 _HANDOVER_NS = 60 * S
@@ -79,7 +80,7 @@ class Diagnoser:
                 status.is_leaving = self._is_leaving
                 yield status
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(max(_MIN_EVERY_MS, request.every_ms) / 1000):
+                    async with asyncio.timeout(_pause_s(request.every_ms)):
                         await news.wait()
         finally:
             self._daemons -= request.diagnoses
@@ -103,3 +104,10 @@ class Diagnoser:
     def close(self) -> None:
         self._is_closed = True
         self.historian.wake_followers()
+
+
+def _pause_s(every_ms: int) -> float:
+    """Time a rare report to the wall clock's beat, so that one wake-up of a daemon takes many."""
+    if every_ms < _MIN_EVERY_MS_FOR_BEAT:
+        return max(_MIN_EVERY_MS, every_ms) / 1000
+    return (every_ms - (time.time() * 1000 + every_ms) % _BEAT_MS) / 1000

@@ -75,18 +75,27 @@ class Recorder:
             await trouble.add_histories()
 
     async def _close_window(self, trouble: TroubleWatch | None) -> None:
-        helpers = [self._stamp_opening(), self._enforce_lease(), self._report_overruns()]
+        helpers = [self._stamp_on_time(), self._enforce_lease(), self._report_overruns()]
         helpers += [trouble.stop_if_hung()] if trouble and self._arm.steps else []
         await with_helpers(self._wait_for_steps(), *helpers)
         if trouble:
             trouble.note_window_closed()
-        write_stamp(self._capture.report.closed)
+        if not self._capture.report.HasField("closed"):
+            write_stamp(self._capture.report.closed)
         self._capture.report.window_closed = True
         await self._capture.publish()
 
-    async def _stamp_opening(self) -> None:
-        await self.window.wait_until(self.window.start_ns)
-        write_stamp(self._capture.report.opened)
+    async def _stamp_on_time(self) -> None:
+        """Use timers, which run ahead of the sources' work: a late stamp widens the bound."""
+        report, loop = self._capture.report, asyncio.get_running_loop()
+        due = [(self.window.start_ns, report.opened)]
+        if not self._stopped:  # Otherwise the last step closes the window.
+            due.append((self.window.end_ns, report.closed))
+        with ExitStack() as timers:
+            for instant_ns, stamp in due:
+                left_s = (instant_ns - time.monotonic_ns()) / 1e9
+                timers.callback(loop.call_later(left_s, write_stamp, stamp).cancel)
+            await loop.create_future()
 
     async def _wait_for_steps(self) -> None:
         """Wait until the step-counting sources have stopped and the window has closed."""

@@ -42,6 +42,8 @@ _GRACE_NS = 3 * S
 _MIN_RATE, _MAX_RATE = 20, 60
 # The first probe wakes both sides, and the second tells the agent how long the first one took.
 _PROBES = 2
+# Waking costs more than probing, so many hosts are probed in a row. The reports' beat is another.
+_BEAT_NS = 1030 * MS
 
 
 class Turns:
@@ -52,10 +54,10 @@ class Turns:
         self._last_s = 0.0
 
     @asynccontextmanager
-    async def take(self) -> AsyncIterator[None]:
+    async def take(self, gap_s: float) -> AsyncIterator[None]:
         async with hold_briefly(self._slots, _MAX_TURN_S):
             now_s = asyncio.get_running_loop().time()
-            self._last_s = max(now_s, self._last_s + _GAP_S)
+            self._last_s = max(now_s, self._last_s + gap_s)
             if self._last_s > now_s:
                 await asyncio.sleep(self._last_s - now_s)
             yield
@@ -125,7 +127,7 @@ class Tracker:
             return due_ns - now_ns
         if self._must_wait():
             return _RETRY_NS
-        async with self._shared.turns.take():
+        async with self._shared.turns.take(_GAP_S if now_ns >= self._check_due_ns else 0):
             if self._must_wait():
                 return _RETRY_NS
             if self._now_ns() >= self._check_due_ns:
@@ -144,11 +146,13 @@ class Tracker:
         every_ns, needed_ns = self._shared.every_ns, clock.due_ns
         if needed_ns is None:
             return self._probed_ns + min(every_ns, _RETRY_NS)
+        round_ns = S * len(self._shared.feeds.by_address)
+        is_crowded = round_ns // _MIN_RATE > every_ns
         if clock.has_rate:
-            round_ns = S * len(self._shared.feeds.by_address)
             every_ns = max(every_ns, min(round_ns // _MAX_RATE, MEMORY_NS // 2))
             needed_ns = min(needed_ns, self._probed_ns + round_ns // _MIN_RATE)
-        return max(self._probed_ns + every_ns, needed_ns)
+        due_ns = max(self._probed_ns + every_ns, needed_ns)
+        return due_ns + (-due_ns % _BEAT_NS if is_crowded else 0)
 
     async def _probe(self, clock: TrackedClock) -> None:
         try:
