@@ -59,13 +59,31 @@ def test_a_pattern_that_matches_nothing_is_refused(world):
         gather(world, world.capture(fetch="none").id, "w7")
 
 
-def test_the_report_outlives_traces_that_have_expired_on_their_agents(world):
+def test_the_findings_outlive_traces_that_have_expired_on_their_agents(world):
     world.start()
-    first = world.capture(fetch="suspects")
-    world.hosts["w0"].recordings[first.id].is_freed = True
+    first = world.capture(fetch="none", min_hosts=2)
+    for name in "w0", "w1":
+        world.hosts[name].recordings[first.id].is_freed = True
     manifest = gather(world, first.id)
-    assert (manifest.state, stored(manifest)) == ("partial", ["w1"])
-    assert (manifest.report_file, manifest.sources[0].in_report) == (first.report_file, True)
+    assert (manifest.state, stored(manifest)) == ("partial", [])
+    assert (manifest.report_file, manifest.summary) == (first.report_file, first.summary)
+
+
+def test_after_a_failed_gather_another_still_brings_only_what_it_names(world):
+    world.start()
+    session_id = world.capture(fetch="none").id
+    world.hosts["w0"].is_up = False
+    assert gather(world, session_id, "w0").state == "partial"
+    world.hosts["w0"].is_up = True
+    manifest = gather(world, session_id, "w1")
+    assert (manifest.state, stored(manifest)) == ("complete", ["w1"])
+    assert (manifest.sources[0].left_on_agent, manifest.sources[0].planes) == (True, 1)
+
+
+def test_sources_that_are_to_be_merged_are_fetched_with_the_suspects(world):
+    world.start()
+    manifest = world.capture(hosts=HOSTS, fetch="suspects", merge_only=["w2"])
+    assert (manifest.state, stored(manifest)) == ("complete", ["w1", "w2"])
 
 
 def test_a_large_session_shows_its_findings_while_traces_move(world):

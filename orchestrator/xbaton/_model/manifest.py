@@ -209,6 +209,11 @@ class Manifest(BaseModel, ProblemLists):
         return [source for source in self.sources if source.has_trace]
 
     @property
+    def has_data(self) -> bool:
+        """Whether there is anything to report on. A report outlives traces that agents dropped."""
+        return bool(self.report_file or self.recorded_sources)
+
+    @property
     def derived_files(self) -> list[str]:
         return self.merged + ([self.report_file] if self.report_file else [])
 

@@ -18,9 +18,10 @@ class Totals(BaseModel, frozen=True):
     def of(cls, manifest: Manifest) -> "Totals":
         """Add up a manifest's hosts. The results fit 64-bit columns, whatever agents reported."""
         trace_bytes = sum(source.size_bytes for source in manifest.stored_sources)
+        recorded_ns = manifest.recorded_ns if manifest.recorded_sources else 0
         return cls(
             host_count=len(manifest.hosts),
             ok_host_count=sum(host.status is Status.OK for host in manifest.hosts),
             trace_bytes=max(0, min(trace_bytes, _MAX_INT64)),
-            recorded_ns=max(0, min(manifest.recorded_ns, _MAX_INT64)) if trace_bytes else 0,
+            recorded_ns=max(0, min(recorded_ns, _MAX_INT64)),
         )

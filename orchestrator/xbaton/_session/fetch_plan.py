@@ -67,6 +67,8 @@ class FetchPlan:
     def action_for(self, host: Host, source: SourceState) -> Action:
         if not source.offer or source.has_ended or source.summarising or source.fetching:
             return Action.WAIT
+        if self.stays(source.record):
+            return Action.LEAVE
         if source.summary is None and host.kind is HostKind.AGENT and self._wants_summaries:
             return Action.SUMMARISE
         if self.fetches_all or not source.is_summarised:

@@ -21,7 +21,7 @@ _LATE_STEP_NS = 200 * MS
 _EARLY_STOP_NS = 100 * MS
 _RANK_FIELDS = {"rank", "kineto_rank", "world_size", "local_world_size"}
 # The fields of a source that survive when its trace must be fetched anew.
-_IDENTITY = {"name", "key", "kind", "first_step", "in_report", *_RANK_FIELDS}
+_IDENTITY = {"name", "key", "kind", "first_step", "in_report", "planes", "devices", *_RANK_FIELDS}
 
 
 class Phase(StrEnum):
@@ -89,8 +89,8 @@ class SourceState:
 
     def leave(self, offset_ns: int) -> None:
         """End a source whose trace stays on its agent."""
-        assert isinstance(self.summary, Contents)
-        self._succeed(self.summary, offset_ns)
+        known = Contents(self.record.planes, self.record.devices)  # From an earlier coordinator.
+        self._succeed(self.summary if isinstance(self.summary, Contents) else known, offset_ns)
         self.record.left_on_agent = True
 
     def _succeed(self, contents: Contents, offset_ns: int) -> None:
@@ -254,7 +254,8 @@ class Host:
     @property
     def job_traces(self) -> list[SourceRecord]:
         records = (source.record for source in self.sources.values())
-        return [each for each in records if each.has_trace and each.kind is SourceKind.PROFILER]
+        jobs = (each for each in records if each.kind is SourceKind.PROFILER)
+        return [each for each in jobs if each.has_trace or each.in_report]
 
     def move_to(self, phase: Phase) -> None:
         if phase not in _NEXT_PHASES[self.phase]:

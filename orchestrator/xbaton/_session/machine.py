@@ -12,6 +12,7 @@ from typing import Self, assert_never
 
 from xbaton._model.manifest import HostKind, Manifest, SourceRecord, State, Summary
 from xbaton._model.problem_records import Severity
+from xbaton._model.selection import matches
 from xbaton._session import events as ev
 from xbaton._session.budget import Overrun, early_end_warning
 from xbaton._session.clocks import Correction, correct
@@ -236,10 +237,14 @@ class SessionMachine:
             if not self._plan.fetches_all:  # Otherwise the traces are analysed once they are here.
                 manifest.report(Severity.ERROR, problem(Code.NOT_ANALYSED, cause=event.cause))
             return
-        manifest.chosen = self._plan.end_analysis(event.suspects)
         manifest.summary, manifest.report_file = event.summary, event.report_file
-        for source in (each for host in self.hosts.values() for each in host.sources.values()):
-            source.record.in_report = source.is_summarised or bool(source.record.file)
+        wanted, patterns = list(event.suspects), self.policy.merge_only
+        for host in self.hosts.values():
+            for source in host.sources.values():
+                source.record.in_report = source.is_summarised or bool(source.record.file)
+                if patterns and matches(patterns, source.record.name, host.name, host.address):
+                    wanted.append(source.record.name)
+        manifest.chosen = self._plan.end_analysis(wanted)
         self._instructions.append(ev.Save())
 
     def _stored(self, host: Host, event: ev.Stored, now_ns: int) -> None:

@@ -15,7 +15,8 @@ def judge(
     hosts: Collection[Host], policy: Policy, *, cancelled: bool
 ) -> tuple[State, list[Problem]]:
     """Return the session's state, and its errors that belong to no one host."""
-    if not any(source.record.has_trace for host in hosts for source in host.sources.values()):
+    records = (source.record for host in hosts for source in host.sources.values())
+    if not any(record.has_trace or record.in_report for record in records):
         return (State.CANCELLED, []) if cancelled else (State.FAILED, [problem(Code.NO_DATA)])
     errors = list(_missing_ranks(hosts))
     traced = sum(len(host.job_traces) for host in hosts)

@@ -217,6 +217,8 @@ def _add_run(run: Path, only: Sequence[str], inputs: Inputs) -> None:
     from xbaton._traces.merging import session_inputs, session_messages
 
     manifest = read_manifest(run / MANIFEST)
+    if manifest.recorded_sources and not manifest.stored_sources:
+        raise MergeError(f"{run}: its traces were left on their agents; gather them first")
     sources = session_inputs(manifest, run, only)
     messages = session_messages(manifest, sources)
     drifts = drifts_of(manifest)

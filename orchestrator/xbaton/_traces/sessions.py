@@ -9,7 +9,7 @@ from xbaton._storage.layout import REPORT
 from xbaton._storage.summary_file import SummaryFile
 from xbaton._traces.report_json import report_from_json
 from xbaton_core.failpoints import failpoint
-from xbaton_core.status import HISTORY_KEY, SourceKind, Status
+from xbaton_core.status import HISTORY_KEY, SetupError, SourceKind, Status
 from xbaton_core.text import plural
 from xbaton_xspace._analysis.analysis import analyse
 from xbaton_xspace._analysis.garbage import without_collection
@@ -51,6 +51,8 @@ def analyse_session(manifest: Manifest, run: Path) -> Report:
             sources.append(_placed(source, subject))
         else:
             missing.append(f"{subject.name} is left out: {source}")
+    if found.on_agents and not found.subjects:
+        raise SetupError("the session has no report, and agents hold its traces; gather them first")
     missing = shortened(missing)
     for count, holder in (found.in_bucket, "the bucket holds"), (found.on_agents, "agents hold"):
         missing += [f"this leaves out {plural(count, 'source')} that only {holder}"] * bool(count)
@@ -60,8 +62,16 @@ def analyse_session(manifest: Manifest, run: Path) -> Report:
 def stored_report(manifest: Manifest, run: Path) -> Report | None:
     """Return the report that was made from the summaries, if the folder has it."""
     path = run / REPORT
-    is_there = manifest.report_file and path.exists()
-    return report_from_json(path.read_bytes(), str(path)) if is_there else None
+    if not (manifest.report_file and path.exists()):
+        return None
+    report = report_from_json(path.read_bytes(), str(path))
+    if later := [each.name for each in manifest.stored_sources if not each.in_report]:
+        note = (
+            f"this report was made before {plural(len(later), 'further source')} arrived, such as "
+            f"{later[0]}; gather all traces to have them analysed together"
+        )
+        return replace(report, notes=[note, *report.notes])
+    return report
 
 
 def shortened(missing: list[str]) -> list[str]:

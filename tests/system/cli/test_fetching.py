@@ -82,4 +82,16 @@ def test_a_download_holds_the_daemons_report_on_every_source(cluster, fake):
     words = "--coordinator", daemon.url, "--group", "train", "--out", cluster.out, "--json"
     manifest = json.loads(invoke("capture", "--duration=400ms", "--fetch=none", *words).stdout)
     assert manifest["summary"]["kind"] == "slow_rank"
-    assert analysis_of(cluster.out) == report_of(daemon, manifest["id"]).json
+    report = report_of(daemon, manifest["id"]).json
+    assert analysis_of(cluster.out) == report
+    assert "xbaton sessions gather" in invoke("gather", cluster.out).stderr
+    assert "left on their agents" in invoke("merge", cluster.out, "-o", cluster.out / "m").stderr
+
+    manifest["hosts"][0]["sources"][0] |= {"in_report": False, "file": "arrived-later"}
+    (path,) = cluster.out.rglob("session.json")
+    path.write_text(json.dumps(manifest))
+    assert "was made before 1 further source" in analysis_of(cluster.out)["notes"][0]
+    (cluster.out / manifest["report_file"]).unlink()
+    manifest["hosts"][0]["sources"][0]["file"] = None
+    path.write_text(json.dumps(manifest))
+    assert "agents hold its traces" in invoke("analyze", cluster.out).stderr

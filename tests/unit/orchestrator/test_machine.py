@@ -301,7 +301,7 @@ def check_ending(manifest, orders):
         assert host.status != "ok" or all(source.has_trace for source in host.sources)
         assert host.holds_more or not any(source.left_on_agent for source in host.sources)
     assert manifest.state != "complete" or all(host.status == "ok" for host in manifest.hosts)
-    assert manifest.state not in ("complete", "partial") or manifest.recorded_sources
+    assert manifest.state not in ("complete", "partial") or manifest.has_data
     fetches = [order for order in orders if isinstance(order, ev.Fetch)]
     assert len({(fetch.address, fetch.key) for fetch in fetches}) == len(fetches)
     offsets = {host.address: host.clock_offset_ns for host in manifest.hosts}

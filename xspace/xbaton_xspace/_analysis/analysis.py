@@ -41,6 +41,7 @@ _SAMPLED = (
     "the timeline and the times by op, kernel, span and line are given for {:,} of the {:,} "
     "sources: those at fault, and a sample of the rest; all were compared"
 )
+_DAMAGED = re.compile(r"the file is cut off|left out [\d,]+ damaged event")
 _DROPPED = re.compile(r"\bdropped\b", re.IGNORECASE)
 
 
@@ -228,3 +229,8 @@ def _notes(
     if lossy := [each for each in jobs if any(map(_DROPPED.search, each.warnings))]:
         effect = "which can hide waiting and make a source look slow"
         yield f"{names_of(lossy)} dropped events, {effect}"
+    if damaged := [each for each in jobs if any(map(_DAMAGED.match, each.warnings))]:
+        yield (
+            f"the trace of {names_of(damaged)} is cut off or damaged, so events are missing and "
+            "the result may be wrong; copy or record it again"
+        )

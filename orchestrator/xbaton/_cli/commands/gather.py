@@ -50,7 +50,9 @@ def gather(
         if manifest.start_ns is None:
             cause = "never started" if manifest.has_ended else _NO_START
             fail(f"session {manifest.id} {cause}, so there is nothing to gather")
-        if manifest.requested_by and (scheme_of(path) or is_daemon_folder(root)):
+        # Agents free what is fetched, so a downloaded copy would take it from the daemon's session.
+        leaves_traces = any(source.left_on_agent for source in manifest.sources)
+        if manifest.requested_by and (scheme_of(path) or is_daemon_folder(root) or leaves_traces):
             fail(f"a daemon keeps this session; use `xbaton sessions gather {manifest.id}`")
         if cause := unmatched_error(manifest, merge_only):
             fail(f"--merge-only: {cause}")

@@ -79,8 +79,9 @@ def download(*, session_id: str, out: str, remote: "Remote") -> None:
     if cause := local_path_fault(out):
         fail(f"--out: {cause}")
     root = Path(out).expanduser()
-    click.echo(f"Saved:   {remote.session(session_id).download(root).parent}")
-    click.echo(f"View it: {view_command(root)}")
+    click.echo(f"Saved:   {(run := remote.session(session_id).download(root).parent)}")
+    if any(run.glob("*.xplane.pb")):
+        click.echo(f"View it: {view_command(root)}")
 
 
 @sessions.command()

@@ -32,7 +32,7 @@ def _session_row(manifest: Manifest, totals: Totals) -> Row:
         manifest.id,
         status_text(manifest.state),
         f"{totals.ok_host_count} of {totals.host_count}",
-        format_ns(totals.recorded_ns) if totals.trace_bytes else "",
+        format_ns(totals.recorded_ns) if totals.recorded_ns else "",
         format_bytes(totals.trace_bytes) if totals.trace_bytes else "",
         *_summary_cells(manifest.summary),
         manifest.group or "",

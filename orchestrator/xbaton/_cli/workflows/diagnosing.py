@@ -60,7 +60,7 @@ def diagnose_here(
         root, url = destination_of(loaded)
         manifest = finish_session(manifest, root, connection, upload_to=url)
     run = SessionFolder(root, manifest.id).path
-    analyse = analyse_locally if manifest.recorded_sources else analyse_session
+    analyse = analyse_locally if manifest.has_data else analyse_session
     try:
         gather = gather_command(manifest, root)
         _show(manifest, lambda: analyse(manifest, run), root, gather, as_json=as_json)
@@ -86,11 +86,7 @@ def diagnose_through_daemon(
     manifest = remote.wait(session, root or None)
 
     def report() -> Report:
-        return (
-            remote.report(session)
-            if manifest.recorded_sources
-            else analyse_session(manifest, Path())
-        )
+        return remote.report(session) if manifest.has_data else analyse_session(manifest, Path())
 
     _show(manifest, report, root or None, remote.command("gather", manifest), as_json=as_json)
     return exit_for(manifest.state)

@@ -94,7 +94,7 @@ def show_session(manifest: Manifest, root: Path, *, as_json: bool) -> "Report | 
         None if manifest.location else root,
     )
     print_session(shown, where, gather_command(manifest, root))
-    if not manifest.recorded_sources:
+    if not manifest.has_data:
         return None
     run = SessionFolder(root, manifest.id).path
     return printer.print_verdict(lambda: analyse_locally(manifest, run))

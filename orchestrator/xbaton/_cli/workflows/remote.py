@@ -89,7 +89,7 @@ class Remote:
             printer = VerdictPrinter()
             # The summary is left out, since the verdict that follows repeats it.
             self._print(manifest.model_copy(update={"summary": None}), out)
-            if manifest.recorded_sources or manifest.summary:
+            if manifest.has_data or manifest.summary:
                 printer.print_verdict(lambda: self.report(session))
         return exit_for(manifest.state)
 

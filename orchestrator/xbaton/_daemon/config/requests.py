@@ -118,6 +118,8 @@ def read_request(
     faults = [*start_faults(request, now_ns), *_diagnosis_faults(request)]
     if request.steps and request.profiler_options.duration_ms:
         faults.append((("steps",), "cannot be used with profiler_options.duration_ms; keep one"))
+    if request.fetch is FetchMode.NONE and request.merge_only:
+        faults.append((("merge_only",), "cannot be used with fetch: none; keep one"))
     if 0 < (count := host_count(request)) < request.min_hosts:
         faults.append((("min_hosts",), f"is more than the {plural(count, 'host')} to be captured"))
     if faults:

@@ -34,7 +34,7 @@ def second_try(taken: Manifest, resumed: Manifest, now_ns: int, max_age_ns: int)
     awaited = {host.address for host in taken.hosts if host.status is None}
     outcomes = {(host.kind, host.status) for host in resumed.hosts if host.address in awaited}
     is_recent = now_ns - (taken.start_ns or 0) < max_age_ns
-    if not is_recent or resumed.recorded_sources or outcomes != {(HostKind.AGENT, Status.LOST)}:
+    if not is_recent or resumed.has_data or outcomes != {(HostKind.AGENT, Status.LOST)}:
         return None
     identity = {"address", "name", "pod", "node", "rank"}
     hosts = [HostRecord(**host.model_dump(include=identity)) for host in taken.hosts]

@@ -35,7 +35,7 @@ class Summariser:
     async def analyse(self, manifest: Manifest, skip: asyncio.Event) -> Analysis:
         """Return the analysis or why there is none. Stop if `skip` is set. Raise DatabaseError."""
         failpoint("daemon.analyse")
-        if manifest.has_ended and not manifest.recorded_sources:
+        if manifest.has_ended and not manifest.has_data:
             return Analysis(absence="it has no traces")
         self._pending += 1
         try:
