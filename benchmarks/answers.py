@@ -31,8 +31,10 @@ from xbaton_xspace._analysis.reduce.history.digest import digest_of
 from xbaton_xspace._analysis.reduce.sources import AnalysisInput, read_source
 from xbaton_xspace._analysis.summaries import encode_summary
 
-AGENTS = sized((250, 625, 1250), tiny=(2,))
-REPEATS = sized(3, tiny=1)
+AGENTS = sized((250, 1250), tiny=(2,))
+REPEATS = sized(2, tiny=1)
+# The daemon takes this long to learn the rates of the agents' clocks.
+LEARNING_S = sized(15, tiny=0)
 POLL_S = sized(2, tiny=0.1)
 OFFSETS_NS = sized((0, 2_500_000_000), tiny=(0,))
 # The baseline takes minutes for more.
@@ -170,6 +172,8 @@ def measure(count: int) -> dict[str, float]:
             )
         addresses = [each for fleet in fleets for each in replaying.addresses_of(fleet)]
         daemon, figures = cluster.daemon(group_of(*addresses)), defaultdict(list)
+        replaying.wait_until_warm(daemon, POLL_S)
+        time.sleep(LEARNING_S)
         modes = sized(["suspects", "all"], tiny=["suspects"]) * REPEATS
         with watching_memory(daemon.process.pid, figures):
             for fetch, ask in ((mode, each) for mode in modes for each in (capture, diagnose)):

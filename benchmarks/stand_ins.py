@@ -7,13 +7,13 @@ summaries that were made beforehand. The protocol and the sessions' logic are th
 import asyncio
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 from unittest.mock import patch
 
-from xbaton_agent._capture import diagnoser
+from xbaton_agent._capture import capture, diagnoser, recorder
 from xbaton_agent._capture.capture import SessionState
 from xbaton_agent._capture.diagnosis import Subject
 from xbaton_agent._capture.spool import Spool
@@ -166,6 +166,11 @@ def replay_job(folder: Path) -> None:
     ) -> list[pb.SummaryPart]:
         return [replay(source.key) for source in batch]
 
+    async def at_once(function: Callable[..., object], *arguments: object) -> object:
+        return function(*arguments)
+
     patch.object(summarising, "summarise", summarise).start()
     patch.object(diagnoser, "Diagnosis", _ReplayedDiagnosis).start()
     patch.object(server, "Spool", _LazySpool).start()
+    for module in capture, recorder:  # That spool does not block.
+        patch.object(module, "in_thread", at_once).start()

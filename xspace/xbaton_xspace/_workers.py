@@ -4,7 +4,6 @@ import os
 import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import starmap
 from typing import TypeVar, TypeVarTuple
 
@@ -13,17 +12,6 @@ from xbaton_xspace._errors import MergeError
 Arguments = TypeVarTuple("Arguments")
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-def reuse_freed_memory() -> None:
-    """Make glibc keep freed arrays. Otherwise each new array must be paged in again."""
-    import ctypes
-
-    with suppress(AttributeError):
-        for setting, size_bytes in (_M_MMAP_THRESHOLD, 8 << 20), (_M_TRIM_THRESHOLD, 64 << 20):
-            ctypes.CDLL(None).mallopt(setting, size_bytes)
 
 
 def cores() -> int:

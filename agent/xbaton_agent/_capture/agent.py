@@ -1,7 +1,6 @@
 """An agent's state: its sources, the capture that is recording, and the results it holds."""
 
 import asyncio
-import ctypes
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from xbaton_agent._capture.trouble import TroubleWatch
 from xbaton_agent._sources.registry import SourceRegistry
 from xbaton_agent._sources.source import TraceSource, as_capture_error, set_failure
 from xbaton_core.failpoints import failpoint
+from xbaton_core.heap import trim_heap
 from xbaton_core.logs import add_to_log, log
 from xbaton_core.problems import Code
 from xbaton_core.status import CaptureError, Status, failure
@@ -236,17 +236,11 @@ class Agent:
         del self.captures[session_id]
         try:
             await in_thread(self._spool.remove_session, session_id)
-            await in_thread(_trim_heap)
+            await in_thread(trim_heap)
         except (OSError, RuntimeError) as error:  # No descriptor or thread is left.
             log.warning("Its folder stays in the spool.", error=str(error))
         if session_id not in self.captures:
             self._session_tasks.pop(session_id, None)
-
-
-def _trim_heap() -> None:
-    """Return freed memory to the system. glibc would keep it in each thread's heap for ever."""
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 async def _check(source: TraceSource, timeout_s: float) -> SourceReport:

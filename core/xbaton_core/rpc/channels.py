@@ -18,6 +18,9 @@ _OPTIONS = {
     "grpc.service_config_disable_resolution": 1,
     # A call that gRPC repeats by itself could start a second recording.
     "grpc.enable_retries": 0,
+    # Otherwise each report of an agent draws a ping, to size the window. This one fits a chunk.
+    "grpc.http2.bdp_probe": 0,
+    "grpc.http2.lookahead_bytes": 1 << 20,
     # Proxy variables are usually set for the internet, not for the cluster.
     "grpc.enable_http_proxy": 0,
 }

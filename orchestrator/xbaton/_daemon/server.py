@@ -37,6 +37,7 @@ from xbaton._engine.analysing import run_analyst
 from xbaton._engine.links.connecting import grpc_links
 from xbaton._storage.layout import DAEMON_MARKER, DATABASE
 from xbaton_core.address import Address
+from xbaton_core.heap import keep_heap_small
 from xbaton_core.locks import locked_folder
 from xbaton_core.logs import log
 from xbaton_core.status import SetupError
@@ -47,6 +48,7 @@ _EXIT_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 def serve(path: Path, announce: Callable[[str], None]) -> None:
     """Run until SIGTERM or SIGINT. Raise SetupError if the daemon cannot start."""
+    keep_heap_small()
     settings = load_settings(path)
     log_warnings(settings)
     with (

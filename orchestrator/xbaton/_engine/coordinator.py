@@ -11,7 +11,7 @@ from xbaton._clock import Clock, SteadyClock
 from xbaton._engine.analysing import Analyse, run_analyst
 from xbaton._engine.driver import Driver
 from xbaton._engine.links.link import ConnectionSettings, LinkContext, LinkFactory
-from xbaton._model.manifest import HostRecord, Manifest, Policy, State
+from xbaton._model.manifest import HostRecord, Manifest, Policy
 from xbaton._model.options.fields import HOSTS_COME_LATER
 from xbaton._model.options.models import ProfileOptions
 from xbaton._model.options.models import RemoteProfilerSessionManagerOptions as Options
@@ -114,10 +114,7 @@ class Coordinator:
 
     def manifest(self) -> Manifest:
         """The manifest so far. Its state shows no end before `run` has put the files in place."""
-        manifest = self.session.manifest()
-        if manifest.has_ended:
-            manifest.state = State.RUNNING if manifest.start_ns else State.PENDING
-        return manifest
+        return self.session.manifest().unfinished()
 
     def progress(self) -> Progress:
         # No host records until the start is saved, even if the start time has passed.
@@ -152,7 +149,7 @@ class Coordinator:
             async with asyncio.TaskGroup() as group:
                 # Agents may free their traces only once a saved manifest lists our copies.
                 with suppress(OSError):
-                    if await self.storage.save(self.manifest()):
+                    if await self.storage.save(manifest.unfinished()):
                         group.create_task(self._driver.acknowledge(), name="acknowledge")
                 await merge_session(manifest, self.storage)
         try:

@@ -278,6 +278,11 @@ class Manifest(BaseModel, ProblemLists):
         for source in self.stored_sources:
             source.file = source.kineto_file = None
 
+    def unfinished(self) -> "Manifest":
+        """Return a shallow copy whose state shows no end, as while its files are being stored."""
+        state = State.RUNNING if self.start_ns else State.PENDING
+        return self.model_copy(update={"state": state} if self.has_ended else {})
+
     def forget_report(self) -> None:
         self.report_file = None
         for source in self.sources:

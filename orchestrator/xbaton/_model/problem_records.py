@@ -48,8 +48,9 @@ class ProblemLists:
         problems: list[ProblemRecord]
 
     def report(self, severity: Severity, *problems: Problem) -> None:
-        subject = getattr(self, "name", None)
-        self.add_records(ProblemRecord.of(severity, problem, subject) for problem in problems)
+        if problems:
+            subject = getattr(self, "name", None)
+            self.add_records(ProblemRecord.of(severity, problem, subject) for problem in problems)
 
     def warn(self, *problems: Problem) -> None:
         self.report(Severity.WARNING, *problems)

@@ -10,7 +10,7 @@ from enum import Enum, auto
 
 from xbaton._model.manifest import FetchMode, HostKind, Manifest, SourceRecord
 from xbaton._session.host import Host, Phase, SourceState
-from xbaton._session.timing import Timing
+from xbaton._session.timing import S, Timing
 from xbaton_core.problems import Code, Problem, problem
 
 # Fetching a trace, however small, takes as long as moving this many more bytes.
@@ -19,6 +19,8 @@ _OVERHEAD_BYTES = 500_000
 _WORTH_SUMMARIES_BYTES, _TAKES_LONG_BYTES = 150 * 10**6, 4500 * 10**6
 # Under a closer deadline, the time for summaries could cost traces that would have arrived.
 _MIN_SPARE_MS = 300_000
+# Transfers that take long anyway wait this long at most for the findings, which they would delay.
+_HEAD_START_NS = 20 * S
 
 
 class Action(Enum):
@@ -38,6 +40,8 @@ class FetchPlan:
         self._awaited: set[str] | None = None
         """The addresses of the hosts that the analysis waits for. None until a summary is asked."""
         self.is_analysing = False
+        self.held_until_ns: int | None = None
+        """While this is set, traces that have a summary are not fetched."""
         self.expected_sources = self._expected_bytes = 0
 
     @property
@@ -72,15 +76,22 @@ class FetchPlan:
         if source.summary is None and host.kind is HostKind.AGENT and self._wants_summaries:
             return Action.SUMMARISE
         if self.fetches_all or not source.is_summarised:
-            return Action.FETCH
+            return Action.WAIT if self.held_until_ns and source.is_summarised else Action.FETCH
         if self._chosen is not None:
             return Action.FETCH if source.record.name in self._chosen else Action.LEAVE
         return Action.LEAVE if self._mode is FetchMode.NONE else Action.WAIT
 
-    def await_hosts(self, hosts: Iterable[Host]) -> None:
+    def await_hosts(self, hosts: Iterable[Host], now_ns: int) -> None:
         """Call this when a summary is asked for, since an analysis must then follow."""
         if self._awaited is None:
             self._awaited = {host.address for host in hosts if not _is_analysable(host)}
+            if self.fetches_all and self._cost_bytes >= _TAKES_LONG_BYTES:
+                self.held_until_ns = now_ns + _HEAD_START_NS
+
+    def end_hold_if_due(self, now_ns: int) -> bool:
+        is_due = self.held_until_ns is not None and now_ns >= self.held_until_ns
+        self.held_until_ns = None if is_due else self.held_until_ns
+        return is_due
 
     def start_analysis_if_due(self, changed: Iterable[Host]) -> bool:
         """Return True once, when every source has a summary, a trace or an error."""
@@ -94,7 +105,7 @@ class FetchPlan:
 
     def end_analysis(self, suspects: Iterable[str]) -> list[str] | None:
         """Return the names of the sources to fetch, or None for all."""
-        self.is_analysing = False
+        self.is_analysing, self.held_until_ns = False, None
         if self._chosen is None and not self.fetches_all:
             self._chosen = set(suspects if self._mode is FetchMode.SUSPECTS else ())
         return None if self._chosen is None else sorted(self._chosen)

@@ -45,3 +45,5 @@ class HostIndex(Mapping[str, Host]):
 
     def _moved(self, host: Host, left: Phase) -> None:
         self._by_phase[host.phase][host.address] = self._by_phase[left].pop(host.address)
+        if host.phase is Phase.DONE:  # Without this cycle, an ended session is freed at once.
+            host.on_move = None

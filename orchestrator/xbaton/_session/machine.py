@@ -157,7 +157,7 @@ class SessionMachine:
             instants = [self._prepare_deadline_ns(), waiting.due_ns if waiting else None]
         else:
             quiet_until_ns = None if self._transfers_open else self._quiet_until_ns()
-            instants = [self._give_up_at_ns(), quiet_until_ns]
+            instants = [self._give_up_at_ns(), quiet_until_ns, self._plan.held_until_ns]
         return min((instant for instant in instants if instant is not None), default=None)
 
     def postpone_if_late(self, now_ns: int, save_ns: int) -> bool:
@@ -402,13 +402,10 @@ class SessionMachine:
         if now_ns >= self._give_up_at_ns():
             code = Code.DEADLINE_PASSED if self._deadline_ns else Code.STALLED
             self._give_up(Status.TIMED_OUT, code, now_ns, self.timing.limit_ms * MS or STALL_NS)
-        recording = self.hosts.view(Phase.RECORDING)
         if self._have_steps_ended():
             self._close_window(max(now_ns, self.window[0] + 1))
-        if not self._transfers_open:
-            measuring = any(host.kind is HostKind.AGENT for host in recording)
-            self._transfers_open = not measuring or now_ns >= self._quiet_until_ns()
-            changed = self.hosts.of(Phase.GATHERING) if self._transfers_open else changed
+        if self._open_transfers_if_due(now_ns) or self._plan.end_hold_if_due(now_ns):
+            changed = [*self.hosts.of(Phase.GATHERING), *changed]
         for host in (each for each in changed if each.phase is Phase.GATHERING):
             if self._transfers_open:
                 self._move_traces(host, now_ns)
@@ -421,6 +418,13 @@ class SessionMachine:
                 self._fail(host, Status.LOST, problem(Code.SOURCES_UNACCOUNTED), now_ns)
         if self._plan.start_analysis_if_due(changed):
             self._instructions.append(ev.Analyse())
+
+    def _open_transfers_if_due(self, now_ns: int) -> bool:
+        if self._transfers_open:
+            return False
+        measuring = any(host.kind is HostKind.AGENT for host in self.hosts.view(Phase.RECORDING))
+        self._transfers_open = not measuring or now_ns >= self._quiet_until_ns()
+        return self._transfers_open
 
     def _have_steps_ended(self) -> bool:
         """Whether the window ends at a step, and every host that counts steps has reached it."""
@@ -450,7 +454,7 @@ class SessionMachine:
                     source.leave(clock.offset_ns)
                     self._compare_with_request(source)
         if to_summarise:
-            plan.await_hosts(self.hosts.values())
+            plan.await_hosts(self.hosts.values(), now_ns)
             times, count = (self._origin_ns(), self.window[1]), plan.expected_sources
             self._instructions.append(order_summaries(host, to_summarise, clock, times, count))
 

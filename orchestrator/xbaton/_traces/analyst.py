@@ -4,6 +4,7 @@ The argument is the session's folder, and standard input has the manifest as one
 output gets the summary and the suspects as a line each, and then the gzipped report.
 """
 
+import gc
 import gzip
 import json
 import os
@@ -36,6 +37,8 @@ def main(run: Path) -> None:
     from xbaton_xspace._errors import TraceError
 
     manifest = Manifest.model_validate_json(line)
+    if not manifest.has_ended:  # Summaries hold no cycles, and there may be millions of objects.
+        gc.disable()
     try:
         report = analyse_session(manifest, run)
     except (SetupError, TraceError) as error:
@@ -43,6 +46,7 @@ def main(run: Path) -> None:
     lines = summary_of(report).model_dump_json(), json.dumps(suspects_of(report, manifest))
     sys.stdout.buffer.writelines(f"{line}\n".encode() for line in lines)
     sys.stdout.buffer.write(gzip.compress(encode_report(report), compresslevel=_GZIP_LEVEL))
+    sys.stdout.flush()
 
 
 def _lower_priority() -> None:
@@ -63,3 +67,4 @@ def _end_with_the_coordinator() -> None:
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]))
+    os._exit(0)  # The coordinator waits for our end, and an orderly one takes long.

@@ -200,6 +200,15 @@ def test_large_traces_get_a_hint_and_are_summarised_first_unless_time_is_short(l
     assert "about 3 traces (6.0 GB) takes a while; `--fetch suspects`" in note
 
 
+def test_long_transfers_let_the_findings_go_first_but_not_for_ever():
+    story = Story("a:1", "b:1", "c:1").armed("a:1", "b:1", "c:1")
+    story.closes("a:1", size_bytes=2 * 10**9)
+    story.tick()
+    assert story.tell(ev.Summarised("a:1", {"job": ev.Contents(1, 0)})) == []
+    (fetch,) = story.tick()
+    assert (type(fetch), story.now_ns) == (ev.Fetch, story.session.stop_ns + 21 * S)
+
+
 def answers(story, order, chance):
     """What a host might say to an instruction, in order."""
     failure = (chance.choice(list(Status)[1:]), relayed("it went wrong"))

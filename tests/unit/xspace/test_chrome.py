@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tests.support.kineto import START_NS, START_US, mark, span, step, text_of
 from tests.support.sampling import sampled
 from tests.support.traces import EPOCH_NS, built, environment_of, events_of
+from xbaton._traces.analysing import analyse_paths
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._importing import text_stream
 from xbaton_xspace._importing.chrome import reader as chrome
@@ -202,6 +203,14 @@ def test_a_file_cut_off_anywhere_keeps_its_whole_events_and_says_so(imported):
         assert names_of(space) == [f"op{n}" for n in range(text[:end].count("{}}"))]
         assert ["cut off" in warning for warning in space.warnings] == [True]
         assert environment_of(space).get("profile_start_time") is None
+
+
+def test_the_analysis_says_when_a_trace_is_cut_off_or_damaged(saved):
+    whole = text_of(OPS)
+    assert analyse_paths([saved(whole)])[0].notes == []
+    for text in whole[: whole.index("op4")], whole.replace('"op2"', "op2"):
+        (note,) = analyse_paths([saved(text)])[0].notes
+        assert "the trace of trace is cut off or damaged" in note
 
 
 def test_cut_off_gzip_data_keeps_what_came_before(imported):

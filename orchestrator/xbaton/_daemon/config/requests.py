@@ -115,11 +115,7 @@ def read_request(
         request = SessionRequest.model_validate(data, context=context)
     except ValidationError as error:
         raise InvalidError(explain(error, SessionRequest)) from None
-    faults = [*start_faults(request, now_ns), *_diagnosis_faults(request)]
-    if request.steps and request.profiler_options.duration_ms:
-        faults.append((("steps",), "cannot be used with profiler_options.duration_ms; keep one"))
-    if request.fetch is FetchMode.NONE and request.merge_only:
-        faults.append((("merge_only",), "cannot be used with fetch: none; keep one"))
+    faults = [*start_faults(request, now_ns), *_contradictions(request)]
     if 0 < (count := host_count(request)) < request.min_hosts:
         faults.append((("min_hosts",), f"is more than the {plural(count, 'host')} to be captured"))
     if faults:
@@ -130,6 +126,14 @@ def read_request(
 def no_such_group(groups: Iterable[str]) -> str:
     known = f"the groups are {names}" if (names := ", ".join(groups)) else "none is configured"
     return f"there is no such group; {known}"
+
+
+def _contradictions(request: SessionRequest) -> Iterator[Fault]:
+    yield from _diagnosis_faults(request)
+    if request.steps and request.profiler_options.duration_ms:
+        yield ("steps",), "cannot be used with profiler_options.duration_ms; keep one"
+    if request.fetch is FetchMode.NONE and request.merge_only:
+        yield ("merge_only",), "cannot be used with fetch: none; keep one"
 
 
 def _diagnosis_faults(request: SessionRequest) -> Iterator[Fault]:

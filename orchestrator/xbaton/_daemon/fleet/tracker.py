@@ -35,6 +35,8 @@ _GAP_S = 0.007
 # Without a limit, checks pile up on a busy machine, and are still probing when a session begins.
 _MAX_CHECKS, _MAX_TURN_S = 16, 0.5
 _RETRY_NS = 1 * S
+# How often all trackers together look whether a capture of their hosts has ended.
+_MAX_LOOKS_PER_S = 200
 # An agent whose report is this late is checked.
 _GRACE_NS = 3 * S
 # Hosts to probe in a second. Agents align their past by our probes, so we take the least even if no
@@ -125,11 +127,12 @@ class Tracker:
         due_ns = self._probe_due_ns(self._clock) if self._clock else self._check_due_ns
         if now_ns < min(due_ns, self._check_due_ns):
             return due_ns - now_ns
+        pause_ns = max(_RETRY_NS, S * len(self._shared.feeds.by_address) // _MAX_LOOKS_PER_S)
         if self._must_wait():
-            return _RETRY_NS
+            return pause_ns
         async with self._shared.turns.take(_GAP_S if now_ns >= self._check_due_ns else 0):
             if self._must_wait():
-                return _RETRY_NS
+                return pause_ns
             if self._now_ns() >= self._check_due_ns:
                 await self._check()
             elif self._clock and self._now_ns() >= self._probe_due_ns(self._clock):

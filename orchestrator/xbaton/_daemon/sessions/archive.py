@@ -68,7 +68,7 @@ class Archive:
             log.warning("The session's folder could not be updated.", error=str(error))
 
     def forget_absent(self, manifest: Manifest) -> None:
-        """Unlist traces that are only in an earlier leader's folder, so they are fetched again."""
+        """Unlist traces that are only in another replica's folder, so they are fetched again."""
         for host in manifest.hosts:
             for source in host.sources:
                 if source.file and not (source.location or (self.root / source.file).exists()):

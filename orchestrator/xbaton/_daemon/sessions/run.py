@@ -96,10 +96,7 @@ class Run:
         """The manifest so far. Its state shows an end only once the files are stored."""
         if self._coordinator:
             return self._coordinator.manifest()
-        if self._manifest.has_ended and not self.ended.is_set():
-            state = State.RUNNING if self._manifest.start_ns else State.PENDING
-            return self._manifest.model_copy(update={"state": state})
-        return self._manifest.model_copy()
+        return self._manifest.model_copy() if self.ended.is_set() else self._manifest.unfinished()
 
     def progress(self) -> Progress:
         if not self._coordinator:

@@ -1,6 +1,6 @@
 """Validating an agent's replies, and translating them. The agent may be broken, or newer."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -124,8 +124,10 @@ def contents_of(trace: pb.TraceContents | pb.UploadReport) -> Contents:
     return Contents(trace.planes, trace.devices, errors, warnings)
 
 
-def problems_of(texts: Iterable[str], as_json: Mapping[str, str] = {}) -> tuple[Problem, ...]:
+def problems_of(texts: Sequence[str], as_json: Mapping[str, str] = {}) -> tuple[Problem, ...]:
     """Turn an agent's sentences into problems. Use a sentence's JSON only if the two agree."""
+    if not texts:
+        return ()
 
     def parse(text: str) -> Problem:
         with suppress(KeyError, OverflowError, ValueError):

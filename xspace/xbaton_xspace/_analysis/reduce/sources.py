@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from xbaton_core.heap import reuse_freed_memory
 from xbaton_core.text import natural_key, plural
 from xbaton_xspace._analysis.reduce.events import SourceEvents
 from xbaton_xspace._analysis.reduce.history.digest import Digest, digest_of
@@ -20,7 +21,7 @@ from xbaton_xspace._format.numerics import DebuggedProcess, read_watched
 from xbaton_xspace._format.outline import Outline, read_outline
 from xbaton_xspace._format.wire import open_data
 from xbaton_xspace._importing import workload
-from xbaton_xspace._workers import in_processes, reuse_freed_memory
+from xbaton_xspace._workers import in_processes
 
 # Starting the workers takes as long as reading this much of an XSpace.
 _PARALLEL_BYTES = 20_000_000

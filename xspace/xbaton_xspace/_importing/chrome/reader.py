@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from xbaton_core.heap import reuse_freed_memory
 from xbaton_core.text import plural
 from xbaton_xspace._errors import TraceError
 from xbaton_xspace._format.allocations import ALLOCATIONS_LINE
@@ -33,7 +34,7 @@ from xbaton_xspace._importing.trace_json import (
     TraceJson,
     as_uint,
 )
-from xbaton_xspace._workers import in_threads, reuse_freed_memory
+from xbaton_xspace._workers import in_threads
 
 _HEADER_MEMBERS = {*MEMBERS, EXPORT_MARK, "errors", "warnings"}
 _CUTTER = NumberCutter(KEPT_KEYS, categories.SIGNED_ARGUMENTS, categories.DOUBLE_ARGUMENTS)

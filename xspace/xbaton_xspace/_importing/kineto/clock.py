@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from xbaton_core.heap import reuse_freed_memory
 from xbaton_core.text import format_microseconds
 from xbaton_xspace._format.columns import Ints
 from xbaton_xspace._format.wire_columns import ByteColumn, join
@@ -23,7 +24,6 @@ from xbaton_xspace._importing.kineto.categories import DOUBLE_ARGUMENTS, SIGNED_
 from xbaton_xspace._importing.templates import TIME, Templates
 from xbaton_xspace._importing.text_stream import open_text
 from xbaton_xspace._importing.trace_json import EVENTS, Member, Run, TraceJson, nanoseconds
-from xbaton_xspace._workers import reuse_freed_memory
 
 _TS = re.compile(r'"ts"\s*:\s*([-+.\deE]+)')
 _CUTTER = NumberCutter((), SIGNED_ARGUMENTS, DOUBLE_ARGUMENTS)
