@@ -25,9 +25,7 @@ def main() -> None:
     # The measuring processes do without the simulator, which would add to their memory.
     from benchmarks.recorded_job import SHAPES, record_job
 
-    print(
-        "job    ranks  fault  decode  compare   JSON  all (CPU s)  µs a rank  peak MB  baseline"
-    )
+    print("job    ranks  fault  decode  compare   JSON  all (CPU s)  µs a rank  peak MB  baseline")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "summaries")
         for shape in sized(list(SHAPES), tiny=["ddp"]):
