@@ -59,7 +59,8 @@ def remove_copies(folder: Path) -> None:
 
 def copy_and_gather_s(daemon: Daemon, trace: Path, answers_ms: list[float]) -> tuple[float, float]:
     """Time a plain copy and a gather. The daemon is paused while the agents fill their spools."""
-    path = f"sessions/{daemon.start(1000, merge=False)}"
+    # With a deadline this close, no summaries come before the traces.
+    path = f"sessions/{daemon.start(1000, merge=False, max_session_duration_ms=300_000)}"
     wait_for(lambda: len(list(daemon.config.parent.glob("f*/0/*/report.pb"))) == AGENTS)
     daemon.process.send_signal(signal.SIGSTOP)
     wait_for(lambda: len(list(daemon.config.parent.glob("f*/0/*/*.trace"))) == AGENTS)

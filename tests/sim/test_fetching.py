@@ -155,7 +155,7 @@ def test_after_a_crash_the_same_traces_are_fetched(world, place):
 
 
 def test_a_triggers_diagnosis_fetches_what_the_trigger_says(world):
-    world.start(triggers=[{"name": "watch", "group": "train", "fetch": "suspects"}])
+    world.start(triggers=[{"name": "watch", "group": "train", "fetch": "Suspects"}])
     world.run_for(10)
     world.strike("died")
     world.run_until(world.all_sessions)

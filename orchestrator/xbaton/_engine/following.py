@@ -36,10 +36,10 @@ class HostFeed:
     name: str | None = None
     status: HostStatus = field(default_factory=HostStatus)
     received_ns: int = 0
-    every_ms: int = 0
-    """The longest time between two reports."""
     error: Problem | None = _NOT_YET
     """Why the host is not watched. `status` is then out of date."""
+    every_ms: int = 0
+    """The longest time between two reports."""
 
     @property
     def is_awaited(self) -> bool:

@@ -40,6 +40,10 @@ class FetchMode(StrEnum):
     SUSPECTS = "suspects"
     NONE = "none"
 
+    @classmethod
+    def _missing_(cls, value: object) -> "FetchMode | None":
+        return cls.__members__.get(value.upper()) if isinstance(value, str) else None
+
 
 class Policy(BaseModel, frozen=True):
     """What a user can ask of a session beyond TensorFlow's options."""

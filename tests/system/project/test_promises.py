@@ -30,17 +30,17 @@ FLAGS = {
     f"--spool --quota --keep --grace --history {SECURITY} --insecure",
     "analyze": "--json --html",
     "capture": "--duration --steps --options --out --json --delay --wait --min-hosts "
-    "--expect-sources --only --merge-only --no-merge --verify --trust-clocks --cap --job-budget "
-    "--no-stack-samples "
+    "--expect-sources --only --merge-only --fetch --no-merge --verify --trust-clocks --cap "
+    "--job-budget --no-stack-samples "
     f"--memory-budget --label --coordinator --group --api-token-file {REACH}",
     "check": "--json",
     "convert": TIMELINE,
     "demo": "--hosts --out --json",
-    "diagnose": "--since --pid --out --json --label --coordinator --group --api-token-file "
+    "diagnose": "--since --pid --out --json --fetch --label --coordinator --group --api-token-file "
     + REACH,
     "diff": "--threshold --json",
     "doctor": f"--config --json {REACH}",
-    "gather": f"--out --merge --merge-only --json {REACH}",
+    "gather": f"--out --only --merge --merge-only --json {REACH}",
     "hook": "",
     "hosts": f"--group --json {REMOTE}",
     "inject": "--image --container --pythonpath --port --target --token-secret --tls-secret "
@@ -83,7 +83,7 @@ def test_the_flags_are_the_promised_ones_and_all_are_documented():
         return [flag for parameter in command.params for flag in parameter.opts if flag[0] == "-"]
 
     of_sessions = command_line.commands["sessions"].commands
-    assert flags_of(of_sessions["gather"]) == f"--merge --merge-only --json {REMOTE}".split()
+    assert flags_of(of_sessions["gather"]) == f"--only --merge --merge-only --json {REMOTE}".split()
     assert flags_of(of_sessions["analyze"]) == f"--json {REMOTE}".split()
     offered = {name: flags_of(each) for name, each in (of_sessions | command_line.commands).items()}
     assert offered == {name: flags.split() for name, flags in FLAGS.items()}

@@ -64,7 +64,8 @@ def test_the_schema_is_current_catches_a_typo_and_every_field_is_documented():
         )
     page = (ROOT / "docs/configuration.md").read_text()
     parts = [Config.model_json_schema(), *Config.model_json_schema()["$defs"].values()]
-    assert [name for part in parts for name in part["properties"] if f"{name}`" not in page] == []
+    names = [name for part in parts for name in part.get("properties") or part["enum"]]
+    assert [name for name in names if f"{name}`" not in page] == []
 
 
 @pytest.mark.parametrize(

@@ -121,8 +121,10 @@ def _diagnose(cluster: "Cluster") -> "tuple[Manifest, Report]":
     from xbaton._storage.folder import SessionFolder
     from xbaton._traces.sessions import analyse_session
 
-    asyncio.run(wait_until_overdue(cluster.addresses))
-    manifest = _run_session(cluster, Policy(since_ms=_SINCE_MS), str(cluster.folder))
+    # gRPC may report the end of the cancelled streams late, and complains if their loop is closed.
+    with asyncio.Runner() as runner:
+        runner.run(wait_until_overdue(cluster.addresses))
+        manifest = _run_session(cluster, Policy(since_ms=_SINCE_MS), str(cluster.folder))
     return manifest, analyse_session(manifest, SessionFolder(cluster.folder, manifest.id).path)
 
 

@@ -156,9 +156,8 @@ class SessionRoutes:
                     if isinstance(update, Manifest):
                         await response.write(_event("end", update.model_dump_json()))
                     elif update != last or quiet_polls > _KEEP_ALIVE_POLLS:
-                        await response.write(
-                            _event("progress", msgspec.json.encode(update).decode())
-                        )
+                        text = msgspec.json.format(msgspec.json.encode(update), indent=0).decode()
+                        await response.write(_event("progress", text))
                         last, quiet_polls = update, 0
         return response
 
