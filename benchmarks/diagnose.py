@@ -9,12 +9,11 @@ The baseline is a coordinator that gets the whole histories, and digests them it
 
 import io
 import pickle
+import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks.measuring import sized
@@ -28,6 +27,12 @@ from xbaton_xspace._format.builder import TraceBuilder
 from xbaton_xspace._format.history import add_history
 
 _CULPRIT = 11
+# A process of its own, so that its peak memory is the diagnosis's.
+_JUDGE = """
+import pathlib, sys
+from benchmarks.diagnose import judge
+print(*judge(sys.argv[1], pathlib.Path(sys.argv[2])))
+"""
 # The kind of finding that each fault must give, and whether that must name the culprit.
 _EXPECTED: dict[Fault, tuple[str | None, bool]] = {
     "blocked": ("hang", True),
@@ -90,8 +95,8 @@ def judge(fault: Fault, path: Path) -> tuple[float, float, float]:
 
 def measure(ranks: int, fault: Fault, path: Path) -> None:
     whole_mb, digest_s = write_summaries(ranks, fault, path)
-    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-        decode_s, diagnose_s, peak_mb = fresh.submit(judge, fault, path).result()
+    output = subprocess.check_output([sys.executable, "-c", _JUDGE, fault, path])
+    decode_s, diagnose_s, peak_mb = map(float, output.split())
     print(
         f"{fault:<17}{ranks:>7,}{path.stat().st_size / 1e6:>8.1f}{decode_s:>10.2f}"
         f"{diagnose_s:>12.2f}{peak_mb:>9.0f}{whole_mb:>15.1f}{digest_s + diagnose_s:>8.1f}",

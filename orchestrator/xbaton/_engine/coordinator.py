@@ -98,7 +98,7 @@ class Coordinator:
         host_count = len(manifest.hosts)
         shared = LinkContext(manifest.id, connection, self._clock, host_count, links.tracked)
         policy = manifest.policy
-        needs_live_state = policy.steps or policy.wait_ms or policy.min_hosts or policy.since_ms
+        needs_live_state = policy.steps or policy.wait_ms or policy.min_hosts
         shared.since_ms = policy.since_ms
         shared.may_skip_prepare = host_count > _MAX_HOSTS_TO_QUERY and not needs_live_state
         self._driver = Driver(self.session, options.to_proto(), storage, shared, links, analyse)

@@ -29,3 +29,8 @@ def test_every_host_is_accounted_for_although_some_changed_since_they_were_track
     assert all(abs(host["clock_offset_ns"]) <= host["clock_bound_ns"] for host in many)
     assert (first["status"] in ("unreachable", "lost"), second["status"]) == (True, "busy")
     assert [(each["name"], each["status"]) for each in third["sources"]] == [("late", "ok")]
+
+    *many, first, _, third = daemon.capture(0, since_ms="1m")["hosts"]
+    assert {host["status"] for host in many} == {"ok"}
+    assert first["status"] in ("unreachable", "lost")
+    assert [each["key"].endswith("/history") for each in third["sources"]] == [True]

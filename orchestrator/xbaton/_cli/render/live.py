@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable
+from itertools import count
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -52,20 +53,22 @@ async def _log(get_progress: Callable[[], Progress], console: Console) -> None:
     """Print a line when a state changes, and every few seconds while only its details do."""
     printed: dict[str, tuple[str, float]] = {}
     told: set[str] = set()
-    while True:
-        progress = get_progress()
+    for round_number in count():
+        began_s, progress = time.monotonic(), get_progress()
+        pause_s = max(_REFRESH_S, min(1, 10 * (time.monotonic() - began_s)))
         _print_news(progress, console, told)
-        hosts = progress.hosts
-        lines = {"": (_headline(progress),) * 2}
+        hosts, lines = progress.hosts, {}
         if len(hosts) <= _MAX_ROWS and progress.stage == "capturing":
             lines = {host.address: _line(host) for host in hosts}
+        elif len(hosts) <= _MAX_ROWS or round_number % 10 == 0:  # A large tally changes nonstop.
+            lines = {"": (_headline(progress),) * 2}
         for key, (state, line) in lines.items():
             last_state, printed_at_s = printed.get(key, ("", 0.0))
             is_due = state != line and time.monotonic() - printed_at_s > _REPEAT_S
             if state != last_state or is_due:
                 printed[key] = (state, time.monotonic())
                 console.print(line)
-        await asyncio.sleep(_REFRESH_S if len(hosts) <= _MAX_ROWS else 10 * _REFRESH_S)
+        await asyncio.sleep(pause_s)
 
 
 def _print_news(progress: Progress, console: Console, told: set[str]) -> None:
@@ -88,7 +91,7 @@ def _headline(progress: Progress) -> str:
         return progress.stage.capitalize()
     hosts = progress.hosts
     counts = Counter(host.status or host.activity for host in hosts)
-    tally = ", ".join(f"{count:,} {what}" for what, count in counts.items())
+    tally = ", ".join(f"{number:,} {what}" for what, number in counts.items())
     return f"Capturing {plural(len(hosts), 'host')}: {tally}"
 
 

@@ -82,12 +82,7 @@ def analyse_locally(manifest: Manifest, run: Path) -> "Report":
     is_covered = all(source.in_report for source in manifest.recorded_sources)
     if is_covered and (report := stored_report(manifest, run)):
         return report
-    if (
-        manifest.location
-        and not manifest.report_file
-        and not any(
-            (run / Path(source.files[0]).name).exists() for source in manifest.stored_sources
-        )
-    ):
+    are_here = [(run / Path(source.files[0]).name).exists() for source in manifest.stored_sources]
+    if manifest.location and are_here and not (any(are_here) or manifest.report_file):
         raise LookupError("the traces are in the bucket, and no merge brought them here")
     return analyse_session(manifest, run)

@@ -23,7 +23,6 @@ from xbaton._model.manifest import Manifest, Policy
 from xbaton._model.options.loading import LoadedOptions
 from xbaton._storage.folder import SessionFolder
 from xbaton._traces.report_json import report_to_json
-from xbaton._traces.sessions import analyse_session
 from xbaton_core.rpc.security import Security
 from xbaton_xspace._analysis.report import Report
 
@@ -60,10 +59,9 @@ def diagnose_here(
         root, url = destination_of(loaded)
         manifest = finish_session(manifest, root, connection, upload_to=url)
     run = SessionFolder(root, manifest.id).path
-    analyse = analyse_locally if manifest.has_data else analyse_session
     try:
         gather = gather_command(manifest, root)
-        _show(manifest, lambda: analyse(manifest, run), root, gather, as_json=as_json)
+        _show(manifest, lambda: analyse_locally(manifest, run), root, gather, as_json=as_json)
     finally:
         remove_local_copy(manifest, root)
     return exit_for(manifest.state)
@@ -86,7 +84,7 @@ def diagnose_through_daemon(
     manifest = remote.wait(session, root or None)
 
     def report() -> Report:
-        return remote.report(session) if manifest.has_data else analyse_session(manifest, Path())
+        return remote.report(session) if manifest.has_data else analyse_locally(manifest, Path())
 
     _show(manifest, report, root or None, remote.command("gather", manifest), as_json=as_json)
     return exit_for(manifest.state)

@@ -82,12 +82,14 @@ class AgentLink:
 
     async def prepare(self) -> Prepared:
         failpoint("link.prepare")
-        if self._shared.may_skip_prepare and (known := self._clock.from_tracking()):
+        is_diagnosis = bool(self._shared.since_ms)
+        # Only an agent that keeps a history has a tracked clock.
+        is_able = not is_diagnosis or (self._warm and self._warm.tracked_clock)
+        if self._shared.may_skip_prepare and is_able and (known := self._clock.from_tracking()):
             self._protocol = known.protocol
             # The agent checks its sources as it is armed, and reports those that it has by then.
             sources = tuple(replace(each, is_tentative=True) for each in known.sources)
-            return replace(known, sources=sources)
-        is_diagnosis = bool(self._shared.since_ms)
+            return replace(known, sources=() if is_diagnosis else sources)
         request = pb.PrepareRequest(identify_only=is_diagnosis, for_diagnosis=is_diagnosis)
         return await self._request_prepare(request, self._clock.before_window)
 
