@@ -11,12 +11,15 @@ from pathlib import Path
 from xbaton._clock import Clock
 from xbaton._daemon.api.alertmanager import AlertmanagerRoutes
 from xbaton._daemon.api.app import build_app
+from xbaton._daemon.api.comparisons import ComparisonRoutes
 from xbaton._daemon.api.group_views import GroupViews
 from xbaton._daemon.api.jobs import JobRoutes
 from xbaton._daemon.api.listener import listening
 from xbaton._daemon.api.overview import OverviewRoutes
+from xbaton._daemon.api.schedules import ScheduleRoutes
 from xbaton._daemon.api.sessions import SessionRoutes
 from xbaton._daemon.api.stock import StockService
+from xbaton._daemon.api.timelines import TimelineRoutes
 from xbaton._daemon.config.settings import load_settings
 from xbaton._daemon.context import Context
 from xbaton._daemon.db.database import Database, DatabaseError
@@ -71,7 +74,7 @@ class Daemon:
         self.sessions = Sessions(context, self.archive, self.queue)
         in_use = self.queue.is_capturing, self.queue.is_using
         self.hosts = Hosts(context.groups, context.clock, context.links, *in_use)
-        self.scheduler = Scheduler(context, self.queue)
+        self.scheduler = Scheduler(context, self.queue, self.hosts.feeds)
         self.reloader = Reloader(path, context)
         self.exit_requested = asyncio.Event()
         self._watcher = Watcher(context, self.hosts.feeds, self.queue, self.archive)
@@ -108,6 +111,9 @@ class Daemon:
         parts = self.sessions, self.hosts, self.views, self.scheduler, self.reloader
         overview = OverviewRoutes(context, *parts)
         routes = SessionRoutes(context, self.sessions, self.archive.root).routes()
+        routes += TimelineRoutes(context, self.sessions, self.archive.root).routes()
+        routes += ComparisonRoutes(context, self.sessions).routes()
+        routes += ScheduleRoutes(context, self.sessions, self.scheduler).routes()
         routes += JobRoutes(context, self.views).routes()
         routes += AlertmanagerRoutes(context, self.sessions).routes()
         app = build_app(overview.routes_with(routes), context)

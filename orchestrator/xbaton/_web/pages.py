@@ -16,6 +16,8 @@ from xbaton._model.manifest import Manifest
 
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./(\w+)\.js";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export ((?:async )?function\*?|const|class) (\w+)", re.MULTILINE)
+# In this order, since a later rule wins.
+_STYLES = "base frame widgets tables charts forms group compare media".split()
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,17 +28,17 @@ class HtmlDocument:
 
 
 def daemon_page() -> HtmlDocument:
-    return _page("app", connect_src="'self'", data=None)
+    return build_page("app", connect_src="'self'", data=None)
 
 
 def session_file(report_json: str, manifest: Manifest | None) -> HtmlDocument:
     report = json.loads(report_json, parse_constant=lambda _: None)  # JSON.parse refuses NaN.
     data = {"report": report, "manifest": manifest and manifest.model_dump(mode="json")}
-    return _page("standalone", connect_src="'none'", data=data)
+    return build_page("standalone", connect_src="'none'", data=data)
 
 
-def _page(entry: str, connect_src: str, data: object) -> HtmlDocument:
-    script, style = _bundle(entry), _read("style.css")
+def build_page(entry: str, connect_src: str, data: object) -> HtmlDocument:
+    script, style = _bundle(entry), "".join(_read(f"styles/{name}.css") for name in _STYLES)
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
         f"connect-src {connect_src}; img-src data:; base-uri 'none'; form-action 'none'; "

@@ -27,7 +27,7 @@ def analyze(*, paths: tuple[Path, ...], as_json: bool, html: Path | None) -> Non
     from xbaton._cli.render.analysis import print_report
     from xbaton._traces.analysing import analyse_paths
     from xbaton._traces.report_json import report_to_json
-    from xbaton._web.pages import session_file
+    from xbaton._web.report_file import report_html
     from xbaton_core.files import write_whole
 
     if html and html.suffix.lower() not in (".html", ".htm"):
@@ -36,9 +36,9 @@ def analyze(*, paths: tuple[Path, ...], as_json: bool, html: Path | None) -> Non
         fail(f"--html: there is no folder {html.parent}")
     report, manifest = analyse_paths(paths)
     if html:
-        page = session_file(report_to_json(report), manifest)
+        page = report_html(report, manifest, paths)
         try:
-            write_whole(html, page.html.encode(), durable=False)
+            write_whole(html, page.encode(), durable=False)
         except OSError as error:
             fail(f"--html: {html} cannot be written ({error.strerror})", Exit.FAILED)
     if as_json:

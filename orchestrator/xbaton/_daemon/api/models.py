@@ -114,6 +114,7 @@ class DaemonStatus(BaseModel):
     config_loaded_ns: int
     config_error: str | None = Field(description="Why the file on disk is being refused.")
     warnings: list[str] = Field(description="What an operator should see to.")
+    perfetto_url: str = Field(description="Where the pages open Perfetto's interface.")
 
 
 class Health(BaseModel):

@@ -89,6 +89,7 @@ class OverviewRoutes:
             config_loaded_ns=self._reloader.loaded_ns,
             config_error=self._reloader.error,
             warnings=await self._warnings(),
+            perfetto_url=self._context.settings.config.perfetto_url,
         )
 
     def _replicas(self) -> list[models.ReplicaView]:

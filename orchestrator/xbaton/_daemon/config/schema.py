@@ -182,6 +182,7 @@ class Config(Model):
     insecure: bool = False
     agents: Agents = Field(default_factory=Agents)
     webhook: Webhook | None = None
+    perfetto_url: values.WebUrl = "https://ui.perfetto.dev"
     drain_timeout: Duration = 25_000
 
     @cached_property

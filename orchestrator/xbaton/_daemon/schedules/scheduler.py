@@ -8,6 +8,7 @@ from xbaton._daemon.config.schema import Schedule
 from xbaton._daemon.context import Context, NotReadyError
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import DatabaseError
+from xbaton._daemon.fleet.feeds import Feeds
 from xbaton._daemon.schedules.decisions import by_precedence, due_firings, must_rewind, why_missed
 from xbaton._daemon.schedules.firings import Firing, fingerprint, firings_after
 from xbaton._daemon.sessions.queue import Queue
@@ -22,11 +23,12 @@ _MAX_SLEEP_S = 1.0
 
 
 class Scheduler:
-    def __init__(self, context: Context, queue: Queue) -> None:
+    def __init__(self, context: Context, queue: Queue, feeds: Feeds) -> None:
         self.wakeup = Wakeup()
         self._context = context
         self._clock = context.clock
         self._queue = queue
+        self._feeds = feeds
         self._settled_ns: dict[str, int] = {}
         self._fired_ns: dict[str, int] = {}
         self._started_ns = context.clock.monotonic_ns()

@@ -2,8 +2,10 @@
 
 import { hasToken, setToken } from "./api.js";
 import { captureFormPage } from "./capture_form.js";
+import { comparePage } from "./compare_page.js";
 import { fill, h } from "./dom.js";
 import { sentence } from "./format.js";
+import { groupPage } from "./group_page.js";
 import { groupsPage } from "./groups.js";
 import { main, showHeader } from "./header.js";
 import { Page } from "./page.js";
@@ -18,6 +20,11 @@ const PAGES = new Map([
   ["groups", groupsPage],
   ["schedules", schedulesPage],
   ["new", captureFormPage],
+  ["compare", comparePage],
+]);
+const PAGES_BY_ID = new Map([
+  ["sessions", sessionPage],
+  ["groups", groupPage],
 ]);
 const SECTIONS = { sessions: "Sessions", groups: "Groups", schedules: "Schedules" };
 let currentPage;
@@ -28,7 +35,7 @@ async function navigate() {
   currentPage = page;
   const [, section = "sessions", id, query] =
     location.hash.match(/^#\/([^/?]+)?(?:\/([^?]+))?\??(.*)$/) ?? [];
-  const render = section === "sessions" && id ? sessionPage : PAGES.get(section);
+  const render = (id ? PAGES_BY_ID : PAGES).get(section);
   fill(main, h("p.soft", "Loading…")).focus({ preventScroll: true });
   scrollTo(0, 0);
   try {

@@ -16,6 +16,8 @@ export async function sessionPage(page, { id }) {
   const [top, body] = [h(""), h(".stack")];
   const daemon = {
     url: daemonUrl,
+    page,
+    route,
     needsToken: hasToken(),
     download: (...file) => page.runAction(() => download(route, ...file)),
   };
