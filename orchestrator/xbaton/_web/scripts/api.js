@@ -44,6 +44,17 @@ export async function request(route, options) {
   return response.status === 204 ? null : translateErrors(response.json());
 }
 
+/** Return a route's bytes, as an ArrayBuffer. */
+export async function requestBytes(route, options) {
+  return translateErrors((await send(route, options)).arrayBuffer());
+}
+
+/** Return 32 random hex digits. `crypto.randomUUID` is absent on plain HTTP. */
+export function randomKey() {
+  const hex = (byte) => byte.toString(16).padStart(2, "0");
+  return Array.from(crypto.getRandomValues(new Uint8Array(16)), hex).join("");
+}
+
 /** Yield the name and data of each server-sent event. EventSource could not send the token. */
 export async function* events(route, signal) {
   const { body } = await send(route, { signal });
@@ -60,8 +71,10 @@ export async function* events(route, signal) {
   }
 }
 
-async function send(route, { method = "GET", query = {}, body = null, signal = null } = {}) {
+async function send(route, options) {
+  const { method = "GET", query = {}, body = null, signal = null } = options ?? {};
   const headers = {
+    ...options?.headers,
     ...(token && { Authorization: `Bearer ${token}` }),
     ...(body && { "Content-Type": "application/json" }),
   };

@@ -11,6 +11,9 @@ const UNITS_MS = [
   ["ms", 1, 1],
 ];
 
+// How much of a long name always stays in view, and the most that a label on a canvas shows.
+const [KEPT_LETTERS, MAX_LETTERS] = [16, 120];
+
 export const byName = NAMES.compare;
 export const count = (number) => number.toLocaleString("en");
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -55,6 +58,48 @@ export function sentence(clause) {
 export function shortList(names, max = 3) {
   const more = names.length > max ? ` and ${plural(names.length - max, "other")}` : "";
   return names.slice(0, max).join(", ") + more;
+}
+
+/**
+ * Split a name into its head, the part that must stay in view, and the rest. The names of one job
+ * share a long head, so the part is the name's end, unless one of `peers` differs only before that.
+ * @param {string} text @param {string[]} peers The names that are shown beside this one.
+ */
+export function splitName(text, peers = []) {
+  const sharedLength = (peer) => text.split("").findIndex((letter, at) => letter !== peer[at]);
+  const differsAt = maxOf(peers.map(sharedLength));
+  const hasTwin = differsAt >= KEPT_LETTERS / 2;
+  // Prose, DNS names and the signatures of kernels say most at their start.
+  if (text.length <= KEPT_LETTERS + 4 || (!hasTwin && /[ .<(]/.test(text))) return ["", text, ""];
+  const differsEarly = hasTwin && differsAt < text.length - KEPT_LETTERS;
+  const [word] = text.slice(differsAt).match(/^[a-z\d]{0,8}/i);
+  const end = differsEarly ? differsAt + word.length : text.length;
+  const earliest = Math.max(0, end - KEPT_LETTERS);
+  const toWord = earliest ? text.slice(earliest - 1, earliest + 6).search(/[^a-z\d]/i) : 0;
+  const start = earliest + Math.max(0, toWord);
+  return [text.slice(0, start), text.slice(start, end), text.slice(end)];
+}
+
+/**
+ * Shorten a name until it `fits`, for a canvas, and keep the part that tells it from its `peers`.
+ * @param {string} text @param {(text: string) => boolean} fits @param {string[]} peers
+ */
+export function fitName(text, fits, peers = []) {
+  if (fits(text)) return text;
+  const [head, kept, rest] = splitName(text, peers);
+  const cut = (part, length) => (length < part.length ? `${part.slice(0, length)}…` : part);
+  // Each form is shorter than the one before, and takes the number of letters to keep.
+  /** @type {[letters: number, form: (length: number) => string][]} */
+  const forms = [
+    [rest.length, (length) => head + kept + cut(rest, length)],
+    [head.length, (length) => cut(head, length) + kept + cut(rest, 0)],
+    [kept.length, (length) => (head ? `…${kept.slice(-length - 1)}` : cut(kept, length))],
+  ];
+  for (const [letters, form] of forms) {
+    for (let length = Math.min(letters, MAX_LETTERS) - 1; length >= 0; length--)
+      if (fits(form(length))) return form(length);
+  }
+  return "";
 }
 
 export function shellQuote(text) {

@@ -13,7 +13,7 @@ const POLL_MS = 700;
 /** @param {Page} page */
 export async function sessionPage(page, { id }) {
   const route = sessionRoute(id);
-  const [top, body] = [h(""), h(".stack")];
+  const [top, body, links] = [h(""), h(".stack"), h(".row")];
   const daemon = {
     url: daemonUrl,
     page,
@@ -22,10 +22,11 @@ export async function sessionPage(page, { id }) {
     download: (...file) => page.runAction(() => download(route, ...file)),
   };
   const showHeading = (manifest) =>
-    fill(top, heading(manifest, page.mayChange && actions(page, manifest, showHeading)));
+    fill(top, heading(manifest, page.mayChange && actions(page, manifest, showHeading), links));
 
   /** @type {Api.Manifest} */
   let manifest = await page.get(route);
+  fill(links, groupLink(manifest));
   showHeading(manifest);
   page.show(sessionTitle(manifest), top, body);
   if (!hasEnded(manifest)) {
@@ -38,7 +39,8 @@ export async function sessionPage(page, { id }) {
   const showBody = (parts) => fill(body, sessionBody({ manifest, daemon, ...parts }));
   for (let isFirst = true; ; isFirst = false) {
     try {
-      return showBody({ report: await page.get(`${route}/analysis`) });
+      showBody({ report: await page.get(`${route}/analysis`) });
+      return fill(links, compareLink(manifest), groupLink(manifest));
     } catch (error) {
       if (error.status === 404) return showBody({ placeholder: noVerdict(manifest, error) });
       if (error.status !== 409) throw error;
@@ -47,6 +49,15 @@ export async function sessionPage(page, { id }) {
     await page.pause(POLL_MS);
   }
 }
+
+/** @param {Api.Manifest} manifest */
+const groupLink = ({ group }) =>
+  group && h("a.button", { href: `#/groups/${encodeURIComponent(group)}` }, "Live view");
+
+/** @param {Api.Manifest} manifest */
+const compareLink = (manifest) =>
+  !isDiagnosis(manifest) &&
+  h("a.button", { href: `#/compare?after=${encodeURIComponent(manifest.id)}` }, "Compare");
 
 /** Show progress until the session ends, and return its manifest. A broken stream is reopened. */
 async function follow(page, route, progress, showHeading) {

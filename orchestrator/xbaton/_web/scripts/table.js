@@ -2,7 +2,7 @@
 
 import { fill, h } from "./dom.js";
 import { byName, clamp, count } from "./format.js";
-import { searchBox, soft } from "./widgets.js";
+import { searchBox, soft, tellNamesApart } from "./widgets.js";
 
 /** @type {<R>(title: string, cell: Column<R>["cell"], key?: Column<R>["key"]) => Column<R>} */
 export const numberColumn = (title, cell, key) => ({ title, kind: "number", cell, key });
@@ -68,6 +68,7 @@ export function table(columns, rows = [], { searchText = null, pageSize = 12 } =
       body.contains(document.activeElement) && document.activeElement.getAttribute("href");
     const cells = (row) => columns.map(({ kind, cell }) => h("td", { class: kind }, [cell(row)]));
     const lines = shown.map((row) => h("tr", cells(row)));
+    for (const index of columns.keys()) tellNamesApart(lines.map((line) => line.cells[index]));
     fill(body, lines);
     const wasFocused = (link) => link.getAttribute("href") === focused;
     if (focused) [...body.querySelectorAll("a")].find(wasFocused)?.focus();

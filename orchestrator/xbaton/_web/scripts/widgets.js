@@ -1,6 +1,7 @@
 // Small components that all pages share. A status has an icon and a word, never only a colour.
 
 import { fill, h, svg } from "./dom.js";
+import { splitName } from "./format.js";
 
 const RING = "M8 1.5a6.5 6.5 0 1 0 .01 0";
 const SHAPES = {
@@ -47,7 +48,24 @@ export function findingStatus(kind, ...more) {
   return status(findingState(kind), [label, more]);
 }
 
-export const name = (text, kind = "") => h(`span.name.${kind}`, { title: text }, text);
+/** A name on one line. Where it is too long, the part that tells it from its `peers` stays. */
+export function name(text, kind = "", peers = []) {
+  return fill(h(`span.name.${kind}`, { title: text }), nameParts(text, peers));
+}
+
+/** Cut the names in `elements`, such as a column's cells, so that no two of them read the same. */
+export function tellNamesApart(elements) {
+  const names = elements.flatMap((element) => [...element.querySelectorAll("span.name")]);
+  const peers = names.map((each) => each.title);
+  for (const each of names) fill(each, nameParts(each.title, peers));
+}
+
+function nameParts(text, peers) {
+  const [head, kept, rest] = splitName(String(text ?? ""), peers);
+  const maxWidth = `calc(var(--name-width) - ${kept.length + (rest ? 2 : 0)}ch)`;
+  return [head && h("span.head", { style: { maxWidth } }, head), kept + rest];
+}
+
 /** @param {Api.Place} place */
 export function placeName({ function: inside, file, line }) {
   const short = soft(`${file.split("/").at(-1)}:${line}`);
