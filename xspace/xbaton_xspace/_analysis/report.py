@@ -179,7 +179,7 @@ class SourceReport:
     rest_ms: float | None
     excess_ms: float | None
     steps: list[StepReport]
-    """Only the first steps, if there are many."""
+    """All steps, or if there are many, the slowest of each `step_stride` in a row."""
     costs: list[StepCost]
     """Largest first. For a source without steps, these are totals for the whole trace."""
     activity: ActivityBins | None
@@ -198,6 +198,8 @@ class SourceReport:
     memory_bytes: int | None = None
     """The process's resident memory as the capture began."""
     device_memory_bytes: int | None = None
+    step_stride: int = 1
+    """How many steps each of `steps` stands for. Older releases kept the first steps instead."""
 
     @property
     def is_brief(self) -> bool:

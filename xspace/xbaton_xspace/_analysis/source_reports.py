@@ -6,12 +6,14 @@ from dataclasses import replace
 from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xbaton_xspace._analysis.compare.verdict import CohortVerdict
-from xbaton_xspace._analysis.intervals import Intervals
+from xbaton_xspace._analysis.intervals import Floats, Intervals
 from xbaton_xspace._analysis.reduce.sources import SourceProfile
 from xbaton_xspace._analysis.report import Finding, SourceReport, StepReport
 from xbaton_xspace._analysis.rows import Rows
+from xbaton_xspace._format.columns import Ints
 
 # Each source gets a share of these totals, so that a report stays within a few megabytes.
 _TOTAL_STEPS, _MIN_STEPS, _MAX_STEPS = 50_000, 30, 2000
@@ -48,8 +50,11 @@ def report_on(
     zeros_ms = [
         (it.start_ns - origin_ns) / 1e6 if it.start_ns and origin_ns else 0 for it in sources
     ]
-    all_steps = _steps(sources, judged, zeros_ms)
-    for source, zero_ms, (means_ms, steps) in zip(sources, zeros_ms, all_steps, strict=True):
+    strides = _strides(sources, judged)
+    all_steps = _steps(sources, judged, zeros_ms, np.array(strides))
+    for source, zero_ms, stride, (means_ms, steps) in zip(
+        sources, zeros_ms, strides, all_steps, strict=True
+    ):
         profile, excess_ms = source.profile, excesses_ms.get(source.name)
         step_ms, deviation_ms, compute_ms, wait_ms, rest_ms = means_ms
         report = SourceReport(
@@ -73,15 +78,53 @@ def report_on(
             devices=profile.devices,
             memory_bytes=profile.memory_bytes,
             device_memory_bytes=profile.device_memory_bytes,
+            step_stride=stride,
         )
         is_brief = source.name in brief
         yield report if is_brief else _with_details(report, source, zero_ms, len(sources))
 
 
+def _strides(sources: Sequence[SourceProfile], judged: list[CohortVerdict]) -> list[int]:
+    """Return how many of each source's steps share a place in the report. Peers get the same."""
+    counts = {each.name: len(each.profile.steps) for each in sources}
+    for cohort in judged:
+        names = [each.name for each in cohort.sources]
+        counts |= dict.fromkeys(names, max(counts[name] for name in names))
+    room = min(_MAX_STEPS, max(_MIN_STEPS, _TOTAL_STEPS // len(sources)))
+    # The first stretch may be a partial one, so one place is kept spare.
+    return [
+        1 if (count := counts[each.name]) <= room else math.ceil(count / (room - 1))
+        for each in sources
+    ]
+
+
+def _worst_of_stretches(
+    rows: Rows, numbers: Ints, badness: Floats, strides: Ints
+) -> NDArray[np.bool_]:
+    """Mark the worst step in each stretch of a source's steps.
+
+    Keeping the first steps, or every nth, would hide a late slowdown or a single stall. Stretches
+    begin at multiples of the stride, so that those of peers line up.
+    """
+    places = rows.places()
+    first_numbers = numbers[np.arange(len(places)) - places]
+    begins = (places == 0) | ((first_numbers + places) % rows.spread(strides) == 0)
+    stretches = np.cumsum(begins) - 1
+    worst = np.flatnonzero(
+        badness == np.maximum.reduceat(badness, np.flatnonzero(begins))[stretches]
+    )
+    is_marked = np.zeros(len(places), bool)
+    is_marked[worst[np.diff(stretches[worst], prepend=-1) > 0]] = True  # The first among equals.
+    return is_marked
+
+
 def _steps(
-    sources: Sequence[SourceProfile], judged: list[CohortVerdict], zeros_ms: list[float]
+    sources: Sequence[SourceProfile],
+    judged: list[CohortVerdict],
+    zeros_ms: list[float],
+    strides: Ints,
 ) -> Iterator[tuple[list[float | None], list[StepReport]]]:
-    """Yield each source's figures for a mean step, and its first steps."""
+    """Yield each source's figures for a mean step, and the steps to report."""
     profiles = [each.profile for each in sources]
     rows = Rows.of(len(each.steps) for each in profiles)
     steps = Intervals.joined([each.steps for each in profiles])
@@ -97,7 +140,8 @@ def _steps(
     means_ms = [rows.reduce(np.mean, steps_ms), rows.reduce(np.std, steps_ms)]
     rest_ms = steps_ms - compute_ms - wait_ms
     means_ms += (rows.reduce(np.mean, each) for each in (compute_ms, wait_ms, rest_ms))
-    is_shown = rows.places() < min(_MAX_STEPS, max(_MIN_STEPS, _TOTAL_STEPS // len(sources)))
+    badness = steps_ms + np.fmax(excess_ms, 0)
+    is_shown = _worst_of_stretches(rows, steps.labels, badness, strides)
     table = np.array([starts_ms, steps_ms, compute_ms, wait_ms, excess_ms])[:, is_shown].round(3)
     *columns, excesses = table.tolist()
     known = (None if math.isnan(each) else each for each in excesses)
