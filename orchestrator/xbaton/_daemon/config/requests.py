@@ -16,6 +16,7 @@ from xbaton._model.options.fields import (
     Milliseconds,
     Text,
     Uint32,
+    Uint64,
     with_field_names,
 )
 from xbaton._model.options.loading import option_warnings, start_faults
@@ -76,6 +77,10 @@ class SessionRequest(RemoteProfilerSessionManagerOptions):
     merge_only: tuple[Text, ...] = Field((), max_length=256)
     verify: bool = False
     steps: Uint32 = Field(0, description="Record this many steps, instead of a duration.")
+    first_step: Uint32 = 0
+    first_step: Uint64 = Field(
+        0, description="With `steps`: begin at this step, waiting up to cap_ms. 0: at once."
+    )
     job_budget_bytes: Bytes | None = Field(
         None, description="The memory that recording may cost each process, like 500MB. 0: any."
     )
@@ -132,6 +137,8 @@ def _contradictions(request: SessionRequest) -> Iterator[Fault]:
     yield from _diagnosis_faults(request)
     if request.steps and request.profiler_options.duration_ms:
         yield ("steps",), "cannot be used with profiler_options.duration_ms; keep one"
+    if request.first_step and not (request.steps or request.since_ms):
+        yield ("first_step",), "needs `steps`, the number of steps to record from there"
     if request.fetch is FetchMode.NONE and request.merge_only:
         yield ("merge_only",), "cannot be used with fetch: none; keep one"
 
@@ -144,8 +151,9 @@ def _diagnosis_faults(request: SessionRequest) -> Iterator[Fault]:
     of_captures = {
         "profiler_options.duration_ms": request.profiler_options.duration_ms,
         "profiler_options.start_timestamp_ns": request.profiler_options.start_timestamp_ns,
-        **{name: getattr(request, name) for name in ("steps", "delay_ms", "job_budget_bytes")},
     }
+    for name in "steps", "first_step", "delay_ms", "job_budget_bytes":
+        of_captures[name] = getattr(request, name)
     for name in filter(of_captures.get, of_captures):
         yield ("since_ms",), f"cannot be used with {name}, as a diagnosis records nothing; keep one"
 
