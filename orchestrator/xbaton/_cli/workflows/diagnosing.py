@@ -1,7 +1,6 @@
 """What `diagnose` does once its flags are read."""
 
 import secrets
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,16 +11,17 @@ from xbaton._cli.exits import Exit, exit_for, fail, print_result, say
 from xbaton._cli.render.analysis import print_report
 from xbaton._cli.render.messages import grouped
 from xbaton._cli.render.session import gather_command, print_diagnosis_session, problems_of
-from xbaton._cli.workflows.addresses import find_hosts, with_ports
-from xbaton._cli.workflows.capturing import destination_of, hosts_for_daemon, read_capture_options
+from xbaton._cli.workflows.addresses import find_hosts, require_local_agent
+from xbaton._cli.workflows.capturing import hosts_for_daemon, read_capture_options
 from xbaton._cli.workflows.closing_verdict import analyse_locally
-from xbaton._cli.workflows.foreground import finish_session, remove_local_copy
+from xbaton._cli.workflows.foreground import run_with_progress
 from xbaton._discovery.members import DiscoveryError, Membership
-from xbaton._engine.coordinator import pending_manifest
 from xbaton._engine.links.link import ConnectionSettings
+from xbaton._library.hosts import with_ports
+from xbaton._library.planning import names_no_host, plan_session
+from xbaton._library.running import remove_local_copy
 from xbaton._model.manifest import Manifest, Policy
 from xbaton._model.options.loading import LoadedOptions
-from xbaton._storage.folder import SessionFolder
 from xbaton._traces.report_json import report_to_json
 from xbaton_core.rpc.security import Security
 from xbaton_xspace._analysis.report import Report
@@ -53,12 +53,11 @@ def diagnose_here(
                 str(stack.enter_context(local_agent(pids, connection.security))),
             ]
         loaded, found = _find(addresses, None, out)
-        manifest = pending_manifest(loaded.options, policy, time.time_ns(), loaded.warnings)
-        manifest.labels = labels
-        found.assign_to(manifest)
-        root, url = destination_of(loaded)
-        manifest = finish_session(manifest, root, connection, upload_to=url)
-    run = SessionFolder(root, manifest.id).path
+        if names_no_host(loaded, found):
+            require_local_agent(as_json=as_json)
+        plan = plan_session(loaded, found, policy, labels)
+        manifest = run_with_progress(plan, connection)
+    root, run = plan.root, plan.folder.path
     try:
         gather = gather_command(manifest, root)
         _show(manifest, lambda: analyse_locally(manifest, run), root, gather, as_json=as_json)

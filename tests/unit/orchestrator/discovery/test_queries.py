@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.cli import invoke
 from xbaton import RemoteProfilerSessionManagerOptions
-from xbaton._cli.workflows.addresses import with_ports
 from xbaton._discovery.queries import format_query, parse_query
+from xbaton._library.hosts import with_ports
 
 
 def listed(text):
