@@ -35,10 +35,19 @@ class Code(Enum):
 
     # The session as a whole.
     NO_DATA = "no host gave any data"
+    SESSION_ABANDONED = (
+        "the session was abandoned: it stopped recording, and did not wait for {count} of "
+        "{asked:host} to deliver"
+    )
     NO_STEPS = (
         "no process counts steps; run the job with `xbaton run`, and have it use a PyTorch "
         "optimizer, Keras's fit, JAX's StepTraceAnnotation or xbaton_agent.step(); or capture for "
         "a duration"
+    )
+    STEP_PASSED = "the job is at step {step} already, so step {first_step} cannot be recorded"
+    STEP_NOT_REACHED = (
+        "the job got only to step {step} in {waited_ns}, and the capture was to begin with step "
+        "{first_step}; give {--wait} to wait longer"
     )
     TOO_FEW_READY = "only {count} of {asked:host} could record, and {--min-hosts} is {minimum}"
     TOO_FEW_CAPTURED = "only {count} of {asked:host} gave data, and {--min-hosts} is {minimum}"
@@ -102,6 +111,7 @@ class Code(Enum):
     CANCELLED = "not captured, as the session was stopped before its start"
     OTHERS_NOT_READY = "not captured, as too few hosts were ready"
     NO_STEPS_TO_COUNT = "not captured, as there were no steps to count"
+    NOT_AT_THE_STEP = "not captured, as the job was not at the step that was asked for"
     NOT_READY_IN_TIME = "it was not ready in time for start_timestamp_ns; ask for a later start"
     DUPLICATE_ADDRESS = "{address} leads to this agent too; it is captured once"
     SOURCES_UNACCOUNTED = "it finished without accounting for its sources; see the agent's log"
@@ -287,6 +297,15 @@ class Code(Enum):
     UPLOAD_FAILED = "{cause}; the local copy is kept, and `{command}` tries again"
     KEPT_IN_DATA_FOLDER = "{cause}; it stays in the data folder"
     NOT_COPIED = "it was not copied to repository_path: {cause}; the daemon has it"
+
+    # What a session or a host waits for. Only progress has these.
+    QUEUED_BEHIND = "session {session} goes first, as it needs some of the same hosts"
+    QUEUED_UNTIL = "it is not due before {instant}"
+    QUEUED_FOR_RESTART = "the daemon is shutting down, and starts it once it is back"
+    GROUP_AWAITED = "the hosts of the group {group} are being looked up"
+    STEP_AWAITED = "waiting for step {first_step}[, now at {step}]"
+    JOB_AWAITED = "not all of its job's processes have attached yet"
+    TRYING_AGAIN = "its agent does not answer; trying again"
 
     # The daemon's queue.
     STOPPED_IN_QUEUE = "it was stopped while it was queued"

@@ -5,6 +5,7 @@ is told to use `wait_ms`. problem_codes.py lists the codes, with the template of
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -33,14 +34,20 @@ class Problem:
         return self.code == code.name.lower()
 
     def worded(self, *, for_daemon: bool = False) -> str:
-        """Fill in the code's template. Raise KeyError for a code that this release lacks."""
+        return self.worded_with(DAEMON_TERMS if for_daemon else {})
+
+    def worded_with(self, terms: Mapping[str, str]) -> str:
+        """Fill in the code's template, with each flag under its name in `terms`, if it has one.
+
+        Raise KeyError for a code that this release lacks.
+        """
 
         def fill(field: re.Match[str]) -> str:
             name, style = field.groups()
             if name in DAEMON_TERMS:
-                return DAEMON_TERMS[name] if for_daemon else name
+                return terms.get(name, name)
             if isinstance(value := self.values[name], Problem):
-                return value.worded(for_daemon=for_daemon)
+                return value.worded_with(terms)
             return value if isinstance(value, str) else _format_number(value, name, style)
 
         template = Code[self.code.upper()].value

@@ -1,9 +1,11 @@
 """Getting the hook into a job's processes, through the PYTHONPATH that they all inherit."""
 
+import errno
 import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from socket import AF_UNIX, SOCK_NONBLOCK, SOCK_SEQPACKET, socket
 
 from xbaton_agent._hook.wire import SOCKET_VARIABLE
 
@@ -11,14 +13,23 @@ _PACKAGE = Path(__file__).parents[1]
 _BOOT = _PACKAGE / "_hook" / "boot"
 
 
-def hooked_environment(base: Mapping[str, str], socket: Path | None) -> dict[str, str]:
+def hooked_environment(base: Mapping[str, str], path_of_socket: Path | None) -> dict[str, str]:
     # An empty entry would mean the current folder, so none is added.
     entries = base["PYTHONPATH"].split(os.pathsep) if base.get("PYTHONPATH") else []
     path = [str(_BOOT), *(entry for entry in entries if entry != str(_BOOT))]
     environment = {**base, "PYTHONPATH": os.pathsep.join(path)}
-    if named := socket or base.get(SOCKET_VARIABLE):
+    if named := path_of_socket or base.get(SOCKET_VARIABLE):
         environment[SOCKET_VARIABLE] = str(Path(named).absolute())  # The job may change folder.
     return environment
+
+
+def is_listening(path: str) -> bool:
+    """Whether an agent takes connections on a socket. This never waits."""
+    with socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK) as probe:
+        try:
+            return probe.connect_ex(path) in (0, errno.EAGAIN)
+        except OSError:  # The path is too long.
+            return False
 
 
 def copy_hook(folder: Path) -> None:

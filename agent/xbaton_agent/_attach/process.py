@@ -44,6 +44,8 @@ class ProcessInfo:
     warnings: tuple[str, ...]
     keeps_budget: bool = False
     has_steps: bool = False
+    held_at: int = 0
+    """The step before which it waits for `xbaton profile`, or 0."""
     began_ns: int | None = None
     """When the hook began, on its monotonic clock. None if it keeps no history."""
     job: str = ""
@@ -70,6 +72,7 @@ class ProcessInfo:
             warnings=tuple(map(printable, message["warnings"])),
             keeps_budget=bool(message.get("keeps_budget")),
             has_steps=bool(message.get("has_steps")),
+            held_at=int(message.get("held_at", 0)) % 2**62,
             began_ns=int(message["began_ns"]) % 2**62 if "began_ns" in message else None,
             job=printable(message.get("job", "")),
             folder=printable(message.get("folder", "")),

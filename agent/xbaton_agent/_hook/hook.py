@@ -13,6 +13,7 @@ from xbaton_agent._hook.frameworks.detection import FrameworkDetector
 from xbaton_agent._hook.history.exits import before_hard_exit, describe_exit
 from xbaton_agent._hook.history.meters import Meters
 from xbaton_agent._hook.history.witness import Witness
+from xbaton_agent._hook.hold import Hold
 from xbaton_agent._hook.interruptions import is_interruption
 from xbaton_agent._hook.journal import Journal
 from xbaton_agent._hook.recording.capture import HookCapture
@@ -23,8 +24,10 @@ from xbaton_agent._hook.threads import RLock, start_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any
+
+    _Offer = tuple[Mapping[str, object], Sequence[int]]
 
 _RETRY_S = 0.5
 # A capture stops after this long without a request. A live agent sends one every second.
@@ -48,6 +51,8 @@ class Hook:
         self._answer_lock = RLock()
         self._connection: AgentConnection | None = None
         self._capture: HookCapture | None = None
+        self._hold: Hold | None = None
+        """None unless `xbaton profile` has yet to record this process."""
         self._is_exiting = False
         self._meters = Meters()
         self._witness: Witness | None = None
@@ -60,6 +65,8 @@ class Hook:
             if not wire.is_switched_off(wire.HISTORY_VARIABLE):
                 self._witness = Witness(self._steps, self._meters, self.journal)
                 before_hard_exit(self._announce_exit)
+            if first_step := os.environ.get(wire.HOLD_VARIABLE):
+                self._hold = Hold(first_step)
             self._frameworks.watch(self._meters.actions() if self._witness else {})
             atexit.register(self._exit)
             os.register_at_fork(after_in_child=self._reset_after_fork)
@@ -84,19 +91,30 @@ class Hook:
         if witness := self._witness:
             witness.note_step()
             if witness.count == 1:
-                self._offer_ring(witness)
+                # The agent would ask within seconds, but the job may hold the GIL or die first.
+                self._send_description(witness.share_ring)
+        if (hold := self._hold) and hold.is_due(self._steps.current):
+            self._wait_for_order(hold)
         if (capture := self._capture) and not capture.is_over:
             capture.between_steps()
 
-    def _offer_ring(self, witness: Witness) -> None:
-        """The agent would ask within seconds, but by then the job may hold the GIL or be dead."""
+    def _send_description(self, more: Callable[[], _Offer] = lambda: ({}, [])) -> None:
         try:
             if connection := self._connection:
-                offer, descriptors = witness.share_ring()
+                offer, descriptors = more()
                 connection.send({"news": "process", **self._describe(), **offer}, descriptors)
         except Exception as error:
             if is_interruption(error):
                 raise
+
+    def _wait_for_order(self, hold: Hold) -> None:
+        try:
+            hold.step = self._steps.current
+            self._send_description()
+            hold.wait(lambda: self._connection is not None)
+        finally:
+            self._hold = None
+            self._send_description()
 
     def _stop_for_job(self) -> None:
         if capture := self._capture:
@@ -228,6 +246,7 @@ class Hook:
             "framework": framework.name,
             "keeps_budget": True,
             "has_steps": self._steps.current > 0,
+            "held_at": hold.step if (hold := self._hold) else 0,
             "dumps": self._frameworks.dumps(),
             "warnings": self._frameworks.warnings[:],
             **ranks.rank_fields(framework.rank_and_world_size()),
@@ -264,4 +283,6 @@ class Hook:
         except RuntimeError:
             self._capture = None
             raise
+        if hold := self._hold:
+            hold.note_order(order)
         sys.audit("xbaton.failpoint", "hook.armed", order)

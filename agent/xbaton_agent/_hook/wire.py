@@ -3,7 +3,7 @@
 They exchange packets on a Unix socket, each a JSON object. The agent sends a request with "do" and
 an "id", and the hook answers with that id:
 
-    describe   the process's id, role, framework and rank
+    describe   the process's id, role, framework and rank, and the step before which it is held
     check      whether it could record now, and the step that it is at
     clock      its time
     flush      write out TensorFlow's debugger dumps
@@ -31,6 +31,9 @@ MAX_PACKET_BYTES = 64 * 1024
 SOCKET_VARIABLE = "XBATON_SOCKET"
 HISTORY_VARIABLE = "XBATON_HISTORY"
 SAMPLES_VARIABLE = "XBATON_STACK_SAMPLES"
+# `xbaton profile` sets this. See hold.py.
+HOLD_VARIABLE = "XBATON_HOLD_FOR_STEP"
+STEPS_BEFORE_PROFILE = 10
 
 # The ring is an array of 64-bit integers: how many steps were ever written, and then a record for
 # each of the last ones. A record has the step's number, its end on the monotonic clock, and totals

@@ -3,7 +3,7 @@
 Every later release must read what this one wrote: add fields with defaults, and change none.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from itertools import chain
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from xbaton._model.problem_records import ProblemLists, ProblemRecord, Severity
 from xbaton._model.selection import matches
 from xbaton_core.clock.offsets import Reading
+from xbaton_core.problem_codes import DAEMON_TERMS
 from xbaton_core.problems import Code, Problem, problem, relayed
 from xbaton_core.status import SourceKind, Status
 
@@ -57,6 +58,8 @@ class Policy(BaseModel, frozen=True):
     merge_only: tuple[str, ...] = ()
     verify: bool = False
     steps: int = 0
+    first_step: int = 0
+    """The first of those steps, or 0 for the next that all ranks can record."""
     job_budget_bytes: int | None = None
     """None for the default, and 0 for no limit."""
     stack_samples: bool = True
@@ -310,9 +313,12 @@ class Manifest(BaseModel, ProblemLists):
                 source.status = source.status or host.status
 
     def word_all_for_daemon(self) -> None:
+        self.reword_all(DAEMON_TERMS)
+
+    def reword_all(self, terms: Mapping[str, str]) -> None:
         for record in chain[ProblemLists]([self], self.hosts, self.sources):
             if record.problems:
-                record.word_for_daemon()
+                record.reword(terms)
 
     def copied(self) -> "Manifest":
         """Copy through JSON, which is several times as quick as `copy.deepcopy`."""

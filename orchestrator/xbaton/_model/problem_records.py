@@ -1,6 +1,6 @@
 """How a manifest stores problems: each as a sentence, and beside that as a code with values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from enum import StrEnum
 from typing import TYPE_CHECKING, Self
@@ -75,12 +75,12 @@ class ProblemLists:
             if hasattr(self, field := f"{severity}s"):
                 setattr(self, field, [p.text for p in self.problems if p.severity is severity])
 
-    def word_for_daemon(self) -> None:
-        """Reword each sentence with the daemon's names for flags, keeping a `subject: ` prefix."""
+    def reword(self, terms: Mapping[str, str]) -> None:
+        """Reword each sentence with other names for the flags, keeping a `subject: ` prefix."""
         records = []
         for record in self.records():
             problem, is_own = record.problem, record.subject in (None, getattr(self, "name", None))
             prefix = "" if is_own or problem.code != record.code else f"{record.subject}: "
-            text = prefix + problem.worded(for_daemon=True)
+            text = prefix + problem.worded_with(terms)
             records.append(record.model_copy(update={"text": text}))
         self.replace_records(records)

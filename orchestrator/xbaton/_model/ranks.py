@@ -14,7 +14,7 @@ STEPPING_STATES = STUCK_STATES | {"running", "paused"}
 _SLOW_RATIO = 1.2
 _ODDEST_FIRST = (
     *("died", "stopped", "silent", "overdue", "behind", "slow", "waiting", "no_history"),
-    *("paused", "starting", "running", "idle", "exited"),
+    *("paused", "held", "starting", "running", "idle", "exited"),
 )
 
 

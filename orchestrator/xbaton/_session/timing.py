@@ -47,6 +47,11 @@ class Timing:
         """When to stop retrying hosts that are not up yet."""
         return self.prepare_ns + self.wait_ms * MS
 
+    @property
+    def step_awaited_until_ns(self) -> int:
+        """When to stop waiting for the job to near a first step that the user has named."""
+        return self.prepare_ns + max(self.wait_ms, self.cap_ms) * MS
+
     def start_ns(self, now_ns: int, lead_ns: int) -> int:
         if self.start_timestamp_ns:
             return max(self.start_timestamp_ns, now_ns + lead_ns)

@@ -81,7 +81,7 @@ def test_a_host_lists_its_sources_problems_once_with_their_subject():
     record = HostRecord(address="a:1", name="w0", status="ok", sources=[source])
     for _ in range(2):
         record = Host.restored(record).record()
-        record.word_for_daemon()
+        record.reword(DAEMON_TERMS)
     assert [each.model_dump() for each in record.problems] == [
         {
             "severity": "warning",

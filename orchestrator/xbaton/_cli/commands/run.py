@@ -1,16 +1,13 @@
 """`xbaton run` and `xbaton hook`."""
 
-import os
 import shlex
-import signal
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from xbaton._cli import flags
-from xbaton._cli.exits import Exit, fail
-
-_CANNOT_RUN, _NOT_FOUND = 126, 127  # A shell's exit statuses.
+from xbaton._cli.exits import Exit, fail, say
 
 
 @click.command(
@@ -18,23 +15,26 @@ _CANNOT_RUN, _NOT_FOUND = 126, 127  # A shell's exit statuses.
     context_settings={"allow_interspersed_args": False},
 )
 @flags.socket
+@flags.switch("--quiet", help="Do not say whether an agent is there.")
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-def run(*, socket: Path | None, command: tuple[str, ...]) -> None:
+def run(*, socket: Path | None, quiet: bool, command: tuple[str, ...]) -> None:
     """Run a command so that this host's agent can capture each of its Python processes.
 
     xbaton is replaced by the command, so signals and the exit status are the command's own. With no
     agent the job runs as usual, and attaches when one starts.
     """
-    from xbaton_agent._attach.launch import hooked_environment
+    from xbaton._cli.profiling.job import become, original_environment, require_program
+    from xbaton_agent._attach.launch import hooked_environment, is_listening
+    from xbaton_agent._hook.wire import SOCKET_VARIABLE, default_socket
 
-    # Python ignores these for itself, and the command would inherit that.
-    for number in signal.SIGPIPE, signal.SIGXFSZ:
-        signal.signal(number, signal.SIG_DFL)
-    try:
-        os.execvpe(command[0], command, hooked_environment(_original_environment(), socket))
-    except (OSError, ValueError) as error:
-        status = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
-        fail(f"cannot run {command[0]!r}: {getattr(error, 'strerror', None) or error}", status)
+    require_program(command[0])
+    environment = hooked_environment(original_environment(), socket)
+    if not quiet:
+        path = environment.get(SOCKET_VARIABLE) or default_socket()
+        absent = f"no agent at {path}; the job runs as usual, and attaches when one starts"
+        with suppress(OSError):
+            say("xbaton", f"the agent at {path} watches this job" if is_listening(path) else absent)
+    become(command, environment)
 
 
 @click.command(short_help="Copy the hook to a folder, for jobs that have no xbaton.")
@@ -56,13 +56,3 @@ def hook(*, folder: Path) -> None:
         fail(f"cannot write to {error.filename or folder} ({error.strerror})", Exit.FAILED)
     click.echo(f"Start the job with: {shlex.quote(str(folder / 'run'))} COMMAND...")
     click.echo(f"or put {folder} first on its PYTHONPATH.")
-
-
-def _original_environment() -> dict[str, str]:
-    """Return the environment that we were given, without Python's locale or our gRPC setting."""
-    try:
-        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    except OSError:
-        return dict(os.environ)
-    pairs = (os.fsdecode(entry).partition("=") for entry in entries)
-    return {name: value for name, equals, value in pairs if name and equals}

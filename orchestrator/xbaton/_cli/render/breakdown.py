@@ -48,6 +48,12 @@ def print_breakdown(report: Report) -> None:
         _print_lines(worst_first[0], is_alone=not sources[1:])
 
 
+def print_own_code(report: Report) -> None:
+    """Print the largest lines of the job's own code, on the source that does the most by itself."""
+    if sampled := [each for each in report.sources if each.lines]:
+        _print_lines(max(sampled, key=lambda each: each.excess_ms or 0), is_alone=not sampled[1:])
+
+
 def _print_sources(named: Named) -> None:
     rows: list[Row] = [
         (

@@ -11,6 +11,7 @@ from xbaton._cli.render.terminal import Row, console, print_messages, print_tabl
 from xbaton._model.manifest import HostRecord, Manifest, SourceRecord, State
 from xbaton._session.clocks import format_offset
 from xbaton._storage.layout import RUNS
+from xbaton_core.problems import Code
 from xbaton_core.status import Status
 from xbaton_core.text import format_bytes, format_ns, plural, printable
 
@@ -43,13 +44,15 @@ def print_session(manifest: Manifest, root: Path | None, gather: str) -> None:
     headings = "Host", "Address", "Source", "Status", "Size>", "Planes>", "Clock offset>"
     print_table(headings, _rows(manifest.hosts))
     print_messages(*problems_of(manifest), manifest.notes)
-    state = status_text(manifest.state)
+    state = _state_text(manifest)
     out.print(Text.assemble(f"\nSession {manifest.id} is ", state, _facts(manifest)))
-    if cost := _worst_cost(manifest):
+    if cost := worst_cost(manifest):
         out.print(Text(printable(cost)))
     _print_left(manifest, gather)
     if summary := manifest.summary:
-        out.print(Text(printable(summary.headline), VERDICT_STYLES[summary.verdict]))
+        is_in_doubt = summary.verdict == "healthy" and manifest.state is not State.COMPLETE
+        style = VERDICT_STYLES["unknown" if is_in_doubt else summary.verdict]
+        out.print(Text(printable(summary.headline), style))
     if manifest.expired:
         out.print("Retention has removed its traces.")
     if manifest.location:
@@ -69,16 +72,35 @@ def print_diagnosis_session(manifest: Manifest, root: Path | None, gather: str) 
     print_messages(*problems_of(manifest))
     where = manifest.location or root
     stored = f" It is in {where}/{RUNS / manifest.id}" if where and manifest.files else ""
-    state = status_text(manifest.state)
+    state = _state_text(manifest)
     console().print(Text.assemble(f"\nSession {manifest.id} is ", state, f".{stored}"))
     _print_left(manifest, gather)
 
 
 def _print_left(manifest: Manifest, gather: str) -> None:
+    """Print what the findings do not cover, and what is left to gather."""
+    lines, lacking = [], [each for each in manifest.hosts if each.status not in (None, Status.OK)]
+    if lacking and manifest.has_data:
+        count = f"{len(lacking):,} of {plural(len(manifest.hosts), 'host')}"
+        lines.append(Text(f"The findings lack data from {count}, and may miss a fault.", "yellow"))
+    can_gather = manifest.has_ended and not manifest.expired
     if (left := [each for each in manifest.sources if each.left_on_agent]) and not manifest.expired:
         size = format_bytes(sum(each.size_bytes for each in left))
         text = f"Agents keep {plural(len(left), 'more source')} ({size}) for a while: {gather}"
-        console().print(Text(text))
+        lines.append(Text(text))
+    elif (holding := sum(host.holds_more for host in lacking)) and can_gather:
+        lines.append(Text(f"{plural(holding, 'agent')} may still hold more: {gather}"))
+    for line in lines:
+        console().print(line)
+
+
+def _state_text(manifest: Manifest) -> Text:
+    state = status_text(manifest.state)
+    return state + " (abandoned)" if _has(manifest, Code.SESSION_ABANDONED) else state
+
+
+def _has(record: Manifest | HostRecord, code: Code) -> bool:
+    return any(each.problem.has_code(code) for each in record.problems)
 
 
 def problems_of(manifest: Manifest) -> tuple[list[str], list[str]]:
@@ -104,13 +126,15 @@ def _rows(hosts: list[HostRecord]) -> Iterator[Row]:
             size = format_bytes(source.size_bytes) if source.has_trace else ""
             planes = str(source.planes) if source.has_trace else ""
             status = Text("on agent", "dim") if source.left_on_agent else status_text(source.status)
+            if source.status is Status.LOST and _has(host, Code.ABANDONED):
+                status = Text("abandoned", "yellow")
             yield name, address, source.name, status, size, planes, clock
             name = address = clock = ""
     if hidden:
         yield f"{len(hidden):,} more", "", "", status_text(Status.OK)
 
 
-def _worst_cost(manifest: Manifest) -> str | None:
+def worst_cost(manifest: Manifest) -> str | None:
     """Describe what the capture cost the job. Ranks wait for each other, so take the worst."""
     costs = [source.cost for source in manifest.recorded_sources if source.cost]
     if not costs:
@@ -128,19 +152,22 @@ def _worst_cost(manifest: Manifest) -> str | None:
     return text
 
 
+def recorded_length(manifest: Manifest) -> str:
+    length = format_ns(manifest.recorded_ns)
+    counts = [source.steps for source in manifest.recorded_sources if source.steps]
+    if not ((first := manifest.first_step) and counts):
+        return length
+    last = first + max(counts) - 1
+    return f"step {first} in {length}" if last == first else f"steps {first} to {last} in {length}"
+
+
 def _facts(manifest: Manifest) -> str:
     stored = manifest.recorded_sources
     if not stored:
         return "."
     healthy = sum(host.status is Status.OK for host in manifest.hosts)
-    length = format_ns(manifest.recorded_ns)
-    counts = [source.steps for source in stored if source.steps]
-    if (first := manifest.first_step) and counts:
-        last = first + max(counts) - 1
-        steps = f"step {first}" if last == first else f"steps {first} to {last}"
-        length = f"{steps} in {length}"
     return (
         f": {healthy:,} of {plural(len(manifest.hosts), 'host')} ok, "
-        f"{plural(len(stored), 'source')}, {length}, "
+        f"{plural(len(stored), 'source')}, {recorded_length(manifest)}, "
         f"{format_bytes(sum(source.size_bytes for source in stored))}."
     )

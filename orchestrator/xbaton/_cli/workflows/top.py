@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from urllib.parse import quote
 
-from xbaton._cli.exits import Exit, fail, print_result
+from xbaton._cli.exits import Exit, fail, print_result, say
 from xbaton._cli.render.ranks import live_ranks, print_ranks
 from xbaton._cli.render.terminal import console
 from xbaton._cli.workflows.addresses import find_hosts, read_arguments
@@ -14,10 +14,10 @@ from xbaton._cli.workflows.foreground import allow_many_connections
 from xbaton._client.http import CoordinatorError, HttpTransport
 from xbaton._clock import SteadyClock
 from xbaton._discovery.members import DiscoveryError, Membership
-from xbaton._discovery.queries import AGENT_PORT
 from xbaton._engine.following import HostFeed, follow_request, rank_table, retry_pause_s
 from xbaton._engine.links.connecting import connect
 from xbaton._engine.links.link import ConnectionSettings, LinkContext
+from xbaton._library.hosts import LOCAL_AGENT, NO_LOCAL_AGENT, lacks_local_agent
 from xbaton._model.ranks import RankTable
 from xbaton_core.address import Address
 from xbaton_core.status import CaptureError
@@ -28,8 +28,10 @@ _POLL_S = 0.02
 
 
 def top_of_hosts(addresses: Sequence[str], settings: ConnectionSettings, *, as_json: bool) -> Exit:
+    if not addresses and lacks_local_agent():
+        say("warning", NO_LOCAL_AGENT)  # The live table shows an agent that starts later.
     try:
-        found = find_hosts(read_arguments(addresses or [f"127.0.0.1:{AGENT_PORT}"]), (), 0)
+        found = find_hosts(read_arguments(addresses or [LOCAL_AGENT]), (), 0)
     except DiscoveryError as error:
         fail(error, Exit.FAILED)
     allow_many_connections()

@@ -1,0 +1,183 @@
+"""The process beside a profiled job: its private agent, and the sessions that are run on that."""
+
+import asyncio
+import secrets
+import socket
+import time
+from contextlib import aclosing
+from pathlib import Path
+
+from xbaton._cli.exits import Exit, fail
+from xbaton._cli.profiling import messages
+from xbaton._cli.profiling.captures import CaptureDecisions, Order, Wishes
+from xbaton._cli.profiling.results import Result, run_session
+from xbaton._cli.profiling.suspicions import Suspicions
+from xbaton._clock import SteadyClock
+from xbaton._engine.following import HostFeed
+from xbaton._engine.links.connecting import connect
+from xbaton._engine.links.link import ConnectionSettings, LinkContext
+from xbaton._library.planning import plan_for
+from xbaton._model.manifest import Policy
+from xbaton_agent._hook.wire import HELPER
+from xbaton_agent._serving.server import AgentSettings, serving
+from xbaton_agent._sources.registry import SourceRegistry
+from xbaton_core.address import Address
+from xbaton_core.logs import silence_logging
+from xbaton_core.rpc.security import Security
+from xbaton_core.status import CaptureError, SetupError
+from xbaton_core.tasks import with_helpers
+from xbaton_protos.agent_pb2 import FollowRequest
+
+# While the job may be held, each delay is its own.
+_EAGER_MS, _CALM_MS = 50, 500
+# For the last of a host's ranks to attach.
+_WAIT_MS = 3000
+_SINCE_MS = 600_000
+
+
+def watch(line: socket.socket, agent_socket: Path, wishes: Wishes, out: Path) -> None:
+    """Serve a job from its start to its end. `supervise` says what goes over `line`."""
+    silence_logging()
+    try:
+        asyncio.run(_watch(line, agent_socket, wishes, out))
+    except (SetupError, CaptureError, OSError) as error:
+        fail(f"xbaton cannot watch the job: {error}", Exit.FAILED)
+
+
+async def _watch(line: socket.socket, agent_socket: Path, wishes: Wishes, out: Path) -> None:
+    security = Security(secrets.token_hex())  # Other users can reach a loopback port.
+    settings = AgentSettings(
+        Address("127.0.0.1", 0),
+        socket=agent_socket,
+        socket_mode=0o600,
+        spool=agent_socket.with_name("spool"),
+        grace_s=0,
+        security=security,
+    )
+    registry = SourceRegistry((), (), None)
+    reader, writer = await asyncio.open_connection(sock=line)
+    async with serving(settings, registry) as address:
+        watcher = _Watcher(address, ConnectionSettings(security=security), registry, wishes, out)
+        writer.write(b"\n")
+        await with_helpers(watcher.run(), watcher.follow(), watcher.await_exit(reader))
+
+
+class _Watcher:
+    def __init__(
+        self,
+        address: Address,
+        connection: ConnectionSettings,
+        registry: SourceRegistry,
+        wishes: Wishes,
+        out: Path,
+    ) -> None:
+        self._address, self._connection, self._out = address, connection, out
+        self._hooks, self._wishes = registry.hooks, wishes
+        self._feed = HostFeed(str(address))
+        self._captures = CaptureDecisions(wishes)
+        self._suspicions = Suspicions(time.monotonic_ns())
+        self._exit_status: int | None = None
+        self._has_seen_python = False
+        self._shown_earlier: list[Result] = []
+        """The results that were shown while the job ran, and may have scrolled away."""
+
+    async def run(self) -> None:
+        is_shown, _ = await asyncio.gather(self._capture(), self._diagnose_trouble())
+        if not is_shown:
+            last_step, has_python = self._captures.last_step, self._has_seen_python
+            messages.say_not_captured(self._wishes, last_step, has_python=has_python)
+        messages.remind_of(self._shown_earlier)
+
+    async def follow(self) -> None:
+        shared = LinkContext("", self._connection, SteadyClock(), 1)
+        request = FollowRequest(every_ms=2 * _EAGER_MS)
+        async with aclosing(await connect(self._address, shared)) as link:
+            raise await self._feed.follow(link, request, shared.clock, lambda: None)
+
+    async def await_exit(self, reader: asyncio.StreamReader) -> None:
+        if not (line := await reader.readline()):
+            raise SystemExit(Exit.FAILED)  # Our parent was killed, and the job with it.
+        self._exit_status = int(line)
+
+    async def _capture(self) -> bool:
+        """Capture the job when that is due, and return whether any result was shown."""
+        decisions, unshown, is_shown = self._captures, None, False
+        while not decisions.is_done and self._exit_status is None:
+            order = decisions.next_order(self._feed.processes, self._frameworks(), _now_ns())
+            if not order:
+                await asyncio.sleep(_EAGER_MS / 1000)
+                continue
+            result = await self._run_capture(order)
+            is_final = decisions.settle(order, result.report, _now_ns())
+            # Until the job counts steps, a trial with a report is the best that there is.
+            if unshown and unshown.report and not result.report and order.is_trial:
+                result, unshown = unshown, result
+            if unshown:
+                await unshown.discard()
+            unshown = None if is_final else result
+            if is_final:
+                is_shown = True
+                self._show_capture(result, is_trial=order.is_trial)
+        decisions.observe(self._feed.processes)
+        was_stepless = not decisions.last_step
+        if unshown and (unshown.report if was_stepless else unshown.manifest.policy.steps):
+            self._show_capture(unshown, is_trial=was_stepless)
+            return True
+        if unshown:
+            await unshown.discard()
+        return is_shown
+
+    async def _run_capture(self, order: Order) -> Result:
+        def should_stop() -> bool:
+            self._captures.observe(self._feed.processes)
+            is_needless = order.is_trial and self._captures.last_step > 0
+            return is_needless or self._exit_status is not None
+
+        wait_ms = _WAIT_MS if order.steps else 0
+        policy = Policy(steps=order.steps, first_step=order.first_step, wait_ms=wait_ms)
+        plan = plan_for([str(self._address)], policy, str(self._out), order.duration_ms)
+        return await run_session(plan, self._connection, should_stop)
+
+    def _show_capture(self, result: Result, *, is_trial: bool) -> None:
+        messages.show_capture(result, self._wishes, is_trial=is_trial)
+        self._note_shown(result)
+
+    async def _diagnose_trouble(self) -> None:
+        suspicions = self._suspicions
+        while self._exit_status is None:
+            if suspicions.observe(self._feed.processes, _now_ns()):
+                messages.say_resumed()
+                self._shown_earlier = [r for r in self._shown_earlier if not _is_diagnosis(r)]
+            if suspicions.is_due(_now_ns()):
+                await self._diagnose()
+            await asyncio.sleep(2 * _EAGER_MS / 1000)
+        if self._has_seen_python and suspicions.is_due_at_exit(self._exit_status):
+            await self._diagnose()
+
+    async def _diagnose(self) -> None:
+        self._suspicions.begin(self._feed.processes, _now_ns())
+        plan = plan_for([str(self._address)], Policy(since_ms=_SINCE_MS), str(self._out))
+        result = await run_session(plan, self._connection)
+        if self._suspicions.settle(result.report):
+            messages.show_diagnosis(result)
+            self._note_shown(result)
+        else:
+            await result.discard()
+
+    def _note_shown(self, result: Result) -> None:
+        if self._exit_status is None:
+            self._shown_earlier.append(result)
+
+    def _frameworks(self) -> set[str]:
+        described = [each.description for each in self._hooks.processes if each.description]
+        self._has_seen_python |= bool(described)
+        found = {each.framework for each in described if each.role != HELPER}
+        return found - {"python"} or found
+
+
+def _is_diagnosis(result: Result) -> bool:
+    return bool(result.manifest.policy.since_ms)
+
+
+def _now_ns() -> int:
+    return time.monotonic_ns()
