@@ -28,6 +28,7 @@ class AsyncClient:
         *,
         duration: str | None = None,
         steps: int | None = None,
+        first_step: int | None = None,
         labels: Mapping[str, str] | None = None,
         options: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
@@ -37,11 +38,18 @@ class AsyncClient:
             group,
             duration=duration,
             steps=steps,
+            first_step=first_step,
             labels=labels,
             options=options,
             idempotency_key=idempotency_key,
         )
         return AsyncSession(session)
+
+    async def run_schedule(
+        self, name: str, *, idempotency_key: str | None = None
+    ) -> "AsyncSession":
+        run = self._client.run_schedule
+        return AsyncSession(await asyncio.to_thread(run, name, idempotency_key=idempotency_key))
 
     def session(self, session_id: str) -> "AsyncSession":
         return AsyncSession(self._client.session(session_id))
@@ -54,10 +62,13 @@ class AsyncClient:
         schedule: str | None = None,
         trigger: str | None = None,
         labels: Mapping[str, str] | None = None,
+        pinned: bool | None = None,
         limit: int = 50,
     ) -> list[Json]:
         names = {"state": state, "group": group, "schedule": schedule, "trigger": trigger}
-        return await asyncio.to_thread(self._client.sessions, **names, labels=labels, limit=limit)
+        return await asyncio.to_thread(
+            self._client.sessions, **names, labels=labels, pinned=pinned, limit=limit
+        )
 
 
 class AsyncSession:

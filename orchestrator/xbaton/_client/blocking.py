@@ -47,24 +47,30 @@ class Client:
         *,
         duration: str | None = None,
         steps: int | None = None,
+        first_step: int | None = None,
         labels: Mapping[str, str] | None = None,
         options: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
     ) -> "Session":
         """Ask for a session, and return without waiting for it.
 
+        With `first_step`, the `steps` are recorded from that step on, once the job gets there.
         `options` is the rest of the request's body, such as `service_addresses`. Calls with one
         `idempotency_key` share one session, so every rank of a job can make the same call.
         """
         body = dict(options or {})
         named = {"group": group, "steps": steps, "labels": dict(labels) if labels else None}
+        named["first_step"] = first_step or None  # An older daemon refuses even a 0.
         body |= {name: value for name, value in named.items() if value is not None}
         if duration is not None:
             duration_ms = parse_duration_ms(str(duration))  # A bare 2 could mean 2 s or 2 ms.
             given = body.get("profiler_options", {})
             body["profiler_options"] = {**given, "duration_ms": duration_ms}
-        key = {"Idempotency-Key": quote(idempotency_key or uuid.uuid4().hex)}
-        return self.session(self._connection.call("POST", "/sessions", body, key)["id"])
+        return self._begin("/sessions", body, idempotency_key)
+
+    def run_schedule(self, name: str, *, idempotency_key: str | None = None) -> "Session":
+        """Like `start`, with the group, options and labels of one of the daemon's schedules."""
+        return self._begin(f"/schedules/{quote(name, safe='')}/run", None, idempotency_key)
 
     def session(self, session_id: str) -> "Session":
         return Session(self._connection, session_id)
@@ -77,12 +83,17 @@ class Client:
         schedule: str | None = None,
         trigger: str | None = None,
         labels: Mapping[str, str] | None = None,
+        pinned: bool | None = None,
         limit: int = 50,
     ) -> list[Json]:
         """Return the manifests of the newest sessions that match."""
         query = {"state": state, "group": group, "schedule": schedule, "trigger": trigger}
-        pages = session_pages(self._connection, limit, labels, **query)
+        pages = session_pages(self._connection, limit, labels, pinned=pinned, **query)
         return [manifest for page in pages for manifest in page["sessions"]]
+
+    def _begin(self, route: str, body: Json | None, idempotency_key: str | None) -> "Session":
+        key = {"Idempotency-Key": quote(idempotency_key or uuid.uuid4().hex)}
+        return self.session(self._connection.call("POST", route, body, key)["id"])
 
 
 class Session:

@@ -113,7 +113,7 @@ class Daemon:
         routes = SessionRoutes(context, self.sessions, self.archive.root).routes()
         routes += TimelineRoutes(context, self.sessions, self.archive.root).routes()
         routes += ComparisonRoutes(context, self.sessions).routes()
-        routes += ScheduleRoutes(context, self.sessions, self.scheduler).routes()
+        routes += ScheduleRoutes(context, self.sessions, self.scheduler, self.views).routes()
         routes += JobRoutes(context, self.views).routes()
         routes += AlertmanagerRoutes(context, self.sessions).routes()
         app = build_app(overview.routes_with(routes), context)

@@ -33,6 +33,7 @@ class Recording:
     stop_ns: int
     is_freed: bool = False
     is_diagnosis: bool = False
+    steps: range = range(0)
 
 
 @dataclass
@@ -61,6 +62,10 @@ class Host:
     """By session id."""
     has_history: bool = True
     step_ms: float = 100
+    counted: tuple[int, int] | None = None
+    """A step, and when it began on the monotonic clock. Without it, the job numbers no steps."""
+    state: str | None = "running"
+    """What its reports say of the job, or None if it has none."""
     incidents: list[Incident] = field(default_factory=list)
     followers: dict[asyncio.Event, pb.FollowRequest] = field(default_factory=dict)
     path: Path | None = None
@@ -73,15 +78,24 @@ class Host:
         for wakeup in self.followers:
             wakeup.set()
 
+    def step_at(self, now_ns):
+        step, began_ns = self.counted or (0, now_ns)
+        return step + (int((now_ns - began_ns) / self.step_ms / 1e6) * (self.state == "running"))
+
+    def time_of_ns(self, step):
+        known, began_ns = self.counted
+        return began_ns + round((step - known) * self.step_ms * 1e6)
+
     def status(self, now_ns):
-        status, state = pb.HostStatus(name=self.name), "running"
+        status, state = pb.HostStatus(name=self.name), self.state
         for each in self.incidents:
             age_ns, length_ns = now_ns - each.began_ns, each.length_ns
             if length_ns is None or age_ns - length_ns < _REPORTED_FOR_NS:
                 status.incidents.add(id=each.id, kind=each.kind, age_ns=age_ns, length_ns=length_ns)
                 state = {"hang": "overdue", "died": "died"}.get(each.kind, state)
         pace = {"step_ns": round(self.step_ms * 1e6), "steps_per_second": 1000 / self.step_ms}
-        status.processes.add(suffix="rank0", state=state, **pace)
+        if state:
+            status.processes.add(suffix="rank0", state=state, step=self.step_at(now_ns), **pace)
         return status
 
     @property
@@ -120,7 +134,12 @@ class ServerLink:
         start_ns, stop_ns = self._span_ns()
         size_bytes = self._host.claimed_bytes or len(self._trace())
         news = SourceUpdate(
-            _KEY, status=Status.OK, size_bytes=size_bytes, start_ns=start_ns, stop_ns=stop_ns
+            _KEY,
+            status=Status.OK,
+            size_bytes=size_bytes,
+            start_ns=start_ns,
+            stop_ns=stop_ns,
+            steps=recording.steps,
         )
         post(Reported(self._host.address, (news,), finished=True))
 
@@ -164,11 +183,17 @@ class ServerLink:
             raise CaptureError(Status.BUSY, "another session is recording there")
         start_ns = max(now_ns, order.window.start_ns)
         recording = Recording(start_ns, order.window.end_ns, is_diagnosis=self._is_diagnosis)
+        if steps := order.steps:
+            recording = Recording(
+                *map(self._host.time_of_ns, (steps.start, steps.stop)), steps=steps
+            )
+            assert recording.start_ns > now_ns, "a host was armed after its first step"
         return recordings.setdefault(self._session_id, recording)
 
     async def _describe(self):
         await self._call()
-        host, sources = self._host, (SourceUpdate(_KEY),)
+        host, step = self._host, self._host.step_at(self._time.monotonic_ns)
+        sources = (SourceUpdate(_KEY, step=step, step_ns=round(host.step_ms * 1e6) if step else 0),)
         return Prepared(host.address, host.name, host.kind, host.name, self._read_clock(), sources)
 
     def _read_clock(self):

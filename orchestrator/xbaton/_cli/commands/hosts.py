@@ -1,5 +1,3 @@
-"""`xbaton hosts` and `xbaton schedules`."""
-
 from typing import TYPE_CHECKING
 
 import click
@@ -32,17 +30,3 @@ def hosts(*, group: str | None, as_json: bool, remote: "Remote") -> None:
         print_hosts(groups)
     if any(each.get("error") or any(host["error"] for host in each["hosts"]) for each in groups):
         raise SystemExit(Exit.PARTIAL)
-
-
-@click.command(short_help="Show when a daemon's schedules fire, and what they skipped.")
-@flags.as_json
-@flags.remote
-def schedules(*, as_json: bool, remote: "Remote") -> None:
-    """Show when each of a daemon's schedules fires next, and why any capture was skipped."""
-    from xbaton._cli.render.listings import print_schedules
-
-    reply = remote.connection.call("GET", "/schedules")
-    if as_json:
-        print_json(reply)
-    else:
-        print_schedules(reply["schedules"])

@@ -29,6 +29,7 @@ def sessions() -> None:
 @flags.named("--schedule")
 @flags.named("--trigger")
 @flags.labels
+@click.option("--pinned/--unpinned", default=None, help="Only those that are, or are not.")
 @click.option("--limit", type=click.IntRange(1), default=20, metavar="N")
 @flags.as_json
 @flags.remote

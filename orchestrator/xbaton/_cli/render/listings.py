@@ -86,12 +86,22 @@ def print_schedules(schedules: list[Json]) -> None:
     for schedule in schedules:
         fired = [each["session_id"] for each in schedule["firings"] if each["session_id"]]
         skipped = [each for each in schedule["firings"] if each["skipped"]]
-        upcoming = format_instant(schedule["next_ns"]) if schedule["next_ns"] else "never again"
+        upcoming = _next_run(schedule)
         counts = (str(len(fired)), str(len(skipped)))
         rows.append((schedule["name"], schedule["group"], upcoming, *counts, next(iter(fired), "")))
+        if cause := schedule.get("waiting"):
+            skips.append(f"{schedule['name']}: waiting: {cause}")
         skips += [
             f"{schedule['name']}: skipped {format_instant(each['slot_ns'])}: {each['skipped']}"
             for each in skipped[:_SKIPS_SHOWN]
         ]
     print_table(["Schedule", "Group", "Next", "Fired>", "Skipped>", "Latest session"], rows)
     print_messages(warnings=skips)
+
+
+def _next_run(schedule: Json) -> str:
+    if step := schedule.get("next_step"):  # An older daemon has neither this nor `waiting`.
+        return f"step {step}"
+    if schedule.get("waiting"):
+        return "waiting"
+    return format_instant(schedule["next_ns"]) if schedule["next_ns"] else "never again"

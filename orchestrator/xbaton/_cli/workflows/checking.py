@@ -77,6 +77,7 @@ def check_config(file: Path, *, as_json: bool) -> None:
             "groups": groups,
             "look_ups": look_ups,
             "next_firings": upcoming,
+            "every_steps": {s.name: s.every_steps for s in config.schedules if s.every_steps},
         }
         summary["triggers"] = {each.name: _trigger_json(each) for each in config.triggers}
         print_json({**summary, "retention": {"max_age_ms": rules.pop("max_age"), **rules}})
@@ -91,6 +92,8 @@ def check_config(file: Path, *, as_json: bool) -> None:
     for schedule in config.schedules:
         times = upcoming[schedule.name]
         when = "next at:" if times else "no more."
+        if schedule.every_steps and time.time_ns() <= schedule.validity_ns[1]:
+            when = _describe_steps(schedule.every_steps)
         click.echo(f"Schedule {schedule.name} captures {schedule.group} {when}")
         click.echo("".join(f"  {moment}\n" for moment in times), nl=False)
     for trigger in config.triggers:
@@ -116,6 +119,11 @@ def _describe_trigger(trigger: Trigger, *, has_webhook: bool) -> str:
         f"Trigger {trigger.name} {action} {trigger.group} on: {', '.join(trigger.when)}.\n"
         f"  Its cooldown is {cooldown}. {alerts}."
     )
+
+
+def _describe_steps(every_steps: int) -> str:
+    steps = ", ".join(str(every_steps * number) for number in (1, 2, 3))
+    return f"at steps {steps} and so on."
 
 
 def _next_firings(schedule: Schedule) -> list[str]:

@@ -1,5 +1,6 @@
 """What the API says of each group's hosts, whichever replica watches them."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from pydantic import BaseModel
@@ -9,6 +10,7 @@ from xbaton._daemon.context import Context
 from xbaton._daemon.fleet.health import HostHealth
 from xbaton._daemon.fleet.hosts import Hosts
 from xbaton._daemon.replicas.questions import Questions
+from xbaton._daemon.schedules.step_slots import Position, position_of, why_no_steps
 from xbaton._discovery.members import Member, Membership
 from xbaton._engine.following import rank_table
 from xbaton._model.ranks import RankTable, UnwatchedHost
@@ -19,6 +21,11 @@ from xbaton_core.text import plural
 class _BlindSpot(BaseModel):
     hosts: str | None = None
     """Which of a group's hosts give no reports, if any."""
+
+
+class _Whereabouts(BaseModel):
+    position: Position | str
+    """Where a group's job is, or why it counts no steps."""
 
 
 class GroupViews:
@@ -32,6 +39,7 @@ class GroupViews:
         self._health = questions.add_topic("health", GroupView, self._own_health)
         self._ranks = questions.add_topic("ranks", RankTable, self._own_ranks)
         self._blind_spot = questions.add_topic("blind_spot", _BlindSpot, self._own_blind_spot)
+        self._position = questions.add_topic("position", _Whereabouts, self._own_position)
 
     async def health(self) -> list[GroupView]:
         views = []
@@ -62,6 +70,11 @@ class GroupViews:
                 warnings.append(f"trigger {trigger.name} does not watch {spot.hosts}")
         return warnings
 
+    async def positions(self, names: Collection[str]) -> dict[str, Position | str]:
+        """The step that each group's job is at, or why that is not known."""
+        answers = (await self._ask(self._position, names)).items()
+        return {name: each if isinstance(each, str) else each.position for name, each in answers}
+
     def _members(self, name: str) -> tuple[Member, ...]:
         return self._groups.members.get(name, Membership()).members  # A reload may have removed it.
 
@@ -74,6 +87,10 @@ class GroupViews:
         feeds = [replace(feed) for feed in self._hosts.feeds.of_group(name)]
         warnings = [*filter(None, [groups.error_of(name)]), *groups.members[name].warnings]
         return await in_thread(lambda: rank_table(feeds, warnings, for_daemon=True))
+
+    async def _own_position(self, name: str) -> _Whereabouts:
+        feeds = self._hosts.feeds.snapshot(name)
+        return _Whereabouts(position=position_of(feeds) or why_no_steps(feeds))
 
     async def _own_blind_spot(self, name: str) -> _BlindSpot:
         feeds = self._hosts.feeds.of_group(name)

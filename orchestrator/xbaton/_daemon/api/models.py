@@ -2,16 +2,23 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, StrictBool, StringConstraints
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StringConstraints
 
 from xbaton._daemon.db.store import FiringRecord, StepSample
 from xbaton._daemon.fleet.health import HostHealth
 from xbaton._model.manifest import Manifest, State
 from xbaton._model.totals import Totals
 
+
+def _stripped(value: object) -> object:
+    """Drop the spaces that come with a pasted text."""
+    return value.strip() if isinstance(value, str) else value
+
+
 Name = Annotated[str, StringConstraints(max_length=100, pattern=r"^[A-Za-z0-9._-]+$")]
+TypedName = Annotated[Name, BeforeValidator(_stripped)]
 Pattern = Annotated[str, StringConstraints(min_length=1, max_length=256)]
-Label = Annotated[str, StringConstraints(max_length=400, pattern=r"^[A-Za-z0-9._-]+=")]
+Label = Annotated[str, StringConstraints(max_length=400, pattern=r"^\s*[A-Za-z0-9._-]+\s*=")]
 
 
 class Query(BaseModel, extra="forbid"):
@@ -20,9 +27,11 @@ class Query(BaseModel, extra="forbid"):
 
 class SessionQuery(Query):
     state: list[State] = Field([], description="Any of these.")
-    group: Name | None = None
-    schedule: Name | None = None
-    trigger: Name | None = None
+    id: TypedName | None = Field(None, description="An id, or any part of one.")
+    pinned: bool | None = None
+    group: TypedName | None = None
+    schedule: TypedName | None = None
+    trigger: TypedName | None = None
     label: list[Label] = Field([], max_length=32, description="NAME=VALUE. All must match.")
     limit: int = Field(50, ge=1, le=500)
     cursor: Name | None = Field(None, description="The `next` of the page before.")
@@ -88,7 +97,10 @@ class StepTimes(BaseModel):
 class ScheduleView(BaseModel):
     name: str
     group: str
-    next_ns: int | None
+    every_steps: int | None = Field(description="Null if it fires by the clock.")
+    next_ns: int | None = Field(None, description="Null if unknown. For steps, an estimate.")
+    next_step: int | None = Field(None, description="Null unless it counts steps, and sees some.")
+    waiting: str | None = Field(None, description="Why one that counts steps cannot fire now.")
     firings: list[FiringRecord] = Field(description="The latest, newest first.")
 
 

@@ -75,12 +75,10 @@ class SessionRoutes:
 
         With `since_ms` the session is a diagnosis, which never waits and makes no other wait.
         """
-        idempotency = None
-        if key := request.http.headers.get("Idempotency-Key"):
-            idempotency = store.Idempotency(_digest(key), _digest(request.body))
-            # Look the key up before validating: a start time, say, may have passed since.
-            if earlier := await self._sessions.begun_by(idempotency):
-                return earlier
+        idempotency = idempotency_of(request, request.body)
+        # Look the key up before validating: a start time, say, may have passed since.
+        if idempotency and (earlier := await self._sessions.begun_by(idempotency)):
+            return earlier
         await self._context.groups.wait_until_known(request.body.get("group", ""))
         pending = await in_thread(self._context.admit, request.body, request.caller)
         manifest = await self._sessions.submit(pending, idempotency)
@@ -96,9 +94,15 @@ class SessionRoutes:
     async def list_sessions(self, request: ApiRequest) -> web.Response:
         """List sessions, newest first."""
         query: models.SessionQuery = request.query
-        labels = [label.partition("=")[::2] for label in query.label]
         wanted = store.SessionFilter(
-            query.state, query.group, query.schedule, labels, query.hosts, query.trigger
+            states=query.state,
+            group=query.group,
+            schedule=query.schedule,
+            trigger=query.trigger,
+            labels=[label.partition("=")[::2] for label in query.label],
+            id_part=query.id,
+            pinned=query.pinned,
+            with_hosts=query.hosts,
         )
         page = await self._sessions.page(wanted, query.cursor, query.limit)
         sessions, damaged = page.sessions, page.damaged_ids
@@ -220,6 +224,12 @@ class SessionRoutes:
         if manifest.expired:
             raise NotFoundError(EXPIRED)
         return manifest
+
+
+def idempotency_of(request: ApiRequest, asked: object) -> store.Idempotency | None:
+    """Return the request's Idempotency-Key, if it has one, bound to what it asks for."""
+    key = request.http.headers.get("Idempotency-Key")
+    return store.Idempotency(_digest(key), _digest(asked)) if key else None
 
 
 def _digest(value: object) -> str:

@@ -49,6 +49,8 @@ def schedule_faults(config: Config, base: Path) -> Iterator[Fault]:
         if key := _first_of(SET_BY_THE_SCHEDULE, schedule.options):
             yield ("schedules", schedule.name, "options", key), "the schedule's own fields set this"
             continue
+        if schedule.every_steps and (key := _first_of(["delay_ms"], schedule.options)):
+            yield ("schedules", schedule.name, "options", key), "cannot be used with every_steps"
         for field, cause in _request_faults(schedule.request_body, "schedule", config, base):
             section = () if field.partition(".")[0] in SET_BY_THE_SCHEDULE else ("options",)
             yield ("schedules", schedule.name, *section, field), cause
@@ -91,6 +93,8 @@ def _request_faults(
         yield "profiler_options.duration_ms", cause
     if request.profiler_options.start_timestamp_ns:
         yield "profiler_options.start_timestamp_ns", f"a {owner} sets the start itself"
+    if request.first_step:
+        yield "first_step", f"a {owner} sets the start itself; a schedule can have every_steps"
 
 
 def open_listener_faults(config: Config) -> list[Fault]:

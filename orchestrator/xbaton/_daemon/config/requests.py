@@ -77,7 +77,6 @@ class SessionRequest(RemoteProfilerSessionManagerOptions):
     merge_only: tuple[Text, ...] = Field((), max_length=256)
     verify: bool = False
     steps: Uint32 = Field(0, description="Record this many steps, instead of a duration.")
-    first_step: Uint32 = 0
     first_step: Uint64 = Field(
         0, description="With `steps`: begin at this step, waiting up to cap_ms. 0: at once."
     )

@@ -21,10 +21,11 @@ from xbaton._discovery.members import Membership
 from xbaton._discovery.queries import Dns, Kubernetes, Query, Slurm, Srv
 from xbaton._model.destinations import local_path
 from xbaton._model.manifest import FetchMode
-from xbaton._model.options.fields import Addresses, Text, Uint32
-from xbaton._model.options.models import Model
+from xbaton._model.options.fields import Addresses, Text, Uint32, with_field_names
+from xbaton._model.options.models import Model, ProfileOptions
 
 SET_BY_THE_SCHEDULE = ("group", "sample", "labels", "service_addresses")
+_DEFAULT_STEPS = 5
 
 
 class Group(Model):
@@ -53,8 +54,9 @@ class Group(Model):
 class Schedule(Model):
     name: Name
     group: Name
-    every: PositiveDuration | None = None
+    every: values.Interval | None = None
     cron: values.Cron | None = None
+    every_steps: Count | None = None
     timezone: values.TimeZone = "UTC"
     jitter: Duration = 0
     not_before: values.Moment | None = None
@@ -65,14 +67,18 @@ class Schedule(Model):
 
     @property
     def request_body(self) -> dict[str, Any]:
-        return {**self.options, "group": self.group, "sample": self.sample, "labels": self.labels}
+        """The request of a run. One that counts steps and states no length records a few."""
+        options = with_field_names(self.options, SessionRequest.model_fields)
+        if self.every_steps and not _states_length(options):
+            options["steps"] = min(_DEFAULT_STEPS, self.every_steps)
+        return {**options, "group": self.group, "sample": self.sample, "labels": self.labels}
 
     @cached_property
     def period_ms(self) -> int:
-        """The shortest time between two firings."""
-        if self.every:
-            return self.every
-        slots = islice(CronSim(self.cron or "", datetime.now(UTC)), 100)
+        """The shortest time between two firings, or 0 if the schedule counts steps."""
+        if not self.cron:
+            return self.every or 0
+        slots = islice(CronSim(self.cron, datetime.now(UTC)), 100)
         return round(min((b - a).total_seconds() for a, b in pairwise(slots)) * 1000)
 
     @property
@@ -88,13 +94,24 @@ class Schedule(Model):
 
     @model_validator(mode="after")
     def _validate(self) -> Self:
-        if (self.every is None) == (self.cron is None):
-            raise ValueError("needs either `every` or `cron`, and not both")
-        if self.jitter >= self.period_ms:
+        if sum(each is not None for each in (self.every, self.cron, self.every_steps)) != 1:
+            raise ValueError("needs either `every` or `cron` or `every_steps`, and only one")
+        _ = self.request_body  # It refuses an option that is spelt in two ways.
+        if self.every_steps and self.jitter:
+            raise ValueError("jitter cannot be used with every_steps, which names exact steps")
+        if self.jitter and self.jitter >= self.period_ms:
             raise ValueError("jitter must be shorter than the time between two firings")
         if self.validity_ns[0] >= self.validity_ns[1]:
             raise ValueError("not_after must be later than not_before")
         return self
+
+
+def _states_length(options: Mapping[str, Any]) -> bool:
+    inner = options.get("profiler_options")
+    named = (
+        with_field_names(inner, ProfileOptions.model_fields) if isinstance(inner, Mapping) else {}
+    )
+    return "steps" in options or "since_ms" in options or "duration_ms" in named
 
 
 class Trigger(Model):
@@ -217,7 +234,7 @@ def json_schema() -> str:
     schema, request = Config.model_json_schema(), SessionRequest.model_json_schema()
     schema["$defs"] |= request.pop("$defs")
     del request["examples"]
-    for name in SET_BY_THE_SCHEDULE:
+    for name in *SET_BY_THE_SCHEDULE, "first_step":
         del request["properties"][name]
     request["description"] = "A session's options."
     schema["$defs"]["Schedule"]["properties"]["options"] = request

@@ -32,6 +32,12 @@ def _with_unit(parse: Callable[[str], int]) -> BeforeValidator:
     return BeforeValidator(validate)
 
 
+def _not_steps(value: object) -> object:
+    if isinstance(value, str) and (match := re.fullmatch(r"\s*(\S+?)\s*steps?\s*", value.lower())):
+        raise ValueError(f"is a time; to count steps write `every_steps: {match[1][:20]}`")
+    return value
+
+
 def _lower_case(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -137,6 +143,7 @@ _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "integer"]})
 Duration = Annotated[int, _with_unit(parse_duration_ms), _TEXT_OR_NUMBER]
 """A duration that is written like `90s`, and held in milliseconds."""
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
+Interval = Annotated[PositiveDuration, BeforeValidator(_not_steps)]
 Size = Annotated[int, _with_unit(parse_size_bytes), AfterValidator(_positive), _TEXT_OR_NUMBER]
 """A size that is written like `50GB`, and held in bytes."""
 Count = Annotated[Uint32, AfterValidator(_positive)]

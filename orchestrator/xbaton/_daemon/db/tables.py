@@ -74,7 +74,8 @@ schedules = sa.Table(
     metadata,
     sa.Column("name", sa.String(63), primary_key=True),
     sa.Column("fingerprint", sa.Text, nullable=False),
-    # Every slot up to this time has fired or was skipped.
+    # Every slot up to this time has fired or was skipped. If the schedule counts steps, which its
+    # fingerprint says, its slots are steps and so is this.
     sa.Column("settled_ns", sa.BigInteger, nullable=False),
 )
 

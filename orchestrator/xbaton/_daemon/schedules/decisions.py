@@ -19,8 +19,15 @@ _MISSED = "missed, as the daemon was not running"
 
 
 def by_precedence(schedules: Iterable[Schedule], fired_ns: Mapping[str, int]) -> list[Schedule]:
-    """Where slots coincide, the rarer schedule goes first. Equally rare ones take turns."""
-    return sorted(schedules, key=lambda each: (-each.period_ms, fired_ns.get(each.name, 0)))
+    """Where slots coincide, the rarer schedule goes first. Equally rare ones take turns.
+
+    A schedule that counts steps goes before any that fires by the clock.
+    """
+
+    def place(each: Schedule) -> tuple[int, int, int]:
+        return -(each.every_steps or 0), -each.period_ms, fired_ns.get(each.name, 0)
+
+    return sorted(schedules, key=place)
 
 
 def must_rewind(settled_ns: int, now_ns: int) -> bool:

@@ -32,6 +32,8 @@ def firings_after(schedule: Schedule, after_ns: int) -> Iterator[Firing]:
 
 
 def _slots_after(schedule: Schedule, after_ns: int) -> Iterator[int]:
+    if schedule.every_steps:  # Its slots are steps, which no clock foretells.
+        return
     if schedule.every:
         every_ns = schedule.every * MS
         yield from count((after_ns // every_ns + 1) * every_ns, every_ns)
@@ -44,4 +46,6 @@ def _slots_after(schedule: Schedule, after_ns: int) -> Iterator[int]:
 
 def fingerprint(schedule: Schedule) -> str:
     """A text that changes whenever the schedule's slots change."""
+    if schedule.every_steps:
+        return f"{schedule.every_steps} steps of {schedule.group} {schedule.validity_ns}"
     return f"{schedule.every} {schedule.cron} {schedule.timezone} {schedule.validity_ns}"

@@ -1,7 +1,7 @@
 """Queries on schedules and their firings. A slot is settled once it has fired or was skipped."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, replace
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -14,21 +14,29 @@ from xbaton._daemon.db.tables import firings, schedules
 from xbaton._model.manifest import Manifest
 
 _MAX_FIRINGS_KEPT = 200
+# What a schedule that counts steps has settled before it has seen a job.
+_NO_STEP = -1
 
 
 @dataclass(frozen=True, slots=True)
 class FiringRecord:
     slot_ns: int
+    """When it was due. If the schedule counts steps, when it fired or was skipped."""
     session_id: str | None = None
     skipped: str | None = None
     """Why no session was started."""
 
 
-def track_schedules(db: Connection, fingerprints: Mapping[str, str], now_ns: int) -> dict[str, int]:
+def track_schedules(
+    db: Connection,
+    fingerprints: Mapping[str, str],
+    now_ns: int,
+    counting_steps: Collection[str] = (),
+) -> dict[str, int]:
     """Make the rows match our schedules, and return the time that each is settled up to.
 
     A new or retimed schedule starts at `now_ns`, or at its last firing if that is later. Schedules
-    that no replica has are forgotten.
+    that no replica has are forgotten. Those `counting_steps` have no time; see `settled_step`.
     """
     settled = {}
     theirs = {name for each in all_configured(db) for name in each.schedules} - fingerprints.keys()
@@ -41,11 +49,10 @@ def track_schedules(db: Connection, fingerprints: Mapping[str, str], now_ns: int
     is_unknown = firings.c.schedule.not_in([*fingerprints, *theirs])
     db.execute(firings.delete().where(is_unknown | is_damaged))
     for name in fingerprints.keys() - settled.keys():
-        last_slot = sa.select(sa.func.max(firings.c.slot_ns)).where(firings.c.schedule == name)
-        settled[name] = max(now_ns, db.scalar(last_slot) or 0)
+        settled[name] = _NO_STEP if name in counting_steps else max(now_ns, _last_slot_ns(db, name))
         values = {"name": name, "fingerprint": fingerprints[name], "settled_ns": settled[name]}
         db.execute(schedules.insert().values(values))
-    return settled
+    return {name: each for name, each in settled.items() if name not in counting_steps}
 
 
 def record_firing(
@@ -60,13 +67,51 @@ def record_firing(
     of_schedule = firings.c.schedule == name
     if db.execute(firings.select().where(of_schedule, firings.c.slot_ns == firing.slot_ns)).first():
         return False
+    _add_firing(db, name, firing, manifest)
+    return True
+
+
+@read_only
+def settled_step(db: Connection, name: str, fingerprint: str) -> int | None:
+    """The last settled slot of a schedule that counts steps, or None if it has seen no job."""
+    is_current = schedules.c.name == name, schedules.c.fingerprint == fingerprint
+    step = db.scalar(sa.select(as_integer(schedules.c.settled_ns)).where(*is_current))
+    return None if step == _NO_STEP else step
+
+
+def settle_step(
+    db: Connection,
+    name: str,
+    steps: tuple[int | None, int],
+    firing: FiringRecord | None,
+    manifest: Manifest | None,
+) -> bool:
+    """Like `record_firing`, but move the settled step from the first of `steps` to the second.
+
+    Return False if it is no longer at the first. A job can go back, so the larger need not win.
+    """
+    old, new = steps
+    is_at_old = schedules.c.settled_ns == (_NO_STEP if old is None else old)
+    move = schedules.update().where(schedules.c.name == name, is_at_old).values(settled_ns=new)
+    if (is_moved := bool(db.execute(move).rowcount)) and firing:
+        slot_ns = max(firing.slot_ns, _last_slot_ns(db, name) + 1)  # It is the key, and the order.
+        _add_firing(db, name, replace(firing, slot_ns=slot_ns), manifest)
+    return is_moved
+
+
+def _last_slot_ns(db: Connection, name: str) -> int:
+    latest = sa.select(sa.func.max(firings.c.slot_ns)).where(firings.c.schedule == name)
+    return db.scalar(latest) or 0
+
+
+def _add_firing(db: Connection, name: str, firing: FiringRecord, manifest: Manifest | None) -> None:
+    of_schedule = firings.c.schedule == name
     if manifest:
         add_session(db, manifest, None)
     db.execute(firings.insert().values(schedule=name, **asdict(firing)))
     newest = sa.select(firings.c.slot_ns).where(of_schedule).order_by(firings.c.slot_ns.desc())
     if (cutoff_ns := db.scalar(newest.offset(_MAX_FIRINGS_KEPT).limit(1))) is not None:
         db.execute(firings.delete().where(of_schedule, firings.c.slot_ns <= cutoff_ns))
-    return True
 
 
 def rewind_schedule(db: Connection, name: str, now_ns: int) -> None:

@@ -54,6 +54,8 @@ class SessionFilter:
     labels: Sequence[tuple[str, str]] = ()
     with_hosts: bool = True
     trigger: str | None = None
+    id_part: str | None = None
+    pinned: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,7 +217,9 @@ def list_sessions(
 ) -> list[Manifest | Damage]:
     conditions: list[rows.Condition] = []
     for name, value in wanted.labels:
-        has_label = labels.c.name == name, labels.c.value == rows.without_nul(value)
+        # Spaces around a value may be part of it, or have come with a paste.
+        spellings = rows.without_nul(value), rows.without_nul(value).strip()
+        has_label = labels.c.name == name.strip(), labels.c.value.in_(spellings)
         conditions.append(sessions.c.id.in_(sa.select(labels.c.session_id).where(*has_label)))
     if wanted.states:
         conditions.append(sessions.c.state.in_(wanted.states))
@@ -225,6 +229,10 @@ def list_sessions(
         conditions.append(sessions.c.schedule == wanted.schedule)
     if wanted.trigger is not None:
         conditions.append(sessions.c.trigger_name == wanted.trigger)
+    if wanted.id_part:
+        conditions.append(sessions.c.id.icontains(wanted.id_part, autoescape=True))
+    if wanted.pinned is not None:
+        conditions.append(sessions.c.pinned == wanted.pinned)
     if before_id:
         conditions.append(sessions.c.id < before_id)
     return rows.read_manifests(db, *conditions, limit=limit, with_hosts=wanted.with_hosts)
