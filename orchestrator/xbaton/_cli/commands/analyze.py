@@ -1,13 +1,12 @@
-"""`xbaton analyze` and `xbaton diff`."""
+"""`xbaton analyze`."""
 
-import json
-import re
 from pathlib import Path
 
 import click
 
 from xbaton._cli import flags
-from xbaton._cli.exits import Exit, fail, print_result, refusing
+from xbaton._cli.commands.diff import diff as diff  # noqa: PLC0414
+from xbaton._cli.exits import Exit, fail, print_result
 
 
 @click.command(short_help="Say what slows a job down, and where its time goes.")
@@ -47,37 +46,3 @@ def analyze(*, paths: tuple[Path, ...], as_json: bool, html: Path | None) -> Non
         print_report(report)
         if html:
             print_result(f"Page: {html}")
-
-
-@click.command(short_help="Say what became slower between two captures.")
-@click.argument("before", type=flags.PATH)
-@click.argument("after", type=flags.PATH)
-@click.option(
-    "--threshold",
-    default="5%",
-    metavar="PERCENT",
-    help="Exit with 1 if a step, or a server's span, grew by more than this, beyond the noise.",
-)
-@flags.as_json
-def diff(*, before: Path, after: Path, threshold: str, as_json: bool) -> None:
-    """Say what became slower: steps, spans, ops, kernels, your own code and the device's time.
-
-    BEFORE and AFTER are each anything that analyze reads, or a report that it printed with --json.
-    """
-    from dataclasses import asdict
-
-    from xbaton._cli.render.diff import print_diff
-    from xbaton._traces.analysing import analyse_paths
-    from xbaton_xspace._analysis.diff.comparing import compare
-    from xbaton_xspace._analysis.diff.pairs import IncomparableError
-
-    if not (percent := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?%", threshold.strip())):
-        fail(f"--threshold: write {threshold!r} as a percentage, like 5%")
-    with refusing(IncomparableError):
-        old, new = (analyse_paths([path])[0] for path in (before, after))
-        changes = compare(old, new, float(percent[1]) / 100)
-    if as_json:
-        print_result(json.dumps(asdict(changes), indent=2))
-    else:
-        print_diff(changes)
-    raise SystemExit(Exit.FAILED if changes.regressed else Exit.COMPLETE)

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from xbaton_xspace._analysis.report import Finding
+
 Period = Literal["step", "call", "trace"]
+Outcome = Literal["slower", "faster", "same", "unclear"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +20,7 @@ class SourceChange:
     """Whether the change is beyond the step-to-step noise."""
     is_traffic: bool
     """Whether it lies mostly between a server's requests, and so says nothing about speed."""
+    rank: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,27 @@ class OpChange:
     before_ms: float
     after_ms: float
     mean_change_ms: float
+    unlisted_ms: float
+    """The most that it may take on a side that shows 0, if that side lists only larger parts."""
+
+
+@dataclass(frozen=True, slots=True)
+class FindingChange:
+    """A finding on either side or on both, where it has the same kind and blames the same ranks."""
+
+    before: Finding | None
+    after: Finding | None
+
+
+@dataclass(frozen=True, slots=True)
+class StepTimes:
+    """One source's single steps, which show a change beside the noise."""
+
+    source: str
+    before_ms: list[float]
+    after_ms: list[float]
+    is_thinned: bool
+    """Whether a side has only the slowest of each few steps."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,3 +84,11 @@ class Diff:
     kernels: list[OpChange]
     lines: list[OpChange]
     device: list[OpChange]
+    outcome: Outcome
+    cause: str | None
+    """Where the time went or was won, as a sentence. None unless it is slower or faster."""
+    warnings: list[str]
+    """Those of the `notes` that say why the two sides may not be alike enough to compare."""
+    findings: list[FindingChange]
+    """The new ones, then those that are gone, then those that last."""
+    steps: StepTimes | None

@@ -10,8 +10,8 @@ from xbaton_xspace._analysis.diff.pairs import Pair, Side, is_clear
 from xbaton_xspace._analysis.report import SourceReport
 
 _MAX_CHANGES = 100
-# A list of costs is cut only if it is about this long.
-_MIN_CUT_LENGTH = 20
+# A report cuts a list only at this length, but among many sources it cuts kernels and lines sooner.
+_MIN_CUT_LENGTH, _MIN_CUT_LENGTH_AMONG_MANY, _MANY_SOURCES = 20, 3, 100
 # A part is listed only if its time changed by more than this share of a period.
 _NOTABLE_SHARE = 0.002
 # Where the noise is unknown, it must change by these shares of a period and of its own time.
@@ -22,6 +22,17 @@ class Part(NamedTuple):
     name: str
     ms: float
     deviation_ms: float | None = None
+
+
+class _Change(NamedTuple):
+    """One part on one source. The largest of those that are clear compares as the greatest."""
+
+    is_clear: bool
+    size_ms: float
+    source: str
+    before_ms: float
+    after_ms: float
+    unlisted_ms: float
 
 
 PartsOf = Callable[[SourceReport], Iterator[Part]]
@@ -56,46 +67,44 @@ def changed_parts(pairs: Sequence[Pair], parts_of: PartsOf, *, has_steps: bool) 
     """Return the parts that clearly changed on some source, those that grew most first."""
     by_name = defaultdict(list)
     for pair in pairs:
-        for name, has_changed, old_ms, new_ms in _compare(pair, parts_of, has_steps=has_steps):
-            by_name[name].append((has_changed, abs(new_ms - old_ms), pair.name, old_ms, new_ms))
+        for name, change in _compare(pair, parts_of, has_steps=has_steps):
+            by_name[name].append(change)
     changes = []
     for name, found in by_name.items():
-        has_changed, _, source, old_ms, new_ms = max(found)
-        if has_changed:
-            mean_ms = sum(new - old for *_, old, new in found) / len(pairs)
-            changes.append(
-                OpChange(name, source, *(round(ms, 4) for ms in (old_ms, new_ms, mean_ms)))
-            )
+        if (most := max(found)).is_clear:
+            mean_ms = sum(each.after_ms - each.before_ms for each in found) / len(pairs)
+            times_ms = most.before_ms, most.after_ms, mean_ms, most.unlisted_ms
+            changes.append(OpChange(name, most.source, *(round(ms, 4) for ms in times_ms)))
     changes.sort(key=lambda each: -abs(each.after_ms - each.before_ms))
     return sorted(changes[:_MAX_CHANGES], key=lambda each: each.before_ms - each.after_ms)
 
 
-def _compare(
-    pair: Pair, parts_of: PartsOf, *, has_steps: bool
-) -> Iterator[tuple[str, bool, float, float]]:
-    """Yield each part's name, whether it clearly changed, and its two times."""
+def _compare(pair: Pair, parts_of: PartsOf, *, has_steps: bool) -> Iterator[tuple[str, _Change]]:
+    """Yield each part's name and its change."""
     listed = [list(parts_of(source)) for source in pair.sources]
     if not all(listed):  # One side did not measure these, which is no change.
         return
     old, new = _by_name(listed[0], pair.old), _by_name(listed[1], pair.new)
     # A list may have been cut, so an absent part may cost as much as the list's last entry.
-    may_be_cut = len(old | new) > _MIN_CUT_LENGTH
-    old_floor_ms, new_floor_ms = (min(each.ms for each in it.values()) for it in (old, new))
+    is_cut_short = pair.source_count > _MANY_SOURCES and parts_of is not ops_of
+    cut_length = _MIN_CUT_LENGTH_AMONG_MANY if is_cut_short else _MIN_CUT_LENGTH
+    old_floor_ms, new_floor_ms = (
+        min(each.ms for each in parts) * side.scale if len(parts) >= cut_length else 0
+        for parts, side in zip(listed, (pair.old, pair.new), strict=True)
+    )
+    counts = [source.step_count for source in pair.sources]
     for name, either in (old | new).items():
         was, now = (side.get(name, Part(name, 0, 0)) for side in (old, new))
-        change_ms = abs(now.ms - was.ms)
-        hidden_ms = may_be_cut * (
-            old_floor_ms * (name not in old) + new_floor_ms * (name not in new)
-        )
-        if has_steps and either.deviation_ms is not None:
+        unlisted_ms = old_floor_ms * (name not in old) + new_floor_ms * (name not in new)
+        change_ms = abs(now.ms - was.ms) - unlisted_ms
+        if has_steps and either.deviation_ms is not None and min(counts) > 1:
             deviations_ms = was.deviation_ms or 0, now.deviation_ms or 0
-            counts = [source.step_count for source in pair.sources]
-            is_notable = change_ms > max(hidden_ms, _NOTABLE_SHARE * pair.old.period_ms)
+            is_notable = change_ms > _NOTABLE_SHARE * pair.old.period_ms
             has_changed = is_notable and is_clear(change_ms, deviations_ms, counts)
         else:
             coarse_ms = max(_COARSE_SHARE * pair.old.period_ms, _COARSE_OWN_SHARE * was.ms)
-            has_changed = change_ms > max(hidden_ms, coarse_ms)
-        yield name, has_changed, was.ms, now.ms
+            has_changed = change_ms > coarse_ms
+        yield name, _Change(has_changed, change_ms, pair.name, was.ms, now.ms, unlisted_ms)
 
 
 def _by_name(parts: list[Part], side: Side) -> dict[str, Part]:
