@@ -7,6 +7,11 @@ NumPy, so that the daemon can describe the reply.
 from dataclasses import dataclass, field
 from typing import Literal
 
+# The most rows that a window shows of one source.
+MAX_ROWS = 400
+# A window that would have more marks gets wider pixels. This many are about 5 MB of JSON.
+MAX_MARKS = 100_000
+
 TrackKind = Literal["activity", "steps", "stream", "thread", "stack"]
 
 
@@ -21,10 +26,11 @@ class TimelineRow:
     start_ms: list[float]
     ms: list[float]
     name: list[int]
-    """An index into the source's `names`. A block has the name of its longest event."""
+    """An index into the source's `names`. A block is named for the event in the middle of its busy
+    time, and so for any event that takes more than half of that."""
     kinds: str
     """A letter for each mark: `c` compute, `w` a collective, `s` a scope, `p` a Python frame, or
-    `t` a step. A block has the letter of its longest event."""
+    `t` a step. A block has the letter of the event for which it is named."""
     count: list[int]
     """How many events the mark stands for. More than 1 makes it a block."""
     busy_ms: list[float]

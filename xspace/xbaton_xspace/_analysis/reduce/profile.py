@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from xbaton_xspace._analysis.reduce.overheads import Overheads, measure_overhead
 from xbaton_xspace._analysis.reduce.roles import IDLE_SPAN
 from xbaton_xspace._analysis.reduce.shapes import input_sizes
 from xbaton_xspace._analysis.reduce.spans import latency_of, may_wait_for_requests, whole_spans
-from xbaton_xspace._analysis.reduce.steps import FoundSteps, find_steps
+from xbaton_xspace._analysis.reduce.steps import FoundSteps, Recurring, find_steps
 from xbaton_xspace._analysis.report import (
     ActivityBins,
     DeviceReport,
@@ -132,7 +133,19 @@ class Profile:
         return self.code.largest
 
 
-def profile(events: SourceEvents, bins: int, end: RecordingEnd) -> Profile:
+class Division(NamedTuple):
+    """A source's time, divided into steps and into layers. Its profile and its timeline share it."""
+
+    device: str | None
+    """The device whose ops count as compute. None if the host's do."""
+    calls: Calls
+    collectives: Recurring
+    spans: dict[str, Intervals]
+    steps: FoundSteps
+    layers: Layers
+
+
+def divide(events: SourceEvents) -> Division:
     device, group = _slowest_device(events)
     groups = [group, events.host] if device else [group]
     called = Intervals.joined([each for one in groups for each in one.collectives])
@@ -141,8 +154,14 @@ def profile(events: SourceEvents, bins: int, end: RecordingEnd) -> Profile:
     calls, spans = list_calls(list(events.calls), called, wait), whole_spans(events)
     collectives = calls.by_identity()
     found = find_steps(events, groups, collectives, spans)
-    steps, layers = found.intervals, split_into_layers(events, groups, compute, wait, found)
-    scopes = layers.scopes.intervals
+    layers = split_into_layers(events, groups, compute, wait, found)
+    return Division(device, calls, collectives, spans, found, layers)
+
+
+def profile(events: SourceEvents, bins: int, end: RecordingEnd) -> Profile:
+    device, calls, collectives, spans, found, layers = divide(events)
+    group, steps = events.devices[device] if device else events.host, found.intervals
+    compute, wait, scopes = layers.compute.intervals, layers.wait.intervals, layers.scopes.intervals
     may_serve = len(steps) and not (collectives or any(map(len, events.host.optimizer_steps)))
     idle_names = filter(may_wait_for_requests, spans) if found.are_guessed else [IDLE_SPAN]
     is_idle = np.isin(scopes.labels, [events.labels.get(it, -1) for it in idle_names if may_serve])

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xbaton_protos.xplane_pb2 import XEventMetadata
 from xbaton_xspace._analysis.intervals import Intervals
@@ -39,6 +40,11 @@ class Run(ABC):
             return distinct.tolist(), which
         occurs = np.bincount(keys) > 0
         return np.flatnonzero(occurs).tolist(), (occurs.cumsum() - 1)[keys]
+
+    @property
+    def timed(self) -> NDArray[np.bool_] | slice:
+        """Selects the events that have a time. Any others only count occurrences."""
+        return slice(None)
 
     @abstractmethod
     def stats(self, index: int) -> Stats: ...
@@ -100,6 +106,10 @@ class _StoredRun(Run):
         starts_ns, ends_ns = zero_ns + starts_ps // 1000, zero_ns + ends_ps // 1000
         super().__init__(Intervals(starts_ns, ends_ns, stored.metadata_ids))
         self._plane, self._stored = plane, stored
+
+    @property
+    def timed(self) -> NDArray[np.bool_]:
+        return self._stored.is_timed
 
     def stats(self, index: int) -> Stats:
         event = self._stored.event(index)

@@ -1,12 +1,14 @@
 """Reducing many sources to profiles, on all cores, with one source at a time on each."""
 
-from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from xbaton_core.heap import reuse_freed_memory
 from xbaton_core.text import natural_key, plural
+from xbaton_protos.history_pb2 import History
 from xbaton_xspace._analysis.reduce.events import SourceEvents
 from xbaton_xspace._analysis.reduce.history.digest import Digest, digest_of
 from xbaton_xspace._analysis.reduce.imported import open_imported
@@ -69,6 +71,14 @@ class SourceProfile:
     """Set if the source is a history."""
 
 
+class OpenTrace(NamedTuple):
+    outline: Outline
+    planes: Sequence[PlaneReader]
+    """Their times count from the outline's `start_ns`. A history has none."""
+    history: History | None = None
+    watched: Iterable[DebuggedProcess] = ()
+
+
 def names_of(sources: Sequence[SourceProfile]) -> str:
     names = ", ".join(sorted((each.name for each in sources), key=natural_key)[:_MAX_NAMES])
     return names + (f" and {plural(more, 'other')}" if (more := len(sources[_MAX_NAMES:])) else "")
@@ -98,38 +108,33 @@ def read_source(
     """Reduce one source. The more sources its session has, the coarser is its timeline."""
     reuse_freed_memory()
     try:
-        with refusing_unreadable():
-            if subject.is_json:
-                return _read_json(subject, session_sources, threads)
-            return _read_xspace(subject, session_sources)
+        with open_trace(subject, threads) as trace:
+            return _reduce(subject, trace, session_sources)
     except TraceError as error:
         return error
 
 
-def _read_json(subject: AnalysisInput, session_sources: int, threads: int) -> SourceProfile:
-    from xbaton_xspace._importing.chrome import reader as chrome
+@contextmanager
+def open_trace(subject: AnalysisInput, threads: int = 1) -> Iterator[OpenTrace]:
+    """Any failure to read, also within the block, raises TraceError."""
+    with refusing_unreadable():
+        if subject.is_json:
+            from xbaton_xspace._importing.chrome import reader as chrome
 
-    trace = chrome.read(subject.path, is_foreign=True, is_lean=True, threads=threads)
-    with closing(trace):
-        return _reduce(subject, *open_imported(trace), session_sources)
-
-
-def _read_xspace(subject: AnalysisInput, session_sources: int) -> SourceProfile:
-    with explaining_damage(subject.path), open_data(subject.path) as data:
-        outline = subject.outline or read_outline(data)
-        origin_ns = 0 if outline.environment.start_ns else outline.start_ns or 0
-        history = read_history(data, outline)
-        planes = [] if history else [StoredPlane(data, each, origin_ns) for each in outline.planes]
-        return replace(
-            _reduce(subject, outline, planes, session_sources),
-            watched=list(read_watched(data, outline, subject.name)),
-            history=digest_of(history, session_sources) if history else None,
-        )
+            trace = chrome.read(subject.path, is_foreign=True, is_lean=True, threads=threads)
+            with closing(trace):
+                yield OpenTrace(*open_imported(trace))
+            return
+        with explaining_damage(subject.path), open_data(subject.path) as data:
+            outline = subject.outline or read_outline(data)
+            origin_ns = 0 if outline.environment.start_ns else outline.start_ns or 0
+            history = read_history(data, outline)
+            planes = [StoredPlane(data, each, origin_ns) for each in outline.planes if not history]
+            yield OpenTrace(outline, planes, history, read_watched(data, outline, subject.name))
 
 
-def _reduce(
-    subject: AnalysisInput, outline: Outline, planes: Sequence[PlaneReader], session_sources: int
-) -> SourceProfile:
+def _reduce(subject: AnalysisInput, trace: OpenTrace, session_sources: int) -> SourceProfile:
+    outline, planes, history, watched = trace
     bins = min(_MAX_BINS, max(_MIN_BINS, _TOTAL_BINS // session_sources))
     environment, events = outline.environment, SourceEvents(planes)
     # A merged file records only when the last of its sources ended.
@@ -145,7 +150,8 @@ def _reduce(
         profile=profile(events, bins, _recording_end(subject, outline, events.count, stop_ns)),
         lacks_device_events=lacks_device_events(outline),
         warnings=list(outline.header.warnings),
-        watched=[],
+        watched=list(watched),
+        history=digest_of(history, session_sources) if history else None,
     )
 
 
