@@ -4,7 +4,7 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,7 +41,7 @@ def analyse_paths(paths: Sequence[Path]) -> tuple[Report, Manifest | None]:
         if not (sessions := [path for path in manifests if path.name == MANIFEST]):
             if dumps := find_dumps(paths):
                 return report_on_dumps(dumps), None
-            return _analyse_files([part for path in paths for part in _parts_at(path)]), None
+            return _analyse_files(paths), None
         manifest = read_manifest(sessions[-1])
         report = analyse_session(manifest, sessions[-1].parent)
     except (MergeError, TraceError) as error:
@@ -67,6 +67,32 @@ def _is_report(path: Path) -> bool:
 
 
 def _analyse_files(paths: Sequence[Path]) -> Report:
+    with _opened_files(paths) as (subjects, missing, notes):
+        sources = []
+        for subject, read in zip(subjects, read_sources(subjects) if subjects else [], strict=True):
+            if isinstance(read, TraceError):
+                raise SetupError(f"{subject.path}: {read}")
+            sources.append(read)
+    report = analyse(sources, shortened(distinct(missing)))
+    return replace(report, notes=report.notes + notes)
+
+
+@contextmanager
+def traces_among(paths: Sequence[Path]) -> Iterator[list[AnalysisInput]]:
+    """Yield the sources that `analyse_paths` finds in paths that name no session."""
+    if not paths or (len(paths) == 1 and _is_report(paths[0])) or find_dumps(paths):
+        yield []
+        return
+    with _opened_files(paths) as (subjects, _, _):
+        yield subjects
+
+
+@contextmanager
+def _opened_files(
+    paths: Sequence[Path],
+) -> Iterator[tuple[list[AnalysisInput], list[str], list[str]]]:
+    """Yield the sources, a sentence for each that is missing, and notes."""
+    paths = [part for path in paths for part in _parts_at(path)]
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="xbaton-")))
         inputs = find_inputs(paths, scratch / "none", (), lone=len(paths) == 1)
@@ -81,15 +107,8 @@ def _analyse_files(paths: Sequence[Path]) -> Report:
             else _subjects(each, files, stack)
             for each in inputs.sources
         ]
-        subjects = [subject for some, _ in found for subject in some]
-        sources = []
-        for subject, read in zip(subjects, read_sources(subjects) if subjects else [], strict=True):
-            if isinstance(read, TraceError):
-                raise SetupError(f"{subject.path}: {read}")
-            sources.append(read)
-    missing = [*inputs.messages.errors, *(text for _, lacking in found for text in lacking)]
-    report = analyse(sources, shortened(distinct(missing)))
-    return replace(report, notes=report.notes + inputs.notes)
+        missing = [*inputs.messages.errors, *(text for _, lacking in found for text in lacking)]
+        yield [subject for some, _ in found for subject in some], missing, inputs.notes
 
 
 def _subjects(

@@ -23,7 +23,7 @@ _GZIP_LEVEL = 3
 
 
 def main(run: Path) -> None:
-    _lower_priority()
+    lower_priority()
     line = sys.stdin.buffer.readline()
     threading.Thread(target=_end_with_the_coordinator, daemon=True).start()
     failpoint("analyst.start")
@@ -49,7 +49,7 @@ def main(run: Path) -> None:
     sys.stdout.flush()
 
 
-def _lower_priority() -> None:
+def lower_priority() -> None:
     """Leave the coordinator a core for its clock probes, and be killed first if memory is short."""
     os.nice(_NICENESS)
     cores = sorted(os.sched_getaffinity(0))

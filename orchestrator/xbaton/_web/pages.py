@@ -8,16 +8,20 @@ import base64
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from string import Template
 
+import msgspec
+
 from xbaton._model.manifest import Manifest
+from xbaton_xspace._timeline.model import TimelineWindow
 
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./(\w+)\.js";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export ((?:async )?function\*?|const|class) (\w+)", re.MULTILINE)
 # In this order, since a later rule wins.
-_STYLES = "base frame widgets tables charts forms group compare media".split()
+_STYLES = ["base", "frame", "widgets", "tables", "charts", "forms", "group", "compare", "media"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,9 +35,20 @@ def daemon_page() -> HtmlDocument:
     return build_page("app", connect_src="'self'", data=None)
 
 
-def session_file(report_json: str, manifest: Manifest | None) -> HtmlDocument:
+def session_file(
+    report_json: str,
+    manifest: Manifest | None,
+    windows: Sequence[TimelineWindow] = (),
+    left_out: Sequence[str] = (),
+) -> HtmlDocument:
+    """`left_out` has sentences that say which events the `windows` lack."""
     report = json.loads(report_json, parse_constant=lambda _: None)  # JSON.parse refuses NaN.
-    data = {"report": report, "manifest": manifest and manifest.model_dump(mode="json")}
+    data = {
+        "report": report,
+        "manifest": manifest and manifest.model_dump(mode="json"),
+        "windows": msgspec.to_builtins(list(windows)),
+        "left_out": list(left_out),
+    }
     return build_page("standalone", connect_src="'none'", data=data)
 
 
@@ -44,11 +59,14 @@ def build_page(entry: str, connect_src: str, data: object) -> HtmlDocument:
         f"connect-src {connect_src}; img-src data:; base-uri 'none'; form-action 'none'; "
         "require-trusted-types-for 'script'"
     )
-    # Escape `<`, so that no name in the data can close the `script` element around it.
-    escaped = json.dumps(data, separators=(",", ":")).replace("<", r"\u003c")
     frame = Template(_read("frame.html"))
-    html = frame.substitute(policy=policy, style=style, script=script, data=escaped)
+    html = frame.substitute(policy=policy, style=style, script=script, data=embedded(data))
     return HtmlDocument(html, policy)
+
+
+def embedded(data: object) -> str:
+    """Return JSON in ASCII, in which no name can close the `script` element around it."""
+    return json.dumps(data, separators=(",", ":")).replace("<", r"\u003c")
 
 
 def _bundle(entry: str) -> str:

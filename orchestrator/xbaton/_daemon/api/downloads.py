@@ -1,10 +1,11 @@
-"""Sending a trace, or a range of it, from the data folder or from a bucket."""
+"""Sending a file, or a range of it, from the data folder or from a bucket."""
 
 import os
 import re
 import zlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import ExitStack, aclosing
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -17,14 +18,17 @@ from xbaton_core.tasks import in_thread
 
 _BLOCK_BYTES = 1 << 20
 
+_Read = Callable[[int, int], AsyncGenerator[bytes, None]]
+
 
 async def send_file(
     request: web.Request, manifest: Manifest, name: str, root: Path
 ) -> web.StreamResponse:
     with ExitStack() as stack:
+        read: _Read
         if location := manifest.location_of(name):
             bucket = Bucket(location)
-            size = await bucket.size(name)
+            size, read = await bucket.size(name), partial(bucket.read, name)
         else:
             try:
                 file = stack.enter_context(await in_thread(lambda: (root / name).open("rb")))
@@ -34,28 +38,42 @@ async def send_file(
                     f"{name} is gone from the daemon's data folder, or is in another replica's; "
                     f"`xbaton sessions gather {manifest.id}` fetches what the agents still hold",
                 ) from None
-            size = os.fstat(file.fileno()).st_size
+            size, read = os.fstat(file.fileno()).st_size, partial(_read, file)
         selection = zlib.crc32(repr(manifest.policy.merge_only).encode())
-        response = web.StreamResponse(
-            headers={
-                "Content-Type": "application/octet-stream",
-                "Content-Disposition": f'attachment; filename="{PurePosixPath(name).name}"',
-                "Accept-Ranges": "bytes",
-                # Merging the same sources again can only add data, so the size shows a change.
-                "ETag": (tag := f'"{manifest.id}-{size}-{selection:x}"'),
-            }
-        )
-        wanted = _range(request, size) if request.headers.get("If-Range", tag) == tag else None
-        start, end = wanted or (0, size)
-        if wanted:
-            response.set_status(206)
-            response.headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
-        response.content_length = end - start
-        await response.prepare(request)
-        if request.method == "GET":
-            blocks = bucket.read(name, start, end) if location else _read(file, start, end)
-            await _send_blocks(blocks, request, response)
-        return response
+        # Merging the same sources again can only add data, so the size shows a change.
+        version = f"{manifest.id}-{size}-{selection:x}"
+        return await _send(request, PurePosixPath(name).name, version, size, read)
+
+
+async def send_made_file(
+    request: web.Request, file: BinaryIO, name: str, version: str
+) -> web.StreamResponse:
+    """Send a file that was made on demand. `version` differs whenever its content does."""
+    size = os.fstat(file.fileno()).st_size
+    return await _send(request, name, version, size, partial(_read, file))
+
+
+async def _send(
+    request: web.Request, name: str, version: str, size: int, read: _Read
+) -> web.StreamResponse:
+    response = web.StreamResponse(
+        headers={
+            "Content-Type": "application/octet-stream",
+            "Content-Disposition": f'attachment; filename="{name}"',
+            "Accept-Ranges": "bytes",
+            "ETag": (tag := f'"{version}"'),
+        }
+    )
+    wanted = _range(request, size) if request.headers.get("If-Range", tag) == tag else None
+    start, end = wanted or (0, size)
+    if wanted:
+        response.set_status(206)
+        response.headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
+    response.content_length = end - start
+    await response.prepare(request)
+    if request.method == "GET":
+        await _send_blocks(read(start, end), request, response)
+    return response
 
 
 def _range(request: web.Request, size: int) -> tuple[int, int] | None:

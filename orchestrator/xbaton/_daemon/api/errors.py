@@ -9,6 +9,7 @@ from xbaton._daemon.config.requests import InvalidError
 from xbaton._daemon.db.damage import DamagedError
 from xbaton._daemon.db.database import DatabaseError
 from xbaton._daemon.sessions import service
+from xbaton._daemon.viewing.viewers import ViewerError
 from xbaton._storage.bucket import StorageError
 from xbaton_core.logs import log
 
@@ -36,6 +37,7 @@ _STATUSES: dict[type[Exception], int] = {
     service.DrainingError: 503,
     DatabaseError: 503,
     StorageError: 503,
+    ViewerError: 503,
     OSError: 503,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}}
