@@ -22,7 +22,7 @@ class AsyncClient:
     ) -> None:
         self._client = Client(url, token=token, ca_file=ca_file, timeout_s=timeout_s)
 
-    async def start(
+    async def start(  # noqa: PLR0913
         self,
         group: str | None = None,
         *,
@@ -54,7 +54,7 @@ class AsyncClient:
     def session(self, session_id: str) -> "AsyncSession":
         return AsyncSession(self._client.session(session_id))
 
-    async def sessions(
+    async def sessions(  # noqa: PLR0913
         self,
         *,
         state: str | None = None,

@@ -41,7 +41,7 @@ class Client:
     ) -> None:
         self._connection = HttpTransport(url, token, ca_file, timeout_s)
 
-    def start(
+    def start(  # noqa: PLR0913
         self,
         group: str | None = None,
         *,
@@ -75,7 +75,7 @@ class Client:
     def session(self, session_id: str) -> "Session":
         return Session(self._connection, session_id)
 
-    def sessions(
+    def sessions(  # noqa: PLR0913
         self,
         *,
         state: str | None = None,

@@ -6,9 +6,10 @@ from rich.text import Text
 
 from xbaton._cli.render.session import VERDICT_STYLES, status_text
 from xbaton._cli.render.terminal import Row, console, print_messages, print_table
-from xbaton._model.manifest import Manifest, Summary
+from xbaton._model.manifest import Manifest, State
 from xbaton._model.totals import Totals
 from xbaton._session.clocks import format_offset
+from xbaton_core.problems import Code
 from xbaton_core.text import format_bytes, format_instant, format_ns, printable
 
 Json = dict[str, Any]
@@ -30,24 +31,32 @@ def _session_row(manifest: Manifest, totals: Totals) -> Row:
     notes += (f"{name}={value}" for name, value in manifest.labels.items())
     return (
         manifest.id,
-        status_text(manifest.state),
+        _state_cell(manifest),
         f"{totals.ok_host_count} of {totals.host_count}",
         format_ns(totals.recorded_ns) if totals.recorded_ns else "",
         format_bytes(totals.trace_bytes) if totals.trace_bytes else "",
-        *_summary_cells(manifest.summary),
+        *_summary_cells(manifest),
         manifest.group or "",
         manifest.requested_by or "",
         " ".join(notes),
     )
 
 
-def _summary_cells(summary: Summary | None) -> tuple[str, str | Text]:
-    if not summary:
+def _state_cell(manifest: Manifest) -> Text:
+    state = status_text(manifest.state)
+    is_abandoned = any(each.problem.has_code(Code.SESSION_ABANDONED) for each in manifest.problems)
+    return state + " (abandoned)" if is_abandoned else state
+
+
+def _summary_cells(manifest: Manifest) -> tuple[str, str | Text]:
+    if not (summary := manifest.summary):
         return "", ""
     text = "no straggler" if summary.verdict == "healthy" else "cannot tell"
     if summary.straggler and summary.excess_ms:
         text = printable(f"{summary.straggler} +{format_ns(round(summary.excess_ms * 1e6))}")
     style = VERDICT_STYLES[summary.verdict]
+    if summary.verdict == "healthy" and manifest.state is State.PARTIAL:
+        text, style = "none in the data that came", VERDICT_STYLES["unknown"]
     if summary.kind and not (summary.kind == "slow_rank" and summary.excess_ms):
         more = ["and more"] if summary.sources[2:] else []
         text, style = printable(" ".join([summary.kind, *summary.sources[:2], *more])), "yellow"
@@ -63,13 +72,14 @@ def print_hosts(groups: list[Json]) -> None:
             errors[group["name"]] = f"group {group['name']}: {group['error']}"
         for host in group["hosts"]:
             offset_ns, bound_ns = host["clock_offset_ns"], host["clock_bound_ns"]
+            unchecked = host.get("unchecked") or "not checked yet"
             row = (
                 group["name"],
                 host["name"] or "",
                 host["address"],
                 *[host.get("node") or ""] * has_nodes,
                 host["kind"] or "",
-                status_text(host["status"]) if host["status"] else "not checked yet",
+                status_text(host["status"]) if host["status"] else unchecked,
                 "" if host["sources"] is None else str(host["sources"]),
                 "" if offset_ns is None else format_offset(offset_ns, bound_ns),
             )

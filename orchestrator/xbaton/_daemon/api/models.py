@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StringConstraints
 
 from xbaton._daemon.db.store import FiringRecord, StepSample
-from xbaton._daemon.fleet.health import HostHealth
+from xbaton._daemon.fleet.health import HostHealth, JobGist
 from xbaton._model.manifest import Manifest, State
 from xbaton._model.totals import Totals
 
@@ -81,6 +81,7 @@ class GroupView(BaseModel):
     hosts: list[HostHealth]
     error: str | None = Field(None, description="Why its hosts, or their health, are not known.")
     owner: str | None = Field(None, description="The replica that owns it. Null with SQLite.")
+    job: JobGist | None = Field(None, description="What its job is doing. Null if unknown.")
 
 
 class GroupList(BaseModel):

@@ -1,12 +1,14 @@
 // The form that starts a session.
 
-import { request } from "./api.js";
-import { h } from "./dom.js";
-import { count, plural } from "./format.js";
-import { checkbox, field, form } from "./forms.js";
-import { choice, empty } from "./widgets.js";
+import { fill, h } from "./dom.js";
+import { count, plural, sentence } from "./format.js";
+import { checkbox, field, form, hasErrors, textInput } from "./forms.js";
+import { sessionStarter } from "./starting.js";
+import { readCount, readDuration, readLabels, TypedError } from "./typed.js";
+import { choice, empty, labels } from "./widgets.js";
 
 const FETCH_MODES = { all: "All", suspects: "The suspects and a few peers", none: "None" };
+const [TIME, STEPS, OPEN] = ["For a time", "For some steps", "Until stopped"];
 
 /** @param {Page} page */
 export async function captureFormPage(page, { query }) {
@@ -16,116 +18,143 @@ export async function captureFormPage(page, { query }) {
       empty("Your token may only read", "Sign out, and in with a full token, to start a capture."),
     );
   const { groups } = await page.get("groups");
-  const options = groups.map(({ name, hosts }) => {
-    const ready = hosts.filter((host) => host.status === "ok").length;
-    const text = `${name} (${count(ready)} of ${plural(hosts.length, "host")} ready)`;
-    return h("option", { value: name, selected: name === query.get("group") }, text);
-  });
-  options.push(h("option", { value: "" }, "Other addresses…"));
-  const addresses = h("textarea", { rows: 3, placeholder: "w0:8471 w1:8471", spellcheck: "false" });
-  const controls = {
-    group: h("select", { onchange: () => showFields() }, options),
-    service_addresses: addresses,
-    duration_ms: h("input", { value: "2s" }),
-    steps: h("input", { type: "number", min: 1, value: 5 }),
-    labels: h("input", { placeholder: "run=7 change=new-loader", spellcheck: "false" }),
-    sample: h("input", { type: "number", min: 1, placeholder: "All" }),
-    fetch: h(
-      "select",
-      Object.entries(FETCH_MODES).map(([value, text]) => h("option", { value }, text)),
-    ),
-  };
-  const fields = {
-    group: field("Group", controls.group),
-    service_addresses: field(
-      "Addresses",
-      controls.service_addresses,
-      "Agents or profiler servers that the daemon’s allowed_addresses permit.",
-    ),
-    duration_ms: field(
-      "Duration",
-      controls.duration_ms,
-      "Such as 500ms or 2s. A verdict needs three steps, and is surer with ten.",
-    ),
-    steps: field("Number of steps", controls.steps, "The job must run under xbaton run."),
-    labels: field("Labels", controls.labels, "Optional, to find the session by."),
-    sample: field("Hosts to sample", controls.sample, "Capture only this many, chosen at random."),
-    fetch: field("Traces to fetch", controls.fetch, "The findings cover every source in any case."),
-  };
+  const wantedGroup = query.get("group");
+  const isUnknown = wantedGroup && !groups.some((group) => group.name === wantedGroup);
+  const group = h(
+    "select",
+    { onchange: () => showFields() },
+    // The daemon refuses this one at the field. Choosing another for the user would be worse.
+    isUnknown && h("option", { value: wantedGroup }, `${wantedGroup} (no such group)`),
+    groups.map((each) => groupOption(each, each.name === wantedGroup)),
+    h("option", { value: "" }, "Other addresses…"),
+  );
+  const fields = { group: field("Group", group), ...otherFields() };
   const python = checkbox("Record every Python call, which slows the job");
   const merge = checkbox("Merge the sources into one timeline", true);
   const button = h("button.primary", "Start capture");
-  let length = "For a time";
+  const start = sessionStarter(page);
+  let length = TIME;
 
   function showFields(wantedLength = length) {
     length = wantedLength;
-    fields.group.hidden = !groups.length;
-    fields.service_addresses.hidden = Boolean(controls.group.value);
-    fields.duration_ms.hidden = length !== "For a time";
-    fields.steps.hidden = length !== "For some steps";
-    for (const name of ["service_addresses", "duration_ms", "steps"]) {
-      Object.assign(controls[name], { required: true, disabled: fields[name].hidden });
-    }
+    fields.group.hidden = group.length === 1;
+    fields.service_addresses.hidden = Boolean(group.value);
+    fields.duration_ms.hidden = length !== TIME;
+    fields.steps.hidden = fields.first_step.hidden = length !== STEPS;
   }
 
+  /** A field that is hidden or left empty is undefined, and so is not sent. */
   function requestBody() {
-    const words = (name) => controls[name].value.split(/[\s,]+/).filter(Boolean);
-    const pair = (word) => [word.split("=")[0], word.split("=").slice(1).join("=")];
+    const read = (name, reader) => (fields[name].hidden ? undefined : fields[name].read(reader));
+    const optional = (reader) => (text) => (text ? reader(text) : undefined);
     return {
-      ...(controls.group.value
-        ? { group: controls.group.value }
-        : { service_addresses: words("service_addresses") }),
+      group: group.value || undefined,
+      service_addresses: read("service_addresses", String),
       profiler_options: {
-        duration_ms: fields.duration_ms.hidden ? 0 : controls.duration_ms.value.trim(),
+        duration_ms: read("duration_ms", readDuration) ?? 0,
         python_tracer_level: Number(python.control.checked),
       },
-      steps: fields.steps.hidden ? 0 : Number(controls.steps.value),
-      labels: Object.fromEntries(words("labels").map(pair)),
-      sample: Number(controls.sample.value),
-      fetch: controls.fetch.value,
+      steps: read("steps", readCount),
+      first_step: read("first_step", optional(readCount)),
+      labels: Object.fromEntries(read("labels", readLabels) ?? []),
+      sample: read("sample", optional(readCount)),
+      fetch: read("fetch", String),
       merge: merge.control.checked,
     };
   }
 
   async function submit() {
     for (const each of Object.values(fields)) each.showError(null);
-    button.disabled = true;
+    const body = requestBody();
+    if (hasErrors(element)) return;
+    button.setAttribute("aria-disabled", "true");
     try {
-      const body = requestBody();
-      const { id } = await request("sessions", { method: "POST", body, signal: page.signal });
-      location.hash = `#/sessions/${id}`;
+      await start("sessions", body);
     } catch (error) {
       const fieldOf = (fault) =>
-        Object.keys(fields).find(
-          (name) => !fields[name].hidden && fault.field.split(".").includes(name),
-        );
+        fault.field.split(".").find((name) => Object.hasOwn(fields, name) && !fields[name].hidden);
       if (!error.fields?.length || !error.fields.every(fieldOf)) throw error;
-      for (const fault of error.fields.toReversed())
-        fields[fieldOf(fault)].showError(fault.message);
+      for (const fault of error.fields) fields[fieldOf(fault)].showError(sentence(fault.message));
     } finally {
-      button.disabled = false;
+      button.removeAttribute("aria-disabled");
     }
   }
 
-  showFields();
-  page.show(
-    "New capture",
-    form(
-      () => page.runAction(submit),
-      h("h1", "New capture"),
-      fields.group,
-      fields.service_addresses,
-      choice("Length", ["For a time", "For some steps", "Until stopped"], showFields),
-      fields.duration_ms,
-      fields.steps,
-      fields.labels,
-      h(
-        "details",
-        h("summary", "More options"),
-        h(".stack", fields.sample, fields.fetch, python, merge),
-      ),
-      h(".row", button),
+  const element = form(
+    () => page.runAction(submit),
+    h("h1", "New capture"),
+    fields.group,
+    fields.service_addresses,
+    choice("Length", [TIME, STEPS, OPEN], showFields),
+    fields.duration_ms,
+    h(".side-by-side", fields.steps, fields.first_step),
+    fields.labels,
+    h(
+      "details",
+      h("summary", "More options"),
+      h(".stack", fields.sample, fields.fetch, python, merge),
     ),
+    h(".row", button),
   );
-  (groups.length ? controls.group : controls.service_addresses).focus();
+  showFields();
+  page.show("New capture", element);
+  (fields.group.hidden ? element.querySelector("textarea") : group).focus();
+}
+
+/** @param {Api.GroupView} group */
+function groupOption({ name, hosts }, isSelected) {
+  const ready = hosts.filter((host) => host.status === "ok").length;
+  const text = `${name} (${count(ready)} of ${plural(hosts.length, "host")} ready)`;
+  return h("option", { value: name, selected: isSelected }, text);
+}
+
+/** The fields besides the group, by their names in the request. */
+function otherFields() {
+  const countInput = (attributes) => textInput({ inputmode: "numeric", ...attributes });
+  const fetchOption = ([value, text]) => h("option", { value }, text);
+  return {
+    service_addresses: field(
+      "Addresses",
+      h("textarea", { rows: 3, placeholder: "w0:8471 node[01-04]:8471", spellcheck: "false" }),
+      "Agents or profiler servers that the daemon’s allowed_addresses permit.",
+    ),
+    duration_ms: field(
+      "Duration",
+      textInput({ value: "2s" }),
+      "Such as 500ms or 2s. A verdict needs three steps, and is surer with ten.",
+    ),
+    steps: field("Number of steps", countInput({ value: 5 }), "The job must run under xbaton run."),
+    first_step: field(
+      "First step",
+      countInput({ placeholder: "The next" }),
+      "The capture waits for this step.",
+    ),
+    labels: labelsField(),
+    sample: field(
+      "Hosts to sample",
+      countInput({ placeholder: "All" }),
+      "Capture only this many, chosen at random.",
+    ),
+    fetch: field(
+      "Traces to fetch",
+      h("select", Object.entries(FETCH_MODES).map(fetchOption)),
+      "The findings cover every source in any case.",
+    ),
+  };
+}
+
+/** It shows the labels as they are read, so that nobody has to guess where one ends. */
+function labelsField() {
+  const preview = h("p.preview");
+  function oninput() {
+    try {
+      fill(preview, labels(Object.fromEntries(readLabels(input.value.trim()))));
+    } catch (error) {
+      if (!(error instanceof TypedError)) throw error;
+      fill(preview); // The text may be half typed, so the error waits for Start.
+    }
+  }
+  const input = textInput({ placeholder: "run=7 note=new data loader", oninput });
+  const hint = "Optional, to find the session by. Quote a value that has name= in it.";
+  return field("Labels", input, hint, preview);
 }

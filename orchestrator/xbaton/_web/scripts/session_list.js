@@ -2,15 +2,16 @@
 
 import { fill, h } from "./dom.js";
 import { count, fromNow, instant, signed, time } from "./format.js";
+import { isIncomplete, sessionStatus } from "./outcome.js";
+import { filterForm, filtersIn, listHref } from "./session_filters.js";
 import { isDiagnosis, sessionLength } from "./session_report.js";
+import { sessionHref } from "./starting.js";
 import { numberColumn, table } from "./table.js";
+import { ticks } from "./ticks.js";
 import { empty, findingStatus, labels, name, soft, status, tag } from "./widgets.js";
 
 const PAGE_SIZE = 25;
-const STATES = ["pending", "running", "complete", "partial", "failed", "cancelled"];
-const FILTERS = ["state", "group", "schedule", "trigger", "label"];
 
-export const sessionHref = (id) => `#/sessions/${encodeURIComponent(id)}`;
 export const sessionLink = (id) => h("a", { href: sessionHref(id) }, id);
 
 /** @param {Api.Manifest} manifest */
@@ -28,13 +29,15 @@ function gist(manifest) {
     return findingStatus(kind, "·", name(culprits || straggler), signed(excess_ms));
   if (kind) return findingStatus(kind, culprits ? ["·", name(culprits)] : null);
   if (straggler) return status(verdict, [name(straggler), signed(excess_ms)]);
+  if (verdict === "healthy" && isIncomplete(manifest))
+    return status("unknown", "None in the data that came");
   return status(verdict, verdict === "healthy" && isDiagnosis(manifest) ? "No fault" : undefined);
 }
 
 /** @param {Api.Manifest} manifest */
 function typeCell(manifest) {
   const { trigger } = manifest;
-  const href = `#/sessions?${new URLSearchParams({ trigger })}`;
+  const href = listHref([["trigger", trigger]]);
   const link = trigger && [
     soft("by"),
     h("a", { href, title: "This trigger’s sessions" }, name(trigger)),
@@ -44,10 +47,9 @@ function typeCell(manifest) {
 
 /** @type {Column<Api.Manifest>[]} */
 const COLUMNS = [
-  { title: "Session", cell: (each) => sessionLink(each.id) },
   { title: "Verdict", cell: verdictCell },
   { title: "Type", cell: typeCell },
-  { title: "State", cell: (each) => status(each.state) },
+  { title: "State", cell: sessionStatus },
   numberColumn("Step", (each) => time(each.summary?.step_ms)),
   numberColumn("Hosts", (each) => count(each.options.service_addresses?.length ?? 0)),
   numberColumn("Length", sessionLength),
@@ -69,58 +71,41 @@ const COLUMNS = [
 
 /** @param {Page} page */
 export async function sessionListPage(page, { query }) {
-  const wanted = Object.fromEntries(
-    FILTERS.filter((key) => query.get(key)).map((key) => [key, query.get(key)]),
-  );
-  const link = (more) =>
-    `#/sessions?${new URLSearchParams(Object.entries({ ...wanted, ...more }).filter(([, value]) => value))}`;
-  const [rows, pager, body] = [table(COLUMNS, [], { pageSize: PAGE_SIZE }), h(".row"), h(".stack")];
+  const [filters, cursor, { box, bar }] = [filtersIn(query), query.get("cursor"), ticks()];
+  const session = {
+    title: "Session",
+    cell: (each) => h(".tickable", h("span", box(each)), sessionLink(each.id)),
+  };
+  const rows = table([session, ...COLUMNS], [], { pageSize: PAGE_SIZE });
+  const [pager, body] = [h(".row"), h(".stack")];
   const list = h("section.card", rows, pager);
-  const cursor = query.get("cursor");
+  const showAll = h("a", { href: "#/sessions" }, "Show all");
   const placeholder =
-    cursor || Object.keys(wanted).length
-      ? empty("No session matches", "", h("a", { href: "#/sessions" }, "Show all"))
+    cursor || filters.length
+      ? empty("No session matches", "", showAll)
       : empty(
           "No sessions yet",
           "A session profiles every host of a job over the same instant, and says which one holds the others up.",
           page.mayChange && h("a.button.primary", { href: "#/new" }, "Start the first"),
         );
-  page.show("Sessions", h(".row", h("h1", "Sessions"), filters(wanted, link)), body);
+  page.show("Sessions", h(".row.top", h("h1", "Sessions"), filterForm(filters)), body, bar);
 
-  const listing = { ...wanted, cursor, limit: PAGE_SIZE, hosts: false };
+  const asked = new URLSearchParams([...filters, ...(cursor ? [["cursor", cursor]] : [])]);
+  const route = /** @type {"sessions"} */ (`sessions?limit=${PAGE_SIZE}&hosts=false&${asked}`);
   for (let lastNext; ; await page.pause(3000)) {
-    const { sessions, next } = await page.get("sessions", listing);
+    const { sessions, next } = await page.get(route);
     const content = sessions.length ? list : placeholder;
+    const focused = /** @type {HTMLElement} */ (document.activeElement);
     rows.show(sessions);
+    if (rows.contains(focused)) focused.focus({ preventScroll: true });
     if (!content.isConnected) fill(body, content);
     pager.hidden = !cursor && !next;
     if (next !== lastNext)
       fill(
         pager,
-        cursor && h("a.button", { href: link() }, "Newest"),
-        next && h("a.button.end", { href: link({ cursor: next }) }, "Older"),
+        cursor && h("a.button", { href: listHref(filters) }, "Newest"),
+        next && h("a.button.end", { href: listHref([...filters, ["cursor", next]]) }, "Older"),
       );
     lastNext = next;
   }
-}
-
-function filters(wanted, link) {
-  const option = (state) => h("option", { selected: state === wanted.state }, state);
-  const states = [h("option", { value: "" }, "Any state"), STATES.map(option)];
-  const text = (name, placeholder, pattern) =>
-    h("input", { name, placeholder, pattern, "aria-label": name, value: wanted[name], size: 14 });
-  function onsubmit(event) {
-    event.preventDefault();
-    location.hash = link(Object.fromEntries(new FormData(event.target)));
-  }
-  return h(
-    "form.row.end",
-    { onsubmit, role: "search" },
-    wanted.schedule && soft(`Schedule ${wanted.schedule}`),
-    wanted.trigger && soft(`Trigger ${wanted.trigger}`),
-    h("select", { name: "state", "aria-label": "state" }, states),
-    text("group", "Group", "[\\w.\\-]+"),
-    text("label", "label=value", "[\\w.\\-]+=.*"),
-    h("button", "Filter"),
-  );
 }
