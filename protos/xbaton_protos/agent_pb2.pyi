@@ -89,14 +89,26 @@ class DiagnoseRequest(_message.Message):
     def __init__(self, session_id: _Optional[str] = ..., start_ns: _Optional[int] = ..., since_ms: _Optional[int] = ..., clock_id: _Optional[str] = ...) -> None: ...
 
 class FollowRequest(_message.Message):
-    __slots__ = ("every_ms", "diagnoses", "track_every_ms")
+    __slots__ = ("every_ms", "diagnoses", "track_every_ms", "step_grid")
     EVERY_MS_FIELD_NUMBER: _ClassVar[int]
     DIAGNOSES_FIELD_NUMBER: _ClassVar[int]
     TRACK_EVERY_MS_FIELD_NUMBER: _ClassVar[int]
+    STEP_GRID_FIELD_NUMBER: _ClassVar[int]
     every_ms: int
     diagnoses: bool
     track_every_ms: int
-    def __init__(self, every_ms: _Optional[int] = ..., diagnoses: bool = ..., track_every_ms: _Optional[int] = ...) -> None: ...
+    step_grid: StepGrid
+    def __init__(self, every_ms: _Optional[int] = ..., diagnoses: bool = ..., track_every_ms: _Optional[int] = ..., step_grid: _Optional[_Union[StepGrid, _Mapping]] = ...) -> None: ...
+
+class StepGrid(_message.Message):
+    __slots__ = ("columns", "steps_per_column", "last_column")
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_PER_COLUMN_FIELD_NUMBER: _ClassVar[int]
+    LAST_COLUMN_FIELD_NUMBER: _ClassVar[int]
+    columns: int
+    steps_per_column: int
+    last_column: int
+    def __init__(self, columns: _Optional[int] = ..., steps_per_column: _Optional[int] = ..., last_column: _Optional[int] = ...) -> None: ...
 
 class HostStatus(_message.Message):
     __slots__ = ("name", "processes", "incidents", "is_leaving", "clock", "identity")
@@ -115,7 +127,7 @@ class HostStatus(_message.Message):
     def __init__(self, name: _Optional[str] = ..., processes: _Optional[_Iterable[_Union[ProcessStatus, _Mapping]]] = ..., incidents: _Optional[_Iterable[_Union[Incident, _Mapping]]] = ..., is_leaving: bool = ..., clock: _Optional[_Union[ClockReply, _Mapping]] = ..., identity: _Optional[_Union[PrepareReply, _Mapping]] = ...) -> None: ...
 
 class ProcessStatus(_message.Message):
-    __slots__ = ("suffix", "rank", "world_size", "pid", "state", "step", "step_age_ns", "step_ns", "steps_per_second", "memory_bytes", "gpu_percent", "gpu_memory_bytes", "detail", "is_waiting")
+    __slots__ = ("suffix", "rank", "world_size", "pid", "state", "step", "step_age_ns", "step_ns", "steps_per_second", "memory_bytes", "gpu_percent", "gpu_memory_bytes", "detail", "is_waiting", "recent_steps")
     SUFFIX_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
     WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -130,6 +142,7 @@ class ProcessStatus(_message.Message):
     GPU_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     IS_WAITING_FIELD_NUMBER: _ClassVar[int]
+    RECENT_STEPS_FIELD_NUMBER: _ClassVar[int]
     suffix: str
     rank: int
     world_size: int
@@ -144,21 +157,24 @@ class ProcessStatus(_message.Message):
     gpu_memory_bytes: int
     detail: str
     is_waiting: bool
-    def __init__(self, suffix: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., pid: _Optional[int] = ..., state: _Optional[str] = ..., step: _Optional[int] = ..., step_age_ns: _Optional[int] = ..., step_ns: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., gpu_percent: _Optional[int] = ..., gpu_memory_bytes: _Optional[int] = ..., detail: _Optional[str] = ..., is_waiting: bool = ...) -> None: ...
+    recent_steps: bytes
+    def __init__(self, suffix: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., pid: _Optional[int] = ..., state: _Optional[str] = ..., step: _Optional[int] = ..., step_age_ns: _Optional[int] = ..., step_ns: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., gpu_percent: _Optional[int] = ..., gpu_memory_bytes: _Optional[int] = ..., detail: _Optional[str] = ..., is_waiting: bool = ..., recent_steps: _Optional[bytes] = ...) -> None: ...
 
 class Incident(_message.Message):
-    __slots__ = ("id", "kind", "subject", "age_ns", "length_ns")
+    __slots__ = ("id", "kind", "subject", "age_ns", "length_ns", "detail")
     ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
     AGE_NS_FIELD_NUMBER: _ClassVar[int]
     LENGTH_NS_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
     id: str
     kind: str
     subject: str
     age_ns: int
     length_ns: int
-    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., subject: _Optional[str] = ..., age_ns: _Optional[int] = ..., length_ns: _Optional[int] = ...) -> None: ...
+    detail: str
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., subject: _Optional[str] = ..., age_ns: _Optional[int] = ..., length_ns: _Optional[int] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class WatchRequest(_message.Message):
     __slots__ = ("session_id", "revision", "wait_ms", "only_milestones")

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import ceil
 from statistics import fmean
 from threading import Lock
+from typing import NamedTuple
 
 from xbaton_agent._counters.devices import POLLERS, DeviceSampler, Pollers
 from xbaton_agent._counters.host import Sample, take_sample, values_between
@@ -26,6 +27,12 @@ _MAX_POINTS, _MAX_MEMORY_POINTS = 600, 240
 # The rules see this much of the past. A history has it whole, so a diagnosis finds the same faults.
 _JUDGED = 90
 _MAX_WARNINGS = 20
+
+
+class Fault(NamedTuple):
+    began_ns: int
+    text: str
+    """Follows the device's name."""
 
 
 class HostLog:
@@ -112,18 +119,18 @@ class HostLog:
                 return table.memory_bytes(gpu)
         return []
 
-    def faults(self, used_uuids: Collection[str]) -> Mapping[str, int]:
-        """Return when each present fault began, by the name of the GPU in use or the link."""
+    def faults(self, used_uuids: Collection[str]) -> Mapping[str, Fault]:
+        """Return each present fault, by the name of the GPU in use or the link."""
         if not self._table.devices.keys() - {HOST}:
             return {}
         recent = self._table.since(self._table.bounds_ns[-1] - _JUDGED * _INTERVAL_NS)
-        began_ns: dict[str, int] = {}
+        faults: dict[str, Fault] = {}
         for each in find_episodes(recent, used_uuids):
             if each.is_fault and each.goes_on:
-                name = each.device.name
-                began_ns.setdefault(name, self._faulty_since_ns.get(name, each.start_ns))
-        self._faulty_since_ns = began_ns
-        return began_ns
+                began_ns = self._faulty_since_ns.get(each.device.name, each.start_ns)
+                faults.setdefault(each.device.name, Fault(began_ns, each.rule.present))
+        self._faulty_since_ns = {name: fault.began_ns for name, fault in faults.items()}
+        return faults
 
     def _gpus(self) -> Mapping[Device, DeviceReading]:
         return latest.devices if (latest := self._pollers.gpus.latest) else {}

@@ -39,8 +39,10 @@ class DeviceWatch:
         for name in self._faults.keys() - faults.keys():
             self._faults.pop(name).end_ns = now_ns
         for name in faults.keys() - self._faults.keys():
-            self._faults[name] = Incident("slow_device", faults[name])
+            self._faults[name] = Incident("slow_device", faults[name].began_ns)
             self._incidents_of(name).append(self._faults[name])
+        for name, fault in faults.items():
+            self._faults[name].detail = fault.text
         for uuid in self._growth.keys() - settled_ns.keys():
             self._growth.pop(uuid).end(now_ns)
         for uuid, since_ns in settled_ns.items():

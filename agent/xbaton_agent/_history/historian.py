@@ -14,13 +14,14 @@ from xbaton_agent._history.devices import DeviceWatch
 from xbaton_agent._history.exits import OomKills
 from xbaton_agent._history.logs.clocks import ClockLog
 from xbaton_agent._history.logs.incident import Incident
+from xbaton_agent._history.logs.step_grid import recent_steps
 from xbaton_agent._history.logs.steps import S
 from xbaton_agent._history.watched import WatchedProcess
 from xbaton_agent._hook import wire
 from xbaton_core.history.endings import is_normal
 from xbaton_core.logs import log
 from xbaton_core.tasks import with_helpers
-from xbaton_protos.agent_pb2 import HostStatus
+from xbaton_protos.agent_pb2 import HostStatus, StepGrid
 
 TICK_S, CALM_TICK_S = 0.25, 0.5
 
@@ -139,6 +140,8 @@ class Historian:
             if not _is_replaced(each, self.watched):
                 added = status.processes.add(suffix=suffix, **_identity(each.info))
                 each.log.fill_status(added, each.info.folder, now_ns)
+                if each.info.held_at and not each.log.ending:
+                    added.state, added.step = "held", each.info.held_at
                 if not each.log.ending and (use := self.devices.use_by(each)):
                     added.gpu_percent, added.gpu_memory_bytes = use
         infos = [info for _, info in self.without_history()]
@@ -156,8 +159,16 @@ class Historian:
                     subject=subject,
                     age_ns=max(0, now_ns - start_ns),
                     length_ns=end_ns and max(0, end_ns - start_ns),
+                    detail=incident.detail,
                 )
         return status
+
+    def add_recent_steps(self, status: HostStatus, grid: StepGrid) -> None:
+        named = self.named(time.monotonic_ns() - _REPORT_ENDED_NS)
+        logs = {(suffix, each.info.pid): each.log.steps for each, suffix in named.items()}
+        for process in status.processes:
+            if (steps := logs.get((process.suffix, process.pid))) and steps.last:
+                process.recent_steps = recent_steps(steps, grid)
 
     def wake_followers(self) -> None:
         self.news.set()

@@ -142,6 +142,8 @@ class AgentService:
         async with aclosing(reports):
             async for status in reports:
                 status.name = self._name
+                if request.HasField("step_grid"):
+                    self._agent.diagnoser.historian.add_recent_steps(status, request.step_grid)
                 await context.write(status)
 
     async def _watch(self, request: pb.WatchRequest, _: object) -> pb.CaptureReport:

@@ -64,7 +64,7 @@ def test_a_fault_keeps_its_start_until_it_is_over():
     assert filled.log.faults([GPU.id]) == {}
     for _ in range(5):
         filled.add(50, slowed_percent=100)
-        assert filled.log.faults([GPU.id]) == {"GPU 0": began_ns}
+        assert filled.log.faults([GPU.id]) == {"GPU 0": (began_ns, "is slowed by its hardware")}
     assert filled.log.faults(["GPU-b"]) == {}
     filled.add(20)
     assert filled.log.faults([GPU.id]) == {}

@@ -9,4 +9,6 @@ class Incident:
     kind: str
     start_ns: int
     end_ns: int | None = None
+    detail: str = ""
+    """What is wrong with a device, in words that follow its name."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)

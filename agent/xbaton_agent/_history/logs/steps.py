@@ -91,6 +91,10 @@ class StepLog:
         """The start and the median of each run that shows the job's own pace."""
         return self._settled.column(0), self._settled.column(1)
 
+    def latest(self, field: str) -> Sequence[int]:
+        """One field of the latest records."""
+        return self._latest.column(Record._fields.index(field))
+
     def per_second(self, now_ns: int) -> float:
         """The throughput over the last minute or so, pauses included."""
         if not self.last or self.last.end_ns < now_ns - max(_THROUGHPUT_NS, self.overdue_ns):

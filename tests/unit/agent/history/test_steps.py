@@ -2,15 +2,20 @@
 
 import pickle
 from array import array
-from itertools import pairwise
+from itertools import accumulate, count, pairwise
 
 import pytest
 
 from tests.support.virtual_process import HOUR_NS, S, VirtualProcess
 from xbaton_agent._history.logs.samples import SampleLog
+from xbaton_agent._history.logs.step_grid import recent_steps
 from xbaton_agent._history.logs.steps import StepLog
 from xbaton_agent._history.logs.table import Table
+from xbaton_core.history.recent_steps import MEASURES, unpack_cells
+from xbaton_protos.agent_pb2 import StepGrid
 from xbaton_protos.history_pb2 import Frame, Look, ProcessHistory
+
+MS = S // 1000
 
 
 def logged(*batches):
@@ -154,3 +159,48 @@ def test_a_long_history_keeps_all_its_samples_at_the_quickest_usual_pace():
     every_ns, keep_ns = 9 * S // 10, 4 * HOUR_NS
     samples = sampled([7] * 18_000, keep_ns, every_ns).samples
     assert samples[-1].at_ns - samples[0].at_ns >= keep_ns
+
+
+def on_grid(log, columns, **grid):
+    """Return each measure's cells, in milliseconds."""
+    series_us = unpack_cells(recent_steps(log, StepGrid(columns=columns, **grid)), columns)
+    return {name: [us // 1000 for us in row] for name, row in zip(MEASURES, series_us, strict=True)}
+
+
+def steps_of(*lengths_ms, numbers=None, loader_ms=0):
+    """The first step is number 10, and each spends `loader_ms` in the data loader."""
+    ends_ns = accumulate((each * MS for each in lengths_ms), initial=S)
+    records = enumerate(zip(numbers or count(9), ends_ns, strict=False))
+    return logged([(number, end_ns, index * loader_ms * MS) for index, (number, end_ns) in records])
+
+
+def test_a_grid_ends_at_the_last_step_and_is_empty_before_the_first():
+    cells = on_grid(steps_of(5, 6, 7, loader_ms=2), 4)
+    assert cells == {
+        "step": [0, 5, 6, 7],
+        "loader": [0, 2, 2, 2],
+        "gc": [0] * 4,
+        "compile": [0] * 4,
+    }
+
+
+def test_steps_that_share_a_column_show_their_longest():
+    assert on_grid(steps_of(5, 9, 7, 6, 8), 3, steps_per_column=2)["step"] == [9, 7, 8]
+
+
+@pytest.mark.parametrize(
+    ("last_column", "expected"),
+    [(11, [0, 5, 6]), (14, [7, 8, 0]), (0, [0, 0, 0]), (2**64 - 1, [0, 0, 0])],
+)
+def test_a_grid_may_end_at_any_step(last_column, expected):
+    assert on_grid(steps_of(5, 6, 7, 8), 3, last_column=last_column)["step"] == expected
+
+
+def test_a_grid_holds_only_the_steps_since_their_numbers_began_again():
+    log = steps_of(5, 6, 7, 8, numbers=[0, 1, 2, 0, 1])
+    assert on_grid(log, 3, last_column=2)["step"] == [7, 8, 0]
+
+
+def test_a_grid_has_a_bounded_size():
+    packed = recent_steps(steps_of(5), StepGrid(columns=2**32 - 1, steps_per_column=2**32 - 1))
+    assert len(packed) == 4096
