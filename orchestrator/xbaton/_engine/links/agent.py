@@ -316,7 +316,10 @@ class AgentLink:
         """Retry after connection errors, until the host timeout has passed since `heard_at`."""
 
         def should_retry(error: grpc.aio.AioRpcError) -> bool:
-            return error.code() in CONNECTION_ERRORS and self._time_left_s(heard_at()) > _RETRY_S
+            if error.code() not in CONNECTION_ERRORS or self._time_left_s(heard_at()) <= _RETRY_S:
+                return False
+            self._shared.retried_ns[self._address] = self._shared.clock.now_ns()
+            return True
 
         try:
             return await retry(attempt, grpc.aio.AioRpcError, repeat(_RETRY_S), should_retry)

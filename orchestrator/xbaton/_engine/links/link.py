@@ -79,6 +79,8 @@ class LinkContext:
     """As in Policy: if set, the session is a diagnosis."""
 
     def __post_init__(self) -> None:
+        self.retried_ns: dict[str, int] = {}
+        """By address: when a call last failed and was to be tried again."""
         self.freezes = FreezeDetector()
         self.prober = Prober(self.clock.now_ns)
         raw_ns = self.clock.base.raw_ns
