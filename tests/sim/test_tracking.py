@@ -118,3 +118,48 @@ def test_among_many_hosts_one_is_probed_as_its_bound_needs_within_a_budget(
     host.path.probes = 0
     world.run_for(200)
     assert 200 // most_s <= host.path.probes / 2 <= 200 // least_s + 1
+
+
+@pytest.fixture
+def recording(world, host):
+    """A long capture of a tracked agent, an older agent, one without history and a bare server."""
+    world.hosts["w2"].has_history = False
+    world.start(groups={"train": world.group("w0", "w1", "w2", "bare")})
+    world.run_for(10)
+    world.wait_until_recording(session_id := world.submit("2m"))
+    world.run_for(20)
+    return session_id
+
+
+@pytest.mark.parametrize("name", ["w0", "w1"])
+def test_an_agent_that_is_killed_during_a_capture_shows_as_down_at_once(world, recording, name):
+    assert shown(world, name).status == "ok"
+    world.hosts[name].is_up = False
+    world.hosts[name].report_now()
+    world.run_for(0.1)
+    assert shown(world, name).status == "unreachable"
+
+
+@pytest.mark.parametrize("name", ["w2", "bare"])
+def test_a_host_that_gives_no_reports_is_not_said_to_be_up_during_a_capture(world, recording, name):
+    health = shown(world, name)
+    assert (health.status, health.unchecked) == (None, "not checked while recording")
+    world.stop(recording)
+    world.run_for(3)
+    assert (shown(world, name).status, shown(world, name).unchecked) == ("ok", None)
+
+
+def test_an_agent_that_falls_silent_during_a_capture_is_not_said_to_be_up(world, host, recording):
+    checks = host.checks
+    for request in host.followers.values():
+        request.every_ms = 3_600_000
+    world.run_for(6)
+    assert (shown(world).status, host.checks) == (None, checks)
+
+
+def test_an_agent_that_comes_back_during_a_capture_shows_as_up(world, host, recording):
+    host.is_up = False
+    world.run_for(2)
+    host.is_up = True
+    world.run_for(6)
+    assert shown(world).status == "ok"

@@ -9,9 +9,12 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from xbaton._daemon.api import models
+from xbaton._daemon.live.model import HeatMap, LiveJob
 from xbaton._model.manifest import Manifest
 from xbaton._session.progress import Progress
+from xbaton_xspace._analysis.diff.changes import Diff
 from xbaton_xspace._analysis.report import Report
+from xbaton_xspace._timeline.model import TimelineWindow
 
 
 class Data(BaseModel):
@@ -21,8 +24,13 @@ class Data(BaseModel):
     groups: models.GroupList
     schedules: models.ScheduleList
     sessions: models.SessionPage
+    live: LiveJob
+    heatmap: HeatMap
+    steps: models.StepTimes
     ticket: models.Ticket
     analysis: Report
+    diff: Diff
+    timeline: TimelineWindow
     manifest: Manifest
     progress: Progress
     error: models.ErrorBody

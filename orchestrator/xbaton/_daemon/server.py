@@ -24,6 +24,8 @@ from xbaton._daemon.config.settings import load_settings
 from xbaton._daemon.context import Context
 from xbaton._daemon.db.database import Database, DatabaseError
 from xbaton._daemon.fleet.hosts import Hosts
+from xbaton._daemon.live.board import Board
+from xbaton._daemon.live.heat_reader import HeatReader
 from xbaton._daemon.reloading import Reloader, log_warnings
 from xbaton._daemon.replicas.questions import Questions
 from xbaton._daemon.replicas.replication import Replication
@@ -36,6 +38,7 @@ from xbaton._daemon.sessions.unrecorded import check_for_unrecorded_traces, foll
 from xbaton._daemon.sessions.webhook import post_json
 from xbaton._daemon.step_times import record_step_times
 from xbaton._daemon.triggers.watcher import Watcher
+from xbaton._daemon.viewing.viewers import Viewers
 from xbaton._engine.analysing import run_analyst
 from xbaton._engine.links.connecting import grpc_links
 from xbaton._storage.layout import DAEMON_MARKER, DATABASE
@@ -78,7 +81,10 @@ class Daemon:
         self.reloader = Reloader(path, context)
         self.exit_requested = asyncio.Event()
         self._watcher = Watcher(context, self.hosts.feeds, self.queue, self.archive)
-        self.views = GroupViews(context, self.hosts, questions := Questions(context))
+        self._board = Board(context, self.hosts.feeds)
+        self._heat = HeatReader(context, self.hosts, self.queue.is_capturing)
+        questions = Questions(context)
+        self.views = GroupViews(context, self.hosts, self._board, self._heat, questions)
         parts = context, self.sessions, self.archive, self._watcher, questions
         self._replication = Replication(*parts) if context.database.is_shared else None
         context.share.on_change = self._review_duties
@@ -101,6 +107,8 @@ class Daemon:
             self._drain_on_request(),
             self._replication.run(self._do_duties) if self._replication else self._do_duties(),
             self.hosts.run(),
+            self._board.run(),
+            self._heat.run(),
             self.reloader.run(self._apply_reload),
             follow_unrecorded_traces(self.context),
         )
@@ -108,10 +116,12 @@ class Daemon:
     async def listen(self, listeners: AsyncExitStack) -> str:
         """Serve the API until `listeners` is closed, and return its URL."""
         context, config = self.context, self.context.settings.config
-        parts = self.sessions, self.hosts, self.views, self.scheduler, self.reloader
+        parts = self.sessions, self.hosts, self.views, self.reloader
         overview = OverviewRoutes(context, *parts)
         routes = SessionRoutes(context, self.sessions, self.archive.root).routes()
-        routes += TimelineRoutes(context, self.sessions, self.archive.root).routes()
+        viewers = Viewers(self.archive.root)
+        await listeners.enter_async_context(viewers.open())
+        routes += TimelineRoutes(context, self.sessions, self.archive.root, viewers).routes()
         routes += ComparisonRoutes(context, self.sessions).routes()
         routes += ScheduleRoutes(context, self.sessions, self.scheduler, self.views).routes()
         routes += JobRoutes(context, self.views).routes()

@@ -73,7 +73,7 @@ class HostFeed:
         if entries > _MAX_ENTRIES or status.ByteSize() > _MAX_REPORT_BYTES:
             raise CaptureError(Status.FAILED, "its agent's reports are too large; restart it")
         self.status, self.received_ns, self.error = status, now_ns, None
-        self.name = _safe(status.name) or self.name
+        self.name = safe_text(status.name) or self.name
 
 
 def follow_request(host_count: int, *, diagnoses: bool = False) -> FollowRequest:
@@ -94,13 +94,11 @@ def rank_table(
 ) -> RankTable:
     """List the hosts' processes under the names that a manifest would give them."""
     watched = [feed for feed in feeds if not feed.error]
-    uses = Counter((feed.name or "").casefold() for feed in watched)
-    ranks = []
-    for feed in watched:
-        host = feed.name or feed.address
-        if uses[host.casefold()] > 1:
-            host = f"{host}-{feed.address.rpartition(':')[2]}"
-        ranks += [_rank_status(process, host, feed.address) for process in feed.processes]
+    ranks = [
+        _rank_status(process, host, feed.address)
+        for feed, host in zip(watched, host_names(watched), strict=True)
+        for process in feed.processes
+    ]
     times_ns = [feed.received_ns for feed in watched] or [0]
     unwatched = [
         UnwatchedHost(address=feed.address, name=feed.name, error=text)
@@ -112,16 +110,35 @@ def rank_table(
     return RankTable(ranks=ranks, unwatched=unwatched, warnings=list(warnings))
 
 
+def host_names(feeds: Sequence[HostFeed]) -> list[str]:
+    """Hosts that share a name are told apart by their ports."""
+    uses = Counter((feed.name or "").casefold() for feed in feeds)
+    names = [feed.name or feed.address for feed in feeds]
+    return [
+        f"{name}-{feed.address.rpartition(':')[2]}" if uses[name.casefold()] > 1 else name
+        for feed, name in zip(feeds, names, strict=True)
+    ]
+
+
+def source_name(host: str, suffix: str) -> str:
+    return file_safe(f"{host}-{suffix[:_MAX_TEXT_LENGTH]}" if suffix else host)
+
+
+def safe_text(text: str) -> str:
+    """Make an agent's text fit to show."""
+    return printable(text[:_MAX_TEXT_LENGTH])
+
+
 def _rank_status(process: ProcessStatus, host: str, address: str) -> RankStatus:
-    suffix, has = process.suffix[:_MAX_TEXT_LENGTH], process.HasField
+    has = process.HasField
     return RankStatus(
-        source=file_safe(f"{host}-{suffix}" if suffix else host),
+        source=source_name(host, process.suffix),
         address=address,
         rank=process.rank if has("rank") else None,
         pid=process.pid,
-        state=_safe(process.state[:20]),
+        state=safe_text(process.state[:20]),
         is_waiting=process.is_waiting,
-        detail=_safe(process.detail),
+        detail=safe_text(process.detail),
         step=process.step,
         step_age_ms=process.step_age_ns / MS,
         step_ms=process.step_ns / MS or None,
@@ -130,7 +147,3 @@ def _rank_status(process: ProcessStatus, host: str, address: str) -> RankStatus:
         gpu_percent=process.gpu_percent if has("gpu_percent") else None,
         gpu_memory_bytes=process.gpu_memory_bytes if has("gpu_memory_bytes") else None,
     )
-
-
-def _safe(text: str) -> str:
-    return printable(text[:_MAX_TEXT_LENGTH])

@@ -1,14 +1,21 @@
-"""What the API says of each group's hosts, whichever replica watches them."""
+"""What the API says of each group's hosts and job, whichever replica watches them."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from pydantic import BaseModel
 
 from xbaton._daemon.api.models import GroupView
 from xbaton._daemon.context import Context
-from xbaton._daemon.fleet.health import HostHealth
+from xbaton._daemon.db import store
+from xbaton._daemon.db.database import DatabaseError
+from xbaton._daemon.fleet.health import HostHealth, JobGist
 from xbaton._daemon.fleet.hosts import Hosts
+from xbaton._daemon.live.board import Board
+from xbaton._daemon.live.heat_map import COLUMNS
+from xbaton._daemon.live.heat_reader import HeatReader
+from xbaton._daemon.live.job import job_gist, names_of
+from xbaton._daemon.live.journal import MAX_MARKS, with_sessions
+from xbaton._daemon.live.model import Gap, HeatMap, LiveJob
 from xbaton._daemon.replicas.questions import Questions
 from xbaton._daemon.schedules.step_slots import Position, position_of, why_no_steps
 from xbaton._discovery.members import Member, Membership
@@ -31,13 +38,17 @@ class _Whereabouts(BaseModel):
 class GroupViews:
     """If a group's owner does not answer, its hosts are shown as unknown, with the reason."""
 
-    def __init__(self, context: Context, hosts: Hosts, questions: Questions) -> None:
+    def __init__(
+        self, context: Context, hosts: Hosts, board: Board, heat: HeatReader, questions: Questions
+    ) -> None:
         self._context = context
         self._groups = context.groups
         self._hosts = hosts
         self._ask = questions.ask
         self._health = questions.add_topic("health", GroupView, self._own_health)
         self._ranks = questions.add_topic("ranks", RankTable, self._own_ranks)
+        self._live = questions.add_topic("live", LiveJob, board.job)
+        self._heat_map = questions.add_topic("heat_map", HeatMap, heat.latest)
         self._blind_spot = questions.add_topic("blind_spot", _BlindSpot, self._own_blind_spot)
         self._position = questions.add_topic("position", _Whereabouts, self._own_position)
 
@@ -58,6 +69,31 @@ class GroupViews:
         members = self._members(name)
         hosts = [UnwatchedHost(address=m.address, name=m.name, error=table) for m in members]
         return RankTable(ranks=[], unwatched=hosts, warnings=[table])
+
+    async def live(self, name: str) -> LiveJob:
+        """The job's state does not depend on the database, so it is shown even without that."""
+        now_ns = self._context.clock.now_ns()
+        if isinstance(job := (await self._ask(self._live, [name]))[name], str):
+            hosts = [member.name or member.address for member in self._members(name)]
+            gist = JobGist(state="unknown", hosts=len(hosts), unwatched_hosts=len(hosts))
+            job = LiveJob(
+                time_ns=now_ns, gist=gist, unwatched=[Gap(hosts=names_of(hosts), cause=job)]
+            )
+        diagnoses, warnings = [], job.warnings
+        try:
+            diagnoses = await self._context.database.run(store.incident_diagnoses, name, MAX_MARKS)
+        except DatabaseError as error:
+            warnings = [*warnings, f"the incidents' sessions are not known, as {error}"]
+        additions = {
+            "incidents": with_sessions(job.incidents, diagnoses, now_ns),
+            "warnings": warnings,
+            "owner": self._context.share.roster.owner_name(name),
+        }
+        return job.model_copy(update=additions)
+
+    async def heat_map(self, name: str) -> HeatMap:
+        found = (await self._ask(self._heat_map, [name]))[name]
+        return HeatMap(columns=COLUMNS, put_off=found) if isinstance(found, str) else found
 
     async def blind_spots(self) -> list[str]:
         """A warning for each trigger that does not see all its hosts."""
@@ -80,12 +116,11 @@ class GroupViews:
 
     async def _own_health(self, name: str) -> GroupView:
         hosts = list(map(self._hosts.view, self._members(name)))
-        return GroupView(name=name, hosts=hosts, error=self._groups.error_of(name))
+        job = job_gist(self._hosts.feeds.snapshot(name))
+        return GroupView(name=name, hosts=hosts, error=self._groups.error_of(name), job=job)
 
     async def _own_ranks(self, name: str) -> RankTable:
-        groups = self._groups
-        feeds = [replace(feed) for feed in self._hosts.feeds.of_group(name)]
-        warnings = [*filter(None, [groups.error_of(name)]), *groups.members[name].warnings]
+        feeds, warnings = self._hosts.feeds.snapshot(name), self._groups.warnings_of(name)
         return await in_thread(lambda: rank_table(feeds, warnings, for_daemon=True))
 
     async def _own_position(self, name: str) -> _Whereabouts:

@@ -8,6 +8,7 @@ from xbaton._daemon.api.routes import ApiRequest, Route
 from xbaton._daemon.config.requests import no_such_group
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
+from xbaton._daemon.live.model import HeatMap, LiveJob
 from xbaton._daemon.sessions.service import NotFoundError
 from xbaton._daemon.step_times import compare_with_yesterday
 from xbaton._model.ranks import RankTable
@@ -23,6 +24,8 @@ class JobRoutes:
     def routes(self) -> list[Route]:
         return [
             Route("GET", f"{_GROUP}/ranks", self.list_ranks, "read", RankTable),
+            Route("GET", f"{_GROUP}/live", self.get_live_job, "read", LiveJob),
+            Route("GET", f"{_GROUP}/heatmap", self.get_heat_map, "read", HeatMap),
             Route("GET", f"{_GROUP}/steps", self.get_step_times, "read", models.StepTimes),
         ]
 
@@ -30,6 +33,15 @@ class JobRoutes:
         """List what each of a group's processes is doing, as its agent last reported."""
         await self._context.groups.wait_until_known(request.http.match_info["name"])
         return await self._views.ranks(self._group(request))
+
+    async def get_live_job(self, request: ApiRequest) -> LiveJob:
+        """Get what a group's job is doing now, where it is held up, and the last day's incidents."""
+        await self._context.groups.wait_until_known(request.http.match_info["name"])
+        return await self._views.live(self._group(request))
+
+    async def get_heat_map(self, request: ApiRequest) -> HeatMap:
+        """Get each rank's latest steps as last read. Asking has them read again, if that is due."""
+        return await self._views.heat_map(self._group(request))
 
     async def get_step_times(self, request: ApiRequest) -> models.StepTimes:
         """Get a group's step time over the past months, and compare it with yesterday's."""

@@ -1,4 +1,4 @@
-"""The routes about the daemon itself: groups, schedules, status, metrics, probes and the pages."""
+"""The routes about the daemon itself: groups, status, metrics, probes and the pages."""
 
 import asyncio
 from collections.abc import Sequence
@@ -18,7 +18,6 @@ from xbaton._daemon.db import store
 from xbaton._daemon.db.database import DatabaseError
 from xbaton._daemon.fleet.hosts import Hosts
 from xbaton._daemon.reloading import Reloader
-from xbaton._daemon.schedules.scheduler import Scheduler
 from xbaton._daemon.sessions.service import DrainingError, Sessions
 from xbaton._daemon.share import LEAD
 from xbaton._daemon.step_times import compare_with_yesterday
@@ -35,7 +34,6 @@ class OverviewRoutes:
     _sessions: Sessions
     _hosts: Hosts
     _views: GroupViews
-    _scheduler: Scheduler
     _reloader: Reloader
 
     def __post_init__(self) -> None:
@@ -48,7 +46,6 @@ class OverviewRoutes:
         self._routes = [
             *others,
             Route("GET", "/api/v1/groups", self.list_groups, "read", models.GroupList),
-            Route("GET", "/api/v1/schedules", self.list_schedules, "read", models.ScheduleList),
             Route("GET", "/api/v1/status", self.get_status, "read", models.DaemonStatus),
             Route("GET", "/metrics", self.get_metrics, "read", "text/plain"),
             Route("GET", "/healthz", self.get_health, "open", models.Health),
@@ -62,18 +59,6 @@ class OverviewRoutes:
         """List the groups, with each host's health and clock as last checked."""
         await self._context.groups.wait_until_known()
         return models.GroupList(groups=await self._views.health())
-
-    async def list_schedules(self, _: ApiRequest) -> models.ScheduleList:
-        """List the schedules, with their next firing and what came of the latest."""
-        views = []
-        for schedule in self._context.settings.config.schedules:
-            name, group = schedule.name, schedule.group
-            firings = await self._context.database.run(store.recent_firings, name)
-            upcoming = self._scheduler.next_firing(schedule)
-            next_ns = upcoming.due_ns if upcoming else None
-            view = models.ScheduleView(name=name, group=group, next_ns=next_ns, firings=firings)
-            views.append(view)
-        return models.ScheduleList(schedules=views)
 
     async def get_status(self, request: ApiRequest) -> models.DaemonStatus:
         """Get the daemon's version and load, and whether its configuration file is in force."""

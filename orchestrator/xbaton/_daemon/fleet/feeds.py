@@ -1,7 +1,8 @@
 """The latest report of each group's agents, and what those say of the group's job."""
 
 import asyncio
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
+from copy import copy
 from dataclasses import dataclass
 from statistics import median
 
@@ -11,11 +12,15 @@ from xbaton._daemon.wakeup import Wakeup
 from xbaton._engine.following import HostFeed, follow_request, retry_pause_s, steps_per_second
 from xbaton._engine.links.link import Link
 from xbaton._model.ranks import STEPPING_STATES, STUCK_STATES
+from xbaton._session.timing import MS, S
 from xbaton_core.clock.steering import has_raw_clock
 from xbaton_core.logs import log
-from xbaton_core.problems import Problem
+from xbaton_core.problems import Problem, relayed
 from xbaton_core.status import CaptureError, Status
 from xbaton_protos.agent_pb2 import FollowRequest
+
+_GRACE_NS = 5 * S
+_SILENT = relayed("its agent has fallen silent")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +32,20 @@ class JobState:
     moves: bool
     """Some rank is running, and none is stuck."""
     unwatched: list[HostFeed]
+
+
+def job_state(feeds: Sequence[HostFeed]) -> JobState:
+    processes = [process for feed in feeds for process in feed.processes]
+    stepping = [each for each in processes if each.state in STEPPING_STATES and each.step_ns]
+    states = {process.state for process in processes}
+    incidents = (each for feed in feeds if not feed.error for each in feed.status.incidents)
+    return JobState(
+        step_ns=round(median(each.step_ns for each in stepping)) if stepping else None,
+        steps_per_second=median(map(steps_per_second, stepping)) if stepping else None,
+        hangs=any(each.kind == "hang" and not each.HasField("length_ns") for each in incidents),
+        moves="running" in states and not states & STUCK_STATES,
+        unwatched=[feed for feed in feeds if feed.error],
+    )
 
 
 class Feeds:
@@ -64,19 +83,16 @@ class Feeds:
             feeds.append(absent or feed)
         return feeds
 
+    def snapshot(self, group: str) -> list[HostFeed]:
+        """Copies that a thread may read. A host whose report is overdue counts as not watched."""
+        now_ns, feeds = self.clock.now_ns(), [copy(feed) for feed in self.of_group(group)]
+        for feed in feeds:
+            if not feed.error and now_ns > feed.received_ns + feed.every_ms * MS + _GRACE_NS:
+                feed.error = _SILENT
+        return feeds
+
     def job_state(self, group: str) -> JobState:
-        feeds = self.of_group(group)
-        processes = [process for feed in feeds for process in feed.processes]
-        stepping = [each for each in processes if each.state in STEPPING_STATES and each.step_ns]
-        states = {process.state for process in processes}
-        incidents = (each for feed in feeds if not feed.error for each in feed.status.incidents)
-        return JobState(
-            step_ns=round(median(each.step_ns for each in stepping)) if stepping else None,
-            steps_per_second=median(map(steps_per_second, stepping)) if stepping else None,
-            hangs=any(each.kind == "hang" and not each.HasField("length_ns") for each in incidents),
-            moves="running" in states and not states & STUCK_STATES,
-            unwatched=[feed for feed in feeds if feed.error],
-        )
+        return job_state(self.of_group(group))
 
     def take_news(self) -> set[str]:
         """The addresses whose incidents may have changed since the last call."""

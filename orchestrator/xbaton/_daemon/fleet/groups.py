@@ -81,6 +81,11 @@ class Groups:
             return state.error.problem.worded(for_daemon=True)
         return None if state.began_s else f"{format_query(query)}: no answer yet; ask again shortly"
 
+    def warnings_of(self, name: str) -> list[str]:
+        """Why the group's list of hosts may be incomplete."""
+        found = self.members.get(name, Membership())
+        return [*filter(None, [self.error_of(name)]), *found.warnings]
+
     async def run(self) -> None:
         while True:
             queries = set(self.settings().queries.values())

@@ -7,10 +7,10 @@ from xbaton._clock import Clock, SteadyClock
 from xbaton._daemon.config.settings import Settings
 from xbaton._daemon.fleet.feeds import Feeds
 from xbaton._daemon.fleet.groups import Groups
-from xbaton._daemon.fleet.health import HostHealth, state_of_job
+from xbaton._daemon.fleet.health import NOT_CHECKED, HostHealth, state_of_job
 from xbaton._daemon.fleet.tracker import Tracker, Tracking, Turns
 from xbaton._discovery.members import Member
-from xbaton._engine.links.link import Link, LinkContext, LinkFactory
+from xbaton._engine.links.link import Link, LinkContext, LinkFactory, TrackableLink
 from xbaton._session.timing import MS
 from xbaton_core.status import Status
 from xbaton_core.tasks import with_helpers
@@ -46,13 +46,20 @@ class Hosts:
         health = self._health_of(member.address)
         facts: dict[str, object] = {"pod": member.pod, "node": member.node, "rank": member.rank}
         facts["name"] = health.name or member.name
-        if health.status is Status.OK and (agent := self._links.tracked.get(member.address)):
+        if (tracker := self._trackers.get(member.address)) and tracker.is_check_put_off:
+            facts |= {"status": None, "unchecked": NOT_CHECKED}
+        elif health.status is Status.OK and (agent := self._links.tracked.get(member.address)):
             facts |= state_of_job(agent.seen.sources)
         if (feed := self.feeds.by_address.get(member.address)) and feed.error:
             facts["unwatched"] = feed.error.worded(for_daemon=True)
         if member.absence:
             facts |= {"status": Status.UNREACHABLE, "error": member.absence.worded(for_daemon=True)}
         return health.model_copy(update=facts)
+
+    def agent_link(self, address: str) -> TrackableLink | None:
+        """The open link to a host, if it has an agent that answers."""
+        tracker = self._trackers.get(address)
+        return tracker.link if tracker else None
 
     async def run(self) -> None:
         await with_helpers(self._follow_groups(), self._groups.run(), self._sweep())

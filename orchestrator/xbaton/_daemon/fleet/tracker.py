@@ -93,6 +93,9 @@ class Tracker:
         self._ended_clocks: list[TrackedClock] = []
         self._probed_ns: int | None = None
         self._check_due_ns = self._now_ns()
+        self._known_until_ns = 0
+        """When the last check or report ceases to show that the host is up."""
+        self._is_reporting = False
         self._wakeup = Wakeup()
         # After a reload an agent is checked even during a capture, so that it is followed again.
         self._is_urgent = health.kind is HostKind.AGENT or health.status is None
@@ -102,6 +105,16 @@ class Tracker:
         """Whether the host answers. Its clock is worked out only now, so that reports are cheap."""
         reading = self._clock and self._clock.latest()
         return self._with_clock(self._health, reading) if reading else self._health
+
+    @property
+    def link(self) -> TrackableLink | None:
+        return self._link
+
+    @property
+    def is_check_put_off(self) -> bool:
+        """Whether a capture has kept us from checking a host, so that it may be down by now."""
+        is_stale = self._health.status is Status.OK and self._now_ns() > self._known_until_ns
+        return is_stale and self._shared.is_capturing(self._address)
 
     def wake_if_silent(self, now_ns: int) -> None:
         """Call this often. A timer of our own would cost as much as the reports that it awaits."""
@@ -141,7 +154,8 @@ class Tracker:
 
     def _must_wait(self) -> bool:
         """Leave alone a host that is being captured: our probes would disturb the session's."""
-        return not self._is_urgent and self._shared.is_capturing(self._address)
+        seems_up = self._health.status is Status.OK and not self._is_urgent
+        return seems_up and self._shared.is_capturing(self._address)
 
     def _probe_due_ns(self, clock: TrackedClock) -> int:
         if self._probed_ns is None:
@@ -182,6 +196,7 @@ class Tracker:
         except Exception as error:  # noqa: BLE001  A bad host must not end the daemon.
             self._fail(Status.FAILED, f"it could not be checked ({error!r})")
         self._check_due_ns = max(self._check_due_ns, self._now_ns() + shared.every_ns)
+        self._known_until_ns = self._check_due_ns + _GRACE_NS
         if not self._link:
             cause = self._health.error
             why = relayed(cause) if cause else problem(Code.SERVER_WITHOUT_HISTORY)
@@ -195,11 +210,13 @@ class Tracker:
         if feed.error:
             self._end_stream()
             return
-        status = feed.status
+        status, self._is_reporting = feed.status, True
+        next_due_ns = self._now_ns() + feed.every_ms * MS + _GRACE_NS
+        self._known_until_ns = max(self._known_until_ns, next_due_ns)
         if status.HasField("identity") and (self._clock or status.clock.raw_ns):
             self._take_identity(status.identity)
         if self._clock and status.clock.raw_ns:
-            self._check_due_ns = self._now_ns() + feed.every_ms * MS + _GRACE_NS
+            self._check_due_ns = next_due_ns
             self._clock.hear(clock_stamp(status.clock))
             if not self._clock.known:
                 self._wakeup.set()
@@ -216,7 +233,10 @@ class Tracker:
     def _end_stream(self) -> None:
         if self._clock:
             self._ended_clocks.append(self._clock)
-            self._health, self._clock, self._check_due_ns = self.health, None, self._now_ns()
+            self._health, self._clock = self.health, None
+        if self._is_reporting:  # The agent may be gone, so check even during a capture.
+            self._is_reporting, self._is_urgent = False, True
+            self._check_due_ns = self._known_until_ns = self._now_ns()
             self._wakeup.set()
 
     def _take(self, link: TrackableLink, seen: Prepared) -> None:

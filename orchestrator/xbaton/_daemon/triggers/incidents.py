@@ -5,7 +5,7 @@ those ids. So reports are joined by when they happened: pauses that overlap are 
 so are a death and the deaths and hangs that it causes. Instants are on the daemon's clock.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from xbaton._session.timing import S
@@ -88,8 +88,11 @@ class IncidentLog:
         span_ns = range(pause.began_ns, pause.last_ns + _TOLERANCE_NS)
         return pause.was_cut_off or any(each in span_ns for each in deaths_ns)
 
-    def observe(self, address: str, sightings: Iterable[Sighting]) -> None:
-        """Take a host's whole report. For a host that is no longer watched, give no sightings."""
+    def observe(self, address: str, sightings: Iterable[Sighting]) -> Mapping[str, Incident]:
+        """Take a host's whole report, and return the incident of each id in it.
+
+        For a host that is no longer watched, give no sightings.
+        """
         known, owners, still_open = self._by_sighting.pop(address, {}), {}, set()
         for sighting in sorted(sightings, key=lambda each: (each.kind != "died", each.began_ns)):
             incident = owners[sighting.id] = known.get(sighting.id) or self._incident_of(sighting)
@@ -106,6 +109,7 @@ class IncidentLog:
             self._open_on.get(incident, set()).discard(address)
         if owners:
             self._by_sighting[address] = owners
+        return owners
 
     def forget_old(self, now_ns: int, cooldown_ns: int) -> list[Incident]:
         """Drop and return those that no agent will report again, and that hold none back."""

@@ -8,13 +8,11 @@ import asyncio
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import get_args
 
 from pydantic import TypeAdapter, ValidationError
 
 from xbaton._daemon.config.requests import InvalidError
 from xbaton._daemon.config.schema import Trigger
-from xbaton._daemon.config.values import IncidentKind
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import DatabaseError
@@ -23,8 +21,8 @@ from xbaton._daemon.sessions.archive import Archive
 from xbaton._daemon.sessions.queue import Queue
 from xbaton._daemon.triggers import decisions
 from xbaton._daemon.triggers.follow_up import FollowUp
-from xbaton._daemon.triggers.incidents import Incident, IncidentLog, Sighting
-from xbaton._engine.following import HostFeed
+from xbaton._daemon.triggers.incidents import Incident, IncidentLog
+from xbaton._daemon.triggers.sightings import sightings_of
 from xbaton._model.manifest import Manifest
 from xbaton._session.timing import MS, S
 from xbaton_core.logs import add_to_log, log
@@ -35,7 +33,6 @@ _BUSY_SLEEP_S, _IDLE_SLEEP_S = 0.25, 60
 _RETRY_S = 5
 _SAVE_EVERY_NS = 5 * S
 _MAX_CATCH_UP_NS = 30 * S
-_MAX_AGE_NS = 365 * 86_400 * S
 _INCIDENT = TypeAdapter(Incident)
 
 
@@ -135,7 +132,7 @@ class Watcher:
                 watch.history.observe(address, ())
             for address in (news & members) | members.difference(watch.members):
                 feed = self._feeds.by_address[address]
-                watch.history.observe(address, _sightings(feed))
+                watch.history.observe(address, sightings_of(feed))
                 if feed.error:  # Its last report may tell of a death, but not of the present.
                     watch.history.observe(address, ())
             watch.members = members
@@ -241,15 +238,6 @@ class Watcher:
         self._context.metrics.failures.labels("database").inc()
         log.error("Triggers cannot fire.", cause=str(error))
         await asyncio.sleep(_RETRY_S)
-
-
-def _sightings(feed: HostFeed) -> Iterator[Sighting]:
-    for each in feed.status.incidents:
-        if each.kind in get_args(IncidentKind):  # A newer agent may know more.
-            is_open = not (each.HasField("length_ns") or each.kind in ("died", "stall"))
-            age_ns = min(each.age_ns, _MAX_AGE_NS)
-            length_ns = age_ns if is_open else min(each.length_ns, age_ns)
-            yield Sighting(each.id, each.kind, feed.received_ns - age_ns, length_ns, is_open)
 
 
 def _parsed(texts: list[str]) -> Iterator[Incident]:

@@ -1,14 +1,17 @@
 """Queries on the incidents that triggers have started sessions for."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 import sqlalchemy as sa
+from pydantic import ValidationError
 
+from xbaton._daemon.db.database import read_only
 from xbaton._daemon.db.store.replicas import all_configured
 from xbaton._daemon.db.store.sessions import add_session
-from xbaton._daemon.db.tables import incidents
-from xbaton._model.manifest import Manifest
+from xbaton._daemon.db.tables import incidents, labels, sessions
+from xbaton._model.manifest import Manifest, State
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +20,18 @@ class IncidentRecord:
     trigger_name: str
     group_name: str
     record: str
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """The session that a trigger or a user started for an incident of some kind."""
+
+    id: str
+    kind: str
+    created_ns: int
+    since_ms: int
+    has_failed: bool
+    headline: str | None
 
 
 def track_triggers(db: sa.Connection, groups: Mapping[str, str]) -> dict[str, list[str]]:
@@ -37,6 +52,22 @@ def save_incident(db: sa.Connection, incident: IncidentRecord, new: Manifest | N
         add_session(db, new, None)
     forget_incident(db, incident.session_id)
     db.execute(incidents.insert().values(asdict(incident)))
+
+
+@read_only
+def incident_diagnoses(db: sa.Connection, group: str, limit: int) -> list[Diagnosis]:
+    """A group's latest diagnoses that have the label `incident`, newest first."""
+    is_wanted = sessions.c.group_name == group, labels.c.name == "incident"
+    query = sa.select(sessions.c.header).join_from(sessions, labels).where(*is_wanted)
+    found = []
+    for header in db.scalars(query.order_by(sessions.c.id.desc()).limit(limit)):
+        with suppress(ValidationError, KeyError):  # The listing of sessions reports damage.
+            it = Manifest.model_validate_json(header)
+            if it.created_ns and it.policy.since_ms:
+                facts = it.id, it.labels["incident"], it.created_ns, it.policy.since_ms
+                headline = it.summary.headline if it.summary else None
+                found.append(Diagnosis(*facts, it.state is State.FAILED, headline))
+    return found
 
 
 def forget_incident(db: sa.Connection, session_id: str) -> None:

@@ -1,0 +1,291 @@
+"""What a group's page is told: the job's state, its incidents, and each rank's latest steps."""
+
+import pytest
+
+from tests.sim.harness.agents import Host
+from tests.sim.test_triggers import watch
+from xbaton._daemon.live.heat_map import COLUMNS, MAX_ROWS
+from xbaton_core.history.recent_steps import pack_cells
+from xbaton_protos.agent_pb2 import Incident
+
+S = 10**9
+WAITING = {"state": "overdue", "is_waiting": True, "detail": "train, train.py:80"}
+BLOCKED = {"state": "overdue", "detail": "open_shard, data.py:41"}
+
+
+class Job:
+    """Gives each of some hosts processes whose fields, in `ranks`, a test can change."""
+
+    def __init__(self, world, hosts=2, ranks_per_host=2):
+        names = [f"w{number}" for number in range(hosts)]
+        world.hosts |= {name: Host(name) for name in names}
+        world.configure(groups={"train": world.group(*names)})
+        usual = {"state": "running", "step": 500, "step_ns": S, "memory_bytes": 10**9}
+        self.ranks = [usual.copy() for _ in range(hosts * ranks_per_host)]
+        self.loader_us, self.more_incidents, self.too_old = {}, {}, set()
+        self.grids = []
+        """Those that agents were asked for."""
+        for number, name in enumerate(names):
+            first = number * ranks_per_host
+            self._take_over(world.hosts[name], range(first, first + ranks_per_host))
+
+    def _take_over(self, host, ranks):
+        plain_status, answered = host.status, set()
+
+        def status(now_ns):
+            report, asking = plain_status(now_ns), host.followers.keys() - answered
+            answered.update(asking)
+            requests = (host.followers[each] for each in asking)
+            grids = [each.step_grid for each in requests if each.HasField("step_grid")]
+            self.grids += grids
+            del report.processes[:]
+            report.incidents.extend(self.more_incidents.get(host.name, ()))
+            for rank in ranks:
+                process = report.processes.add(suffix=f"rank{rank}", rank=rank, **self.ranks[rank])
+                if grids and host.name not in self.too_old:
+                    cells_us = 10**6, self.loader_us.get(rank, 0), 0, 0
+                    process.recent_steps = pack_cells([[each] * COLUMNS for each in cells_us])
+            return report
+
+        host.status = status
+
+    def change(self, *ranks, **fields):
+        for rank in ranks or range(len(self.ranks)):
+            self.ranks[rank] |= fields
+
+
+@pytest.fixture
+def job(world):
+    job = Job(world)
+    world.start()
+    return job
+
+
+def live(world, after_s=1.1, group="train"):
+    world.run_for(after_s)
+    return world.call(world.daemon.views.live(group))
+
+
+def heat(world, group="train"):
+    return world.call(world.daemon.views.heat_map(group))
+
+
+def fresh_heat(world):
+    world.run_for(2)
+    heat(world)
+    return world.run_until(lambda: (found := heat(world)).read_ns and found)
+
+
+def suspects(now):
+    return [(each.sources.first, each.detail) for each in now.positions if each.is_suspect]
+
+
+def test_a_running_job_shows_its_pace_and_its_extremes(world, job):
+    job.change(gpu_percent=90)
+    job.change(2, memory_bytes=3 * 10**9, gpu_percent=0)
+    now = live(world)
+    assert (now.gist.state, now.gist.step, now.gist.step_ms) == ("running", 500, 1000)
+    assert (now.memory_bytes.median, now.memory_bytes.highest) == (10**9, "w1-rank2")
+    assert (now.gpu_percent.low, now.gpu_percent.lowest) == (0, "w1-rank2")
+    assert (now.gpu_memory_bytes, now.positions, now.incidents) == (None, [], [])
+
+
+def test_a_hang_leads_to_its_rank_and_line_without_a_trigger(world, job):
+    job.change(**WAITING)
+    job.change(3, **BLOCKED, is_waiting=False)
+    world.strike("hang", ago_s=5)
+    now = live(world)
+    assert (now.gist.state, now.states) == ("hang", {"overdue": 1, "waiting": 3})
+    assert suspects(now) == [(["w1-rank3"], "open_shard, data.py:41")]
+    assert [(each.kind, each.goes_on, each.session) for each in now.incidents] == [
+        ("hang", True, None)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("everyone", "last"),
+    [(WAITING, {}), (BLOCKED, {}), (WAITING, {"is_waiting": False, "detail": ""})],
+    ids=["all wait", "none waits", "its stack has yet to be read"],
+)
+def test_nobody_is_suspected_without_grounds(world, job, everyone, last):
+    job.change(**everyone)
+    job.change(3, **last)
+    now = live(world)
+    assert (now.gist.state, suspects(now)) == ("overdue", [])
+
+
+def test_a_host_that_is_gone_or_silent_counts_for_nothing_and_is_named(world, job):
+    world.run_for(2)
+    world.hosts["w0"].is_up = False
+    for request in world.hosts["w1"].followers.values():
+        request.every_ms = 3_600_000
+    now = live(world, after_s=8)
+    assert (now.gist.state, now.gist.step, now.ranks) == ("unknown", None, [])
+    assert [(gap.hosts.first, gap.cause) for gap in now.unwatched] == [
+        (["w0"], "cannot connect (connection refused)"),
+        (["w1"], "its agent has fallen silent"),
+    ]
+
+
+def test_old_agents_and_bare_servers_are_named(world):
+    world.hosts["w1"].has_history = False
+    world.start(groups={"train": world.group("w0", "w1", "bare")})
+    now = live(world)
+    assert (now.gist.state, now.gist.unwatched_hosts) == ("running", 2)
+    old, bare = (gap.cause for gap in now.unwatched)
+    assert "too old" in old
+    assert "bare profiler server" in bare
+
+
+def test_incidents_are_remembered_for_a_day_though_nobody_looked(world):
+    world.start(agents={"track_every": "1h"})
+    world.run_for(1)
+    began_ns = world.time.wall_ns()
+    world.strike("hang")
+    world.run_for(30)
+    world.heal()
+    (mark,) = live(world, after_s=1500).incidents
+    assert (mark.kind, round(mark.length_ms), mark.goes_on) == ("stall", 30_000, False)
+    assert abs(mark.began_ns - began_ns) < S // 100
+    world.time.monotonic_ns += 86_400 * S
+    assert live(world).incidents == []
+
+
+def test_a_hang_whose_hosts_are_lost_is_neither_a_stall_nor_said_to_go_on(world, job):
+    world.strike("hang", ago_s=5)
+    live(world)
+    for host in world.hosts.values():
+        host.is_up = False
+    now = live(world)
+    assert now.gist.state == "unknown"
+    assert [(each.kind, each.goes_on) for each in now.incidents] == [("hang", False)]
+
+
+def test_a_death_is_kept_though_its_host_leaves_the_group_at_once(world, job):
+    world.run_for(11)
+    job.more_incidents["w1"] = [Incident(id="a", kind="died", subject="rank3", length_ns=0)]
+    world.run_for(1.1)
+    world.configure(groups={"train": world.group("w0")})
+    (mark,) = live(world, after_s=30).incidents
+    assert (mark.kind, mark.subjects.first) == ("died", ["w1-rank3"])
+
+
+def test_a_faulty_device_is_named_with_its_fault(world, job):
+    fault = Incident(id="a", kind="slow_device", subject="GPU 2", detail="is throttled by heat")
+    job.more_incidents["w1"] = [fault]
+    (mark,) = live(world).incidents
+    assert (mark.subjects.first, mark.detail) == (["GPU 2 of w1"], "is throttled by heat")
+
+
+def test_each_incident_leads_to_its_own_diagnosis_even_after_a_restart(world):
+    watch(world, "hang", cooldown="1s")
+    for _ in range(2):
+        world.strike("hang", ago_s=5)
+        world.run_for(10)
+        world.heal()
+        world.run_for(200)
+    newest_first = [each.id for each in world.all_sessions()][::-1]
+    marks = live(world).incidents
+    assert [(each.kind, each.session.id) for each in marks] == [("stall", i) for i in newest_first]
+
+    world.shut_down()
+    world.run_for(300)
+    world.start()
+    marks = live(world).incidents
+    assert [(each.session.id, each.length_ms) for each in marks] == [
+        (i, None) for i in newest_first
+    ]
+
+
+def test_a_users_diagnosis_is_linked_only_if_it_reaches_back_to_the_incident(world, job):
+    world.strike("stall", length_s=5)
+    world.run_for(120)
+    ids = []
+    for since in "1m", "10m":
+        ids.append(world.submit(0, since_ms=since, labels={"incident": "stall"}))
+        world.wait_until_closed()
+    assert [(each.length_ms, each.session.id) for each in live(world).incidents] == [
+        (None, ids[0]),
+        (5000, ids[1]),
+    ]
+
+
+def test_the_state_is_shown_while_the_database_is_down(world, job):
+    world.run_for(2)
+    world.database.is_down = True
+    now = live(world, after_s=0)
+    assert now.gist.state == "running"
+    assert "sessions are not known" in now.warnings[0]
+
+
+def test_a_heat_map_has_each_rank_on_the_same_steps_and_names_older_agents(world, job):
+    job.too_old.add("w0")
+    job.loader_us[3] = 7000
+    found = fresh_heat(world)
+    assert [(row.name, list(row.cells_us)) for row in found.rows] == [
+        ("w1-rank2", ["step"]),
+        ("w1-rank3", ["step", "loader"]),
+    ]
+    assert (found.first_step, job.grids[0].last_column) == (500 - COLUMNS, 499)
+    assert [(gap.hosts.first, "too old" in gap.cause) for gap in found.missing] == [(["w0"], True)]
+
+
+def test_ranks_that_count_their_own_steps_each_end_at_their_last(world, job):
+    job.change(0, 1, step=90_000)
+    assert fresh_heat(world).first_step is None
+    assert not job.grids[0].HasField("last_column")
+
+
+def test_agents_are_asked_for_steps_only_while_somebody_looks_and_once_for_all(world, job):
+    world.run_for(60)
+    assert job.grids == []
+    for _ in range(300):
+        heat(world)
+        world.run_for(0.05)
+    asked = len(job.grids)
+    assert asked == 2 * 10
+    world.run_for(60)
+    assert len(job.grids) == asked
+    assert heat(world).rows == [], "a map from an earlier visit is given as the present one"
+
+
+def test_agents_are_not_asked_for_steps_during_a_capture(world, job):
+    before = fresh_heat(world)
+    world.wait_until_recording(world.submit("1m"))
+    for _ in range(30):
+        world.run_for(1)
+        during = heat(world)
+    assert (during.read_ns, len(job.grids)) == (before.read_ns, 2)
+    assert "during a capture" in during.put_off
+
+
+def test_the_replies_about_a_large_job_are_bounded_and_hold_its_odd_ranks(world):
+    job = Job(world, hosts=10, ranks_per_host=60)
+    job.loader_us[577] = 50_000
+    job.change(**WAITING)
+    job.change(590, **BLOCKED, is_waiting=False)
+    world.start()
+    now, found = live(world), fresh_heat(world)
+    assert (now.gist.processes, len(now.ranks), now.ranks[0].source) == (600, 256, "w9-rank590")
+    assert (found.row_count, len(found.rows)) == (600, MAX_ROWS)
+    assert [row.name for row in found.rows[-2:]] == ["w9-rank577", "w9-rank590"]
+
+
+def test_any_replica_shows_the_job_or_says_that_its_owner_does_not_answer(replicas):
+    Job(replicas)
+    owner = replicas.join()
+    replicas.run_for(2)
+    other = replicas.join()
+    replicas.run_for(2)
+    assert owner.groups == {"train"}
+    views = other.daemon.views
+    now = replicas.call(views.live("train"))
+    assert (now.gist.state, now.owner) == ("running", owner.daemon.context.share.name)
+    replicas.call(views.heat_map("train"))
+    replicas.run_for(1)
+    assert len(replicas.call(views.heat_map("train")).rows) == 4
+
+    owner.database.is_connected.clear()
+    now, found = replicas.call(views.live("train")), replicas.call(views.heat_map("train"))
+    assert (now.gist.state, now.ranks, found.rows) == ("unknown", [], [])
+    assert "does not answer" in now.unwatched[0].cause
