@@ -30,6 +30,11 @@ def is_recording() -> bool:
     return _journal.is_open
 
 
+def is_stepping_thread() -> bool:
+    """Whether the calling thread made the last step, so that to block it would stall the job."""
+    return _hook.is_stepping_thread()
+
+
 def add_run_metadata(metadata: object) -> None:
     """Add a TensorFlow RunMetadata or StepStats, or its bytes, to the capture if there is one."""
     _hook.note_work()

@@ -20,7 +20,7 @@ from xbaton_agent._hook.recording.capture import HookCapture
 from xbaton_agent._hook.refusal import NoTraceError
 from xbaton_agent._hook.scratch import ScratchFolder
 from xbaton_agent._hook.steps import StepCounter
-from xbaton_agent._hook.threads import RLock, start_thread
+from xbaton_agent._hook.threads import RLock, get_ident, start_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -80,6 +80,9 @@ class Hook:
 
     def end_step(self) -> None:
         self._frameworks.end_explicit_step()
+
+    def is_stepping_thread(self) -> bool:
+        return self._steps.last_thread == get_ident()
 
     def _count_step(
         self, reporter: object | None, number: int | None = None, *, is_in_trace: bool = False

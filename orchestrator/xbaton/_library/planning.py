@@ -1,6 +1,7 @@
 """Deciding what a session records, on which hosts, and where it is stored."""
 
 import os
+import re
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from xbaton._model.options.loading import LoadedOptions, read_options
 from xbaton._model.options.models import ProfileOptions
 from xbaton._storage.folder import SessionFolder
 from xbaton._storage.layout import DEFAULT_OUT
+from xbaton_core.status import SetupError
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +70,10 @@ def names_no_host(loaded: LoadedOptions, found: Membership) -> bool:
 def plan_session(
     loaded: LoadedOptions, found: Membership, policy: Policy, labels: Mapping[str, str]
 ) -> Plan:
+    """May raise SetupError."""
+    for text in map("=".join, labels.items()):
+        if re.search("[\ud800-\udfff]", text):
+            raise SetupError(f"the label {text!r} must be valid Unicode")
     manifest = pending_manifest(loaded.options, policy, time.time_ns(), loaded.warnings)
     manifest.labels = dict(labels)
     found.assign_to(manifest)

@@ -22,6 +22,11 @@ if TYPE_CHECKING:
     type=click.IntRange(1, 2**32 - 1),
     help="Record the same N steps on every rank, instead.",
 )
+@flags.count(
+    "--first-step",
+    type=click.IntRange(1, 2**53),
+    help="Wait for the job to get to this step, and record --steps from there, or five.",
+)
 @flags.file("--options", "options_file", help="YAML, JSON, TOML or proto. Flags win over it.")
 @click.option(
     "--out",
@@ -81,7 +86,8 @@ def capture(
 ) -> None:
     """Capture hosts at one instant, and merge them into one timeline.
 
-    Each host is an agent, or a JAX or TensorFlow profiler server.
+    Each host is an agent, or a JAX or TensorFlow profiler server. With no ADDRESS here or in
+    --options, it captures the agent on this machine.
 
     Ctrl-C ends the recording and keeps its data. A second Ctrl-C stops waiting for hosts.
     """
@@ -92,9 +98,12 @@ def capture(
         find_or_fail,
         read_capture_options,
     )
+    from xbaton._library.arguments import STEPS_FROM_FIRST
     from xbaton._model.manifest import Policy
 
     chosen = {name: value for name, value in policy_flags.items() if value is not None}
+    if "first_step" in chosen and duration_ms is None:
+        chosen.setdefault("steps", STEPS_FROM_FIRST)
     policy = Policy(merge=not no_merge, stack_samples=not no_stack_samples, **chosen)
     if no_merge and policy.merge_only:
         fail("--no-merge and --merge-only contradict each other; keep one")
@@ -102,6 +111,8 @@ def capture(
         fail("--fetch none leaves nothing for --merge-only; keep one")
     if policy.steps and duration_ms is not None:
         fail("--steps and --duration contradict each other; keep one")
+    if policy.first_step and duration_ms is not None:
+        fail("--first-step goes with --steps, not with --duration")
     if group and (addresses or only):
         fail("--group names the hosts already; give no addresses and no --only")
     is_local = not (coordinator or group)
@@ -119,7 +130,8 @@ def capture(
     from xbaton._cli.workflows.remote import talking_to
 
     # Unset fields are left out, so that an older daemon accepts the request.
-    unset = {"stack_samples", "fetch"} - policy.model_dump(exclude_defaults=True).keys()
+    newer = {"stack_samples", "fetch", "first_step"}
+    unset = newer - policy.model_dump(exclude_defaults=True).keys()
     extras = policy.model_dump(exclude_none=True, exclude=unset)
     extras |= {"cap_ms": chosen.get("cap_ms", 0), "labels": labels, "group": group}
     with talking_to(coordinator, api_token_file, connection.security.ca) as remote:

@@ -10,8 +10,6 @@ from xbaton._storage.layout import DEFAULT_OUT
 if TYPE_CHECKING:
     from xbaton._engine.links.link import ConnectionSettings
 
-_MAX_SINCE_MS = 86_400_000
-
 
 @click.command(
     short_help="Say why a job hangs, stalled, slowed down or died.", epilog=flags.ADDRESS_FORMS
@@ -56,9 +54,10 @@ def diagnose(
     during a capture. With no ADDRESS, it asks the agent on this machine.
     """
     from xbaton._cli.workflows.diagnosing import diagnose_here, diagnose_through_daemon
+    from xbaton._library.arguments import MAX_SINCE_MS
     from xbaton._model.manifest import FetchMode, Policy
 
-    if since_ms > _MAX_SINCE_MS:
+    if since_ms > MAX_SINCE_MS:
         fail("--since is at most 24h, the most that an agent can keep")
     if group and addresses:
         fail("--group names the hosts already; give no addresses")
@@ -66,8 +65,6 @@ def diagnose(
         fail("--pid looks at this machine, which a daemon cannot; drop --coordinator and --group")
     if pids and fetch != FetchMode.ALL:
         fail("--pid has no agent that could keep what --fetch leaves; drop one")
-    if not (addresses or group or pids):
-        addresses = ("127.0.0.1",)
     if not (coordinator or group):
         policy, pids = Policy(since_ms=since_ms, fetch=FetchMode(fetch)), tuple(dict.fromkeys(pids))
         status = diagnose_here(addresses, pids, policy, labels, out, connection, as_json=as_json)

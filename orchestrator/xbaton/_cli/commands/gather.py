@@ -79,7 +79,7 @@ def _from_bucket(url: str, bucket: str | None) -> tuple["Manifest", Path]:
     import asyncio
     import tempfile
 
-    from xbaton._cli.workflows.capturing import staging_folder
+    from xbaton._library.planning import staging_folder
     from xbaton._model.destinations import destination_fault
     from xbaton._storage.bucket import Bucket, StorageError
     from xbaton._storage.folder import read_manifest

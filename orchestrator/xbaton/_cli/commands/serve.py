@@ -12,8 +12,8 @@ def serve(*, path: Path) -> None:
 
     A change to the file, or SIGHUP, reloads it. SIGTERM lets running sessions finish.
     """
-    from xbaton._cli.workflows.foreground import allow_many_connections
     from xbaton._daemon import server
+    from xbaton._library.running import allow_many_connections
     from xbaton_core.logs import configure_logging
 
     configure_logging()

@@ -14,7 +14,6 @@ from xbaton._engine.coordinator import pending_manifest
 from xbaton._engine.links.link import ConnectionSettings
 from xbaton._library.hosts import HostSpec
 from xbaton._library.planning import names_no_host, plan_session, read_request
-from xbaton._library.planning import staging_folder as staging_folder  # noqa: PLC0414
 from xbaton._model.destinations import local_path_fault
 from xbaton._model.manifest import Policy, State
 from xbaton._model.options.loading import LoadedOptions, OptionsError

@@ -5,12 +5,10 @@ import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xbaton._cli.exits import discard_output
 from xbaton._cli.render.terminal import console, print_messages
-from xbaton._model.manifest import Manifest
 
 if TYPE_CHECKING:
     from xbaton_xspace._analysis.report import Report
@@ -74,15 +72,3 @@ def _without_standard_error() -> Iterator[None]:
     finally:
         os.dup2(saved, 2)
         os.close(saved)
-
-
-def analyse_locally(manifest: Manifest, run: Path) -> "Report":
-    from xbaton._traces.sessions import analyse_session, stored_report
-
-    is_covered = all(source.in_report for source in manifest.recorded_sources)
-    if is_covered and (report := stored_report(manifest, run)):
-        return report
-    are_here = [(run / Path(source.files[0]).name).exists() for source in manifest.stored_sources]
-    if manifest.location and are_here and not (any(are_here) or manifest.report_file):
-        raise LookupError("the traces are in the bucket, and no merge brought them here")
-    return analyse_session(manifest, run)

@@ -13,13 +13,12 @@ from xbaton._cli.render.messages import grouped
 from xbaton._cli.render.session import gather_command, print_diagnosis_session, problems_of
 from xbaton._cli.workflows.addresses import find_hosts, require_local_agent
 from xbaton._cli.workflows.capturing import hosts_for_daemon, read_capture_options
-from xbaton._cli.workflows.closing_verdict import analyse_locally
 from xbaton._cli.workflows.foreground import run_with_progress
 from xbaton._discovery.members import DiscoveryError, Membership
 from xbaton._engine.links.link import ConnectionSettings
 from xbaton._library.hosts import with_ports
 from xbaton._library.planning import names_no_host, plan_session
-from xbaton._library.running import remove_local_copy
+from xbaton._library.running import analyse_locally, remove_local_copy
 from xbaton._model.manifest import Manifest, Policy
 from xbaton._model.options.loading import LoadedOptions
 from xbaton._traces.report_json import report_to_json

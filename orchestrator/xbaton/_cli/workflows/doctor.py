@@ -9,10 +9,10 @@ from rich.text import Text
 from xbaton._cli.exits import Exit, print_result
 from xbaton._cli.render.terminal import Row, console, print_messages, print_table
 from xbaton._cli.workflows.addresses import HostSpec, resolve
-from xbaton._cli.workflows.foreground import allow_many_connections
 from xbaton._discovery.members import DiscoveryError, Membership
 from xbaton._engine.checkup import Check, CheckOutcome, CheckStatus, Checkup, check_hosts
 from xbaton._engine.links.link import ConnectionSettings
+from xbaton._library.running import allow_many_connections
 from xbaton_core.text import plural
 
 _STYLES = {CheckStatus.OK: "green", CheckStatus.WARNING: "yellow", CheckStatus.FAILED: "red"}

@@ -10,7 +10,6 @@ from xbaton._cli.exits import Exit, fail, print_result, say
 from xbaton._cli.render.ranks import live_ranks, print_ranks
 from xbaton._cli.render.terminal import console
 from xbaton._cli.workflows.addresses import find_hosts, read_arguments
-from xbaton._cli.workflows.foreground import allow_many_connections
 from xbaton._client.http import CoordinatorError, HttpTransport
 from xbaton._clock import SteadyClock
 from xbaton._discovery.members import DiscoveryError, Membership
@@ -18,6 +17,7 @@ from xbaton._engine.following import HostFeed, follow_request, rank_table, retry
 from xbaton._engine.links.connecting import connect
 from xbaton._engine.links.link import ConnectionSettings, LinkContext
 from xbaton._library.hosts import LOCAL_AGENT, NO_LOCAL_AGENT, lacks_local_agent
+from xbaton._library.running import allow_many_connections
 from xbaton._model.ranks import RankTable
 from xbaton_core.address import Address
 from xbaton_core.status import CaptureError
