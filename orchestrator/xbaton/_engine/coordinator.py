@@ -18,7 +18,7 @@ from xbaton._model.options.models import RemoteProfilerSessionManagerOptions as 
 from xbaton._model.options.validation_errors import explain
 from xbaton._session.events import AbandonRequested, StopRequested
 from xbaton._session.machine import SessionMachine
-from xbaton._session.progress import Progress, findings_of, host_progress
+from xbaton._session.progress import Progress, Traffic, progress_of
 from xbaton._session.timing import MS, Timing
 from xbaton._storage.folder import new_session_id
 from xbaton._storage.session_storage import SessionStorage
@@ -102,6 +102,7 @@ class Coordinator:
         shared.since_ms = policy.since_ms
         shared.may_skip_prepare = host_count > _MAX_HOSTS_TO_QUERY and not needs_live_state
         self._driver = Driver(self.session, options.to_proto(), storage, shared, links, analyse)
+        self._traffic = Traffic(self._driver.received_bytes, shared.retried_ns)
         self.armed = self._driver.armed
 
     def stop(self) -> None:
@@ -116,18 +117,10 @@ class Coordinator:
         """The manifest so far. Its state shows no end before `run` has put the files in place."""
         return self.session.manifest().unfinished()
 
-    def progress(self) -> Progress:
+    def progress(self, *, for_daemon: bool = False) -> Progress:
         # No host records until the start is saved, even if the start time has passed.
         now_ns = self._clock.now_ns() if self.armed.is_set() else 0
-        received = self._driver.received_bytes
-        hosts = [
-            host_progress(self.session, host, received.get(address, {}), now_ns)
-            for address, host in self.session.hosts.items()
-        ]
-        news = findings_of(self.session.summary), self.session.notes
-        if not self.session.is_finished:
-            return Progress("capturing", hosts, *news)
-        return Progress("merging" if self.session.policy.merge else "storing", hosts, *news)
+        return progress_of(self.session, self._traffic, now_ns, for_daemon=for_daemon)
 
     async def run(self) -> Manifest:
         """Return the final manifest. Raise SetupError only if the folder cannot be written."""

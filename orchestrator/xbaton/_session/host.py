@@ -36,7 +36,7 @@ class Phase(StrEnum):
 _NEXT_PHASES = {
     Phase.WAITING: {Phase.CONNECTING, Phase.READY, Phase.DONE},
     Phase.CONNECTING: {Phase.WAITING, Phase.READY, Phase.DONE},
-    Phase.READY: {Phase.CONNECTING, Phase.RECORDING, Phase.DONE},
+    Phase.READY: {Phase.WAITING, Phase.CONNECTING, Phase.RECORDING, Phase.DONE},
     Phase.RECORDING: {Phase.GATHERING, Phase.DONE},
     Phase.GATHERING: {Phase.DONE},
     Phase.DONE: set(),
@@ -180,6 +180,8 @@ class Host:
         host.pod, host.node, host.rank = record.pod, record.node, record.rank
         host.was_armed = retry
         host.warnings = [each.problem for each in own if each.severity is Severity.WARNING]
+        if retry:  # The agent will now confirm the stop, or else the host gets an error.
+            host.warnings = [w for w in host.warnings if not w.has_code(Code.STOP_UNCONFIRMED)]
         for source in record.sources:
             is_reset = retry and source.key not in settled
             kept = SourceRecord(**source.model_dump(include=_IDENTITY if is_reset else None))

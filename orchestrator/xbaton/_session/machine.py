@@ -22,7 +22,7 @@ from xbaton._session.host_index import HostIndex
 from xbaton._session.kineto_ranks import give_kineto_ranks, lacks_kineto_rank
 from xbaton._session.orders import order_fetch, order_summaries
 from xbaton._session.outcome import compare_peers, judge, ranks_elsewhere
-from xbaton._session.steps import first_step
+from xbaton._session.steps import first_step, next_poll_ns, why_no_steps
 from xbaton._session.timing import FRESH_NS, MS, STALL_NS, S, Timing, lead_ns, save_allowance_ns
 from xbaton_core.budget import is_earlier_end
 from xbaton_core.clock.offsets import MAX_DRIFT_PPM
@@ -114,8 +114,8 @@ class SessionMachine:
         return self._manifest.summary
 
     @property
-    def notes(self) -> list[str]:
-        return self._manifest.notes
+    def notes(self) -> list[Problem]:
+        return [record.problem for record in self._manifest.records(Severity.NOTE)]
 
     def manifest(self) -> Manifest:
         hosts = [host.record() for host in self.hosts.values()]
@@ -131,8 +131,8 @@ class SessionMachine:
             case ev.StopRequested():
                 self._stop(now_ns)
             case ev.AbandonRequested():
-                self._stop(now_ns)
                 self._give_up(Status.LOST, Code.ABANDONED, now_ns)
+                self._stop(now_ns)
             case ev.Analysed() | ev.AnalysisFailed():
                 self._end_analysis(event, now_ns)
                 changed = self.hosts.of(Phase.GATHERING)
@@ -297,7 +297,11 @@ class SessionMachine:
         # Hosts that answered early in a long wait have drifted since, and their jobs may have gone.
         ready = self.hosts.of(Phase.READY)
         stale = [host for host in ready if host.before and now_ns - host.before.taken_ns > FRESH_NS]
-        if stale and not self._refreshed and (deadline_ns is None or now_ns + S < deadline_ns):
+        if due_ns := next_poll_ns(ready, self.policy, self.timing, now_ns):
+            for host in ready:
+                host.move_to(Phase.WAITING)
+                host.due_ns = due_ns
+        elif stale and not self._refreshed and (deadline_ns is None or now_ns + S < deadline_ns):
             self._refreshed = True
             for host in stale:
                 self._prepare(host, now_ns)
@@ -330,11 +334,10 @@ class SessionMachine:
             counts = {"count": able, "asked": len(self.hosts), "minimum": self.policy.min_hosts}
             self._cancel_start(problem(Code.TOO_FEW_READY, **counts), Code.OTHERS_NOT_READY, now_ns)
             return
-        start_ns = self.timing.start_ns(now_ns, self._lead_ns())
-        if self.policy.steps and first_step(ready, start_ns) is None:
-            self._cancel_start(problem(Code.NO_STEPS), Code.NO_STEPS_TO_COUNT, now_ns)
+        if self.policy.steps and (why := why_no_steps(ready, self.policy, self.timing, now_ns)):
+            self._cancel_start(*why, now_ns)
             return
-        self._set_start(ready, start_ns)
+        self._set_start(ready, self.timing.start_ns(now_ns, self._lead_ns()))
         self._instructions.append(ev.Save())
         for host in ready:
             host.move_to(Phase.RECORDING)
@@ -353,7 +356,7 @@ class SessionMachine:
         if (late_ns := start_ns - (self.timing.start_timestamp_ns or start_ns)) > 10 * MS:
             manifest.warn(problem(Code.START_POSTPONED, late_ns=late_ns))
         if self.policy.steps:
-            manifest.first_step = first_step(hosts, start_ns)
+            manifest.first_step = first_step(hosts, self.policy, start_ns)
         for host in hosts:
             for news in host.expected:
                 if not news.is_tentative:

@@ -16,9 +16,14 @@ def judge(
 ) -> tuple[State, list[Problem]]:
     """Return the session's state, and its errors that belong to no one host."""
     records = (source.record for host in hosts for source in host.sources.values())
+    errors = []
+    if left := sum(host.failure[1].has_code(Code.ABANDONED) for host in hosts if host.failure):
+        errors.append(problem(Code.SESSION_ABANDONED, count=left, asked=len(hosts)))
     if not any(record.has_trace or record.in_report for record in records):
-        return (State.CANCELLED, []) if cancelled else (State.FAILED, [problem(Code.NO_DATA)])
-    errors = list(_missing_ranks(hosts))
+        if cancelled:
+            return State.CANCELLED, []
+        return State.FAILED, errors or [problem(Code.NO_DATA)]
+    errors += _missing_ranks(hosts)
     traced = sum(len(host.job_traces) for host in hosts)
     if traced < policy.expected_sources:
         errors.append(problem(Code.TOO_FEW_SOURCES, expected=policy.expected_sources, count=traced))

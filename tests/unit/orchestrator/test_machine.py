@@ -197,7 +197,7 @@ def test_large_traces_get_a_hint_and_are_summarised_first_unless_time_is_short(l
     story.closes("a:1", size_bytes=2 * 10**9)
     assert list(map(type, story.tick())) == [first]
     (note,) = story.session.notes
-    assert "about 3 traces (6.0 GB) takes a while; `--fetch suspects`" in note
+    assert "about 3 traces (6.0 GB) takes a while; `--fetch suspects`" in str(note)
 
 
 def test_long_transfers_let_the_findings_go_first_but_not_for_ever():

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
-from xbaton._cli.exits import Exit, exit_for, fail, print_result
-from xbaton._cli.render.live import show_progress
+from xbaton._cli.exits import Exit, exit_for, fail, print_result, say
+from xbaton._cli.render.live import report_silences, show_progress
 from xbaton._cli.render.session import print_session
 from xbaton._cli.render.terminal import console
 from xbaton._cli.workflows.closing_verdict import VerdictPrinter
@@ -26,6 +26,7 @@ from xbaton._model.totals import Totals
 from xbaton._session.progress import Progress
 from xbaton_core.rpc.tokens import API_TOKEN_VARIABLE, read_token
 from xbaton_core.tasks import with_helpers
+from xbaton_core.text import plural
 
 if TYPE_CHECKING:
     from xbaton_xspace._analysis.report import Report
@@ -43,6 +44,7 @@ class Remote:
         self.client = Client(url, token=token, ca_file=ca_file)
         self.connection = HttpTransport(url, token, ca_file, _TIMEOUT_S)
         self._progress = Progress("queued", [])
+        self._heard_s = 0.0
 
     def session(self, session_id: str) -> Session:
         if session_id != "latest":
@@ -68,6 +70,16 @@ class Remote:
 
     def request(self, method: str, session: Session, route: str = "", body: object = None) -> None:
         self.connection.call(method, session_path(session.id) + route, body)
+
+    def stop(self, session: Session, *, abandon: bool) -> None:
+        """Stop a session, and say how it has ended and what its agents may still hold."""
+        self.request("POST", session, f"/stop?abandon={abandon}")
+        manifest = Manifest.model_validate(session.wait())
+        print_result(f"Session {session.id} is {manifest.state}.")
+        if holding := sum(host.holds_more for host in manifest.hosts):
+            left = f"{plural(holding, 'agent')} may still hold more"
+            cause = "it was abandoned, and " if abandon else ""
+            say("note", f"{cause}{left}: {self.command('gather', manifest)}")
 
     def wait(self, session: Session, out: Path | None) -> Manifest:
         """Show a session's progress until it ends, and save it in `out` if that is given."""
@@ -136,7 +148,9 @@ class Remote:
         for number in signal.SIGINT, signal.SIGTERM:
             loop.add_signal_handler(number, interrupt)
         progress = show_progress(lambda: self._progress, errors)
-        return await with_helpers(asyncio.to_thread(self._listen, session), progress)
+        self._heard_s = time.monotonic()
+        silences = report_silences(lambda: time.monotonic() - self._heard_s, errors)
+        return await with_helpers(asyncio.to_thread(self._listen, session), progress, silences)
 
     def _listen(self, session: Session) -> dict[str, Any]:
         """Return the final manifest, reconnecting if the daemon restarts."""
@@ -147,6 +161,7 @@ class Remote:
                     if name == "end":
                         return dict(data)
                     self._progress = _PROGRESS.validate_python(data)
+                    self._heard_s = time.monotonic()
                     waiting = SessionPoller(session, None)
             if manifest := waiting.poll():
                 return manifest

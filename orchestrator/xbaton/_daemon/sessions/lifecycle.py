@@ -21,9 +21,10 @@ def remaining_steps(manifest: Manifest, *, is_stored: bool) -> tuple[Step, ...]:
 
 
 def missed_its_slot(manifest: Manifest, now_ns: int, max_lateness_ns: int | None) -> bool:
-    """Whether a recovered session is a scheduled one that is too late. None allows no lateness."""
+    """Whether a schedule fired a recovered session, which is too late. None allows no lateness."""
     is_late = max_lateness_ns is None or now_ns - (manifest.created_ns or 0) > max_lateness_ns
-    return bool(manifest.schedule) and manifest.state is State.PENDING and is_late
+    was_fired = manifest.requested_by == f"schedule {manifest.schedule}"  # Not run on request.
+    return was_fired and manifest.state is State.PENDING and is_late
 
 
 def second_try(taken: Manifest, resumed: Manifest, now_ns: int, max_age_ns: int) -> Manifest | None:

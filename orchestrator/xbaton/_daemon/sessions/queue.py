@@ -152,15 +152,18 @@ class Queue:
         async with asyncio.TaskGroup() as group:
             while True:
                 now_ns = self._context.clock.now_ns()
-                ids, sleep_s = turns.plan(*self._claims(), now_ns, is_draining=self.is_draining)
-                due = [self.runs[each] for each in ids if each in self.runs]
+                plan = turns.plan(*self._claims(), now_ns, is_draining=self.is_draining)
+                for run in self.waiting:
+                    run.holdup = plan.holdups.get(run.id)
+                due = [self.runs[each] for each in plan.starting if each in self.runs]
                 for run in (starting := await self._take_turns(due)):
                     self._tasks[run.id] = group.create_task(self._execute(run), name=run.id)
-                await self._wakeup.sleep(sleep_s if starting == due else _RETRY_TURN_S)
+                await self._wakeup.sleep(plan.sleep_s if starting == due else _RETRY_TURN_S)
 
     async def drain(self, timeout_s: float) -> None:
         """Start nothing more, and let armed sessions finish. The next daemon takes up the rest."""
         self.is_draining = True
+        self._wakeup.set()
         for run in self.capturing:
             if not run.is_armed:
                 self._tasks.pop(run.id).cancel()

@@ -54,6 +54,8 @@ class Run:
         self.ended = asyncio.Event()
         """Set once the files are stored, and the manifest is final except for its summary."""
         self.skip_analysis = asyncio.Event()
+        self.holdup: Problem | None = None
+        """Why the session is still queued, if that is known."""
         self._manifest = manifest
         self._context = context
         self._database = context.database
@@ -100,15 +102,26 @@ class Run:
 
     def progress(self) -> Progress:
         if not self._coordinator:
-            return Progress("queued" if self.needs_hosts else "storing", [])
+            return self._progress_without_hosts()
         now_ns = self._context.clock.monotonic_ns()
         is_news = self._coordinator.session.summary and not (
             self._progress and self._progress[1].findings
         )
         if not self._progress or now_ns > self._progress[0] or is_news:
             expiry_ns = now_ns + len(self.addresses) * _PROGRESS_CACHE_NS_PER_HOST
-            self._progress = expiry_ns, self._coordinator.progress()
+            self._progress = expiry_ns, self._coordinator.progress(for_daemon=True)
         return self._progress[1]
+
+    def _progress_without_hosts(self) -> Progress:
+        if not self.needs_hosts:
+            return Progress("storing", [], is_gathering=True)
+        if self.is_armed:  # It is about to be resumed, which never waits for a turn.
+            is_over = self._context.clock.now_ns() >= (self._manifest.stop_ns or 0)
+            return Progress("capturing", [], is_gathering=is_over)
+        if not self.holdup:
+            return Progress("queued", [])
+        behind = str(self.holdup.values.get("session", "")) or None
+        return Progress("queued", [], waiting=str(self.holdup), behind=behind)
 
     def stop(self, *, abandon: bool = False) -> None:
         self._stop_asked = True
@@ -253,6 +266,8 @@ class Run:
         is_new = self._context.clock.now_ns() - self.timing.created_ns < _MAX_MEMBERS_AGE_NS
         if self._manifest.trigger and self.is_diagnosis and is_new:
             return None  # A new look-up takes time, and would miss a pod whose job has just died.
+        if self._group_as_host:
+            self.holdup = problem(Code.GROUP_AWAITED, group=self.group)
         try:
             await self._context.groups.assign_current(self._manifest, lambda: not self.needs_hosts)
         except DiscoveryError as error:

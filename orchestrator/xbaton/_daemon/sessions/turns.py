@@ -5,32 +5,52 @@ needs other hosts, or if the earlier session is not due yet.
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from xbaton._daemon.claim import Claim
 from xbaton._session.timing import FRESH_NS, MS, Timing
+from xbaton_core.problems import Code, Problem, problem
+from xbaton_core.text import format_instant
 
 _MAX_SLEEP_S = 5.0
 # A running session frees its hosts one by one without telling the queue, so the queue polls.
 _BLOCKED_SLEEP_S = 0.25
 
 
+@dataclass(slots=True)
+class Plan:
+    starting: list[str] = field(default_factory=list)
+    """The ids of the sessions to start now."""
+    holdups: dict[str, Problem] = field(default_factory=dict)
+    """Why each of the others waits, by its id."""
+    sleep_s: float = _MAX_SLEEP_S
+    """The time until the next look."""
+
+
 def plan(
     waiting: Iterable[Claim], running: Iterable[Claim], now_ns: int, *, is_draining: bool = False
-) -> tuple[list[str], float]:
-    """Return the ids of the sessions to start now, and the seconds until the next look."""
-    running, starting, sleep_s = list(running), [], _MAX_SLEEP_S
+) -> Plan:
+    running, result = list(running), Plan()
     earlier: list[Claim] = []
+
+    def hold(claim: Claim, cause: Problem, sleep_s: float) -> None:
+        earlier.append(claim)
+        result.holdups[claim.session_id], result.sleep_s = cause, min(result.sleep_s, sleep_s)
+
     for claim in sorted(waiting, key=lambda each: each.must_wait):
+        timing = claim.timing
         if claim.must_wait and is_draining:
-            continue
-        early_s = max(0, claim.timing.prepare_ns - now_ns) / 1e9
-        if claim.must_wait and (early_s or blocker(claim, running, earlier, now_ns)):
-            earlier.append(claim)
-            sleep_s = min(sleep_s, early_s or _BLOCKED_SLEEP_S)
+            hold(claim, problem(Code.QUEUED_FOR_RESTART), _MAX_SLEEP_S)
+        elif claim.must_wait and now_ns < timing.prepare_ns:
+            due_ns = timing.start_timestamp_ns or timing.created_ns + timing.delay_ms * MS
+            cause = problem(Code.QUEUED_UNTIL, instant=format_instant(due_ns))
+            hold(claim, cause, (timing.prepare_ns - now_ns) / 1e9)
+        elif claim.must_wait and (ahead := blocker(claim, running, earlier, now_ns)):
+            hold(claim, problem(Code.QUEUED_BEHIND, session=ahead), _BLOCKED_SLEEP_S)
         else:
             running.append(claim)
-            starting.append(claim.session_id)
-    return starting, sleep_s
+            result.starting.append(claim.session_id)
+    return result
 
 
 def blocker(
