@@ -28,15 +28,19 @@ def browser(program):
 
 @pytest.fixture
 def page(browser):
-    """A page on which no script may fail or break the policy. `urls` has what it asked for."""
-    page, faults = browser.new_page(), []
+    """A page on which no script may fail or break the policy. `urls` has what it asked for.
+
+    `page.context.new_page()` opens a second tab.
+    """
+    context, faults = browser.new_context(), []
+    context.set_default_timeout(PATIENCE_S * 1000)
+    context.on("weberror", lambda event: faults.append(event.error.stack))
+    context.on("console", lambda message: "Policy" in message.text and faults.append(message.text))
+    page = context.new_page()
     page.urls = []
-    page.set_default_timeout(PATIENCE_S * 1000)
     page.on("request", lambda request: page.urls.append(request.url))
-    page.on("pageerror", lambda error: faults.append(error.stack))
-    page.on("console", lambda message: "Policy" in message.text and faults.append(message.text))
     yield page
-    page.close()
+    context.close()
     assert faults == []
 
 

@@ -13,12 +13,11 @@ import pytest
 
 from tests.support.cli import invoke
 from tests.support.processes import HERE, free_address, group_of, xbaton
+from tests.support.served_pages import TOKENS, job_with_a_slow_rank, sign_in
 from tests.support.waiting import wait_for
 from xbaton_core.history.trends import WARM_UP_STEPS
 
 pytestmark = pytest.mark.heavy
-
-TOKENS = {"XBATON_API_TOKEN": "full-secret", "XBATON_API_READ_TOKEN": "read-secret"}
 
 
 @contextmanager
@@ -50,24 +49,6 @@ def behind_a_prefix(daemon):
             yield f"http://127.0.0.1:{server.server_port}/tools/xbaton"
         finally:
             server.shutdown()
-
-
-def job_with_a_slow_rank(cluster):
-    rendezvous, agents = free_address(), [cluster.agent(name=f"w{rank}") for rank in range(2)]
-    for rank, (agent, load_ms) in enumerate(zip(agents, (20, 80), strict=True)):
-        command = sys.executable, "-m", "xbaton._demo.plain_job", rank, 2, rendezvous, load_ms
-        last = cluster.run(
-            *command, socket=agent.socket, env={"RANK": str(rank), "WORLD_SIZE": "2"}
-        )
-    last.wait_until_ready()
-    for agent in agents:
-        agent.wait_for_sources()
-    return agents
-
-
-def sign_in(page, token):
-    page.get_by_label("Token").fill(token)
-    page.keyboard.press("Enter")
 
 
 def test_a_capture_is_started_watched_judged_and_downloaded_with_tokens_behind_a_prefix(

@@ -1,6 +1,6 @@
 // The entry point of the daemon's pages. The URL's fragment, after `#`, chooses the page.
 
-import { hasToken, setToken } from "./api.js";
+import { hasToken, token } from "./api.js";
 import { captureFormPage } from "./capture_form.js";
 import { comparePage } from "./compare_page.js";
 import { fill, h } from "./dom.js";
@@ -31,7 +31,7 @@ let currentPage;
 
 async function navigate() {
   currentPage?.leave();
-  const page = new Page(fail);
+  const page = new Page({ onFailure: fail, reload: navigate });
   currentPage = page;
   const [, section = "sessions", id, query] =
     location.hash.match(/^#\/([^/?]+)?(?:\/([^?]+))?\??(.*)$/) ?? [];
@@ -39,7 +39,7 @@ async function navigate() {
   fill(main, h("p.soft", "Loading…")).focus({ preventScroll: true });
   scrollTo(0, 0);
   try {
-    page.daemon = await page.get("status");
+    await page.connect();
     showNavigation(section, page);
     if (render) await render(page, { id, query: new URLSearchParams(query) });
     else showFailure("There is no such page", "");
@@ -52,7 +52,7 @@ function showNavigation(current, { mayChange }) {
   const link = ([section, title]) =>
     h("a", { href: `#/${section}`, "aria-current": section === current && "page" }, title);
   function signOut() {
-    setToken(null);
+    token.signOut();
     navigate();
   }
   showHeader(
@@ -78,4 +78,5 @@ function showFailure(title, text) {
 
 showHeader();
 addEventListener("hashchange", navigate);
+token.onSignOut(navigate);
 navigate();

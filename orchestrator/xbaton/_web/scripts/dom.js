@@ -18,6 +18,15 @@ export function fill(element, ...children) {
   return element;
 }
 
+const lastKeys = new WeakMap();
+
+/** Fill an element only if `key` has changed, so that its focus and what is unfolded stay. */
+export function refill(element, key, render = () => key) {
+  if (lastKeys.has(element) && lastKeys.get(element) === key) return;
+  lastKeys.set(element, key);
+  fill(element, render());
+}
+
 function populate(element, children) {
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {

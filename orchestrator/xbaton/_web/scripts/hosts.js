@@ -2,6 +2,7 @@
 
 import { svg } from "./dom.js";
 import { bytes, count, maxOf, signed, time } from "./format.js";
+import { wasHostAbandoned } from "./outcome.js";
 import { numberColumn, table } from "./table.js";
 import { card, name, soft, status } from "./widgets.js";
 
@@ -13,6 +14,13 @@ export const unhealthyFirst = (hosts) =>
   hosts.toSorted((a, b) => Number(isHealthy(a)) - Number(isHealthy(b)));
 const nameOf = (host) => host.name ?? host.address;
 
+/** @param {Api.HostHealth | Api.HostRecord} host */
+function hostStatus(host) {
+  if ("unchecked" in host && host.unchecked) return status("none", "Not checked");
+  if (hasNoJob(host)) return status("warning", "No job");
+  return status(wasHostAbandoned(host) ? "abandoned" : (host.status ?? "waiting"));
+}
+
 /** @type {Column<Api.HostHealth | Api.HostRecord>[]} */
 export const HOST_COLUMNS = [
   { title: "Host", key: nameOf, cell: (host) => name(nameOf(host)) },
@@ -20,8 +28,7 @@ export const HOST_COLUMNS = [
   {
     title: "Status",
     key: (host) => host.status,
-    cell: (host) =>
-      hasNoJob(host) ? status("warning", "No job") : status(host.status ?? "waiting"),
+    cell: hostStatus,
   },
 ];
 

@@ -1,10 +1,13 @@
-// Errors, warnings and notes. A message that several hosts share is shown once.
+// Errors, warnings and notes. What several hosts say alike is shown once.
 
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { count, shortList } from "./format.js";
+import { groupVariants } from "./variants.js";
 import { notice, withCode } from "./widgets.js";
 
 const MAX_UNFOLDED = 3;
+// The heading and the verdict say that a session was abandoned, and that is no error of a host's.
+const ABANDONMENT = ["session_abandoned", "abandoned"];
 
 /** @param {Api.Manifest} manifest @param {Api.Report} report */
 export function messageList(manifest, report) {
@@ -19,26 +22,39 @@ export function messageList(manifest, report) {
 
 /** @param {Api.Manifest} manifest @param {"errors" | "warnings"} field */
 function messages(manifest, field) {
-  const namesByText = new Map();
-  for (const host of manifest.hosts) {
-    for (const text of host[field]) {
-      if (!namesByText.has(text)) namesByText.set(text, []);
-      namesByText.get(text).push(host.name);
-    }
+  /** @param {Api.Manifest | Api.HostRecord} record */
+  function texts(record) {
+    const told = (record.problems ?? []).filter((each) => ABANDONMENT.includes(each.code));
+    return record[field].filter((text) => !told.some((each) => each.text === text));
   }
-  const ofHosts = [...namesByText].map(([text, names]) => [
-    h("b", { title: names.join(", ") }, shortList(names)),
-    ": ",
-    withCode(text),
-  ]);
-  return [...manifest[field].map(withCode), ...ofHosts];
+  const ofHosts = manifest.hosts.flatMap((host) => texts(host).map((text) => [host.name, text]));
+  return [...texts(manifest).map(withCode), ...groupedLines(ofHosts)];
 }
 
-function folded(kind, texts) {
-  const lines = texts.map((text) => h("p", text));
-  const rest = lines.length > MAX_UNFOLDED + 1 ? lines.splice(MAX_UNFOLDED) : [];
+/** Return a line for each thing that hosts say. @param {string[][]} said Pairs of name and text. */
+export function groupedLines(said) {
+  // A text about one source begins with the source's name, which begins with its host's.
+  const owned = said.map(([host, text]) => {
+    const [, source, rest] = text.match(/^(\S+): (.*)$/s) ?? [];
+    return source?.startsWith(host) ? { owner: source, text: rest } : { owner: host, text };
+  });
+  return groupVariants(owned).map(({ text, messages }) => {
+    const owners = [...new Set(messages.map((each) => each.owner))];
+    const line = [h("b", shortList(owners)), ": ", withCode(text)];
+    if (messages.length <= MAX_UNFOLDED) return line;
+    const list = h(".stack", { tabindex: 0 });
+    const each = (message) => h("p", h("b", message.owner), ": ", withCode(message.text));
+    const ontoggle = () => fill(list, messages.map(each));
+    return h("details.alike", { ontoggle }, h("summary", line), list);
+  });
+}
+
+/** Return one notice for all `lines`, of which it shows the first few, or null without any. */
+export function folded(kind, lines) {
+  const shown = lines.map((line) => (line instanceof Element ? line : h("p", line)));
+  const rest = shown.length > MAX_UNFOLDED + 1 ? shown.splice(MAX_UNFOLDED) : [];
   const more =
     rest.length > 0 &&
     h("details", h("summary", `${count(rest.length)} more`), h(".stack", { tabindex: 0 }, rest));
-  return lines.length > 0 && notice(kind, lines, more);
+  return shown.length ? notice(kind, shown, more) : null;
 }

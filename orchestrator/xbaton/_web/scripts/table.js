@@ -56,6 +56,17 @@ export function table(columns, rows = [], { searchText = null, pageSize = 12 } =
     return order.sign * (typeof a === "string" ? byName(a, b) : a - b);
   }
 
+  /** On a phone a wide table has no columns, and each cell shows its `data-title`. */
+  function cellsOf(row) {
+    return columns.map(({ title, kind, cell }) => {
+      const attributes = {
+        class: kind,
+        "data-title": typeof title === "string" && (title || null),
+      };
+      return h("td", attributes, [cell(row)]);
+    });
+  }
+
   function showPage(wantedPage) {
     const text = filter.value.trim().toLowerCase();
     const found = rows.filter((row) => !text || searchText(row).toLowerCase().includes(text));
@@ -66,8 +77,7 @@ export function table(columns, rows = [], { searchText = null, pageSize = 12 } =
     const shown = found.slice(first, first + pageSize);
     const focused =
       body.contains(document.activeElement) && document.activeElement.getAttribute("href");
-    const cells = (row) => columns.map(({ kind, cell }) => h("td", { class: kind }, [cell(row)]));
-    const lines = shown.map((row) => h("tr", cells(row)));
+    const lines = shown.map((row) => h("tr", cellsOf(row)));
     for (const index of columns.keys()) tellNamesApart(lines.map((line) => line.cells[index]));
     fill(body, lines);
     const wasFocused = (link) => link.getAttribute("href") === focused;

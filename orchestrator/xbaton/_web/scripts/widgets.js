@@ -15,7 +15,7 @@ const SHAPES = {
 // The states that each tone, which is a CSS class for a colour, stands for.
 const TONES = {
   good: "ok complete healthy".split(" "),
-  warn: "partial empty busy unknown warning skipped".split(" "),
+  warn: "partial empty busy unknown warning skipped abandoned".split(" "),
   bad: "failed unreachable denied timed_out lost straggler error".split(" "),
   busy: "pending running analysing connecting ready recording exporting fetching".split(" "),
 };
