@@ -7,7 +7,6 @@ import { sourcesAtFault } from "./findings.js";
 import { byName, bytes, count, maxOf, plural, signed, time } from "./format.js";
 import { heatMap } from "./heatmap.js";
 import { measuredColumn, numberColumn, table } from "./table.js";
-import { timeline } from "./timeline.js";
 import {
   card,
   choice,
@@ -22,13 +21,15 @@ import {
 
 const MAX_SOURCES_WITHOUT_FILTER = 12;
 
-/** @param {Api.Report} report */
-export function analysisCards(report) {
+/** @param {Api.Report} report @param {import("./timeline.js").Timeline} timeline May be absent. */
+export function analysisCards(report, timeline) {
   const stragglers = sourcesAtFault(report);
-  const views = [heatMap, timeline, breakdown, deviceCard, kernelsCard, linesCard, spansCard]
-    .map((view) => view(report, stragglers))
-    .filter(Boolean);
-  if (!views.length) return collectives(report);
+  const steps = heatMap(report, stragglers, timeline);
+  const parts = [breakdown, deviceCard, kernelsCard, linesCard, spansCard].map((view) =>
+    view(report, stragglers),
+  );
+  const views = [steps, ...parts].filter(Boolean);
+  if (!views.length) return [timeline?.element, collectives(report)];
   /** @type {Record<string, (a: Api.SourceReport, b: Api.SourceReport) => number>} */
   const orders = {
     "Slowest first": (a, b) =>
@@ -55,7 +56,7 @@ export function analysisCards(report) {
   show();
   const tools =
     areMany && h(".row", filter, choice("Order", Object.keys(orders), show, order), tally);
-  return [tools, views, collectives(report)];
+  return [tools, steps, timeline?.element, parts, collectives(report)];
 }
 
 /** @param {Api.Report} report */

@@ -1,33 +1,37 @@
-// A canvas with a row for each source and a zoomable axis, for the heat map and the timeline.
+// A canvas with a row for each source and a zoomable axis of cells, for heat maps.
 //
 // Only visible rows are drawn. With "Fit all", adjacent rows share a band of a few pixels. The plot
 // picks the source that a band shows, so one slow source among a thousand is not averaged away.
 
+import { cleared, clipped, coloursOf } from "./canvas.js";
 import { fill, h } from "./dom.js";
-import { clamp, niceStep } from "./format.js";
+import { clamp, fitName, niceStep } from "./format.js";
+import { Viewport } from "./viewport.js";
 import { choice } from "./widgets.js";
 
 const AXIS_PX = 22;
 const MAX_HEIGHT_PX = 396;
 const MIN_BAND_PX = 3;
-const TICK_SPACING_PX = 80;
+const MIN_CELLS = 8;
+const TICK_SPACING_PX = 40;
 const CSS_COLOURS = "card well ink soft accent bad compute scope wait hatch hot cold".split(" ");
 const KEYS = "Arrows move, plus and minus zoom, A and D pan, and 0 shows everything.";
 
 export class Chart {
   #plot;
-  /** @type {Api.SourceReport[]} */
+  /** @type {any[]} Each has a `name`. */
   #sources = [];
   #stragglers;
   #view;
   #cursor = null;
-  #drag = null;
+  #longestName = "";
   #fitsAll = false;
   #labelsPx = 0;
   #canvas = h("canvas");
   #spacer = h("");
   readout = h("p.readout", { "aria-live": "polite" });
   #scroller;
+  #allButton = h("button", { hidden: true, onclick: () => this.#view.showAll() }, "Show all");
   #fitChoice = choice("Rows", ["Scroll", "Fit all"], (title) => {
     this.#fitsAll = title === "Fit all";
     this.#setCursor(null);
@@ -37,28 +41,26 @@ export class Chart {
   constructor(plot, stragglers) {
     this.#plot = plot;
     this.#stragglers = stragglers;
-    this.#view = plot.extent;
+    this.#view = new Viewport(plot.extent, MIN_CELLS, () => this.#onViewChange());
     const role = { tabindex: 0, role: "application", "aria-label": `${plot.title}. ${KEYS}` };
     this.#scroller = h(".rows", role, this.#canvas, this.#spacer);
-    const button = (label, text, onclick) =>
-      h("button", { "aria-label": label, title: label, onclick }, text);
-    const zoom = h(
-      ".joined",
-      button("Pan left", "‹", () => this.#pan(-0.25)),
-      button("Zoom out", "−", () => this.#zoom(2)),
-      button("Zoom in", "+", () => this.#zoom(0.5)),
-      button("Pan right", "›", () => this.#pan(0.25)),
-    );
-    this.tools = [this.#fitChoice, zoom];
+    this.tools = [this.#fitChoice, this.#allButton, this.#view.buttons()];
     this.element = h(".chart", this.#scroller);
     this.#listen();
   }
 
   show(sources) {
-    this.#sources = sources;
     this.#scroller.scrollTop = 0;
+    this.#cursor = null;
+    this.update(sources);
+  }
+
+  /** Replace the rows, and keep the scrolling, the zoom and the cursor. */
+  update(sources) {
+    this.#sources = sources;
+    this.#longestName = sources.reduce((a, { name }) => (name.length > a.length ? name : a), "");
     this.#fitChoice.hidden = sources.length * this.#readablePx <= MAX_HEIGHT_PX;
-    this.#setCursor(null);
+    this.#setCursor(this.#cursor?.row < sources.length ? this.#cursor : null);
   }
 
   get #readablePx() {
@@ -75,43 +77,25 @@ export class Chart {
     return Math.ceil(MIN_BAND_PX / this.#rowPx);
   }
 
-  get #span() {
-    return this.#view[1] - this.#view[0];
-  }
-
   get #plotPx() {
     return this.#scroller.clientWidth - this.#labelsPx;
   }
 
   #listen() {
-    const on = (name, handler) => this.#canvas.addEventListener(name, handler, { passive: false });
+    const on = (name, handler) => this.#canvas.addEventListener(name, handler);
     on("repaint", () => this.draw());
-    on("dblclick", () => this.#setView(...this.#plot.extent));
     on("pointerleave", (event) => event.pointerType === "mouse" && this.#setCursor(null));
-    on("pointercancel", () => (this.#drag = null));
-    on("pointerdown", (event) => {
-      if (event.button !== 0) return;
-      this.#drag = [this.#xAt(event), this.#xAt(event)];
-      this.#canvas.setPointerCapture(event.pointerId);
-      this.#hover(event);
-    });
-    on("pointermove", (event) => {
-      if (this.#drag) this.#drag[1] = this.#xAt(event);
-      this.#hover(event);
-    });
-    on("pointerup", () => {
-      const [from, to] = this.#drag?.sort((a, b) => a - b) ?? [];
-      this.#drag = null;
-      if (((to - from) / this.#span) * this.#plotPx > 5) this.#setView(from, to);
-    });
-    on("wheel", (event) => {
-      const sideways = event.shiftKey ? event.deltaX || event.deltaY : event.deltaX;
-      if (event.ctrlKey || event.metaKey)
-        this.#zoom(1.01 ** clamp(event.deltaY, -40, 40), this.#xAt(event));
-      else if (event.shiftKey || Math.abs(sideways) > Math.abs(event.deltaY))
-        this.#pan(sideways / this.#plotPx);
-      else return;
-      event.preventDefault();
+    this.#view.listen(this.#canvas, {
+      box: () => ({
+        left: this.#canvas.getBoundingClientRect().left + this.#labelsPx,
+        width: this.#plotPx,
+      }),
+      dragSelects: () => true,
+      onHover: (event, x) => this.#hover(event, x),
+      onClick: (event, x) => {
+        this.#hover(event, x);
+        this.#open();
+      },
     });
     this.#scroller.addEventListener("scroll", () => this.draw());
     this.#scroller.addEventListener("keydown", (event) => this.#onKey(event));
@@ -121,89 +105,65 @@ export class Chart {
   }
 
   #onKey(event) {
-    const { resolution, isDiscrete, extent } = this.#plot;
-    const stride = isDiscrete ? resolution : Math.max(resolution, this.#span / 50);
-    const [page, whole] = [Math.floor(MAX_HEIGHT_PX / this.#readablePx), extent[1] - extent[0]];
-    const [zoomIn, zoomOut] = [() => this.#zoom(0.5), () => this.#zoom(2)];
-    const action = {
-      arrowleft: () => this.#move(0, -stride),
-      arrowright: () => this.#move(0, stride),
+    const page = Math.floor(MAX_HEIGHT_PX / this.#readablePx);
+    this.#view.onKey(event, {
+      arrowleft: () => this.#move(0, -1),
+      arrowright: () => this.#move(0, 1),
       arrowup: () => this.#move(-1, 0),
       arrowdown: () => this.#move(1, 0),
       pageup: () => this.#move(-page, 0),
       pagedown: () => this.#move(page, 0),
-      home: () => this.#move(0, -whole),
-      end: () => this.#move(0, whole),
-      "+": zoomIn,
-      "=": zoomIn,
-      w: zoomIn,
-      "-": zoomOut,
-      s: zoomOut,
-      a: () => this.#pan(-0.25),
-      d: () => this.#pan(0.25),
-      0: () => this.#setView(...extent),
-    }[event.key.toLowerCase()];
-    if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
-    event.preventDefault();
-    action();
+      home: () => this.#move(0, -Infinity),
+      end: () => this.#move(0, Infinity),
+      enter: () => this.#open(),
+    });
   }
 
-  #xAt(event) {
-    const share = clamp((event.offsetX - this.#labelsPx) / this.#plotPx, 0, 1 - 1e-9);
-    return this.#view[0] + share * this.#span;
+  #open() {
+    if (this.#cursor) this.#plot.open?.(this.#sources[this.#cursor.row], this.#cursor.x);
   }
 
-  #hover(event) {
+  #hover(event, pointed) {
     const row = Math.floor((event.offsetY - AXIS_PX + this.#scroller.scrollTop) / this.#rowPx);
-    const [first, x] = [row - (row % this.#bandSize), this.#xAt(event)];
+    const first = row - (row % this.#bandSize);
     const band = event.offsetY < AXIS_PX ? [] : this.#sources.slice(first, first + this.#bandSize);
-    this.#setCursor(
-      band.length ? { row: first + band.indexOf(this.#plot.pick(band, x)), x } : null,
-    );
+    if (!band.length) return this.#setCursor(null);
+    const x = this.#plot.snap?.(band, pointed, this.#plotPx / this.#view.span) ?? pointed;
+    this.#setCursor({ row: first + band.indexOf(this.#plot.pick(band, x)), x });
   }
 
   /** Move the cursor, and scroll to keep it in view. */
-  #move(rows, along) {
+  #move(rows, cells) {
     if (!this.#sources.length) return;
-    const { extent, resolution } = this.#plot;
+    const { extent } = this.#view;
     const from = this.#cursor ?? {
       row: Math.ceil(this.#scroller.scrollTop / this.#rowPx),
-      x: this.#view[0],
+      x: this.#view.from,
     };
     const row = clamp(from.row + rows, 0, this.#sources.length - 1);
-    const x = clamp(from.x + along, extent[0] + resolution / 2, extent[1] - resolution / 2);
+    const x = clamp(from.x + cells, extent[0] + 0.5, extent[1] - 0.5);
     const top = row * this.#rowPx;
     const minScrollTop = top + this.#rowPx - MAX_HEIGHT_PX;
     this.#scroller.scrollTop = clamp(this.#scroller.scrollTop, minScrollTop, top);
-    const start = clamp(this.#view[0], x + resolution / 2 - this.#span, x - resolution / 2);
-    this.#view = [start, start + this.#span];
-    this.#setCursor({ row, x });
+    this.#cursor = { row, x };
+    this.#view.reveal(x - 0.5, x + 0.5);
   }
 
-  #zoom(factor, around = this.#cursor?.x ?? this.#view[0] + this.#span / 2) {
-    this.#setView(...this.#view.map((edge) => around + (edge - around) * factor));
-  }
-
-  #pan(share) {
-    const before = this.#view[0];
-    this.#setView(...this.#view.map((edge) => edge + share * this.#span));
-    if (this.#cursor) this.#move(0, this.#view[0] - before);
-  }
-
-  #setView(from, to) {
-    const [min, max] = this.#plot.extent;
-    const span = Math.min(max - min, Math.max(to - from, 8 * this.#plot.resolution));
-    const start = clamp((from + to - span) / 2, min, max - span);
-    this.#view = [start, start + span];
-    this.#setCursor(this.#cursor);
+  /** Keep the cursor in view. */
+  #onViewChange() {
+    const [cursor, { from, to, span, extent }] = [this.#cursor, this.#view];
+    this.#allButton.hidden = span >= extent[1] - extent[0] - 1e-6;
+    this.#setCursor(cursor && { row: cursor.row, x: clamp(cursor.x, from, to - 1e-9) });
   }
 
   #setCursor(cursor) {
     this.#cursor = cursor;
+    this.#view.anchor = cursor?.x;
     const source = cursor && this.#sources[cursor.row];
     const key = (text) => [" ", h("kbd", text)];
     const help = [
-      "Drag to zoom, double-click to reset. ",
+      this.#plot.open && "Choose a cell to open it. ",
+      h("span.keys", "Drag to zoom. "),
       h("span.keys", "Keys:", ["←↑↓→", "+", "−", "0"].map(key)),
     ];
     const idle = this.#sources.length ? help : "No source matches the filter.";
@@ -238,23 +198,12 @@ export class Chart {
 
   /** Resize the canvas, and return what a plot draws with. `px` maps the axis to pixels. */
   #pen(width, height) {
-    const context = this.#canvas.getContext("2d");
-    this.#canvas.width = width * devicePixelRatio;
-    this.#canvas.height = height * devicePixelRatio;
-    context.scale(devicePixelRatio, devicePixelRatio);
-    const style = getComputedStyle(this.#canvas);
-    const resolved = (name) => {
-      this.#canvas.style.color = `var(--${name})`;
-      return [name, style.color];
-    };
-    const font = (size, weight = 400) => (context.font = `${weight} ${size}px ${style.fontFamily}`);
+    const { context, font } = cleared(this.#canvas, width, height);
     font(12, 600);
-    context.textBaseline = "middle";
-    const names = this.#sources.map((source) => source.name);
-    const longest = names.reduce((a, b) => (b.length > a.length ? b : a), "");
-    this.#labelsPx = Math.round(Math.min(context.measureText(longest).width + 34, 240, width / 3));
-    const [[from, to], left, scale] = [this.#view, this.#labelsPx, this.#plotPx / this.#span];
-    const colours = Object.fromEntries(CSS_COLOURS.map(resolved));
+    const namePx = context.measureText(this.#longestName).width;
+    this.#labelsPx = Math.round(Math.min(namePx + 34, 240, width / 3));
+    const [{ from, to, span }, left] = [this.#view, this.#labelsPx];
+    const [scale, colours] = [this.#plotPx / span, coloursOf(this.#canvas, CSS_COLOURS)];
     return { context, colours, font, from, to, scale, px: (x) => left + (x - from) * scale };
   }
 
@@ -265,6 +214,7 @@ export class Chart {
       (row) => topOf(row + 1) > AXIS_PX && topOf(row) < height,
     );
     const [isThin, taken] = [this.#rowPx < 14, []];
+    const fits = (text) => context.measureText(text).width <= this.#labelsPx - 26;
     const others = visible.filter((row) => !isStraggler(row));
     for (const row of [...visible.filter(isStraggler), ...others]) {
       const middle = topOf(row + 0.5);
@@ -276,65 +226,34 @@ export class Chart {
       const usual = row === this.#cursor?.row ? colours.ink : colours.soft;
       context.fillStyle = isStraggler(row) ? colours.bad : usual;
       context.textAlign = "left";
-      context.fillText(shortened(context, this.#sources[row].name, this.#labelsPx - 26), 0, y);
+      const neighbours = this.#sources.slice(Math.max(0, row - 2), row + 3).map(({ name }) => name);
+      context.fillText(fitName(this.#sources[row].name, fits, neighbours), 0, y);
       font(10);
       if (isStraggler(row)) context.fillText("▲", this.#labelsPx - 18, y);
     }
   }
 
   #drawAxis({ context, colours, font, from, to, scale, px }) {
-    const { isDiscrete, tickLabel } = this.#plot;
-    const step = isDiscrete
-      ? Math.max(1, niceStep(TICK_SPACING_PX / 2 / scale))
-      : niceStep(TICK_SPACING_PX / scale);
+    const { tickLabel } = this.#plot;
     font(11);
+    const labelPx = context.measureText(tickLabel(Math.ceil(to) - 1, 1)).width;
+    const step = Math.max(1, niceStep(Math.max(TICK_SPACING_PX, labelPx + 12) / scale));
     context.fillStyle = colours.soft;
-    context.textAlign = isDiscrete ? "center" : "left";
+    context.textAlign = "center";
     for (let index = Math.ceil(from / step); index * step < to; index++) {
-      const x = Math.round(px(index * step + (isDiscrete ? 0.5 : 0)));
-      const label = tickLabel(index * step, step);
-      const rightPx = context.measureText(label).width / (isDiscrete ? 2 : 1);
-      if (x + rightPx + 4 <= px(to)) context.fillText(label, isDiscrete ? x : x + 4, 10);
-      if (!isDiscrete) context.fillRect(x, 6, 0.5, AXIS_PX - 8);
+      const [x, label] = [Math.round(px(index * step + 0.5)), tickLabel(index * step, step)];
+      if (x + context.measureText(label).width / 2 + 4 <= px(to)) context.fillText(label, x, 10);
     }
   }
 
-  #drawPointer({ context, colours, scale, px }, topOf, height) {
-    context.fillStyle = context.strokeStyle = colours.ink;
-    if (this.#cursor) {
-      const { row, x } = this.#cursor;
-      const [top, tall] = [topOf(row), Math.max(this.#rowPx, MIN_BAND_PX)];
-      context.lineWidth = 2;
-      if (this.#plot.isDiscrete)
-        context.strokeRect(px(Math.floor(x)) + 1, top + 1, scale - 2, tall - 2);
-      else {
-        context.fillRect(px(x), AXIS_PX, 1, height);
-        context.strokeRect(px(x) - 1.5, top + 1, 4, tall - 2);
-      }
-    }
-    if (this.#drag) {
-      context.globalAlpha = 0.2;
-      context.fillStyle = colours.accent;
-      context.fillRect(px(this.#drag[0]), AXIS_PX, px(this.#drag[1]) - px(this.#drag[0]), height);
-    }
+  #drawPointer(pen, topOf, height) {
+    const { context, colours, scale, px } = pen;
+    this.#view.paintSelection(pen, AXIS_PX, height);
+    if (!this.#cursor) return;
+    const { row, x } = this.#cursor;
+    const tall = Math.max(this.#rowPx, MIN_BAND_PX);
+    context.strokeStyle = colours.ink;
+    context.lineWidth = 2;
+    context.strokeRect(px(Math.floor(x)) + 1, topOf(row) + 1, scale - 2, tall - 2);
   }
-}
-
-function clipped(context, rectangle, draw) {
-  context.save();
-  context.beginPath();
-  context.rect(...rectangle);
-  context.clip();
-  draw();
-  context.restore();
-}
-
-/** Shorten a name to fit `width`, by cutting its middle: sources' names differ at their ends. */
-function shortened(context, name, width) {
-  let text = name;
-  const isTooWide = () => context.measureText(text).width > width;
-  for (let kept = Math.min(name.length, 60); kept > 2 && isTooWide(); kept--) {
-    text = `${name.slice(0, Math.floor(kept / 3))}…${name.slice(-Math.ceil((kept * 2) / 3))}`;
-  }
-  return text;
 }

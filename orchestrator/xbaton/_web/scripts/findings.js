@@ -26,22 +26,23 @@ export const sourcesAtFault = (report) =>
  * The worst finding, in place of the verdict.
  * @param {Api.Finding} finding
  * @param {Api.Report} report
+ * @param timeline May be absent.
  */
-export function worstFinding(finding, report) {
+export function worstFinding(finding, report, timeline) {
   const summary = h(".stack.tight", findingStatus(finding.kind), h("h2", finding.text));
   const selector = `section.card.verdict.finding.${findingTone(finding.kind)}`;
-  return h(selector, { "aria-label": "Verdict" }, summary, details(finding, report));
+  return h(selector, { "aria-label": "Verdict" }, summary, details(finding, report, timeline));
 }
 
 /** @param {Api.Finding[]} findings @param {Api.Report} report */
-export function otherFindings(findings, report) {
+export function otherFindings(findings, report, timeline) {
   /** @param {Api.Finding} each */
   const cell = (each) =>
     h(
       `.stack.tight.finding.${findingTone(each.kind)}`,
       h("", findingStatus(each.kind)),
       h("h3", each.text),
-      details(each, report),
+      details(each, report, timeline),
     );
   if (!findings.length) return null;
   const searchText = (each) => [each.kind, each.text, ...each.sources].join(" ");
@@ -64,7 +65,7 @@ function gain({ kind, gain_ms, sources }, report) {
 }
 
 /** @param {Api.Finding} finding @param {Api.Report} report */
-function details(finding, report) {
+function details(finding, report, timeline) {
   const { kind, sources, cost_ms, gain_ms, steps, where, advice, evidence = [] } = finding;
   const isPerStep = gain_ms != null && kind !== "stall" && report.step_ms != null;
   const culprits = sources.length
@@ -85,13 +86,15 @@ function details(finding, report) {
     h("details", h("summary", `All ${count(sources.length)} at fault`), names(sources));
   const part = (title, content) => h(".part", h("p.soft", title), content);
   const observations = evidence.map((sentence) => h("li", withCode(sentence)));
+  const remedy = advice && part("What to do", h("p", withCode(advice)));
+  const link = timeline?.linkTo(finding);
   const grounds = [
     where.length > 0 && part(where.length > 1 ? "Where, innermost first" : "Where", frames(where)),
     evidence.length > 0 && part("Evidence", h("ul.evidence", observations)),
   ];
   return h(
     ".columns",
-    h(".stack", facts, everyone, advice && part("What to do", h("p", withCode(advice)))),
+    h(".stack", facts, everyone, remedy, link && h("", link)),
     h(".stack", grounds),
   );
 }

@@ -3,6 +3,7 @@
 import { Chart } from "./chart.js";
 import { fill, h } from "./dom.js";
 import { count, maxOf, minOf, signed, time } from "./format.js";
+import { heatCells } from "./heat_cells.js";
 import { card, choice } from "./widgets.js";
 
 /** @type {Record<string, { field: keyof Api.StepReport, format: Function, about: string }>} */
@@ -18,11 +19,12 @@ const MEASURES = {
 // The colour scale spans at least this share of a step, so that a healthy job's noise stays pale.
 const MIN_RANGE_IN_STEPS = 0.25;
 
-/** @param {Api.Report} report */
-export function heatMap(report, stragglers) {
+/** @param {Api.Report} report @param {import("./timeline.js").Timeline} timeline May be absent. */
+export function heatMap(report, stragglers, timeline) {
   const sources = report.sources.filter((source) => source.steps.length);
   if (!sources.length) return null;
-  const { numbers, cells } = arrange(sources);
+  const stepsPerCell = maxOf(sources.map((source) => source.step_stride ?? 1));
+  const { numbers, cells } = arrange(sources, stepsPerCell);
   const steps = sources.flatMap((source) => source.steps);
   const titles = Object.keys(MEASURES).filter((title) =>
     steps.some((step) => step[MEASURES[title].field]),
@@ -40,38 +42,8 @@ export function heatMap(report, stragglers) {
     return (measure.format === signed && Number(digits) ? (ms > 0 ? "+" : "−") : "") + digits;
   }
 
-  const valueAt = (source, column) => cells.get(source)?.[column]?.[measure.field] ?? -Infinity;
-  const pick = (band, x) =>
-    band.reduce((a, b) => (valueAt(b, Math.floor(x)) > valueAt(a, Math.floor(x)) ? b : a));
-
-  function paint({ context, colours, font, from, to, scale, px }, band, top, height) {
-    const stride = Math.ceil(2 / scale); // Steps that share a pixel show their worst.
-    const gap = scale >= 8 && height >= 8 ? 1 : 0;
-    font(11, 500);
-    context.textAlign = "center";
-    for (let column = Math.floor(from); column < to; column += stride) {
-      let value = -Infinity;
-      for (let each = column; each < column + stride; each++)
-        value = Math.max(value, valueAt(pick(band, each), each));
-      if (value === -Infinity) continue;
-      const left = Math.round(px(column));
-      const box = [left, top, Math.round(px(column + stride)) - left - gap, height - gap];
-      const strength = Math.abs(value - zero) / range;
-      context.fillStyle = colours.well;
-      context.fillRect(...box);
-      // Under text, avoid medium opacity: neither dark nor light text would be readable on it.
-      const hasText = scale >= 32 && height >= 16;
-      const isStrong = value > zero && strength > 0.62;
-      context.globalAlpha = Math.min(1, hasText && isStrong ? Math.max(0.85, strength) : strength);
-      context.fillStyle = value < zero ? colours.cold : colours.hot;
-      context.fillRect(...box);
-      context.globalAlpha = 1;
-      context.fillStyle = isStrong ? colours.card : strength > 0.1 ? colours.ink : colours.soft;
-      const mark = value > zero && strength > 0.3 && scale >= 10 && height >= 12 ? "+" : "";
-      const text = hasText ? cellText(value, scale < 42) : mark;
-      context.fillText(text, left + box[2] / 2, top + height / 2);
-    }
-  }
+  const valueAt = (source, column) => cells.get(source)?.[column]?.[measure.field];
+  const painting = heatCells(valueAt, () => ({ zero, range, cellText }));
 
   function describe(source, x) {
     const step = cells.get(source)?.[Math.floor(x)];
@@ -79,6 +51,11 @@ export function heatMap(report, stragglers) {
     const against =
       step.excess_ms == null ? "no peer has this step" : `${signed(step.excess_ms)} against peers`;
     return `step ${step.number} took ${time(step.ms)} · compute ${time(step.compute_ms)} · waiting ${time(step.wait_ms)} · ${against}`;
+  }
+
+  function open(source, x) {
+    const step = cells.get(source)?.[Math.floor(x)];
+    if (step) timeline.showStep(source, step);
   }
 
   function choose(title) {
@@ -94,13 +71,16 @@ export function heatMap(report, stragglers) {
     chart.draw();
   }
 
-  const tickLabel = (column) => String(numbers?.[column] ?? `#${column + 1}`);
+  const tickLabel = (column) => String(numbers?.[column] ?? `#${column * stepsPerCell + 1}`);
   const width = maxOf([...cells.values()].map((row) => row.length));
-  const axis = { extent: [0, width], resolution: 1, isDiscrete: true, tickLabel };
-  const chart = new Chart({ title: "Heat map", ...axis, paint, pick, describe }, stragglers);
+  const plot = { title: "Heat map", extent: [0, width], tickLabel, describe, ...painting };
+  const chart = new Chart({ ...plot, open: timeline && open }, stragglers);
   choose(titles[0] ?? "Step time");
-  const cut = sources.find((source) => source.steps.length < source.step_count);
+  // An older release kept the first steps.
+  const cut = stepsPerCell === 1 && sources.find((each) => each.steps.length < each.step_count);
   const notes = [
+    stepsPerCell > 1 &&
+      `Each cell shows the slowest of ${count(stepsPerCell)} steps. The verdict rests on all of them.`,
     cut &&
       `These are each source’s first ${count(cut.steps.length)} steps. The verdict rests on all of them.`,
     !numbers && "The sources number their steps differently, so each row starts at its own first.",
@@ -118,13 +98,24 @@ export function heatMap(report, stragglers) {
 
 /**
  * Give each step a column: by its number if the sources' numbers agree, and else by its index.
+ * `numbers` has the number of each column's first step.
  * @param {Api.SourceReport[]} sources
  */
-function arrange(sources) {
-  const numbered = sources.map(({ steps }) => new Map(steps.map((step) => [step.number, step])));
+function arrange(sources, stepsPerCell) {
+  const numbered = sources.map(({ steps }) => {
+    /** @type {Map<number, Api.StepReport>} */
+    const slowest = new Map();
+    for (const step of steps) {
+      const first = Math.floor(step.number / stepsPerCell) * stepsPerCell;
+      if (!(slowest.get(first)?.ms >= step.ms)) slowest.set(first, step);
+    }
+    return slowest;
+  });
   const distinct = new Set(numbered.flatMap((steps) => [...steps.keys()]));
   const numbers = [...distinct].sort((a, b) => a - b);
-  const isUnique = sources.every((source, index) => numbered[index].size === source.steps.length);
+  const isUnique = sources.every(
+    ({ steps }) => new Set(steps.map((step) => step.number)).size === steps.length,
+  );
   const isAlike = isUnique && numbers.length < 2 * maxOf(numbered.map((steps) => steps.size));
   /** @returns {Api.StepReport[]} */
   const rowOf = (source, index) =>

@@ -7,9 +7,11 @@ import { instant, plural, time } from "./format.js";
 import { historyCards } from "./histories.js";
 import { hostsCard } from "./hosts.js";
 import { messageList } from "./messages.js";
+import { sessionStatus, shortfall } from "./outcome.js";
+import { absentTimeline, timelineOf } from "./timeline.js";
 import { filesCard } from "./trace_files.js";
 import { verdict } from "./verdict.js";
-import { labels, soft, status, tag } from "./widgets.js";
+import { labels, soft, tag } from "./widgets.js";
 
 export const hasEnded = ({ state }) => state !== "pending" && state !== "running";
 /** @param {Api.Manifest} manifest */
@@ -48,20 +50,27 @@ export function heading(manifest, ...actions) {
   ];
   // A green "Complete" above a hang would seem to describe the job.
   const showsState = !isDiagnosis(manifest) || manifest.state !== "complete";
-  const tags = [showsState && status(manifest.state), manifest.pinned && tag("pinned")];
+  const tags = [showsState && sessionStatus(manifest), manifest.pinned && tag("pinned")];
   const title = h(".row", h("h1", sessionTitle(manifest)), tags);
   const text = facts.filter(Boolean).join(" · ");
   const line = h(".row", soft(text), h("span", labels(manifest.labels)));
   return h(".row", h("", title, line), h(".row.end", actions));
 }
 
-/** `manifest` or `report` may be absent. Without a report, `placeholder` replaces the verdict. */
-export function sessionBody({ manifest, report = null, placeholder = null, daemon = null }) {
+/**
+ * `manifest` or `report` may be absent. Without a report, `placeholder` replaces the verdict.
+ * A file has no `daemon`, but `windows` of events and sentences on what is `leftOut` of them.
+ */
+export function sessionBody(parts) {
+  const { manifest, report, placeholder, daemon, windows = [], leftOut = [] } = parts;
+  const timeline = report && timelineOf(report, manifest, { daemon, windows, leftOut });
   return [
-    report ? verdict(report) : placeholder,
+    report && shortfall(manifest),
+    report ? verdict(report, manifest, timeline) : placeholder,
     messageList(manifest, report),
     report && [stacksCard(report), historyCards(report, manifest)],
-    report && analysisCards(report),
+    report && analysisCards(report, timeline),
+    !timeline && absentTimeline(leftOut),
     manifest && [hostsCard(manifest), filesCard(manifest, daemon)],
   ];
 }

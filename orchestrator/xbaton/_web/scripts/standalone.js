@@ -6,8 +6,9 @@ import { main, showHeader } from "./header.js";
 import { heading, sessionBody, sessionTitle } from "./session_report.js";
 import { soft } from "./widgets.js";
 
-/** @type {{ manifest: Api.Manifest, report: Api.Report }} */
-const { manifest, report } = JSON.parse(document.getElementById("data").textContent);
+/** @type {{ manifest: Api.Manifest, report: Api.Report, windows: any[], left_out: string[] }} */
+const data = JSON.parse(document.getElementById("data").textContent);
+const { manifest, report, windows, left_out: leftOut } = data;
 const title = manifest
   ? sessionTitle(manifest)
   : `Analysis of ${plural(report.sources.length, "source")}`;
@@ -16,4 +17,8 @@ const plainHeading = () =>
 
 document.title = `${title} · xbaton`;
 showHeader();
-fill(main, manifest ? heading(manifest) : plainHeading(), sessionBody({ manifest, report }));
+fill(
+  main,
+  manifest ? heading(manifest) : plainHeading(),
+  sessionBody({ manifest, report, windows, leftOut }),
+);

@@ -7,14 +7,16 @@ import { findingsOf, sourcesAtFault } from "./findings.js";
 import { byName, clamp, maxOf, minOf, niceStep, shortList, time } from "./format.js";
 import { card, legend } from "./widgets.js";
 
-const [TOP_PX, BOTTOM_PX, WIDTH] = [10, 150, 1000];
+export const TOP_PX = 10;
+export const BOTTOM_PX = 150;
+const WIDTH = 1000;
 const STRETCHED = { viewBox: `0 0 ${WIDTH} ${BOTTOM_PX}`, preserveAspectRatio: "none" };
 // Beyond this ratio of the longest step to the median, a linear axis would flatten the rest.
 const MAX_LINEAR_RATIO = 10;
 const MIN_STEP_MS = 0.001;
 const TICK_SPACINGS_S = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600];
 const MAX_TICKS = 5;
-const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+export const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const HELP = "Point at a mark to read it, or use the arrow keys.";
 
 /** @typedef {{ source: string, startMs: number, ms: number }} Mark */
@@ -148,7 +150,7 @@ function haltOf(report, manifest, lastMs) {
 }
 
 /** A linear axis starts at zero, so that noise does not look like a slowdown. */
-function verticalAxis(timesMs) {
+export function verticalAxis(timesMs) {
   const sorted = timesMs.map((ms) => Math.max(MIN_STEP_MS, ms)).sort((a, b) => a - b);
   const [minMs, medianMs, maxMs] = [sorted[0], sorted[sorted.length >> 1], sorted.at(-1)];
   const isLogarithmic = maxMs > MAX_LINEAR_RATIO * medianMs;
@@ -164,7 +166,7 @@ function verticalAxis(timesMs) {
   };
 }
 
-function ticksMs(fromMs, toMs) {
+export function ticksMs(fromMs, toMs) {
   const minSpacingS = (toMs - fromMs) / 1000 / MAX_TICKS;
   const spacingMs = 1000 * (TICK_SPACINGS_S.find((s) => s >= minSpacingS) ?? niceStep(minSpacingS));
   const [first, last] = [Math.ceil(fromMs / spacingMs), Math.floor(toMs / spacingMs)];

@@ -1,107 +1,258 @@
-// What every source was doing, over the whole window.
+// The timeline's card: which sources and which step it shows, and the ways to change them.
 
-import { Chart } from "./chart.js";
-import { h } from "./dom.js";
-import { maxOf, minOf, time } from "./format.js";
-import { card, legend } from "./widgets.js";
+import { fill, h } from "./dom.js";
+import { findingsOf, sourcesAtFault } from "./findings.js";
+import { maxOf, time } from "./format.js";
+import { perfettoButton } from "./perfetto.js";
+import { TimelineChart } from "./timeline_chart.js";
+import { KINDS } from "./timeline_marks.js";
+import { Pane } from "./timeline_pane.js";
+import { Subjects, stepNumbered } from "./timeline_subjects.js";
+import { EmbeddedEvents, ServedEvents } from "./timeline_windows.js";
+import { card, legend, withCode } from "./widgets.js";
 
-const ACTIVITIES = { c: "computing", w: "waiting in a collective", s: "in a scope" };
-const KINDS = { compute: "Compute", scope: "Scopes", wait: "Waiting" };
+const MAX_PANES = 8;
+const MAX_SUGGESTIONS = 50;
+// A view of up to this many steps is about the one in its middle.
+const MAX_STEPS_IN_VIEW = 3;
 
-/** @param {Api.Report} report */
-export function timeline(report, stragglers) {
-  const sources = report.sources.filter((source) => source.activity?.bins);
-  if (!sources.length) return null;
-  const length = ({ activity }) => activity.bin_ms * activity.bins.length;
-  const starts = sources.map((source) => source.activity.start_ms);
-  const isMeasured =
-    sources.length === 1 || sources.every((source) => source.clock_bound_ns != null);
-  const isScattered = !isMeasured && maxOf(starts) - minOf(starts) > maxOf(sources.map(length));
-  const zero = (source) => (isScattered ? source.activity.start_ms : 0);
-  const start = (source) => source.activity.start_ms - zero(source);
-  const extent = [
-    minOf(sources.map(start)),
-    maxOf(sources.map((source) => start(source) + length(source))),
-  ];
-  const resolution = minOf(sources.map((source) => source.activity.bin_ms));
-  const binAt = (source, x) => (x - start(source)) / source.activity.bin_ms;
-  /** @type {Plot["pick"]} */
-  const pick = (band) =>
-    band.reduce((a, b) => ((b.excess_ms ?? -Infinity) > (a.excess_ms ?? -Infinity) ? b : a));
+/** @typedef {import("./timeline_subjects.js").Subject} Subject */
 
-  /** @type {Plot["paint"]} */
-  function paint(pen, band, top, height) {
-    const { context, colours, from, to, scale, px } = pen;
-    const [source, pad] = [pick(band, from), height < 8 ? 0 : height < 24 ? 2 : 4];
-    const inset = pad && Math.round(height / 8);
-    pen.hatch ??= hatch(pen);
-    const styles = { c: colours.compute, s: colours.scope, w: pen.hatch };
-    const [left, width] = [px(from), Math.ceil((to - from) * scale)];
-    const binOf = (pixel) => binAt(source, from + pixel / scale);
-    const letterAt = (pixel) => mostCommon(source.activity.bins, binOf(pixel), binOf(pixel + 1));
-    for (let [pixel, since, letter] = [1, 0, letterAt(0)]; pixel <= width; pixel++) {
-      const next = pixel < width ? letterAt(pixel) : null;
-      if (next === letter) continue;
-      const margin = pad + (letter === "s" ? inset : 0);
-      context.fillStyle = styles[letter];
-      if (styles[letter])
-        context.fillRect(left + since, top + margin, pixel - since, height - 2 * margin);
-      [since, letter] = [pixel, next];
-    }
-    context.fillStyle = colours.soft;
-    if (!pad || source.step_ms * scale < 12) return;
-    for (const step of source.steps)
-      context.fillRect(Math.round(px(step.start_ms - zero(source))), top, 1, pad);
-  }
+/**
+ * Return null if no source's events are at hand, as in a diagnosis or after retention.
+ * @param {Api.Report} report @param {Api.Manifest} manifest
+ * @param {{ daemon: any, windows: Api.TimelineWindow[], leftOut: string[] }} origin A file has no
+ *   daemon, but windows and sentences on what those leave out.
+ */
+export function timelineOf(report, manifest, origin) {
+  const stored = manifest?.expired ? [] : (manifest?.hosts ?? []).flatMap((host) => host.sources);
+  const atHand = origin.daemon
+    ? stored.filter((source) => source.file)
+    : origin.windows.flatMap((window) => window.sources).filter((source) => !source.absence);
+  const names = new Set(atHand.map((source) => source.name));
+  const traced = report.sources.filter((it) => names.has(it.name) && it.events && !it.history);
+  return traced.length ? new Timeline(report, traced, { ...origin, id: manifest?.id }) : null;
+}
 
-  /** @type {Plot["describe"]} */
-  function describe(source, x) {
-    const at = x + zero(source);
-    const step = source.steps.find(({ start_ms, ms }) => start_ms <= at && at < start_ms + ms);
-    const letter = source.activity.bins[Math.floor(binAt(source, x))];
-    const doing = letter ? (ACTIVITIES[letter] ?? "nothing traced") : "outside its trace";
-    return `at ${tickLabel(x, resolution)} · ${doing}${step ? ` · step ${step.number}, which took ${time(step.ms)}` : ""}`;
-  }
+const caveats = (sentences) => sentences.map((each) => h("p.soft", withCode(each)));
 
-  const plot = { title: "Timeline", extent, resolution, tickLabel, paint, pick, describe };
-  const chart = new Chart(plot, stragglers);
-  const boundMs = maxOf(sources.map((source) => source.clock_bound_ns ?? 0)) / 1e6;
-  const caveat = isScattered ? "each row starts at its own beginning" : "rows may be out of line";
-  const clocks = isMeasured
-    ? boundMs > 0 && `Each row is placed to within ${time(boundMs)}`
-    : `Clocks were not measured, so ${caveat}`;
-  const element = card(
-    { title: "Timeline", about: clocks, tools: chart.tools },
-    chart.element,
-    h(".row", chart.readout, legend(KINDS, "levels.end")),
+/** Say why a one-file report has no timeline. */
+export const absentTimeline = (leftOut) =>
+  leftOut.length > 0 && card({ title: "Timeline" }, caveats(leftOut));
+
+export class Timeline {
+  #report;
+  #origin;
+  #subjects;
+  #atFault;
+  /** @type {Map<string, Api.SourceReport>} */
+  #sources;
+  /** @type {Subject} */
+  #subject;
+  #chart = new TimelineChart(() => this.#showFigures());
+  #about = h("span");
+  #stepButton = h("button.step", { onclick: () => this.#turn(0), title: "Show one step" });
+  #stepButtons = h(
+    ".joined",
+    h("button", { "aria-label": "Previous step", onclick: () => this.#turn(-1) }, "‹"),
+    this.#stepButton,
+    h("button", { "aria-label": "Next step", onclick: () => this.#turn(1) }, "›"),
   );
-  const show = (shown) => chart.show(shown.filter((source) => source.activity?.bins));
-  return Object.assign(element, { show });
-}
 
-function tickLabel(ms, step) {
-  const [unit, scale] = step >= 500 ? ["s", 1000] : ["ms", 1];
-  const digits = Math.min(6, Math.max(0, Math.ceil(-Math.log10(step / scale))));
-  return `${(ms / scale).toLocaleString("en", { maximumFractionDigits: digits })} ${unit}`;
-}
-
-/** Return the most common letter in a range of `bins`: a key of ACTIVITIES, or `.` for none. */
-function mostCommon(bins, from, to) {
-  if (to - from <= 1) return bins[Math.floor((from + to) / 2)];
-  const counts = { c: 0, w: 0, s: 0, ".": 0 };
-  let best = ".";
-  for (let index = Math.max(0, Math.floor(from)); index < Math.min(to, bins.length); index++) {
-    if (++counts[bins[index]] > counts[best]) best = bins[index];
+  /** @param {Api.Report} report @param {Api.SourceReport[]} traced */
+  constructor(report, traced, origin) {
+    this.#report = report;
+    this.#origin = origin;
+    this.#subjects = new Subjects(report, traced);
+    this.#atFault = sourcesAtFault(report);
+    this.#sources = new Map(report.sources.map((source) => [source.name, source]));
+    const { view, element, readout } = this.#chart;
+    const all = h("button", { onclick: () => view.showAll() }, "Show all");
+    const kinds = Object.values(KINDS).map(({ colour, title }) => [colour, title]);
+    const shown = () => this.#subject.sources.map((source) => source.name);
+    const forMany = traced.length > 1 && this.#picker(traced);
+    const isSome = origin.daemon && traced.length > 2;
+    const perfetto = isSome && perfettoButton(origin.daemon, "These in Perfetto", origin.id, shown);
+    this.element = card(
+      { title: "Timeline", about: this.#about, tools: [this.#stepButtons, all, view.buttons()] },
+      !origin.daemon && this.#windowList(),
+      element,
+      readout,
+      h(".row", forMany, perfetto, legend(Object.fromEntries(kinds), "end")),
+      caveats(origin.leftOut),
+    );
+    const [worst] = findingsOf(report);
+    if (!origin.daemon) this.#show(this.#subjectOfWindow(origin.windows[0]));
+    else this.#show(worst ? this.#subjects.ofFinding(worst) : this.#subjects.ofTypicalStep());
   }
-  return best;
+
+  /** Return a button that leads to a finding, unless a file lacks it. @param {Api.Finding} finding */
+  linkTo(finding) {
+    const { daemon, windows } = this.#origin;
+    const position = findingsOf(this.#report).indexOf(finding);
+    const window = windows.find((each) => each.findings?.includes(position));
+    const subject = () =>
+      daemon ? this.#subjects.ofFinding(finding) : this.#subjectOfWindow(window);
+    const onclick = () => this.#goTo(subject());
+    return (daemon || window) && h("button", { onclick }, "Show on the timeline");
+  }
+
+  /** @param {Api.SourceReport} source @param {Api.StepReport} step */
+  showStep(source, step) {
+    this.#goTo(this.#subjects.withPeer([source], step));
+  }
+
+  #goTo(subject) {
+    this.#show(subject);
+    this.element.scrollIntoView({ block: "start" });
+    this.element.tabIndex = -1;
+    const { rows } = this.#chart.panes[0];
+    (rows.children.length ? rows : this.element).focus({ preventScroll: true });
+  }
+
+  /** @param {Subject} subject */
+  #show(subject) {
+    this.#showSources(subject);
+    if (subject.step) this.#chart.showStretch(subject.step.start_ms, subject.step.ms);
+    else this.#chart.view.showAll();
+  }
+
+  /** @param {Subject} subject */
+  #showSources(subject) {
+    this.#subject = subject;
+    const { sources, step, peer } = subject;
+    const peers = sources.map((source) => source.name);
+    const isMeasured = sources.every((source) => source.clock_bound_ns != null);
+    const panes = sources.map((source) => {
+      const pane = this.#chart.panes.find((it) => it.source === source) ?? this.#newPane(source);
+      const isAtFault = this.#atFault.has(source.name);
+      const peerRole = this.#atFault.has(peers[0]) ? "healthy peer" : "typical peer";
+      pane.shiftMs = isMeasured ? 0 : shiftMs(source, sources[0], step);
+      pane.introduce({
+        isAtFault,
+        peers,
+        role: isAtFault ? "at fault" : source === peer && peerRole,
+      });
+      return pane;
+    });
+    this.#chart.show(panes);
+    this.#stepButtons.hidden = !sources[0].steps.length;
+    const boundMs = maxOf(sources.map((source) => source.clock_bound_ns ?? 0)) / 1e6;
+    const clocks = isMeasured
+      ? boundMs > 0 && `The sources are aligned to within ${time(boundMs)}`
+      : "Clocks were not measured, so the sources may be out of line";
+    fill(this.#about, sources.length > 1 && clocks);
+  }
+
+  /** @param {Api.SourceReport} source */
+  #newPane(source) {
+    const { daemon, windows } = this.#origin;
+    const events = daemon
+      ? new ServedEvents(daemon, source.name, () => this.#chart.refresh())
+      : new EmbeddedEvents(windows, source.name);
+    return new Pane(source, events, () => {
+      this.#change(this.#subject.sources.filter((each) => each !== source));
+      this.#chart.panes[0].rows.focus({ preventScroll: true });
+    });
+  }
+
+  /** Show other sources. The view stays, unless the axis was a source's own and that is gone. */
+  #change(sources) {
+    const [{ view, panes }, number] = [this.#chart, this.#stepInView()?.number];
+    const movedMs = panes.find((pane) => pane.source === sources[0]).shiftMs;
+    const [from, to] = [view.from - movedMs, view.to - movedMs];
+    this.#showSources({ ...this.#subject, sources, step: stepNumbered(sources[0], number) });
+    view.set(from, to);
+  }
+
+  /** @param {Api.SourceReport[]} traced */
+  #picker(traced) {
+    const suggestions = h("datalist", { id: "timeline-sources" });
+    const isAbsent = (source) => !this.#subject.sources.includes(source);
+    const suggest = () => {
+      const text = input.value.trim().toLowerCase();
+      const found = traced.filter((it) => isAbsent(it) && it.name.toLowerCase().includes(text));
+      const options = found.slice(0, MAX_SUGGESTIONS).map(({ name }) => h("option", name));
+      input.setCustomValidity("");
+      fill(suggestions, options);
+    };
+    const onchange = () => {
+      const [source, { sources }] = [this.#sources.get(input.value.trim()), this.#subject];
+      if (input.value && (!source || sources.length >= MAX_PANES)) {
+        const full = `The timeline shows at most ${MAX_PANES} sources. Remove one first.`;
+        input.setCustomValidity(source ? full : "No source has this name.");
+        return input.reportValidity();
+      }
+      if (source && isAbsent(source)) this.#change([...sources, source]);
+      input.value = "";
+      suggest();
+    };
+    const label = { placeholder: "Add a source", "aria-label": "Add a source" };
+    const listeners = { onfocus: suggest, oninput: suggest, onchange };
+    const input = h("input", { ...label, ...listeners, list: suggestions.id, autocomplete: "off" });
+    return [input, suggestions];
+  }
+
+  /** Say what a one-file report holds, with a way to each part. */
+  #windowList() {
+    const titled = new Map(this.#origin.windows.toReversed().map((each) => [each.title, each]));
+    const links = [...titled.values()].reverse().map((window) => {
+      const onclick = () => this.#show(this.#subjectOfWindow(window));
+      return h("button.link", { onclick }, window.title);
+    });
+    return h(".row.soft.windows", "In this file:", links);
+  }
+
+  /** @param {Api.TimelineWindow} window @returns {Subject} */
+  #subjectOfWindow({ title, step: number, from_ms, to_ms }) {
+    // Sources whose clocks lie far apart have a window each.
+    const alike = this.#origin.windows.filter((each) => each.title === title);
+    const names = new Set(alike.flatMap((each) => each.sources.map((source) => source.name)));
+    const sources = [...names].map((name) => this.#sources.get(name));
+    const inWindow = (it) => it.number === number && it.start_ms < to_ms && it.start_ms >= from_ms;
+    const unlisted = number != null && { number, start_ms: from_ms, ms: to_ms - from_ms };
+    const step = /** @type {any} */ (sources[0].steps.find(inWindow) ?? unlisted);
+    return { sources, step, peer: number != null && sources.length > 1 && sources.at(-1) };
+  }
+
+  /** Return the first source's step in the middle of the view, unless the view holds many. */
+  #stepInView() {
+    const { middle, span } = this.#chart.view;
+    const step = stepAt(this.#subject.sources[0], middle);
+    return step && span <= MAX_STEPS_IN_VIEW * step.ms ? step : null;
+  }
+
+  /** Show the next step that the report lists, the one before, or for 0 the nearest. */
+  #turn(by) {
+    const { steps } = this.#subject.sources[0];
+    const begun = steps.findLastIndex((step) => step.start_ms <= this.#chart.view.middle);
+    const step = steps[Math.max(0, begun + by)] ?? steps.at(-1);
+    this.#show({ ...this.#subject, step });
+  }
+
+  #showFigures() {
+    const step = this.#stepInView();
+    this.#stepButton.textContent = step ? `Step ${step.number}` : "One step";
+    for (const pane of this.#chart.panes)
+      pane.showFigures(step && stepAt(pane.source, step.start_ms + step.ms / 2 - pane.shiftMs));
+  }
 }
 
-function hatch({ context, colours }) {
-  const tile = h("canvas", { width: 6, height: 6 });
-  const pen = tile.getContext("2d");
-  pen.fillStyle = colours.wait;
-  pen.fillRect(0, 0, 6, 6);
-  pen.strokeStyle = colours.hatch;
-  pen.stroke(new Path2D("M-1 7L7-1M-1 1L1-1M5 7L7 5"));
-  return context.createPattern(tile, "repeat");
+/** @param {Api.SourceReport} source */
+const stepAt = ({ steps }, ms) => steps.find((it) => it.start_ms <= ms && ms < it.start_ms + it.ms);
+
+/**
+ * Return how far to move a source whose clock was not measured, if it lies far from `lead`.
+ * @param {Api.SourceReport} source @param {Api.SourceReport} lead @param {Api.StepReport} step
+ */
+function shiftMs(source, lead, step) {
+  const own = step && stepNumbered(source, step.number);
+  if (own)
+    return Math.abs(step.start_ms - own.start_ms) > step.ms ? step.start_ms - own.start_ms : 0;
+  const startOf = (each) => each.activity?.start_ms ?? each.steps[0]?.start_ms ?? 0;
+  const lengthMs = lead.activity
+    ? lead.activity.bin_ms * lead.activity.bins.length
+    : lead.step_count * lead.step_ms;
+  const apartMs = startOf(lead) - startOf(source);
+  return Math.abs(apartMs) > lengthMs ? apartMs : 0;
 }

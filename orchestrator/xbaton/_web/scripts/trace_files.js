@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { bytes, plural, sentence, shellQuote } from "./format.js";
+import { perfettoButton } from "./perfetto.js";
 import { table } from "./table.js";
 import { card, command, name, soft } from "./widgets.js";
 
@@ -10,6 +11,16 @@ export function leftOnAgents({ hosts }) {
   const left = hosts.flatMap((host) => host.sources).filter((source) => source.left_on_agent);
   const size = bytes(left.reduce((sum, source) => sum + source.size_bytes, 0));
   return left.length ? `${plural(left.length, "source")} (${size})` : null;
+}
+
+/** The ways to take an analysed session elsewhere. @param {Api.Manifest} manifest */
+export function exportButtons({ id, expired, hosts, policy }, daemon) {
+  const isStored = hosts.some((host) => host.sources.some((source) => source.file));
+  const title = "This page as one file, which opens with no daemon and no network";
+  return [
+    isStored && !expired && !policy.since_ms && perfettoButton(daemon, "Open in Perfetto", id),
+    h("button", { title, onclick: () => daemon.download("page") }, "Download report"),
+  ];
 }
 
 /** @param {Api.Manifest} manifest @param daemon Null in a standalone file: it has no downloads. */

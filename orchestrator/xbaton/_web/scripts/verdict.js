@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import { findingsOf, otherFindings, worstFinding } from "./findings.js";
 import { count, maxOf, signed, time } from "./format.js";
+import { isIncomplete } from "./outcome.js";
 import { numberColumn, table } from "./table.js";
 import { card, figures, meter, name, notice, status, toneOf } from "./widgets.js";
 
@@ -14,19 +15,22 @@ export function verdictCard(verdict, headline, explanation, ...evidence) {
   return h(`section.card.verdict.${toneOf(verdict)}`, label, summary, evidence);
 }
 
-/** @param {Api.Report} report */
-export function verdict(report) {
+/** @param {Api.Report} report `manifest` and `timeline` may be absent. */
+export function verdict(report, manifest, timeline) {
   const [finding, ...lesser] = findingsOf(report);
   const infOrNan = firstInfOrNan(report.inf_or_nan?.first);
   const [cause, ...evidence] = comparison(report);
-  if (!finding) return verdictCard(report.verdict, report.headline, cause, evidence, infOrNan);
+  // The sources that are missing may be the slow ones.
+  const state = report.verdict === "healthy" && isIncomplete(manifest) ? "unknown" : report.verdict;
+  if (!finding) return verdictCard(state, report.headline, cause, evidence, infOrNan);
   const worst = report.stragglers[0]?.source;
   // A finding about the straggler has given its cause already.
   const isExplained = findingsOf(report).some((each) => each.sources.includes(worst));
   const peers =
     worst &&
     card({ title: `${worst} against its peers` }, h(".stack.bad", !isExplained && cause, evidence));
-  return [worstFinding(finding, report), otherFindings(lesser, report), peers, infOrNan];
+  const others = otherFindings(lesser, report, timeline);
+  return [worstFinding(finding, report, timeline), others, peers, infOrNan];
 }
 
 /**

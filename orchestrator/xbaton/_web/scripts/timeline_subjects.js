@@ -1,0 +1,73 @@
+// Choosing what the timeline shows: which step of which source, and beside which peer.
+
+import { sourcesAtFault } from "./findings.js";
+
+const MAX_AT_FAULT = 2;
+
+/**
+ * Sources to show, the last of which may be a peer. Without a `step`, of the first, show everything.
+ * @typedef {{ sources: Api.SourceReport[], step?: Api.StepReport, peer?: Api.SourceReport }} Subject
+ */
+
+const medianBy = (items, key) => items.toSorted((a, b) => key(a) - key(b))[(items.length - 1) >> 1];
+const largestBy = (items, key) => items.reduce((a, b) => (key(b) > key(a) ? b : a), items[0]);
+const excess = (sourceOrStep) => sourceOrStep.excess_ms ?? 0;
+/** @param {Api.SourceReport} source */
+const typicalStep = (source) => medianBy(source.steps, (step) => step.ms);
+/** @param {Api.SourceReport} source */
+const slowestStep = (source) => largestBy(source.steps, (step) => step.excess_ms ?? step.ms);
+/** @param {Api.SourceReport} source */
+export const stepNumbered = (source, number) => source.steps.find((it) => it.number === number);
+
+/** @param {Api.SourceReport[]} sources */
+function typical(sources) {
+  const stepping = sources.filter((source) => source.step_count);
+  return medianBy(stepping.length ? stepping : sources, excess);
+}
+
+export class Subjects {
+  #report;
+  #traced;
+  #atFault;
+
+  /** @param {Api.Report} report @param {Api.SourceReport[]} traced Those whose events are at hand. */
+  constructor(report, traced) {
+    this.#report = report;
+    this.#traced = traced;
+    this.#atFault = sourcesAtFault(report);
+  }
+
+  /**
+   * Add a typical source that is not at fault, from the same stage if there is one.
+   * @param {Api.SourceReport[]} leads @returns {Subject}
+   */
+  withPeer(leads, step) {
+    const healthy = this.#traced.filter((it) => !this.#atFault.has(it.name) && !leads.includes(it));
+    const alike = healthy.filter((each) => each.stage === leads[0].stage);
+    const peer = typical(alike.length ? alike : healthy);
+    return { sources: peer ? [...leads, peer] : leads, step, peer };
+  }
+
+  ofTypicalStep() {
+    const lead = typical(this.#traced);
+    return this.withPeer([lead], typicalStep(lead));
+  }
+
+  /** @param {Api.Finding} finding */
+  ofFinding({ kind, sources, steps }) {
+    const named = new Set(sources);
+    const own = (all) => all.filter((source) => named.has(source.name)).slice(0, MAX_AT_FAULT);
+    const leads = [own(this.#traced), own(this.#report.sources)].find((some) => some.length) ?? [
+      // Nobody in particular is at fault, but one source may be late in some step.
+      kind === "uneven_work"
+        ? largestBy(this.#traced, (source) => excess(slowestStep(source) ?? source))
+        : typical(this.#traced),
+    ];
+    const [lead] = leads;
+    const listed = steps.map((number) => stepNumbered(lead, number)).find(Boolean);
+    const isLate = named.size > 0 || steps.length > 0 || kind === "uneven_work";
+    const step = listed ?? (isLate ? slowestStep(lead) : typicalStep(lead));
+    // A hang begins where the steps end.
+    return this.withPeer(leads, kind === "hang" ? null : step);
+  }
+}

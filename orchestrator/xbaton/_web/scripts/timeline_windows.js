@@ -1,0 +1,134 @@
+// Where a timeline's events come from: the daemon, on demand, or the windows in a one-file report.
+
+import { request } from "./api.js";
+import { time } from "./format.js";
+
+const ROWS = 100;
+const OVERVIEW_PX = 2000;
+const MAX_WIDTH_PX = 8000;
+// This share of the view is fetched on each side of it, so that a pan seldom waits.
+const MARGIN = 0.5;
+// A cut is fetched again once its pixels are this much wider than the screen's.
+const MAX_BLUR = 1.5;
+
+/**
+ * One source's part of a window.
+ * @typedef {{ fromMs: number, toMs: number, pixelMs: number, source: Api.TimelineSource }} Cut
+ */
+
+/** @type {(window: Api.TimelineWindow, source: Api.TimelineSource) => Cut} */
+const cutOf = ({ from_ms, to_ms, pixel_ms }, source) => ({
+  ...{ fromMs: from_ms, toMs: to_ms, pixelMs: pixel_ms },
+  source,
+});
+
+/** A source's events in a one-file report. They are all there from the start, or never. */
+export class EmbeddedEvents {
+  isLoading = false;
+  error = null;
+  /** What to say of a stretch that no cut covers. */
+  gapText = "Not in this file";
+
+  /** @param {Api.TimelineWindow[]} windows */
+  constructor(windows, name) {
+    /** The finest first. */
+    this.cuts = windows
+      .flatMap((it) =>
+        it.sources.filter((each) => each.name === name).map((each) => cutOf(it, each)),
+      )
+      .sort((a, b) => a.pixelMs - b.pixelMs);
+    this.absence = this.cuts.length
+      ? this.cuts[0].source.absence
+      : "Its events are not in this file. The daemon’s page and Perfetto have every source.";
+  }
+
+  want() {}
+
+  explainBlocks(pixelMs) {
+    return `This file has no more detail here: events under ${time(pixelMs)} are merged.`;
+  }
+}
+
+/** A source's events on the daemon: a coarse cut of all of them, and the latest finer one. */
+export class ServedEvents {
+  /** @type {Cut[]} The finest first. */
+  cuts = [];
+  absence = null;
+  isLoading = false;
+  error = null;
+  #daemon;
+  #name;
+  #onChange;
+  /** What the finest cut was asked to cover. The daemon may have answered with less detail. */
+  #asked = null;
+
+  /** @param {{ page: Page, route: string }} daemon */
+  constructor(daemon, name, onChange) {
+    this.#daemon = daemon;
+    this.#name = name;
+    this.#onChange = onChange;
+  }
+
+  get gapText() {
+    return this.isLoading ? "Loading…" : "";
+  }
+
+  explainBlocks(pixelMs) {
+    return `Events under ${time(pixelMs)} are merged here. Zoom in for them.`;
+  }
+
+  /** Fetch what a view lacks. One request runs at a time, and its end asks for the next view. */
+  want(fromMs, toMs, widthPx) {
+    if (this.isLoading || this.error || this.absence) return;
+    if (!this.cuts.length) return this.#fetch({ width: OVERVIEW_PX });
+    const [overview, spanMs] = [this.cuts.at(-1), toMs - fromMs];
+    if (toMs <= overview.fromMs || fromMs >= overview.toMs) return;
+    const isSharp = (pixelMs) => pixelMs <= (MAX_BLUR * spanMs) / widthPx;
+    const asked = this.#asked;
+    const isCovered = asked && asked.from_ms <= fromMs && toMs <= asked.to_ms;
+    if (isSharp(overview.pixelMs) || (isCovered && isSharp(asked.pixelMs))) return;
+    const [from_ms, to_ms] = [fromMs - MARGIN * spanMs, toMs + MARGIN * spanMs];
+    const width = Math.min(MAX_WIDTH_PX, Math.ceil((1 + 2 * MARGIN) * widthPx));
+    this.#asked = { from_ms, to_ms, pixelMs: spanMs / widthPx };
+    this.#fetch({ from_ms, to_ms, width });
+  }
+
+  retry() {
+    this.error = this.#asked = null;
+    this.#onChange();
+  }
+
+  /** A failure is not retried unasked: the trace may be too large for the daemon's memory. */
+  async #fetch(query) {
+    this.isLoading = true;
+    try {
+      const { page, route } = this.#daemon;
+      const options = { query: { source: this.#name, rows: ROWS, ...query }, signal: page.signal };
+      /** @type {Api.TimelineWindow} */
+      const window = await request(`${route}/timeline`, options);
+      const cut = cutOf(window, window.sources[0]);
+      this.absence = cut.source.absence;
+      this.cuts = [cut, ...this.cuts.slice(-1)];
+    } catch (error) {
+      if (error.name === "AbortError") return;
+      this.error = error;
+    }
+    this.isLoading = false;
+    this.#onChange();
+  }
+}
+
+/**
+ * Divide a stretch among the cuts, so that each part is shown by the finest that covers it.
+ * @param {Cut[]} cuts The finest first.
+ * @returns {{ cut: Cut, fromMs: number, toMs: number }[]} In order. `cut` is null in a gap.
+ */
+export function partsOf(cuts, fromMs, toMs) {
+  if (toMs <= fromMs) return [];
+  const [cut, ...coarser] = cuts;
+  if (!cut) return [{ cut: null, fromMs, toMs }];
+  const [first, last] = [Math.max(fromMs, cut.fromMs), Math.min(toMs, cut.toMs)];
+  if (last <= first) return partsOf(coarser, fromMs, toMs);
+  const own = { cut, fromMs: first, toMs: last };
+  return [...partsOf(coarser, fromMs, first), own, ...partsOf(coarser, last, toMs)];
+}
