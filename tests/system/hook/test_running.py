@@ -47,7 +47,7 @@ os._exit(0)
 """
 
 
-def python(code, *, under=(XBATON, "run", "--"), env=None, **settings):
+def python(code, *, under=(XBATON, "run", "--quiet", "--"), env=None, **settings):
     command = [*map(str, under), sys.executable, "-c", code]
     env = environment({"XBATON_SOCKET": "/nonexistent/agent.sock", **(env or {})})
     return subprocess.run(command, env=env, capture_output=True, text=True, check=False, **settings)
@@ -64,6 +64,17 @@ def test_with_no_agent_the_job_sees_nothing_but_the_path():
     bare, hooked = python(code, under=(), input="in"), python(code, input="in")
     assert (hooked.returncode, hooked.stderr) == (7, "in\n")
     assert json.loads(hooked.stdout) == json.loads(bare.stdout)
+
+
+def test_one_line_says_whether_an_agent_is_there(cluster):
+    path = cluster.new_socket()
+    before = xbaton("run", "--socket", path, "true")
+    agent = cluster.agent(socket=path)
+    after = xbaton("run", "--socket", path, "true")
+    assert before.stderr.startswith(f"xbaton: no agent at {path}; the job runs as usual")
+    assert after.stderr == f"xbaton: the agent at {path} watches this job\n"
+    assert (before.stderr.count("\n"), before.stdout, after.stdout) == (1, "", "")
+    assert "warning" not in agent.log.read_text()
 
 
 def test_a_command_that_is_not_python_keeps_its_signals_and_arguments():
@@ -97,7 +108,7 @@ def test_an_existing_sitecustomize_runs_once_also_under_two_hooks(tmp_path):
     assert invoke("hook", tmp_path / "hook").returncode == 0
     done = python(
         "import sitecustomize; print(sitecustomize.VALUE)",
-        under=(tmp_path / "hook/run", XBATON, "run", "--"),
+        under=(tmp_path / "hook/run", XBATON, "run", "--quiet", "--"),
         env={"PYTHONPATH": str(tmp_path)},
     )
     assert (done.stdout, done.stderr) == ("theirs\ntheirs\n3\n", "")  # xbaton is Python too.
@@ -251,6 +262,7 @@ def test_nonsense_on_the_socket_harms_neither_side(cluster):
         listener.bind(str(path := cluster.new_socket()))
         listener.listen()
         job = cluster.run("python", socket=path).wait_until_ready()
+        listener.accept()[0].close()  # `xbaton run` has looked for an agent.
         for packet in b"{", b'{"id": 1, "do": "record"}':
             with listener.accept()[0] as peer:
                 peer.recv(10_000)

@@ -76,6 +76,21 @@ def test_from_a_git_url_with_the_newest_dependencies(checkout, cluster, jobs, mo
     captures_and_merges(python, cluster, jobs, monkeypatch)
     done = processes.xbaton("demo", cwd=cluster.folder)
     assert (done.returncode, "plain Python job" in done.stderr) == (0, True)
+    gives_the_readmes_first_answer(cluster.folder)
+
+
+def gives_the_readmes_first_answer(folder):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    torchrun += [
+        "--master-addr=127.0.0.1",
+        f"--master-port={processes.free_address().split(':')[1]}",
+    ]
+    # In a Unix session of its own, other tests do not starve the analysis, which has low priority.
+    command = "setsid", "--wait", processes.XBATON, "profile", "--", *torchrun
+    done = run(*command, ROOT / "examples/slow_rank.py", cwd=folder)
+    assert done.stdout == ""
+    for text in done.stderr, (ROOT / "README.md").read_text():
+        assert re.search(r"Slow rank: \S*rank1 .* in augment \(slow_rank.py:15\)", text), text
 
 
 def test_from_a_wheel_with_the_oldest_dependencies(checkout, cluster, jobs, monkeypatch):

@@ -105,6 +105,6 @@ class CaptureDecisions:
 
 
 def _shows_steady_steps(report: Report | None) -> bool:
-    if not (report and report.step_ms) or (report.verdict == "unknown" and not report.findings):
+    if not report or all(each.step_count < _MIN_STEPS for each in report.sources):
         return False
     return all(finding.kind != "recompiling" for finding in report.findings)

@@ -10,11 +10,14 @@ from rich.text import Text
 from xbaton._cli.profiling.captures import Wishes
 from xbaton._cli.profiling.results import Result
 from xbaton._cli.render.analysis import print_verdict
-from xbaton._cli.render.breakdown import print_own_code
+from xbaton._cli.render.breakdown import print_lines
 from xbaton._cli.render.session import problems_of, recorded_length, worst_cost
 from xbaton._cli.render.terminal import console, print_messages
+from xbaton._session.timing import MS
 from xbaton_agent._hook.wire import STEPS_BEFORE_PROFILE
-from xbaton_core.text import plural, printable
+from xbaton_core.problems import Code
+from xbaton_core.text import format_ns, plural, printable
+from xbaton_xspace._analysis.report import Report, SourceReport
 
 
 class _Block(io.StringIO):
@@ -39,20 +42,23 @@ def _say(text: str) -> None:
 def show_capture(result: Result, wishes: Wishes, *, is_trial: bool) -> None:
     manifest, report, notes = result.manifest, result.report, []
     if is_trial:
-        notes.append(
-            "the job counted no steps, so it was captured for a time; to choose the steps, and to "
-            "have a hang noticed at once, call xbaton_agent.step() after each"
-        )
+        notes.append("to choose steps, and have a hang noticed at once, call xbaton_agent.step()")
     elif report and wishes.first_step not in (0, manifest.first_step):
         notes.append(f"the job was past step {wishes.first_step} when it was first seen")
+    if not wishes.steps:  # The count was our own guess, and the first line gives the true one.
+        for host in manifest.hosts:
+            kept = [
+                each for each in host.records() if not each.problem.has_code(Code.STEPS_MISSING)
+            ]
+            host.replace_records(kept)
     with _in_one_piece():
         console().print()
         if report:
-            processes = plural(len(manifest.recorded_sources), "source")
-            _say(f"captured {recorded_length(manifest)}, from {processes}.")
+            sources = plural(len(report.sources), "source")
+            _say(f"captured {recorded_length(manifest)}, from {sources}.")
             print_verdict(report)
-            if not any(finding.where for finding in report.findings):
-                print_own_code(report)
+            if busiest := _with_unnamed_line(report):
+                print_lines(busiest, is_alone=not report.sources[1:])
         else:
             _say(f"the capture gave no report{result.failure and ': '}{result.failure}.")
         print_messages(*problems_of(manifest), notes)
@@ -70,6 +76,11 @@ def show_diagnosis(result: Result) -> None:
         print_verdict(result.report)
         print_messages(*problems_of(result.manifest))
         _print_page(result)
+
+
+def say_cut_short(result: Result) -> None:
+    with _in_one_piece():
+        _say(f"that cut a capture short. What it had recorded is in {result.page}")
 
 
 def say_resumed() -> None:
@@ -102,8 +113,28 @@ def remind_of(results: Sequence[Result]) -> None:
         for result in results:
             if result.report:
                 console().print()
-                _say(result.report.headline)
+                _say(result.report.headline + _largest_line(result.report))
                 _print_page(result)
+
+
+def _with_unnamed_line(report: Report) -> SourceReport | None:
+    """Return the source that does the most by itself, unless a finding names its largest line.
+
+    A function that is slow on every rank makes none of them the odd one, so it may be no finding.
+    """
+    if not (sampled := [each for each in report.sources if each.lines]):
+        return None
+    busiest = max(sampled, key=lambda each: each.excess_ms or 0)
+    named = [finding.where[0] for finding in report.findings if finding.where]
+    return None if busiest.lines[0].place in named else busiest
+
+
+def _largest_line(report: Report) -> str:
+    if not ((busiest := _with_unnamed_line(report)) and busiest.step_count):
+        return ""
+    if (line := busiest.lines[0]).place.function in report.headline:
+        return ""
+    return f" The longest line takes {format_ns(round(line.ms * MS))} a step: {line.place}."
 
 
 def _print_page(result: Result) -> None:

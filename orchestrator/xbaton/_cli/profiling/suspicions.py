@@ -82,5 +82,9 @@ class Suspicions:
         return self._stuck_ns if self._step else now_ns - self._started_ns
 
 
+def shows_trouble(report: Report | None) -> bool:
+    return bool(report and any(finding.kind in ("hang", "died") for finding in report.findings))
+
+
 def _dead(processes: Sequence[ProcessStatus]) -> set[int]:
     return {each.pid for each in processes if each.state == "died"}

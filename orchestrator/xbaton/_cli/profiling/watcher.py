@@ -11,7 +11,7 @@ from xbaton._cli.exits import Exit, fail
 from xbaton._cli.profiling import messages
 from xbaton._cli.profiling.captures import CaptureDecisions, Order, Wishes
 from xbaton._cli.profiling.results import Result, run_session
-from xbaton._cli.profiling.suspicions import Suspicions
+from xbaton._cli.profiling.suspicions import Suspicions, shows_trouble
 from xbaton._clock import SteadyClock
 from xbaton._engine.following import HostFeed
 from xbaton._engine.links.connecting import connect
@@ -33,6 +33,8 @@ _EAGER_MS, _CALM_MS = 50, 500
 # For the last of a host's ranks to attach.
 _WAIT_MS = 3000
 _SINCE_MS = 600_000
+# A result that is older than this when the job ends is repeated.
+_SCROLLED_AWAY_NS = 3 * 10**9
 
 
 def watch(line: socket.socket, agent_socket: Path, wishes: Wishes, out: Path) -> None:
@@ -78,15 +80,15 @@ class _Watcher:
         self._suspicions = Suspicions(time.monotonic_ns())
         self._exit_status: int | None = None
         self._has_seen_python = False
-        self._shown_earlier: list[Result] = []
-        """The results that were shown while the job ran, and may have scrolled away."""
+        self._shown: list[tuple[Result, int]] = []
+        """Each result that still holds, and when it was shown."""
 
     async def run(self) -> None:
         is_shown, _ = await asyncio.gather(self._capture(), self._diagnose_trouble())
         if not is_shown:
             last_step, has_python = self._captures.last_step, self._has_seen_python
             messages.say_not_captured(self._wishes, last_step, has_python=has_python)
-        messages.remind_of(self._shown_earlier)
+        messages.remind_of([it for it, ns in self._shown if _now_ns() - ns > _SCROLLED_AWAY_NS])
 
     async def follow(self) -> None:
         shared = LinkContext("", self._connection, SteadyClock(), 1)
@@ -108,6 +110,11 @@ class _Watcher:
                 await asyncio.sleep(_EAGER_MS / 1000)
                 continue
             result = await self._run_capture(order)
+            if shows_trouble(result.report):
+                decisions.settle(order, None, _now_ns())
+                await self._show_trouble(result, is_capture=True)
+                is_shown = True
+                continue
             is_final = decisions.settle(order, result.report, _now_ns())
             # Until the job counts steps, a trial with a report is the best that there is.
             if unshown and unshown.report and not result.report and order.is_trial:
@@ -147,7 +154,7 @@ class _Watcher:
         while self._exit_status is None:
             if suspicions.observe(self._feed.processes, _now_ns()):
                 messages.say_resumed()
-                self._shown_earlier = [r for r in self._shown_earlier if not _is_diagnosis(r)]
+                self._shown = [each for each in self._shown if not shows_trouble(each[0].report)]
             if suspicions.is_due(_now_ns()):
                 await self._diagnose()
             await asyncio.sleep(2 * _EAGER_MS / 1000)
@@ -157,26 +164,26 @@ class _Watcher:
     async def _diagnose(self) -> None:
         self._suspicions.begin(self._feed.processes, _now_ns())
         plan = plan_for([str(self._address)], Policy(since_ms=_SINCE_MS), str(self._out))
-        result = await run_session(plan, self._connection)
+        await self._show_trouble(await run_session(plan, self._connection), is_capture=False)
+
+    async def _show_trouble(self, result: Result, *, is_capture: bool) -> None:
+        """A capture and a diagnosis may both find a hang or a death. It is shown once."""
         if self._suspicions.settle(result.report):
             messages.show_diagnosis(result)
             self._note_shown(result)
+        elif is_capture:
+            messages.say_cut_short(result)
         else:
             await result.discard()
 
     def _note_shown(self, result: Result) -> None:
-        if self._exit_status is None:
-            self._shown_earlier.append(result)
+        self._shown.append((result, _now_ns()))
 
     def _frameworks(self) -> set[str]:
         described = [each.description for each in self._hooks.processes if each.description]
         self._has_seen_python |= bool(described)
         found = {each.framework for each in described if each.role != HELPER}
         return found - {"python"} or found
-
-
-def _is_diagnosis(result: Result) -> bool:
-    return bool(result.manifest.policy.since_ms)
 
 
 def _now_ns() -> int:

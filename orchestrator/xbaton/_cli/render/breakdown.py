@@ -45,13 +45,7 @@ def print_breakdown(report: Report) -> None:
         if not report.stragglers:
             _print_ops(worst_first[0], is_alone=not sources[1:])
         _print_kernels(worst_first[0], is_alone=not sources[1:])
-        _print_lines(worst_first[0], is_alone=not sources[1:])
-
-
-def print_own_code(report: Report) -> None:
-    """Print the largest lines of the job's own code, on the source that does the most by itself."""
-    if sampled := [each for each in report.sources if each.lines]:
-        _print_lines(max(sampled, key=lambda each: each.excess_ms or 0), is_alone=not sampled[1:])
+        print_lines(worst_first[0], is_alone=not sources[1:])
 
 
 def _print_sources(named: Named) -> None:
@@ -180,7 +174,8 @@ def _compact(shapes: str) -> str:
     return " ".join(each.replace(", ", "x") for each in re.findall(r"\[(\d[\d, ]*)]", shapes))
 
 
-def _print_lines(source: SourceReport, *, is_alone: bool) -> None:
+def print_lines(source: SourceReport, *, is_alone: bool) -> None:
+    """Print the lines of the job's own code that take the most time."""
     largest_ms = max((each.ms + each.wait_ms for each in source.lines), default=0)
     rows: list[Row] = [
         (
