@@ -11,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from xbaton._daemon.api import models
 from xbaton._daemon.live.model import HeatMap, LiveJob
 from xbaton._model.manifest import Manifest
+from xbaton._model.ranks import RankTable
 from xbaton._session.progress import Progress
 from xbaton_xspace._analysis.diff.changes import Diff
 from xbaton_xspace._analysis.report import Report
@@ -26,6 +27,7 @@ class Data(BaseModel):
     sessions: models.SessionPage
     live: LiveJob
     heatmap: HeatMap
+    ranks: RankTable
     steps: models.StepTimes
     ticket: models.Ticket
     analysis: Report

@@ -35,7 +35,7 @@ class JobRoutes:
         return await self._views.ranks(self._group(request))
 
     async def get_live_job(self, request: ApiRequest) -> LiveJob:
-        """Get what a group's job is doing now, where it is held up, and the last day's incidents."""
+        """Get what a group's job is doing, where it is held up, and the last day's incidents."""
         await self._context.groups.wait_until_known(request.http.match_info["name"])
         return await self._views.live(self._group(request))
 

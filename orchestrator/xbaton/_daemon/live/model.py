@@ -76,7 +76,7 @@ class HeatRow(BaseModel):
     name: str
     cells_us: dict[str, list[int]] = Field(
         description="For each column: the longest `step`, which is 0 if none is known, and the "
-        "most that one step spent in the `loader`, in `gc` and to `compile`, unless that is nothing."
+        "most that one step spent in the `loader`, in `gc` and to `compile`, if it spent any."
     )
 
 
