@@ -38,6 +38,10 @@ def opened(page, daemon):
     return daemon.get(f"sessions/{page.url.rpartition('/')[2]}")
 
 
+def ids(daemon, query=""):
+    return [each["id"] for each in daemon.get(f"sessions?{query}")["sessions"]]
+
+
 def lose_the_first_answer(page, url):
     def lose(route):
         assert route.fetch().status == 202
@@ -47,7 +51,7 @@ def lose_the_first_answer(page, url):
 
 
 def test_what_could_be_misread_is_refused_at_its_field(daemon, page, expect):
-    before = daemon.get("sessions")
+    before = ids(daemon)
     page.goto(f"{daemon.url}/#/new?group=gone")
     for label, text, error in [
         ("Duration", "2", "Add a unit: 2s, or 2ms?"),
@@ -72,7 +76,7 @@ def test_what_could_be_misread_is_refused_at_its_field(daemon, page, expect):
         page.get_by_label(label).fill(text)
         page.keyboard.press("Enter")
         expect(page.get_by_label(label)).to_have_accessible_description(re.compile("whole number"))
-    assert daemon.get("sessions")["sessions"][:1] == before["sessions"][:1]
+    assert ids(daemon) == before
 
 
 def test_labels_steps_and_addresses_arrive_as_typed(daemon, page):
@@ -109,9 +113,7 @@ def test_start_after_a_lost_answer_opens_the_session_that_began(daemon, page, ex
     expect(page.get_by_text("The daemon does not answer. Try again")).to_be_visible()
     page.get_by_role("button", name="Start capture").click()
     session_id = opened(page, daemon)["id"]
-    assert [each["id"] for each in daemon.get("sessions?label=try=lost")["sessions"]] == [
-        session_id
-    ]
+    assert ids(daemon, "label=try=lost") == [session_id]
 
     start(page, daemon, {"Labels": "try=lost"})
     assert opened(page, daemon)["id"] != session_id
@@ -127,7 +129,7 @@ def test_run_now_after_a_lost_answer_opens_the_session_that_began(daemon, page, 
     expect(page.get_by_text("The daemon does not answer. Try again")).to_be_visible()
     card.get_by_role("button", name="Run now").click()
     session_id = opened(page, daemon)["id"]
-    assert [each["id"] for each in daemon.get("sessions?schedule=gone")["sessions"]] == [session_id]
+    assert ids(daemon, "schedule=gone") == [session_id]
     page.go_back()
     expect(card.get_by_role("row", name=session_id)).to_contain_text("on request")
 

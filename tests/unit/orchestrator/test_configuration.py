@@ -28,6 +28,12 @@ def triggered(fields):
     return GROUP + f"triggers: [{{name: t, group: train, {fields}}}]"
 
 
+def test_check_tells_at_which_steps_a_schedule_fires(tmp_path):
+    (path := tmp_path / "xbaton.yaml").write_text(scheduled("everySteps: 1_000"))
+    assert "captures train at steps 1000, 2000, 3000 and so on." in invoke("check", path).stdout
+    assert json.loads(invoke("check", path, "--json").stdout)["every_steps"] == {"s": 1000}
+
+
 def test_check_tells_what_a_trigger_does_with_its_defaults(tmp_path):
     (path := tmp_path / "xbaton.yaml").write_text(triggered("when: 'Hang, memory-growth'"))
     assert (
@@ -96,6 +102,13 @@ def test_the_schema_is_current_catches_a_typo_and_every_field_is_documented():
         (triggered("when: hang}, {name: t, group: train"), "triggers: the name t is used twice"),
         (scheduled("jitter: 1s"), "needs either `every` or `cron`"),
         (scheduled("evry: 1h"), "schedules.0.evry: no such option; did you mean every?"),
+        (scheduled("every: 1h, every_steps: 9"), "or `every_steps`, and only one"),
+        (scheduled("every: 1000 steps"), "to count steps write `every_steps: 1000`"),
+        (scheduled("every_steps: 1.000"), "could be misread; write only digits, like 1000"),
+        (scheduled("every_steps: 0"), "every_steps: must be more than 0"),
+        (scheduled("every_steps: 9, jitter: 1s"), "jitter cannot be used with every_steps"),
+        (scheduled("every_steps: 9, options: {delayMs: 1s}"), "cannot be used with every_steps"),
+        (scheduled("every: 1h, options: {steps: 1, first_step: 9}"), "sets the start itself"),
         (scheduled("every: 1m, jitter: 1m"), "jitter must be shorter"),
         (scheduled("cron: '*/10 * * * *', jitter: 30m"), "jitter must be shorter"),
         (scheduled("cron: '61 * * * *'"), "is no valid cron line"),

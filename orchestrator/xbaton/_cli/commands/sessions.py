@@ -90,9 +90,7 @@ def download(*, session_id: str, out: str, remote: "Remote") -> None:
 @_id_and_remote
 def stop(*, session_id: str, abandon: bool, remote: "Remote") -> None:
     """End a recording and keep its data, or cancel a queued session."""
-    session = remote.session(session_id)
-    remote.request("POST", session, f"/stop?abandon={abandon}")
-    click.echo(f"Session {session.id} is {session.wait()['state']}.")
+    remote.stop(remote.session(session_id), abandon=abandon)
 
 
 @sessions.command()

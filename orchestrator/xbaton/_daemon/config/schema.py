@@ -56,7 +56,7 @@ class Schedule(Model):
     group: Name
     every: values.Interval | None = None
     cron: values.Cron | None = None
-    every_steps: Count | None = None
+    every_steps: values.StepCount | None = None
     timezone: values.TimeZone = "UTC"
     jitter: Duration = 0
     not_before: values.Moment | None = None

@@ -38,6 +38,14 @@ def _not_steps(value: object) -> object:
     return value
 
 
+def _without_separator(value: object) -> object:
+    """Refuse `1.000`, which would be read as 1, and to many people means a thousand."""
+    if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,3}([., ][0-9]{3}){1,6}\s*", value):
+        digits = re.sub("[^0-9]", "", value)
+        raise ValueError(f"{value.strip()} could be misread; write only digits, like {digits}")
+    return value
+
+
 def _lower_case(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -147,6 +155,7 @@ Interval = Annotated[PositiveDuration, BeforeValidator(_not_steps)]
 Size = Annotated[int, _with_unit(parse_size_bytes), AfterValidator(_positive), _TEXT_OR_NUMBER]
 """A size that is written like `50GB`, and held in bytes."""
 Count = Annotated[Uint32, AfterValidator(_positive)]
+StepCount = Annotated[Count, BeforeValidator(_without_separator)]
 Listener = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text, any_port=True)))]
 LocalPath = Annotated[Text, AfterValidator(_local_path)]
 Moment = Annotated[datetime, BeforeValidator(_moment), WithJsonSchema({"type": "string"})]

@@ -17,7 +17,7 @@ export const sessionLink = (id) => h("a", { href: sessionHref(id) }, id);
 /** @param {Api.Manifest} manifest */
 export function verdictCell(manifest) {
   const { summary } = manifest;
-  return summary ? h("span", { title: summary.headline }, gist(manifest)) : soft("–");
+  return summary && h("span", { title: summary.headline }, gist(manifest));
 }
 
 /** @param {Api.Manifest} manifest */
@@ -26,8 +26,8 @@ function gist(manifest) {
   // The summary lists only the first sources at fault, so it cannot say how many there are.
   const culprits = sources?.length && `${sources[0]}${sources.length > 1 ? " and others" : ""}`;
   if (kind === "slow_rank" && straggler)
-    return findingStatus(kind, "·", name(culprits || straggler), signed(excess_ms));
-  if (kind) return findingStatus(kind, culprits ? ["·", name(culprits)] : null);
+    return findingStatus(kind, h("span", "·"), name(culprits || straggler), signed(excess_ms));
+  if (kind) return findingStatus(kind, culprits ? [h("span", "·"), name(culprits)] : null);
   if (straggler) return status(verdict, [name(straggler), signed(excess_ms)]);
   if (verdict === "healthy" && isIncomplete(manifest))
     return status("unknown", "None in the data that came");
@@ -45,14 +45,22 @@ function typeCell(manifest) {
   return h(".row.whole", isDiagnosis(manifest) ? "Diagnosis" : "Capture", link);
 }
 
-/** @type {Column<Api.Manifest>[]} */
+/** @typedef {Api.Manifest & { totals?: Api.Totals }} Row */
+
+/** A capture by steps begins by waiting for the first, which is no part of it. @param {Row} row */
+function lengthCell(row) {
+  const recordedNs = row.policy.steps && row.totals?.recorded_ns;
+  return recordedNs ? time(recordedNs / 1e6) : sessionLength(row);
+}
+
+/** @type {Column<Row>[]} */
 const COLUMNS = [
   { title: "Verdict", cell: verdictCell },
   { title: "Type", cell: typeCell },
   { title: "State", cell: sessionStatus },
   numberColumn("Step", (each) => time(each.summary?.step_ms)),
   numberColumn("Hosts", (each) => count(each.options.service_addresses?.length ?? 0)),
-  numberColumn("Length", sessionLength),
+  numberColumn("Length", lengthCell),
   { title: "Group", cell: (each) => each.group && name(each.group) },
   {
     title: "Asked",
@@ -60,6 +68,7 @@ const COLUMNS = [
   },
   {
     title: "Labels",
+    kind: "tags",
     cell: (each) => [
       each.pinned && tag("pinned"),
       each.expired && tag("traces removed"),
@@ -79,10 +88,9 @@ export async function sessionListPage(page, { query }) {
   const rows = table([session, ...COLUMNS], [], { pageSize: PAGE_SIZE });
   const [pager, body] = [h(".row"), h(".stack")];
   const list = h("section.card", rows, pager);
-  const showAll = h("a", { href: "#/sessions" }, "Show all");
   const placeholder =
     cursor || filters.length
-      ? empty("No session matches", "", showAll)
+      ? empty("No session matches", "", h("a", { href: "#/sessions" }, "Show all"))
       : empty(
           "No sessions yet",
           "A session profiles every host of a job over the same instant, and says which one holds the others up.",
@@ -91,12 +99,14 @@ export async function sessionListPage(page, { query }) {
   page.show("Sessions", h(".row.top", h("h1", "Sessions"), filterForm(filters)), body, bar);
 
   const asked = new URLSearchParams([...filters, ...(cursor ? [["cursor", cursor]] : [])]);
-  const route = /** @type {"sessions"} */ (`sessions?limit=${PAGE_SIZE}&hosts=false&${asked}`);
+  const route = /** @type {"sessions"} */ (
+    `sessions?limit=${PAGE_SIZE}&hosts=false&totals=true&${asked}`
+  );
   for (let lastNext; ; await page.pause(3000)) {
-    const { sessions, next } = await page.get(route);
+    const { sessions, next, totals } = await page.get(route);
     const content = sessions.length ? list : placeholder;
     const focused = /** @type {HTMLElement} */ (document.activeElement);
-    rows.show(sessions);
+    rows.show(sessions.map((each) => ({ ...each, totals: totals[each.id] })));
     if (rows.contains(focused)) focused.focus({ preventScroll: true });
     if (!content.isConnected) fill(body, content);
     pager.hidden = !cursor && !next;
