@@ -300,7 +300,8 @@ class Cluster(ExitStack):
         """Start a command under `xbaton run`. A bare name is one of the kinds in worker.py."""
         if command[0] in WORKERS:
             command = (sys.executable, HERE / "worker.py", *command)
-        return self.start(Worker, [XBATON, "run", "--socket", socket, "--", *command], env)
+        launcher = XBATON, "run", "--quiet", "--socket", socket, "--"
+        return self.start(Worker, [*launcher, *command], env)
 
     def unhooked(self, *arguments):
         return self.start(Worker, [sys.executable, HERE / "worker.py", *arguments], None)

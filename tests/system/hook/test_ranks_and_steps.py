@@ -56,6 +56,14 @@ def test_a_rank_missing_from_its_host_is_an_error_and_one_elsewhere_a_warning(cl
     assert both.manifest["warnings"][0].endswith("not asked for: 0-1, 4-7")
 
 
+def test_a_step_that_the_job_has_passed_is_refused(cluster):
+    agents, _ = start_ranks(cluster, 1, COUNTING)
+    first = cluster.capture(*agents, "--steps", 2, duration=None).manifest["first_step"]
+    late = cluster.capture(*agents, "--first-step", first, duration=None)
+    assert (late.status, late.sources) == (1, [])
+    assert f"so step {first} cannot be recorded" in late.manifest["errors"][0]
+
+
 def test_a_process_that_is_killed_or_frozen_is_named_and_its_peer_is_kept(cluster):
     agent = cluster.agent(flags=["--sample-stacks"])
     jobs = [cluster.run("python", socket=agent.socket, env=place(r, 3, 3)) for r in range(3)]

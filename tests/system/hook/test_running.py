@@ -262,7 +262,6 @@ def test_nonsense_on_the_socket_harms_neither_side(cluster):
         listener.bind(str(path := cluster.new_socket()))
         listener.listen()
         job = cluster.run("python", socket=path).wait_until_ready()
-        listener.accept()[0].close()  # `xbaton run` has looked for an agent.
         for packet in b"{", b'{"id": 1, "do": "record"}':
             with listener.accept()[0] as peer:
                 peer.recv(10_000)

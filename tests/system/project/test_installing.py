@@ -81,10 +81,8 @@ def test_from_a_git_url_with_the_newest_dependencies(checkout, cluster, jobs, mo
 
 def gives_the_readmes_first_answer(folder):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    torchrun += [
-        "--master-addr=127.0.0.1",
-        f"--master-port={processes.free_address().split(':')[1]}",
-    ]
+    host, port = processes.free_address().split(":")
+    torchrun += [f"--master-addr={host}", f"--master-port={port}"]
     # In a Unix session of its own, other tests do not starve the analysis, which has low priority.
     command = "setsid", "--wait", processes.XBATON, "profile", "--", *torchrun
     done = run(*command, ROOT / "examples/slow_rank.py", cwd=folder)

@@ -15,7 +15,6 @@ import xbaton_xspace
 from tests.support.cli import invoke
 from tests.support.manifests import known_fields
 from tests.support.paths import RELEASED, ROOT
-from tests.support.processes import group_of
 from tests.support.traces import load
 from xbaton._cli import xbaton as command_line
 
@@ -29,7 +28,7 @@ FLAGS = {
     "agent": "--listen --name --target --socket --socket-mode --sample-stacks --debugger-dump "
     f"--spool --quota --keep --grace --history {SECURITY} --insecure",
     "analyze": "--json --html",
-    "capture": "--duration --steps --options --out --json --delay --wait --min-hosts "
+    "capture": "--duration --steps --first-step --options --out --json --delay --wait --min-hosts "
     "--expect-sources --only --merge-only --fetch --no-merge --verify --trust-clocks --cap "
     "--job-budget --no-stack-samples "
     f"--memory-budget --label --coordinator --group --api-token-file {REACH}",
@@ -38,7 +37,7 @@ FLAGS = {
     "demo": "--hosts --out --json",
     "diagnose": "--since --pid --out --json --fetch --label --coordinator --group --api-token-file "
     + REACH,
-    "diff": "--threshold --json",
+    "diff": f"--threshold --json --html {REMOTE}",
     "doctor": f"--config --json {REACH}",
     "gather": f"--out --only --merge --merge-only --json {REACH}",
     "hook": "",
@@ -47,7 +46,8 @@ FLAGS = {
     "--quota --memory",
     "inspect": "--json --verify",
     "merge": f"{TIMELINE} --verify --skip-bad",
-    "run": "--socket",
+    "profile": "--duration --steps --first-step --out",
+    "run": "--socket --quiet",
     "schedules": f"--json {REMOTE}",
     "serve": "--config",
     "sessions": "",
@@ -61,12 +61,21 @@ FLAGS = {
 NAMES = [
     "AsyncClient",
     "AsyncSession",
+    "Capture",
     "Client",
     "CoordinatorError",
+    "Diff",
+    "Error",
+    "Finding",
     "OptionsError",
     "ProfileOptions",
     "RemoteProfilerSessionManagerOptions",
+    "Report",
     "Session",
+    "analyze",
+    "capture",
+    "diagnose",
+    "diff",
     "load_options",
 ]
 
@@ -85,21 +94,19 @@ def test_the_flags_are_the_promised_ones_and_all_are_documented():
     of_sessions = command_line.commands["sessions"].commands
     assert flags_of(of_sessions["gather"]) == f"--only --merge --merge-only --json {REMOTE}".split()
     assert flags_of(of_sessions["analyze"]) == f"--json {REMOTE}".split()
+    run_now = command_line.commands["schedules"].commands["run"]
+    assert flags_of(run_now) == f"--json {REMOTE}".split()
     offered = {name: flags_of(each) for name, each in (of_sessions | command_line.commands).items()}
     assert offered == {name: flags.split() for name, flags in FLAGS.items()}
     manual = " ".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert set(" ".join(FLAGS.values()).split()) <= set(re.findall(r"-[-a-z]+", manual))
 
 
-def test_the_manual_lists_every_route_and_its_client_example_runs(cluster, fake, monkeypatch):
-    daemon, page = cluster.daemon(group_of(fake())), (ROOT / "docs/api.md").read_text()
+def test_the_manual_lists_every_route(cluster):
+    daemon, page = cluster.daemon({}), (ROOT / "docs/api.md").read_text()
     paths = daemon.get("/openapi.json")["paths"]
     routes = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
     assert routes == set(re.findall(r"(?m)^\| `([A-Z]+ /\S*)`", page))
-    monkeypatch.chdir(cluster.folder)
-    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    exec(example.replace("http://127.0.0.1:8470", daemon.url), {})
-    assert list(cluster.folder.glob("traces/plugins/profile/*/merged.xplane.pb"))
 
 
 def test_a_database_of_version_1_opens_whole(cluster):

@@ -1,1 +1,1 @@
-"""Finding the ranks that slow a job down. docs/analysis.md explains the method."""
+"""Finding the ranks that slow a job down. docs/verdicts.md explains the method."""
