@@ -16,6 +16,7 @@ from xbaton_xspace._analysis.diff.changes import (
 _MAX_CHANGES, _MAX_FINDINGS = 8, 5
 # Below this share of a time, an uncertainty in it goes unmentioned.
 _NEGLIGIBLE_SHARE = 0.05
+_UNSURE = ", unsure"
 
 
 def print_diff(changes: Diff) -> None:
@@ -91,8 +92,8 @@ def _print_changes(heading: str, changes: list[OpChange]) -> None:
 def _times(change: OpChange) -> tuple[str, str, str]:
     """Return the times before and after, and their difference."""
     old_ms, new_ms, unlisted_ms = change.before_ms, change.after_ms, change.unlisted_ms
-    if unlisted_ms <= _NEGLIGIBLE_SHARE * abs(new_ms - old_ms):
-        return time(old_ms), time(new_ms), signed(new_ms - old_ms)
+    if not change.is_clear or unlisted_ms <= _NEGLIGIBLE_SHARE * abs(new_ms - old_ms):
+        return time(old_ms), time(new_ms), signed(new_ms - old_ms) + _UNSURE * (not change.is_clear)
     before, after = (time(ms) if ms else f"< {time(unlisted_ms)}" for ms in (old_ms, new_ms))
     return before, after, f"{signed((new_ms or unlisted_ms) - (old_ms or unlisted_ms))} at least"
 
@@ -101,4 +102,4 @@ def _percent(change: SourceChange | SpanChange) -> str:
     share = change.after_ms / change.before_ms - 1
     if change.is_clear:
         return f"{share:+.1%}"
-    return "noise" if abs(share) < _NEGLIGIBLE_SHARE else f"{share:+.1%}, unsure"
+    return "noise" if abs(share) < _NEGLIGIBLE_SHARE else f"{share:+.1%}{_UNSURE}"

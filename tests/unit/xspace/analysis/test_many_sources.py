@@ -1,6 +1,7 @@
 """What makes thousands of sources quick to compare changes no result."""
 
 import random
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -126,3 +127,13 @@ def test_a_large_job_has_details_for_those_at_fault_and_for_a_sample(large_repor
 
 def test_details_that_only_one_report_has_are_no_change(large_reports):
     assert compare(*large_reports, threshold=0.05).ops == []
+
+
+def test_a_slowed_rank_outside_the_sample_is_explained_by_its_peers(large_reports):
+    before, after = large_reports
+    quicker = [
+        replace(it, step_ms=it.step_ms - 40, wait_ms=it.wait_ms - 40) for it in before.sources
+    ]
+    healthy = replace(before, sources=[each for each in quicker if each.rank != 7])
+    cause = compare(healthy, after, threshold=0.05).cause
+    assert re.fullmatch(r"w8 spends .* Against its peers it has \S+ ms more in load\.", cause)

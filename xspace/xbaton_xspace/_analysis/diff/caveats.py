@@ -24,7 +24,7 @@ def stoppages_of(before: Report, after: Report) -> list[str]:
 
 def mismatches_of(pairs: Sequence[Pair]) -> Iterator[str]:
     """Yield the signs that the sides differ in more than their speed."""
-    if any(bool(pair.old.source.history) != bool(pair.new.source.history) for pair in pairs):
+    if any(pair.is_mixed for pair in pairs):
         yield _ONE_DIAGNOSIS
     named = [pair.sources for pair in pairs if all(map(_work_by_name, pair.sources))]
     if 2 * sum(_do_other_work(*each) for each in named) > len(named):
@@ -53,7 +53,7 @@ def _work_by_name(source: SourceReport) -> dict[str, float]:
 
 
 def _do_other_work(before: SourceReport, after: SourceReport) -> bool:
-    """Whether they share little by time and by count. One new and slow op changes only the first."""
+    """Whether they share little by time, and also by count, which one new slow op cannot sway."""
     old, new = _work_by_name(before), _work_by_name(after)
     shared = old.keys() & new.keys()
     by_time = min(sum(side[name] for name in shared) / sum(side.values()) for side in (old, new))

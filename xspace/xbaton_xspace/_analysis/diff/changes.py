@@ -1,4 +1,4 @@
-"""The result of a comparison, as `diff --json` prints it. docs/analysis.md describes each field."""
+"""The result of a comparison, as `diff --json` prints it. docs/comparing.md describes each field."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -48,6 +48,8 @@ class OpChange:
     mean_change_ms: float
     unlisted_ms: float
     """The most that it may take on a side that shows 0, if that side lists only larger parts."""
+    is_clear: bool
+    """False if sampling stacks could give that change by chance."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -103,7 +103,7 @@ def compare(before: Report, after: Report, threshold: float, warnings: Sequence[
         lines=changed(detailed, parts.lines_of),
         device=changed(pairs, parts.device_times_of),
         outcome=outcome,
-        cause=cause,
+        cause=None if misfits else cause,
         warnings=warnings,
         findings=changed_findings(before, after, pairs),
         steps=_step_times(lead) if period == "step" else None,

@@ -73,7 +73,7 @@ def _in_what(pair: Pair, sign: int, period: Period, slower: Report) -> str:
 
     def largest(parts_of: parts.PartsOf) -> str | None:
         changes = parts.changed_parts([pair], parts_of, has_steps=period == "step")
-        sizes = [(sign * (it.after_ms - it.before_ms), it.name) for it in changes]
+        sizes = [(sign * (it.after_ms - it.before_ms), it.name) for it in changes if it.is_clear]
         size_ms, name = max(sizes, default=(0, ""))
         is_large = size_ms > _NAMED_SHARE * abs(own_ms)
         what = brief(printable(name), _MAX_NAME_LENGTH)

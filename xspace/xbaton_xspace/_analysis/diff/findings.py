@@ -8,6 +8,8 @@ from xbaton_xspace._analysis.report import Finding, Report
 
 
 def changed_findings(before: Report, after: Report, pairs: Sequence[Pair]) -> list[FindingChange]:
+    if any(pair.is_mixed for pair in pairs):  # A diagnosis and a capture find different kinds.
+        return []
     # A job's next run may get other hosts, and so its ranks other names.
     later_names = {pair.old.source.name: pair.name for pair in pairs}
 

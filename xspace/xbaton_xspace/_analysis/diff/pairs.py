@@ -53,6 +53,11 @@ class Pair:
         return self.old.source, self.new.source
 
     @property
+    def is_mixed(self) -> bool:
+        """Whether one side comes from a diagnosis, and the other from a capture."""
+        return bool(self.old.source.history) != bool(self.new.source.history)
+
+    @property
     def has_details(self) -> bool:
         return not any(each.is_brief for each in self.sources)
 

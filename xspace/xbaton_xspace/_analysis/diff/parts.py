@@ -1,5 +1,6 @@
 """Finding the parts of the time that changed: ops, kernels, own lines and the device's time."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -16,6 +17,8 @@ _MIN_CUT_LENGTH, _MIN_CUT_LENGTH_AMONG_MANY, _MANY_SOURCES = 20, 3, 100
 _NOTABLE_SHARE = 0.002
 # Where the noise is unknown, it must change by these shares of a period and of its own time.
 _COARSE_SHARE, _COARSE_OWN_SHARE = 0.02, 0.05
+# A report does not count its stack samples, so assume a slow sampler, as in a virtual machine.
+_SAMPLE_INTERVAL_MS, _MIN_STANDARD_ERRORS = 40, 2.5
 
 
 class Part(NamedTuple):
@@ -25,8 +28,9 @@ class Part(NamedTuple):
 
 
 class _Change(NamedTuple):
-    """One part on one source. The largest of those that are clear compares as the greatest."""
+    """One part on one source. The fields are in the order that ranks a part's sources."""
 
+    has_changed: bool
     is_clear: bool
     size_ms: float
     source: str
@@ -71,10 +75,13 @@ def changed_parts(pairs: Sequence[Pair], parts_of: PartsOf, *, has_steps: bool) 
             by_name[name].append(change)
     changes = []
     for name, found in by_name.items():
-        if (most := max(found)).is_clear:
+        if (most := max(found)).has_changed:
             mean_ms = sum(each.after_ms - each.before_ms for each in found) / len(pairs)
             times_ms = most.before_ms, most.after_ms, mean_ms, most.unlisted_ms
-            changes.append(OpChange(name, most.source, *(round(ms, 4) for ms in times_ms)))
+            old_ms, new_ms, mean_ms, unlisted_ms = (round(ms, 4) for ms in times_ms)
+            changes.append(
+                OpChange(name, most.source, old_ms, new_ms, mean_ms, unlisted_ms, most.is_clear)
+            )
     changes.sort(key=lambda each: -abs(each.after_ms - each.before_ms))
     return sorted(changes[:_MAX_CHANGES], key=lambda each: each.before_ms - each.after_ms)
 
@@ -104,7 +111,20 @@ def _compare(pair: Pair, parts_of: PartsOf, *, has_steps: bool) -> Iterator[tupl
         else:
             coarse_ms = max(_COARSE_SHARE * pair.old.period_ms, _COARSE_OWN_SHARE * was.ms)
             has_changed = change_ms > coarse_ms
-        yield name, _Change(has_changed, change_ms, pair.name, was.ms, now.ms, unlisted_ms)
+        is_sure = has_changed and (
+            parts_of is not lines_of or change_ms > _sampling_noise_ms(pair, was.ms, now.ms)
+        )
+        yield name, _Change(has_changed, is_sure, change_ms, pair.name, was.ms, now.ms, unlisted_ms)
+
+
+def _sampling_noise_ms(pair: Pair, old_ms: float, new_ms: float) -> float:
+    """Return how far a line's two times may differ by chance, as its samples are binomial."""
+    variance = 0.0
+    for side, ms in (pair.old, old_ms), (pair.new, new_ms):
+        periods = (side.source.step_count or 1) / side.scale
+        share = min(1, ms / side.period_ms) if side.period_ms else 1
+        variance += _SAMPLE_INTERVAL_MS * ms * (1 - share) / periods
+    return _MIN_STANDARD_ERRORS * math.sqrt(variance)
 
 
 def _by_name(parts: list[Part], side: Side) -> dict[str, Part]:
