@@ -60,7 +60,7 @@ def test_a_step_that_the_job_has_passed_is_refused(cluster):
     agents, _ = start_ranks(cluster, 1, COUNTING)
     first = cluster.capture(*agents, "--steps", 2, duration=None).manifest["first_step"]
     late = cluster.capture(*agents, "--first-step", first, duration=None)
-    assert (late.status, late.sources) == (1, [])
+    assert (late.status, late.manifest["merged"]) == (1, [])
     assert f"so step {first} cannot be recorded" in late.manifest["errors"][0]
 
 

@@ -95,7 +95,7 @@ def test_the_flags_are_the_promised_ones_and_all_are_documented():
     assert flags_of(of_sessions["gather"]) == f"--only --merge --merge-only --json {REMOTE}".split()
     assert flags_of(of_sessions["analyze"]) == f"--json {REMOTE}".split()
     run_now = command_line.commands["schedules"].commands["run"]
-    assert flags_of(run_now) == f"--json {REMOTE}".split()
+    assert flags_of(run_now) == f"--out --json {REMOTE}".split()
     offered = {name: flags_of(each) for name, each in (of_sessions | command_line.commands).items()}
     assert offered == {name: flags.split() for name, flags in FLAGS.items()}
     manual = " ".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))

@@ -116,4 +116,21 @@ def test_an_exit_is_diagnosed_unless_it_is_clean_or_was_asked_for(status, is_due
 def test_a_job_that_is_interrupted_while_it_stands_still_is_diagnosed():
     suspicions = Suspicions(0)
     suspicions.observe([rank("overdue", 30, age_s=2)], 10 * S)
+    suspicions.note_request_to_end(10 * S)
     assert suspicions.is_due_at_exit(-signal.SIGINT)
+
+
+def test_a_job_that_is_slow_to_obey_ctrl_c_does_not_hang():
+    suspicions = Suspicions(0)
+    suspicions.observe([rank("running", 30)], 10 * S)
+    suspicions.note_request_to_end(10 * S)
+    suspicions.observe([rank("overdue", 31, age_s=50), rank("died", 31, pid=2)], 60 * S)
+    assert not suspicions.is_due(70 * S)
+    assert not suspicions.is_due_at_exit(1)
+
+
+def test_a_job_that_declines_to_end_is_watched_again():
+    suspicions = Suspicions(0)
+    suspicions.note_request_to_end(10 * S)
+    suspicions.observe([rank("running", 900)], 50 * S)
+    assert suspicions.is_due_at_exit(1)

@@ -32,8 +32,9 @@ def supervise(
 ) -> int:
     """Return the job's exit status, which is negative for a signal.
 
-    `watch` runs in a child process. It sends a byte on its socket when the job may start, and
-    receives the job's exit status there, as a line. If it exits first, the job is not started.
+    `watch` runs in a child process, and sends a byte on its socket when the job may start. If it
+    exits first, the job is not started. It receives an empty line for each signal that asks the job
+    to end, and last a line with the job's exit status.
     """
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, exit statuses are lost.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
@@ -48,9 +49,8 @@ def supervise(
         else:
             with closing(Bystander()) as bystander:
                 job = _fork(partial(_be_job, command, environment, mask))
-                status = _wait_for_job(job, bystander)
-        with suppress(OSError):
-            ours.sendall(f"{status}\n".encode())
+                status = _wait_for_job(job, bystander, ours)
+        _tell(ours, str(status))
         _wait_for_watcher(watcher)
     return status
 
@@ -105,16 +105,23 @@ def _be_job(
     become(command, environment)
 
 
-def _wait_for_job(pid: int, bystander: Bystander) -> int:
+def _wait_for_job(pid: int, bystander: Bystander, line: socket.socket) -> int:
     while (status := _exit_status(pid, os.WNOHANG)) is None:
         if (number := signal.sigwait(_AWAITED)) == signal.SIGCHLD:
             continue
+        if number in _ENDING - _ignored():
+            _tell(line, "")
         # Some commands, such as `timeout`, leave the group.
         if not (bystander.also_got(number) and os.getpgid(pid) == os.getpgrp()):
             os.kill(pid, number)
         if not signal.sigpending() & _PASSED_ON:
             bystander.forget()
     return status
+
+
+def _tell(line: socket.socket, text: str) -> None:
+    with suppress(OSError):  # The job must not depend on its watcher.
+        line.send(f"{text}\n".encode(), socket.MSG_DONTWAIT)
 
 
 def _wait_for_watcher(pid: int) -> None:

@@ -17,6 +17,8 @@ _HANG_NS, _HANG_STEPS = 6 * S, 3
 _FIRST_LOOK_WITHOUT_STEPS_NS = 20 * S
 # A death takes the other ranks with it, and the diagnosis is to show who went first.
 _AFTER_DEATH_NS = 2 * S
+# A job that still makes steps this long after it was asked to end has declined.
+_ENDING_NS = 30 * S
 _REQUESTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -31,6 +33,13 @@ class Suspicions:
         self._cleared_ns = 0
         """How long it had lasted when a diagnosis last found no hang."""
         self._is_hang_shown = self._is_death_shown = False
+        self._asked_ns: int | None = None
+        """When a job that was moving was asked to end. Its pauses and exits are then no faults."""
+
+    def note_request_to_end(self, now_ns: int) -> None:
+        """People also end a job because it stands still, and then they want to know why."""
+        if self._stuck_ns <= 0:
+            self._asked_ns = self._asked_ns or now_ns
 
     def observe(self, processes: Sequence[ProcessStatus], now_ns: int) -> bool:
         """Return whether the job has just moved on from a hang that was shown."""
@@ -44,6 +53,8 @@ class Suspicions:
                 has_resumed = self._is_hang_shown
                 self._is_hang_shown = self._is_death_shown = False
                 self._stuck_ns = self._cleared_ns = 0
+                if self._asked_ns and now_ns > self._asked_ns + _ENDING_NS:
+                    self._asked_ns = None
             self._step = step
         elif stuck:
             self._step = max(each.step for each in live)
@@ -51,6 +62,8 @@ class Suspicions:
         return has_resumed
 
     def is_due(self, now_ns: int) -> bool:
+        if self._asked_ns:
+            return False
         if self._death_seen_ns is not None:
             return now_ns >= self._death_seen_ns + _AFTER_DEATH_NS
         first_ns = _HANG_NS if self._step else _FIRST_LOOK_WITHOUT_STEPS_NS
@@ -59,6 +72,8 @@ class Suspicions:
 
     def is_due_at_exit(self, status: int) -> bool:
         """Whether the job has failed, or was ended while it stood still, with no word of it yet."""
+        if self._asked_ns:
+            return False
         was_asked = -status in _REQUESTS or status - 128 in _REQUESTS
         has_failed = bool(status) and not (was_asked or self._is_death_shown)
         was_stuck = bool(status) and self._stuck_ns > 0 and not self._is_hang_shown
@@ -71,7 +86,11 @@ class Suspicions:
 
     def settle(self, report: Report | None) -> bool:
         """Note what a diagnosis found, and return whether that is news."""
-        kinds = {finding.kind for finding in report.findings} if report else set()
+        kinds = (
+            {finding.kind for finding in report.findings}
+            if report and not self._asked_ns
+            else set()
+        )
         is_new_hang = "hang" in kinds and not self._is_hang_shown
         is_new_death = "died" in kinds and not self._is_death_shown
         self._is_hang_shown |= is_new_hang

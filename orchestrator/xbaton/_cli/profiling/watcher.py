@@ -97,7 +97,9 @@ class _Watcher:
             raise await self._feed.follow(link, request, shared.clock, lambda: None)
 
     async def await_exit(self, reader: asyncio.StreamReader) -> None:
-        if not (line := await reader.readline()):
+        while (line := await reader.readline()) == b"\n":
+            self._suspicions.note_request_to_end(_now_ns())
+        if not line:
             raise SystemExit(Exit.FAILED)  # Our parent was killed, and the job with it.
         self._exit_status = int(line)
 
