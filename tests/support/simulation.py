@@ -1,8 +1,11 @@
 """Traces of a simulated lock-step job, whose every time is known."""
 
 import random
+from dataclasses import replace
 
 from tests.support.traces import EPOCH_NS, built, save
+from xbaton_xspace._analysis.analysis import analyse
+from xbaton_xspace._analysis.reduce.sources import AnalysisInput, read_sources
 from xbaton_xspace._format.builder import TraceBuilder, step_stats
 from xbaton_xspace._format.environment import CLOCK_BOUND, environment_plane
 
@@ -57,6 +60,18 @@ def simulate(
         space.planes[-1].CopyFrom(environment_plane(space.planes[-1], {CLOCK_BOUND: bound_ns}))
         paths.append(save(space, folder / f"{prefix}{rank}.xplane.pb"))
     return paths
+
+
+def copied_to(ranks, paths):
+    """Analyse four simulated ranks, with copies of the last two to make up `ranks`."""
+    few = read_sources([AnalysisInput(path.name, path) for path in paths])
+    originals = (few[rank if rank < 2 else 2 + rank % 2] for rank in range(ranks))
+    return analyse(
+        [
+            replace(each, name=f"w{rank}", host=f"host{rank}", rank=rank, world_size=ranks)
+            for rank, each in enumerate(originals)
+        ]
+    )
 
 
 def slow(who, by_ms, every=1):

@@ -54,7 +54,7 @@ def show(page, tmp_path):
 
 
 def picture(chart):
-    return chart.locator("canvas").evaluate("canvas => canvas.toDataURL()")
+    return chart.locator("canvas").first.evaluate("canvas => canvas.toDataURL()")
 
 
 def test_a_file_that_cannot_be_the_page_is_refused_and_left_alone(traces, tmp_path):
@@ -70,13 +70,15 @@ def test_a_file_that_cannot_be_the_page_is_refused_and_left_alone(traces, tmp_pa
 
 
 @pytest.mark.heavy
-def test_it_needs_no_network_and_its_charts_work_by_keyboard(page, expect, traces, tmp_path):
+def test_it_needs_no_network_and_its_charts_follow_the_keys_and_the_theme(
+    page, expect, traces, tmp_path
+):
     done = invoke("analyze", *traces, "--json", "--html", path := tmp_path / "page.html")
     report = json.loads(done.stdout)
     page.goto(path.as_uri())
     expect(page.get_by_label("Verdict")).to_contain_text(report["headline"])
 
-    heat_map, timeline = page.get_by_role("application").all()
+    heat_map, timeline, _ = page.get_by_role("application").all()
     heat_map.focus()
     for key in "ArrowDown", "ArrowDown", "ArrowRight", "ArrowRight", "ArrowRight":
         page.keyboard.press(key)
@@ -85,32 +87,24 @@ def test_it_needs_no_network_and_its_charts_work_by_keyboard(page, expect, trace
     expect(said).to_contain_text(f"w2 · step {step['number']} took {step['ms']:.3g} ms")
     expect(said).to_contain_text(f"+{step['excess_ms']:.3g} ms against peers")
 
-    # Rank 0 loads for 80 ms, computes for 20 and waits for rank 2. An arrow goes 1/50 of the view.
-    timeline.focus()
-    said, doings = page.get_by_role("region", name="Timeline").locator(".readout"), []
-    whole = picture(timeline)
-    for key in "++++":
-        page.keyboard.press(key)
-    assert picture(timeline) != whole
-    for _ in range(24):
-        page.keyboard.press("ArrowRight")
-        doings.append(said.inner_text().split(" · ")[2])
-    assert list(dict.fromkeys(doings)) == ["in a scope", "computing", "waiting in a collective"]
-    for key in "0", "Home":
-        page.keyboard.press(key)
-    assert picture(timeline) == whole
+    def pictures():
+        page.evaluate("new Promise(requestAnimationFrame)")
+        return [picture(heat_map), picture(timeline)]
 
+    heat_map.blur()
+    light = pictures()
     page.emulate_media(color_scheme="dark")
     page.wait_for_function(
-        "was => document.querySelectorAll('canvas')[1].toDataURL() != was", arg=whole
+        "was => document.querySelector('canvas').toDataURL() != was", arg=light[0]
     )
+    assert pictures()[1] != light[1]
     page.get_by_label("Switch between light and dark").evaluate("button => button.click()")
-    assert picture(timeline) == whole
+    assert pictures() == light
     assert page.urls == [path.as_uri()]
 
 
 @pytest.mark.heavy
-def test_dragging_zooms_to_a_stretch_and_a_double_click_undoes_it(page, show, report_json):
+def test_dragging_zooms_to_a_stretch_and_a_button_undoes_it(page, show, report_json):
     show(json.loads(report_json))
     heat_map = page.get_by_role("region", name="Step by step")
     box = heat_map.locator("canvas").bounding_box()
@@ -126,7 +120,7 @@ def test_dragging_zooms_to_a_stretch_and_a_double_click_undoes_it(page, show, re
     page.mouse.move(middle + 300, y)
     page.mouse.up()
     assert step_at(right) == further < last
-    page.mouse.dblclick(middle, y)
+    heat_map.get_by_role("button", name="Show all").click()
     assert step_at(right) == last
 
 

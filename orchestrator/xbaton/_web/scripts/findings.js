@@ -119,7 +119,12 @@ export function stacksCard(report) {
       soft(` · ${plural(sources.length, "source")}${isAtFault ? ", at fault" : ""}`),
     );
     const body = h(".stack.tight", names(sources), stack.length > 0 && frames(stack));
-    return h(`details.group.${isAtFault ? "bad" : "plain"}`, summary, body);
+    return h(
+      `details.group.${isAtFault ? "bad" : "plain"}`,
+      { open: isAtFault && stack.length > 0 },
+      summary,
+      body,
+    );
   }
 
   /** @param {Api.StackGroup} group */

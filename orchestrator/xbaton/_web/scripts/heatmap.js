@@ -6,16 +6,23 @@ import { count, maxOf, minOf, signed, time } from "./format.js";
 import { heatCells } from "./heat_cells.js";
 import { card, choice } from "./widgets.js";
 
-/** @type {Record<string, { field: keyof Api.StepReport, format: Function, about: string }>} */
+/** @type {Record<string, { of(step: Api.StepReport): number, format: Function, about: string }>} */
 const MEASURES = {
   "Against peers": {
-    field: "excess_ms",
+    of: (step) => step.excess_ms,
     format: signed,
     about: "Time outside collectives, less the peers’ median",
   },
-  Waiting: { field: "wait_ms", format: time, about: "Time in collectives" },
-  "Step time": { field: "ms", format: time, about: "The whole step" },
+  "Step time": { of: (step) => step.ms, format: time, about: "The whole step" },
+  Work: {
+    of: (step) => step.ms - step.wait_ms,
+    format: time,
+    about: "Time outside collectives",
+  },
+  Waiting: { of: (step) => step.wait_ms, format: time, about: "Time in collectives" },
 };
+// A measure has something to show if its top is this share of a step above its lower quartile.
+const MIN_SPREAD_IN_STEPS = 0.1;
 // The colour scale spans at least this share of a step, so that a healthy job's noise stays pale.
 const MIN_RANGE_IN_STEPS = 0.25;
 
@@ -26,8 +33,9 @@ export function heatMap(report, stragglers, timeline) {
   const stepsPerCell = maxOf(sources.map((source) => source.step_stride ?? 1));
   const { numbers, cells } = arrange(sources, stepsPerCell);
   const steps = sources.flatMap((source) => source.steps);
-  const titles = Object.keys(MEASURES).filter((title) =>
-    steps.some((step) => step[MEASURES[title].field]),
+  const hasWaiting = steps.some((step) => step.wait_ms);
+  const titles = Object.keys(MEASURES).filter(
+    (title) => steps.some(MEASURES[title].of) && (hasWaiting || title !== "Work"),
   );
   const [about, scale] = [h("span"), h(".legend.end")];
   let measure, zero, range;
@@ -42,7 +50,10 @@ export function heatMap(report, stragglers, timeline) {
     return (measure.format === signed && Number(digits) ? (ms > 0 ? "+" : "−") : "") + digits;
   }
 
-  const valueAt = (source, column) => cells.get(source)?.[column]?.[measure.field];
+  const valueAt = (source, column) => {
+    const step = cells.get(source)?.[column];
+    return step && measure.of(step);
+  };
   const painting = heatCells(valueAt, () => ({ zero, range, cellText }));
 
   function describe(source, x) {
@@ -60,7 +71,7 @@ export function heatMap(report, stragglers, timeline) {
 
   function choose(title) {
     measure = MEASURES[title];
-    const values = steps.map((step) => step[measure.field]).filter((value) => value != null);
+    const values = valuesOf(measure, steps);
     const isSigned = measure.format === signed;
     zero = isSigned ? 0 : minOf(values);
     range = Math.max(MIN_RANGE_IN_STEPS * report.step_ms, maxOf(values) - zero) || 1;
@@ -75,7 +86,10 @@ export function heatMap(report, stragglers, timeline) {
   const width = maxOf([...cells.values()].map((row) => row.length));
   const plot = { title: "Heat map", extent: [0, width], tickLabel, describe, ...painting };
   const chart = new Chart({ ...plot, open: timeline && open }, stragglers);
-  choose(titles[0] ?? "Step time");
+  const initial =
+    (report.stragglers.length ? titles[0] : mostTelling(titles, steps, report.step_ms)) ??
+    "Step time";
+  choose(initial);
   // An older release kept the first steps.
   const cut = stepsPerCell === 1 && sources.find((each) => each.steps.length < each.step_count);
   const notes = [
@@ -85,7 +99,7 @@ export function heatMap(report, stragglers, timeline) {
       `These are each source’s first ${count(cut.steps.length)} steps. The verdict rests on all of them.`,
     !numbers && "The sources number their steps differently, so each row starts at its own first.",
   ];
-  const tools = [titles.length > 1 && choice("Measure", titles, choose), chart.tools];
+  const tools = [titles.length > 1 && choice("Measure", titles, choose, initial), chart.tools];
   const element = card(
     { title: "Step by step", about, tools },
     chart.element,
@@ -94,6 +108,21 @@ export function heatMap(report, stragglers, timeline) {
   );
   const show = (shown) => chart.show(shown.filter((source) => cells.has(source)));
   return Object.assign(element, { show });
+}
+
+const valuesOf = (measure, steps) => steps.map(measure.of).filter((value) => value != null);
+
+/**
+ * Return the first measure in which some steps stand out. Against their peers, ranks that all slow
+ * down together look healthy, and so do those of a slow pipeline stage.
+ */
+function mostTelling(titles, steps, stepMs) {
+  const spreads = titles.map((title) => {
+    const sorted = Float64Array.from(valuesOf(MEASURES[title], steps)).sort();
+    return sorted.at(-1) - sorted[sorted.length >> 2];
+  });
+  const enough = Math.max(MIN_SPREAD_IN_STEPS * stepMs, 0.6 * maxOf(spreads));
+  return titles.find((_, index) => spreads[index] >= enough) ?? titles[0];
 }
 
 /**

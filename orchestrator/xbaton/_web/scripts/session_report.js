@@ -3,7 +3,7 @@
 import { analysisCards } from "./analysis.js";
 import { h } from "./dom.js";
 import { stacksCard } from "./findings.js";
-import { instant, plural, time } from "./format.js";
+import { instant, maxOf, minOf, plural, time } from "./format.js";
 import { historyCards } from "./histories.js";
 import { hostsCard } from "./hosts.js";
 import { messageList } from "./messages.js";
@@ -21,13 +21,27 @@ export const sessionTitle = (manifest) =>
   `${isDiagnosis(manifest) ? "Diagnosis" : "Session"} ${manifest.id}`;
 
 /**
+ * A capture by steps starts by waiting for its first step, so the sources' own times count.
+ * @param {Api.Manifest} manifest
+ */
+function recordedSpan(manifest) {
+  if (isDiagnosis(manifest)) return [manifest.origin_ns, manifest.stop_ns];
+  const sources = manifest.hosts.flatMap((host) => host.sources);
+  const timed = sources.filter((it) => (it.file || it.left_on_agent) && it.start_ns && it.stop_ns);
+  if (!timed.length) return [manifest.start_ns, manifest.stop_ns];
+  return [minOf(timed.map((it) => it.start_ns)), maxOf(timed.map((it) => it.stop_ns))];
+}
+
+/**
  * Describe how much a session that has ended recorded or looked back on, or else what was asked.
  * @param {Api.Manifest} manifest
  */
 export function sessionLength(manifest) {
-  const { policy, start_ns, stop_ns, options } = manifest;
-  const firstNs = isDiagnosis(manifest) ? manifest.origin_ns : start_ns;
-  if (hasEnded(manifest)) return firstNs && stop_ns > firstNs && time((stop_ns - firstNs) / 1e6);
+  const { policy, options } = manifest;
+  if (hasEnded(manifest)) {
+    const [firstNs, lastNs] = recordedSpan(manifest);
+    return firstNs && lastNs > firstNs && time((lastNs - firstNs) / 1e6);
+  }
   if (policy.since_ms) return time(policy.since_ms);
   if (policy.steps) return plural(policy.steps, "step");
   return time(options.profiler_options.duration_ms || null) || "until stopped";

@@ -90,7 +90,7 @@ export class Timeline {
   linkTo(finding) {
     const { daemon, windows } = this.#origin;
     const position = findingsOf(this.#report).indexOf(finding);
-    const window = windows.find((each) => each.findings?.includes(position));
+    const window = windows.find((each) => each.findings.includes(position));
     const subject = () =>
       daemon ? this.#subjects.ofFinding(finding) : this.#subjectOfWindow(window);
     const onclick = () => this.#goTo(subject());
@@ -105,9 +105,7 @@ export class Timeline {
   #goTo(subject) {
     this.#show(subject);
     this.element.scrollIntoView({ block: "start" });
-    this.element.tabIndex = -1;
-    const { rows } = this.#chart.panes[0];
-    (rows.children.length ? rows : this.element).focus({ preventScroll: true });
+    this.#chart.panes[0].rows.focus({ preventScroll: true });
   }
 
   /** @param {Subject} subject */
@@ -195,20 +193,26 @@ export class Timeline {
 
   /** Say what a one-file report holds, with a way to each part. */
   #windowList() {
-    const titled = new Map(this.#origin.windows.toReversed().map((each) => [each.title, each]));
-    const links = [...titled.values()].reverse().map((window) => {
+    const firsts = this.#origin.windows.filter((each) => this.#windowsLike(each)[0] === each);
+    const links = firsts.map((window) => {
       const onclick = () => this.#show(this.#subjectOfWindow(window));
       return h("button.link", { onclick }, window.title);
     });
     return h(".row.soft.windows", "In this file:", links);
   }
 
+  /** Sources whose clocks lie far apart have a window each. @param {Api.TimelineWindow} window */
+  #windowsLike({ step, findings }) {
+    return this.#origin.windows.filter(
+      (it) => it.step === step && `${it.findings}` === `${findings}`,
+    );
+  }
+
   /** @param {Api.TimelineWindow} window @returns {Subject} */
-  #subjectOfWindow({ title, step: number, from_ms, to_ms }) {
-    // Sources whose clocks lie far apart have a window each.
-    const alike = this.#origin.windows.filter((each) => each.title === title);
-    const names = new Set(alike.flatMap((each) => each.sources.map((source) => source.name)));
-    const sources = [...names].map((name) => this.#sources.get(name));
+  #subjectOfWindow(window) {
+    const { step: number, from_ms, to_ms } = window;
+    const names = this.#windowsLike(window).flatMap((it) => it.sources.map(({ name }) => name));
+    const sources = [...new Set(names)].map((name) => this.#sources.get(name));
     const inWindow = (it) => it.number === number && it.start_ms < to_ms && it.start_ms >= from_ms;
     const unlisted = number != null && { number, start_ms: from_ms, ms: to_ms - from_ms };
     const step = /** @type {any} */ (sources[0].steps.find(inWindow) ?? unlisted);

@@ -83,7 +83,7 @@ export class TimelineChart {
       this.#colours = null;
       this.#redraw();
     });
-    new ResizeObserver(() => this.#redraw()).observe(this.#axis.ruler);
+    new ResizeObserver(() => this.#redraw()).observe(this.#plot);
     // The daemon reads a whole trace for its first window, so nothing is asked for unseen.
     const onSight = (entries) => {
       this.#isInSight ||= entries.some((entry) => entry.isIntersecting);
@@ -170,8 +170,8 @@ export class TimelineChart {
       const more = h("span.keys", "Double-click to zoom to it, or Ctrl and the wheel. Keys:", keys);
       return fill(this.readout, "Drag to pan. Choose an event to read it. ", more);
     }
-    const [title, length, more] = describeMark(spot.mark);
-    const where = `${spot.pane.source.name}, ${spot.pane.trackName(spot.address)}`;
+    const [title, length, more] = describeMark(spot.mark, spot.pane.trackAt(spot.address));
+    const where = `${spot.pane.source.name}, ${spot.pane.trackAt(spot.address).name}`;
     fill(this.readout, h("b", title), " · ", h("b", length), ` · ${more} · ${where}`);
   }
 
@@ -182,8 +182,8 @@ export class TimelineChart {
     this.view.anchor = ms ?? (this.#chosen && this.#middleOf(this.#chosen));
     this.#tooltip.hidden = !spot;
     if (!spot) return;
-    const [title, length, more] = describeMark(spot.mark);
-    fill(this.#tooltip, h("b", title), h("", h("b", length), " ", soft(more)));
+    const [title, length, more] = describeMark(spot.mark, spot.pane.trackAt(spot.address));
+    fill(this.#tooltip, h("b", title), h("", h("b", length), soft(` · ${more}`)));
     const box = this.element.getBoundingClientRect();
     const left = clamp(event.clientX - box.left + 12, 0, box.width - this.#tooltip.offsetWidth);
     const top = event.clientY - box.top + 18;

@@ -12,7 +12,7 @@ const MARK_PX = ROW_PX - 1;
 export const MIN_MARK_PX = 3;
 const MIN_LABEL_PX = 26;
 const PADDING_PX = 4;
-const DIMMED = 0.35;
+const DIMMED = 0.45;
 
 /** By each kind's letter, in the order in which a pixel's column stacks them from the bottom. */
 export const KINDS = {
@@ -21,6 +21,12 @@ export const KINDS = {
   s: { colour: "mark-scope", title: "Scope" },
   p: { colour: "mark-python", title: "Python" },
   t: { colour: "mark-step", title: "Step" },
+};
+
+// On these kinds of track, a mark's length is not simply its event's.
+const CAVEATS = {
+  activity: " (its own time, up to a nested or other event)",
+  stack: " (sampled, so its ends are approximate)",
 };
 
 /** @typedef {ReturnType<typeof markAt>} Mark */
@@ -62,11 +68,14 @@ export function instantLabel(ms, stepMs) {
   return `${number} ${unit}`;
 }
 
-/** Return a mark's title, its length, and what else there is to say of it. @param {Mark} mark */
-export function describeMark(mark) {
+/**
+ * Return a mark's title, its length, and what else there is to say of it.
+ * @param {Mark} mark @param {Api.TimelineTrack} track
+ */
+export function describeMark(mark, track) {
   const at = `at ${instantLabel(mark.startMs, Math.min(1, mark.ms / 10))}`;
-  if (mark.count === 1)
-    return [mark.name, duration(mark.ms), `${KINDS[mark.kind]?.title ?? "Event"} ${at}`];
+  const what = `${KINDS[mark.kind]?.title ?? "Event"} ${at}${CAVEATS[track.kind] ?? ""}`;
+  if (mark.count === 1) return [mark.name, duration(mark.ms), what];
   const { computeMs, waitMs, busyMs } = mark;
   const shares = { compute: computeMs, collectives: waitMs, other: busyMs - computeMs - waitMs };
   const parts = Object.entries(shares)

@@ -21,6 +21,7 @@ export class Pane {
   #figures = h("span.soft.figures-line");
   #message = h("p.soft.message");
   #notes = h("p.soft.notes");
+  #unfold = h("button.link", { hidden: true, onclick: () => this.#toggleRows() });
   /** @type {HTMLCanvasElement[]} */
   #canvases = [];
   #said = null;
@@ -35,8 +36,12 @@ export class Pane {
     const label = `Events of ${source.name}. ${KEYS}`;
     this.rows = h(".tracks", { tabindex: 0, role: "application", "aria-label": label });
     const title = `Remove ${source.name}`;
-    const remove = h("button.quiet.end", { title, "aria-label": title, onclick: onRemove }, "×");
-    const heading = h(".row.whole", h(".row", this.#heading, this.#figures), remove);
+    const remove = h("button.quiet.remove", { title, "aria-label": title, onclick: onRemove }, "×");
+    const heading = h(
+      ".row.whole",
+      h(".row", this.#heading, this.#figures),
+      h(".row.whole.end", this.#unfold, remove),
+    );
     this.element = h(".pane", heading, this.#message, this.rows, this.#notes);
   }
 
@@ -91,8 +96,8 @@ export class Pane {
   }
 
   /** @param {RowAddress} address */
-  trackName({ track }) {
-    return this.#tracks[track]?.name;
+  trackAt({ track }) {
+    return this.#tracks[track];
   }
 
   /** Return the mark nearest to a time on the shared axis, if it is within `reachMs`. */
@@ -168,6 +173,7 @@ export class Pane {
       view.paintSelection({ ...pen, px: (ms) => px(ms - this.shiftMs) }, 0, height);
     }
     this.#explain(mergedMs);
+    this.#offerRows();
   }
 
   #layOut() {
@@ -181,6 +187,19 @@ export class Pane {
     fill(this.rows, lines);
   }
 
+  /** A scroll bar may be invisible, so a button says that there are more rows. */
+  #offerRows() {
+    const isUnfolded = this.rows.classList.contains("unfolded");
+    const text = isUnfolded ? "Fewer rows" : `All ${this.addresses.length} rows`;
+    if (this.#unfold.textContent !== text) fill(this.#unfold, text);
+    this.#unfold.hidden = !isUnfolded && this.rows.scrollHeight <= this.rows.clientHeight + 2;
+  }
+
+  #toggleRows() {
+    this.rows.classList.toggle("unfolded");
+    this.#offerRows();
+  }
+
   /** Say why there are no events, or fewer than the trace has. */
   #explain(mergedMs) {
     const { events } = this;
@@ -189,7 +208,6 @@ export class Pane {
     const waiting = !events.cuts.length && "Reading its trace…";
     const message = events.error ? sentence(events.error.message) : (events.absence ?? waiting);
     this.element.setAttribute("aria-busy", events.isLoading);
-    this.rows.hidden = !this.#canvases.length;
     if (this.#said === `${message} ${notes}`) return;
     this.#said = `${message} ${notes}`;
     const retry = "retry" in events && events.error && (() => events.retry());

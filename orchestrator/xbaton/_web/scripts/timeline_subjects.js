@@ -12,12 +12,16 @@ const MAX_AT_FAULT = 2;
 const medianBy = (items, key) => items.toSorted((a, b) => key(a) - key(b))[(items.length - 1) >> 1];
 const largestBy = (items, key) => items.reduce((a, b) => (key(b) > key(a) ? b : a), items[0]);
 const excess = (sourceOrStep) => sourceOrStep.excess_ms ?? 0;
-/** @param {Api.SourceReport} source */
-const typicalStep = (source) => medianBy(source.steps, (step) => step.ms);
-/** @param {Api.SourceReport} source */
-const slowestStep = (source) => largestBy(source.steps, (step) => step.excess_ms ?? step.ms);
+const typicalStep = (source) => medianBy(sharedSteps(source), (step) => step.ms);
+const slowestStep = (source) => largestBy(sharedSteps(source), (step) => step.excess_ms ?? step.ms);
 /** @param {Api.SourceReport} source */
 export const stepNumbered = (source, number) => source.steps.find((it) => it.number === number);
+
+/** Return the steps that a peer recorded too, or else all. @param {Api.SourceReport} source */
+function sharedSteps({ steps }) {
+  const shared = steps.filter((step) => step.excess_ms != null);
+  return shared.length ? shared : steps;
+}
 
 /** @param {Api.SourceReport[]} sources */
 function typical(sources) {

@@ -39,7 +39,8 @@ export function filesCard(manifest, daemon) {
   const download = () =>
     `xbaton sessions download ${shellQuote(id)} --out traces --coordinator ${shellQuote(daemon.url)}`;
   const tokenHint = ["It reads your token from ", h("code", "$XBATON_API_TOKEN"), "."];
-  const perfetto = { href: "https://ui.perfetto.dev", target: "_blank", rel: "noreferrer" };
+  const href = daemon?.page.daemon.perfetto_url ?? "https://ui.perfetto.dev";
+  const perfetto = h("a", { href, target: "_blank", rel: "noreferrer" }, new URL(href).host);
   const notes = manifest.notes.map((note) => ` ${sentence(note)}`);
   const runs = manifest.merged.length
     ? ["Open the run ", h("code", `${id}-merged`), " in the Trace Viewer."]
@@ -51,7 +52,7 @@ export function filesCard(manifest, daemon) {
     ".stack",
     daemon && step("Fetch the session", download(), daemon.needsToken && tokenHint),
     step("View it in XProf", `xprof --logdir ${folder}`, runs, notes),
-    step("Or in Perfetto", convert, "Open that file at ", h("a", perfetto, "ui.perfetto.dev"), "."),
+    step("Or in Perfetto", convert, "Open that file at ", perfetto, "."),
   );
   const about =
     !daemon && "They are not in this file. Run these in the folder that the session was saved to";

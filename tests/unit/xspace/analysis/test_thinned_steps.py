@@ -1,27 +1,14 @@
 """A report with too many steps to list still covers the whole window, and keeps the slow ones."""
 
-from dataclasses import replace
-
 import pytest
 
-from tests.support.simulation import simulate
-from xbaton_xspace._analysis.analysis import analyse
-from xbaton_xspace._analysis.reduce.sources import AnalysisInput, read_sources
+from tests.support.simulation import copied_to, simulate
 
 FIRST = 100  # The number that `simulate` gives to the first step.
 
 
 def report_on(folder, ranks, steps, extra):
-    """Simulate four ranks, and copy the last two to make up `ranks`."""
-    paths = simulate(folder, steps=steps, extra=extra, bound_ns=1000)
-    few = read_sources([AnalysisInput(path.name, path) for path in paths])
-    originals = (few[rank if rank < 2 else 2 + rank % 2] for rank in range(ranks))
-    return analyse(
-        [
-            replace(each, name=f"w{rank}", host=f"host{rank}", rank=rank, world_size=ranks)
-            for rank, each in enumerate(originals)
-        ]
-    )
+    return copied_to(ranks, simulate(folder, steps=steps, extra=extra, bound_ns=1000))
 
 
 def slow_steps(source):
