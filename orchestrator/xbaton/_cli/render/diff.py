@@ -36,7 +36,7 @@ def print_diff(changes: Diff) -> None:
             "traffic" if each.is_traffic else _percent(each),
             "" if each.is_traffic else signed(each.own_change_ms),
         )
-        for each in changes.sources
+        for each in sorted(changes.sources, key=lambda each: -abs(each.own_change_ms))
     ]
     print_figures(["Source", "Step before>", "After>", "Change>", "Outside collectives>"], sources)
     do_spans_decide = changes.per != "step" or any(each.is_traffic for each in changes.sources)

@@ -22,7 +22,7 @@ export function changeBar(share, isClear = true) {
 
 /**
  * A dot for each step, before and after on one axis, which shows the change beside the noise.
- * @param {Api.StepTimes} steps
+ * @param {Api.SingleSteps} steps
  */
 export function stepsChart({ source, before_ms, after_ms, is_thinned }) {
   const longestMs = maxOf([...before_ms, ...after_ms, 0.001]);

@@ -23,8 +23,7 @@ export function percent(times) {
 }
 
 /** @param {Times & { is_clear: boolean }} row */
-const percentCell = (row) =>
-  row.is_clear ? toned(changeOf(row), percent(row)) : soft(`${percent(row)}, unsure`);
+const percentCell = (row) => (row.is_clear ? percent(row) : soft(`${percent(row)}, unsure`));
 
 /** @type {<Row>(title: string, key: (row: Row) => number) => Column<Row>} */
 const timeColumn = (title, key) => numberColumn(title, (row) => time(key(row)), key);
@@ -97,7 +96,11 @@ export function spansCard({ spans, sources, per }) {
     { title: "Source", cell: (row) => name(row.source), key: (row) => row.source },
     timeColumn("Mean before", (row) => row.before_ms),
     timeColumn("Mean after", (row) => row.after_ms),
-    numberColumn("Change", percentCell, (row) => row.after_ms / row.before_ms),
+    numberColumn(
+      "Change",
+      (row) => (row.is_clear ? toned(changeOf(row), percent(row)) : percentCell(row)),
+      (row) => row.after_ms / row.before_ms,
+    ),
     timeColumn("p99 before", (row) => row.before_p99_ms),
     timeColumn("p99 after", (row) => row.after_p99_ms),
   ];
@@ -116,6 +119,8 @@ export function sourcesCard({ sources, before_ms, after_ms }) {
   // The scale spans at least a tenth of a step, so that noise stays small.
   const sizesMs = working.map((each) => Math.abs(each.own_change_ms));
   const widestMs = Math.max(maxOf(sizesMs), Math.min(before_ms, after_ms) / 10);
+  // All ranks' steps grow together, so only a large change of a rank's own gets a colour.
+  const own = (ms) => (Math.abs(ms) > widestMs / 2 ? toned(ms, signed(ms)) : signed(ms));
   /** @type {Column<Api.SourceChange>[]} */
   const columns = [
     { title: "Source", cell: (row) => name(row.source), key: (row) => row.source },
@@ -128,7 +133,7 @@ export function sourcesCard({ sources, before_ms, after_ms }) {
     ),
     numberColumn(
       "Outside collectives",
-      (row) => !row.is_traffic && signed(row.own_change_ms),
+      (row) => !row.is_traffic && own(row.own_change_ms),
       (row) => row.own_change_ms,
     ),
     {

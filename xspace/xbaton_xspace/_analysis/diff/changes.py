@@ -1,4 +1,4 @@
-"""The result of a comparison, as `diff --json` prints it. docs/comparing.md describes each field."""
+"""A comparison, as `diff --json` prints it. docs/comparing.md describes each field."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -61,7 +61,7 @@ class FindingChange:
 
 
 @dataclass(frozen=True, slots=True)
-class StepTimes:
+class SingleSteps:
     """One source's single steps, which show a change beside the noise."""
 
     source: str
@@ -93,4 +93,4 @@ class Diff:
     """Those of the `notes` that say why the two sides may not be alike enough to compare."""
     findings: list[FindingChange]
     """The new ones, then those that are gone, then those that last."""
-    steps: StepTimes | None
+    steps: SingleSteps | None

@@ -9,7 +9,7 @@ from xbaton_core.text import distinct, plural, printable
 from xbaton_xspace._analysis.compare.causes import in_ms
 from xbaton_xspace._analysis.diff import parts, serving
 from xbaton_xspace._analysis.diff.caveats import caveats_of, mismatches_of, stoppages_of
-from xbaton_xspace._analysis.diff.changes import Diff, Outcome, Period, SourceChange, StepTimes
+from xbaton_xspace._analysis.diff.changes import Diff, Outcome, Period, SingleSteps, SourceChange
 from xbaton_xspace._analysis.diff.explaining import explain
 from xbaton_xspace._analysis.diff.findings import changed_findings
 from xbaton_xspace._analysis.diff.pairs import Pair, is_clear, pair_up
@@ -110,10 +110,10 @@ def compare(before: Report, after: Report, threshold: float, warnings: Sequence[
     )
 
 
-def _step_times(pair: Pair) -> StepTimes | None:
+def _step_times(pair: Pair) -> SingleSteps | None:
     old_ms, new_ms = ([step.ms for step in source.steps] for source in pair.sources)
     is_thinned = any(source.step_stride > 1 for source in pair.sources)
-    return StepTimes(pair.name, old_ms, new_ms, is_thinned) if old_ms and new_ms else None
+    return SingleSteps(pair.name, old_ms, new_ms, is_thinned) if old_ms and new_ms else None
 
 
 def _lacks_spans_for_its_growth(pair: Pair) -> bool:
