@@ -96,19 +96,22 @@ def _in_folder(trace: StoredTrace) -> AnalysisInput | str:
 
 
 def _describe_cuts(report: Report, windows: list[TimelineWindow]) -> Iterator[str]:
-    """Say which sources and which detail the windows lack."""
+    """Say which sources, steps and detail the windows lack."""
     if not windows:
         return
     shown = {source.name for each in windows for source in each.sources if source.tracks}
     cuts = []
     if len(shown) < len(report.sources):
-        cuts.append(f"it has those of {len(shown):,} of the {len(report.sources):,} sources")
+        cuts.append(f"it shows {len(shown):,} of the {len(report.sources):,} sources")
+    named = {step for each in report.findings for step in each.steps}
+    if lacking := named - {each.step for each in windows}:
+        cuts.append(f"it has no close-up of {len(lacking):,} of the steps that the findings name")
     for window in windows:
         rows = (row for it in window.sources for track in it.tracks for row in track.rows)
         if any(count > 1 for row in rows for count in row.count) and window.pixel_ms > 1e-6:
             where = "the whole capture" if window.step is None else f"step {window.step}"
             cuts.append(
-                f"in {where}, those under {format_ns(round(window.pixel_ms * 1e6))} are joined"
+                f"in {where}, events under {format_ns(round(window.pixel_ms * 1e6))} are joined"
             )
     if cuts:
         yield (
@@ -121,10 +124,10 @@ def _describe_absences(
     report: Report, windows: list[TimelineWindow], causes: Mapping[str, str | None]
 ) -> Iterator[str]:
     """Say why sources have no events: those at fault, or any if there are no events at all."""
-    wanted = [name for each in report.findings for name in each.sources]
-    absent = [
-        name for name in distinct(wanted if windows else [*wanted, *causes]) if causes.get(name)
-    ]
+    blamed = distinct(name for each in report.findings for name in each.sources)
+    absent = [name for name in blamed if causes.get(name)]
+    if not (absent or windows):
+        absent = [name for name, cause in causes.items() if cause]
     by_cause: dict[str | None, list[str]] = {}
     for name in absent:
         by_cause.setdefault(causes[name], []).append(name)

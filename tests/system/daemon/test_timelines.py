@@ -1,5 +1,6 @@
 """A real daemon's timeline, its page as a file, and its file for Perfetto."""
 
+import gzip
 import json
 import re
 import signal
@@ -95,6 +96,11 @@ def test_a_bad_request_is_refused_with_its_cause(served, query, status, words):
     assert words in error_of(served.get(query), status)["message"]
 
 
+def test_a_window_is_compressed_for_a_client_that_accepts_it(served):
+    reply = served.get("timeline?source=w0", headers={"Accept-Encoding": "gzip, br"})
+    assert json.loads(gzip.decompress(reply.content)) == served.window("source=w0")
+
+
 def test_the_widest_window_is_answered(served):
     (source,) = served.window("source=w0&from_ms=-1e12&to_ms=1e12&width=16000")["sources"]
     assert sum(source["tracks"][0]["rows"][0]["count"]) == 20
@@ -146,6 +152,9 @@ def test_troubles_are_explained_and_leave_nothing_behind(cluster):
     assert "w0: Its trace is gone" in error_of(served.get("perfetto"), 404)["message"]
     moved.rename(served.run / "w0.xplane.pb")
     assert served.window("source=w0")["sources"][0]["tracks"]
+
+    assert served.daemon.http("DELETE", f"sessions/{served.id}").status == 204
+    assert "no such session" in error_of(served.get("timeline?source=w1"), 404)["message"]
 
     viewers = served.viewers()
     assert len(viewers) == 2

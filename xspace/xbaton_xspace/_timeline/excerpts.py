@@ -1,8 +1,8 @@
 """Choosing the stretches that show a report's findings, and cutting them to fit a size."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice, zip_longest
+from itertools import chain, zip_longest
 from statistics import median_low
 from typing import NamedTuple
 
@@ -34,6 +34,7 @@ class Subject:
     step: int | None
     """None for the whole capture."""
     title: str
+    findings: tuple[int, ...] = ()
 
 
 class Budget(NamedTuple):
@@ -48,19 +49,32 @@ def choose_subjects(report: Report, has_trace: Collection[str]) -> list[Subject]
     if not sources:
         return []
     blamed = {name for each in report.findings for name in each.sources}
-    by_finding = [_subjects_of(each, sources, blamed) for each in report.findings]
+    by_finding = [
+        [replace(it, findings=(position,)) for it in _subjects_of(finding, sources, blamed)]
+        for position, finding in enumerate(report.findings)
+    ]
     # Every finding gets its first step before any gets a second.
     subjects = list(filter(None, chain.from_iterable(zip_longest(*by_finding))))
     if not subjects:
         lead = _typical(list(sources.values()))
-        subjects = [_subject([lead], sources, blamed, _typical_step(lead), "a typical step")]
-    steps: dict[object, Subject] = {}
-    for each in (it for it in subjects if it.step is not None):
-        steps.setdefault((each.sources, each.step), each)
-    in_whole = subjects[0].sources
+        names, step = _with_peer([lead], sources, blamed), _typical_step(lead)
+        subjects = [Subject(names, step, f"Step {step}: a typical step")]
+    stepless = [each for each in subjects if each.step is None]
+    in_whole = (stepless or subjects)[0].sources
     if len(sources) <= _FEW_SOURCES and sum(it.events for it in sources.values()) <= _FEW_EVENTS:
         in_whole = tuple(distinct([*in_whole, *sources]))
-    return [*islice(steps.values(), _MAX_STEPS), Subject(in_whole, None, "The whole capture")]
+    shown = (it for each in stepless if {*each.sources} <= {*in_whole} for it in each.findings)
+    steps = _joined(each for each in subjects if each.step is not None)
+    return [*steps[:_MAX_STEPS], Subject(in_whole, None, "The whole capture", tuple(shown))]
+
+
+def _joined(subjects: Iterable[Subject]) -> list[Subject]:
+    """Join those that show the same step on the same sources, under the first one's title."""
+    joined: dict[object, Subject] = {}
+    for each in subjects:
+        first = joined.setdefault(key := (each.sources, each.step), each)
+        joined[key] = replace(first, findings=tuple(distinct(first.findings + each.findings)))
+    return list(joined.values())
 
 
 def _subjects_of(
@@ -68,7 +82,7 @@ def _subjects_of(
 ) -> list[Subject]:
     leads = [sources[name] for name in finding.sources if name in sources][:_MAX_AT_FAULT]
     if leads:
-        own = _slowest_step(leads[0])
+        own = _late_step(leads[0])
     elif finding.sources:
         return []
     elif finding.kind == "uneven_work":  # Nobody is at fault, but in each step somebody is late.
@@ -80,22 +94,18 @@ def _subjects_of(
     steps: Sequence[int | None] = finding.steps[:_MAX_STEPS] or [own]
     if finding.kind == "hang":  # It begins where the steps end.
         steps = [None]
-    return [_subject(leads, sources, blamed, it, finding.kind.replace("_", " ")) for it in steps]
+    names, reason = _with_peer(leads, sources, blamed), finding.kind.replace("_", " ")
+    return [Subject(names, step, f"Step {step}: {reason}") for step in steps]
 
 
-def _subject(
-    leads: list[SourceReport],
-    sources: dict[str, SourceReport],
-    blamed: set[str],
-    step: int | None,
-    reason: str,
-) -> Subject:
-    names = [each.name for each in leads]
+def _with_peer(
+    leads: list[SourceReport], sources: dict[str, SourceReport], blamed: set[str]
+) -> tuple[str, ...]:
+    """Return the names of `leads`, and of a healthy source: at the same stage, if there is one."""
+    names = tuple(each.name for each in leads)
     healthy = [each for name, each in sources.items() if name not in blamed and name not in names]
     peers = [each for each in healthy if each.stage == leads[0].stage] or healthy
-    names += [_typical(peers).name] if peers else []
-    title = "The whole capture" if step is None else f"Step {step}: {reason}"
-    return Subject(tuple(names), step, title)
+    return (*names, _typical(peers).name) if peers else names
 
 
 def _typical(sources: list[SourceReport]) -> SourceReport:
@@ -105,6 +115,13 @@ def _typical(sources: list[SourceReport]) -> SourceReport:
 
 def _typical_step(source: SourceReport) -> int | None:
     return median_low((it.ms, it.number) for it in source.steps)[1] if source.steps else None
+
+
+def _late_step(source: SourceReport) -> int | None:
+    """Choose a typical one of the steps in which a source is late. The worst may be a fluke."""
+    late = [each for each in source.steps if (each.excess_ms or 0) >= (source.excess_ms or 0)]
+    ranked = [(each.excess_ms or 0, each.ms, each.number) for each in late]
+    return median_low(ranked)[2] if ranked else _slowest_step(source)
 
 
 def _slowest_step(source: SourceReport) -> int | None:
@@ -123,7 +140,7 @@ def cut_excerpts(
     unmeasured = {each.name for each in report.sources if each.clock_bound_ns is None}
     views = []
     for subject in subjects:
-        sources = {name: index_of(name) for name in subject.sources}
+        sources: Sources = {name: index_of(name) for name in subject.sources}
         is_aligned = unmeasured.isdisjoint(sources)
         found = _views(sources, subject.step, report.origin_ns, is_aligned=is_aligned)
         views += [(subject, *each) for each in found]
@@ -182,7 +199,8 @@ def _fitted(subject: Subject, sources: Sources, view: View, room: Budget) -> Tim
     if len(sources) < len(subject.sources):
         title += f" ({', '.join(sources)})"
     while max_marks:
-        window = replace(cut_window(sources, view, max_marks), title=title, step=subject.step)
+        window = cut_window(sources, view, max_marks)
+        window = replace(window, title=title, step=subject.step, findings=[*subject.findings])
         if (size_bytes := room.size_of(window)) <= room.max_bytes:
             return window
         # Long names take more than was allowed for.

@@ -81,3 +81,5 @@ class TimelineWindow:
     """In a one-file report: what the window shows, such as "Step 12"."""
     step: int | None = None
     """In a one-file report: the step around which the window was cut."""
+    findings: list[int] = field(default_factory=list)
+    """In a one-file report: the positions among the report's `findings` of those that it shows."""

@@ -11,7 +11,7 @@ from xbaton_xspace._analysis.intervals import Intervals
 from xbaton_xspace._analysis.reduce import chunks
 from xbaton_xspace._analysis.reduce.events import Metadata, SourceEvents
 from xbaton_xspace._analysis.reduce.profile import Division
-from xbaton_xspace._analysis.reduce.roles import Role
+from xbaton_xspace._analysis.reduce.roles import LAUNCH, Role
 from xbaton_xspace._format.allocations import ALLOCATIONS_LINE
 from xbaton_xspace._format.builder import COUNTERS_LINE, HOST_PLANE
 from xbaton_xspace._format.counters import COUNTERS_PLANE
@@ -101,7 +101,9 @@ class TrackReader:
             # The hook writes the main thread's samples first.
             place, self._has_main_stack = _OTHER if self._has_main_stack else _MAIN_STACK, True
             return Track(name, "stack", (place, [], -len(events)), events)
-        place = _MAIN_THREAD if STEP in kinds else _WORKING if kinds & {COMPUTE, WAIT} else _OTHER
+        launches = any(LAUNCH.match(each.name) for each in symbols.values())
+        place = _WORKING if launches or kinds & {COMPUTE, WAIT, FRAME} else _OTHER
+        place = _MAIN_THREAD if STEP in kinds else place
         name = name if plane.startswith(HOST_PLANE) else f"{plane} {name}"
         return Track(name, "thread", (place, [], -len(events)), events)
 

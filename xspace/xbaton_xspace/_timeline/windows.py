@@ -124,13 +124,18 @@ def _bounds(row: Row, from_ns: int, to_ns: int, pixel_ns: int) -> Ints:
         openers = first + np.flatnonzero(np.diff(pixels, prepend=-1))
     else:
         openers = np.searchsorted(starts_ns, from_ns + pixel_ns * np.arange(width))
-    bounds = np.unique(np.append(openers, stop))
+    bounds = _without_repeats(np.append(openers, stop))
     # An event of a pixel or more is the last that begins in its pixel, and is split off.
     lasts = bounds[1:] - 1
     alone = lasts[busy_ns[lasts + 1] - busy_ns[lasts] >= pixel_ns]
     if first and starts_ns[first - 1] + busy_ns[first] - busy_ns[first - 1] > from_ns:
         alone = np.append(alone, first - 1)  # It began before the window, and reaches into it.
-    return np.union1d(bounds, alone)
+    return _without_repeats(np.sort(np.append(bounds, alone), kind="stable"))
+
+
+def _without_repeats(ascending: Ints) -> Ints:
+    """Like `np.unique`, which is many times slower since it does not know that these are sorted."""
+    return ascending[np.append(True, ascending[1:] != ascending[:-1])]
 
 
 def _share_out(index: Index, rows: int) -> Counter[int]:

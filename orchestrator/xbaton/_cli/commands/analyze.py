@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from xbaton._cli import flags
-from xbaton._cli.commands.diff import diff as diff  # noqa: PLC0414
 from xbaton._cli.exits import Exit, fail, print_result
 
 

@@ -88,6 +88,8 @@ def _parameters(route: Route) -> list[Json]:
     for name, schema in query["properties"].items():
         without_null = schema.get("anyOf", [schema])[0]
         add(name, "query", schema.get("description", ""), without_null)
+        if name in query.get("required", ()):
+            parameters[-1]["required"] = True
     if route.is_download:
         add("ticket", "query", "From the session's /ticket, instead of a token.", text)
     for name in route.headers:

@@ -1,17 +1,17 @@
 """The routes that read a session's traces: its timeline, and the files that are made of them."""
 
 import gzip
-import zlib
+import re
 from collections.abc import Collection, Hashable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import msgspec
 from aiohttp import web
 from pydantic import Field, model_validator
 
+from xbaton._daemon.api.analysed import AnalysedSessions
 from xbaton._daemon.api.downloads import send_made_file
 from xbaton._daemon.api.errors import HttpError
 from xbaton._daemon.api.models import Pattern, Query
@@ -28,8 +28,8 @@ from xbaton_core.text import format_bytes
 from xbaton_xspace._timeline.model import MAX_ROWS
 
 _ONE = "/api/v1/sessions/{id}"
-# Perfetto's interface holds a whole trace in a tab's memory, and runs out not far beyond this.
-_MAX_PERFETTO_BYTES = 500 * 10**6
+# Perfetto's file is up to twice as large as the traces, and a browser's tab must hold all of it.
+_MAX_PERFETTO_BYTES = 300 * 10**6
 # Thirty years. Sums of such times, in nanoseconds, still fit into 64 bits.
 _Time = Annotated[float, Field(ge=-1e12, le=1e12, allow_inf_nan=False)]
 
@@ -60,14 +60,10 @@ class PerfettoQuery(Query):
     source: list[Pattern] = Field([], max_length=64, description="Only these sources.")
 
 
-class _ReportOrigin(msgspec.Struct):
-    origin_ns: int | None = None
-
-
 class TimelineRoutes:
     def __init__(self, context: Context, sessions: Sessions, root: Path, viewers: Viewers) -> None:
         self._context = context
-        self._sessions = sessions
+        self._sessions = AnalysedSessions(context.database, sessions)
         self._runs = root / RUNS
         self._viewers = viewers
 
@@ -89,32 +85,34 @@ class TimelineRoutes:
         a trace has an `absence` that says why.
         """
         query: TimelineQuery = request.query
-        report_json = await self._report_json(request.session_id)
-        origin = await in_thread(partial(msgspec.json.decode, report_json, type=_ReportOrigin))
-        manifest = await self._ended_manifest(request.session_id)
+        session = await self._sessions.recent(request.session_id)
+        manifest = session.manifest
         traces: dict[str, StoredTrace | str] = (
             dict.fromkeys(query.source, NO_EVENTS_IN_DIAGNOSIS)
             if manifest.policy.since_ms
             else self._locate(manifest, query.source)
         )
-        view = origin.origin_ns, query.stretch_ns, query.width, query.rows
+        view = session.origin_ns, query.stretch_ns, query.width, query.rows
         job = jobs.WindowJob(manifest.id, traces, *view)
         async with self._viewers.turn_for(manifest.id) as viewer:
             window = await self._answer(viewer, job, request)
-        response = web.Response(body=window, content_type="application/json")
-        response.enable_compression()
-        return response
+        headers = {"Vary": "Accept-Encoding"}
+        if re.search(r"\bgzip *(,|$)", request.http.headers.get("Accept-Encoding", "")):
+            headers["Content-Encoding"] = "gzip"
+        else:
+            window = await in_thread(gzip.decompress, window)
+        return web.Response(body=window, content_type="application/json", headers=headers)
 
     async def download_page(self, request: ApiRequest) -> web.StreamResponse:
         """Download the session's page as one file, as `xbaton analyze --html` writes it."""
-        report_json = await self._report_json(request.session_id)
-        manifest = await self._ended_manifest(request.session_id)
-        job = jobs.PageJob(manifest, self._runs / manifest.id, report_json)
+        session = await self._sessions.read(request.session_id)
+        manifest = session.manifest
+        job = jobs.PageJob(manifest, self._runs / manifest.id, session.report)
         return await self._send(job, manifest.id, f"{manifest.id}.html", request)
 
     async def download_perfetto(self, request: ApiRequest) -> web.StreamResponse:
         """Download the session's traces as one file in Perfetto's format."""
-        manifest = await self._ended_manifest(request.session_id)
+        manifest = await self._sessions.ended_manifest(request.session_id)
         if manifest.expired:
             raise NotFoundError(EXPIRED)
         names = request.query.source or [each.name for each in manifest.stored_sources]
@@ -128,7 +126,7 @@ class TimelineRoutes:
             raise NotFoundError(f"the session has no traces; `{command}` fetches any that are left")
         if size_bytes > _MAX_PERFETTO_BYTES:
             raise ConflictError(
-                f"these traces take {format_bytes(size_bytes)}, and a browser opens at most "
+                f"these traces take {format_bytes(size_bytes)}, and the limit for Perfetto is "
                 f"{format_bytes(_MAX_PERFETTO_BYTES)}; choose fewer sources, or download the "
                 "session and cut a stretch from it with `xbaton convert`"
             )
@@ -158,17 +156,3 @@ class TimelineRoutes:
         if unknown := [name for name in names if name not in found]:
             raise NotFoundError(f"the session has no source named {unknown[0]!r}; see its manifest")
         return found
-
-    async def _ended_manifest(self, session_id: str) -> Manifest:
-        if not (manifest := await self._sessions.get(session_id)).has_ended:
-            raise ConflictError("the session has not ended; wait for it, or follow its /events")
-        return manifest
-
-    async def _report_json(self, session_id: str) -> bytes:
-        try:
-            return await in_thread(gzip.decompress, await self._sessions.report(session_id))
-        except (EOFError, gzip.BadGzipFile, zlib.error):
-            command = jobs.gather_command(session_id)
-            raise NotFoundError(
-                f"the session's report is damaged; `{command}` makes it again"
-            ) from None

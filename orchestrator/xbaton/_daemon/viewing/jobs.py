@@ -16,7 +16,7 @@ LENGTH = struct.Struct("<Q")
 
 @dataclass(frozen=True, slots=True)
 class WindowJob:
-    """Answered with a TimelineWindow, as JSON."""
+    """Answered with a TimelineWindow, as gzipped JSON."""
 
     session_id: str
     traces: dict[str, StoredTrace | str]
@@ -33,7 +33,8 @@ class PageJob:
 
     manifest: Manifest
     run: Path
-    report_json: bytes
+    report: bytes
+    """As gzipped JSON."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,7 +36,7 @@ class ViewerError(Exception):
 
 
 class Viewer:
-    """One child process, which starts with its first job. Only the holder of `turn` may use it."""
+    """One child process, which starts with its first job. Hold `turn` to call `do`."""
 
     def __init__(self, parent: Path) -> None:
         self.topic: Hashable = None
@@ -44,20 +44,20 @@ class Viewer:
         self.turn = asyncio.Lock()
         self._parent = parent
         self._running: tuple[Process, Path] | None = None
-        self._idle_timer: asyncio.TimerHandle | None = None
+        self._idle_timer: asyncio.Task[None] | None = None
 
     async def do(self, job: Job, limit_ms: int) -> Any:  # noqa: ANN401
         """Return the job's answer, or raise ViewerError."""
         if self._idle_timer:
             self._idle_timer.cancel()
         if self._running and self._running[0].returncode is not None:
-            await self.kill()
+            await self._kill()
         child, _ = self._running = self._running or await self._start()
         try:
             async with asyncio.timeout(limit_ms / 1000):
                 answer = await _exchange(child, job)
         except BaseException as error:  # Its next answer would be to the wrong job.
-            await self.kill()
+            await self._kill()
             if isinstance(error, TimeoutError):
                 cause = f"took longer than limits.max_analysis, {format_ns(limit_ms * 10**6)}"
             elif not isinstance(error, asyncio.IncompleteReadError):
@@ -67,12 +67,18 @@ class Viewer:
             else:
                 cause = f"ended with status {child.returncode}"
             raise ViewerError(f"the process that reads the traces {cause}") from None
-        self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_S, self._dismiss)
+        self._idle_timer = asyncio.create_task(self._kill_when_idle(), name="idle viewer")
         if isinstance(answer, Crash):
             raise RuntimeError(answer.traceback)
         return answer
 
-    async def kill(self) -> None:
+    async def close(self) -> None:
+        async with self.turn:
+            if self._idle_timer:
+                self._idle_timer.cancel()
+            await self._kill()
+
+    async def _kill(self) -> None:
         if self._running:
             (child, scratch), self._running = self._running, None
             if child.returncode is None:
@@ -93,10 +99,10 @@ class Viewer:
         )
         return child, Path(scratch)
 
-    def _dismiss(self) -> None:
-        if self._running and (stdin := self._running[0].stdin):
-            self._running = None
-            stdin.close()
+    async def _kill_when_idle(self) -> None:
+        await asyncio.sleep(_IDLE_S)
+        async with self.turn:
+            await self._kill()
 
 
 async def _exchange(child: Process, job: Job) -> object:
@@ -122,7 +128,7 @@ class Viewers:
             yield
         finally:
             for each in self._viewers:
-                await each.kill()
+                await each.close()
 
     @asynccontextmanager
     async def turn_for(self, topic: Hashable) -> AsyncIterator[Viewer]:

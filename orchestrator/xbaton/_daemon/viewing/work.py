@@ -1,5 +1,6 @@
 """Doing a viewer's jobs."""
 
+import gzip
 import hashlib
 import math
 from dataclasses import replace
@@ -55,7 +56,8 @@ class Workbench:
         from_ns, to_ns = job.stretch_ns or (first_ns, last_ns + 1)
         pixel_ns = max(1, (to_ns - from_ns) // job.width)
         view = View(job.origin_ns, from_ns, to_ns, pixel_ns, job.rows)
-        return msgspec.json.encode(cut_window(sources, view, MAX_MARKS))
+        window = cut_window(sources, view, MAX_MARKS)
+        return gzip.compress(msgspec.json.encode(window), compresslevel=1)
 
     def _file(self, job: PageJob | PerfettoJob) -> MadeFile:
         """Make a file, and keep it: a download that is checked first, or resumed, asks again."""
@@ -71,7 +73,7 @@ class Workbench:
 
     def _page(self, job: PageJob) -> Path:
         manifest, gather = job.manifest, gather_command(job.manifest.id)
-        report = report_from_json(job.report_json, "the session's report")
+        report = report_from_json(gzip.decompress(job.report), "the session's report")
         traces = locate(manifest, job.run, (each.name for each in report.sources), gather)
         page = page_with_excerpts(
             report,

@@ -134,7 +134,7 @@ class Profile:
 
 
 class Division(NamedTuple):
-    """A source's time, divided into steps and into layers. Its profile and its timeline share it."""
+    """A source's time, divided into steps and layers. Its profile and its timeline share it."""
 
     device: str | None
     """The device whose ops count as compute. None if the host's do."""
