@@ -2,21 +2,20 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StringConstraints
+from pydantic import AfterValidator, BaseModel, Field, StrictBool, StringConstraints
 
 from xbaton._daemon.db.store import FiringRecord, StepSample
 from xbaton._daemon.fleet.health import HostHealth, JobGist
 from xbaton._model.manifest import Manifest, State
 from xbaton._model.totals import Totals
 
-
-def _stripped(value: object) -> object:
-    """Drop the spaces that come with a pasted text."""
-    return value.strip() if isinstance(value, str) else value
-
-
 Name = Annotated[str, StringConstraints(max_length=100, pattern=r"^[A-Za-z0-9._-]+$")]
-TypedName = Annotated[Name, BeforeValidator(_stripped)]
+# A pasted name may come with spaces.
+TypedName = Annotated[
+    str,
+    StringConstraints(max_length=100, pattern=r"^\s*[A-Za-z0-9._-]+\s*$"),
+    AfterValidator(str.strip),
+]
 Pattern = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 Label = Annotated[str, StringConstraints(max_length=400, pattern=r"^\s*[A-Za-z0-9._-]+\s*=")]
 

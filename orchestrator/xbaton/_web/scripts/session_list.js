@@ -98,12 +98,10 @@ export async function sessionListPage(page, { query }) {
         );
   page.show("Sessions", h(".row.top", h("h1", "Sessions"), filterForm(filters)), body, bar);
 
-  const asked = new URLSearchParams([...filters, ...(cursor ? [["cursor", cursor]] : [])]);
-  const route = /** @type {"sessions"} */ (
-    `sessions?limit=${PAGE_SIZE}&hosts=false&totals=true&${asked}`
-  );
+  const wanted = Object.fromEntries(filters.map(([key]) => [key, query.getAll(key)]));
+  const listing = { ...wanted, cursor, limit: PAGE_SIZE, hosts: false, totals: true };
   for (let lastNext; ; await page.pause(3000)) {
-    const { sessions, next, totals } = await page.get(route);
+    const { sessions, next, totals } = await page.get("sessions", listing);
     const content = sessions.length ? list : placeholder;
     const focused = /** @type {HTMLElement} */ (document.activeElement);
     rows.show(sessions.map((each) => ({ ...each, totals: totals[each.id] })));
