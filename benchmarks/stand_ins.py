@@ -6,6 +6,7 @@ summaries that were made beforehand. The protocol and the sessions' logic are th
 
 import asyncio
 import functools
+import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from xbaton_agent._serving import server, summarising
 from xbaton_agent._sources.registry import SourceRegistry
 from xbaton_agent._sources.source import Content, RecordedTrace, RecordRequest, size_of_content
 from xbaton_core.clock.window import Window
+from xbaton_core.history.recent_steps import pack_cells
 from xbaton_core.status import HISTORY_KEY, SourceKind, Status
 from xbaton_protos import agent_pb2 as pb
 from xbaton_protos.xplane_pb2 import XSpace
@@ -113,6 +115,18 @@ class _SteadyHistorian(Historian):
             who = {"suffix": f"rank{rank}", "rank": rank, "pid": 4000 + rank}
             status.processes.add(**who, **pace, state="running", step=step, step_age_ns=age_ns)
         return status
+
+    def add_recent_steps(self, status: pb.HostStatus, grid: pb.StepGrid) -> None:
+        for process in status.processes:
+            process.recent_steps = _recent_steps(grid.columns, process.rank % 7)
+
+
+@functools.cache
+def _recent_steps(columns: int, seed: int) -> bytes:
+    generator, step_us = random.Random(seed), _STEP_NS // 1000
+    means_us = step_us, step_us // 10, step_us // 100, 0
+    series_us = ([generator.gauss(each, each / 30) for _ in range(columns)] for each in means_us)
+    return pack_cells([list(map(round, each)) for each in series_us])
 
 
 class _ReplayedDiagnosis:

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.sim.harness.agents import Host
-from tests.sim.test_triggers import watch
+from tests.sim.test_triggers import finding, watch
 from xbaton._daemon.live.heat_map import COLUMNS, MAX_ROWS
 from xbaton_core.history.recent_steps import pack_cells
 from xbaton_protos.agent_pb2 import Incident
@@ -114,6 +114,18 @@ def test_nobody_is_suspected_without_grounds(world, job, everyone, last):
     assert (now.gist.state, suspects(now)) == ("overdue", [])
 
 
+def test_of_several_deaths_the_odd_one_comes_first_and_none_is_blamed(world, job):
+    for rank in range(3):
+        job.change(rank, state="died", detail=f"raised RuntimeError: closed by peer 10.0.0.{rank}")
+    job.change(3, state="died", detail="was killed by SIGKILL")
+    now = live(world)
+    assert (now.gist.state, suspects(now)) == ("died", [])
+    assert [(each.sources.count, each.detail[:10]) for each in now.positions] == [
+        (1, "was killed"),
+        (3, "raised Run"),
+    ]
+
+
 def test_a_host_that_is_gone_or_silent_counts_for_nothing_and_is_named(world, job):
     world.run_for(2)
     world.hosts["w0"].is_up = False
@@ -138,13 +150,15 @@ def test_old_agents_and_bare_servers_are_named(world):
 
 
 def test_incidents_are_remembered_for_a_day_though_nobody_looked(world):
-    world.start(agents={"track_every": "1h"})
+    world.start()
     world.run_for(1)
     began_ns = world.time.wall_ns()
     world.strike("hang")
     world.run_for(30)
     world.heal()
-    (mark,) = live(world, after_s=1500).incidents
+    world.run_for(11)
+    world.time.monotonic_ns += 3600 * S
+    (mark,) = live(world).incidents
     assert (mark.kind, round(mark.length_ms), mark.goes_on) == ("stall", 30_000, False)
     assert abs(mark.began_ns - began_ns) < S // 100
     world.time.monotonic_ns += 86_400 * S
@@ -195,6 +209,17 @@ def test_each_incident_leads_to_its_own_diagnosis_even_after_a_restart(world):
     assert [(each.session.id, each.length_ms) for each in marks] == [
         (i, None) for i in newest_first
     ]
+
+
+def test_an_incident_is_told_by_its_own_finding_though_the_history_holds_worse(world):
+    watch(world)
+    world.analyst.findings = [
+        finding("slow_device"),
+        finding("stall", cost_ms=60_000, text="An earlier one."),
+        finding("stall", cost_ms=4900, text="This one."),
+    ]
+    world.strike("stall", length_s=5)
+    assert [each.session.finding for each in live(world, after_s=5).incidents] == ["This one."]
 
 
 def test_a_users_diagnosis_is_linked_only_if_it_reaches_back_to_the_incident(world, job):

@@ -63,3 +63,17 @@ def test_a_page_that_gets_no_answers_says_since_when_it_is_out_of_date(cluster, 
     page.clock.fast_forward(10_000)
     expect(page.get_by_text("Out of date: as of")).to_be_visible()
     expect(page.get_by_text("Live", exact=True)).to_have_count(0)
+
+
+def test_an_agent_that_is_killed_during_a_long_capture_shows_as_down(cluster, page, expect):
+    job = FaultyJob(cluster, "plain", 2)
+    daemon = cluster.daemon(group_of(*job.agents))
+    page.goto(f"{daemon.url}/#/groups")
+    expect(page.get_by_text("2 of 2 hosts ready")).to_be_visible()
+    session_id = daemon.start(0)
+    daemon.wait_until_saved_as_armed()
+    job.agents[1].should_stay = False
+    job.agents[1].process.kill()
+    expect(page.get_by_role("row", name="w1")).to_contain_text("Unreachable")
+    expect(page.get_by_text("1 of 2 hosts ready")).to_be_visible()
+    assert daemon.get(f"sessions/{session_id}")["state"] == "running"

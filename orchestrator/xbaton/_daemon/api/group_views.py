@@ -116,7 +116,7 @@ class GroupViews:
 
     async def _own_health(self, name: str) -> GroupView:
         hosts = list(map(self._hosts.view, self._members(name)))
-        job = job_gist(self._hosts.feeds.snapshot(name))
+        job = await in_thread(job_gist, self._hosts.feeds.snapshot(name))
         return GroupView(name=name, hosts=hosts, error=self._groups.error_of(name), job=job)
 
     async def _own_ranks(self, name: str) -> RankTable:

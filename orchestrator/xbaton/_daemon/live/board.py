@@ -15,8 +15,8 @@ from xbaton._session.timing import S
 from xbaton_core.tasks import in_thread
 
 _READ_EVERY_S = 10
-# A summary is given out again for this many times as long as it took to make.
-_MIN_REUSE_NS, _REUSE_FACTOR = S // 2, 4
+# A summary is given out again for this many times as long as it took to make, within limits.
+_REUSE_FACTOR, _MIN_REUSE_NS, _MAX_REUSE_NS = 10, S // 2, 3 * S
 
 
 @dataclass(slots=True)
@@ -51,8 +51,9 @@ class Board:
             if not group.latest or self._clock.now_ns() >= group.expires_ns:
                 began_ns = self._clock.now_ns()
                 group.latest = await self._sum_up(name, group)
-                took_ns = self._clock.now_ns() - began_ns
-                group.expires_ns = began_ns + max(_MIN_REUSE_NS, _REUSE_FACTOR * took_ns)
+                now_ns = self._clock.now_ns()
+                reuse_ns = _REUSE_FACTOR * (now_ns - began_ns)
+                group.expires_ns = now_ns + min(max(_MIN_REUSE_NS, reuse_ns), _MAX_REUSE_NS)
             return group.latest
 
     def _group(self, name: str) -> _Group:

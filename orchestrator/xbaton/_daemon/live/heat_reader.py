@@ -16,7 +16,7 @@ from xbaton._daemon.fleet.tracker import Turns
 from xbaton._daemon.live.heat_map import COLUMNS, choose_grid, heat_map
 from xbaton._daemon.live.model import HeatMap
 from xbaton._engine.following import HostFeed
-from xbaton._session.timing import S
+from xbaton._session.timing import MS, S
 from xbaton_core.status import CaptureError
 from xbaton_core.tasks import in_thread, map_concurrently
 from xbaton_protos.agent_pb2 import FollowRequest, HostStatus, StepGrid
@@ -36,6 +36,7 @@ _RECORDING = "the agents are not asked for steps during a capture"
 class _Reading:
     latest: HeatMap
     due_ns: int
+    """When the next reading may begin, or when the one under way can end at the earliest."""
     is_under_way: bool = False
 
 
@@ -52,15 +53,15 @@ class HeatReader:
         self._forget_unseen()
         blank = _Reading(HeatMap(columns=COLUMNS), self._now_ns())
         reading = self._readings.setdefault(group, blank)
-        if reading.is_under_way or self._now_ns() < reading.due_ns:
-            return reading.latest
-        feeds = [feed for feed in self._hosts.feeds.snapshot(group) if not feed.error]
-        if any(self._is_capturing(feed.address) for feed in feeds):
-            reading.due_ns = self._now_ns()
-            return reading.latest.model_copy(update={"put_off": _RECORDING})
-        reading.is_under_way = True
-        self._wanted.put_nowait((reading, feeds))
-        return reading.latest
+        if not reading.is_under_way and self._now_ns() >= reading.due_ns:
+            self._begin(reading, self._hosts.feeds.snapshot(group))
+        ask_again_ms = max(0, reading.due_ns - self._now_ns()) // MS
+        return reading.latest.model_copy(update={"ask_again_ms": ask_again_ms})
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                tasks.create_task(self._update(*await self._wanted.get()), name="heat map")
 
     def _forget_unseen(self) -> None:
         self._readings = {
@@ -69,10 +70,13 @@ class HeatReader:
             if reading.is_under_way or self._now_ns() < reading.due_ns + _MAX_OVERDUE_NS
         }
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            while True:
-                tasks.create_task(self._update(*await self._wanted.get()), name="heat map")
+    def _begin(self, reading: _Reading, feeds: Sequence[HostFeed]) -> None:
+        feeds = [feed for feed in feeds if not feed.error]
+        if any(self._is_capturing(feed.address) for feed in feeds):
+            reading.latest.put_off, reading.due_ns = _RECORDING, self._now_ns() + _MIN_PAUSE_NS
+            return
+        reading.is_under_way, reading.due_ns = True, self._now_ns() + round(len(feeds) * _GAP_S * S)
+        self._wanted.put_nowait((reading, feeds))
 
     async def _update(self, reading: _Reading, feeds: Sequence[HostFeed]) -> None:
         began_ns = self._now_ns()

@@ -1,5 +1,6 @@
 """Summing up what a job is doing now, from its agents' latest reports."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
@@ -14,6 +15,7 @@ from xbaton._session.timing import MS
 
 _MAX_NAMES, _MAX_POSITIONS, _MAX_GAPS, _MAX_RANKS = 8, 12, 5, 256
 _HELD_UP = STUCK_STATES | {"paused"}
+_NUMBER = re.compile(r"\d+")
 _ENDED = frozenset({"died", "exited"})
 # A job is in the first of these states that any of its processes is in.
 _TELLING_FIRST = ("paused", "running", "held", "starting", "idle", "no_history", "exited")
@@ -89,13 +91,20 @@ def _positions(ranks: Sequence[RankStatus]) -> list[Position]:
     alike = defaultdict(list)
     for rank in ranks:
         if rank.state in _HELD_UP or rank.state == "died":
-            alike[rank.state, rank.is_waiting, rank.detail].append(rank)
+            # The errors that follow another rank's death differ only in addresses and counts.
+            is_error = rank.state == "died" and rank.detail.startswith("raised")
+            likeness = _NUMBER.sub("", rank.detail) if is_error else rank.detail
+            alike[rank.state, rank.is_waiting, likeness].append(rank)
+    deaths = sum(rank.state == "died" for rank in ranks)
     some_wait = any(is_waiting for _, is_waiting, _ in alike)
     positions = []
-    for (state, is_waiting, detail), members in alike.items():
-        # Until its stack has been read, an overdue process may be waiting too.
-        is_seen = bool(detail) or state in ("silent", "stopped")
-        is_suspect = state in ("died", "stopped") or (some_wait and is_seen and not is_waiting)
+    for (state, is_waiting, _), members in alike.items():
+        detail = members[0].detail
+        if state == "died":  # Which of several went first takes a diagnosis.
+            is_suspect = deaths == 1
+        else:  # Until its stack has been read, an overdue process may be waiting too.
+            is_busy = bool(detail or state == "silent") and not is_waiting
+            is_suspect = state == "stopped" or (some_wait and is_busy)
         position = Position(
             sources=names_of([each.source for each in members]),
             state=state,

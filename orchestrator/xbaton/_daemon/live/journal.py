@@ -98,12 +98,12 @@ def with_sessions(
     linked, used = [], set()
     for mark in marks:
         matches = [each for each in ordered if _shows(each, mark)]
-        used.update(matches)
-        linked.append(mark.model_copy(update={"session": _link(matches[0])}) if matches else mark)
+        used.update(each.id for each in matches)
+        linked.append(_linked(mark, matches[0]) if matches else mark)
     linked += [
-        IncidentMark(kind=it.kind, began_ns=it.created_ns, length_ms=None, session=_link(it))
-        for it in diagnoses
-        if it not in used
+        _linked(IncidentMark(kind=each.kind, began_ns=each.created_ns, length_ms=None), each)
+        for each in diagnoses
+        if each.id not in used
     ]
     recent = (it for it in linked if it.began_ns + (it.length_ms or 0) * MS > now_ns - KEPT_NS)
     kept = sorted(recent, key=lambda each: (each.goes_on, each.began_ns), reverse=True)[:MAX_MARKS]
@@ -120,5 +120,11 @@ def _shows(diagnosis: Diagnosis, mark: IncidentMark) -> bool:
     return is_akin and is_within
 
 
-def _link(diagnosis: Diagnosis) -> LinkedSession:
-    return LinkedSession(id=diagnosis.id, headline=diagnosis.headline)
+def _linked(mark: IncidentMark, diagnosis: Diagnosis) -> IncidentMark:
+    """The history may hold worse things than this incident, and other stalls."""
+    findings = diagnosis.summary.findings if diagnosis.summary else ()
+    alike = [each for each in findings if each.kind == mark.kind]
+    if mark.kind == "stall" and (length_ms := mark.length_ms):
+        alike.sort(key=lambda each: abs(each.cost_ms - length_ms))
+    session = LinkedSession(id=diagnosis.id, finding=alike[0].text if alike else None)
+    return mark.model_copy(update={"session": session})

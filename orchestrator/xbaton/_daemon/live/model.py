@@ -17,8 +17,8 @@ class Position(BaseModel):
     sources: Names
     state: str
     is_waiting: bool = Field(description="They wait for other ranks, or for their devices.")
-    is_suspect: bool = Field(description="They have died, or the others wait while they do not.")
-    detail: str = Field(description="Their function, file and line, or how they ended.")
+    is_suspect: bool = Field(description="The only death, or others wait while they do not.")
+    detail: str = Field(description="Their function, file and line, or how the first ended.")
     step: int = Field(description="The earliest step that one of them is in.")
 
 
@@ -41,7 +41,7 @@ class Gap(BaseModel):
 
 class LinkedSession(BaseModel):
     id: str
-    headline: str | None = Field(description="Null until it has been analysed.")
+    finding: str | None = Field(description="What it says of the incident, if anything yet.")
 
 
 class IncidentMark(BaseModel):
@@ -83,6 +83,7 @@ class HeatRow(BaseModel):
 class HeatMap(BaseModel):
     read_ns: int | None = Field(None, description="When the agents were asked. Null if not yet.")
     put_off: str | None = Field(None, description="Why they are not being asked again, if so.")
+    ask_again_ms: int = Field(0, description="No newer map is to be had before then.")
     columns: int
     steps_per_column: int = 1
     first_step: int | None = Field(None, description="Null if each row ends at its own last step.")

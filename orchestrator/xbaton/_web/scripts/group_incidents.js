@@ -9,8 +9,6 @@ import { table } from "./table.js";
 import { card, findingStatus } from "./widgets.js";
 
 const DAY_NS = 86_400e9;
-// Agents report an incident for this long after its end.
-const REPORTED_NS = 300e9;
 
 /** @param {Api.IncidentMark} mark */
 export const subjectsText = ({ subjects, detail }) =>
@@ -34,7 +32,11 @@ export function incidentsCard(diagnose) {
   /** @param {Api.IncidentMark} mark */
   function sessionCell(mark) {
     if (mark.session)
-      return h("a", { href: sessionHref(mark.session.id) }, mark.session.headline ?? "Open");
+      return h(
+        "a",
+        { href: sessionHref(mark.session.id) },
+        mark.session.finding ?? "Open the diagnosis",
+      );
     const button = h("button.link", { onclick: () => diagnose(mark) }, "Diagnose it");
     return [subjectsText(mark) && `${subjectsText(mark)}. `, diagnose && button];
   }
@@ -53,11 +55,10 @@ export function incidentsCard(diagnose) {
 
   /** @param {Api.LiveJob} job */
   function show({ incidents, time_ns, watched_since_ns: sinceNs }) {
-    const isWhole = sinceNs != null && sinceNs < time_ns - DAY_NS;
-    const span = isWhole ? "in the last day" : sinceNs && `since ${instant(sinceNs - REPORTED_NS)}`;
-    const seen = span ? `${incidents.length ? "All" : "None"} that agents reported ${span}` : "";
-    const rest = span ? ". Before that, only" : "Only";
-    fill(about, seen, !isWhole && `${rest} those with a diagnosis are known`);
+    const before = sinceNs ? `From before ${instant(sinceNs)}, only` : "Only";
+    const isWhole = sinceNs && sinceNs < time_ns - DAY_NS;
+    const known = !isWhole && `. ${before} those with a diagnosis are kept`;
+    fill(about, incidents.length ? "The last day’s" : "None is known from the last day", known);
     rows.hidden = !incidents.length;
     // Leave the rows alone while they read the same, so that no button goes from under a click.
     const key = JSON.stringify(incidents.map((each) => [incidentText(each), each.session]));

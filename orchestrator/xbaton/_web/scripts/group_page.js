@@ -79,8 +79,9 @@ export async function groupPage(page, { id }) {
     body.classList.add("stale");
   }
 
+  /** `work` may return a longer pause. */
   async function repeat(everyMs, work) {
-    for (; ; await page.pause(everyMs)) await work();
+    for (;;) await page.pause(Math.max(everyMs, (await work()) ?? 0));
   }
 
   showJob();
@@ -90,7 +91,11 @@ export async function groupPage(page, { id }) {
       showJob();
       await ranks.refresh();
     }),
-    repeat(HEAT_MS, async () => heat.showMap(await get("heatmap"))),
+    repeat(HEAT_MS, async () => {
+      const map = await get("heatmap");
+      heat.showMap(map);
+      return map.ask_again_ms;
+    }),
     repeat(SAMPLES_MS, async () => trend.showSamples(await get("steps"))),
   ]).finally(() => clearTimeout(expiry));
 }

@@ -12,7 +12,7 @@ const percent = (value) => `${Math.round(value)}%`;
 
 export function healthCard() {
   const [gauges, alarms] = [h(".gauges"), h(".stack.tight")];
-  const about = "Lowest, median and highest over the ranks";
+  const about = "The median rank, and those at either end";
   const element = card({ title: "Memory and GPUs", about }, gauges, alarms);
 
   /** @param {Api.LiveJob} job */
@@ -42,7 +42,7 @@ function gauge(title, spread, format, full = 1.25 * spread?.high) {
   if (!spread) return null;
   const { low, median, high, lowest, highest } = spread;
   const at = (value) => `${(100 * value) / (full || 1)}%`;
-  const end = (value, source) => h("span", { title: source }, h("b", format(value)), name(source));
+  const end = (word, value, source) => [h("span", word), h("b", format(value)), name(source)];
   return h(
     ".gauge",
     h("dl.figures", h("", h("dt", title), h("dd", format(median)))),
@@ -52,7 +52,8 @@ function gauge(title, spread, format, full = 1.25 * spread?.high) {
       h("i.range", { style: { left: at(low), width: at(high - low) } }),
       h("i.median", { style: { left: at(median) } }),
     ),
-    format(low) !== format(high) && h(".ends", end(low, lowest), end(high, highest)),
+    format(low) !== format(high) &&
+      h(".ends", end("Lowest", low, lowest), end("Highest", high, highest)),
   );
 }
 
@@ -114,6 +115,6 @@ function columns(hasGpus) {
     measured("Memory", (rank) => rank.memory_bytes || null, bytes),
     hasGpus && measured("GPU", (rank) => rank.gpu_percent, percent),
     hasGpus && measured("GPU memory", (rank) => rank.gpu_memory_bytes, bytes),
-    { title: "", kind: "prose", cell: (rank) => rank.detail && h("code", rank.detail) },
+    { title: "", kind: "prose", cell: (rank) => rank.detail },
   ];
 }

@@ -29,12 +29,17 @@ const HEADLINES = {
   paused: "The job is at a place where it has paused before.",
   held: "The job is held before the first step to record.",
   starting: "No step has been counted yet.",
-  running: "The job is making steps.",
   idle: "The job is waiting for work.",
   no_history: "The job keeps no history.",
   exited: "The job has exited.",
   no_job: "No process is attached. Start the job with `xbaton run`.",
   unknown: "What the job is doing is not known.",
+};
+// What may be wrong with a job that runs.
+const AILMENTS = {
+  slowdown: "they have become slower",
+  slow_device: "a device is faulty",
+  memory_growth: "its memory keeps growing",
 };
 const NO_HISTORY =
   "the hook is too old, or XBATON_HISTORY is 0. Its steps are not shown, and a hang there would go unnoticed.";
@@ -68,8 +73,8 @@ export function stateCard(diagnose) {
   function show(job) {
     const { state, unwatched_hosts } = job.gist;
     // A job that is seen only in part is not shown as sound.
-    const isPartial = state === "running" && unwatched_hosts > 0;
-    const like = isPartial ? "warning" : (STATES[state]?.[1] ?? "none");
+    const isInDoubt = unwatched_hosts || job.states.no_history || ailments(job).length;
+    const like = state === "running" && isInDoubt ? "warning" : (STATES[state]?.[1] ?? "none");
     element.className = `card verdict finding now ${toneOf(like)}`;
     const text = headline(job);
     refill(summary, like + state + text, () => [
@@ -81,7 +86,11 @@ export function stateCard(diagnose) {
     const tallied = ([each, n]) =>
       stateStatus(each, `${count(n)} ${stateText(each).toLowerCase()}`);
     fill(tally, tallies.length > 1 && tallies.map(tallied));
-    refill(positions, JSON.stringify(job.positions), () => job.positions.map(positionLine));
+    const rest = unlisted(job);
+    refill(positions, JSON.stringify([job.positions, rest]), () => [
+      job.positions.map(positionLine),
+      rest > 0 && soft(`${count(rest)} more are in other places, or have died in other ways.`),
+    ]);
     const incident = isTrouble(state) && job.incidents.find(({ kind }) => isTrouble(kind));
     const key = JSON.stringify(incident && [incident.kind, incident.session]);
     refill(action, key, () => incident && nextStep(incident, diagnose));
@@ -93,7 +102,15 @@ export function stateCard(diagnose) {
 }
 
 /** @param {Api.LiveJob} job */
-function headline({ gist: { state, hosts, unwatched_hosts }, states, positions }) {
+const ailments = ({ incidents }) =>
+  Object.keys(AILMENTS)
+    .filter((kind) => incidents.some((each) => each.goes_on && each.kind === kind))
+    .map((kind) => AILMENTS[kind]);
+
+/** @param {Api.LiveJob} job */
+function headline(job) {
+  const { gist, states, positions } = job;
+  const { state, hosts, unwatched_hosts } = gist;
   const suspects = positions.filter((each) => each.is_suspect);
   const [first] = suspects;
   if (state === "died") {
@@ -109,12 +126,16 @@ function headline({ gist: { state, hosts, unwatched_hosts }, states, positions }
     const allWait = positions.length > 0 && positions.every((each) => each.is_waiting);
     if (allWait && unwatched_hosts) return "Ranks wait, perhaps for a host that is not watched.";
     if (allWait) return "Ranks wait for each other, or for their devices.";
-    if (positions.length === 1 && positions[0].detail)
-      return `${listed(positions[0].sources, 2)}: no step has ended in ${positions[0].detail}.`;
+    const [{ sources = null, detail = "" } = {}] = positions;
+    if (positions.length === 1 && detail)
+      return `${listed(sources, 2)} ${sources.count > 1 ? "are" : "is"} held up in ${detail}.`;
     if (state === "hang") return "The job makes no steps.";
   }
-  if (state === "running" && unwatched_hosts)
-    return `The job is making steps on ${count(hosts - unwatched_hosts)} of ${plural(hosts, "host")}.`;
+  if (state === "running") {
+    const where = ` on ${count(hosts - unwatched_hosts)} of ${plural(hosts, "host")}`;
+    const wrong = ailments(job).join(", and ");
+    return `The job is making steps${unwatched_hosts ? where : ""}${wrong && `, but ${wrong}`}.`;
+  }
   return hosts ? (HEADLINES[state] ?? HEADLINES.unknown) : "The group has no hosts.";
 }
 
@@ -132,6 +153,13 @@ function paceOf({ gist, held_ms }) {
     ["Processes", processes > 0 && count(processes)],
     ["Hosts watched", hosts > 0 && count(hosts - unwatched_hosts), `of ${count(hosts)}`],
   );
+}
+
+/** How many processes that are held up or dead are in none of the positions. @param {Api.LiveJob} job */
+function unlisted({ states, positions }) {
+  const sum = (numbers) => numbers.reduce((total, each) => total + (each ?? 0), 0);
+  const odd = ["died", "stopped", "silent", "overdue", "waiting", "paused"];
+  return sum(odd.map((each) => states[each])) - sum(positions.map((each) => each.sources.count));
 }
 
 /** @param {Api.Position} position */
@@ -153,7 +181,7 @@ function nextStep(incident, diagnose) {
   const { session } = incident;
   if (session) {
     const link = h("a.button.primary", { href: sessionHref(session.id) }, "Open the diagnosis");
-    return h(".row", link, soft(session.headline));
+    return h(".row", link, soft(session.finding));
   }
   const button = h("button.primary", { onclick: () => diagnose(incident) }, "Find the cause");
   const about = "A diagnosis compares all ranks’ stacks and collectives. It starts no profiler.";

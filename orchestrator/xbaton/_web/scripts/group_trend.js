@@ -44,7 +44,8 @@ export function trendCard() {
       .map((point) => (isHalted(point) ? { ...point, ms: null } : point))
       .sort((a, b) => a.atMs - b.atMs);
     const known = points.filter((point) => point.ms);
-    if (!known.length && !marks.length)
+    readout.hidden = !known.length && !marks.length;
+    if (readout.hidden)
       return fill(plot, h("p.soft", `No step time is known from the last ${range}.`));
     const firstMs = minOf([known[0]?.atMs ?? toMs, ...marks.map((each) => each.began_ns / 1e6)]);
     const fromMs = Math.max(earliestMs, Math.min(firstMs, toMs - MIN_SPAN_MS));

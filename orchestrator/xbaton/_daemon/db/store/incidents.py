@@ -11,7 +11,7 @@ from xbaton._daemon.db.database import read_only
 from xbaton._daemon.db.store.replicas import all_configured
 from xbaton._daemon.db.store.sessions import add_session
 from xbaton._daemon.db.tables import incidents, labels, sessions
-from xbaton._model.manifest import Manifest, State
+from xbaton._model.manifest import Manifest, State, Summary
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Diagnosis:
     created_ns: int
     since_ms: int
     has_failed: bool
-    headline: str | None
+    summary: Summary | None
 
 
 def track_triggers(db: sa.Connection, groups: Mapping[str, str]) -> dict[str, list[str]]:
@@ -65,8 +65,7 @@ def incident_diagnoses(db: sa.Connection, group: str, limit: int) -> list[Diagno
             it = Manifest.model_validate_json(header)
             if it.created_ns and it.policy.since_ms:
                 facts = it.id, it.labels["incident"], it.created_ns, it.policy.since_ms
-                headline = it.summary.headline if it.summary else None
-                found.append(Diagnosis(*facts, it.state is State.FAILED, headline))
+                found.append(Diagnosis(*facts, it.state is State.FAILED, it.summary))
     return found
 
 
