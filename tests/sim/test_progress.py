@@ -118,5 +118,8 @@ def test_a_session_says_which_step_it_waits_for(world):
     assert re.fullmatch(r"waiting for step 700, now at 9\d", progress(world, session_id).waiting)
     assert [host.cause for host in progress(world, session_id).hosts] == [None, None]
     world.run_until(lambda: world.get(session_id).start_ns)
-    world.run_for(0.1)
+    world.run_for(1)
+    assert progress(world, session_id).waiting == "waiting for step 700"
+    world.run_for((world.hosts["w0"].time_of_ns(701) - world.time.monotonic_ns) / S)
     assert progress(world, session_id).waiting is None
+    assert activities(world, session_id) == ["recording"] * 2

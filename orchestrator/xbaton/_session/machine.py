@@ -34,6 +34,7 @@ from xbaton_core.text import Names, distinct, file_safe
 _PREPARING = (Phase.WAITING, Phase.CONNECTING)
 _UNDER_WAY = (Phase.RECORDING, Phase.GATHERING)
 _RETRY_NS = 250 * MS
+_WIND_UP_NS = 20 * S
 # How long transfers wait for the last agent's clock to be measured.
 _QUIET_NS, _QUIET_FOR_EACH_NS = 1 * S, 3 * MS
 
@@ -58,6 +59,7 @@ class SessionMachine:
         self._overrun: Overrun | None = None
         self._refreshed = False
         self._transfers_open = False
+        self._retry_busy_until_ns = 0
         self._instructions: list[ev.Instruction] = []
         self.is_finished = False
 
@@ -160,6 +162,10 @@ class SessionMachine:
             instants = [self._give_up_at_ns(), quiet_until_ns, self._plan.held_until_ns]
         return min((instant for instant in instants if instant is not None), default=None)
 
+    def expect_busy_hosts(self) -> None:
+        """Give busy hosts a little time: they are winding up a session that was abandoned."""
+        self._retry_busy_until_ns = self.timing.prepare_ns + _WIND_UP_NS
+
     def postpone_if_late(self, now_ns: int, save_ns: int) -> bool:
         """Move the start if saving it, which took `save_ns`, has left no time for the orders.
 
@@ -177,7 +183,7 @@ class SessionMachine:
         match event:
             case ev.Prepared():
                 self._prepared(host, event, now_ns)
-            case ev.HostFailed(status=Status.UNREACHABLE) if self._may_retry(host, now_ns):
+            case ev.HostFailed() if self._may_retry(host, event.status, now_ns):
                 host.failure, host.before = (event.status, event.cause), None
                 self._retry(host, now_ns)
             case ev.HostFailed():
@@ -202,7 +208,8 @@ class SessionMachine:
         host.before, host.expected, host.failure = event.clock, event.sources, None
         host.warnings = list(event.warnings)
         self._slowest_round_trip_ns = max(self._slowest_round_trip_ns, host.round_trip_ns)
-        if self._may_retry(host, now_ns) and host.awaits_job(with_steps=bool(self.policy.steps)):
+        may_wait = now_ns < self.timing.wait_until_ns
+        if may_wait and host.awaits_job(with_steps=bool(self.policy.steps)):
             self._retry(host, now_ns)
         else:
             host.move_to(Phase.READY)
@@ -273,8 +280,12 @@ class SessionMachine:
             self._overrun = Overrun(cause, event.end_step)
             self._instructions.append(ev.EndAtStep(event.end_step))
 
-    def _may_retry(self, host: Host, now_ns: int) -> bool:
-        return host.phase is Phase.CONNECTING and now_ns < self.timing.wait_until_ns
+    def _may_retry(self, host: Host, status: Status, now_ns: int) -> bool:
+        until_ns = {
+            Status.UNREACHABLE: self.timing.wait_until_ns,
+            Status.BUSY: self._retry_busy_until_ns,
+        }
+        return host.phase is Phase.CONNECTING and now_ns < until_ns.get(status, 0)
 
     def _retry(self, host: Host, now_ns: int) -> None:
         host.move_to(Phase.WAITING)

@@ -77,7 +77,7 @@ def progress_of(
     def worded(cause: Problem | None) -> str | None:
         return cause.worded(for_daemon=for_daemon) if cause else None
 
-    hosts = []
+    hosts, begins_ns = [], _recording_begins_ns(session)
     for address, host in session.hosts.items():
         cause = _cause_of(host)
         retried_ns = traffic.retried_ns.get(address)
@@ -86,7 +86,7 @@ def progress_of(
             cause = problem(Code.TRYING_AGAIN)
         else:
             received = traffic.received_bytes.get(address, {})
-            activity, done, total = _activity_of(session, host, received, now_ns)
+            activity, done, total = _activity_of(session, host, received, begins_ns, now_ns)
         hosts.append(
             HostProgress(address, host.name, activity, host.status, done, total, worded(cause))
         )
@@ -96,26 +96,32 @@ def progress_of(
         hosts,
         findings=[each.text for each in summary.findings] or [summary.headline] if summary else [],
         notes=[note.worded(for_daemon=for_daemon) for note in session.notes],
-        waiting=worded(_awaited_step(session)),
+        waiting=worded(_awaited_step(session, hosts)),
         is_gathering=session.stop_ns is not None and now_ns >= session.stop_ns,
     )
 
 
 def _activity_of(
-    session: SessionMachine, host: Host, received_bytes: Mapping[str, int], now_ns: int
+    session: SessionMachine, host: Host, received: Mapping[str, int], begins_ns: int, now_ns: int
 ) -> tuple[Activity, int, int | None]:
     """Return what a host is doing, how much of that is done, and of how much."""
     if host.phase is Phase.CONNECTING and (host.failure or host.before):
         return Activity.WAITING, 0, None  # One more try at a host that is not up yet.
     if host.phase not in (Phase.RECORDING, Phase.GATHERING):
         return Activity(host.phase), 0, None
-    start_ns, stop_ns = session.window
-    if now_ns < start_ns:
+    stop_ns = session.window[1]
+    if now_ns >= stop_ns or host.phase is Phase.GATHERING:
+        return _activity_after_window(session, host, received, now_ns)
+    if now_ns < begins_ns:
         return Activity.READY, 0, None
-    if now_ns < stop_ns and host.phase is Phase.RECORDING:
-        total_ns = None if session.timing.is_open_ended else stop_ns - start_ns
-        return Activity.RECORDING, now_ns - start_ns, total_ns
-    sources = host.sources.values()
+    total_ns = None if session.timing.is_open_ended else stop_ns - begins_ns
+    return Activity.RECORDING, now_ns - begins_ns, total_ns
+
+
+def _activity_after_window(
+    session: SessionMachine, host: Host, received_bytes: Mapping[str, int], now_ns: int
+) -> tuple[Activity, int, int | None]:
+    stop_ns, sources = session.window[1], host.sources.values()
     if any(source.fetching and not source.has_ended for source in sources):
         total_bytes = sum(source.offer.size_bytes for source in sources if source.offer)
         return Activity.FETCHING, sum(received_bytes.values()), total_bytes
@@ -142,9 +148,22 @@ def _cause_of(host: Host) -> Problem | None:
     return None
 
 
-def _awaited_step(session: SessionMachine) -> Problem | None:
-    if session.start_ns or not session.policy.first_step or session.is_finished:
+def _recording_begins_ns(session: SessionMachine) -> int:
+    """Hosts are armed some seconds before a step that the user has named, so estimate its start."""
+    estimates_ns = (
+        host.asked_ns + (session.policy.first_step - news.step - 1) * news.step_ns
+        for host in (session.hosts.values() if session.policy.first_step else ())
+        for news in host.expected
+        if news.step
+    )
+    return max(session.start_ns or 0, min(estimates_ns, default=0))
+
+
+def _awaited_step(session: SessionMachine, hosts: list[HostProgress]) -> Problem | None:
+    if not (first_step := session.policy.first_step) or session.is_finished:
         return None
+    if session.start_ns:  # Armed hosts no longer report their steps.
+        is_awaited = any(host.activity is Activity.READY for host in hosts)
+        return problem(Code.STEP_AWAITED, first_step=first_step, step=None) if is_awaited else None
     steps = (news.step for host in session.hosts.values() for news in host.expected)
-    step = max(steps, default=0) or None
-    return problem(Code.STEP_AWAITED, first_step=session.policy.first_step, step=step)
+    return problem(Code.STEP_AWAITED, first_step=first_step, step=max(steps, default=0) or None)

@@ -369,6 +369,7 @@ def test_a_hung_export_holds_only_its_own_host_and_can_be_abandoned(cluster, fak
     assert daemon.capture(service_addresses=healthy.address)["state"] == "complete"
     done = invoke("sessions", "stop", stuck, "--abandon", "--coordinator", daemon.url)
     assert done.stdout == f"Session {stuck} is partial.\n"
+    assert f"1 agent may still hold more: xbaton sessions gather {stuck}" in done.stderr
     assert (
         "`xbaton sessions gather` can still fetch it" in daemon.wait(stuck)["hosts"][1]["errors"][0]
     )

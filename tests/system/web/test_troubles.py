@@ -65,6 +65,21 @@ def test_a_stall_gets_a_notice_and_polling_resumes_within_seconds(cluster, page,
     expect(page.get_by_role("link", name=second)).to_be_visible()
 
 
+def test_a_connection_that_has_died_silently_is_given_up(cluster, page, expect):
+    daemon, held = cluster.daemon(group_of(free_address())), []
+    stop_the_clock(page)
+    page.route("**/status", lambda route: held.append(route), times=1)  # noqa: PLW0108
+    page.goto(daemon.url)
+    wait_for(lambda: page.title() and held)
+    with page.expect_event("requestfailed"):
+        page.clock.run_for(20_000)
+    expect(page.get_by_role("alert")).to_contain_text("The daemon does not answer")
+    page.clock.run_for(1000)
+    expect(page.get_by_text("No sessions yet")).to_be_visible()
+    expect(page.get_by_role("alert")).to_have_count(0)
+    held[0].abort()
+
+
 def test_a_warning_about_the_configuration_comes_and_goes_with_its_fault(cluster, page, expect):
     daemon = cluster.daemon(group_of(free_address()))
     stop_the_clock(page)
@@ -99,7 +114,8 @@ def test_a_session_is_followed_through_its_wait_and_a_restart(cluster, agents, p
     expect(page.get_by_role("alert")).to_contain_text("The daemon does not answer")
     cluster.daemon(config)
     expect(page.get_by_role("alert")).to_have_count(0)
-    page.get_by_role("button", name="Stop").click()
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Abandon").click()  # Its agents stay busy for a moment.
     expect(progress).to_have_count(0)
 
     page.go_back()

@@ -160,6 +160,18 @@ def test_after_a_long_wait_the_early_hosts_are_measured_again():
     assert ev.Record("a:1", 3 * MS, 200_000) in story.tell(story.prepared("a:1", 3 * MS))
 
 
+@pytest.mark.parametrize(("follows_abandoned", "waited_s"), [(False, 0), (True, 20)])
+def test_a_busy_host_is_waited_for_only_after_an_abandoned_session(follows_abandoned, waited_s):
+    story = Story("a:1")
+    if follows_abandoned:
+        story.session.expect_busy_hosts()
+    while not story.session.is_finished:
+        assert story.tick() == [ev.Prepare("a:1")]
+        story.tell(ev.HostFailed("a:1", Status.BUSY, REFUSED))
+    assert story.now_ns == T0 + waited_s * S
+    assert story.session.manifest().hosts[0].status == "busy"
+
+
 def test_waiting_for_hosts_costs_the_same_for_each_however_many_there_are():
     def calls_for_each(count):
         story = Story(*(f"h{n}:1" for n in range(count)), wait_ms=60_000)

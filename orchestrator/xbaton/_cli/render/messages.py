@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from xbaton_core.text import printable
+from xbaton_core.text import distinct, printable
 
 _MAX_NAMES = 4
 _MAX_LINES = 20
@@ -49,8 +49,8 @@ def _without_variants(owners: dict[str, list[str]]) -> Iterator[tuple[str, list[
             yield from ((text, owners[text]) for text in texts)
         else:
             columns = zip(*map(_FIGURE.split, texts), strict=True)
-            names = dict.fromkeys(name for text in texts for name in owners[text])
-            yield "".join(_range_of(set(column)) for column in columns), list(names)
+            names = distinct([name for text in texts for name in owners[text]])
+            yield "".join(_range_of(set(column)) for column in columns), names
 
 
 def _range_of(variants: set[str]) -> str:

@@ -132,6 +132,10 @@ class Queue:
     def stop(self, session_id: str, *, abandon: bool = False) -> None:
         """End a session's window, or cancel it if it has not started. Otherwise do nothing."""
         if run := self.runs.get(session_id):
+            if abandon and run.is_armed:
+                hosts = run.claim().hosts
+                for each in self.waiting:
+                    each.follows_abandoned |= not hosts.isdisjoint(each.addresses)
             run.stop(abandon=abandon)
             self._wakeup.set()
 

@@ -56,6 +56,8 @@ class Run:
         self.skip_analysis = asyncio.Event()
         self.holdup: Problem | None = None
         """Why the session is still queued, if that is known."""
+        self.follows_abandoned = False
+        """Whether it was queued behind an abandoned session, whose agents may still be busy."""
         self._manifest = manifest
         self._context = context
         self._database = context.database
@@ -181,6 +183,8 @@ class Run:
             manifest, storage, connection, context.clock, context.links, analyse=self._analyse_early
         )
         self._coordinator = coordinator
+        if self.follows_abandoned:
+            coordinator.session.expect_busy_hosts()
         if self._stop_asked:
             coordinator.stop()
         try:
