@@ -52,7 +52,7 @@ def url(tmp_path_factory):
 def test_late_starts_are_one_line_that_unfolds(page, expect, url):
     page.goto(url)
     lines = page.get_by_text("late, and lacks that stretch")
-    expect(lines).to_contain_text("and 253 others: it started 21 ms to 1.3 s late")
+    expect(lines).to_contain_text("worker-0 and 255 others: it started 21 ms to 1.3 s late")
     lines.click()
     expect(lines).to_have_count(257)
 

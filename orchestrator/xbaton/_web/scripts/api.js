@@ -29,10 +29,12 @@ export class ApiError extends Error {
 export const hasToken = () => Boolean(token.value);
 export const sessionRoute = (id) => `sessions/${encodeURIComponent(id)}`;
 
+/** A list in `query` repeats its parameter. */
 export function apiUrl(route, query = {}) {
-  const given = new URLSearchParams(
-    Object.entries(query).filter(([, value]) => value != null && value !== ""),
+  const pairs = Object.entries(query).flatMap(([name, value]) =>
+    [value].flat().map((each) => [name, each]),
   );
+  const given = new URLSearchParams(pairs.filter(([, value]) => value != null && value !== ""));
   return `${daemonUrl}/api/v1/${route}${given.size ? "?" : ""}${given}`;
 }
 

@@ -75,7 +75,7 @@ export function splitName(text, peers = []) {
   const [word] = text.slice(differsAt).match(/^[a-z\d]{0,8}/i);
   const end = differsEarly ? differsAt + word.length : text.length;
   const earliest = Math.max(0, end - KEPT_LETTERS);
-  const toWord = earliest ? text.slice(earliest - 1, earliest + 6).search(/[^a-z\d]/i) : 0;
+  const toWord = earliest ? text.slice(earliest - 1, earliest + 8).search(/[^a-z\d]/i) : 0;
   const start = earliest + Math.max(0, toWord);
   return [text.slice(0, start), text.slice(start, end), text.slice(end)];
 }

@@ -6,6 +6,7 @@ import { groupVariants } from "./variants.js";
 import { notice, withCode } from "./widgets.js";
 
 const MAX_UNFOLDED = 3;
+const LONG_NAME_LETTERS = 24;
 // The heading and the verdict say that a session was abandoned, and that is no error of a host's.
 const ABANDONMENT = ["session_abandoned", "abandoned"];
 
@@ -40,12 +41,13 @@ export function groupedLines(said) {
   });
   return groupVariants(owned).map(({ text, messages }) => {
     const owners = [...new Set(messages.map((each) => each.owner))];
-    const line = [h("b", shortList(owners)), ": ", withCode(text)];
-    if (messages.length <= MAX_UNFOLDED) return line;
+    const line = (max) => [h("b", shortList(owners, max)), ": ", withCode(text)];
+    if (messages.length <= MAX_UNFOLDED) return line(MAX_UNFOLDED);
+    const summary = h("summary", line(owners[0].length > LONG_NAME_LETTERS ? 1 : MAX_UNFOLDED));
     const list = h(".stack", { tabindex: 0 });
     const each = (message) => h("p", h("b", message.owner), ": ", withCode(message.text));
     const ontoggle = () => fill(list, messages.map(each));
-    return h("details.alike", { ontoggle }, h("summary", line), list);
+    return h("details.alike", { ontoggle }, summary, list);
   });
 }
 

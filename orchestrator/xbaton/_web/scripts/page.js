@@ -53,9 +53,11 @@ export class Page {
     fill(main, this.#alerts.element, this.#warnings, content);
   }
 
-  /** @template {string} Route @param {Route} route @returns {Promise<Reply<Route>>} */
-  get(route, query = {}) {
-    let patienceMs = PATIENCE_MS;
+  /**
+   * For a route that is known to be slow, pass how long to wait before asking again.
+   * @template {string} Route @param {Route} route @returns {Promise<Reply<Route>>}
+   */
+  get(route, query = {}, patienceMs = PATIENCE_MS) {
     return this.retry(async () => {
       const began = performance.now();
       try {

@@ -6,7 +6,7 @@ import { sentence } from "./format.js";
 import { gatherOutcome, leftToGather, wasAbandoned } from "./outcome.js";
 import { progressView } from "./progress.js";
 import { hasEnded, heading, isDiagnosis, sessionBody, sessionTitle } from "./session_report.js";
-import { leftOnAgents } from "./trace_files.js";
+import { exportButtons, leftOnAgents } from "./trace_files.js";
 import { verdictCard } from "./verdict.js";
 
 const POLL_MS = 700;
@@ -32,8 +32,12 @@ export async function sessionPage(page, { id }) {
     download: (file, query) => page.runAction(() => download(route, file, query)),
   };
   function showHeading(manifest) {
-    if (page.mayChange && hasEnded(manifest)) fill(buttons, actions(page, manifest, showHeading));
-    return fill(top, heading(manifest, buttons, links));
+    if (page.mayChange && hasEnded(manifest)) fill(buttons, actions(page, manifest, showPinned));
+    fill(top, heading(manifest, links, buttons));
+  }
+  function showPinned(manifest) {
+    showHeading(manifest);
+    buttons.querySelector("button").focus();
   }
 
   /** @type {Api.Manifest} */
@@ -61,7 +65,12 @@ export async function sessionPage(page, { id }) {
   for (let isFirst = true; ; isFirst = false) {
     try {
       showBody({ report: await page.get(`${route}/analysis`) });
-      return fill(links, compareLink(manifest), groupLink(manifest));
+      return fill(
+        links,
+        exportButtons(manifest, daemon),
+        compareLink(manifest),
+        groupLink(manifest),
+      );
     } catch (error) {
       if (error.status === 404) return showBody({ placeholder: noVerdict(manifest, error) });
       if (error.status !== 409) throw error;
@@ -148,7 +157,7 @@ function waysToEnd(page, route, phase) {
 }
 
 /** Return the buttons for a session that has ended. @param {Page} page @param {Api.Manifest} manifest */
-function actions(page, manifest, showHeading) {
+function actions(page, manifest, onChange) {
   const route = sessionRoute(manifest.id);
   const button = (title, action) => h("button", { onclick: () => page.runAction(action) }, title);
 
@@ -161,7 +170,7 @@ function actions(page, manifest, showHeading) {
   }
   async function pin() {
     const changed = await request(route, { method: "PATCH", body: { pinned: !manifest.pinned } });
-    showHeading(changed).querySelector("button").focus();
+    onChange(changed);
   }
   async function remove() {
     if (!confirm(`Delete session ${manifest.id} and its traces?`)) return;

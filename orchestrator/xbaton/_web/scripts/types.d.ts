@@ -7,17 +7,17 @@ type Reply<Route> = Route extends keyof Api.Data ? Api.Data[Route] : any;
 type Column<Row> = { title: unknown; cell(row: Row): unknown; kind?: string; key?(row: Row): any };
 
 /** What a chart shows. A band is one row, or several adjacent rows that share a few pixels. */
-interface Plot {
+interface Plot<Row = any> {
   title: string;
-  /** Where the x axis starts and ends. */
+  /** Where the x axis, which counts cells, starts and ends. */
   extent: number[];
-  /** The smallest meaningful distance on the axis. */
-  resolution: number;
-  /** Whether the axis counts cells, rather than time. */
-  isDiscrete?: boolean;
   tickLabel(x: number, tickSpacing: number): string;
-  paint(pen: any, band: Api.SourceReport[], top: number, height: number): void;
+  paint(pen: any, band: Row[], top: number, height: number): void;
   /** Choose the source that represents a band at `x`. */
-  pick(band: Api.SourceReport[], x: number): Api.SourceReport;
-  describe(source: Api.SourceReport, x: number): string;
+  pick(band: Row[], x: number): Row;
+  describe(source: Row, x: number): string;
+  /** Return the place that is drawn at `x`, where cells share pixels. `scale` is pixels per cell. */
+  snap?(band: Row[], x: number, scale: number): number;
+  /** Called when a cell is clicked, or Enter is pressed on it. */
+  open?(source: Row, x: number): void;
 }
