@@ -247,6 +247,18 @@ def test_sampled_stacks_follow_the_thread_that_steps(tmp_path):
     ]
 
 
+def test_a_line_is_one_mark_of_the_activity_whatever_it_calls(tmp_path):
+    def script(_rank, _step):
+        for inner in "decode", "resize":
+            yield Do(None, 15, (("augment", "data.py", 11), (inner, "PIL/Image.py", 5, 1)))
+        yield Meet("gloo:all_reduce", (0, 1))
+
+    play(tmp_path, 2, script)
+    index = build_index(AnalysisInput("w0", tmp_path / "w0.xplane.pb"))
+    (marks,) = rows_of(cut(index, 0, 30 * MS, 1), "Activity")
+    assert [each[:3] for each in marks] == [(0, 30 * MS, "augment (data.py:11)")]
+
+
 def test_a_trace_without_events_is_refused(tmp_path):
     with pytest.raises(TraceError, match="no events"):
         index_of(tmp_path, [])

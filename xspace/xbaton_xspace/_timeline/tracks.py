@@ -79,7 +79,8 @@ class TrackReader:
             used = np.flatnonzero(np.bincount(layer.intervals.labels))
             numbers = np.zeros(len(layer.names), np.int64)
             numbers[used] = [self._number(layer.names[label], kind) for label in used.tolist()]
-            parts.append(layer.intervals.relabelled(numbers[layer.intervals.labels]))
+            pieces = layer.intervals.relabelled(numbers[layer.intervals.labels])
+            parts.append(_rejoined(pieces) if kind == FRAME else pieces)
         return Track("Activity", "activity", (_ACTIVITY,), Intervals.joined(parts))
 
     def _line(self, meta: Metadata, line: Line) -> Track:
@@ -113,3 +114,12 @@ class TrackReader:
             return Symbol(meta.name(key), FRAME)
         # A line that sums up others, such as a device's "XLA Modules", does no work of its own.
         return Symbol(meta.name(key), _KIND_OF_ROLE[role] if id(line) in self._counted else SCOPE)
+
+
+def _rejoined(pieces: Intervals) -> Intervals:
+    """Join touching pieces with one label. A line is cut wherever the frames below it change."""
+    if not len(pieces := pieces.in_order()):
+        return pieces
+    breaks = (pieces.starts_ns[1:] > pieces.ends_ns[:-1]) | (np.diff(pieces.labels) != 0)
+    firsts, lasts = pieces[np.append(True, breaks)], pieces[np.append(breaks, True)]
+    return Intervals(firsts.starts_ns, lasts.ends_ns, firsts.labels)

@@ -135,7 +135,7 @@ def _bounds(row: Row, from_ns: int, to_ns: int, pixel_ns: int) -> Ints:
 
 def _without_repeats(ascending: Ints) -> Ints:
     """Like `np.unique`, which is many times slower since it does not know that these are sorted."""
-    return ascending[np.append(True, ascending[1:] != ascending[:-1])]
+    return ascending.compress(np.append(True, ascending[1:] != ascending[:-1]))
 
 
 def _share_out(index: Index, rows: int) -> Counter[int]:
