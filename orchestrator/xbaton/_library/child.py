@@ -6,11 +6,12 @@ analysis tunes malloc and the garbage collector, and its workers either fork the
 its main script again. A new interpreter has none of these troubles, and returns its memory as it
 ends. It also outlives the caller for long enough to stop a recording and gather it.
 
-The argument is the file descriptor of the pickled task, and standard output gets the pickled
-result. Standard input stays open for as long as the caller lives. SIGINT means to the child what
-it means to a command.
+The argument is the descriptor of a file that holds the pickled task, and to which the child
+appends the pickled result. Standard input stays open for as long as the caller lives. SIGINT means
+to the child what it means to a command.
 """
 
+import fcntl
 import os
 import pickle
 import signal
@@ -54,15 +55,17 @@ def in_child(task: Callable[[], T]) -> Outcome[T]:
     with ExitStack() as stack:
         try:
             # Files and not pipes: nothing can block, and the caller gets no SIGPIPE.
-            given, output, log = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
-            pickle.dump(task, given)
-            given.seek(0)
+            exchange, log = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
+            task_bytes = exchange.write(pickle.dumps(task))
+            exchange.seek(0)
+            # If the caller has closed a standard stream, the file has taken that one's number.
+            stack.callback(os.close, passed := fcntl.fcntl(exchange, fcntl.F_DUPFD_CLOEXEC, 3))
             child = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(given.fileno())],
+                [sys.executable, "-P", "-m", __name__, str(passed)],
                 stdin=subprocess.PIPE,
-                stdout=output,
+                stdout=log,
                 stderr=log,
-                pass_fds=[given.fileno()],
+                pass_fds=[passed],
                 process_group=0,  # So that we alone pass Ctrl-C on, and reach its workers too.
                 env=_environment(),
             )
@@ -71,7 +74,8 @@ def in_child(task: Callable[[], T]) -> Outcome[T]:
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise Error(f"an argument is not plain data: {error}") from None
         interrupt = _attend(stack.enter_context(child))
-        return Outcome(_read_result(output, log, child.returncode), interrupt)
+        exchange.seek(task_bytes)
+        return Outcome(_read_result(exchange, log, child.returncode), interrupt)
 
 
 def _environment() -> dict[str, str]:
@@ -110,10 +114,9 @@ def _signal_group(leader: int, number: int) -> None:
         os.killpg(leader, number)
 
 
-def _read_result(output: IO[bytes], log: IO[bytes], status: int) -> Any:  # noqa: ANN401
-    output.seek(0)
+def _read_result(exchange: IO[bytes], log: IO[bytes], status: int) -> Any:  # noqa: ANN401
     with suppress(EOFError, pickle.UnpicklingError):
-        return pickle.load(output)
+        return pickle.load(exchange)
     if status == -signal.SIGKILL:
         return Error("xbaton's child process was killed, probably for lack of memory")
     log.seek(0)
@@ -133,17 +136,15 @@ class _PlainPickler(pickle.Pickler):
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # The calling thread may block it.
-    with os.fdopen(int(sys.argv[1]), "rb") as given:
-        task = pickle.load(given)
-    with os.fdopen(os.dup(1), "wb") as output:
-        os.dup2(2, 1)
+    with os.fdopen(int(sys.argv[1]), "r+b") as exchange:
+        task = pickle.loads(exchange.read())
         threading.Thread(target=_interrupt_when_orphaned, daemon=True).start()
         try:
             result = task()
         except Error as error:
             result = error
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        _PlainPickler(output).dump(result)
+        _PlainPickler(exchange).dump(result)
 
 
 def _interrupt_when_orphaned() -> None:

@@ -13,8 +13,8 @@ MAX_PAGE_BYTES = 16 * 10**6
 # frame from a notebook that is not trusted, and the text inside it then shows.
 _FRAME = (
     '<div style="height: 720px; resize: vertical; overflow: hidden; padding-bottom: 10px">'
-    '<iframe title="xbaton" allow="clipboard-write" sandbox="allow-scripts allow-downloads '
-    'allow-popups allow-popups-to-escape-sandbox" style="width: 100%; height: 100%; '
+    '<iframe title="xbaton" sandbox="allow-scripts allow-downloads allow-popups '
+    'allow-popups-to-escape-sandbox" style="width: 100%; height: 100%; '
     'box-sizing: border-box; border: 1px solid #8884; border-radius: 8px" '
     "srcdoc='{page}'>{text}</iframe></div>"
 )

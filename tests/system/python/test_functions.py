@@ -59,7 +59,7 @@ def test_the_manuals_client_example_runs(cluster, fake):
 
 
 JOB = """
-import sys, time, xbaton, xbaton_agent
+import os, sys, time, xbaton, xbaton_agent
 
 def train_step():
     time.sleep(0.01)
@@ -67,6 +67,7 @@ def train_step():
 
 train_step()
 input()
+os.close(0)
 for function in xbaton.capture, xbaton.diagnose:
     try:
         function({address!r})

@@ -3,6 +3,7 @@
 import pytest
 
 import xbaton
+from tests.support.manifests import manifest_of
 from tests.support.reports import STARVED, busy_process, report_on
 from xbaton._library.results import report_of
 from xbaton._library.tasks import Origin
@@ -13,7 +14,8 @@ NOTEBOOK = "<!doctype html><style>body, main {{ color: rgb(1, 2, 3) }}</style><h
 
 
 def test_results_show_as_their_pages_and_apart_from_the_notebook(page, expect, tmp_path):
-    report = report_of(report_on(busy_process(0), busy_process(1), findings=[STARVED]), Origin())
+    plain = report_on(busy_process(0), busy_process(1), findings=[STARVED])
+    report = report_of(plain, Origin("traces", manifest_of("20260101-000000-aaaaa")))
     changes = xbaton.diff(report, report)
     notebook = tmp_path / "notebook.html"
     notebook.write_text(NOTEBOOK.format(report._repr_html_() + changes._repr_html_()))
