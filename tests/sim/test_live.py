@@ -286,14 +286,14 @@ def test_agents_are_not_asked_for_steps_during_a_capture(world, job):
 
 def test_the_replies_about_a_large_job_are_bounded_and_hold_its_odd_ranks(world):
     job = Job(world, hosts=10, ranks_per_host=60)
-    job.loader_us[577] = 50_000
+    job.loader_us[577] = 100_000
     job.change(**WAITING)
     job.change(590, **BLOCKED, is_waiting=False)
     world.start()
     now, found = live(world), fresh_heat(world)
     assert (now.gist.processes, len(now.ranks), now.ranks[0].source) == (600, 256, "w9-rank590")
     assert (found.row_count, len(found.rows)) == (600, MAX_ROWS)
-    assert [row.name for row in found.rows[-2:]] == ["w9-rank577", "w9-rank590"]
+    assert [row.name for row in found.rows[:3]] == ["w9-rank577", "w9-rank590", "w0-rank0"]
 
 
 def test_any_replica_shows_the_job_or_says_that_its_owner_does_not_answer(replicas):

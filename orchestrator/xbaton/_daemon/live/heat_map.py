@@ -1,5 +1,6 @@
 """Choosing which steps to ask agents for, and making a heat map of their answers."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median_low
@@ -21,6 +22,8 @@ _STEPS_PER_COLUMN = (1, 2, 5, 10)
 _MIN_SPAN_NS = 20 * S
 # Ranks count alike if this share of them are near the same step.
 _MIN_SHARE_IN_STEP = 0.75
+_ROWS_IN_VIEW, _MIN_ODD_SHARE = 22, 0.05
+_DOWN = STUCK_STATES | {"died"}
 _TOO_OLD = "its agent is too old to give single steps; upgrade it"
 
 
@@ -63,14 +66,13 @@ def heat_map(
             rows += found
         elif answer and any(process.step_ns for process in answer.processes):
             missing.append((host, _TOO_OLD))
-    shown = sorted(_standing_out(rows), key=lambda row: (row.process.rank, natural_key(row.name)))
     first_step = (grid.last_column + 1 - COLUMNS) * grid.steps_per_column
     return HeatMap(
         read_ns=read_ns,
         columns=COLUMNS,
         steps_per_column=grid.steps_per_column,
         first_step=first_step if grid.HasField("last_column") else None,
-        rows=[HeatRow(name=row.name, cells_us=_cells_us(row)) for row in shown],
+        rows=[HeatRow(name=row.name, cells_us=_cells_us(row)) for row in _arranged(rows)],
         row_count=len(rows),
         missing=gaps(missing),
     )
@@ -82,19 +84,24 @@ def _rows(host: str, status: HostStatus) -> Iterator[_Row]:
             yield _Row(source_name(host, process.suffix), process, series_us)
 
 
-def _standing_out(rows: list[_Row]) -> list[_Row]:
-    """Choose the processes that are stuck or dead, then those whose totals are least usual."""
-    if len(rows) <= MAX_ROWS:
+def _arranged(rows: Sequence[_Row]) -> list[_Row]:
+    """Put the rows in order of rank. Of many, keep the least usual, and put the odd ones first."""
+    rows = sorted(rows, key=lambda row: (row.process.rank, natural_key(row.name)))
+    if len(rows) <= _ROWS_IN_VIEW:
         return rows
     totals_us = [list(map(sum, row.series_us)) for row in rows]
     usual_us = list(map(median_low, zip(*totals_us, strict=True)))
 
-    def oddness(index: int) -> tuple[bool, int]:
-        process, pairs = rows[index].process, zip(totals_us[index], usual_us, strict=True)
-        is_down = process.state == "died" or process.state in STUCK_STATES
-        return is_down and not process.is_waiting, max(abs(own - usual) for own, usual in pairs)
+    def oddness(row: _Row, own_us: Sequence[int]) -> float:
+        """The largest difference from the median rank, as a share of that rank's steps."""
+        if row.process.state in _DOWN and not row.process.is_waiting:
+            return math.inf
+        pairs = zip(own_us, usual_us, strict=True)
+        return max(abs(own - usual) for own, usual in pairs) / max(1, usual_us[0])
 
-    return [rows[each] for each in sorted(range(len(rows)), key=oddness, reverse=True)[:MAX_ROWS]]
+    shares = list(map(oddness, rows, totals_us))
+    kept = sorted(range(len(rows)), key=lambda index: -shares[index])[:MAX_ROWS]
+    return [rows[each] for each in sorted(kept, key=lambda it: (shares[it] < _MIN_ODD_SHARE, it))]
 
 
 def _cells_us(row: _Row) -> dict[str, list[int]]:

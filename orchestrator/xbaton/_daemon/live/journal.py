@@ -95,7 +95,7 @@ def with_sessions(
     Return those of the last day, newest first.
     """
     ordered = sorted(diagnoses, key=lambda each: (each.has_failed, each.created_ns))
-    linked, used = [], set()
+    linked, used = [], set[str]()
     for mark in marks:
         matches = [each for each in ordered if _shows(each, mark)]
         used.update(each.id for each in matches)

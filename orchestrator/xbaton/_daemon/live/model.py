@@ -87,6 +87,6 @@ class HeatMap(BaseModel):
     columns: int
     steps_per_column: int = 1
     first_step: int | None = Field(None, description="Null if each row ends at its own last step.")
-    rows: list[HeatRow] = Field([], description="In order of rank. Of many, those that stand out.")
+    rows: list[HeatRow] = Field([], description="Of many, the least usual, odd ones first.")
     row_count: int = Field(0, description="How many there are to choose from.")
     missing: list[Gap] = Field([], description="Watched hosts that gave no steps.")

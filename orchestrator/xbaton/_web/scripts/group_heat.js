@@ -115,7 +115,7 @@ function notesOn({ read_ns, put_off, rows, row_count, first_step, missing }) {
     !put_off && !read_ns && "Asking the agents…",
     read_ns && !rows.length && !missing.length && "No watched process has counted a step.",
     row_count > rows.length &&
-      `Of ${plural(row_count, "rank")}, these are the ${count(rows.length)} whose steps are least like the others’.`,
+      `Of ${plural(row_count, "rank")}, these are the ${count(rows.length)} whose steps are least like the others’. Any that stand out come first.`,
     rows.length > 0 &&
       first_step == null &&
       "The ranks number their steps differently, so each row ends at its own last.",

@@ -19,8 +19,7 @@ const PAST_MS = 600_000;
 const MAX_SINCE_MS = 86_400_000;
 
 /** @param {Page} page */
-export async function groupPage(page, { id }) {
-  const group = decodeURIComponent(id);
+export async function groupPage(page, { id: group }) {
   const get = (part) => page.get(`groups/${encodeURIComponent(group)}/${part}`);
   /** @type {Api.LiveJob} */
   let job = await get("live");

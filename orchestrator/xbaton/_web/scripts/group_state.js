@@ -42,7 +42,7 @@ const AILMENTS = {
   memory_growth: "its memory keeps growing",
 };
 const NO_HISTORY =
-  "the hook is too old, or XBATON_HISTORY is 0. Its steps are not shown, and a hang there would go unnoticed.";
+  "the hook is too old, or XBATON_HISTORY is 0. No steps are shown for them, and a hang there would go unnoticed.";
 
 export const stateText = (state) => STATES[state]?.[0] ?? state;
 export const stateStatus = (state, text = stateText(state)) =>
@@ -71,9 +71,8 @@ export function stateCard(diagnose) {
 
   /** @param {Api.LiveJob} job */
   function show(job) {
-    const { state, unwatched_hosts } = job.gist;
-    // A job that is seen only in part is not shown as sound.
-    const isInDoubt = unwatched_hosts || job.states.no_history || ailments(job).length;
+    const { state } = job.gist;
+    const isInDoubt = ailments(job).length > 0;
     const like = state === "running" && isInDoubt ? "warning" : (STATES[state]?.[1] ?? "none");
     element.className = `card verdict finding now ${toneOf(like)}`;
     const text = headline(job);
@@ -101,11 +100,13 @@ export function stateCard(diagnose) {
   return Object.assign(element, { show });
 }
 
-/** @param {Api.LiveJob} job */
-const ailments = ({ incidents }) =>
-  Object.keys(AILMENTS)
-    .filter((kind) => incidents.some((each) => each.goes_on && each.kind === kind))
-    .map((kind) => AILMENTS[kind]);
+/** A job that is seen only in part is not shown as sound either. @param {Api.LiveJob} job */
+function ailments({ gist, states, incidents }) {
+  const goesOn = (kind) => incidents.some((each) => each.goes_on && each.kind === kind);
+  const open = Object.keys(AILMENTS).filter(goesOn);
+  const isPartial = gist.unwatched_hosts || states.no_history;
+  return [...open.map((kind) => AILMENTS[kind]), ...(isPartial ? ["not all of it is seen"] : [])];
+}
 
 /** @param {Api.LiveJob} job */
 function headline(job) {
@@ -132,9 +133,8 @@ function headline(job) {
     if (state === "hang") return "The job makes no steps.";
   }
   if (state === "running") {
-    const where = ` on ${count(hosts - unwatched_hosts)} of ${plural(hosts, "host")}`;
     const wrong = ailments(job).join(", and ");
-    return `The job is making steps${unwatched_hosts ? where : ""}${wrong && `, but ${wrong}`}.`;
+    return `The job is making steps${wrong && `, but ${wrong}`}.`;
   }
   return hosts ? (HEADLINES[state] ?? HEADLINES.unknown) : "The group has no hosts.";
 }
