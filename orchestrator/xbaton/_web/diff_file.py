@@ -6,6 +6,9 @@ from xbaton._model.manifest import Manifest
 from xbaton._web.pages import build_page
 from xbaton_xspace._analysis.diff.changes import Diff
 
+# The fields of a manifest that compare_sides.js shows.
+_SHOWN = {"state", "start_ns", "created_ns", "group", "labels"}
+
 
 def diff_html(
     changes: Diff,
@@ -15,8 +18,7 @@ def diff_html(
 ) -> str:
     """`before` and `after` title the sides. With `manifests`, it says how they were captured."""
     sides = [
-        # The page shows nothing of the hosts, and there may be thousands.
-        {"title": title, "manifest": it and it.model_dump(mode="json", exclude={"hosts"})}
+        {"title": title, "manifest": it and it.model_dump(mode="json", include=_SHOWN)}
         for title, it in zip((before, after), manifests, strict=True)
     ]
     data = {"changes": asdict(changes), "sides": sides}

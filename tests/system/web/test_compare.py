@@ -52,6 +52,7 @@ def test_a_function_that_was_slowed_between_two_sessions_is_named(cluster, page,
     expect(verdict).to_contain_text(f"{running}: the session has not ended")
     daemon.http("POST", f"sessions/{running}/stop?abandon=true")
     expect(verdict).not_to_contain_text("Not ready yet")
+    expect(page.get_by_role("region", name="After")).not_to_contain_text(re.compile("Running|Pend"))
     page.goto(f"{daemon.url}/#/compare?before={before}&after=gone")
     expect(verdict).to_contain_text("gone: there is no such session")
     page.get_by_role("button", name="Change the session after").click()
@@ -59,9 +60,9 @@ def test_a_function_that_was_slowed_between_two_sessions_is_named(cluster, page,
     expect(verdict).to_contain_text("Slower")
 
     assert invoke(*command[1:], cwd=cluster.folder).returncode == 1
-    page.urls.clear()
-    page.goto(file := (cluster.folder / "diff.html").as_uri())
-    assert (verdict.inner_text(), page.urls) == (told, [file])
+    daemon.kill()
+    page.goto((cluster.folder / "diff.html").as_uri())
+    assert verdict.inner_text() == told
 
 
 def test_one_slow_rank_of_10_000_comes_first_on_a_small_page(tmp_path, page, expect):
@@ -80,3 +81,4 @@ def test_one_slow_rank_of_10_000_comes_first_on_a_small_page(tmp_path, page, exp
     expect(sources.get_by_role("row").nth(1)).to_contain_text("<b>w6021")
     expect(sources.locator(".bars [title^='<b>w6021: +40 ms']")).to_have_count(1)
     assert page.locator("main *").count() < 2000
+    assert page.urls == [path.as_uri()]

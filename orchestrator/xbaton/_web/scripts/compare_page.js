@@ -7,6 +7,7 @@ import { SIDE_TITLES, sideCard, sidesRow } from "./compare_sides.js";
 import { fill, h } from "./dom.js";
 import { sentence, shellQuote } from "./format.js";
 import { sessionLink } from "./session_list.js";
+import { hasEnded } from "./session_report.js";
 import { verdictCard } from "./verdict.js";
 import { card, command, soft, withCode } from "./widgets.js";
 
@@ -52,8 +53,13 @@ export async function comparePage(page, { query }) {
   const swap = h("a.button", { href: swapped, title: "Swap", "aria-label": "Swap" }, "⇄");
   const sides = sidesRow(show("before"), swap, show("after"));
   page.show("Compare", h("h1", "Compare"), sides, choosing, body);
-  if (ids.before && ids.after) await showComparison(page, ids, body);
-  else choose(ids.after ? "before" : "after");
+  if (!(ids.before && ids.after)) return choose(ids.after ? "before" : "after");
+  await showComparison(page, ids, body);
+  // A session that was running has ended by now.
+  for (const [side, manifest] of Object.entries(manifests))
+    if (manifest && !hasEnded(manifest)) manifests[side] = await find(page, manifest.id);
+  if (manifests.before !== before || manifests.after !== after)
+    fill(sides, show("before"), swap, show("after"));
 }
 
 /**

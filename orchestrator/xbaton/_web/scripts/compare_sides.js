@@ -2,8 +2,9 @@
 
 import { h } from "./dom.js";
 import { instant } from "./format.js";
-import { sessionLength } from "./session_report.js";
 import { labels, soft, status } from "./widgets.js";
+
+/** @typedef {Pick<Api.Manifest, "state" | "start_ns" | "created_ns" | "group" | "labels">} Shown */
 
 export const SIDE_TITLES = { before: "Before", after: "After" };
 
@@ -11,7 +12,7 @@ export const sidesRow = (before, between, after) => h(".sides", before, between,
 
 /**
  * @param {"before" | "after"} side
- * @param {Api.Manifest} manifest Null for a side that is no session.
+ * @param {Shown} manifest Null for a side that is no session.
  */
 export function sideCard(side, title, manifest, tool = null) {
   const label = h("span.soft", h(`i.dot.${side}`), SIDE_TITLES[side]);
@@ -24,10 +25,9 @@ export function sideCard(side, title, manifest, tool = null) {
   );
 }
 
-/** @param {Api.Manifest} manifest */
-function facts(manifest) {
-  const { start_ns, created_ns, group } = manifest;
+/** @param {Shown} manifest */
+function facts({ start_ns, created_ns, group }) {
   const whenNs = start_ns ?? created_ns;
-  const texts = [whenNs && instant(whenNs), sessionLength(manifest), group && `group ${group}`];
+  const texts = [whenNs && instant(whenNs), group && `group ${group}`];
   return texts.filter(Boolean).join(" · ");
 }

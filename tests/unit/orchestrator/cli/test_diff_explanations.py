@@ -55,8 +55,8 @@ def slow_rank(*names):
             job(30, 90),
             "slower",
             (
-                "w1 spends 60 ms more a step in load; in your own code, 60 ms more a step in collate, "
-                "data.py."
+                "w1 spends 60 ms more a step in load; in your own code, 60 ms more a step in "
+                "collate, data.py."
             ),
         ),
         (
@@ -64,8 +64,8 @@ def slow_rank(*names):
             job(30, 30),
             "faster",
             (
-                "w1 spends 60 ms less a step in load; in your own code, 60 ms less a step in collate, "
-                "data.py."
+                "w1 spends 60 ms less a step in load; in your own code, 60 ms less a step in "
+                "collate, data.py."
             ),
         ),
         (
@@ -73,8 +73,8 @@ def slow_rank(*names):
             job(30, 30, transfer_ms=45),
             "slower",
             (
-                "Most of the change is in collectives, which went from 5 ms to 45 ms a step, and not "
-                "in any source's own work."
+                "Most of the change is in collectives, which went from 5 ms to 45 ms a step, and "
+                "not in any source's own work."
             ),
         ),
         (job(30, 30), job(30, 32), "same", None),
