@@ -35,7 +35,7 @@ async def test_the_example_finds_the_slow_function_the_fix_and_the_stall(tmp_pat
     assert "is complete" in shown["capture"].data["text/plain"]
     assert embedded(shown["capture"])["report"]["findings"][0]["sources"] == ["w0-rank1"]
     changes = embedded(shown["diff"])["changes"]
-    assert changes["after_ms"] < changes["before_ms"]
+    assert [each["after_ms"] for each in changes["lines"] if "augment" in each["name"]] == [0]
     assert changes["headline"] in shown["diff"].data["text/plain"]
     findings = embedded(shown["diagnose"])["report"]["findings"]
     stalls = [each["where"][0]["function"] for each in findings if each["kind"] == "stall"]
