@@ -1,4 +1,4 @@
-"""How quickly the page of a capture and of a diagnosis of 10,000 ranks opens and reacts, in Chromium.
+"""How quickly the pages of a capture and a diagnosis of 10,000 ranks open and react in Chromium.
 
 Each time runs until the next frame is drawn. The baseline is `JSON.parse` of the page's data.
 """

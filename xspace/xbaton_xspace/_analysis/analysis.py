@@ -38,7 +38,7 @@ _NO_DEVICE_EVENTS = (
     "check that the device is traced and that its tracer (CUPTI, ROCm or TPU) loads"
 )
 _SAMPLED = (
-    "the timeline and the times by op, kernel, span and line are given for {:,} of the {:,} "
+    "the times by op, kernel, span and line are given for {:,} of the {:,} "
     "sources: those at fault, and a sample of the rest; all were compared"
 )
 _DAMAGED = re.compile(r"the file is cut off|left out [\d,]+ damaged event")

@@ -1,4 +1,4 @@
-"""The result of an analysis, as `analyze --json` prints it. docs/analysis.md describes each field.
+"""The result of an analysis, as `analyze --json` prints it. docs/output.md describes each field.
 
 Daemons store reports, and later releases must read them: add fields with defaults, change none.
 """
@@ -203,7 +203,7 @@ class SourceReport:
 
     @property
     def is_brief(self) -> bool:
-        """Whether the report of a large job leaves out this source's timeline and times by name."""
+        """Whether the report of a large job leaves out this source's activity and times by name."""
         return bool(self.step_count) and not (self.activity or self.costs or self.history)
 
     @classmethod

@@ -179,9 +179,10 @@ export class Chart {
     this.#scroller.style.height = this.#canvas.style.height = `${height}px`;
     this.#spacer.style.height = `${Math.max(0, Math.floor(allPx - MAX_HEIGHT_PX))}px`;
     const pen = this.#pen(this.#scroller.clientWidth, height);
-    const topOf = (row) => AXIS_PX + row * this.#rowPx - this.#scroller.scrollTop;
+    const [rowPx, { scrollTop }] = [this.#rowPx, this.#scroller];
+    const topOf = (row) => AXIS_PX + row * rowPx - scrollTop;
     clipped(pen.context, [this.#labelsPx, AXIS_PX, this.#plotPx, height], () => {
-      const first = Math.floor(this.#scroller.scrollTop / this.#rowPx);
+      const first = Math.floor(scrollTop / rowPx);
       const isVisible = (row) => row < this.#sources.length && topOf(row) < height;
       for (let row = first; isVisible(row); row += this.#bandSize) {
         const band = this.#sources.slice(row, row + this.#bandSize);

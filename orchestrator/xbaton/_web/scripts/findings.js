@@ -121,7 +121,7 @@ export function stacksCard(report) {
     const body = h(".stack.tight", names(sources), stack.length > 0 && frames(stack));
     return h(
       `details.group.${isAtFault ? "bad" : "plain"}`,
-      { open: isAtFault && stack.length > 0 },
+
       summary,
       body,
     );

@@ -118,7 +118,7 @@ const valuesOf = (measure, steps) => steps.map(measure.of).filter((value) => val
  */
 function mostTelling(titles, steps, stepMs) {
   const spreads = titles.map((title) => {
-    const sorted = Float64Array.from(valuesOf(MEASURES[title], steps)).sort();
+    const sorted = new Float64Array(valuesOf(MEASURES[title], steps)).sort();
     return sorted.at(-1) - sorted[sorted.length >> 2];
   });
   const enough = Math.max(MIN_SPREAD_IN_STEPS * stepMs, 0.6 * maxOf(spreads));
@@ -140,10 +140,13 @@ function arrange(sources, stepsPerCell) {
     }
     return slowest;
   });
-  const distinct = new Set(numbered.flatMap((steps) => [...steps.keys()]));
+  const distinct = new Set();
+  for (const steps of numbered) for (const number of steps.keys()) distinct.add(number);
   const numbers = [...distinct].sort((a, b) => a - b);
   const isUnique = sources.every(
-    ({ steps }) => new Set(steps.map((step) => step.number)).size === steps.length,
+    ({ steps }, index) =>
+      numbered[index].size === steps.length ||
+      new Set(steps.map((step) => step.number)).size === steps.length,
   );
   const isAlike = isUnique && numbers.length < 2 * maxOf(numbered.map((steps) => steps.size));
   /** @returns {Api.StepReport[]} */

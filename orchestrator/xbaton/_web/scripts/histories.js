@@ -59,7 +59,7 @@ function ranksCard(report, plot) {
     measured("Garbage collection", ({ history }) => history.gc_ms),
     measured("Compiling", ({ history }) => history.compile_ms),
     measured("Memory", ({ history }) => history.memory_bytes, bytes),
-    plot && { title: "Step times", kind: "wide", cell: (each) => sparkline(plot, each.name) },
+    plot && { title: "Step times", kind: "wide", cell: (each) => sparkline(plot, each) },
   ];
   const rows = sources.toSorted(
     (a, b) =>

@@ -1,6 +1,7 @@
 // Step times over a diagnosis's history. Each mark is as wide as its step was long.
 //
-// All marks of one colour are one path, so that a thousand sources draw as quickly as two.
+// All marks of one colour are one path. In a large job, marks that would lie on top of each other
+// are drawn once.
 
 import { fill, h, svg } from "./dom.js";
 import { findingsOf, sourcesAtFault } from "./findings.js";
@@ -13,6 +14,7 @@ const WIDTH = 1000;
 const STRETCHED = { viewBox: `0 0 ${WIDTH} ${BOTTOM_PX}`, preserveAspectRatio: "none" };
 // Beyond this ratio of the longest step to the median, a linear axis would flatten the rest.
 const MAX_LINEAR_RATIO = 10;
+const [MAX_MARKS, CELL_PX] = [4000, 3];
 const MIN_STEP_MS = 0.001;
 const TICK_SPACINGS_S = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600];
 const MAX_TICKS = 5;
@@ -29,43 +31,57 @@ const HELP = "Point at a mark to read it, or use the arrow keys.";
  */
 export function stepPlot(report, manifest) {
   const originMs = report.origin_ns / 1e6;
-  /** @type {Mark[]} */
-  const marks = report.sources
-    .flatMap(({ name, history }) =>
-      (history?.step_times ?? []).map(([at, ms]) => ({ source: name, startMs: originMs + at, ms })),
-    )
-    .sort((a, b) => a.startMs - b.startMs || byName(a.source, b.source));
+  /** @type {(source: Api.SourceReport) => Mark[]} */
+  const marksOf = ({ name, history }) =>
+    (history?.step_times ?? []).map(([at, ms]) => ({ source: name, startMs: originMs + at, ms }));
+  const marks = report.sources.flatMap(marksOf);
   if (!marks.length) return null;
   const lastMs = maxOf(marks.map((mark) => mark.startMs + mark.ms));
   const halt = haltOf(report, manifest, lastMs);
-  const [fromMs, toMs] = [marks[0].startMs, halt?.toMs ?? lastMs];
+  const [fromMs, toMs] = [minOf(marks.map((mark) => mark.startMs)), halt?.toMs ?? lastMs];
   const x = (ms) => (WIDTH * (ms - fromMs)) / (toMs - fromMs || 1);
   const { gridMs, y, isLogarithmic } = verticalAxis(marks.map((mark) => mark.ms));
   /** @param {Mark[]} some */
   const outline = (some) =>
     some.map(({ startMs, ms }) => `M${x(startMs)} ${y(ms)}H${x(startMs + ms)}`).join("");
   const atFault = sourcesAtFault(report);
-  return { marks, atFault, halt, fromMs, toMs, x, y, gridMs, isLogarithmic, outline };
+  return { marks, marksOf, atFault, halt, fromMs, toMs, x, y, gridMs, isLogarithmic, outline };
 }
 
-/** @param {StepPlot} plot @param {string} source */
-export function sparkline({ marks, atFault, halt, x, outline }, source) {
-  const own = marks.filter((mark) => mark.source === source);
+/** Of the marks that begin in one small cell of the chart, keep the longest. @param {Mark[]} marks */
+function thinned(marks, { x, y }) {
+  if (marks.length <= MAX_MARKS) return marks;
+  /** @type {Map<number, Mark>} */
+  const longest = new Map();
+  for (const mark of marks) {
+    const cell = Math.round(x(mark.startMs) / CELL_PX) + WIDTH * Math.round(y(mark.ms) / CELL_PX);
+    if (!(longest.get(cell)?.ms >= mark.ms)) longest.set(cell, mark);
+  }
+  return [...longest.values()];
+}
+
+/** @param {StepPlot} plot @param {Api.SourceReport} source */
+export function sparkline({ marksOf, atFault, halt, x, outline }, source) {
+  const own = marksOf(source);
   if (!own.length) return null;
   return svg(
     "svg",
     { ...STRETCHED, class: "marks sparkline", "aria-hidden": "true" },
     halt && svg("rect", { x: x(halt.fromMs), width: WIDTH - x(halt.fromMs), height: BOTTOM_PX }),
-    svg("path", { class: atFault.has(source) ? "blamed" : "others", d: outline(own) }),
+    svg("path", { class: atFault.has(source.name) ? "blamed" : "others", d: outline(own) }),
   );
 }
 
 /** @param {StepPlot} plot */
 export function stepTimesCard(plot) {
-  const { marks, atFault, halt, fromMs, toMs, x, y, gridMs, isLogarithmic, outline } = plot;
+  const { atFault, halt, fromMs, toMs, x, y, gridMs, isLogarithmic, outline } = plot;
   const percent = (ms) => `${(100 * x(ms)) / WIDTH}%`;
-  const blamed = marks.filter((mark) => atFault.has(mark.source));
-  const others = marks.filter((mark) => !atFault.has(mark.source));
+  const allBlamed = plot.marks.filter((mark) => atFault.has(mark.source));
+  const allOthers = plot.marks.filter((mark) => !atFault.has(mark.source));
+  const [blamed, others] = [thinned(allBlamed, plot), thinned(allOthers, plot)];
+  const marks = [...blamed, ...others].sort(
+    (a, b) => a.startMs - b.startMs || byName(a.source, b.source),
+  );
   const cursor = svg("path", { class: "cursor" });
   const paths = svg(
     "svg",
@@ -126,7 +142,7 @@ export function stepTimesCard(plot) {
     paths,
   );
   const key = {
-    ...(blamed.length && { own: shortList([...new Set(blamed.map((mark) => mark.source))], 2) }),
+    ...(blamed.length && { own: shortList([...new Set(allBlamed.map((mark) => mark.source))], 2) }),
     ...(others.length && { compute: blamed.length ? "The others" : "All ranks" }),
     ...(halt && { halt: "No steps" }),
   };
@@ -151,7 +167,7 @@ function haltOf(report, manifest, lastMs) {
 
 /** A linear axis starts at zero, so that noise does not look like a slowdown. */
 export function verticalAxis(timesMs) {
-  const sorted = timesMs.map((ms) => Math.max(MIN_STEP_MS, ms)).sort((a, b) => a - b);
+  const sorted = new Float64Array(timesMs).map((ms) => Math.max(MIN_STEP_MS, ms)).sort();
   const [minMs, medianMs, maxMs] = [sorted[0], sorted[sorted.length >> 1], sorted.at(-1)];
   const isLogarithmic = maxMs > MAX_LINEAR_RATIO * medianMs;
   const scaled = isLogarithmic ? (ms) => Math.log10(Math.max(MIN_STEP_MS, ms)) : (ms) => ms;

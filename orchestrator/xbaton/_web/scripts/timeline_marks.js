@@ -25,7 +25,7 @@ export const KINDS = {
 
 // On these kinds of track, a mark's length is not simply its event's.
 const CAVEATS = {
-  activity: " (its own time, up to a nested or other event)",
+  activity: " (own time only)",
   stack: " (sampled, so its ends are approximate)",
 };
 

@@ -4,7 +4,7 @@ import { cleared } from "./canvas.js";
 import { fill, h } from "./dom.js";
 import { clamp, plural, sentence, time } from "./format.js";
 import { firstAfter, MIN_MARK_PX, markAt, paintRow, ROW_PX } from "./timeline_marks.js";
-import { partsOf } from "./timeline_windows.js";
+import { bestFirst, partsOf } from "./timeline_windows.js";
 import { name, soft, status, tag, withCode } from "./widgets.js";
 
 const KEYS =
@@ -146,7 +146,8 @@ export class Pane {
     this.events.want(fromMs, toMs, widthPx);
     if (this.#canvases.length !== this.#tracks.length) this.#layOut();
     const [firstMs, lastMs] = this.events.cuts[0]?.source.extent_ms ?? [fromMs, toMs];
-    const parts = partsOf(this.events.cuts, Math.max(fromMs, firstMs), Math.min(toMs, lastMs));
+    const cuts = bestFirst(this.events.cuts, view.span / widthPx);
+    const parts = partsOf(cuts, Math.max(fromMs, firstMs), Math.min(toMs, lastMs));
     const scale = widthPx / view.span;
     const px = (ms) => (ms - fromMs) * scale;
     const { scrollTop, clientHeight } = this.rows;

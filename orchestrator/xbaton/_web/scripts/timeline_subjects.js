@@ -23,6 +23,16 @@ function sharedSteps({ steps }) {
   return shared.length ? shared : steps;
 }
 
+/**
+ * Return the median of the steps in which a source is later than on average. Its very
+ * slowest step may be a hiccup with another cause.
+ * @param {Api.SourceReport} source
+ */
+function typicalLateStep(source) {
+  const late = sharedSteps(source).filter((step) => step.excess_ms > excess(source));
+  return medianBy(late, excess) ?? typicalStep(source);
+}
+
 /** @param {Api.SourceReport[]} sources */
 function typical(sources) {
   const stepping = sources.filter((source) => source.step_count);
@@ -69,8 +79,9 @@ export class Subjects {
     ];
     const [lead] = leads;
     const listed = steps.map((number) => stepNumbered(lead, number)).find(Boolean);
-    const isLate = named.size > 0 || steps.length > 0 || kind === "uneven_work";
-    const step = listed ?? (isLate ? slowestStep(lead) : typicalStep(lead));
+    const isOccasional = steps.length > 0 || kind === "uneven_work";
+    const choose = isOccasional ? slowestStep : named.size ? typicalLateStep : typicalStep;
+    const step = listed ?? choose(lead);
     // A hang begins where the steps end.
     return this.withPeer(leads, kind === "hang" ? null : step);
   }

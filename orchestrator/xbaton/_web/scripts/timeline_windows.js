@@ -108,7 +108,8 @@ export class ServedEvents {
       const window = await request(`${route}/timeline`, options);
       const cut = cutOf(window, window.sources[0]);
       this.absence = cut.source.absence;
-      this.cuts = [cut, ...this.cuts.slice(-1)];
+      const [overview] = this.cuts.slice(-1);
+      if (!(overview?.pixelMs <= cut.pixelMs)) this.cuts = overview ? [cut, overview] : [cut];
     } catch (error) {
       if (error.name === "AbortError") return;
       this.error = error;
@@ -119,16 +120,27 @@ export class ServedEvents {
 }
 
 /**
- * Divide a stretch among the cuts, so that each part is shown by the finest that covers it.
+ * Order the cuts for a view whose pixels are `pixelMs` long. Of those that are sharp enough, the
+ * longest comes first, so that an event is not drawn in pieces.
  * @param {Cut[]} cuts The finest first.
+ */
+export function bestFirst(cuts, pixelMs) {
+  const sharp = cuts.filter((cut) => cut.pixelMs <= MAX_BLUR * pixelMs);
+  const blurred = cuts.slice(sharp.length);
+  return [...sharp.sort((a, b) => b.toMs - b.fromMs - (a.toMs - a.fromMs)), ...blurred];
+}
+
+/**
+ * Divide a stretch among the cuts, so that each part is shown by the first that covers it.
+ * @param {Cut[]} cuts
  * @returns {{ cut: Cut, fromMs: number, toMs: number }[]} In order. `cut` is null in a gap.
  */
 export function partsOf(cuts, fromMs, toMs) {
   if (toMs <= fromMs) return [];
-  const [cut, ...coarser] = cuts;
+  const [cut, ...others] = cuts;
   if (!cut) return [{ cut: null, fromMs, toMs }];
   const [first, last] = [Math.max(fromMs, cut.fromMs), Math.min(toMs, cut.toMs)];
-  if (last <= first) return partsOf(coarser, fromMs, toMs);
+  if (last <= first) return partsOf(others, fromMs, toMs);
   const own = { cut, fromMs: first, toMs: last };
-  return [...partsOf(coarser, fromMs, first), own, ...partsOf(coarser, last, toMs)];
+  return [...partsOf(others, fromMs, first), own, ...partsOf(others, last, toMs)];
 }
