@@ -52,7 +52,7 @@ FLAGS = {
     "serve": "--config",
     "sessions": "",
     "top": f"--json --coordinator --group --api-token-file {REACH}",
-    "list": f"--state --group --schedule --trigger --label --limit --json {REMOTE}",
+    "list": f"--state --group --schedule --trigger --label --pinned --limit --json {REMOTE}",
     "download": f"--out {REMOTE}",
     "stop": f"--abandon {REMOTE}",
     "show": f"--json {REMOTE}",

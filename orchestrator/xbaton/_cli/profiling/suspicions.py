@@ -86,11 +86,9 @@ class Suspicions:
 
     def settle(self, report: Report | None) -> bool:
         """Note what a diagnosis found, and return whether that is news."""
-        kinds = (
-            {finding.kind for finding in report.findings}
-            if report and not self._asked_ns
-            else set()
-        )
+        if not report or self._asked_ns:
+            return False
+        kinds = {finding.kind for finding in report.findings}
         is_new_hang = "hang" in kinds and not self._is_hang_shown
         is_new_death = "died" in kinds and not self._is_death_shown
         self._is_hang_shown |= is_new_hang

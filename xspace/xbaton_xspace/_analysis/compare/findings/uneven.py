@@ -32,7 +32,10 @@ _IF_COLLECTION = (
 )
 _IF_SHAPES = "Balance the batches between ranks: pack sequences, or group them by length."
 _IF_EXPERTS = "If these are experts, balance their load: raise the auxiliary loss, or cap them."
-_IF_WORK = "Check whether the ranks' batches differ in size, with the option torch.record_shapes."
+_IF_WORK = (
+    "Check whether the ranks' batches differ in size. In PyTorch, the option torch.record_shapes "
+    "shows that."
+)
 _IF_PAUSE = "Make that work take equally long on all ranks, or move it off the training thread."
 
 
