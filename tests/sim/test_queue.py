@@ -111,15 +111,13 @@ def test_a_session_can_be_stopped_while_the_database_cannot_be_written(world):
     assert world.logged("would not survive a restart")
 
 
-def test_a_host_is_tracked_except_while_it_is_captured(world):
-    def status(name):
-        return world.daemon.hosts.health[world.hosts[name].address].status
-
+def test_a_host_is_checked_except_while_it_is_captured(world):
     world.start(agents={"track_every": "1s"})
     world.wait_until_recording(world.submit(0, hosts=["w0"]))
-    world.hosts["w0"].is_up = world.hosts["w1"].is_up = False
+    captured, other = world.hosts["w0"], world.hosts["w1"]
+    captured.checks = other.checks = 0
     world.run_for(3)
-    assert (status("w0"), status("w1")) == ("ok", "unreachable")
+    assert (captured.checks, other.checks > 0) == (0, True)
 
 
 def test_a_failed_look_up_keeps_its_code_in_the_session(world):

@@ -90,7 +90,7 @@ def _arranged(rows: Sequence[_Row]) -> list[_Row]:
     if len(rows) <= _ROWS_IN_VIEW:
         return rows
     totals_us = [list(map(sum, row.series_us)) for row in rows]
-    usual_us = list(map(median_low, zip(*totals_us, strict=True)))
+    usual_us: list[int] = list(map(median_low, zip(*totals_us, strict=True)))
 
     def oddness(row: _Row, own_us: Sequence[int]) -> float:
         """The largest difference from the median rank, as a share of that rank's steps."""
