@@ -312,17 +312,20 @@ def test_a_window_that_fails_says_why_and_is_not_asked_for_again_unasked(
     expect(timeline.events_of("w0-rank0")).to_contain_text("Activity")
 
 
-def test_one_click_hands_the_trace_to_perfetto_or_says_why_not(page, expect, served, session_url):
+def test_one_click_hands_the_trace_to_perfetto_or_says_why_not(
+    page, expect, timeline, served, session_url
+):
     daemon, session_id = served
     page.goto(session_url)
-    button = page.get_by_role("button", name="Open in Perfetto")
-    with page.expect_popup() as opened:
-        button.click()
-    trace = daemon.http("GET", f"sessions/{session_id}/perfetto").content
-    posted = opened.value.wait_for_function("window.posted", polling=50).json_value()
-    assert posted == [f"xbaton {session_id}", len(trace)]
+    timeline.card.get_by_label("Remove w0-rank0").click()
+    for label, query in ("These in Perfetto", "?source=w1-rank1"), ("Open in Perfetto", ""):
+        with page.expect_popup() as opened:
+            page.get_by_role("button", name=label).click()
+        trace = daemon.http("GET", f"sessions/{session_id}/perfetto{query}").content
+        posted = opened.value.wait_for_function("window.posted", polling=50).json_value()
+        assert posted == [f"xbaton {session_id}", len(trace)]
 
     refusal = {"error": {"message": "these traces are too large"}}
     page.route(re.compile("/perfetto"), lambda route: route.fulfill(status=409, json=refusal))
-    button.click()
+    page.get_by_role("button", name="Open in Perfetto").click()
     expect(page.get_by_role("alert")).to_contain_text("These traces are too large.")

@@ -89,8 +89,8 @@ function breakdown(report, stragglers) {
   const parts = legend({ compute: "Compute", scope: "Rest", wait: "Waiting" });
   const sources = table([
     { title: "Source", key: (each) => each.name, cell: costsButton },
-    number("Stage", "stage", count),
     hasSteps && { title: parts, kind: "wide", cell: bars },
+    number("Stage", "stage", count),
     number("Steps", "step_count", count),
     number("Step", "step_ms"),
     number("Compute", "compute_ms"),

@@ -43,7 +43,7 @@ export function deviceCard(report) {
   });
   const usageColumns = [
     title,
-    { title: parts, kind: "wide optional", cell: bars },
+    { title: parts, kind: "wide", cell: bars },
     measured("Compute", (each) => each.compute_ms),
     measured("Exposed communication", (each) => each.exposed_communication_ms),
     measured("Copies", (each) => each.copy_ms),

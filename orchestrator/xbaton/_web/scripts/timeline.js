@@ -70,15 +70,17 @@ export class Timeline {
     const all = h("button", { onclick: () => view.showAll() }, "Show all");
     const kinds = Object.values(KINDS).map(({ colour, title }) => [colour, title]);
     const shown = () => this.#subject.sources.map((source) => source.name);
-    const forMany = traced.length > 1 && this.#picker(traced);
-    const isSome = origin.daemon && traced.length > 2;
-    const perfetto = isSome && perfettoButton(origin.daemon, "These in Perfetto", origin.id, shown);
+    const picker = traced.length > 1 && this.#picker(traced);
+    const perfetto =
+      picker &&
+      origin.daemon &&
+      perfettoButton(origin.daemon, "These in Perfetto", origin.id, shown);
     this.element = card(
       { title: "Timeline", about: this.#about, tools: [this.#stepButtons, all, view.buttons()] },
       !origin.daemon && this.#windowList(),
       element,
       readout,
-      h(".row", forMany, perfetto, legend(Object.fromEntries(kinds), "end")),
+      h(".row", picker, perfetto, legend(Object.fromEntries(kinds), "end")),
       caveats(origin.leftOut),
     );
     const [worst] = findingsOf(report);

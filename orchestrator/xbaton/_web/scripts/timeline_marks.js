@@ -3,7 +3,6 @@
 // An event that is too short to see is neither dropped nor rounded up to a pixel. Each pixel's
 // column is filled to the share of its time that each kind takes, which is true at every zoom.
 
-import { clipped } from "./canvas.js";
 import { count, time } from "./format.js";
 
 export const ROW_PX = 19;
@@ -86,34 +85,38 @@ export function describeMark(mark, track) {
 }
 
 /**
- * Paint the marks of a row that lie in one part of the view. Return whether any block was wide.
+ * Paint a row, and return those of its pieces that have a block too wide to pass for a pixel.
  * @param pen Its `px` maps a time to a pixel, and `chosenName` dims the events of other names.
- * @param {Api.TimelineRow} row @param {string[]} names
+ * @template {{ row: Api.TimelineRow, names: string[], fromMs: number, toMs: number }} Piece
+ * @param {Piece[]} pieces The stretches of the view, which come from different windows.
  */
-export function paintRow(pen, row, names, { fromMs, toMs }, top) {
-  const { context, px, scale } = pen;
-  const [left, right] = [Math.round(px(fromMs)), Math.round(px(toMs))];
-  const shares = new PixelShares(left, right);
-  let hasWideBlock = false;
-  clipped(context, [left, top, right - left, ROW_PX], () => {
-    const wide = [];
+export function paintRow(pen, pieces, top) {
+  const { px, scale } = pen;
+  /** @type {Set<Piece>} */
+  const blurred = new Set();
+  /** By their starts, since an event may reach into several pieces. */
+  const wide = new Map();
+  for (const piece of pieces) {
+    const { row, names, fromMs, toMs } = piece;
+    const shares = new PixelShares(Math.round(px(fromMs)), Math.round(px(toMs)));
     for (let index = firstAfter(row, fromMs); row.start_ms[index] < toMs; index++) {
       const mark = markAt(row, names, index);
-      const isWide = mark.ms * scale >= MIN_MARK_PX;
-      hasWideBlock ||= isWide && mark.count > 1;
-      if (isWide && mark.count === 1) wide.push(mark);
-      else shares.add(mark, px(mark.startMs), px(mark.startMs + mark.ms));
+      if (mark.count === 1 && mark.ms * scale >= MIN_MARK_PX) wide.set(mark.startMs, mark);
+      else {
+        shares.add(mark, px(mark.startMs), px(mark.startMs + mark.ms));
+        if (Math.min(mark.ms, toMs - fromMs) * scale >= MIN_MARK_PX) blurred.add(piece);
+      }
     }
-    for (const mark of wide) paintEvent(pen, mark, left, right, top);
     shares.paint(pen, top);
-  });
-  return hasWideBlock;
+  }
+  for (const mark of wide.values()) paintEvent(pen, mark, top);
+  return [...blurred];
 }
 
 /** @param {Mark} mark */
-function paintEvent({ context, colours, font, px, chosenName }, mark, left, right, top) {
-  const from = Math.max(left - 2, px(mark.startMs));
-  const width = Math.min(right + 2, px(mark.startMs + mark.ms)) - from;
+function paintEvent({ context, colours, font, px, widthPx, chosenName }, mark, top) {
+  const from = Math.max(-PADDING_PX, px(mark.startMs));
+  const width = Math.min(widthPx + PADDING_PX, px(mark.startMs + mark.ms)) - from;
   const isDimmed = chosenName && mark.name !== chosenName && mark.kind !== "t";
   context.globalAlpha = isDimmed ? DIMMED : 1;
   context.fillStyle = colours[(KINDS[mark.kind] ?? KINDS.s).colour];
@@ -122,8 +125,8 @@ function paintEvent({ context, colours, font, px, chosenName }, mark, left, righ
   context.fill();
   context.globalAlpha = isDimmed ? 2 * DIMMED : 1;
   if (width >= MIN_LABEL_PX) {
-    const [x, y] = [Math.max(from, left) + PADDING_PX, top + MARK_PX / 2 + 0.5];
-    const roomPx = Math.min(from + width, right) - PADDING_PX - x;
+    const [x, y] = [Math.max(from, 0) + PADDING_PX, top + MARK_PX / 2 + 0.5];
+    const roomPx = Math.min(from + width, widthPx) - PADDING_PX - x;
     const widthOf = (text) => context.measureText(text).width;
     font(11);
     const length = duration(mark.ms);

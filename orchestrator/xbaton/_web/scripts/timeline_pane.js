@@ -158,19 +158,21 @@ export class Pane {
     for (const canvas of this.#canvases.filter(isInView)) {
       const track = this.#canvases.indexOf(canvas);
       const height = this.#tracks[track].rows.length * ROW_PX;
-      const pen = { ...cleared(canvas, widthPx, height), colours, chosenName, px, scale };
+      const pen = { ...cleared(canvas, widthPx, height), colours, chosenName, widthPx, px, scale };
       paintGap(pen, { fromMs, toMs: Math.min(firstMs, toMs) }, height, !track && "Not recorded");
       paintGap(pen, { fromMs: Math.max(lastMs, fromMs), toMs }, height, !track && "Not recorded");
-      for (const part of parts) {
-        if (!part.cut) paintGap(pen, part, height, !track && this.events.gapText);
-        const { tracks = [], names } = part.cut?.source ?? {};
-        for (const [depth, row] of (tracks[track]?.rows ?? []).entries()) {
-          if (paintRow(pen, row, names, part, depth * ROW_PX))
-            mergedMs = Math.max(mergedMs, part.cut.pixelMs);
-        }
+      for (const gap of parts.filter((part) => !part.cut))
+        paintGap(pen, gap, height, !track && this.events.gapText);
+      for (const depth of this.#tracks[track].rows.keys()) {
+        const pieces = parts.flatMap(({ cut, fromMs, toMs }) => {
+          const row = cut?.source.tracks[track]?.rows[depth];
+          return row ? [{ row, names: cut.source.names, fromMs, toMs, pixelMs: cut.pixelMs }] : [];
+        });
+        for (const { pixelMs } of paintRow(pen, pieces, depth * ROW_PX))
+          mergedMs = Math.max(mergedMs, pixelMs);
       }
       for (const each of outlined)
-        if (each.pane === this && each.address.track === track) paintOutline(pen, each, widthPx);
+        if (each.pane === this && each.address.track === track) paintOutline(pen, each);
       view.paintSelection({ ...pen, px: (ms) => px(ms - this.shiftMs) }, 0, height);
     }
     this.#explain(mergedMs);
@@ -230,7 +232,7 @@ function paintGap({ context, colours, font, px }, { fromMs, toMs }, height, text
   if (textPx + 8 < width) context.fillText(text, left + (width - textPx) / 2, ROW_PX / 2);
 }
 
-function paintOutline({ context, colours, px }, { address, mark }, widthPx) {
+function paintOutline({ context, colours, px, widthPx }, { address, mark }) {
   const left = clamp(px(mark.startMs), -4, widthPx + 4);
   const width = Math.max(MIN_MARK_PX, clamp(px(mark.startMs + mark.ms), -4, widthPx + 4) - left);
   context.strokeStyle = colours.ink;

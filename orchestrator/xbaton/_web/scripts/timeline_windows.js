@@ -45,7 +45,7 @@ export class EmbeddedEvents {
   want() {}
 
   explainBlocks(pixelMs) {
-    return `This file has no more detail here: events under ${time(pixelMs)} are merged.`;
+    return `This file has no more detail here: events under ${time(pixelMs)} are joined.`;
   }
 }
 
@@ -74,7 +74,7 @@ export class ServedEvents {
   }
 
   explainBlocks(pixelMs) {
-    return `Events under ${time(pixelMs)} are merged here. Zoom in for them.`;
+    return `Events under ${time(pixelMs)} are joined here. Zoom in for them.`;
   }
 
   /** Fetch what a view lacks. One request runs at a time, and its end asks for the next view. */
