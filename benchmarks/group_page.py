@@ -20,7 +20,7 @@ from tests.support.processes import Cluster, Daemon, group_of
 from tests.support.waiting import wait_for
 
 AGENTS = sized(1250, tiny=2)
-WATCH_S, POLL_S = sized((20, 1), tiny=(0.1, 0.1))
+WATCH_S, POLL_S = sized((10, 1), tiny=(0.1, 0.1))
 LIVE, HEAT_MAP = "groups/train/live", "groups/train/heatmap"
 _NOTE_LONG_TASKS = """
 window.longestMs = 0;
@@ -41,9 +41,9 @@ def poll(daemon: Daemon, route: str, until_s: float, pause_s: float) -> list[flo
     return times_ms
 
 
-def watch(daemon: Daemon, who: str, routes: Sequence[str], pause_s: float = POLL_S) -> None:
+def watch(daemon: Daemon, who: str, routes: Sequence[str], for_s: float, pause_s: float) -> None:
     """Poll routes as an open page does. A trivial request meanwhile shows if others must wait."""
-    process, until_s = psutil.Process(daemon.process.pid), time.monotonic() + WATCH_S
+    process, until_s = psutil.Process(daemon.process.pid), time.monotonic() + for_s
     process.cpu_percent()
     with ThreadPoolExecutor(len(routes) + 1) as pool:
         polls = {route: pool.submit(poll, daemon, route, until_s, pause_s) for route in routes}
@@ -69,7 +69,7 @@ def in_a_browser(daemon: Daemon, chromium: str) -> None:
             page.locator("tbody tr").last.wait_for()
             report(f"#/{path}: shown after", [time.monotonic() - began_s], "s")
             page.locator(shown).first.wait_for(timeout=0)
-            time.sleep(WATCH_S / 4)
+            time.sleep(WATCH_S / 2)
             report(f"#/{path}: longest task, if over 50 ms", [page.evaluate("longestMs")], "ms", 0)
             page.close()
         browser.close()
@@ -83,13 +83,13 @@ def main(count: int = AGENTS) -> None:
         replaying.wait_until_warm(daemon, POLL_S)
         wait_for(lambda: not daemon.get(LIVE)["unwatched"])
         print(f"{count:,} agents, {daemon.get(LIVE)['gist']['processes']:,} ranks")
-        watch(daemon, "nobody looks", [])
-        watch(daemon, "list", ["groups"], 3 * POLL_S)
+        watch(daemon, "nobody looks", [], WATCH_S, POLL_S)
+        watch(daemon, "list", ["groups"], WATCH_S, 3 * POLL_S)
         began_s = time.monotonic()
         while not daemon.get(HEAT_MAP)["rows"]:
             time.sleep(POLL_S / 10)
         report("the first heat map", [time.monotonic() - began_s], "s")
-        watch(daemon, "page", [LIVE, HEAT_MAP])
+        watch(daemon, "page", [LIVE, HEAT_MAP], 2 * WATCH_S, POLL_S)  # To the next heat map.
         if (chromium := shutil.which("chromium")) and find_spec("playwright"):
             in_a_browser(daemon, chromium)
 
