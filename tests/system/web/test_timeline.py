@@ -167,6 +167,17 @@ def test_a_cell_leads_to_its_step_and_a_file_says_whose_events_it_lacks(
     expect(timeline.headings.first).to_contain_text("w5at faultstep 100 took 131 ms")
 
 
+def test_a_report_without_its_traces_has_an_overview_and_says_so(page, expect, timeline, tmp_path):
+    traces = simulate(tmp_path, noise_ms=0, extra=slow(2, 30))
+    report = invoke("analyze", *traces, "--json").stdout
+    (path := tmp_path / "page.html").write_text(session_file(report, None).html)
+    page.goto(path.as_uri())
+    expect(timeline.card).to_contain_text("Only an overview: each ")
+    expect(timeline.headings.first).to_contain_text("w2at fault")
+    page.mouse.click(*timeline.point("w2", 0.5))
+    expect(timeline.readout).to_contain_text("Mostly a scope")
+
+
 def test_waiting_that_is_shorter_than_a_pixel_keeps_its_share(page, expect, timeline, tmp_path):
     """A healthy rank waits for 11 ms of each 111, and the capture is 61 s long."""
     page.set_viewport_size({"width": 390, "height": 800})

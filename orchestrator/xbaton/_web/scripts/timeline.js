@@ -8,7 +8,7 @@ import { TimelineChart } from "./timeline_chart.js";
 import { KINDS } from "./timeline_marks.js";
 import { Pane } from "./timeline_pane.js";
 import { Subjects, stepNumbered } from "./timeline_subjects.js";
-import { EmbeddedEvents, ServedEvents } from "./timeline_windows.js";
+import { EmbeddedEvents, OverviewEvents, ServedEvents } from "./timeline_windows.js";
 import { card, legend, withCode } from "./widgets.js";
 
 const MAX_PANES = 8;
@@ -19,7 +19,7 @@ const MAX_STEPS_IN_VIEW = 3;
 /** @typedef {import("./timeline_subjects.js").Subject} Subject */
 
 /**
- * Return null if no source's events are at hand, as in a diagnosis or after retention.
+ * Without any trace at hand, as after retention, it has the report's overview. A diagnosis has none.
  * @param {Api.Report} report @param {Api.Manifest} manifest
  * @param {{ daemon: any, windows: Api.TimelineWindow[], leftOut: string[] }} origin A file has no
  *   daemon, but windows and sentences on what those leave out.
@@ -31,7 +31,11 @@ export function timelineOf(report, manifest, origin) {
     : origin.windows.flatMap((window) => window.sources).filter((source) => !source.absence);
   const names = new Set(atHand.map((source) => source.name));
   const traced = report.sources.filter((it) => names.has(it.name) && it.events && !it.history);
-  return traced.length ? new Timeline(report, traced, { ...origin, id: manifest?.id }) : null;
+  if (traced.length) return new Timeline(report, traced, { ...origin, id: manifest?.id });
+  const outlined = report.sources.filter((it) => it.activity && !it.history);
+  const why = "Named events need the traces, which are not at hand.";
+  const leftOut = origin.leftOut.length ? origin.leftOut : [why];
+  return outlined.length ? new Timeline(report, outlined, { windows: [], leftOut }) : null;
 }
 
 const caveats = (sentences) => sentences.map((each) => h("p.soft", withCode(each)));
@@ -77,26 +81,26 @@ export class Timeline {
       perfettoButton(origin.daemon, "These in Perfetto", origin.id, shown);
     this.element = card(
       { title: "Timeline", about: this.#about, tools: [this.#stepButtons, all, view.buttons()] },
-      !origin.daemon && this.#windowList(),
+      origin.windows.length > 0 && this.#windowList(),
       element,
       readout,
       h(".row", picker, perfetto, legend(Object.fromEntries(kinds), "end")),
       caveats(origin.leftOut),
     );
     const [worst] = findingsOf(report);
-    if (!origin.daemon) this.#show(this.#subjectOfWindow(origin.windows[0]));
+    if (origin.windows.length) this.#show(this.#subjectOfWindow(origin.windows[0]));
     else this.#show(worst ? this.#subjects.ofFinding(worst) : this.#subjects.ofTypicalStep());
   }
 
   /** Return a button that leads to a finding, unless a file lacks it. @param {Api.Finding} finding */
   linkTo(finding) {
-    const { daemon, windows } = this.#origin;
+    const { windows } = this.#origin;
     const position = findingsOf(this.#report).indexOf(finding);
     const window = windows.find((each) => each.findings.includes(position));
     const subject = () =>
-      daemon ? this.#subjects.ofFinding(finding) : this.#subjectOfWindow(window);
+      window ? this.#subjectOfWindow(window) : this.#subjects.ofFinding(finding);
     const onclick = () => this.#goTo(subject());
-    return (daemon || window) && h("button", { onclick }, "Show on the timeline");
+    return (window || !windows.length) && h("button", { onclick }, "Show on the timeline");
   }
 
   /** @param {Api.SourceReport} source @param {Api.StepReport} step */
@@ -146,14 +150,18 @@ export class Timeline {
 
   /** @param {Api.SourceReport} source */
   #newPane(source) {
-    const { daemon, windows } = this.#origin;
-    const events = daemon
-      ? new ServedEvents(daemon, source.name, () => this.#chart.refresh())
-      : new EmbeddedEvents(windows, source.name);
-    return new Pane(source, events, () => {
+    return new Pane(source, this.#eventsOf(source), () => {
       this.#change(this.#subject.sources.filter((each) => each !== source));
       this.#chart.panes[0].rows.focus({ preventScroll: true });
     });
+  }
+
+  /** @param {Api.SourceReport} source */
+  #eventsOf(source) {
+    const { daemon, windows } = this.#origin;
+    if (daemon) return new ServedEvents(daemon, source.name, () => this.#chart.refresh());
+    const isOverview = !windows.length && source.activity;
+    return isOverview ? new OverviewEvents(source) : new EmbeddedEvents(windows, source.name);
   }
 
   /** Show other sources. The view stays, unless the axis was a source's own and that is gone. */

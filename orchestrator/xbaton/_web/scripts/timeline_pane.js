@@ -28,7 +28,7 @@ export class Pane {
 
   /**
    * @param {Api.SourceReport} source
-   * @param {import("./timeline_windows.js").EmbeddedEvents | import("./timeline_windows.js").ServedEvents} events
+   * @param {import("./timeline_windows.js").Events} events
    */
   constructor(source, events, onRemove) {
     this.source = source;

@@ -1,4 +1,5 @@
-// Where a timeline's events come from: the daemon, on demand, or the windows in a one-file report.
+// Where a timeline's events come from: the daemon, the windows in a one-file report, or else the
+// report's own overview.
 
 import { request } from "./api.js";
 import { time } from "./format.js";
@@ -15,6 +16,8 @@ const MAX_BLUR = 1.5;
  * One source's part of a window.
  * @typedef {{ fromMs: number, toMs: number, pixelMs: number, source: Api.TimelineSource }} Cut
  */
+
+/** @typedef {EmbeddedEvents | OverviewEvents | ServedEvents} Events */
 
 /** @type {(window: Api.TimelineWindow, source: Api.TimelineSource) => Cut} */
 const cutOf = ({ from_ms, to_ms, pixel_ms }, source) => ({
@@ -46,6 +49,47 @@ export class EmbeddedEvents {
 
   explainBlocks(pixelMs) {
     return `This file has no more detail here: events under ${time(pixelMs)} are joined.`;
+  }
+}
+
+const BIN_NAMES = { c: "Mostly compute", w: "Mostly waiting", s: "Mostly a scope" };
+
+/** What a report keeps of a source whose trace is not at hand: the main activity in each bin. */
+export class OverviewEvents {
+  isLoading = false;
+  error = null;
+  absence = null;
+  gapText = "";
+
+  /** @param {Api.SourceReport} source */
+  constructor({ name, activity: { start_ms, bin_ms, bins } }) {
+    const runs = [...bins.matchAll(/([cws])\1*/g)];
+    const ms = runs.map(([run]) => run.length * bin_ms);
+    const msOf = (kind) => runs.map(([, letter], at) => (letter === kind ? ms[at] : 0));
+    const row = {
+      start_ms: runs.map(({ index }) => start_ms + index * bin_ms),
+      name: runs.map(([, letter]) => Object.keys(BIN_NAMES).indexOf(letter)),
+      kinds: runs.map(([, letter]) => letter).join(""),
+      count: runs.map(() => 1),
+      ...{ ms, busy_ms: ms, compute_ms: msOf("c"), wait_ms: msOf("w") },
+    };
+    const toMs = start_ms + bins.length * bin_ms;
+    /** @type {Api.TimelineSource} */
+    const source = {
+      ...{ name, absence: null, extent_ms: [start_ms, toMs], names: Object.values(BIN_NAMES) },
+      tracks: [{ name: "Activity", kind: "activity", depth: 1, rows: [row] }],
+      notes: [
+        `Only an overview: each ${time(bin_ms)} shows its main activity, and hides the rest.`,
+      ],
+    };
+    /** @type {Cut[]} */
+    this.cuts = [{ fromMs: start_ms, toMs, pixelMs: bin_ms, source }];
+  }
+
+  want() {}
+
+  explainBlocks() {
+    return "";
   }
 }
 

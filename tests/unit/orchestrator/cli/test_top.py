@@ -45,11 +45,11 @@ def test_hosts_of_one_name_are_told_apart_as_in_a_manifest():
 def test_thousands_of_ranks_and_lost_hosts_fit_a_terminal():
     stuck = {"state": "overdue", "step_age_ns": 7 * 10**9, "detail": "open_shard, data.py:41"}
     feeds = [feed(f"w{n}", *[{}] * 8) for n in range(250)] + [feed("z", stuck | {"gpu_percent": 0})]
-    feeds += [HostFeed(f"d{n}:1", error=relayed(f"cause {n}")) for n in range(9)]
+    feeds += [HostFeed(f"d{n}:1", error=relayed(f"cause {'abcdefghi'[n]}")) for n in range(9)]
     lines = [line.plain for line in rank_lines(table_of(*feeds), 10)]
     assert lines[0] == "2,001 processes: 1 overdue, 2,000 running; 9 hosts not watched"
     assert lines[4:] == [
-        "d3:1: not watched: cause 3",
+        "d3:1: not watched: cause d",
         "and 5 more",
         "Source    State    Step  Step time  Memory  GPU",
         "z-rank0   overdue   500     100 ms  1.0 GB   0%  for 7 s; open_shard, data.py:41",
