@@ -2,14 +2,12 @@
 
 import asyncio
 import json
-import os
 import signal
-import sys
-from asyncio.subprocess import PIPE
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
+from xbaton._engine.children import cause_of_failure, start_module
 from xbaton._model.analysis import Analysis
 from xbaton._model.manifest import Manifest, Summary
 from xbaton._traces import analyst
@@ -25,16 +23,7 @@ class AnalysisError(Exception):
 
 async def run_analyst(manifest: Manifest, run: Path) -> Analysis:
     """Analyse the session in the folder `run` in a child process, or raise AnalysisError."""
-    # Start a process group, so that killing it kills the workers too. Not `setsid`: a new Unix
-    # session would get a CPU share equal to ours.
-    child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", analyst.__name__, run),
-        stdin=PIPE,
-        stdout=PIPE,
-        stderr=PIPE,
-        process_group=0,
-        env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-    )
+    child = await start_module(analyst, run)
     assert child.stdin and child.stdout and child.stderr  # noqa: PT018
 
     async def kill_orphans() -> None:
@@ -64,5 +53,4 @@ async def run_analyst(manifest: Manifest, run: Path) -> Analysis:
             summary, suspects, report = output.split(b"\n", 2)
             names = tuple(json.loads(suspects))
             return Analysis(Summary.model_validate_json(summary), report, suspects=names)
-    last_line = errors.decode(errors="replace").strip().rpartition("\n")[2][:500]
-    raise AnalysisError(f"its process failed ({last_line or f'status {child.returncode}'})")
+    raise AnalysisError(f"its process failed ({cause_of_failure(child, errors)})")

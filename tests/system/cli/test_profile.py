@@ -16,6 +16,7 @@ from tests.support.waiting import wait_for
 
 STEPPING = """
 import os, sys, time, xbaton_agent
+while not xbaton_agent._hook.calls._hook._connection: time.sleep(0.001)
 def fetch_shard():
     sys.stdin.readline()
 def check_loss():
@@ -72,7 +73,7 @@ def test_the_steps_that_were_named_are_recorded_however_short_the_job(cluster):
 def test_a_hang_is_named_and_taken_back_when_the_job_moves(cluster):
     job = profile(cluster, STEPPING, "fetch_shard", "30", flags=["--steps=5"])
     wait_for(lambda: "Hang: " in job.log.read_text(), needs=job)
-    assert "is in fetch_shard, train.py:4" in " ".join(job.log.read_text().split())
+    assert "is in fetch_shard, train.py:5" in " ".join(job.log.read_text().split())
     job.process.stdin.close()
     status, said = ended(job)
     assert (status, "that was a stall and no hang" in said) == (0, True), said
@@ -83,7 +84,7 @@ def test_a_death_is_explained_once(cluster, step):
     status, said = ended(profile(cluster, STEPPING, "check_loss", str(step)))
     assert (status, said.count("Died: ")) == (1, 1), said
     assert "raised ValueError: the loss is NaN" in said
-    assert "in check_loss, train.py:6" in said
+    assert "in check_loss, train.py:7" in said
 
 
 def test_a_job_that_ends_too_soon_is_told_so(cluster):

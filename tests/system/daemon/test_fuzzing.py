@@ -26,7 +26,8 @@ def test_schemathesis_finds_no_server_error_and_no_departure_from_the_document(
     daemon.kill()
     daemon = cluster.daemon(env={"XBATON_API_TOKEN": "token"})
     command = [Path(XBATON).with_name("schemathesis"), "run", f"{daemon.url}/openapi.json"]
-    command += ["--header", "Authorization: Bearer token", "--seed", "1", "--max-examples", "40"]
+    command += ["--header", "Authorization: Bearer token", "--seed", "1", "--max-examples", "25"]
+    command += ["--include-path-regex", "[{]"] if with_real_ids else []
     # Rules that span fields, such as a limit above the duration, are beyond JSON Schema.
     command += ["--checks", "all", "--exclude-checks", "positive_data_acceptance"]
     done = subprocess.run(

@@ -83,10 +83,8 @@ def gives_the_readmes_first_answer(folder):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     host, port = processes.free_address().split(":")
     torchrun += [f"--master-addr={host}", f"--master-port={port}"]
-    # In a Unix session of its own, other tests do not starve the analysis, which has low priority.
-    command = "setsid", "--wait", processes.XBATON, "profile", "--", *torchrun
-    done = run(*command, ROOT / "examples/slow_rank.py", cwd=folder)
-    assert done.stdout == ""
+    done = processes.xbaton("profile", "--", *torchrun, ROOT / "examples/slow_rank.py", cwd=folder)
+    assert (done.returncode, done.stdout) == (0, "")
     for text in done.stderr, (ROOT / "README.md").read_text():
         assert re.search(r"Slow rank: \S*rank1 .* in augment \(slow_rank.py:15\)", text), text
 

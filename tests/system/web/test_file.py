@@ -139,7 +139,7 @@ def test_names_stay_text(page, expect, show, report_json):
     )
     show(report, Manifest(id=HOSTILE, state="partial", labels={"a": HOSTILE}, hosts=[host]))
     page.get_by_role("button", name="w0").click()
-    for place in "h1", ".verdict h2", ".notice.bad", ".tag", "tbody td >> nth=0":
+    for place in "h1", ".verdict h2", ".notice.bad", ".tag >> nth=0", "tbody td >> nth=0":
         assert HOSTILE in page.locator(place).text_content()
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
     expect(page.locator(".command").last).to_contain_text(

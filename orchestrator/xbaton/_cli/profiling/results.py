@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from xbaton._engine.children import cause_of_failure
 from xbaton._engine.coordinator import Coordinator
 from xbaton._engine.links.link import ConnectionSettings
 from xbaton._library.planning import Plan
@@ -61,8 +62,8 @@ async def run_session(
             os.setpriority(os.PRIO_PROCESS, child.pid, _NICENESS)
         output, errors = await child.communicate()
     if child.returncode:
-        cause = errors.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
-        return Result(manifest, run, page, failure=cause or "the analysis was killed")
+        cause = cause_of_failure(child, errors).removeprefix("error: ")
+        return Result(manifest, run, page, failure=cause)
     return Result(manifest, run, page, report_from_json(output, str(run)))
 
 

@@ -29,7 +29,9 @@ from xbaton_core.tasks import with_helpers
 from xbaton_protos.agent_pb2 import FollowRequest
 
 # While the job may be held, each delay is its own.
-_EAGER_MS, _CALM_MS = 50, 500
+_EAGER_MS = 50
+# For the agent's report on the last steps of a job that has ended.
+_LAST_REPORT_MS = 300
 # For the last of a host's ranks to attach.
 _WAIT_MS = 3000
 _SINCE_MS = 600_000
@@ -79,15 +81,16 @@ class _Watcher:
         self._captures = CaptureDecisions(wishes)
         self._suspicions = Suspicions(time.monotonic_ns())
         self._exit_status: int | None = None
-        self._has_seen_python = False
+        self._detached = 0
+        registry.hooks.detach_listeners.append(self._count_detached)
         self._shown: list[tuple[Result, int]] = []
         """Each result that still holds, and when it was shown."""
 
     async def run(self) -> None:
         is_shown, _ = await asyncio.gather(self._capture(), self._diagnose_trouble())
         if not is_shown:
-            last_step, has_python = self._captures.last_step, self._has_seen_python
-            messages.say_not_captured(self._wishes, last_step, has_python=has_python)
+            has_python = bool(self._detached or self._hooks.processes)
+            messages.say_not_captured(self._wishes, self._captures.last_step, has_python=has_python)
         messages.remind_of([it for it, ns in self._shown if _now_ns() - ns > _SCROLLED_AWAY_NS])
 
     async def follow(self) -> None:
@@ -127,6 +130,8 @@ class _Watcher:
             if is_final:
                 is_shown = True
                 self._show_capture(result, is_trial=order.is_trial)
+        if not is_shown:
+            await asyncio.sleep(_LAST_REPORT_MS / 1000)
         decisions.observe(self._feed.processes)
         was_stepless = not decisions.last_step
         if unshown and (unshown.report if was_stepless else unshown.manifest.policy.steps):
@@ -160,7 +165,7 @@ class _Watcher:
             if suspicions.is_due(_now_ns()):
                 await self._diagnose()
             await asyncio.sleep(2 * _EAGER_MS / 1000)
-        if self._has_seen_python and suspicions.is_due_at_exit(self._exit_status):
+        if suspicions.is_due_at_exit(self._exit_status):
             await self._diagnose()
 
     async def _diagnose(self) -> None:
@@ -181,9 +186,11 @@ class _Watcher:
     def _note_shown(self, result: Result) -> None:
         self._shown.append((result, _now_ns()))
 
+    def _count_detached(self, _: object) -> None:
+        self._detached += 1
+
     def _frameworks(self) -> set[str]:
         described = [each.description for each in self._hooks.processes if each.description]
-        self._has_seen_python |= bool(described)
         found = {each.framework for each in described if each.role != HELPER}
         return found - {"python"} or found
 

@@ -5,11 +5,6 @@ would delay the clock probes of a session that is starting.
 """
 
 import asyncio
-import gzip
-import os
-import re
-import sys
-from asyncio.subprocess import PIPE
 
 import msgspec
 from aiohttp import web
@@ -21,10 +16,11 @@ from xbaton._daemon.api.routes import ApiRequest, Route
 from xbaton._daemon.context import Context
 from xbaton._daemon.db.damage import DamagedError
 from xbaton._daemon.sessions.service import ConflictError, NotFoundError, Sessions
+from xbaton._engine.children import cause_of_failure, start_module
 from xbaton._model.manifest import Manifest
 from xbaton._traces import comparer
 from xbaton._traces.mismatches import capture_mismatches
-from xbaton_core.tasks import in_thread, signal_group
+from xbaton_core.tasks import signal_group
 from xbaton_core.text import format_ns
 
 _JSON = "application/json"
@@ -63,12 +59,7 @@ class ComparisonRoutes:
                 diff = await self._compare(request.query, request.session_id)
         finally:
             self._pending -= 1
-        headers = {"Vary": "Accept-Encoding"}
-        if re.search(r"\bgzip *(,|$)", request.http.headers.get("Accept-Encoding", "")):
-            headers["Content-Encoding"] = "gzip"
-        else:
-            diff = await in_thread(gzip.decompress, diff)
-        return web.Response(body=diff, content_type=_JSON, headers=headers)
+        return await request.reply_with_json(diff)
 
     async def _compare(self, query: DiffQuery, after_id: str) -> bytes:
         """Return the diff as gzipped JSON."""
@@ -101,15 +92,7 @@ class ComparisonRoutes:
 
 
 async def _run_comparer(task: comparer.Task) -> comparer.Answer:
-    # In a process group of its own, so that a Ctrl-C for the daemon does not reach it.
-    child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", comparer.__name__),
-        stdin=PIPE,
-        stdout=PIPE,
-        stderr=PIPE,
-        process_group=0,
-        env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-    )
+    child = await start_module(comparer)
     try:
         output, errors = await child.communicate(msgspec.msgpack.encode(task))
     except asyncio.CancelledError:
@@ -117,7 +100,6 @@ async def _run_comparer(task: comparer.Task) -> comparer.Answer:
         await child.communicate()
         raise
     if child.returncode:
-        last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
-        cause = last_line or f"status {child.returncode}"
+        cause = cause_of_failure(child, errors)
         raise HttpError(503, f"the comparison's process failed ({cause})")
     return msgspec.msgpack.decode(output, type=comparer.Answer)

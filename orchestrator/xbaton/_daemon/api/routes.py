@@ -1,5 +1,7 @@
 """Routes as data. Both the server and the OpenAPI document are built from them."""
 
+import gzip
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,6 +10,7 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from xbaton._daemon.api.models import Query
+from xbaton_core.tasks import in_thread
 
 Access = Literal["open", "read", "full"]
 
@@ -25,6 +28,15 @@ class ApiRequest:
     @property
     def session_id(self) -> str:
         return self.http.match_info["id"]
+
+    async def reply_with_json(self, gzipped: bytes, plain: bytes | None = None) -> web.Response:
+        """Send JSON that is gzipped already, or unpack it for a client that takes no gzip."""
+        headers = {"Vary": "Accept-Encoding"}
+        if re.search(r"\bgzip *(,|$)", self.http.headers.get("Accept-Encoding", "")):
+            body, headers["Content-Encoding"] = gzipped, "gzip"
+        else:
+            body = plain or await in_thread(gzip.decompress, gzipped)
+        return web.Response(body=body, content_type="application/json", headers=headers)
 
 
 Handler = Callable[[ApiRequest], Awaitable[BaseModel | web.StreamResponse | None]]

@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import json
-import re
 import zlib
 from contextlib import aclosing, suppress
 from functools import partial
@@ -171,7 +170,6 @@ class SessionRoutes:
         The answer is 409 until it is ready, and 404 with the reason if there will be none.
         """
         report = await self._sessions.report(request.session_id, early=request.query.early)
-        headers = {"Vary": "Accept-Encoding"}
         try:
             plain = await in_thread(gzip.decompress, report)
         except (EOFError, OSError, zlib.error):
@@ -179,11 +177,7 @@ class SessionRoutes:
                 f"the session's report is damaged; `xbaton sessions gather {request.session_id}` "
                 "makes it again"
             ) from None
-        if re.search(r"\bgzip *(,|$)", request.http.headers.get("Accept-Encoding", "")):
-            headers["Content-Encoding"] = "gzip"
-        else:
-            report = plain
-        return web.Response(body=report, content_type=_JSON, headers=headers)
+        return await request.reply_with_json(report, plain)
 
     async def get_ticket(self, request: ApiRequest) -> models.Ticket:
         """Get a ticket, which for five minutes stands in for the token in a session's downloads."""

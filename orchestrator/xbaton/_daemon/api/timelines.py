@@ -1,7 +1,5 @@
 """The routes that read a session's traces: its timeline, and the files that are made of them."""
 
-import gzip
-import re
 from collections.abc import Collection, Hashable
 from contextlib import ExitStack
 from functools import partial
@@ -96,12 +94,7 @@ class TimelineRoutes:
         job = jobs.WindowJob(manifest.id, traces, *view)
         async with self._viewers.turn_for(manifest.id) as viewer:
             window = await self._answer(viewer, job, request)
-        headers = {"Vary": "Accept-Encoding"}
-        if re.search(r"\bgzip *(,|$)", request.http.headers.get("Accept-Encoding", "")):
-            headers["Content-Encoding"] = "gzip"
-        else:
-            window = await in_thread(gzip.decompress, window)
-        return web.Response(body=window, content_type="application/json", headers=headers)
+        return await request.reply_with_json(window)
 
     async def download_page(self, request: ApiRequest) -> web.StreamResponse:
         """Download the session's page as one file, as `xbaton analyze --html` writes it."""

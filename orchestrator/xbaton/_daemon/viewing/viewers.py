@@ -7,13 +7,11 @@ then ends, which returns all its memory and disk space.
 """
 
 import asyncio
-import os
 import pickle
 import shutil
 import signal
-import sys
 import tempfile
-from asyncio.subprocess import DEVNULL, PIPE, Process
+from asyncio.subprocess import DEVNULL, Process
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -22,6 +20,7 @@ from typing import Any
 
 from xbaton._daemon.viewing import viewer
 from xbaton._daemon.viewing.jobs import LENGTH, Crash, Job, framed
+from xbaton._engine.children import start_module
 from xbaton_core.tasks import in_thread, signal_group
 from xbaton_core.text import format_ns
 
@@ -89,14 +88,7 @@ class Viewer:
     async def _start(self) -> tuple[Process, Path]:
         await in_thread(partial(self._parent.mkdir, exist_ok=True))
         scratch = await in_thread(partial(tempfile.mkdtemp, dir=self._parent))
-        child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", viewer.__name__, scratch),
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=DEVNULL,
-            process_group=0,  # So that Ctrl-C misses it.
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-        )
+        child = await start_module(viewer, scratch, stderr=DEVNULL)
         return child, Path(scratch)
 
     async def _kill_when_idle(self) -> None:
