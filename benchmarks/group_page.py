@@ -12,8 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
-import psutil
-
 from benchmarks import replaying
 from benchmarks.measuring import report, sized
 from tests.support.processes import Cluster, Daemon, group_of
@@ -43,12 +41,10 @@ def poll(daemon: Daemon, route: str, until_s: float, pause_s: float) -> list[flo
 
 def watch(daemon: Daemon, who: str, routes: Sequence[str], for_s: float, pause_s: float) -> None:
     """Poll routes as an open page does. A trivial request meanwhile shows if others must wait."""
-    process, until_s = psutil.Process(daemon.process.pid), time.monotonic() + for_s
-    process.cpu_percent()
+    until_s = time.monotonic() + for_s
     with ThreadPoolExecutor(len(routes) + 1) as pool:
         polls = {route: pool.submit(poll, daemon, route, until_s, pause_s) for route in routes}
         others_ms = poll(daemon, "/healthz", until_s, POLL_S / 10)
-    report(f"{who}: the daemon's CPU, of a core", [process.cpu_percent()], "%", 1)
     report(f"{who}: another request", others_ms, "ms", 1)
     for route, times_ms in polls.items():
         size_kb = len(daemon.http("GET", route).content) / 1000

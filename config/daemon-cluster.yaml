@@ -38,6 +38,9 @@ schedules:
     jitter: 1m                     # So that it does not always meet the same checkpoint.
     sample: 2                      # Two hosts, chosen anew each time.
     labels: {purpose: baseline}
+  - name: milestones
+    group: train
+    every_steps: 1000              # Steps 1000 to 1004, 2000 to 2004, and so on.
   - name: nightly
     group: train
     cron: "30 2 * * 1-5"
@@ -58,3 +61,4 @@ webhook:
   url: https://alerts.ml.example/xbaton
   token_file: /etc/xbaton/tokens/webhook
 drain_timeout: 25s
+perfetto_url: https://perfetto.ml.example
