@@ -66,8 +66,9 @@ export function heatCard() {
       scale,
       h("span", time(zero), h("i.ramp"), time(zero + range), spanMs > range && " or more"),
     );
-    const each = map.steps_per_column > 1 ? `, the most in ${map.steps_per_column} steps` : "";
-    fill(about, `${measure.about}${each}, as of ${CLOCK.format(map.read_ns / 1e6)}`);
+    const width = map.steps_per_column;
+    const each = width > 1 ? `. A cell has the highest of ${width} steps` : "";
+    fill(about, `${measure.about}, as of ${CLOCK.format(map.read_ns / 1e6)}${each}`);
     chart.update(map.rows);
   }
 

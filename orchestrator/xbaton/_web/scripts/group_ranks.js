@@ -8,6 +8,7 @@ import { numberColumn, table } from "./table.js";
 import { card, findingStatus, name, soft, status, tag } from "./widgets.js";
 
 const ALARMS = ["memory_growth", "slow_device"];
+const LAG = ". Hosts report at different moments, so running ranks’ steps may differ a little";
 const percent = (value) => `${Math.round(value)}%`;
 
 export function healthCard() {
@@ -73,7 +74,7 @@ export function ranksCard(loadAll) {
     refill(body, hasGpus, () => (rows = table(columns(hasGpus), [], { searchText })));
     rows.show(ranks);
     const some = `The ${count(ranks.length)} oddest of ${count(total)}`;
-    fill(about, ranks.length < total ? some : "The odd ones first");
+    fill(about, ranks.length < total ? some : "The odd ones first", LAG);
   }
 
   function setWantsAll(value) {

@@ -184,7 +184,10 @@ function nextStep(incident, diagnose) {
     return h(".row", link, soft(session.finding));
   }
   const button = h("button.primary", { onclick: () => diagnose(incident) }, "Find the cause");
-  const about = "A diagnosis compares all ranks’ stacks and collectives. It starts no profiler.";
+  const about =
+    incident.kind === "died"
+      ? "A diagnosis says which process died first, and why."
+      : "A diagnosis compares all ranks’ stacks and collectives. It starts no profiler.";
   return diagnose && h(".row", button, soft(about));
 }
 

@@ -54,6 +54,8 @@ export function trend(allRuns) {
     const link = { href: sessionHref(run.id), tabindex: -1 };
     return svg("a", link, svg("title", title), svg("text", mark, glyph));
   }
+  const age = (ns, x, anchor) =>
+    svg("text", { x, y: BOTTOM_PX + 20, "text-anchor": anchor }, fromNow(ns));
   const label = `Step time over ${plural(runs.length, "run")}. The table below has the same values.`;
   const chart = svg(
     "svg",
@@ -61,8 +63,9 @@ export function trend(allRuns) {
     Array.from({ length: lines + 1 }, (_, index) => gridLine(index * gridMs)),
     timed.slice(1).map((run, index) => segment(timed[index], run)),
     runs.map(point),
-    svg("text", { y: BOTTOM_PX + 20 }, fromNow(firstNs)),
-    svg("text", { x: "100%", y: BOTTOM_PX + 20, "text-anchor": "end" }, fromNow(lastNs)),
+    lastNs > firstNs
+      ? [age(firstNs, "0%", "start"), age(lastNs, "100%", "end")]
+      : age(firstNs, "50%", "middle"),
   );
   const key = ({ glyph, title, colour }) =>
     h("span", h("span", { style: { color: `var(--${colour})` } }, glyph), title);

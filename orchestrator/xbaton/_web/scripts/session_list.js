@@ -17,7 +17,7 @@ export const sessionLink = (id) => h("a", { href: sessionHref(id) }, id);
 /** @param {Api.Manifest} manifest */
 export function verdictCell(manifest) {
   const { summary } = manifest;
-  return summary && h("span", { title: summary.headline }, gist(manifest));
+  return summary && h("span.gist", { title: summary.headline }, gist(manifest));
 }
 
 /** @param {Api.Manifest} manifest */

@@ -68,7 +68,7 @@ export function heading(manifest, ...actions) {
   const title = h(".row", h("h1", sessionTitle(manifest)), tags);
   const text = facts.filter(Boolean).join(" · ");
   const line = h(".row", soft(text), h("span", labels(manifest.labels)));
-  return h(".row", h("", title, line), h(".row.end", actions));
+  return h(".row", h("", title, line), h(".row.end.actions", actions));
 }
 
 /**

@@ -9,6 +9,7 @@ import { KINDS } from "./timeline_marks.js";
 import { Pane } from "./timeline_pane.js";
 import { Subjects, stepNumbered } from "./timeline_subjects.js";
 import { EmbeddedEvents, OverviewEvents, ServedEvents } from "./timeline_windows.js";
+import { leftOnAgents } from "./trace_files.js";
 import { card, legend, withCode } from "./widgets.js";
 
 const MAX_PANES = 8;
@@ -33,9 +34,17 @@ export function timelineOf(report, manifest, origin) {
   const traced = report.sources.filter((it) => names.has(it.name) && it.events && !it.history);
   if (traced.length) return new Timeline(report, traced, { ...origin, id: manifest?.id });
   const outlined = report.sources.filter((it) => it.activity && !it.history);
-  const why = "Named events need the traces, which are not at hand.";
-  const leftOut = origin.leftOut.length ? origin.leftOut : [why];
+  const leftOut = origin.leftOut.length ? origin.leftOut : [whyUnnamed(manifest)];
   return outlined.length ? new Timeline(report, outlined, { windows: [], leftOut }) : null;
+}
+
+/** @param {Api.Manifest} manifest */
+function whyUnnamed(manifest) {
+  const need = "Named events need the traces, which";
+  if (manifest?.expired) return `${need} retention has removed.`;
+  if (manifest && leftOnAgents(manifest))
+    return `${need} stayed on the agents. Gathering again fetches them.`;
+  return `${need} are not at hand.`;
 }
 
 const caveats = (sentences) => sentences.map((each) => h("p.soft", withCode(each)));

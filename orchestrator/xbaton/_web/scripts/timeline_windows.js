@@ -80,6 +80,7 @@ export class OverviewEvents {
       tracks: [{ name: "Activity", kind: "activity", depth: 1, rows: [row] }],
       notes: [
         `Only an overview: each ${time(bin_ms)} shows its main activity, and hides the rest.`,
+        "A blank is idle time, or Python outside any op.",
       ],
     };
     /** @type {Cut[]} */

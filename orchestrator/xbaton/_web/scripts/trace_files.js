@@ -68,7 +68,7 @@ function downloads(manifest, sources, daemon) {
     return [
       { path: source.file, route, kind, size: source.size_bytes },
       { path: source.kineto_file, route, query: { kineto: true }, kind: "PyTorch’s own" },
-    ].filter((file) => file.path);
+    ].flatMap((file) => (file.path ? { ...file, source: source.name } : []));
   });
   const merged = manifest.merged.map((path, index) => ({
     path,
@@ -78,7 +78,9 @@ function downloads(manifest, sources, daemon) {
   }));
   const fileName = (file) => file.path.split("/").pop();
   const save = (file) => daemon.download(file.route, file.query);
-  const button = (file) => h("button.link", { onclick: () => save(file) }, name(fileName(file)));
+  // A long file name would lose its rank to make room for its suffix, which the kind stands for.
+  const button = (file) =>
+    h("button.link", { onclick: () => save(file) }, name(file.source ?? fileName(file)));
   const columns = [
     { title: "Download", cell: button },
     { title: "Kind", cell: (file) => soft(file.kind) },
