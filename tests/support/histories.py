@@ -96,10 +96,13 @@ def job_of(size, **more):
     return [Rank(rank, size, **more) for rank in range(size)]
 
 
-def report_on(ranks):
+def report_on(ranks, clock_bound_ns=0):
     taken_ns = max(max(each.now_ns, each.process.ending.at_ns) for each in ranks)
     histories = (History(taken_at_ns=taken_ns, process=each.process) for each in ranks)
     digests = (digest_of(each, len(ranks)) for each in histories)
     return diagnose(
-        [NamedHistory(r.name, r.name, 0, d) for r, d in zip(ranks, digests, strict=True)]
+        [
+            NamedHistory(r.name, r.name, clock_bound_ns, d)
+            for r, d in zip(ranks, digests, strict=True)
+        ]
     )

@@ -47,8 +47,20 @@ def find_slowdown(step_times: Sequence[int]) -> Change | None:
     before, after = median(values[:split]), median(values[split:])
     is_clear = quantiles(values[split:])[0] > _MIN_SEPARATION * quantiles(values[:split])[-1]
     if is_clear and min(after, level) >= MIN_SLOWDOWN * before > 0:
-        return Change(indexes[split], before, after)
+        # A split leaves _MIN_AFTER values behind it, even if fewer are slow yet.
+        first = next(index for index in indexes[split:] if 2 * step_times[index] >= before + after)
+        return Change(first, before, after)
     return None
+
+
+def trace_back(change: Change, step_times: Sequence[int], index: int) -> int:
+    """Go back from a slow run to the first of the slow ones that lead up to it.
+
+    The runs of a capture are no evidence of a slowdown, but they do show when one began.
+    """
+    while index and 2 * step_times[index - 1] >= change.before + change.after:
+        index -= 1
+    return index
 
 
 def _best_split(values: list[float]) -> int:

@@ -8,7 +8,7 @@ from itertools import groupby
 from statistics import median
 
 from xbaton_agent._history.logs.incident import Incident
-from xbaton_agent._history.logs.steps import S
+from xbaton_agent._history.logs.steps import S, StepLog
 from xbaton_core.history.trends import Change, find_growth, find_slowdown
 
 _MIN_DRIFT_NS = 30 * S
@@ -27,6 +27,9 @@ _MAX_SAMPLING_NS = 40 * S
 @dataclass(slots=True)
 class _Slowdown:
     start_ns: int
+    """From when the job's own pace shows it."""
+    began_ns: int
+    """Earlier than that, if it began during a capture."""
     before_ns: float
     excess: float
     """How much longer the steps are, as a share."""
@@ -43,8 +46,8 @@ class SlowdownWatch:
     kept its pace reports one promptly, and a job that has seen one pass waits to see if this does.
     """
 
-    def __init__(self, incidents: deque[Incident]) -> None:
-        self._incidents = incidents
+    def __init__(self, incidents: deque[Incident], steps: StepLog) -> None:
+        self._incidents, self._steps = incidents, steps
         self._open: list[_Slowdown] = []
         """Each came on top of the one before."""
         self._longest_ns = 0
@@ -78,7 +81,7 @@ class SlowdownWatch:
             each.excess = max(each.excess, excess)
             is_news = age_ns >= each.patience_ns or excess > each.urgent_excess
             if age_ns >= _MIN_DRIFT_NS and is_news and not each.incident:
-                each.incident = Incident("slowdown", each.start_ns)
+                each.incident = Incident("slowdown", each.began_ns)
                 self._incidents.append(each.incident)
 
     def end(self, now_ns: int) -> None:
@@ -90,7 +93,10 @@ class SlowdownWatch:
         patience_ns = longer_ns if self._longest_ns else 0
         urgent_excess = max(_NEWS_FACTOR * self._worst_excess, _MIN_URGENT_EXCESS)
         excess = change.after / change.before - 1
-        self._open.append(_Slowdown(start_ns, change.before, excess, patience_ns, urgent_excess))
+        began_ns = self._steps.slow_since_ns(change, start_ns)
+        self._open.append(
+            _Slowdown(start_ns, began_ns, change.before, excess, patience_ns, urgent_excess)
+        )
 
     def _learn(self, length_ns: int, excess: float, now_ns: int) -> None:
         self._longest_ns, self._passed_ns = max(self._longest_ns, length_ns), now_ns

@@ -31,7 +31,7 @@ class ProcessLog:
         self.incidents: deque[Incident] = deque(maxlen=_MAX_INCIDENTS)
         self.steps, self.samples = StepLog(keep_ns), SampleLog(keep_ns)
         self.pauses = PauseLog(self.incidents)
-        self.slowdown = SlowdownWatch(self.incidents)
+        self.slowdown = SlowdownWatch(self.incidents, self.steps)
         self.ending: Ending | None = None
         self.is_captured = False
         """A capture is under way on this host."""

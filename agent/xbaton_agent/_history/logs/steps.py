@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from xbaton_agent._history.logs.table import Table
 from xbaton_agent._hook.wire import RING_FIELDS
-from xbaton_core.history.trends import WARM_UP_STEPS
+from xbaton_core.history.trends import WARM_UP_STEPS, Change, trace_back
 from xbaton_protos.history_pb2 import Steps
 
 S = 10**9
@@ -90,6 +90,12 @@ class StepLog:
     def settled_runs(self) -> tuple[Sequence[int], Sequence[int]]:
         """The start and the median of each run that shows the job's own pace."""
         return self._settled.column(0), self._settled.column(1)
+
+    def slow_since_ns(self, change: Change, slow_ns: int) -> int:
+        """When steps became slow, given the start of a slow run. That may be during a capture."""
+        starts_ns = self._runs.column(_START_AT)
+        first = trace_back(change, self._runs.column(_MEDIAN), bisect_left(starts_ns, slow_ns))
+        return min(slow_ns, starts_ns[first])
 
     def latest(self, field: str) -> Sequence[int]:
         """One field of the latest records."""

@@ -85,6 +85,23 @@ def test_the_cause_names_the_source_and_its_code(before, after, outcome, cause):
     assert (changes.outcome, changes.cause) == (outcome, cause)
 
 
+@pytest.mark.parametrize(
+    ("op", "named"),
+    [
+        ("collate (data.py:8)", "collate (data.py:8)"),
+        ("$data.py:8 collate", "$data.py:8 collate"),
+        ("collate", "collate, data.py"),
+        (
+            "collate (lib.py:8)",
+            "collate (lib.py:8); in your own code, 60 ms more a step in collate, data.py",
+        ),
+    ],
+)
+def test_the_cause_names_a_function_only_once(op, named):
+    sides = (altered(job(ms), costs=[StepCost("scope", op, ms, 1)]) for ms in (30, 90))
+    assert diff(*sides).cause == f"w0 spends 60 ms more a step in {named}."
+
+
 def test_a_rank_that_grew_most_but_still_waits_is_not_the_cause():
     cause = diff(job(10, 100), job(90, 130)).cause
     assert (cause.startswith("w1 spends 30 ms more"), "w0" in cause) == (True, False)

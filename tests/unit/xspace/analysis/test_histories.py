@@ -221,6 +221,51 @@ def test_an_earlier_jobs_death_comes_first_only_beside_routine_pauses(stalls, ki
     assert findings[kinds.index("died")].text.startswith("In an earlier job")
 
 
+def test_a_death_costs_the_time_until_the_next_jobs_steps():
+    first = Rank(0, 1).end(**KILLED)
+    second = Rank(0, 1, began_ns=first.now_ns + 20 * S).end(**KILLED)
+    third = Rank(0, 1, began_ns=second.now_ns + 50 * S, steps=3000)
+    findings = report_on([first, second, third]).findings
+    assert [each.cost_ms for each in findings] == [50_000, 20_000]
+
+
+def test_how_closely_ranks_ended_allows_for_their_clocks():
+    killed, other = job_of(2)
+    ranks = [killed.end(1, **KILLED), other.end(1.004, **LOST_PEER)]
+    assert "rank 1 ended within 564 ms" in report_on(ranks, 280 * 10**6).headline
+
+
+@pytest.mark.parametrize("peers", [[], [Rank(1, 2, began_ns=1100 * S)]])
+def test_a_stall_is_not_put_on_a_rank_whose_peer_has_no_history_of_it(peers):
+    found = only_finding([Rank(0, 2).stall(Look(stack=own("step"))), *peers])
+    assert (found.kind, found.sources) == ("stall", [])
+
+
+def slowed_rank(rank, size, lengths_ms, began_s=1000, collectives=0):
+    """It makes a run of ten steps of each length."""
+    made = Rank(rank, size, began_ns=began_s * S, steps=0)
+    made.process.settled_at_ns = made.now_ns
+    for length_ms in lengths_ms:
+        made.steps(10, length_ms * 10**6).process.runs[-1].collectives = collectives
+    return made
+
+
+@pytest.mark.parametrize("collectives", [0, 10])
+@pytest.mark.parametrize("peer_began_s", [None, 1028, 1040])
+def test_a_slowdown_is_not_put_on_a_rank_whose_peer_has_no_history_of_it(peer_began_s, collectives):
+    ranks = [slowed_rank(0, 2, [100] * 30 + [180] * 30, collectives=collectives)]
+    if peer_began_s:
+        ranks.append(slowed_rank(1, 2, [180] * 25, peer_began_s, collectives))
+    found = only_finding(ranks)
+    assert (found.kind, found.sources) == ("slowdown", [])
+    assert found.text.endswith("; no history shows rank 1 then, which may be the cause.")
+
+
+def test_a_rank_that_slows_down_beside_a_steady_peer_is_named():
+    ranks = [slowed_rank(0, 2, [100] * 30 + [180] * 30), slowed_rank(1, 2, [100] * 84)]
+    assert only_finding(ranks).sources == ["r0"]
+
+
 def findings_of(process):
     history = History(taken_at_ns=process.now_ns, process=process.history())
     return diagnose([NamedHistory("w0", "w0", 0, digest_of(history, 1))]).findings
@@ -257,6 +302,29 @@ def test_a_slowdown_names_the_function_that_is_new(process):
     (found,) = findings_of(process)
     assert (found.kind, found.where[0].function) == ("slowdown", "upload")
     assert "240 ms instead of 200 ms" in found.text
+
+
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_the_agent_and_the_diagnosis_agree_on_when_a_slowdown_began(process, is_captured):
+    process.log.is_captured = is_captured
+    process.steps(200)
+    began_ns = process.now_ns
+    process.steps(100, 0.36)
+    process.log.is_captured = False
+    process.steps(200, 0.36)
+    (found,), (incident,) = findings_of(process), process.log.incidents
+    assert (incident.start_ns - began_ns) / S == pytest.approx(0, abs=1)
+    assert found.steps[0] == pytest.approx(600, abs=3)
+    assert ("during a capture" in found.text) == is_captured
+
+
+def test_a_capture_does_not_make_a_brief_slowdown_an_incident(process):
+    process.log.is_captured = True
+    process.steps(200, 0.36)
+    process.log.is_captured = False
+    process.steps(55, 0.36)
+    process.steps(200)
+    assert process.kinds == []
 
 
 def test_a_leak_is_given_with_its_rate(process):

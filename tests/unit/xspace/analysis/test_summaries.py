@@ -29,7 +29,7 @@ from xbaton_xspace._errors import TraceError
 from xbaton_xspace._importing.debugger import reader as debugger
 
 # Add a line for each version, and change none.
-SHAPES = {1: "1366f464e91920b7"}
+SHAPES = {1: "1366f464e91920b7", 2: "55934a2758191a57"}
 FEW_RANKS = [layout for layout in jobs.SMALL if layout.size <= 4 and layout.pipeline <= 2]
 
 

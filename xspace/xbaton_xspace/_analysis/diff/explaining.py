@@ -5,6 +5,7 @@ growth outside collectives: a rank that used to wait can grow a lot and still de
 source to name is the one whose own time passes furthest beyond what the slowest took before.
 """
 
+import re
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -71,16 +72,22 @@ def _in_what(pair: Pair, sign: int, period: Period, slower: Report) -> str:
         own_ms = pair.new.period_ms - pair.old.period_ms
     more = f"{'more' if sign > 0 else 'less'} a {period}"
 
-    def largest(parts_of: parts.PartsOf) -> str | None:
+    def largest(parts_of: parts.PartsOf) -> tuple[str, str | None]:
+        """Return a part's name, and the words for its change if that is large."""
         changes = parts.changed_parts([pair], parts_of, has_steps=period == "step")
         sizes = [(sign * (it.after_ms - it.before_ms), it.name) for it in changes if it.is_clear]
         size_ms, name = max(sizes, default=(0, ""))
         is_large = size_ms > _NAMED_SHARE * abs(own_ms)
         what = brief(printable(name), _MAX_NAME_LENGTH)
-        return f"{in_ms(size_ms)} {more} in {what}" if is_large else None
+        return name, f"{in_ms(size_ms)} {more} in {what}" if is_large else None
 
-    op, line = largest(parts.ops_of), largest(parts.lines_of)
+    (op_name, op), (line_name, line) = largest(parts.ops_of), largest(parts.lines_of)
     if op and line:
+        function, _, file = line_name.rpartition(", ")
+        if op_name == function:  # A scope that is named after it. The line adds the file.
+            return line
+        if {function, file} <= set(re.split(r"[\s():$/]+", op_name)):
+            return op
         return f"{op}; in your own code, {line}"
     in_all = f"{in_ms(abs(own_ms))} {more}{' outside collectives' * (period == 'step')}"
     if pair.has_details:

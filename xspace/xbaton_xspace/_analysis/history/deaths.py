@@ -28,8 +28,11 @@ _KILL_LAG_NS = _S
 _ABORT = -6
 
 
-def find_death(job: Job, standstill: Standstill | None) -> Finding | None:
-    """Return the finding, unless the job ended as asked, or only because it was hanging."""
+def find_death(job: Job, standstill: Standstill | None, resumed_ns: int | None) -> Finding | None:
+    """Return the finding, unless the job ended as asked, or only because it was hanging.
+
+    `resumed_ns` is when a later job began to make steps, if one did.
+    """
     ended = sorted((each for each in job.members if each.ended_ns), key=lambda each: each.ended_ns)
     live = [each for each in job.members if not each.ended_ns]
     has_deaths = any(is_death(each.history.ending) for each in ended)
@@ -45,21 +48,21 @@ def find_death(job: Job, standstill: Standstill | None) -> Finding | None:
         and first[0].history.ending.status == _ABORT
         and 0 < len(skippers) <= len(job.members) / 2
     ):
-        return _skipped(first[0], skippers)
+        return _skipped(first[0], skippers, resumed_ns)
     if not first:
-        return _lost_peer(job, ended)
+        return _lost_peer(job, ended, resumed_ns)
     lead, at_fault = first[0], set(first)
     rest, where = [each for each in ended if each not in at_fault], list(lead.history.last_places)
     text = f"{names_of(first)} {_how(first)}{_in_step(lead)}{_circumstances(lead, where)}"
     if is_normal(lead.history.ending):
         text += ", while the others still needed it"
     if rest:
-        within = format_ns(abs(rest[-1].ended_ns - lead.ended_ns))
-        text += f"; {ranks_of(rest)} ended within {within} of that"
+        gap_ns = max(abs(it.ended_ns - lead.ended_ns) + _clock_error_ns(it, lead) for it in rest)
+        text += f"; {ranks_of(rest)} ended within {format_ns(gap_ns)} of that"
     if standstill and standstill.waiting and live:
         waiting = [each.process for each in standstill.waiting]
         text += f"; {ranks_of(waiting)} {agree(waiting, 'waits', 'wait')} for it"
-    cost_ms = round(max(0, lead.taken_ns - lead.ended_ns) / 1e6, 1)
+    cost_ms = _lost_ms(lead, resumed_ns)
     steps = [lead.history.step] if lead.history.steps_seen else []
     return Finding(
         "died", [each.name for each in first], cost_ms, steps, where, f"{text}.", _advice(lead)
@@ -113,26 +116,30 @@ def _ended_by_hang(first: Sequence[Process], standstill: Standstill) -> bool:
     return is_long and not died_at_fault and not first[0].history.ending.is_out_of_memory
 
 
-def _skipped(aborted: Process, skippers: Sequence[Process]) -> Finding:
+def _skipped(aborted: Process, skippers: Sequence[Process], resumed_ns: int | None) -> Finding:
     step = skippers[0].history.skipped_step or 0
     text = (
         f"{names_of(skippers)} left out a collective in step {step}, so the ranks' collectives no "
         f"longer matched, and {aborted.name} {describe_ending(aborted.history.ending)}."
     )
     advice = "Look for a collective under a condition that differs between ranks."
-    cost_ms = round(max(0, aborted.taken_ns - aborted.ended_ns) / 1e6, 1)
+    cost_ms = _lost_ms(aborted, resumed_ns)
     return Finding("died", [each.name for each in skippers], cost_ms, [step], [], text, advice)
 
 
-def _lost_peer(job: Job, ended: Sequence[Process]) -> Finding:
+def _lost_peer(job: Job, ended: Sequence[Process], resumed_ns: int | None) -> Finding:
     lead = ended[0]
     text = f"{ranks_of(ended)} ended after losing a peer{_in_step(lead)}"
     text += f", and nothing is known of {describe_ranks(job.absent)}" if job.absent else ""
     text += f"; the first, {lead.name}, {describe_ending(lead.history.ending)}."
     advice = "Check whether those hosts are up." if job.absent else "Check the network."
     sources = [f"rank{rank}" for rank in job.absent] if len(job.absent) == 1 else []
-    cost_ms = round(max(0, lead.taken_ns - lead.ended_ns) / 1e6, 1)
+    cost_ms = _lost_ms(lead, resumed_ns)
     return Finding("died", sources, cost_ms, [lead.history.step], [], text, advice)
+
+
+def _lost_ms(process: Process, resumed_ns: int | None) -> float:
+    return round(max(0, (resumed_ns or process.taken_ns) - process.ended_ns) / 1e6, 1)
 
 
 def _how(first: Sequence[Process]) -> str:

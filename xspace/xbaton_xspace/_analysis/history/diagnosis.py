@@ -1,5 +1,6 @@
 """Building the report on the histories of a diagnosis, or on flight-recorder dumps."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
@@ -52,18 +53,19 @@ def diagnose(histories: Sequence[NamedHistory], missing: Sequence[str] = ()) -> 
     ]
     hosts = Hosts({each.host: it for each in histories if (it := each.history.host)}, processes)
     findings, notes, stacks = hosts.slow_devices(), hosts.notes(), []
-    bygone: list[Finding] = []
+    bygone: dict[Job, list[Finding]] = {}
     states: dict[Process, str] = {}
     jobs = jobs_of(processes)
-    starts_ns = (each.history.attached_ns for each in processes if each.history.pace.runs)
-    last_start_ns = max(starts_ns, default=0)
+    stepping = sorted((each for each in processes if each.history.pace.runs), key=_attached_ns)
     for job in jobs:
         stalls, excused = find_stalls(job)
         standstill = find_standstill(job, hosts.dead_links)
-        found = [*_endings(job, standstill), *stalls, *filter(None, [find_job_slowdown(job)])]
+        successor = _successor(job, stepping)
+        found = [*_endings(job, standstill, successor), *stalls]
+        found += filter(None, [find_job_slowdown(job)])
         found += find_memory_growth(job, hosts.gpu_memory)
-        if _is_succeeded(job, last_start_ns):
-            bygone += (replace(each, text=f"In an earlier job: {each.text}") for each in found)
+        if successor:
+            bygone[job] = [replace(each, text=f"In an earlier job: {each.text}") for each in found]
         else:
             findings += found
         notes += [*_notes(job, standstill), *excused]
@@ -73,7 +75,8 @@ def diagnose(histories: Sequence[NamedHistory], missing: Sequence[str] = ()) -> 
             stacks += grouped(seen, waiting)
         dead = {name for each in found if each.kind == "died" for name in each.sources}
         states |= {each: _state(each, standstill, dead) for each in job.members}
-    findings = _worst_first(findings, bygone)
+    latest_first = sorted(bygone, key=_ended_ns, reverse=True)
+    findings = _worst_first(findings, [each for job in latest_first for each in bygone[job]])
     verdict, headline = _conclude(findings, jobs, missing)
     if verdict == "healthy" and any(job.members[1:] for job in jobs):
         notes.append("a rank that has always been a little slow shows only in `xbaton capture`")
@@ -110,8 +113,10 @@ def with_trouble(report: Report, diagnosis: Report) -> Report:
     )
 
 
-def _endings(job: Job, standstill: Standstill | None) -> Iterator[Finding]:
-    if death := find_death(job, standstill):
+def _endings(
+    job: Job, standstill: Standstill | None, successor: Process | None
+) -> Iterator[Finding]:
+    if death := find_death(job, standstill, successor.first_step_ns if successor else None):
         yield death
     elif standstill and not _is_farewell(job, standstill):
         yield standstill.finding
@@ -125,20 +130,35 @@ def _is_farewell(job: Job, standstill: Standstill) -> bool:
     return standstill.is_usual or all(each.is_orderly and not each.exception for each in endings)
 
 
-def _is_succeeded(job: Job, last_start_ns: int) -> bool:
-    """Whether the job had ended when the latest process that makes steps began."""
-    return all(0 < each.ended_ns < last_start_ns for each in job.members)
+def _successor(job: Job, stepping: Sequence[Process]) -> Process | None:
+    """The first process to begin after the job had ended. `stepping` is in that order."""
+    index = bisect_right(stepping, _ended_ns(job), key=_attached_ns)
+    is_over = all(each.ended_ns for each in job.members)
+    return stepping[index] if is_over and index < len(stepping) else None
+
+
+def _attached_ns(process: Process) -> int:
+    return process.history.attached_ns
+
+
+def _ended_ns(job: Job) -> int:
+    return max(each.ended_ns for each in job.members)
 
 
 def _worst_first(present: Sequence[Finding], bygone: Sequence[Finding]) -> list[Finding]:
-    """What ended an earlier job comes first only if the present one has just its routine pauses."""
+    """What ended an earlier job comes first only if the present one has just its routine pauses.
+
+    `bygone` has the latest job's findings first, and its hangs and deaths keep that order.
+    """
 
     def order(finding: Finding) -> tuple[bool, float]:
         return finding.kind not in _ENDS_THE_JOB, -_weight_ms(finding)
 
+    endings = [each for each in bygone if each.kind in _ENDS_THE_JOB]
+    rest = [each for each in bygone if each.kind not in _ENDS_THE_JOB]
     if all(each.kind == "stall" and each.steps[1:] for each in present):
-        return sorted([*present, *bygone], key=order)
-    return [*sorted(present, key=order), *sorted(bygone, key=order)]
+        return [*endings, *sorted([*present, *rest], key=order)]
+    return [*sorted(present, key=order), *endings, *sorted(rest, key=order)]
 
 
 def _weight_ms(finding: Finding) -> float:

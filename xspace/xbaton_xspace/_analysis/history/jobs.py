@@ -36,6 +36,11 @@ class Process:
         """0 if it still runs."""
         return self.history.ended_ns
 
+    @property
+    def first_step_ns(self) -> int | None:
+        """The start of the first step in its history."""
+        return next((start_ns for start_ns, _ in self.history.pace.points()), None)
+
     def scene(self, index: int) -> Scene:
         return unpack_scene(self.history.scenes[index], self.history.folder)
 
@@ -70,6 +75,15 @@ class Job:
         """The ranks of which there is no history."""
         size = min(_MAX_RANKS, max(each.history.world_size for each in self.members))
         return set(range(size)) - self.ranks
+
+    def unknown_at(self, instant_ns: int) -> set[int]:
+        """The ranks whose steps at an instant are in no history, as after an agent's restart."""
+        return self.absent | {rank for rank, ns in self._known_since_ns if ns > instant_ns}
+
+    @cached_property
+    def _known_since_ns(self) -> list[tuple[int, float]]:
+        ranked = ((rank, each) for each in self.members if (rank := each.rank) is not None)
+        return [(rank, each.first_step_ns or math.inf) for rank, each in ranked]
 
 
 class _Launches:

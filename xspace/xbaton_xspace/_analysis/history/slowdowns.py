@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from xbaton_core.text import format_ns
-from xbaton_xspace._analysis.history.jobs import Job, Process, names_of
+from xbaton_xspace._analysis.history.jobs import Job, Process, describe_ranks, names_of
 from xbaton_xspace._analysis.reduce.history.drifts import Slowdown
 from xbaton_xspace._analysis.reduce.history.places import PlaceCounts, place_from
 from xbaton_xspace._analysis.reduce.history.steps import METERS
@@ -19,6 +19,8 @@ _MIN_EXPLAINED = 0.5
 # How many standard errors a place's share of the samples must have risen.
 _MIN_SCORE = 3.5
 _MIN_SAMPLES = 10
+# A history can show a slowdown only if it begins this long, and this many steps, before it.
+_MIN_LEAD_NS, _MIN_LEAD_STEPS = 5 * 10**9, 25
 _CAPTURE = "`xbaton capture --steps 10` compares the ranks op by op."
 
 _Slowed = Mapping[Process, Slowdown]
@@ -31,32 +33,44 @@ def find_job_slowdown(job: Job) -> Finding | None:
     if not (slowed := {each: it for each in stepping if (it := each.history.slowdown)}):
         return None
     process, first = min(slowed.items(), key=lambda each: each[1].start_ns)
-    is_everyone = 2 * len(slowed) > len(stepping)
+    lead_ns = max(_MIN_LEAD_NS, round(_MIN_LEAD_STEPS * first.before_ns))
+    unknown = job.unknown_at(first.start_ns - lead_ns) - {each.rank for each in slowed}
+    is_everyone = 2 * len(slowed) > sum(each.rank not in unknown for each in stepping)
     # Ranks that wait for each other slow down together, so a few who alone do so prove nothing.
     if not is_everyone and first.has_collectives:
         return None
     before_ns = median(each.before_ns for each in slowed.values())
     after_ns = median(each.after_ns for each in slowed.values())
-    culprits, where, cause = _cause(slowed, after_ns - before_ns)
-    if not is_everyone or len(job.members) == 1:
+    culprits, where, cause = _cause(slowed, after_ns - before_ns, may_wait=bool(unknown))
+    if not unknown and (not is_everyone or len(job.members) == 1):
         culprits = list(slowed)
-    whose = "Steps" if is_everyone else f"The steps of {names_of(culprits)}"
+    whose = "Steps" if is_everyone else f"The steps of {names_of(list(slowed))}"
     step, since = first.first_step, format_ns(process.taken_ns - first.start_ns)
     text = (
         f"{whose} have taken {format_ns(round(after_ns))} instead of {format_ns(round(before_ns))} "
-        f"({after_ns / before_ns - 1:+.0%}) since about step {step}, {since} ago"
+        f"({after_ns / before_ns - 1:+.0%}) since about step {step}, "
+        f"{'during a capture, ' * first.began_in_capture}{since} ago"
     )
     cost_ms = round((after_ns - before_ns) * first.steps / 1e6, 1)
-    unknown = "; the history does not show whether one rank causes it" if job.members[1:] else ""
-    text += f": {cause}." if cause else f"{unknown if is_everyone else ''}."
+    text += f": {cause}" if cause else ""
+    if unknown and not culprits:
+        text += f"; no history shows {describe_ranks(unknown)} then, which may be the cause"
+    elif not cause and is_everyone and job.members[1:]:
+        text += "; the history does not show whether one rank causes it"
     advice = "Look at what has changed there." if where else _CAPTURE
     return Finding(
-        "slowdown", [each.name for each in culprits], cost_ms, [step], where, text, advice
+        "slowdown", [each.name for each in culprits], cost_ms, [step], where, f"{text}.", advice
     )
 
 
-def _cause(slowed: _Slowed, gain_ns: float) -> tuple[list[Process], list[Place], str]:
-    """Return who spends the extra time if only some do, where, and a clause that says so."""
+def _cause(
+    slowed: _Slowed, gain_ns: float, *, may_wait: bool
+) -> tuple[list[Process], list[Place], str]:
+    """Return who spends the extra time if only some do, where, and a clause that says so.
+
+    If they `may_wait` for a rank that we cannot see, a place blames nobody: not every wait shows
+    in a stack.
+    """
 
     def subject(some: list[Process]) -> tuple[list[Process], str]:
         if len(some) == len(slowed):
@@ -70,7 +84,8 @@ def _cause(slowed: _Slowed, gain_ns: float) -> tuple[list[Process], list[Place],
             return culprits, [], f"{opening} {words}"
     if found := _grown_place(slowed, least_ns):
         culprits, opening = subject(found[0])
-        return culprits, [found[1]], f"{opening} in {found[1]}"
+        if not (culprits and may_wait):
+            return culprits, [found[1]], f"{opening} in {found[1]}"
     return [], [], ""
 
 

@@ -101,7 +101,11 @@ def _blame(job: Job, noted: _Noted, seen: Sequence[Sighting]) -> Blame:
         # Whoever was not seen may have been what the others waited for.
         unseen = job.ranks.difference(each.process.rank for each in seen)
         return find_blame(seen, job.absent | unseen, job.usual_places)
-    return find_blame(seen, job.absent, job.usual_places, running=len(job.members) - len(noted))
+    # A rank without a note of the pause went on only if its history goes back that far.
+    pause = next(iter(noted.values()))
+    unknown = job.unknown_at((pause.start_ns + pause.end_ns) // 2) - {it.rank for it in noted}
+    running = sum(each not in noted and each.rank not in unknown for each in job.members)
+    return find_blame(seen, unknown, job.usual_places, running=running)
 
 
 def _is_joint_work(job: Job, noted: _Noted, looked: _Noted, blame: Blame) -> bool:

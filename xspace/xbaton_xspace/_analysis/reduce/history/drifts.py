@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import median
 
-from xbaton_core.history.trends import find_growth, find_slowdown
+from xbaton_core.history.trends import find_growth, find_slowdown, trace_back
 from xbaton_protos.history_pb2 import ProcessHistory, Steps
 from xbaton_xspace._analysis.reduce.history.places import PlaceCounts, check_keys, count_places
 from xbaton_xspace._analysis.reduce.history.record import Record
@@ -13,6 +13,7 @@ from xbaton_xspace._analysis.reduce.history.steps import METERS
 class Slowdown(Record, frozen=True):
     start_ns: int
     first_step: int
+    began_in_capture: bool
     steps: int
     """How many slow steps there have been."""
     has_collectives: bool
@@ -46,10 +47,13 @@ def slowdown_of(history: ProcessHistory, taken_ns: int) -> Slowdown | None:
         return None
     before, after = runs[: change.index], runs[change.index :]
     loader_ns, gc_ns, compile_ns = (_per_step(after, it) - _per_step(before, it) for it in METERS)
+    every = history.runs[:-1]
+    slow = every[trace_back(change, [run.median_ns for run in every], every.index(after[0])) :]
     return Slowdown(
-        start_ns=after[0].start_at_ns,
-        first_step=after[0].first,
-        steps=sum(run.count for run in after),
+        start_ns=slow[0].start_at_ns,
+        first_step=slow[0].first,
+        began_in_capture=slow[0].is_captured,
+        steps=sum(run.count for run in slow),
         has_collectives=any(run.collectives for run in after),
         before_ns=change.before,
         after_ns=change.after,
