@@ -34,6 +34,7 @@ SAMPLES_VARIABLE = "XBATON_STACK_SAMPLES"
 # `xbaton profile` sets this. See hold.py.
 HOLD_VARIABLE = "XBATON_HOLD_FOR_STEP"
 STEPS_BEFORE_PROFILE = 10
+EXITED_MEANWHILE = "the process exited during the capture"
 
 # The ring is an array of 64-bit integers: how many steps were ever written, and then a record for
 # each of the last ones. A record has the step's number, its end on the monotonic clock, and totals

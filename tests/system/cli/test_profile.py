@@ -87,9 +87,18 @@ def test_a_death_is_explained_once(cluster, step):
     assert "in check_loss, train.py:7" in said
 
 
-def test_a_job_that_ends_too_soon_is_told_so(cluster):
-    status, said = ended(profile(cluster, STEPPING, "", "-1", flags=["--first-step=500"]))
-    assert (status, "nothing was captured: the job ended in step " in said) == (0, True), said
+@pytest.mark.parametrize("first_step", [60, 500])
+def test_a_job_that_ends_too_soon_is_told_so(cluster, first_step):
+    status, said = ended(profile(cluster, STEPPING, "", "-1", flags=[f"--first-step={first_step}"]))
+    assert not list(cluster.folder.glob("xbaton-traces/*.html"))
+    assert (status, "nothing was captured: the job got only to step " in said) == (0, True), said
+
+
+@pytest.mark.heavy
+def test_a_job_that_never_makes_a_step_is_told_where_it_is(cluster):
+    job = profile(cluster, "def wait_for_lock():\n    input()\nimport jax\nwait_for_lock()")
+    wait_for(lambda: "is in wait_for_lock, train.py:2" in job.log.read_text(), needs=job)
+    assert "no steps are to be seen" in job.log.read_text()
 
 
 def test_the_jobs_input_output_and_status_are_its_own(tmp_path):

@@ -17,9 +17,12 @@ def rank(state, step, step_ms=50, age_s=0, pid=1):
     )
 
 
-def report(*kinds, steps=40):
+def report(*kinds, steps=40, function="augment"):
+    lines = [SimpleNamespace(ms=40, place=SimpleNamespace(function=function))]
     findings = [SimpleNamespace(kind=kind) for kind in kinds]
-    return SimpleNamespace(findings=findings, sources=[SimpleNamespace(step_count=steps)])
+    return SimpleNamespace(
+        findings=findings, sources=[SimpleNamespace(step_count=steps, lines=lines)]
+    )
 
 
 def trials(decisions, framework, gives, until_s=3000):
@@ -36,7 +39,7 @@ def trials(decisions, framework, gives, until_s=3000):
     ("wishes", "step_ms", "steps"),
     [
         (Wishes(), 50, 40),
-        (Wishes(), 1, 200),
+        (Wishes(), 1, 2000),
         (Wishes(), 5000, 8),
         (Wishes(steps=3), 50, 3),
         (Wishes(duration_ms=500), 50, 10),
@@ -71,8 +74,15 @@ def test_a_job_without_steps_is_tried_ever_more_seldom_and_then_left():
     assert trials(CaptureDecisions(Wishes()), "jax", None) == [1, 3, 7, 15, 31, 63]
 
 
-def test_trials_end_with_the_first_that_shows_steady_steps():
-    assert trials(CaptureDecisions(Wishes()), "jax", report()) == [1]
+def test_three_more_trials_follow_the_first_that_shows_steady_steps():
+    assert trials(CaptureDecisions(Wishes()), "jax", report()) == [1, 5, 35, 275]
+
+
+def test_a_later_trial_is_shown_only_if_the_job_has_gone_on_to_other_work():
+    decisions, trial = CaptureDecisions(Wishes()), Order(is_trial=True)
+    gives = [report(function="read_shard"), report(), report(), None]
+    assert [decisions.settle(trial, each, 0) for each in gives] == [True, True, False, False]
+    assert not decisions.infers_steps
 
 
 @pytest.mark.parametrize("gives", [report("recompiling"), report(steps=2)])

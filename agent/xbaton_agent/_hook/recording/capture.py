@@ -11,6 +11,7 @@ from __future__ import annotations
 import sys
 from time import monotonic_ns, time_ns
 
+from xbaton_agent._hook import wire
 from xbaton_agent._hook.frameworks.base import TRACED_RUN_WARNING, StopContext, wants_device
 from xbaton_agent._hook.interruptions import is_interruption
 from xbaton_agent._hook.recording.budget import MemoryBudget
@@ -194,7 +195,7 @@ class HookCapture:
         with self._lock:
             if self._is_recording:
                 self._is_forced = True
-                self.stop("the process exited during the capture")
+                self.stop(wire.EXITED_MEANWHILE)
                 self._end()
         if self._is_recording:  # A daemon thread owns the profiler, and runs until we return.
             self._ended.wait_until(monotonic_ns() + self._steps.timeout_ns())

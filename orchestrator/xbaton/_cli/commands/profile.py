@@ -16,7 +16,7 @@ from xbaton._storage.layout import DEFAULT_OUT
 @flags.count(
     "--steps",
     type=click.IntRange(1, 2**32 - 1),
-    help="Record N steps.  [default: those of 2s, and from 8 to 200]",
+    help="Record N steps.  [default: those of 2s, and from 8 to 2,000]",
 )
 @flags.count(
     "--first-step",

@@ -2,7 +2,8 @@
 
 A job that counts steps is held before the first step to record, and captured once. A job that
 counts none looks just like one that is still starting. So it is captured on trial, at growing
-intervals, until the analysis finds steps in a trace or the job begins to count.
+intervals, until the analysis finds steps in a trace or the job begins to count. What recurs early
+may be only the preparing of data, so a few more trials follow, and are shown if they differ.
 """
 
 import math
@@ -16,12 +17,13 @@ from xbaton_xspace._analysis.report import Report
 
 # Naming a line takes a few hundred stack samples, and telling a slow rank from noise a few steps.
 _DURATION_MS = 2000
-_MIN_STEPS, _MAX_STEPS = 8, 200
+_MIN_STEPS, _MAX_STEPS = 8, 2000
 _MAX_TRIALS = 6
+_RECHECKS_AFTER_NS = 4 * S, 30 * S, 240 * S
 # How long after a framework has appeared the first trial comes. JAX appears once it computes, but
 # the others as soon as they are being imported.
 _FIRST_TRIAL_NS = {"jax": 1 * S, "python": 4 * S}
-_FIRST_TRIAL_OF_OTHERS_NS = 10 * S
+_OTHERS_FIRST_NS = 10 * S
 _MAX_ATTEMPTS = 2
 
 
@@ -47,7 +49,12 @@ class CaptureDecisions:
         self.is_done = False
         self.last_step = 0
         """The highest step that any process has begun."""
+        self.infers_steps = False
+        """Whether the latest trial showed steps."""
         self._wishes = wishes
+        self._shown_functions: set[str] | None = None
+        """Those in the trials that showed steps, or None until one has."""
+        self._rechecks = 0
         self._first_seen_step = self._attempts = self._trials = self._quiet_since_ns = 0
         self._frameworks: Collection[str] = ()
 
@@ -79,8 +86,16 @@ class CaptureDecisions:
             self.is_done = report is not None or is_last
             return self.is_done
         self._quiet_since_ns = now_ns
-        self._trials = _MAX_TRIALS if _shows_steady_steps(report) else self._trials + 1
-        return self._trials == _MAX_TRIALS and not self.last_step
+        self.infers_steps = _shows_steady_steps(report)
+        known = self._shown_functions
+        self._rechecks += known is not None
+        if report and self.infers_steps and not self.last_step:
+            lines = [line for source in report.sources for line in source.lines]
+            self._shown_functions = {*(known or ()), *(line.place.function for line in lines)}
+            longest = max(lines, key=lambda line: line.ms, default=None)
+            return known is None or bool(longest and longest.place.function not in known)
+        self._trials += known is None
+        return False
 
     def _order_steps(self, processes: Sequence[ProcessStatus], first_step: int) -> Order:
         wishes, step_ms = self._wishes, max(each.step_ns for each in processes) / MS
@@ -94,14 +109,23 @@ class CaptureDecisions:
         return Order(duration_ms=wishes.duration_ms)
 
     def _order_trial(self, now_ns: int) -> Order | None:
-        if not self._frameworks or self._trials == _MAX_TRIALS or self._wishes.first_step:
+        if not self._frameworks or self._wishes.first_step:
             return None
-        waits_ns = (_FIRST_TRIAL_NS.get(it, _FIRST_TRIAL_OF_OTHERS_NS) for it in self._frameworks)
-        if now_ns < self._quiet_since_ns + max(waits_ns) * 2**self._trials:
+        if self._shown_functions is None:
+            first_ns = max(_FIRST_TRIAL_NS.get(it, _OTHERS_FIRST_NS) for it in self._frameworks)
+            waits_ns = [first_ns * 2**count for count in range(self._trials, _MAX_TRIALS)]
+        else:
+            waits_ns = list(_RECHECKS_AFTER_NS[self._rechecks :])
+        if not waits_ns or now_ns < self._quiet_since_ns + waits_ns[0]:
             return None
         # Slow steps need a longer window to be recognised.
         duration_ms = self._wishes.duration_ms or _DURATION_MS * (1 + self._trials)
         return Order(duration_ms=duration_ms, is_trial=True)
+
+
+def has_substance(order: Order, report: Report | None) -> bool:
+    """Whether a capture holds a whole step or, if it was for a time, any trace."""
+    return bool(report and any(each.step_count or not order.steps for each in report.sources))
 
 
 def _shows_steady_steps(report: Report | None) -> bool:

@@ -13,8 +13,9 @@ from xbaton._cli.render.analysis import print_verdict
 from xbaton._cli.render.breakdown import print_lines
 from xbaton._cli.render.session import problems_of, recorded_length, worst_cost
 from xbaton._cli.render.terminal import console, print_messages
+from xbaton._model.problem_records import ProblemRecord
 from xbaton._session.timing import MS
-from xbaton_agent._hook.wire import STEPS_BEFORE_PROFILE
+from xbaton_agent._hook.wire import EXITED_MEANWHILE, STEPS_BEFORE_PROFILE
 from xbaton_core.problems import Code
 from xbaton_core.text import format_ns, plural, printable
 from xbaton_xspace._analysis.report import Report, SourceReport
@@ -45,12 +46,11 @@ def show_capture(result: Result, wishes: Wishes, *, is_trial: bool) -> None:
         notes.append("to choose steps, and have a hang noticed at once, call xbaton_agent.step()")
     elif report and wishes.first_step not in (0, manifest.first_step):
         notes.append(f"the job was past step {wishes.first_step} when it was first seen")
+    if report and _waits_for_workers(report):
+        notes.append("a loader's workers are not sampled; with num_workers=0 their line is named")
     if not wishes.steps:  # The count was our own guess, and the first line gives the true one.
         for host in manifest.hosts:
-            kept = [
-                each for each in host.records() if not each.problem.has_code(Code.STEPS_MISSING)
-            ]
-            host.replace_records(kept)
+            host.replace_records([it for it in host.records() if not _tells_of_early_end(it)])
     with _in_one_piece():
         console().print()
         if report:
@@ -65,6 +65,8 @@ def show_capture(result: Result, wishes: Wishes, *, is_trial: bool) -> None:
         console().print()
         if cost := worst_cost(manifest):
             console().print(Text(cost, "dim"))
+        if manifest.has_data:
+            console().print(Text(f"Traces: {printable(str(result.run))}"))
         _print_page(result)
 
 
@@ -83,6 +85,11 @@ def say_cut_short(result: Result) -> None:
         _say(f"that cut a capture short. What it had recorded is in {result.page}")
 
 
+def say_whereabouts(places: Sequence[str], age_ns: int) -> None:
+    with _in_one_piece():
+        _say(f"after {format_ns(age_ns)}, no steps are to be seen: {'; '.join(places)}.")
+
+
 def say_resumed() -> None:
     with _in_one_piece():
         _say("the job moves again, so that was a stall and no hang.")
@@ -97,13 +104,13 @@ def say_not_captured(wishes: Wishes, last_step: int, *, has_python: bool) -> Non
     elif last_step:
         first_step = wishes.first_step or STEPS_BEFORE_PROFILE
         cause = (
-            f"the job ended in step {last_step}, and the capture was to begin with step "
+            f"the job got only to step {last_step}, and the capture was to begin with step "
             f"{first_step}; --first-step chooses another"
         )
     elif wishes.first_step:
         cause = "the job counted no steps; leave --first-step out, or call xbaton_agent.step()"
     else:
-        cause = "the job ended within seconds, and counted no steps"
+        cause = "the job counted no steps, and was never seen to run a framework's ops"
     with _in_one_piece():
         _say(f"nothing was captured: {cause}.")
 
@@ -115,6 +122,17 @@ def remind_of(results: Sequence[Result]) -> None:
                 console().print()
                 _say(result.report.headline + _largest_line(result.report))
                 _print_page(result)
+
+
+def _tells_of_early_end(record: ProblemRecord) -> bool:
+    return record.problem.has_code(Code.STEPS_MISSING) or record.text.endswith(EXITED_MEANWHILE)
+
+
+def _waits_for_workers(report: Report) -> bool:
+    """Whether the job is held up by a PyTorch loader that has worker processes."""
+    names = (cost.name for source in report.sources for cost in source.costs)
+    is_input_bound = any(finding.kind == "input_bound" for finding in report.findings)
+    return is_input_bound and any("_MultiProcessingDataLoaderIter" in name for name in names)
 
 
 def _with_unnamed_line(report: Report) -> SourceReport | None:

@@ -126,6 +126,8 @@ def _tell(line: socket.socket, text: str) -> None:
 
 def _wait_for_watcher(pid: int) -> None:
     """Let the watcher finish, unless somebody tells us to end."""
+    while signal.sigtimedwait(_ENDING, 0):  # These were for the job; `timeout` sends two.
+        pass
     while (status := _exit_status(pid, os.WNOHANG)) is None:
         if signal.sigwait(_AWAITED) in _ENDING - _ignored():
             os.kill(pid, signal.SIGKILL)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from xbaton._cli.exits import Exit, fail
 from xbaton._cli.profiling import messages
-from xbaton._cli.profiling.captures import CaptureDecisions, Order, Wishes
+from xbaton._cli.profiling.captures import CaptureDecisions, Order, Wishes, has_substance
 from xbaton._cli.profiling.results import Result, run_session
 from xbaton._cli.profiling.suspicions import Suspicions, shows_trouble
 from xbaton._clock import SteadyClock
@@ -79,7 +79,9 @@ class _Watcher:
         self._hooks, self._wishes = registry.hooks, wishes
         self._feed = HostFeed(str(address))
         self._captures = CaptureDecisions(wishes)
-        self._suspicions = Suspicions(time.monotonic_ns())
+        self._started_ns = _now_ns()
+        self._suspicions = Suspicions(self._started_ns)
+        self._places_said: list[str] = []
         self._exit_status: int | None = None
         self._detached = 0
         registry.hooks.detach_listeners.append(self._count_detached)
@@ -108,7 +110,8 @@ class _Watcher:
 
     async def _capture(self) -> bool:
         """Capture the job when that is due, and return whether any result was shown."""
-        decisions, unshown, is_shown = self._captures, None, False
+        decisions, is_shown = self._captures, False
+        fallback: Result | None = None  # The latest trial with a report, but too few steps.
         while not decisions.is_done and self._exit_status is None:
             order = decisions.next_order(self._feed.processes, self._frameworks(), _now_ns())
             if not order:
@@ -120,25 +123,24 @@ class _Watcher:
                 await self._show_trouble(result, is_capture=True)
                 is_shown = True
                 continue
-            is_final = decisions.settle(order, result.report, _now_ns())
-            # Until the job counts steps, a trial with a report is the best that there is.
-            if unshown and unshown.report and not result.report and order.is_trial:
-                result, unshown = unshown, result
-            if unshown:
-                await unshown.discard()
-            unshown = None if is_final else result
-            if is_final:
-                is_shown = True
+            report = result.report if has_substance(order, result.report) else None
+            is_due = decisions.settle(order, report, _now_ns())
+            # A capture that the job's end has left empty is no failure to tell of.
+            if is_due and (report or result.failure or self._exit_status is None):
                 self._show_capture(result, is_trial=order.is_trial)
+                is_shown = True
+                continue
+            spare, fallback = (fallback, result) if report else (result, fallback)
+            if spare:
+                await spare.discard()
         if not is_shown:
             await asyncio.sleep(_LAST_REPORT_MS / 1000)
         decisions.observe(self._feed.processes)
-        was_stepless = not decisions.last_step
-        if unshown and (unshown.report if was_stepless else unshown.manifest.policy.steps):
-            self._show_capture(unshown, is_trial=was_stepless)
+        if fallback and not (is_shown or decisions.last_step):
+            self._show_capture(fallback, is_trial=True)
             return True
-        if unshown:
-            await unshown.discard()
+        if fallback:
+            await fallback.discard()
         return is_shown
 
     async def _run_capture(self, order: Order) -> Result:
@@ -171,7 +173,15 @@ class _Watcher:
     async def _diagnose(self) -> None:
         self._suspicions.begin(self._feed.processes, _now_ns())
         plan = plan_for([str(self._address)], Policy(since_ms=_SINCE_MS), str(self._out))
-        await self._show_trouble(await run_session(plan, self._connection), is_capture=False)
+        result = await run_session(plan, self._connection)
+        await self._show_trouble(result, is_capture=False)
+        # Without steps, a process alone that hangs cannot be told from one that is still starting.
+        is_stepless = not (self._captures.last_step or self._captures.infers_steps)
+        if is_stepless and result.report and not shows_trouble(result.report):
+            places = [group.text for group in result.report.stacks]
+            if places and places != self._places_said and self._exit_status is None:
+                messages.say_whereabouts(places, _now_ns() - self._started_ns)
+                self._places_said = places
 
     async def _show_trouble(self, result: Result, *, is_capture: bool) -> None:
         """A capture and a diagnosis may both find a hang or a death. It is shown once."""
