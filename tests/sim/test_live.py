@@ -1,11 +1,14 @@
 """What a group's page is told: the job's state, its incidents, and each rank's latest steps."""
 
+import asyncio
+
 import pytest
 
-from tests.sim.harness.agents import Host
+from tests.sim.harness.agents import AgentLink, Host
 from tests.sim.test_triggers import finding, watch
 from xbaton._daemon.live.heat_map import COLUMNS, MAX_ROWS
 from xbaton_core.history.recent_steps import pack_cells
+from xbaton_core.status import CaptureError, Status
 from xbaton_protos.agent_pb2 import Incident
 
 S = 10**9
@@ -76,6 +79,10 @@ def fresh_heat(world):
     return world.run_until(lambda: (found := heat(world)).read_ns and found)
 
 
+def death(subject, age_ms=0):
+    return Incident(id="a", kind="died", subject=subject, age_ns=age_ms * 10**6, length_ns=0)
+
+
 def suspects(now):
     return [(each.sources.first, each.detail) for each in now.positions if each.is_suspect]
 
@@ -124,6 +131,98 @@ def test_of_several_deaths_the_odd_one_comes_first_and_none_is_blamed(world, job
         (1, "was killed"),
         (3, "raised Run"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("ending", "age_ms", "order"),
+    [
+        ("was killed by SIGKILL", 4996, ["w1-rank3", "w0-rank0"]),
+        ("raised ValueError: no such shard", 5100, ["w1-rank3", "w0-rank0"]),
+        ("was killed by SIGKILL", 1000, ["w0-rank0", "w1-rank3"]),
+        ("was killed by SIGABRT", 4900, ["w0-rank0", "w1-rank3"]),
+    ],
+    ids=["a kill shows late", "an earlier error", "a later kill", "an abort that followed"],
+)
+def test_deaths_are_listed_in_the_order_in_which_they_came(world, job, ending, age_ms, order):
+    job.change(0, state="died", detail="raised RuntimeError: Connection closed by peer")
+    job.change(3, state="died", detail=ending)
+    job.more_incidents = {"w0": [death("rank0", age_ms=5000)], "w1": [death("rank3", age_ms)]}
+    now = live(world)
+    assert [each.sources.first[0] for each in now.positions] == order
+    assert [each.source for each in now.ranks[:2]] == order
+
+
+@pytest.mark.parametrize(
+    ("detail", "shown"),
+    [
+        ("word " * 40, "word " * 39 + "word"),
+        ("worded " * 40, "worded " * 27 + "worded..."),
+        ("at " + "x" * 300, "at " + "x" * 194 + "..."),
+    ],
+)
+def test_a_long_error_is_cut_after_a_word_and_says_so(world, job, detail, shown):
+    job.change(0, state="died", detail=detail)
+    assert live(world).positions[0].detail == shown
+
+
+@pytest.fixture
+def timeouts(monkeypatch):
+    """Give calls to agents a time limit, as the real link does, and make checks take a while."""
+    follow, identify = AgentLink.follow, AgentLink.identify
+
+    async def in_time(answer):
+        try:
+            async with asyncio.timeout(10):
+                return await answer
+        except TimeoutError:
+            raise CaptureError(Status.UNREACHABLE, "the agent stopped answering") from None
+
+    async def follow_in_time(link, request):
+        reports = follow(link, request)
+        while report := await in_time(anext(reports, None)):
+            yield report
+
+    async def identify_in_time(link):
+        await in_time(asyncio.sleep(0.5))
+        return await identify(link)
+
+    monkeypatch.setattr(AgentLink, "follow", follow_in_time)
+    monkeypatch.setattr(AgentLink, "identify", identify_in_time)
+
+
+@pytest.mark.parametrize("stall_s", [7, 15])
+@pytest.mark.parametrize("after_s", [3, 5.7], ids=["between checks", "during a check"])
+def test_no_agent_is_blamed_for_a_stall_of_the_daemon(world, timeouts, job, after_s, stall_s):
+    world.run_for(after_s)
+    world.time.freeze(stall_s)
+    hosts, causes = world.daemon.hosts, set()
+    for _ in range(200):
+        causes |= {
+            it.error.worded(for_daemon=True) for it in hosts.feeds.snapshot("train") if it.error
+        }
+        assert {each.status for each in hosts.health.values()} == {"ok"}
+        world.run_for(0.0005)
+    assert causes == {"the daemon itself was stalled, and awaits the next report"}
+    assert live(world, after_s=0).gist.unwatched_hosts == 0
+
+
+def test_an_agent_that_died_during_a_stall_of_the_daemon_is_named(world, timeouts, job):
+    world.run_for(3)
+    world.hosts["w0"].is_up = False
+    world.time.freeze(15)
+    (gap,) = live(world, after_s=0.1).unwatched
+    assert (gap.hosts.first, gap.cause) == (["w0"], "cannot connect (connection refused)")
+
+
+def test_a_heat_map_that_a_stall_of_the_daemon_cut_off_blames_no_agent(world, job):
+    fresh_heat(world)
+    world.run_for(2)
+    heat(world)
+    world.run_for(0.0005)
+    world.time.freeze(4)
+    world.run_for(0.1)
+    found = heat(world)
+    assert (len(found.rows), found.missing) == (4, [])
 
 
 def test_a_host_that_is_gone_or_silent_counts_for_nothing_and_is_named(world, job):
@@ -177,11 +276,48 @@ def test_a_hang_whose_hosts_are_lost_is_neither_a_stall_nor_said_to_go_on(world,
 
 def test_a_death_is_kept_though_its_host_leaves_the_group_at_once(world, job):
     world.run_for(11)
-    job.more_incidents["w1"] = [Incident(id="a", kind="died", subject="rank3", length_ns=0)]
+    job.more_incidents["w1"] = [death("rank3")]
     world.run_for(1.1)
     world.configure(groups={"train": world.group("w0")})
     (mark,) = live(world, after_s=30).incidents
     assert (mark.kind, mark.subjects.first) == ("died", ["w1-rank3"])
+
+
+@pytest.mark.parametrize("kind", ["died", "slowdown", "memory_growth"])
+def test_a_process_counts_once_though_a_restart_renames_it(world, job, kind):
+    for rename in "", "-job-4242":
+        for host, subject in ("w0", "rank0"), ("w1", "rank3"):
+            ended = Incident(id=host, kind=kind, subject=subject + rename, length_ns=0)
+            job.more_incidents[host] = [ended]
+        (mark,) = live(world).incidents
+        assert (mark.subjects.count, mark.subjects.first) == (2, ["w0-rank0", "w1-rank3"])
+
+
+@pytest.mark.parametrize(
+    ("places", "names", "detail"),
+    [
+        ({3: "load, a.py:4"}, ["w1-rank3"], "held the job up in load, a.py:4"),
+        ({0: "save, a.py:9", 3: "load, a.py:4"}, ["w0-rank0", "w1-rank3"], "held the job up"),
+        (
+            dict.fromkeys(range(4), "load, a.py:4"),
+            ["w0-rank0", "w0-rank1", "w1-rank2", "w1-rank3"],
+            "was held up in load, a.py:4",
+        ),
+        ({}, None, ""),
+    ],
+    ids=["one rank", "two places", "none waits", "all wait"],
+)
+def test_an_undiagnosed_hang_keeps_its_rank_and_line(world, job, places, names, detail):
+    job.change(**WAITING)
+    for rank, place in places.items():
+        job.change(rank, detail=place, is_waiting=False)
+    world.strike("hang", ago_s=5)
+    world.run_for(15)
+    job.change(state="running", detail="", is_waiting=False)
+    world.heal()
+    for after_s in 11, 1000, 11:
+        (mark,) = live(world, after_s).incidents
+        assert (mark.subjects and mark.subjects.first, mark.detail) == (names, detail)
 
 
 def test_a_faulty_device_is_named_with_its_fault(world, job):

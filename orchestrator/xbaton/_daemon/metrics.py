@@ -37,7 +37,7 @@ class Metrics:
         self.tasks = gauge("asyncio_tasks", "Tasks in the event loop.")
         self.config_ok = gauge("config_ok", "0 while `xbaton check` would refuse the file.")
         self.damaged = gauge("damaged_sessions", "Sessions whose records were found damaged.")
-        self.host_up = gauge("host_up", "Whether a group's host answers.", "address")
+        self.host_up = gauge("host_up", "Whether a host answered its last check.", "address")
         self.clock_offset = gauge("clock_offset_seconds", "An agent's clock minus ours.", "address")
         self.incidents = counter("incidents", "Incidents that triggers saw.", "trigger", "kind")
         self.group_step = gauge("group_step_seconds", "The median rank's step time.", "group")

@@ -21,7 +21,7 @@ from xbaton_protos.agent_pb2 import FollowRequest, HostStatus, ProcessStatus
 
 _MAX_ENTRIES = 8192
 _MAX_REPORT_BYTES = 2**20
-_MAX_TEXT_LENGTH = 200
+_MAX_TEXT_LENGTH, _MAX_WORD_LENGTH = 200, 30
 _MIN_GAP_NS = 10 * MS
 _RETRY_S = 1
 _RETRY_WITHOUT_HISTORY_S = 30
@@ -125,8 +125,12 @@ def source_name(host: str, suffix: str) -> str:
 
 
 def safe_text(text: str) -> str:
-    """Make an agent's text fit to show."""
-    return printable(text[:_MAX_TEXT_LENGTH])
+    """Make an agent's text fit to show. A long one ends with "...", after a word if possible."""
+    if len(text) <= _MAX_TEXT_LENGTH:
+        return printable(text)
+    kept = printable(text[: _MAX_TEXT_LENGTH - len("...")])
+    words, _, rest = kept.rpartition(" ")
+    return f"{words if words and len(rest) <= _MAX_WORD_LENGTH else kept}..."
 
 
 def _rank_status(process: ProcessStatus, host: str, address: str) -> RankStatus:

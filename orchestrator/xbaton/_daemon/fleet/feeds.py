@@ -8,6 +8,7 @@ from statistics import median
 
 from xbaton._clock import SteadyClock
 from xbaton._daemon.fleet.groups import Groups
+from xbaton._daemon.fleet.pulse import Pulse
 from xbaton._daemon.wakeup import Wakeup
 from xbaton._engine.following import HostFeed, follow_request, retry_pause_s, steps_per_second
 from xbaton._engine.links.link import Link
@@ -21,6 +22,7 @@ from xbaton_protos.agent_pb2 import FollowRequest
 
 _GRACE_NS = 5 * S
 _SILENT = relayed("its agent has fallen silent")
+_STALLED = relayed("the daemon itself was stalled, and awaits the next report")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +52,7 @@ def job_state(feeds: Sequence[HostFeed]) -> JobState:
 
 class Feeds:
     def __init__(self, groups: Groups, clock: SteadyClock) -> None:
-        self.clock = clock
+        self.clock, self.pulse = clock, Pulse(clock)
         self.by_address: dict[str, HostFeed] = {}
         self.changed = Wakeup()
         self._groups = groups
@@ -87,8 +89,9 @@ class Feeds:
         """Copies that a thread may read. A host whose report is overdue counts as not watched."""
         now_ns, feeds = self.clock.now_ns(), [copy(feed) for feed in self.of_group(group)]
         for feed in feeds:
-            if not feed.error and now_ns > feed.received_ns + feed.every_ms * MS + _GRACE_NS:
-                feed.error = _SILENT
+            oldest_ns = now_ns - feed.every_ms * MS - _GRACE_NS
+            if not feed.error and feed.received_ns < oldest_ns:
+                feed.error = _STALLED if self.pulse.has_stalled_since(oldest_ns) else _SILENT
         return feeds
 
     def job_state(self, group: str) -> JobState:
@@ -111,14 +114,16 @@ class Feeds:
             on_news(feed)
 
         while True:
-            request = self._request_for(address)
+            request, opened_ns = self._request_for(address), self.clock.now_ns()
             try:
                 error = await feed.follow(link, request, self.clock, on_report)
             except Exception as cause:  # noqa: BLE001  A bad host must not end the daemon.
                 error = CaptureError(Status.FAILED, f"it could not be followed ({cause!r})")
-            self.lose(address, error.problem)
+            has_stalled = self.pulse.has_stalled_since(max(opened_ns, feed.received_ns))
+            is_our_fault = has_stalled and error.status is Status.UNREACHABLE and not feed.error
+            self.lose(address, _STALLED if is_our_fault else error.problem)
             on_news(feed)
-            await asyncio.sleep(retry_pause_s(error))
+            await asyncio.sleep(0 if is_our_fault else retry_pause_s(error))
 
     def lose(self, address: str, cause: Problem) -> None:
         """Record why a host is not watched."""

@@ -62,7 +62,8 @@ class Hosts:
         return tracker.link if tracker else None
 
     async def run(self) -> None:
-        await with_helpers(self._follow_groups(), self._groups.run(), self._sweep())
+        helpers = self._groups.run(), self._sweep(), self.feeds.pulse.run()
+        await with_helpers(self._follow_groups(), *helpers)
 
     def _health_of(self, address: str) -> HostHealth:
         tracker = self._trackers.get(address)

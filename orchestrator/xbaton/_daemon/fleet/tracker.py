@@ -178,8 +178,9 @@ class Tracker:
             await self._check()
         self._probed_ns = self._now_ns()
 
-    async def _check(self) -> None:
+    async def _check(self, *, is_repeat: bool = False) -> None:
         shared, self._is_urgent = self._shared, False
+        began_ns = shared.feeds.clock.now_ns()
         try:
             address = Address.parse(self._address)
             link = self._link or await shared.links.connect(address, shared.context)
@@ -192,6 +193,9 @@ class Tracker:
                 self._show(HostKind.SERVER, Status.OK)
                 await link.aclose()
         except CaptureError as error:
+            if not is_repeat and shared.feeds.pulse.has_stalled_since(began_ns):
+                await self._check(is_repeat=True)  # The host's time ran out while we stood still.
+                return
             self._fail(error.status, error.problem.worded(for_daemon=True))
         except Exception as error:  # noqa: BLE001  A bad host must not end the daemon.
             self._fail(Status.FAILED, f"it could not be checked ({error!r})")

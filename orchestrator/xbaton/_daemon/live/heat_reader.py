@@ -85,7 +85,8 @@ class HeatReader:
         reading.due_ns, reading.is_under_way = self._now_ns() + pause_ns, False
 
     async def _read(self, feeds: Sequence[HostFeed]) -> HeatMap | None:
-        """Return None if a capture has begun meanwhile."""
+        """Return None if a capture has begun meanwhile, or if we stalled and missed answers."""
+        pulse, began_ns = self._hosts.feeds.pulse, self._hosts.feeds.clock.now_ns()
         read_ns, answers = self._context.clock.now_ns(), dict[str, HostStatus | str]()
         if not (grid := await in_thread(choose_grid, feeds)):
             return HeatMap(read_ns=read_ns, columns=COLUMNS)
@@ -97,7 +98,8 @@ class HeatReader:
 
         addresses = [feed.address for feed in feeds if feed.processes]
         await map_concurrently(ask, addresses, _AT_ONCE)
-        if len(answers) < len(addresses):
+        has_gaps = any(isinstance(answer, str) for answer in answers.values())
+        if len(answers) < len(addresses) or (has_gaps and pulse.has_stalled_since(began_ns)):
             return None
         return await in_thread(heat_map, feeds, answers, grid, read_ns)
 

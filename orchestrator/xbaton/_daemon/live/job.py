@@ -1,22 +1,25 @@
 """Summing up what a job is doing now, from its agents' latest reports."""
 
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
 from statistics import median, median_low
 
 from xbaton._daemon.fleet.feeds import job_state
 from xbaton._daemon.fleet.health import JobGist
 from xbaton._daemon.live.model import Gap, LiveJob, Names, Position, Spread
-from xbaton._engine.following import HostFeed, rank_table
+from xbaton._engine.following import HostFeed, host_names, rank_table, source_name
 from xbaton._model.ranks import STUCK_STATES, RankStatus
-from xbaton._session.timing import MS
+from xbaton._session.timing import MS, S
 
 _MAX_NAMES, _MAX_POSITIONS, _MAX_GAPS, _MAX_RANKS = 8, 12, 5, 256
 _HELD_UP = STUCK_STATES | {"paused"}
 _NUMBER = re.compile(r"\d+")
 _ENDED = frozenset({"died", "exited"})
+# A killed process's end shows only once the kernel has freed its memory.
+_KILL_LAG_NS = 1 * S
 # A job is in the first of these states that any of its processes is in.
 _TELLING_FIRST = ("paused", "running", "held", "starting", "idle", "no_history", "exited")
 
@@ -48,6 +51,8 @@ def job_gist(feeds: Sequence[HostFeed]) -> JobGist:
 
 def live_job(feeds: Sequence[HostFeed], warnings: Sequence[str], time_ns: int) -> LiveJob:
     table = rank_table(feeds, warnings, for_daemon=True)
+    deaths_ns = _deaths_ns(feeds)
+    ranks = sorted(table.ranks, key=lambda it: deaths_ns.get(it.source, math.inf))
     running = [each for each in table.ranks if each.state not in _ENDED]
     ages_ms = (each.step_age_ms for each in running if each.state in _HELD_UP)
     return LiveJob(
@@ -56,14 +61,20 @@ def live_job(feeds: Sequence[HostFeed], warnings: Sequence[str], time_ns: int) -
         gist=job_gist(feeds),
         held_ms=max(ages_ms, default=None),
         states=Counter(map(_shown_state, table.ranks)),
-        positions=_positions(table.ranks),
+        positions=_positions(ranks, deaths_ns),
         memory_bytes=_spread((each.memory_bytes or None, each.source) for each in running),
         gpu_percent=_spread((each.gpu_percent, each.source) for each in running),
         gpu_memory_bytes=_spread((each.gpu_memory_bytes, each.source) for each in running),
-        ranks=table.ranks[:_MAX_RANKS],
+        ranks=ranks[:_MAX_RANKS],
         unwatched=gaps((host.name or host.address, host.error) for host in table.unwatched),
         warnings=table.warnings,
     )
+
+
+def held_up(feeds: Sequence[HostFeed]) -> list[Position]:
+    """The positions of the processes that live."""
+    ranks = rank_table(feeds, (), for_daemon=True).ranks
+    return _positions([each for each in ranks if each.state != "died"], {})
 
 
 def names_of(names: Collection[str]) -> Names:
@@ -87,7 +98,22 @@ def _shown_state(rank: RankStatus) -> str:
     return "waiting" if rank.state == "overdue" and rank.is_waiting else rank.state
 
 
-def _positions(ranks: Sequence[RankStatus]) -> list[Position]:
+def _deaths_ns(feeds: Sequence[HostFeed]) -> dict[str, int]:
+    """About when each dead process died, by its name. That is too rough to blame one."""
+    deaths_ns, watched = {}, [feed for feed in feeds if not feed.error]
+    for feed, host in zip(watched, host_names(watched), strict=True):
+        ages_ns = {
+            each.subject: each.age_ns for each in feed.status.incidents if each.kind == "died"
+        }
+        for each in feed.processes:
+            if each.state == "died" and each.suffix in ages_ns:
+                is_killed = each.detail.startswith("was killed") and "SIGABRT" not in each.detail
+                age_ns = ages_ns[each.suffix] + _KILL_LAG_NS * is_killed
+                deaths_ns[source_name(host, each.suffix)] = feed.received_ns - age_ns
+    return deaths_ns
+
+
+def _positions(ranks: Sequence[RankStatus], deaths_ns: Mapping[str, int]) -> list[Position]:
     alike = defaultdict(list)
     for rank in ranks:
         if rank.state in _HELD_UP or rank.state == "died":
@@ -97,7 +123,7 @@ def _positions(ranks: Sequence[RankStatus]) -> list[Position]:
             alike[rank.state, rank.is_waiting, likeness].append(rank)
     deaths = sum(rank.state == "died" for rank in ranks)
     some_wait = any(is_waiting for _, is_waiting, _ in alike)
-    positions = []
+    ordered = []
     for (state, is_waiting, _), members in alike.items():
         detail = members[0].detail
         if state == "died":  # Which of several went first takes a diagnosis.
@@ -113,10 +139,10 @@ def _positions(ranks: Sequence[RankStatus]) -> list[Position]:
             detail=detail,
             step=min(each.step for each in members),
         )
-        positions.append(position)
-    positions.sort(
-        key=lambda it: (it.state != "died", not it.is_suspect, it.is_waiting, it.sources.count)
-    )
+        died_ns = min(deaths_ns.get(each.source, math.inf) for each in members)
+        order = state != "died", died_ns, not is_suspect, is_waiting, len(members)
+        ordered.append((order, position))
+    positions = [position for _, position in sorted(ordered, key=lambda pair: pair[0])]
     # Keep the last, since that is where most ranks wait.
     del positions[_MAX_POSITIONS - 1 : -1]
     return positions

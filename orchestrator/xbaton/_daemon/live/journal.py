@@ -9,8 +9,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from xbaton._daemon.db.store import Diagnosis
-from xbaton._daemon.live.job import names_of
-from xbaton._daemon.live.model import IncidentMark, LinkedSession
+from xbaton._daemon.live.job import held_up, names_of
+from xbaton._daemon.live.model import IncidentMark, LinkedSession, Names
 from xbaton._daemon.triggers.incidents import PAUSES, Incident, IncidentLog
 from xbaton._daemon.triggers.sightings import sightings_of
 from xbaton._engine.following import HostFeed, host_names, safe_text, source_name
@@ -31,8 +31,10 @@ class Journal:
         self._log = IncidentLog()
         self._read: dict[str, tuple[int, bool]] = {}
         """When each host's last report that we read had arrived, and whether it was current."""
-        self._subjects: defaultdict[Incident, dict[str, str]] = defaultdict(dict)
-        """The name of each process or device that an incident is about, and what is wrong."""
+        self._subjects: defaultdict[Incident, dict[str, tuple[str, str]]] = defaultdict(dict)
+        """For each id under which an incident is reported: a process or device, and its fault."""
+        self._culprits: dict[Incident, tuple[Names, str]] = {}
+        """Who was last seen to hold the job up in a pause, and where."""
         self._past: deque[IncidentMark] = deque(maxlen=MAX_MARKS)
 
     @property
@@ -50,10 +52,12 @@ class Journal:
             if read[feed.address] != self._read.get(feed.address):
                 self._read_host(feed, host)
         self._read = read
+        self._note_culprits(feeds)
         marks = {each: self._mark(each) for each in self._log.incidents}
         for incident in self._log.forget_old(now_ns, cooldown_ns=0):
             self._past.append(marks[incident])
             self._subjects.pop(incident, None)
+            self._culprits.pop(incident, None)
 
     def marks(self, shift_ns: int) -> list[IncidentMark]:
         """Return copies of the marks, with `shift_ns` added to their instants."""
@@ -70,10 +74,33 @@ class Journal:
             is_process = each.kind in ("died", "slowdown") or each.subject in suffixes
             device = f"{safe_text(each.subject)} of {host}"
             name = source_name(host, each.subject) if is_process else device
-            self._subjects[incidents[each.id]][name] = safe_text(each.detail)
+            # Keep the first name, since an agent renames a process when another takes its place.
+            subjects, key = self._subjects[incidents[each.id]], f"{feed.address} {each.id}"
+            subjects[key] = subjects.get(key, (name,))[0], safe_text(each.detail)
+
+    def _note_culprits(self, feeds: Sequence[HostFeed]) -> None:
+        log = self._log
+        pauses = [each for each in log.incidents if each.family == "pause" and log.is_open(each)]
+        positions = held_up(feeds) if pauses else []
+        suspects = [each for each in positions if each.is_suspect]
+        for pause in pauses:
+            match suspects or positions:
+                case [only] if only.is_suspect:
+                    place = only.detail and f" in {only.detail}"
+                    self._culprits[pause] = only.sources, f"held the job up{place}"
+                case [only] if only.detail and not only.is_waiting:
+                    found = only.sources, f"was held up in {only.detail}"
+                    self._culprits.setdefault(pause, found)
+                case _ if suspects:
+                    names = names_of([name for each in suspects for name in each.sources.first])
+                    names.count = sum(each.sources.count for each in suspects)
+                    self._culprits[pause] = names, "held the job up"
 
     def _mark(self, incident: Incident) -> IncidentMark:
-        log, kind, subjects = self._log, incident.family, self._subjects.get(incident, {})
+        log, kind = self._log, incident.family
+        subjects, detail = self._culprits.get(incident, (None, ""))
+        if faults := dict(self._subjects.get(incident, {}).values()):
+            subjects, detail = names_of(faults), next(iter(faults.values()))
         if kind == "pause":
             has_passed = log.is_over(incident) and not log.ended_with_the_job(incident)
             kind = "stall" if has_passed else "hang"
@@ -82,8 +109,8 @@ class Journal:
             began_ns=incident.began_ns,
             length_ms=incident.length_ns / MS,
             goes_on=log.is_open(incident),
-            subjects=names_of(subjects) if subjects else None,
-            detail=next(iter(subjects.values()), ""),
+            subjects=subjects,
+            detail=detail,
         )
 
 

@@ -49,8 +49,8 @@ class IncidentMark(BaseModel):
     began_ns: int = Field(description="If `length_ms` is null, when it was diagnosed.")
     length_ms: float | None = Field(description="Null if only its session is still known.")
     goes_on: bool = False
-    subjects: Names | None = Field(None, description="Processes or devices, unless all paused.")
-    detail: str = Field("", description="What is wrong with the first, if it is a device.")
+    subjects: Names | None = Field(None, description="Processes or devices, if they are known.")
+    detail: str = Field("", description="What is wrong with the first, or where it was held up.")
     session: LinkedSession | None = None
 
 
