@@ -3,6 +3,7 @@
 Each is a generator that yields after every iteration. They obey the commands of worker.py.
 """
 
+import ctypes
 import itertools
 import sys
 import time
@@ -14,6 +15,7 @@ import xbaton_agent
 from xbaton_agent._hook import steps
 
 WARM_UP = 4
+M_MMAP_THRESHOLD = -3
 # The hook reads its budget at most every 20 ms, so it reads it after each step of this length.
 STEP_S = 0.025
 
@@ -111,6 +113,7 @@ def torch_activations():
     torch = load_torch()
     # A busy machine can triple a step. That would count as a pause, in which all growth is charged.
     steps._MIN_TIMEOUT_NS = 3600 * 10**9  # noqa: SLF001
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 20)  # Or the recording would strand them.
     weight = torch.ones(10**6, requires_grad=True)
     optimizer = torch.optim.SGD([weight], 1e-3)
     for step in itertools.count():
@@ -118,6 +121,17 @@ def torch_activations():
         for _ in range(40 + step % 20):
             value = value.sin()
         value.sum().backward()
+        optimizer.step()
+        yield
+
+
+def torch_gradients():
+    """Each step frees a gradient of 1 MB, whose place the profiler's records then split."""
+    torch = load_torch()
+    model = torch.nn.Linear(512, 512)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+    while True:
+        model(torch.randn(16, 512)).sum().backward()
         optimizer.step()
         yield
 

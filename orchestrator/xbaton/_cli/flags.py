@@ -69,6 +69,12 @@ named = partial(click.option, metavar="NAME")
 url = partial(click.option, metavar="URL")
 switch = partial(click.option, is_flag=True)
 
+job_budget = size(
+    "--job-budget",
+    "job_budget_bytes",
+    help="End early before recording costs a process more memory; 0 lifts it.  [default: 250MB]",
+)
+
 
 def repeatable(name: str, parameter: str, metavar: str, help_text: str) -> Decorator:
     """Declare a flag that takes many values, one at a time or separated by commas."""

@@ -96,6 +96,13 @@ def test_by_default_an_op_heavy_job_is_left_as_it_was_and_told_the_cost(cluster)
 
 
 @pytest.mark.heavy
+def test_memory_that_a_recording_strands_counts_towards_its_budget(cluster):
+    agent, _ = start(cluster, "torch_gradients")
+    (source,) = cluster.capture(agent, duration="10m").sources
+    assert source["cost"]["peak_bytes"] < 400 * MB
+
+
+@pytest.mark.heavy
 def test_a_jobs_own_activations_do_not_end_its_capture(cluster):
     agent, job = start(cluster, "torch_activations")
     result = record_steps(cluster, job, agent, 6)

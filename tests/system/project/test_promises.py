@@ -46,7 +46,7 @@ FLAGS = {
     "--quota --memory",
     "inspect": "--json --verify",
     "merge": f"{TIMELINE} --verify --skip-bad",
-    "profile": "--duration --steps --first-step --out",
+    "profile": "--duration --steps --first-step --job-budget --out",
     "run": "--socket --quiet",
     "schedules": f"--json {REMOTE}",
     "serve": "--config",

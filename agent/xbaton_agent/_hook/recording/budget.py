@@ -61,13 +61,13 @@ class MemoryBudget:
         max_bytes: int,
         export_factor: float,
         read_heap: Callable[[], int],
-        read_journal: Callable[[], int],
+        read_others: Callable[[], int],
         effort_ns: Callable[[], int] = _effort_ns,
     ) -> None:
         self.interval_ns = _MIN_INTERVAL_NS
         """The time to leave between two readings."""
         self._max_bytes, self._export_factor = max_bytes, export_factor
-        self._read_heap, self._read_journal, self._effort_ns = read_heap, read_journal, effort_ns
+        self._read_heap, self._read_others, self._effort_ns = read_heap, read_others, effort_ns
         self._between_steps = HeapGrowth(*self._read())
         self._within_step: HeapGrowth | None = None
         """The growth since the current step became overdue, which excludes its activations."""
@@ -91,7 +91,7 @@ class MemoryBudget:
         return share + max(0, share - last_share) >= 1
 
     def _share(self, recorded_bytes: float) -> float:
-        return (self._export_factor * recorded_bytes + self._read_journal()) / self._max_bytes
+        return (self._export_factor * recorded_bytes + self._read_others()) / self._max_bytes
 
     def _read(self) -> tuple[int, int]:
         began_ns = thread_time_ns()

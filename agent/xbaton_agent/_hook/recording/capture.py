@@ -17,7 +17,7 @@ from xbaton_agent._hook.interruptions import is_interruption
 from xbaton_agent._hook.recording.budget import MemoryBudget
 from xbaton_agent._hook.recording.cost import CostMeter
 from xbaton_agent._hook.recording.guard import BudgetGuard
-from xbaton_agent._hook.recording.memory import heap_reader, resident_bytes
+from xbaton_agent._hook.recording.memory import Heap, resident_bytes
 from xbaton_agent._hook.recording.reply import CaptureReply
 from xbaton_agent._hook.recording.sampler import StackSampler
 from xbaton_agent._hook.refusal import NoTraceError, job_is_profiling
@@ -82,7 +82,7 @@ class HookCapture:
         self._sampler = StackSampler(steps, journal) if is_sampled else None
         self._memory: dict[str, int] = {}
         """What the job used before the profiler started."""
-        self._read_heap = heap_reader() if framework.export_factor else lambda: 0
+        self._heap = Heap() if framework.export_factor else None
         self._guard = BudgetGuard(steps, self._wanted, self._end_ns, self._propose)
         self._cost: CostMeter | None = None
         self._thread = 0
@@ -310,11 +310,14 @@ class HookCapture:
         if not self._budget_bytes:
             return None
         factor = self.framework.export_factor
-        return MemoryBudget(self._budget_bytes, factor, self._read_heap, self._own_bytes)
+        read_heap = self._heap.read_allocated_bytes if self._heap else lambda: 0
+        return MemoryBudget(self._budget_bytes, factor, read_heap, self._other_bytes)
 
-    def _own_bytes(self) -> int:
-        """The memory of what the hook records itself, apart from the framework's profiler."""
-        return self._journal.size_bytes() + (self._sampler.size_bytes() if self._sampler else 0)
+    def _other_bytes(self) -> int:
+        """What the recording costs besides the records of the framework's profiler."""
+        sampled = self._sampler.size_bytes() if self._sampler else 0
+        stranded = self._heap.stranded_bytes if self._heap else 0
+        return self._journal.size_bytes() + sampled + stranded
 
     def _start_sampler(self) -> None:
         if (sampler := self._sampler) and self._is_recording:

@@ -7,6 +7,9 @@ from collections.abc import Callable
 
 # The functions of glibc and tcmalloc that release memory. jemalloc releases it by itself.
 _RELEASE_FUNCTIONS = ("malloc_trim", "MallocExtension_ReleaseFreeMemory")
+# A recording's first steps keep the activations' memory from being returned between steps. The job
+# takes that much in each step anyway.
+_SETTLING_READINGS = 3
 
 
 def resident_bytes() -> tuple[int, int]:
@@ -15,31 +18,59 @@ def resident_bytes() -> tuple[int, int]:
     return sizes.get(b"VmRSS", 0), sizes.get(b"VmHWM", 0)
 
 
-def heap_reader() -> Callable[[], int]:
-    """Return a function that tells how many bytes the process has allocated.
+class Heap:
+    """Reads the heap during one recording."""
 
-    glibc's own count is best, since a recording that reuses freed memory adds nothing to the
-    resident size. With another allocator, or glibc before 2.33, we use the resident size.
-    """
+    def __init__(self) -> None:
+        self.stranded_bytes = 0
+        """The freed memory that has piled up, as of the latest reading.
+
+        A profiler's small records land in the holes that freed tensors leave, so the next tensors
+        do not fit there. Then the process grows by a tensor a step, with hardly more allocated.
+        Returning that memory meanwhile would add pauses of tens of milliseconds to the trace.
+        """
+        self._read_sizes = _glibc_reader()
+        self._readings = self._first_free = self._first_resident = 0
+
+    def read_allocated_bytes(self) -> int:
+        """glibc's count is best, since reusing freed memory adds nothing to the resident size.
+
+        With another allocator, or glibc before 2.33, we use the resident size.
+        """
+        resident = anonymous_bytes()
+        if not self._read_sizes:
+            return resident
+        allocated, free = self._read_sizes()
+        self._readings += 1
+        if self._readings <= _SETTLING_READINGS:
+            self._first_free, self._first_resident = free, resident
+        # What the job itself takes adds only to the one, and what it frees only to the other.
+        self.stranded_bytes = max(0, min(free - self._first_free, resident - self._first_resident))
+        return allocated
+
+
+def _glibc_reader() -> Callable[[], tuple[int, int]] | None:
+    """If glibc is the allocator, return a function that gives its allocated and free bytes."""
     try:
         import ctypes
 
         process, libc = ctypes.CDLL(None), ctypes.CDLL("libc.so.6")
         read = libc.mallinfo2
     except (AttributeError, ImportError, OSError):
-        return anonymous_bytes
+        return None
     if len({ctypes.cast(each.malloc, ctypes.c_void_p).value for each in (process, libc)}) > 1:
-        return anonymous_bytes
+        return None
 
     class Mallinfo(ctypes.Structure):
         _fields_ = (("sizes", ctypes.c_size_t * 10),)
 
-    def allocated_bytes() -> int:
+    def read_sizes() -> tuple[int, int]:
         sizes = read().sizes
-        return int(sizes[4] + sizes[7])  # hblkhd and uordblks: mapped blocks, and the others.
+        mapped, others, free = sizes[4], sizes[7], sizes[8]  # hblkhd, uordblks and fordblks.
+        return mapped + others, free
 
     read.restype = Mallinfo
-    return allocated_bytes
+    return read_sizes
 
 
 def release_freed_memory() -> None:

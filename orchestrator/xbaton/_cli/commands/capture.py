@@ -51,11 +51,7 @@ if TYPE_CHECKING:
 @flags.positive_time(
     "--cap", "cap_ms", help="The longest that an open-ended capture records.  [default: 10m]"
 )
-@flags.size(
-    "--job-budget",
-    "job_budget_bytes",
-    help="End early before recording costs a process more memory; 0 lifts it.  [default: 250MB]",
-)
+@flags.job_budget
 @flags.switch("--no-stack-samples", help="Do not sample the job's Python stacks.")
 @flags.positive_size(
     "--memory-budget", default="4GiB", help="How much of bare servers' traces to hold at once."

@@ -23,6 +23,7 @@ from xbaton._storage.layout import DEFAULT_OUT
     type=click.IntRange(2, 2**53),
     help="The first step to record.  [default: the one after the first ten]",
 )
+@flags.job_budget
 @flags.folder("--out", default=DEFAULT_OUT, help="Where to save the page and the traces.")
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 def profile(
@@ -30,6 +31,7 @@ def profile(
     duration_ms: int | None,
     steps: int | None,
     first_step: int | None,
+    job_budget_bytes: int | None,
     out: Path,
     command: tuple[str, ...],
 ) -> None:
@@ -50,7 +52,7 @@ def profile(
     def watch(agent_socket: Path, line: socket.socket) -> None:
         from xbaton._cli.profiling import captures, watcher
 
-        wishes = captures.Wishes(steps or 0, duration_ms or 0, first_step or 0)
+        wishes = captures.Wishes(steps or 0, duration_ms or 0, first_step or 0, job_budget_bytes)
         watcher.watch(line, agent_socket, wishes, out)
 
     if steps and duration_ms:

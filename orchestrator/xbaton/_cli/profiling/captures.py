@@ -34,6 +34,8 @@ class Wishes:
     steps: int = 0
     duration_ms: int = 0
     first_step: int = 0
+    job_budget_bytes: int | None = None
+    """Here that is None, since 0 lifts the budget."""
 
 
 @dataclass(frozen=True, slots=True)

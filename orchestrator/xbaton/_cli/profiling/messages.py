@@ -110,7 +110,7 @@ def say_not_captured(wishes: Wishes, last_step: int, *, has_python: bool) -> Non
     elif wishes.first_step:
         cause = "the job counted no steps; leave --first-step out, or call xbaton_agent.step()"
     else:
-        cause = "the job counted no steps, and was never seen to run a framework's ops"
+        cause = "the job counted no steps, and ended before any of its ops were recorded"
     with _in_one_piece():
         _say(f"nothing was captured: {cause}.")
 

@@ -25,6 +25,7 @@ _POLL_S = 0.05
 _NICENESS = 10
 # The advice in a problem names flags that `xbaton profile` lacks.
 _TERMS = {flag: f"`xbaton capture {flag}`" for flag in DAEMON_TERMS if flag.startswith("--")}
+del _TERMS["--job-budget"]
 
 
 @dataclass(frozen=True, slots=True)

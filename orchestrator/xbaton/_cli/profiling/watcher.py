@@ -150,7 +150,12 @@ class _Watcher:
             return is_needless or self._exit_status is not None
 
         wait_ms = _WAIT_MS if order.steps else 0
-        policy = Policy(steps=order.steps, first_step=order.first_step, wait_ms=wait_ms)
+        policy = Policy(
+            steps=order.steps,
+            first_step=order.first_step,
+            wait_ms=wait_ms,
+            job_budget_bytes=self._wishes.job_budget_bytes,
+        )
         plan = plan_for([str(self._address)], policy, str(self._out), order.duration_ms)
         return await run_session(plan, self._connection, should_stop)
 

@@ -165,5 +165,5 @@ def _advice(process: Process) -> str:
     if is_normal(ending):
         return "Check that all ranks get the same number of batches."
     if ending.is_orderly:
-        return "Read that rank's log. The others' errors only follow from it."
+        return "Read that process's log. Any other rank's errors only follow from it."
     return "Look in its host's `dmesg` and the scheduler's log for who killed it, or for a crash."
