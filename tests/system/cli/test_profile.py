@@ -121,7 +121,7 @@ def test_the_jobs_input_output_and_status_are_its_own(tmp_path):
 def test_each_signal_reaches_the_job_once_whoever_it_was_sent_to(cluster):
     job = profile(cluster, LISTENING)
     assert job.next_line() == "ready"
-    for send, number in (os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.killpg, 1):
+    for send, number in 3 * [(os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.killpg, 1)]:
         send(job.process.pid, number)
         assert job.next_line() == signal.Signals(number).name
         os.kill(job.process.pid, signal.SIGALRM)

@@ -47,7 +47,7 @@ def supervise(
         if early := signal.sigtimedwait(_ENDING - _ignored(), 0):
             status = -early.si_signo
         else:
-            with closing(Bystander()) as bystander:
+            with closing(Bystander(_PASSED_ON)) as bystander:
                 job = _fork(partial(_be_job, command, environment, mask))
                 status = _wait_for_job(job, bystander, ours)
         _tell(ours, str(status))
@@ -114,8 +114,6 @@ def _wait_for_job(pid: int, bystander: Bystander, line: socket.socket) -> int:
         # Some commands, such as `timeout`, leave the group.
         if not (bystander.also_got(number) and os.getpgid(pid) == os.getpgrp()):
             os.kill(pid, number)
-        if not signal.sigpending() & _PASSED_ON:
-            bystander.forget()
     return status
 
 
