@@ -109,6 +109,15 @@ def test_a_hang_is_shown_once_and_taken_back_when_the_job_moves():
     assert suspicions.observe([rank("running", 31)], 503 * S)
 
 
+@pytest.mark.parametrize(("last_step", "has_resumed"), [(30, False), (60, True)])
+def test_a_hang_is_taken_back_also_if_the_job_ends_right_after_it(last_step, has_resumed):
+    suspicions = Suspicions(0)
+    suspicions.observe([rank("overdue", 30, age_s=8)], 10 * S)
+    suspicions.settle(report("hang"))
+    assert not suspicions.observe(ended := [rank("exited", last_step)], 11 * S)
+    assert suspicions.has_resumed_and_ended(ended) is has_resumed
+
+
 def test_a_death_is_diagnosed_once_the_others_have_had_time_to_follow():
     suspicions = Suspicions(0)
     suspicions.observe([rank("running", 5), rank("died", 5, pid=2)], 5 * S)

@@ -92,7 +92,7 @@ def say_whereabouts(places: Sequence[str], age_ns: int) -> None:
 
 def say_resumed() -> None:
     with _in_one_piece():
-        _say("the job moves again, so that was a stall and no hang.")
+        _say("the job has moved on, so that was a stall and no hang.")
 
 
 def say_not_captured(wishes: Wishes, last_step: int, *, has_python: bool) -> None:

@@ -12,6 +12,8 @@ from xbaton._session.timing import S
 from xbaton_protos.agent_pb2 import ProcessStatus
 from xbaton_xspace._analysis.report import Report
 
+ENDED_STATES = "died", "exited"
+
 # A step is suspected once it has lasted this long, and this many usual steps more.
 _HANG_NS, _HANG_STEPS = 6 * S, 3
 _FIRST_LOOK_WITHOUT_STEPS_NS = 20 * S
@@ -27,7 +29,7 @@ class Suspicions:
         self._started_ns = started_ns
         self._known_dead: set[int] = set()
         self._death_seen_ns: int | None = None
-        self._step = 0
+        self._step = self._hang_step = 0
         self._stuck_ns = 0
         """How long the step under way had lasted when it was last seen overdue, or 0."""
         self._cleared_ns = 0
@@ -45,7 +47,7 @@ class Suspicions:
         """Return whether the job has just moved on from a hang that was shown."""
         if _dead(processes) - self._known_dead:
             self._death_seen_ns = self._death_seen_ns or now_ns
-        live = [each for each in processes if each.state not in ("died", "exited")]
+        live = [each for each in processes if each.state not in ENDED_STATES]
         stuck = [each for each in live if each.state in STUCK_STATES]
         has_resumed = False
         if not stuck and (step := max((each.step for each in live), default=0)):
@@ -60,6 +62,10 @@ class Suspicions:
             self._step = max(each.step for each in live)
             self._stuck_ns = max(each.step_age_ns - _HANG_STEPS * each.step_ns for each in stuck)
         return has_resumed
+
+    def has_resumed_and_ended(self, processes: Sequence[ProcessStatus]) -> bool:
+        """Whether an ended job got past a hang that was shown, too quickly to be seen running."""
+        return self._is_hang_shown and any(each.step > self._hang_step for each in processes)
 
     def is_due(self, now_ns: int) -> bool:
         if self._asked_ns:
@@ -91,6 +97,7 @@ class Suspicions:
         kinds = {finding.kind for finding in report.findings}
         is_new_hang = "hang" in kinds and not self._is_hang_shown
         is_new_death = "died" in kinds and not self._is_death_shown
+        self._hang_step = self._step if is_new_hang else self._hang_step
         self._is_hang_shown |= is_new_hang
         self._is_death_shown |= is_new_death
         return is_new_hang or is_new_death

@@ -4,14 +4,14 @@ import asyncio
 import secrets
 import socket
 import time
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import Path
 
 from xbaton._cli.exits import Exit, fail
 from xbaton._cli.profiling import messages
 from xbaton._cli.profiling.captures import CaptureDecisions, Order, Wishes, has_substance
 from xbaton._cli.profiling.results import Result, run_session
-from xbaton._cli.profiling.suspicions import Suspicions, shows_trouble
+from xbaton._cli.profiling.suspicions import ENDED_STATES, Suspicions, shows_trouble
 from xbaton._clock import SteadyClock
 from xbaton._engine.following import HostFeed
 from xbaton._engine.links.connecting import connect
@@ -30,8 +30,8 @@ from xbaton_protos.agent_pb2 import FollowRequest
 
 # While the job may be held, each delay is its own.
 _EAGER_MS = 50
-# For the agent's report on the last steps of a job that has ended.
-_LAST_REPORT_MS = 300
+# Some of a job's processes may outlive it.
+_LAST_REPORT_S = 5
 # For the last of a host's ranks to attach.
 _WAIT_MS = 3000
 _SINCE_MS = 600_000
@@ -134,7 +134,7 @@ class _Watcher:
             if spare:
                 await spare.discard()
         if not is_shown:
-            await asyncio.sleep(_LAST_REPORT_MS / 1000)
+            await self._await_last_report()
         decisions.observe(self._feed.processes)
         if fallback and not (is_shown or decisions.last_step):
             self._show_capture(fallback, is_trial=True)
@@ -167,11 +167,14 @@ class _Watcher:
         suspicions = self._suspicions
         while self._exit_status is None:
             if suspicions.observe(self._feed.processes, _now_ns()):
-                messages.say_resumed()
-                self._shown = [each for each in self._shown if not shows_trouble(each[0].report)]
+                self._take_back_hang()
             if suspicions.is_due(_now_ns()):
                 await self._diagnose()
             await asyncio.sleep(2 * _EAGER_MS / 1000)
+        if any(shows_trouble(result.report) for result, _ in self._shown):
+            await self._await_last_report()
+            if suspicions.has_resumed_and_ended(self._feed.processes):
+                self._take_back_hang()
         if suspicions.is_due_at_exit(self._exit_status):
             await self._diagnose()
 
@@ -197,6 +200,18 @@ class _Watcher:
             messages.say_cut_short(result)
         else:
             await result.discard()
+
+    def _take_back_hang(self) -> None:
+        messages.say_resumed()
+        self._shown = [each for each in self._shown if not shows_trouble(each[0].report)]
+
+    async def _await_last_report(self) -> None:
+        """Once the job has ended, wait until the agent has reported its last steps."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_REPORT_S):
+                await asyncio.sleep(4 * _EAGER_MS / 1000)
+                while any(it.state not in ENDED_STATES for it in self._feed.processes):  # noqa: ASYNC110
+                    await asyncio.sleep(_EAGER_MS / 1000)
 
     def _note_shown(self, result: Result) -> None:
         self._shown.append((result, _now_ns()))
