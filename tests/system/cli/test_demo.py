@@ -29,7 +29,7 @@ def demo(tmp_path_factory):
 
 
 def test_the_demo_gives_the_verdict_and_a_hint_that_fits(demo):
-    assert "host1-rank1 holds the others up" in demo.done.stdout.partition("View it:")[2]
+    assert "Slow rank: host1-rank1 " in demo.done.stdout.partition("View it:")[2]
     assert "That is the rank that the demo slowed." in demo.done.stderr
 
 

@@ -71,7 +71,7 @@ def test_a_capture_is_started_watched_judged_and_downloaded_with_tokens_behind_a
     expect(page.get_by_role("row", name="w1")).to_contain_text(re.compile(r"[2-9]\.\d s"))
     page.get_by_role("button", name="Stop").click()
     verdict = page.get_by_label("Verdict")
-    expect(verdict).to_contain_text("w1-rank1 holds the others up")
+    expect(verdict).to_contain_text(re.compile("^Slow rankw1-rank1 .* more in load_batch"))
     expect(verdict).to_contain_text("more in load_batch")
     expect(page.get_by_text("note=<img>")).to_be_visible()
     page.get_by_role("button", name="Pin").click()
