@@ -10,6 +10,7 @@ from xbaton_core.text import natural_key
 
 STUCK_STATES = frozenset({"overdue", "silent", "stopped"})
 STEPPING_STATES = STUCK_STATES | {"running", "paused"}
+ENDED_STATES = frozenset({"died", "exited"})
 
 _SLOW_RATIO = 1.2
 _ODDEST_FIRST = (

@@ -35,7 +35,7 @@ class Wishes:
     duration_ms: int = 0
     first_step: int = 0
     job_budget_bytes: int | None = None
-    """Here that is None, since 0 lifts the budget."""
+    """None if it was not given, since 0 lifts the budget."""
 
 
 @dataclass(frozen=True, slots=True)

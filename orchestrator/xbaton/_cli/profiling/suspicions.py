@@ -7,12 +7,10 @@ enough: unlike a trigger's, this one also covers the first steps, and the time b
 import signal
 from collections.abc import Sequence
 
-from xbaton._model.ranks import STUCK_STATES
+from xbaton._model.ranks import ENDED_STATES, STUCK_STATES
 from xbaton._session.timing import S
 from xbaton_protos.agent_pb2 import ProcessStatus
 from xbaton_xspace._analysis.report import Report
-
-ENDED_STATES = "died", "exited"
 
 # A step is suspected once it has lasted this long, and this many usual steps more.
 _HANG_NS, _HANG_STEPS = 6 * S, 3

@@ -11,13 +11,14 @@ from xbaton._cli.exits import Exit, fail
 from xbaton._cli.profiling import messages
 from xbaton._cli.profiling.captures import CaptureDecisions, Order, Wishes, has_substance
 from xbaton._cli.profiling.results import Result, run_session
-from xbaton._cli.profiling.suspicions import ENDED_STATES, Suspicions, shows_trouble
+from xbaton._cli.profiling.suspicions import Suspicions, shows_trouble
 from xbaton._clock import SteadyClock
 from xbaton._engine.following import HostFeed
 from xbaton._engine.links.connecting import connect
 from xbaton._engine.links.link import ConnectionSettings, LinkContext
 from xbaton._library.planning import plan_for
 from xbaton._model.manifest import Policy
+from xbaton._model.ranks import ENDED_STATES
 from xbaton_agent._hook.wire import HELPER
 from xbaton_agent._serving.server import AgentSettings, serving
 from xbaton_agent._sources.registry import SourceRegistry

@@ -11,13 +11,12 @@ from xbaton._daemon.fleet.feeds import job_state
 from xbaton._daemon.fleet.health import JobGist
 from xbaton._daemon.live.model import Gap, LiveJob, Names, Position, Spread
 from xbaton._engine.following import HostFeed, host_names, rank_table, source_name
-from xbaton._model.ranks import STUCK_STATES, RankStatus
+from xbaton._model.ranks import ENDED_STATES, STUCK_STATES, RankStatus
 from xbaton._session.timing import MS, S
 
 _MAX_NAMES, _MAX_POSITIONS, _MAX_GAPS, _MAX_RANKS = 8, 12, 5, 256
 _HELD_UP = STUCK_STATES | {"paused"}
 _NUMBER = re.compile(r"\d+")
-_ENDED = frozenset({"died", "exited"})
 # A killed process's end shows only once the kernel has freed its memory.
 _KILL_LAG_NS = 1 * S
 # A job is in the first of these states that any of its processes is in.
@@ -53,7 +52,7 @@ def live_job(feeds: Sequence[HostFeed], warnings: Sequence[str], time_ns: int) -
     table = rank_table(feeds, warnings, for_daemon=True)
     deaths_ns = _deaths_ns(feeds)
     ranks = sorted(table.ranks, key=lambda it: deaths_ns.get(it.source, math.inf))
-    running = [each for each in table.ranks if each.state not in _ENDED]
+    running = [each for each in table.ranks if each.state not in ENDED_STATES]
     ages_ms = (each.step_age_ms for each in running if each.state in _HELD_UP)
     return LiveJob(
         time_ns=time_ns,

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from xbaton._daemon.config.schema import Schedule
 from xbaton._engine.following import HostFeed
 from xbaton._model.options.fields import Uint32
-from xbaton._model.ranks import STEPPING_STATES
+from xbaton._model.ranks import ENDED_STATES, STEPPING_STATES
 from xbaton._session.timing import MS, S
 from xbaton_core.text import format_ns, plural
 
@@ -85,7 +85,7 @@ def why_no_steps(feeds: Sequence[HostFeed]) -> str:
         return "the group has no hosts"
     if all(errors := [feed.error for feed in feeds]) and errors[0]:
         return f"no host reports its steps; {feeds[0].address}: {errors[0].worded(for_daemon=True)}"
-    states = {process.state for feed in feeds for process in feed.processes} - {"exited", "died"}
+    states = {process.state for feed in feeds for process in feed.processes} - ENDED_STATES
     if not states:
         return "no job is attached to the group's agents; start it with `xbaton run`"
     if states == {"no_history"}:
