@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 from structlog.testing import capture_logs
 
+from tests.sim.harness.live import Job
 from tests.sim.harness.replicas import Connections, Replicas
 from tests.sim.harness.virtual_time import run_threads_inline
 from tests.sim.harness.world import World
@@ -38,6 +39,13 @@ def log(monkeypatch):
 def world(tmp_path, database, log):
     with closing(World(tmp_path, database, log)) as world:
         yield world
+
+
+@pytest.fixture
+def job(world):
+    job = Job(world)
+    world.start()
+    return job
 
 
 @pytest.fixture

@@ -1,82 +1,15 @@
-"""What a group's page is told: the job's state, its incidents, and each rank's latest steps."""
+"""What a group's page is told: the job's state and its incidents."""
 
 import asyncio
 
 import pytest
 
-from tests.sim.harness.agents import AgentLink, Host
+from tests.sim.harness.agents import AgentLink
+from tests.sim.harness.live import BLOCKED, WAITING, Job, S, fresh_heat, live
 from tests.sim.test_triggers import finding, watch
-from xbaton._daemon.live.heat_map import COLUMNS, MAX_ROWS
-from xbaton_core.history.recent_steps import pack_cells
+from xbaton._daemon.live.heat_map import MAX_ROWS
 from xbaton_core.status import CaptureError, Status
 from xbaton_protos.agent_pb2 import Incident
-
-S = 10**9
-WAITING = {"state": "overdue", "is_waiting": True, "detail": "train, train.py:80"}
-BLOCKED = {"state": "overdue", "detail": "open_shard, data.py:41"}
-
-
-class Job:
-    """Gives each of some hosts processes whose fields, in `ranks`, a test can change."""
-
-    def __init__(self, world, hosts=2, ranks_per_host=2):
-        names = [f"w{number}" for number in range(hosts)]
-        world.hosts |= {name: Host(name) for name in names}
-        world.configure(groups={"train": world.group(*names)})
-        usual = {"state": "running", "step": 500, "step_ns": S, "memory_bytes": 10**9}
-        self.ranks = [usual.copy() for _ in range(hosts * ranks_per_host)]
-        self.loader_us, self.more_incidents, self.too_old = {}, {}, set()
-        self.grids = []
-        """Those that agents were asked for."""
-        for number, name in enumerate(names):
-            first = number * ranks_per_host
-            self._take_over(world.hosts[name], range(first, first + ranks_per_host))
-
-    def _take_over(self, host, ranks):
-        plain_status, answered = host.status, set()
-
-        def status(now_ns):
-            report, asking = plain_status(now_ns), host.followers.keys() - answered
-            answered.update(asking)
-            requests = (host.followers[each] for each in asking)
-            grids = [each.step_grid for each in requests if each.HasField("step_grid")]
-            self.grids += grids
-            del report.processes[:]
-            report.incidents.extend(self.more_incidents.get(host.name, ()))
-            for rank in ranks:
-                process = report.processes.add(suffix=f"rank{rank}", rank=rank, **self.ranks[rank])
-                if grids and host.name not in self.too_old:
-                    cells_us = 10**6, self.loader_us.get(rank, 0), 0, 0
-                    process.recent_steps = pack_cells([[each] * COLUMNS for each in cells_us])
-            return report
-
-        host.status = status
-
-    def change(self, *ranks, **fields):
-        for rank in ranks or range(len(self.ranks)):
-            self.ranks[rank] |= fields
-
-
-@pytest.fixture
-def job(world):
-    job = Job(world)
-    world.start()
-    return job
-
-
-def live(world, after_s=1.1, group="train"):
-    world.run_for(after_s)
-    return world.call(world.daemon.views.live(group))
-
-
-def heat(world, group="train"):
-    return world.call(world.daemon.views.heat_map(group))
-
-
-def fresh_heat(world):
-    world.run_for(2)
-    heat(world)
-    return world.run_until(lambda: (found := heat(world)).read_ns and found)
 
 
 def death(subject, age_ms=0):
@@ -212,17 +145,6 @@ def test_an_agent_that_died_during_a_stall_of_the_daemon_is_named(world, timeout
     world.time.freeze(15)
     (gap,) = live(world, after_s=0.1).unwatched
     assert (gap.hosts.first, gap.cause) == (["w0"], "cannot connect (connection refused)")
-
-
-def test_a_heat_map_that_a_stall_of_the_daemon_cut_off_blames_no_agent(world, job):
-    fresh_heat(world)
-    world.run_for(2)
-    heat(world)
-    world.run_for(0.0005)
-    world.time.freeze(4)
-    world.run_for(0.1)
-    found = heat(world)
-    assert (len(found.rows), found.missing) == (4, [])
 
 
 def test_a_host_that_is_gone_or_silent_counts_for_nothing_and_is_named(world, job):
@@ -377,47 +299,6 @@ def test_the_state_is_shown_while_the_database_is_down(world, job):
     now = live(world, after_s=0)
     assert now.gist.state == "running"
     assert "sessions are not known" in now.warnings[0]
-
-
-def test_a_heat_map_has_each_rank_on_the_same_steps_and_names_older_agents(world, job):
-    job.too_old.add("w0")
-    job.loader_us[3] = 7000
-    found = fresh_heat(world)
-    assert [(row.name, list(row.cells_us)) for row in found.rows] == [
-        ("w1-rank2", ["step"]),
-        ("w1-rank3", ["step", "loader"]),
-    ]
-    assert (found.first_step, job.grids[0].last_column) == (500 - COLUMNS, 499)
-    assert [(gap.hosts.first, "too old" in gap.cause) for gap in found.missing] == [(["w0"], True)]
-
-
-def test_ranks_that_count_their_own_steps_each_end_at_their_last(world, job):
-    job.change(0, 1, step=90_000)
-    assert fresh_heat(world).first_step is None
-    assert not job.grids[0].HasField("last_column")
-
-
-def test_agents_are_asked_for_steps_only_while_somebody_looks_and_once_for_all(world, job):
-    world.run_for(60)
-    assert job.grids == []
-    for _ in range(300):
-        heat(world)
-        world.run_for(0.05)
-    asked = len(job.grids)
-    assert asked == 2 * 10
-    world.run_for(60)
-    assert len(job.grids) == asked
-    assert heat(world).rows == [], "a map from an earlier visit is given as the present one"
-
-
-def test_agents_are_not_asked_for_steps_during_a_capture(world, job):
-    before = fresh_heat(world)
-    world.wait_until_recording(world.submit("1m"))
-    for _ in range(30):
-        world.run_for(1)
-        during = heat(world)
-    assert (during.read_ns, len(job.grids)) == (before.read_ns, 2)
-    assert "during a capture" in during.put_off
 
 
 def test_the_replies_about_a_large_job_are_bounded_and_hold_its_odd_ranks(world):
