@@ -25,7 +25,8 @@ test: .venv/test.done ## Run the tests that need only Python packages and JAX
 # In the order of the files, so that the longest tests do not come last.
 test-all: .venv/heavy.done ## Run the rest: TensorFlow, PyTorch, servers, a browser, long property tests
 	tests/install-programs
-	$(PYTEST) --no-loadscope-reorder -m heavy
+	$(PYTEST) --no-loadscope-reorder -m "heavy and not alone"
+	$(BIN)/pytest -m alone
 
 test-stacks: .venv/test.done ## Capture real training stacks, old and new; K=name picks some
 	$(BIN)/pytest tests/stacks $(if $(K),-k '$(K)')

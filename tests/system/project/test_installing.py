@@ -71,6 +71,8 @@ def captures_and_merges(python, cluster, jobs, monkeypatch):
     assert "is complete" in processes.xbaton("inspect", cluster.out).stdout
 
 
+# Crowded cores add 2 ms to other lines, and the cause then reads "Python code, at augment".
+@pytest.mark.alone
 def test_from_a_git_url_with_the_newest_dependencies(checkout, cluster, jobs, monkeypatch):
     python = install(cluster.folder, f"git+{checkout.as_uri()}")
     captures_and_merges(python, cluster, jobs, monkeypatch)
