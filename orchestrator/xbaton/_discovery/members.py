@@ -32,6 +32,10 @@ class Member:
     rank: int | None = None
     absence: Problem | None = None
     """Why the host cannot be captured, if so. `address` is then only an id, and never contacted."""
+    namespace: str | None = None
+    pod_uid: str | None = None
+    token_of: str | None = None
+    """The tenant whose token the agent demands, or None for the token that all agents share."""
 
     @property
     def name(self) -> str | None:
@@ -45,6 +49,9 @@ class Member:
             pod=self.pod,
             node=self.node,
             rank=self.rank,
+            namespace=self.namespace,
+            pod_uid=self.pod_uid,
+            token_of=self.token_of,
         )
         if self.absence:
             record.report(Severity.ERROR, self.absence)
@@ -94,6 +101,21 @@ class Membership:
         manifest.options = {**manifest.options, "service_addresses": list(self.addresses)}
         manifest.found_by = list(self.queries)
         manifest.warn(*map(relayed, self.warnings))
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One of the jobs that a query matched. A restart or a new size leaves its key as it was."""
+
+    key: tuple[str, ...]
+    """In Kubernetes its owner's namespace, kind in lower case and name. In Slurm, its id."""
+    kind: str
+    """Its owner's, such as PyTorchJob, or else `Slurm job`."""
+    name: str
+    tenant: str
+    """Whose it is, as `xbaton_core.rpc.tenants` writes that."""
+    found: Membership
+    """Empty, or with only absent members, while the job waits to start or to start again."""
 
 
 def _sort_key(member: Member) -> tuple[bool, int, list[tuple[int, str]]]:

@@ -4,9 +4,9 @@ import ipaddress
 import os
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, ValidationError
+from pydantic import AfterValidator, ValidationError, model_validator
 
 from xbaton._model.options.fields import Port, Text
 from xbaton._model.options.models import Model
@@ -47,24 +47,32 @@ _JobId = Annotated[Text, _matching(r"[0-9]{1,10}([_+][0-9]{1,10})?", "a job id, 
 
 
 class Kubernetes(Model):
-    """The pods that match a label selector."""
+    """The pods that match a label selector or, without one, those that have the sidecar."""
 
-    namespace: _Namespace
-    label_selector: _Selector
+    namespace: _Namespace | None = None
+    namespace_selector: _Selector | None = None
+    label_selector: _Selector | None = None
     port: Port = AGENT_PORT
 
     def __str__(self) -> str:
-        return f"k8s://{self.namespace}/{self.label_selector}:{self.port}"
+        where = self.namespace or f"[{self.namespace_selector}]"
+        return f"k8s://{where}/{self.label_selector or '*'}:{self.port}"
+
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if (self.namespace is None) == (self.namespace_selector is None):
+            raise ValueError("needs either `namespace` or `namespace_selector`, and not both")
+        return self
 
 
 class Slurm(Model):
-    """The nodes of a running job."""
+    """The nodes of a running job or, for a group with `per_job`, of every job."""
 
-    job: _JobId
+    job: _JobId | None = None
     port: Port = AGENT_PORT
 
     def __str__(self) -> str:
-        return f"slurm://{self.job}:{self.port}"
+        return f"slurm://{self.job or '*'}:{self.port}"
 
 
 class Dns(Model):

@@ -132,6 +132,10 @@ class HostRecord(BaseModel, ProblemLists):
     pod: str | None = None
     node: str | None = None
     rank: int | None = None
+    namespace: str | None = None
+    pod_uid: str | None = None
+    token_of: str | None = None
+    """The tenant whose token its agent demands, or None for the token that all agents share."""
     problems: list[ProblemRecord] = Field(default_factory=list)
 
 

@@ -146,6 +146,7 @@ class Tls(Model):
 
 class Agents(Model):
     token_file: LocalPath | None = None
+    tenant_key_file: LocalPath | None = None
     ca_file: LocalPath | None = None
     cert_file: LocalPath | None = None
     key_file: LocalPath | None = None

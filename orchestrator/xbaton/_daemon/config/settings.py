@@ -156,8 +156,14 @@ def with_secrets(file: ConfigFile, path: Path) -> Settings:
     token_file, *tls_files = (local_path(base, name) if name else None for name in names)
     try:
         security, timeout_s = Security(read_token(token_file), *tls_files), agents.timeout / 1000
+        key_file = agents.tenant_key_file
         connection = ConnectionSettings(
-            security, agents.server_name, agents.use_proxy, timeout_s, agents.memory_budget
+            security,
+            agents.server_name,
+            agents.use_proxy,
+            timeout_s,
+            agents.memory_budget,
+            tenant_key=read_token(local_path(base, key_file)) if key_file else None,
         )
         webhook_file = config.webhook and config.webhook.token_file
         token = read_token(local_path(base, webhook_file)) if webhook_file else None

@@ -40,6 +40,8 @@ class ConnectionSettings:
     """For the replies of bare servers, each of which arrives as one message."""
     withhold_token_from: frozenset[str] = frozenset()
     """Addresses that are captured without the agents' token."""
+    tenant_key: str | None = field(default=None, repr=False)
+    """The key from which each tenant's token is derived."""
 
     def __post_init__(self) -> None:
         self.security.channel_credentials()  # Raises if the TLS files do not match.
