@@ -8,7 +8,7 @@ import pytest
 from tests.support.cli import invoke
 from tests.support.processes import free_address
 from tests.support.waiting import wait_for
-from xbaton._discovery import kubernetes
+from xbaton._discovery import kubernetes_api
 from xbaton._discovery.lookup import look_up
 from xbaton._discovery.members import DiscoveryError
 from xbaton._discovery.queries import parse_query
@@ -171,7 +171,7 @@ def find(namespace, monkeypatch):
 def test_pages_are_joined_and_sets_of_pods_are_ranked_one_after_another(
     namespace, find, monkeypatch
 ):
-    monkeypatch.setattr(kubernetes, "_PAGE_SIZE", 5)
+    monkeypatch.setattr(kubernetes_api, "_PAGE_SIZE", 5)
     for number in range(12):
         labels = {"jobset.sigs.k8s.io/job-global-index": str(number // 6)}
         namespace.pod(f"p{11 - number}", number % 6, f"127.0.1.{number}", labels)
@@ -190,20 +190,20 @@ def test_pages_are_joined_and_sets_of_pods_are_ranked_one_after_another(
 def test_a_list_that_expires_between_pages_is_read_again_from_its_start(
     namespace, find, monkeypatch
 ):
-    from kubernetes_asyncio.client import CoreV1Api
+    from kubernetes_asyncio.client import ApiClient
 
     for number in range(3):
         namespace.pod(f"w{number}", number, f"127.0.1.{number}")
-    real, expiries = CoreV1Api.list_namespaced_pod, [410]
+    real, expiries = ApiClient.call_api, [410]
 
-    async def expiring(self, name, **options):
-        response = await real(self, name, **options)
-        if "_continue" in options and expiries:
+    async def expiring(self, *args, **options):
+        response = await real(self, *args, **options)
+        if "continue" in dict(options["query_params"]) and expiries:
             response.status = expiries.pop()
         return response
 
-    monkeypatch.setattr(kubernetes, "_PAGE_SIZE", 2)
-    monkeypatch.setattr(CoreV1Api, "list_namespaced_pod", expiring)
+    monkeypatch.setattr(kubernetes_api, "_PAGE_SIZE", 2)
+    monkeypatch.setattr(ApiClient, "call_api", expiring)
     found = find()
     assert ([each.pod for each in found.members], found.warnings, expiries) == (
         ["w0", "w1", "w2"],
