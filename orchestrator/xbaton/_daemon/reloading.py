@@ -86,6 +86,7 @@ def _refuse_changes_that_need_restart(old: Settings, new: Settings, path: Path) 
         config = settings.config
         fixed = {name: getattr(config, name) for name in ("listen", "profiler_listen")}
         places = {"data_dir": settings.data_dir, "database": settings.database_url}
+        fixed["injector.listen"] = config.injector and config.injector.listen
         return {**fixed, **places, "tls": config.tls is None}
 
     before, after = fixed_values(old), fixed_values(new)

@@ -24,6 +24,7 @@ from xbaton._daemon.config.settings import load_settings
 from xbaton._daemon.context import Context
 from xbaton._daemon.db.database import Database, DatabaseError
 from xbaton._daemon.fleet.hosts import Hosts
+from xbaton._daemon.injector.service import InjectorService
 from xbaton._daemon.live.board import Board
 from xbaton._daemon.live.heat_reader import HeatReader
 from xbaton._daemon.reloading import Reloader, log_warnings
@@ -92,6 +93,7 @@ class Daemon:
         if context.settings.config.tls:
             self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             context.settings.load_certificate(self._tls)
+        self._injector = InjectorService(context) if context.settings.config.injector else None
 
     async def start(self) -> None:
         """Check the database, and take up our unfinished sessions. Raise SetupError."""
@@ -111,6 +113,7 @@ class Daemon:
             self._heat.run(),
             self.reloader.run(self._apply_reload),
             follow_unrecorded_traces(self.context),
+            *([self._injector.run()] if self._injector else []),
         )
 
     async def listen(self, listeners: AsyncExitStack) -> str:
@@ -135,6 +138,9 @@ class Daemon:
             service = StockService(context, self.sessions, self.archive)
             serving = service.serving(Address.parse(config.profiler_listen, any_port=True))
             stock = str(await listeners.enter_async_context(serving))
+        if self._injector:
+            address = await listeners.enter_async_context(self._injector.serving())
+            log.info("Admitting pods.", url=f"https://{address}")
         if not (listen.is_loopback or self._tls):
             log.warning("Without TLS, tokens and traces cross the network in plain text.")
         log.info("Listening.", url=url, profiler=stock, data_dir=str(self.archive.root))
@@ -158,11 +164,13 @@ class Daemon:
         await self.queue.drain(self.context.settings.config.drain_timeout / 1000)
 
     def _apply_reload(self) -> None:
-        if self._tls:
-            try:
+        try:
+            if self._tls:
                 self.context.settings.load_certificate(self._tls)
-            except SetupError as error:  # The file changed again after the reload validated it.
-                log.error("The new certificate is refused.", cause=str(error))
+            if self._injector:
+                self._injector.load_certificate()
+        except SetupError as error:  # The file changed again after the reload validated it.
+            log.error("The new certificate is refused.", cause=str(error))
         self.context.groups.changed.set()
         self._review_duties()
 

@@ -15,6 +15,7 @@ from cronsim import CronSim
 from pydantic import Field, model_validator
 
 from xbaton._daemon.config import values
+from xbaton._daemon.config.injector import Injector
 from xbaton._daemon.config.requests import Labels, Name, SessionRequest
 from xbaton._daemon.config.values import Count, Duration, LocalPath, PositiveDuration, Size
 from xbaton._discovery.members import Membership
@@ -200,6 +201,7 @@ class Config(Model):
     insecure: bool = False
     agents: Agents = Field(default_factory=Agents)
     webhook: Webhook | None = None
+    injector: Injector | None = None
     perfetto_url: values.WebUrl = "https://ui.perfetto.dev"
     drain_timeout: Duration = 25_000
 
@@ -213,7 +215,7 @@ class Config(Model):
     def secret_paths(self) -> dict[str, str]:
         """The files that hold tokens, certificates and keys, by the field that names each."""
         paths = {f"tokens.{token.name}.file": token.file for token in self.tokens}
-        for section in "agents", "tls", "webhook":
+        for section in "agents", "tls", "webhook", "injector":
             paths |= {f"{section}.{name}": value for name, value in getattr(self, section) or ()}
         return {name: path for name, path in paths.items() if path and name.endswith("file")}
 
@@ -227,6 +229,8 @@ class Config(Model):
             known = ", ".join(self.groups) or "none is configured"
             cause = f"must name one of the groups ({known}), for profiler_listen"
             raise ValueError(f"profiler_group: {cause}")
+        if self.injector and not self.agents.tenant_key_file:
+            raise ValueError("injector: needs agents.tenant_key_file, for each namespace's token")
         return self
 
 

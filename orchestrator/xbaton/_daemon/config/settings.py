@@ -103,15 +103,17 @@ class Settings:
         found = [who for each, who in known if hmac.compare_digest(offered, each.encode())]
         return found[0] if found else None
 
-    def load_certificate(self, context: ssl.SSLContext) -> None:
-        if tls := self.config.tls:
+    def load_certificate(
+        self, context: ssl.SSLContext, section: Literal["tls", "injector"] = "tls"
+    ) -> None:
+        if tls := getattr(self.config, section):
             certificate = local_path(self.base, tls.cert_file)
             key = local_path(self.base, tls.key_file)
             try:
                 context.load_cert_chain(certificate, key, password=b"")
             except OSError as error:
                 cause = f"not a PEM certificate with its own unencrypted key ({error.strerror})"
-                raise SetupError(f"tls: {certificate} and {key}: {cause}") from None
+                raise SetupError(f"{section}: {certificate} and {key}: {cause}") from None
 
 
 def read_config(path: Path, *, strict: bool = True) -> ConfigFile:
@@ -170,6 +172,7 @@ def with_secrets(file: ConfigFile, path: Path) -> Settings:
         callers = _callers(config, base)
         settings = Settings(file, base, connection, callers, token, _database(config))
         settings.load_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+        settings.load_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), "injector")
     except SetupError as error:
         raise SetupError(f"{path}: {error.problem.worded(for_daemon=True)}") from None
     return settings

@@ -1,0 +1,1 @@
+"""Kubernetes' mutating admission webhook, which adds the sidecar to pods as they are created."""
