@@ -93,6 +93,13 @@ class Code(Enum):
     # Finding hosts.
     LOOKUP_FAILED = "{query}: {cause}"
     JOB_NOT_RUNNING = "the job is {state}[ ({reason})]; give it time with {--wait}"
+    JOB_WITHOUT_AGENTS = (
+        "the job has started no agents; give it time with {--wait}, or start it by `xbaton slurm`"
+    )
+    JOB_SHARES_PORT = (
+        "another job's agents have the port {port} on this node; "
+        "give one job another with `xbaton slurm --port`"
+    )
     SRV_WITHOUT_ADDRESS = "it has an SRV record but no address; add one"
     POD_TERMINATING = "the pod is terminating; capture again once it is gone or replaced"
     POD_FAILED = (
@@ -104,6 +111,10 @@ class Code(Enum):
         "see `kubectl describe pod -n {namespace}`"
     )
     POD_WITHOUT_ADDRESS = "the pod has no IP address; see `kubectl describe pod -n {namespace}`"
+    POD_WITHOUT_SIDECAR = (
+        "the pod has no sidecar, unlike others of its job; see why with "
+        "`kubectl events -n {namespace}`, and create the pod anew"
+    )
     POD_SHARES_ADDRESS = "it shares {address} with the pod {pod}; give each a port"
 
     # One host.

@@ -14,17 +14,18 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import aiohttp
 
 from xbaton._discovery.members import TIMEOUT_S, DiscoveryError
+from xbaton._discovery.pod import Json, Pod
 from xbaton_core.retry import retry
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient, Configuration
 
-Json = dict[str, Any]
+T = TypeVar("T")
 
 _PAGE_SIZE = 250
 _RETRY_PAUSES_S = (0, 0)
@@ -84,23 +85,18 @@ class _Action:
 
 
 class KubernetesApi:
-    """Made by `connect`. Each method takes at most TIMEOUT_S."""
+    """Made by `connect`. Each request, as for one page of a list, takes at most TIMEOUT_S."""
 
     def __init__(self, client: "ApiClient") -> None:
         self._client = client
 
     async def list_namespaces(self, selector: str) -> list[str]:
-        found = await self._list(_Action("list", "namespaces"), selector, lambda _: True)
-        return [each["metadata"]["name"] for each in found]
+        action = _Action("list", "namespaces")
+        return await self._list(action, selector, lambda each: str(each["metadata"]["name"]))
 
-    async def list_pods(
-        self,
-        namespace: str | None,
-        selector: str | None,
-        keep: Callable[[Json], bool] = lambda _: True,
-    ) -> list[Json]:
-        """List a namespace's pods, or the cluster's. `keep` sifts each page, to save memory."""
-        return await self._list(_Action("list", "pods", namespace), selector, keep)
+    async def list_pods(self, namespace: str | None, selector: str | None) -> list[Pod]:
+        """List a namespace's pods or, for None, the whole cluster's."""
+        return await self._list(_Action("list", "pods", namespace), selector, Pod.read)
 
     async def create_secret(
         self, namespace: str, name: str, data: Mapping[str, str], labels: Mapping[str, str]
@@ -140,53 +136,50 @@ class KubernetesApi:
         await self._create(_Action("create", "events", about.namespace), event)
 
     async def _create(self, action: _Action, body: Json) -> None:
-        async with self._deadline():
-            status, answer = await self._request("POST", action.path, body=body)
+        status, answer = await self._request("POST", action.path, body=body)
         exists = answer.get("reason") == "AlreadyExists" and "name" in body["metadata"]
         if status != 201 and not exists:
             raise action.error(status, answer)
 
     async def _list(
-        self, action: _Action, selector: str | None, keep: Callable[[Json], bool]
-    ) -> list[Json]:
-        async def all_pages() -> list[Json]:
-            items: list[Json] = []
+        self, action: _Action, selector: str | None, read: Callable[[Json], T]
+    ) -> list[T]:
+        """Read each page as it comes, since a whole cluster's JSON may not fit in memory."""
+
+        async def all_pages() -> list[T]:
+            items: list[T] = []
             query = {"labelSelector": selector or "", "limit": str(_PAGE_SIZE)}
             while True:
                 status, page = await self._request("GET", action.path, query)
                 if status != 200 or "items" not in page:
                     raise action.error(status, page)
-                items += filter(keep, page["items"] or [])
+                items += map(read, page["items"] or [])
                 if not (cursor := page["metadata"].get("continue")):
                     return items
                 query["continue"] = cursor
 
-        async with self._deadline():
-            return await retry(all_pages, _ListExpiredError, _RETRY_PAUSES_S)
+        return await retry(all_pages, _ListExpiredError, _RETRY_PAUSES_S)
 
     async def _request(
         self, method: str, path: str, query: Mapping[str, str] = {}, body: Json | None = None
     ) -> tuple[int, Json]:
-        response = await self._client.call_api(
-            path,
-            method,
-            query_params=list(query.items()),
-            header_params={"Accept": "application/json"},
-            body=body,
-            auth_settings=["BearerToken"],
-            _preload_content=False,  # The library's models take many times as long as plain JSON.
-        )
-        async with response:
-            answer = await response.json() if response.content_type == "application/json" else {}
-        return response.status, answer if isinstance(answer, dict) else {}
-
-    @asynccontextmanager
-    async def _deadline(self) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(TIMEOUT_S):
-                yield
+                response = await self._client.call_api(
+                    path,
+                    method,
+                    query_params=list(query.items()),
+                    header_params={"Accept": "application/json"},
+                    body=body,
+                    auth_settings=["BearerToken"],
+                    _preload_content=False,  # The library's models take many times as long as JSON.
+                )
+                async with response:
+                    is_json = response.content_type == "application/json"
+                    answer = await response.json() if is_json else {}
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise _cannot_ask(self._client.configuration, error) from None
+        return response.status, answer if isinstance(answer, dict) else {}
 
 
 @asynccontextmanager

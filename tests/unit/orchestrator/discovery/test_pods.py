@@ -3,6 +3,7 @@
 import pytest
 
 from xbaton._discovery.members import NotYetError
+from xbaton._discovery.pod import Pod
 from xbaton._discovery.pods import pods_as_members
 from xbaton._discovery.queries import parse_query
 
@@ -21,7 +22,7 @@ def pod(name, index=None, ip=None, labels=None, metadata=None, **status):
 
 
 def find(*pods):
-    return pods_as_members(list(pods), parse_query("k8s://ml/app=train"))
+    return pods_as_members(map(Pod.read, pods), parse_query("k8s://ml/app=train"))
 
 
 def ranks(*pods):
@@ -40,7 +41,7 @@ def test_sets_of_pods_are_ranked_one_after_another():
     assert ranks(*pods) == [("c", 0), ("b", 1), ("a", 2)]
 
 
-def test_kubeflows_master_comes_before_its_workers():
+def test_kubeflows_workers_come_right_after_their_master():
     def replica(role, index):
         labels = {"replica-type": role, "replica-index": str(index)}
         return pod(
@@ -48,7 +49,7 @@ def test_kubeflows_master_comes_before_its_workers():
         )
 
     pods = replica("evaluator", 0), replica("worker", 0), replica("master", 0)
-    assert ranks(*pods) == [("master0", 0), ("evaluator0", 1), ("worker0", 2)]
+    assert ranks(*pods) == [("master0", 0), ("worker0", 1), ("evaluator0", 2)]
 
 
 def test_pods_without_an_index_come_last_with_10_after_9():
