@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from http.client import HTTPSConnection
 from itertools import count
 from pathlib import Path
+from secrets import randbelow
 
 import trustme
 import yaml
@@ -140,7 +141,8 @@ class ControlPlane:
             "service-account-key-file": folder / "server.key",
             "service-account-signing-key-file": folder / "server.key",
             "service-account-issuer": "https://localhost",
-            "service-cluster-ip-range": "10.0.0.0/24",
+            # On loopback, so that a process can take a Service's address, and be called there.
+            "service-cluster-ip-range": f"127.{1 + randbelow(250)}.{randbelow(250)}.0/24",
             "token-auth-file": folder / "tokens.csv",
             "authorization-mode": "RBAC",
             "disable-admission-plugins": "ServiceAccount",

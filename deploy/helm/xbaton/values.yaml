@@ -8,12 +8,48 @@ image:
 imagePullSecrets: []
 
 # The daemon's configuration, as in docs/configuration.md. An upgrade that changes only this
-# restarts nothing. The chart itself sets listen, data_dir, tls, database and storage.
+# restarts nothing. The chart itself sets listen, data_dir, tls, database, storage and injector.
+# An entry of `tokens` with neither `file` nor `env` gets the key token-NAME of the API's Secret.
 config: {}
 
-# The coordinator may list pods in these namespaces, and in those that config.groups name. If there
-# are none, in the release's own.
+# The coordinator may list pods and write Events in these namespaces, and in those that config.groups
+# name. If there are none, in the release's own. Each gets a copy of the agents' shared token.
 jobNamespaces: []
+
+# The admission webhook, which adds the sidecar to each new pod that has the label xbaton/inject=true,
+# or whose namespace has. It needs rights in the whole cluster, which docs/kubernetes.md lists.
+injector:
+  enabled: false
+  # Add the groups `all` (labelled namespaces) and `labelled` (labelled pods elsewhere), each with
+  # per_job and a trigger of its name. A group or trigger of that name in `config` replaces it.
+  watchJobs: true
+  # Let a pod ask for the rights with which its sidecar takes stacks from outside. See docs/sidecar.md.
+  allowOutsideStacks: false
+  sidecar:
+    # If empty, the coordinator's. A pod that cannot pull this image does not start.
+    image: ""
+    # Names of Secrets that are added to each pod's own. Each job namespace needs a copy.
+    imagePullSecrets: []
+    port: 8471
+    quota: 4GB
+    memory: 2GiB
+    # With agents.tlsSecret: the agents' own Secret, of which each job namespace needs a copy.
+    tlsSecret: ""
+  certificate:
+    # Have cert-manager issue and renew it. Otherwise the chart makes one, and keeps it across upgrades.
+    certManager: false
+    # With certManager: an issuer of yours, which must fill in ca.crt. If empty, the chart adds one.
+    issuerRef: {}
+    # How long the chart's certificate lasts or, with certManager, the authority that the chart adds.
+    days: 3650
+    # Change it to renew the chart's certificate.
+    generation: 1
+  # A private GKE cluster lets its API server reach this one. On Fargate choose another.
+  port: 10250
+  # How long the API server waits for an answer, before it admits the pod as it is.
+  timeoutSeconds: 3
+  # Who may reach that port, as a NetworkPolicy's peers: the API server's ipBlock. If empty, everyone.
+  from: []
 
 api:
   # A Secret with the keys `token` (full access) and `read-token`. If empty, one is generated.
@@ -24,6 +60,8 @@ api:
 agents:
   # A Secret with the key `token`, of which each job namespace needs a copy. If empty, all are generated.
   tokenSecret: ""
+  # A Secret whose `key` each namespace's own token is derived from. If empty, one is generated.
+  tenantKeySecret: ""
   # A Secret with tls.crt, tls.key and ca.crt, for mutual TLS with sidecars injected with --tls-secret.
   tlsSecret: ""
   # The name in the agents' certificate, since pods are reached by address.
@@ -80,6 +118,14 @@ serviceMonitor:
   labels: {}
   # With api.tlsSecret, in place of trusting that Secret's ca.crt for the Service's name.
   tlsConfig: {}
+
+# Alert rules for the Prometheus Operator, and a ConfigMap for Grafana's sidecar. See docs/monitoring.md.
+prometheusRule:
+  enabled: false
+  labels: {}
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
 
 # XProf on the coordinator's volume. It has no login, so it is reached only by kubectl port-forward.
 viewer:

@@ -1,4 +1,4 @@
-# Our own outlines of two other projects' kinds, with only the fields that we write.
+# Our own outlines of other projects' kinds, with only the fields that we write.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -60,6 +60,7 @@ spec:
                       path: {type: string}
                       interval: {type: string}
                       scheme: {type: string}
+                      honorLabels: {type: boolean}
                       authorization:
                         type: object
                         properties:
@@ -71,3 +72,58 @@ spec:
                         properties:
                           serverName: {type: string}
                           ca: {type: object, properties: {secret: *key}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: issuers.cert-manager.io
+spec:
+  group: cert-manager.io
+  names: {kind: Issuer, plural: issuers}
+  scope: Namespaced
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                selfSigned: {type: object}
+                ca: {type: object, required: [secretName], properties: {secretName: {type: string}}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: certificates.cert-manager.io
+spec:
+  group: cert-manager.io
+  names: {kind: Certificate, plural: certificates}
+  scope: Namespaced
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              required: [issuerRef, secretName]
+              properties:
+                commonName: {type: string, maxLength: 64}
+                dnsNames: {type: array, items: {type: string}}
+                duration: {type: string}
+                isCA: {type: boolean}
+                issuerRef:
+                  type: object
+                  required: [name]
+                  properties: {name: {type: string}, kind: {type: string}, group: {type: string}}
+                privateKey:
+                  type: object
+                  properties: {rotationPolicy: {type: string, enum: [Never, Always]}}
+                secretName: {type: string}

@@ -1,39 +1,31 @@
 """The chart and the examples against a real control plane. Pods run as processes: see pods.py."""
 
-import base64
 import gzip
 import json
-import ssl
 import subprocess
 import sys
-from itertools import count
-from pathlib import Path
-from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
 import pytest
 import trustme
 import yaml
 
+from tests.support.charts import RESTRICTED, rights_of
 from tests.support.cli import invoke
 from tests.support.pods import (
     DEPLOY,
-    LocalPod,
     injected,
     loopback_address,
-    named,
     pod_of,
     private_network,
     run_inject,
     secret_of,
     tls_secret_of,
 )
-from tests.support.processes import HERE, Child, Cluster
 from tests.support.traces import load
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.heavy
 
-CHART = DEPLOY / "helm/xbaton"
 EXAMPLE_VALUES = yaml.safe_load((DEPLOY / "kubernetes/values.yaml").read_text())
 REPLICATED = {"replicas": 2, "database": {"secret": "db"}, "storage": {"url": "s3://traces/x"}}
 TLS = {"api": {"tlsSecret": "tls"}, "agents": {"tlsSecret": "tls"}}
@@ -57,155 +49,6 @@ EXTRAS = {
     "extraVolumes": [{"name": "more", "emptyDir": {}}],
     "extraVolumeMounts": [{"name": "more", "mountPath": "/more"}],
 }
-RESTRICTED = {
-    "runAsNonRoot": True,
-    "allowPrivilegeEscalation": False,
-    "capabilities": {"drop": ["ALL"]},
-    "seccompProfile": {"type": "RuntimeDefault"},
-}
-_numbers = count()
-
-
-class Namespace:
-    """It enforces the restricted Pod Security level."""
-
-    def __init__(self, plane, helm, cluster):
-        self.name = f"ml{next(_numbers)}"
-        self.plane, self.cluster, self._helm = plane, cluster, helm
-        labels = {f"pod-security.kubernetes.io/{m}": "restricted" for m in ("enforce", "warn")}
-        plane.call(
-            "POST", "/api/v1/namespaces", {"metadata": {"name": self.name, "labels": labels}}
-        )
-
-    def helm(self, verb, values):
-        folder = self.cluster.folder
-        config = self.plane.kubeconfig(folder / "admin.yaml")
-        config.chmod(0o600)
-        command = [self._helm, *verb.split(), "xbaton", CHART, "-n", self.name, "--values=-"]
-        return subprocess.run(
-            command,
-            input=json.dumps(values),
-            env={"KUBECONFIG": str(config), "HOME": str(folder)},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-
-    def render(self, values):
-        done = self.helm("template", values)
-        assert done.returncode == 0, done.stderr
-        return list(filter(None, yaml.safe_load_all(done.stdout)))
-
-    def install(self, values):
-        done = self.helm("upgrade --install", values)
-        assert (done.returncode, done.stderr) == (0, "")
-        return done.stdout
-
-    def path_of(self, kind, version="v1", namespace=None):
-        plural = f"{kind.lower()}s".replace("policys", "policies")
-        root = "apis" if "/" in version else "api"
-        return f"/{root}/{version}/namespaces/{namespace or self.name}/{plural}"
-
-    def create(self, manifest, query=""):
-        """A workload whose pods would be refused gets only a warning, so none is allowed."""
-        own = manifest["metadata"].get("namespace")
-        path = self.path_of(manifest["kind"], manifest["apiVersion"], own)
-        reply = self.plane.http("POST", f"{path}?fieldValidation=Strict{query}", manifest)
-        assert (reply.status, reply.headers.get("Warning")) == (201, None), reply.content
-        return reply.json
-
-    def check(self, manifest):
-        return self.create(manifest, "&dryRun=All")
-
-    def listed(self, kind, query=""):
-        items = self.plane.call("GET", self.path_of(kind) + query)["items"]
-        return [{"kind": kind, **item} for item in items]
-
-    def token(self, secret, key="token"):
-        data = self.plane.call("GET", f"{self.path_of('Secret')}/{secret}")["data"]
-        return base64.b64decode(data[key]).decode()
-
-    def pods(self, selector, number):
-        def made():
-            pods = self.listed("Pod", f"?labelSelector={selector}")
-            return len(pods) == number and pods
-
-        return wait_for(made)
-
-    def place(self, pod, replacements=None):
-        objects = [*self.listed("Secret"), *self.listed("ConfigMap")]
-        local = LocalPod(self.cluster, pod, objects, replacements)
-        status = {"phase": "Running", "podIP": local.ip, "podIPs": [{"ip": local.ip}]}
-        path = f"{self.path_of('Pod')}/{pod['metadata']['name']}/status"
-        self.plane.call("PATCH", path, {"status": status})
-        return local
-
-    def coordinators(self, number=1, replacements=None):
-        pods = self.pods("app.kubernetes.io/name=xbaton", number)
-        return [Coordinator(self, self.place(pod, replacements)) for pod in pods]
-
-    def worker(self, name, *flags):
-        job = {"command": [sys.executable, str(HERE / "worker.py"), "python"]}
-        manifest = injected(pod_of(job | {"securityContext": RESTRICTED}, name), *flags)
-        pod = self.place(self.create(manifest)).initialise()
-        pod.start("trainer").wait_until_ready()
-        return pod.wait_for_agent()
-
-
-class Coordinator:
-    """It has the pod's service account, and no other credentials."""
-
-    def __init__(self, namespace, pod):
-        self.pod, self._namespace = pod, namespace
-        token = namespace.plane.token_of(namespace.name, pod.spec["serviceAccountName"])
-        config = namespace.plane.kubeconfig(self.pod.folder / "kubeconfig", token)
-        self.url = (
-            self.pod.start("coordinator", {"KUBECONFIG": str(config)}).next_line().split()[-1]
-        )
-
-    def capture(self, *flags):
-        env = {"XBATON_API_TOKEN": self._namespace.token("xbaton-api")}
-        words = ["--coordinator", self.url, "--group=train", "--wait=60s", *flags]
-        return self._namespace.cluster.capture(*words, duration="1s", env=env)
-
-    def get(self, scheme, port_name, path, headers=None):
-        port = named(self.pod.container("coordinator")["ports"], port_name)["containerPort"]
-        trusting = ssl.create_default_context()
-        trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE  # As a kubelet does.
-        opener = build_opener(ProxyHandler({}), HTTPSHandler(context=trusting))
-        url = f"{scheme.lower()}://{self.pod.ip}:{port}{path}"
-        with opener.open(Request(url, headers=headers or {})) as reply:
-            return reply.read().decode()
-
-    def pass_probes(self):
-        for kind in "startupProbe", "livenessProbe", "readinessProbe":
-            probe = self.pod.container("coordinator")[kind]["httpGet"]
-            self.get(probe["scheme"], probe["port"], probe["path"])
-
-
-@pytest.fixture(scope="module")
-def plane(control_plane, program, tmp_path_factory):
-    """With the controllers that make pods, so that these are the pods that a cluster would run."""
-    for kind in yaml.safe_load_all(Path(__file__).with_name("crds.yaml").read_text()):
-        control_plane.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", kind)
-        served = f"/apis/{kind['spec']['group']}/{kind['spec']['versions'][0]['name']}"
-        wait_for(lambda: control_plane.http("GET", served).status == 200)  # noqa: B023
-    with Cluster(tmp_path_factory.mktemp("controllers")) as cluster:
-        config = control_plane.kubeconfig(cluster.folder / "kubeconfig")
-        flags = [
-            "--controllers=deployment,replicaset,job",
-            "--secure-port=0",
-            "--leader-elect=false",
-        ]
-        cluster.start(
-            Child, [program("kube-controller-manager"), "--kubeconfig", config, *flags], None
-        )
-        yield control_plane
-
-
-@pytest.fixture
-def namespace(plane, program, cluster):
-    return Namespace(plane, program("helm"), cluster)
 
 
 @pytest.mark.parametrize(
@@ -221,7 +64,8 @@ def test_the_chart_is_accepted(namespace, values):
     has_volume = "replicas" not in values
     assert ("PersistentVolumeClaim" in kinds) == has_volume
     assert (kinds["Deployment"]["spec"]["strategy"]["type"] == "Recreate") == has_volume
-    assert kinds["Role"]["rules"] == [{"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}]
+    assert rights_of(kinds["Role"]) == {"list pods", "create events"}
+    assert not {"ClusterRole", "MutatingWebhookConfiguration"} & kinds.keys()
 
 
 @pytest.mark.parametrize(
@@ -306,15 +150,18 @@ def test_a_pod_keeps_its_qos_class(namespace, resources, qos):
     ] * 2
 
 
-def test_tokens_reach_each_job_namespace_and_survive_an_upgrade(namespace, plane, program, cluster):
-    other = Namespace(plane, program("helm"), cluster)
+def test_tokens_reach_each_job_namespace_and_survive_an_upgrade(namespace, plane):
+    other = namespace.sibling()
     group = {"kubernetes": {"namespace": other.name, "label_selector": "app=train"}}
-    seen = []
+    seen, keys = [], set()
     for values in {}, {"config": {"groups": {"train": group}}}:
         notes = namespace.install(values)
         seen.append([namespace.token("xbaton-agent"), namespace.token("xbaton-api")])
+        keys.add(namespace.token("xbaton-key", "key"))
 
     assert seen == [[other.token("xbaton-agent"), seen[0][1]]] * 2
+    assert len(keys) == 1
+    assert [each["metadata"]["name"] for each in other.listed("Secret")] == ["xbaton-agent"]
     assert "xbaton capture --group train" in notes
     token = plane.token_of(namespace.name, "xbaton")
     paths = [other.path_of("Pod"), other.path_of("Secret"), namespace.path_of("Pod")]
@@ -388,6 +235,7 @@ def test_tls_the_monitor_and_the_viewer_work_as_rendered(namespace, cluster, pro
 
     (monitor,) = (each for each in namespace.render(values) if each["kind"] == "ServiceMonitor")
     (endpoint,) = monitor["spec"]["endpoints"]
+    assert endpoint["honorLabels"]
     credentials = endpoint["authorization"]["credentials"]
     headers = {
         "Authorization": f"Bearer {namespace.token(credentials['name'], credentials['key'])}"

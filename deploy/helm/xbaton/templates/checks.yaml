@@ -12,10 +12,22 @@
 {{- fail "persistence.existingClaim: with a database and a bucket no volume is used; remove it" }}
 {{- end }}
 
-{{- $owned := dict "listen" "ipv6, or the Service," "data_dir" "persistence" "tls" "api.tlsSecret" "database" "database.secret" "storage" "storage.url" }}
+{{- $owned := dict "listen" "ipv6, or the Service," "data_dir" "persistence" "tls" "api.tlsSecret" "database" "database.secret" "storage" "storage.url" "injector" "injector" }}
 {{- range $field, $instead := $owned }}
 {{- if hasKey $v.config $field }}
 {{- fail (printf "config.%s: the chart sets this; use %s instead" $field $instead) }}
+{{- end }}
+{{- end }}
+
+{{- if include "xbaton.injects" . }}
+{{- if ne (empty $v.agents.tlsSecret) (empty $v.injector.sidecar.tlsSecret) }}
+{{- fail "injector.sidecar.tlsSecret: set both it and agents.tlsSecret or neither, or no sidecar could be reached" }}
+{{- end }}
+{{- if and $v.injector.certificate.issuerRef (not $v.injector.certificate.certManager) }}
+{{- fail "injector.certificate.issuerRef: only cert-manager uses it; set injector.certificate.certManager too" }}
+{{- end }}
+{{- if and $v.imagePullSecrets (not $v.injector.sidecar.image) (not $v.injector.sidecar.imagePullSecrets) }}
+{{- fail "injector.sidecar: the image needs a pull secret, and a job that cannot pull it would not start; set imagePullSecrets there, or an image that needs none" }}
 {{- end }}
 {{- end }}
 

@@ -2,6 +2,8 @@
 {{- $isStateless := include "xbaton.isStateless" . }}
 {{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.api.tlsSecret) }}
 {{- $secrets := dict "api" (include "xbaton.apiSecret" .) "agents" (include "xbaton.agentSecret" .) }}
+{{- with include "xbaton.tenantKeySecret" . }}{{ $_ := set $secrets "tenant-key" . }}{{ end }}
+{{- if include "xbaton.injects" . }}{{ $_ := set $secrets "injector" (include "xbaton.injectorSecret" .) }}{{ end }}
 {{- with .Values.api.tlsSecret }}{{ $_ := set $secrets "api-tls" . }}{{ end }}
 {{- with .Values.agents.tlsSecret }}{{ $_ := set $secrets "agents-tls" . }}{{ end -}}
 apiVersion: apps/v1
@@ -59,6 +61,9 @@ spec:
           {{- end }}
           ports:
             - {name: api, containerPort: 8470}
+            {{- if include "xbaton.injects" . }}
+            - {name: injector, containerPort: {{ .Values.injector.port }}}
+            {{- end }}
           # Migrating the database may take a while.
           startupProbe:
             httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}

@@ -15,6 +15,8 @@ spec:
     - port: api
       path: /metrics
       interval: {{ .interval }}
+      # The metrics' own namespace and pod are a job's, and must not give way to the coordinator's.
+      honorLabels: true
       authorization:
         credentials: {name: {{ include "xbaton.apiSecret" $ | quote }}, key: read-token}
       {{- if $.Values.api.tlsSecret }}

@@ -15,6 +15,15 @@ spec:
         - {protocol: TCP, port: 8470}
       from:
         {{- .from | default (list (dict "podSelector" dict)) | toYaml | nindent 8 }}
+    {{- if include "xbaton.injects" $ }}
+    # The API server is no pod that a selector could name, so by default this admits everyone.
+    - ports:
+        - {protocol: TCP, port: {{ $.Values.injector.port }}}
+      {{- with $.Values.injector.from }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- end }}
   {{- with .egress }}
   egress:
     {{- toYaml . | nindent 4 }}

@@ -13,7 +13,11 @@ metadata:
   annotations:
     helm.sh/resource-policy: keep
 data:
-  {{- range list "token" "read-token" }}
+  {{- $keys := list "token" "read-token" }}
+  {{- range .Values.config.tokens }}
+  {{- $keys = append $keys (include "xbaton.tokenKey" .) }}
+  {{- end }}
+  {{- range compact $keys }}
   {{ . }}: {{ get $had . | default (randAlphaNum 40 | b64enc) | quote }}
   {{- end }}
 {{- end }}
@@ -36,4 +40,22 @@ metadata:
 data:
   token: {{ $token | quote }}
 {{- end }}
+{{- end }}
+
+{{- /* Each namespace's token is derived from this key, so it never leaves the release's namespace. */}}
+{{- $name := include "xbaton.tenantKeySecret" . }}
+{{- if and $name (not .Values.agents.tenantKeySecret) }}
+{{- $had := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "xbaton.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
+data:
+  key: {{ $had.key | default (randAlphaNum 48 | b64enc) | quote }}
 {{- end }}

@@ -7,3 +7,6 @@ spec:
     {{- include "xbaton.selector" . | nindent 4 }}
   ports:
     - {name: api, port: 8470, targetPort: api}
+    {{- if include "xbaton.injects" . }}
+    - {name: injector, port: {{ .Values.injector.port }}, targetPort: injector}
+    {{- end }}
