@@ -8,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from xbaton._storage.google_credentials import credentials_fault, signing_advice, signing_fault
 from xbaton_core.failpoints import failpoint
 from xbaton_core.files import PendingFile
 from xbaton_core.tasks import entered_in_thread, in_thread, map_concurrently
@@ -31,6 +32,9 @@ class Bucket:
         from obstore.store import from_url
 
         self.url = url.rstrip("/")
+        if fault := credentials_fault(url):
+            raise StorageError(f"cannot use {self.url}: {fault}")
+        self._signing_fault = signing_fault(url)
         # Plain HTTP is used only where the user's own endpoint says so.
         names = [name for name in os.environ if re.match("AWS_ENDPOINT|GOOGLE_BASE_URL", name)]
         plain = any(os.environ[name].startswith("http://") for name in names)
@@ -49,6 +53,8 @@ class Bucket:
         """Return a short-lived URL with which anybody can write this one object."""
         from obstore import sign_async
 
+        if self._signing_fault:
+            raise StorageError(self._signing_fault)
         with self._failing("sign a URL for"):
             return await sign_async(cast("SignCapableStore", self._store), "PUT", name, _SIGNED_FOR)
 
@@ -86,7 +92,9 @@ class Bucket:
         try:
             yield
         except Exception as error:  # The library's errors share no base class.
-            raise StorageError(f"cannot {action} {self.url} ({_cause(error)})") from error
+            failure = f"cannot {action} {self.url} ({_cause(error)})"
+            advice = signing_advice(str(error))
+            raise StorageError(f"{failure}; {advice}" if advice else failure) from error
 
 
 def _cause(error: Exception) -> str:
@@ -94,8 +102,8 @@ def _cause(error: Exception) -> str:
     text = str(error)
     if match := re.search(r"<Message>(.*?)</Message>", text):
         return match[1].rstrip(".")
-    if match := re.search(r'message: "(.*?)"', text):
-        return match[1]
+    if match := re.search(r'message"?: "(.*?)"', text):  # In Rust's debug output, or Google's JSON.
+        return match[1].rstrip(".")
     if match := re.match(r"Object at location (.*?) not found", text):
         return f"it has no {match[1]}"
     return " ".join(text.partition("Debug source")[0].split())[:300]
