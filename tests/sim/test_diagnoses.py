@@ -69,5 +69,7 @@ def test_a_group_without_a_trigger_is_compared_with_yesterday_across_a_restart(w
     world.hosts["w0"].step_ms = world.hosts["w1"].step_ms = 125
     world.start()
     world.run_for(61)
-    comparisons = world.call(compare_with_yesterday(world.daemon.context))
+    comparisons = world.call(
+        compare_with_yesterday(world.daemon.context, world.daemon.context.groups.members)
+    )
     assert comparisons == {"train": Comparison(125, 100, 1.25)}

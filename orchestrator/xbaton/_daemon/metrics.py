@@ -47,6 +47,16 @@ class Metrics:
         self.group_unwatched = gauge(
             "group_hosts_unwatched", "Hosts that give no reports.", "group"
         )
+        self.group_info = gauge(
+            "group_info", "1 for each job's group.", "group", "parent", "tenant", "name", "kind"
+        )
+        self.group_lookup_ok = gauge("group_lookup_ok", "0 while its look-up fails.", "group")
+        blamed = "group", "kind", "namespace", "pod", "node"
+        self.group_fault = gauge("group_fault", "1 for each host blamed for an incident.", *blamed)
+        self.node_findings = gauge(
+            "node_findings", "Findings that blamed a node in the last week.", "node", "kind"
+        )
+        self.node_jobs = gauge("node_jobs_blamed", "In how many groups those were.", "node")
         self._verdicts = counter("verdicts", "Sessions that were analysed.", "verdict")
         self._step = gauge("step_seconds", "The latest step time.", "group", "schedule")
         self._excess = gauge(

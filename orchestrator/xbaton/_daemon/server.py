@@ -11,12 +11,14 @@ from pathlib import Path
 from xbaton._clock import Clock
 from xbaton._daemon.api.alertmanager import AlertmanagerRoutes
 from xbaton._daemon.api.app import build_app
+from xbaton._daemon.api.cluster import ClusterRoutes
 from xbaton._daemon.api.comparisons import ComparisonRoutes
 from xbaton._daemon.api.group_views import GroupViews
-from xbaton._daemon.api.jobs import JobRoutes
+from xbaton._daemon.api.groups import GroupRoutes
 from xbaton._daemon.api.listener import listening
 from xbaton._daemon.api.overview import OverviewRoutes
 from xbaton._daemon.api.schedules import ScheduleRoutes
+from xbaton._daemon.api.scraping import MetricsRoutes
 from xbaton._daemon.api.sessions import SessionRoutes
 from xbaton._daemon.api.stock import StockService
 from xbaton._daemon.api.timelines import TimelineRoutes
@@ -25,6 +27,7 @@ from xbaton._daemon.context import Context
 from xbaton._daemon.db.database import Database, DatabaseError
 from xbaton._daemon.fleet.hosts import Hosts
 from xbaton._daemon.injector.service import InjectorService
+from xbaton._daemon.job_records import recall_jobs, record_jobs
 from xbaton._daemon.live.board import Board
 from xbaton._daemon.live.heat_reader import HeatReader
 from xbaton._daemon.reloading import Reloader, log_warnings
@@ -40,6 +43,7 @@ from xbaton._daemon.sessions.webhook import post_json
 from xbaton._daemon.step_times import record_step_times
 from xbaton._daemon.triggers.watcher import Watcher
 from xbaton._daemon.viewing.viewers import Viewers
+from xbaton._daemon.wakeup import Wakeup
 from xbaton._engine.analysing import run_analyst
 from xbaton._engine.links.connecting import grpc_links
 from xbaton._storage.layout import DAEMON_MARKER, DATABASE
@@ -88,7 +92,10 @@ class Daemon:
         self.views = GroupViews(context, self.hosts, self._board, self._heat, questions)
         parts = context, self.sessions, self.archive, self._watcher, questions
         self._replication = Replication(*parts) if context.database.is_shared else None
-        context.share.on_change = self._review_duties
+        self.cluster = ClusterRoutes(context, self.views)
+        self.scraping = MetricsRoutes(context, self.queue, self.hosts, self._watcher, self.reloader)
+        self._jobs_changed = Wakeup()
+        context.share.on_change = context.groups.on_jobs_change = self._review_duties
         self._tls: ssl.SSLContext | None = None
         if context.settings.config.tls:
             self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -99,6 +106,7 @@ class Daemon:
         """Check the database, and take up our unfinished sessions. Raise SetupError."""
         try:
             await check_for_unrecorded_traces(self.context)
+            await recall_jobs(self.context)
             await (self._replication.start() if self._replication else self.sessions.recover())
         except DatabaseError as error:
             raise SetupError(f"database: {error}") from None
@@ -119,15 +127,15 @@ class Daemon:
     async def listen(self, listeners: AsyncExitStack) -> str:
         """Serve the API until `listeners` is closed, and return its URL."""
         context, config = self.context, self.context.settings.config
-        parts = self.sessions, self.hosts, self.views, self.reloader
-        overview = OverviewRoutes(context, *parts)
+        overview = OverviewRoutes(context, self.sessions, self.views, self.reloader)
         routes = SessionRoutes(context, self.sessions, self.archive.root).routes()
         viewers = Viewers(self.archive.root)
         await listeners.enter_async_context(viewers.open())
         routes += TimelineRoutes(context, self.sessions, self.archive.root, viewers).routes()
         routes += ComparisonRoutes(context, self.sessions).routes()
         routes += ScheduleRoutes(context, self.sessions, self.scheduler, self.views).routes()
-        routes += JobRoutes(context, self.views).routes()
+        routes += GroupRoutes(context, self.views).routes()
+        routes += [*self.cluster.routes(), *self.scraping.routes()]
         routes += AlertmanagerRoutes(context, self.sessions).routes()
         app = build_app(overview.routes_with(routes), context)
         asked = Address.parse(config.listen, any_port=True)
@@ -152,6 +160,7 @@ class Daemon:
             self.scheduler.run(),
             self._watcher.run(),
             record_step_times(self.context, self.hosts.feeds),
+            record_jobs(self.context, self._jobs_changed),
             enforce_retention(self.context, self.sessions),
         )
 
@@ -175,10 +184,11 @@ class Daemon:
         self._review_duties()
 
     def _review_duties(self) -> None:
-        """Call this when the configuration has changed, or which groups we own."""
-        context, config = self.context, self.context.settings.config
-        owned = set(filter(context.share.owns, config.groups))
-        context.metrics.keep_latest_of(owned, [each.name for each in config.schedules])
+        """Call this when the configuration has changed, the jobs, or which groups we own."""
+        context, directory = self.context, self.context.groups.directory
+        owned = set(filter(context.share.owns, directory.members))
+        context.metrics.keep_latest_of(owned, directory.schedules)
+        self._jobs_changed.set()
         for wakeup in self.scheduler.wakeup, self.hosts.feeds.changed, self.queue.session_closed:
             wakeup.set()
 

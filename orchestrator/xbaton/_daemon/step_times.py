@@ -1,6 +1,7 @@
 """Keeping each group's step time for months, so that "slower than yesterday" needs no baseline."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xbaton._daemon.context import Context
@@ -29,7 +30,7 @@ async def record_step_times(context: Context, feeds: Feeds) -> None:
     while True:
         await asyncio.sleep((_MINUTE_NS - context.clock.now_ns() % _MINUTE_NS) / S)
         minute_ns = round(context.clock.now_ns() / _MINUTE_NS) * _MINUTE_NS
-        owned = filter(context.share.owns, context.settings.config.groups)
+        owned = filter(context.share.owns, context.groups.members)
         jobs = {name: feeds.job_state(name) for name in owned}
         samples = {
             name: store.StepSample(minute_ns, 60, job.step_ns / MS, job.steps_per_second or 0)
@@ -44,13 +45,13 @@ async def record_step_times(context: Context, feeds: Feeds) -> None:
             log.error("Step times cannot be recorded.", cause=str(error))
 
 
-async def compare_with_yesterday(context: Context) -> dict[str, Comparison]:
-    """Return a comparison for each configured group, or raise DatabaseError."""
+async def compare_with_yesterday(context: Context, groups: Iterable[str]) -> dict[str, Comparison]:
+    """Return a comparison for each of the groups, or raise DatabaseError."""
     now_ns, read = context.clock.now_ns(), context.database.run
     recent = await read(store.median_step_ms, now_ns - 10 * _MINUTE_NS, now_ns)
     then_ns, margin_ns = now_ns - _DAY_NS, 30 * _MINUTE_NS
     earlier = await read(store.median_step_ms, then_ns - margin_ns, then_ns + margin_ns)
-    pairs = {name: (recent.get(name), earlier.get(name)) for name in context.settings.config.groups}
+    pairs = {name: (recent.get(name), earlier.get(name)) for name in groups}
     return {
         name: Comparison(now, then, now / then if now and then else None)
         for name, (now, then) in pairs.items()

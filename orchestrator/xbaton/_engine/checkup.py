@@ -7,6 +7,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from enum import StrEnum
 from importlib.metadata import version
 
@@ -100,6 +101,7 @@ class Checkup(BaseModel):
 async def check_hosts(
     members: Sequence[Member], settings: ConnectionSettings, *, for_daemon: bool
 ) -> list[Checkup]:
+    settings = replace(settings, tenant_at={each.address: each.token_of for each in members}.get)
     shared, ours = LinkContext("", settings, SteadyClock(), hosts=1), version("xbaton")
     return await asyncio.gather(*(_check_host(each, shared, ours, for_daemon) for each in members))
 
@@ -146,7 +148,7 @@ def _record_failure(host: Checkup, error: CaptureError, port: int) -> None:
 
 
 def _check_access(host: Checkup, address: Address, settings: ConnectionSettings) -> None:
-    if settings.security.authorization or settings.security.ca:
+    if settings.authorization_for(str(address)) or settings.security.ca:
         host.succeed(Check.AUTHENTICATES, "yes")
         return
     warning = "anyone who can reach it can profile the job; restart the agent with a token"

@@ -190,6 +190,8 @@ class Manifest(BaseModel, ProblemLists):
     own_clock_bound_ns: int = 0
     created_ns: int | None = None
     group: str | None = None
+    tenant: str | None = None
+    """Whose job it is, if the group says: a namespace's or a Slurm user's."""
     found_by: list[str] = Field(default_factory=list)
     sample: int = 0
     schedule: str | None = None

@@ -43,6 +43,7 @@ def doctor(
     if addresses:
         fail("--config names the hosts already; give no addresses")
     settings = load_settings(config)
-    if not (groups := list({**settings.config.members, **settings.queries}.values())):
+    by_name = {**settings.config.members, **settings.queries, **settings.job_queries}
+    if not (groups := list(by_name.values())):
         fail(f"{config} has no groups, so there is nothing to check; give addresses instead")
     raise SystemExit(diagnose(groups, settings.connection, for_daemon=True, as_json=as_json))

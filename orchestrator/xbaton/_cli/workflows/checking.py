@@ -84,7 +84,10 @@ def check_config(file: Path, *, as_json: bool) -> None:
         return
     click.echo(f"The configuration is valid. It listens on {config.listen}.")
     for name, found in config.members.items():
-        if name in look_ups:
+        if name in config.parents:
+            command = f"xbaton doctor --config {quote(str(file))}"
+            click.echo(f"Group {name} gives each job a group of its own; try it with: {command}")
+        elif name in look_ups:
             command = f"xbaton doctor {quote(look_ups[name])}"
             click.echo(f"Group {name} is looked up; try it with: {command}")
         else:

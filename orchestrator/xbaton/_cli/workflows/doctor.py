@@ -9,6 +9,7 @@ from rich.text import Text
 from xbaton._cli.exits import Exit, print_result
 from xbaton._cli.render.terminal import Row, console, print_messages, print_table
 from xbaton._cli.workflows.addresses import HostSpec, resolve
+from xbaton._discovery.lookup import JobsQuery, look_up_jobs
 from xbaton._discovery.members import DiscoveryError, Membership
 from xbaton._engine.checkup import Check, CheckOutcome, CheckStatus, Checkup, check_hosts
 from xbaton._engine.links.link import ConnectionSettings
@@ -20,7 +21,7 @@ _MAX_HEALTHY_ROWS = 32
 
 
 def diagnose(
-    asked: Sequence[HostSpec],
+    asked: Sequence[HostSpec | JobsQuery],
     connection: ConnectionSettings,
     *,
     for_daemon: bool,
@@ -30,7 +31,7 @@ def diagnose(
     resolved, errors = [], []
     for each in asked:
         try:
-            resolved.append(resolve(each))
+            resolved += _jobs_hosts(each) if isinstance(each, JobsQuery) else [resolve(each)]
         except DiscoveryError as error:
             errors.append(error.problem.worded(for_daemon=for_daemon))
     found = Membership.joined(resolved)
@@ -48,9 +49,14 @@ def diagnose(
         print_messages(errors + _messages(hosts, CheckStatus.FAILED), warnings)
         if hosts:
             console().print(f"\n{healthy:,} of {plural(len(hosts), 'host')} passed.")
-    if not healthy:
+    if not healthy and (hosts or errors):
         return Exit.FAILED
     return Exit.PARTIAL if errors or healthy < len(hosts) else Exit.COMPLETE
+
+
+def _jobs_hosts(query: JobsQuery) -> list[Membership]:
+    none_yet = Membership(warnings=(f"{query.among}: the look-up works, but no job has agents",))
+    return [job.found for job in look_up_jobs(query.among)] or [none_yet]
 
 
 def _rows(hosts: list[Checkup]) -> Iterator[Row]:

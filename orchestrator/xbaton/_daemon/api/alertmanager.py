@@ -21,7 +21,6 @@ from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.sessions.service import Sessions
 from xbaton_core.logs import log
-from xbaton_core.tasks import in_thread
 from xbaton_core.text import printable
 
 # The second is the label of the daemon's own metrics.
@@ -68,12 +67,15 @@ class AlertmanagerRoutes:
         post = partial(
             Route, "POST", status=202, query=AlertQuery, body=Notification, errors=(429,)
         )
-        return [post("/api/v1/alertmanager", self.take_alerts, "full", AlertSessions)]
+        return [
+            post("/api/v1/alertmanager", self.take_alerts, "full", AlertSessions, minds_scope=True)
+        ]
 
     async def take_alerts(self, request: ApiRequest) -> AlertSessions:
         """Diagnose the groups that Alertmanager's firing alerts name. A repeat starts nothing."""
         notification: Notification = validated(Notification, request.body)
-        by_group = self._firing_by_group(notification, request.query.group)
+        await self._context.groups.wait_until_known()
+        by_group = self._firing_by_group(notification, request)
         sender = _digest(f"{notification.group_key} {request.query.steps}")[:16]
         ids = []
         for group, alerts in by_group.items():
@@ -81,9 +83,10 @@ class AlertmanagerRoutes:
             ids.append(await self._session_for(group, newest, sender, request))
         return AlertSessions(sessions=ids)
 
-    def _firing_by_group(self, sent: Notification, asked: str | None) -> dict[str, list[Alert]]:
+    def _firing_by_group(self, sent: Notification, request: ApiRequest) -> dict[str, list[Alert]]:
         """An alert for no known group is an error only if every firing alert is one."""
-        groups, by_group = self._context.settings.config.groups, defaultdict(list)
+        groups = self._context.groups.directory.visible_to(request.scope)
+        asked, by_group = request.query.group, defaultdict(list)
         firing = [alert for alert in sent.alerts if alert.status == "firing"]
         for alert in firing:
             name = asked or next(filter(None, map(alert.labels.get, _GROUP_LABELS)), "")
@@ -102,9 +105,8 @@ class AlertmanagerRoutes:
         name = printable(alert.labels.get("alertname", "")[:256])
         labels = {"alertname": name, "alert_began": alert.starts_at, "alerts": sender}
         what = {"steps": steps} if (steps := request.query.steps) else {"since_ms": _SINCE}
-        await self._context.groups.wait_until_known(group)
         body = {"group": group, "labels": labels, **what}
-        pending = await in_thread(self._context.admit, body, request.caller)
+        pending = await self._context.admit_from(request.caller, request.scope, body)
         key = _digest(f"alertmanager {sender} {group} {alert.starts_at}")  # For a pair of senders.
         manifest = await self._sessions.submit(pending, store.Idempotency(key, key))
         log.info("An alert asked for a session.", session=manifest.id, group=group, alert=name)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, get_origin
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from xbaton._daemon.api import tickets
 from xbaton._daemon.api.errors import HttpError, error_response
 from xbaton._daemon.api.routes import ApiRequest, Route
+from xbaton._daemon.api.scoping import require_scope
 from xbaton._daemon.config.requests import InvalidError
 from xbaton._daemon.config.settings import Caller, Settings
 from xbaton._daemon.context import Context
@@ -58,7 +60,9 @@ def _checked_handler(route: Route, context: Context) -> Handler:
             caller = _authenticate(request, route, settings, context.clock.now_ns())
             query = validated(route.query, _query_of(request, route))
         body = await _read_body(request, settings.config.limits.max_body) if route.body else {}
-        reply = await route.handler(ApiRequest(request, caller.name, caller.access, query, body))
+        checked = ApiRequest(request, caller.name, caller.access, caller.scope, query, body)
+        await require_scope(route, checked, context)
+        reply = await route.handler(checked)
         if isinstance(reply, BaseModel):
             return web.json_response(text=reply.model_dump_json(), status=route.status)
         return web.Response(status=route.status) if reply is None else reply
@@ -107,7 +111,7 @@ def _authenticate(request: web.Request, route: Route, settings: Settings, now_ns
     add_to_log(by=who)
     if route.access == "full" and caller.access != "full":
         raise HttpError(403, f"the token {caller.name} may only read")
-    return Caller(who, caller.access)
+    return replace(caller, name=who)
 
 
 def _identify(request: web.Request, route: Route, settings: Settings, now_ns: int) -> Caller:
@@ -117,7 +121,7 @@ def _identify(request: web.Request, route: Route, settings: Settings, now_ns: in
         return caller
     if route.is_download and (ticket := request.query.get("ticket")):
         if caller := tickets.holder_of(ticket, request.match_info["id"], settings, now_ns):
-            return Caller(caller.name, "read")
+            return replace(caller, access="read")
         raise HttpError(401, "the ticket has expired, or is another session's; ask for a new one")
     raise HttpError(401, "the token is wrong or missing; send `Authorization: Bearer TOKEN`")
 

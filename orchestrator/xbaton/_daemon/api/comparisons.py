@@ -13,6 +13,8 @@ from pydantic import Field
 from xbaton._daemon.api import models
 from xbaton._daemon.api.errors import HttpError
 from xbaton._daemon.api.routes import ApiRequest, Route
+from xbaton._daemon.api.scoping import require_session
+from xbaton._daemon.config.scope import Scope
 from xbaton._daemon.context import Context
 from xbaton._daemon.db.damage import DamagedError
 from xbaton._daemon.sessions.service import ConflictError, NotFoundError, Sessions
@@ -56,14 +58,16 @@ class ComparisonRoutes:
         self._pending += 1
         try:
             async with self._slots:
-                diff = await self._compare(request.query, request.session_id)
+                diff = await self._compare(request)
         finally:
             self._pending -= 1
         return await request.reply_with_json(diff)
 
-    async def _compare(self, query: DiffQuery, after_id: str) -> bytes:
+    async def _compare(self, request: ApiRequest) -> bytes:
         """Return the diff as gzipped JSON."""
-        (before, old), (after, new) = await self._side(query.before), await self._side(after_id)
+        query: DiffQuery = request.query
+        before, old = await self._side(query.before, request.scope)
+        after, new = await self._side(request.session_id, request.scope)
         warnings = capture_mismatches(before, after)
         task = comparer.Task((old, new), (before.id, after.id), query.threshold / 100, warnings)
         limit_ms = self._context.settings.config.limits.max_analysis
@@ -77,9 +81,10 @@ class ComparisonRoutes:
             raise HttpError(422, answer.refusal)
         return answer.diff
 
-    async def _side(self, session_id: str) -> tuple[Manifest, bytes]:
+    async def _side(self, session_id: str, scope: Scope | None) -> tuple[Manifest, bytes]:
         """Return a capture's manifest and report. An error names the session, as there are two."""
         try:
+            await require_session(session_id, scope, self._context)
             manifest = await self._sessions.get(session_id)
             if manifest.policy.since_ms:
                 cause = "the session is a diagnosis, which times no ops; compare two captures"

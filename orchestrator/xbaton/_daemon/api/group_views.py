@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pydantic import BaseModel
 
 from xbaton._daemon.api.models import GroupView
+from xbaton._daemon.config.scope import Scope
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import DatabaseError
@@ -23,6 +24,8 @@ from xbaton._engine.following import rank_table
 from xbaton._model.ranks import RankTable, UnwatchedHost
 from xbaton_core.tasks import in_thread
 from xbaton_core.text import plural
+
+_MAX_BLIND_SPOTS = 10
 
 
 class _BlindSpot(BaseModel):
@@ -46,15 +49,16 @@ class GroupViews:
         self._hosts = hosts
         self._ask = questions.ask
         self._health = questions.add_topic("health", GroupView, self._own_health)
+        self._gist = questions.add_topic("gist", JobGist, self._own_gist)
         self._ranks = questions.add_topic("ranks", RankTable, self._own_ranks)
         self._live = questions.add_topic("live", LiveJob, board.job)
         self._heat_map = questions.add_topic("heat_map", HeatMap, heat.latest)
         self._blind_spot = questions.add_topic("blind_spot", _BlindSpot, self._own_blind_spot)
         self._position = questions.add_topic("position", _Whereabouts, self._own_position)
 
-    async def health(self) -> list[GroupView]:
-        views = []
-        for name, view in (await self._ask(self._health, list(self._groups.members))).items():
+    async def health(self, scope: Scope | None = None) -> list[GroupView]:
+        names, views = self._groups.directory.current_for(scope), []
+        for name, view in (await self._ask(self._health, names)).items():
             if isinstance(view, str):
                 hosts = [_unknown_health(member) for member in self._members(name)]
                 views.append(GroupView(name=name, hosts=hosts, error=view))
@@ -62,6 +66,10 @@ class GroupViews:
                 views.append(view)
             views[-1].owner = self._context.share.roster.owner_name(name)
         return views
+
+    async def gists(self, names: Collection[str]) -> dict[str, JobGist | str]:
+        """What each group's job is doing, or why that is not known."""
+        return await self._ask(self._gist, names)
 
     async def ranks(self, name: str) -> RankTable:
         if not isinstance(table := (await self._ask(self._ranks, [name]))[name], str):
@@ -95,15 +103,21 @@ class GroupViews:
         found = (await self._ask(self._heat_map, [name]))[name]
         return HeatMap(columns=COLUMNS, put_off=found) if isinstance(found, str) else found
 
-    async def blind_spots(self) -> list[str]:
+    async def blind_spots(self, scope: Scope | None) -> list[str]:
         """A warning for each trigger that does not see all its hosts."""
-        triggers, warnings = self._context.settings.config.triggers, []
+        directory, warnings = self._groups.directory, []
+        visible = set(directory.current_for(scope))
+        triggers = [each for each in directory.triggers if each.group in visible]
         spots = await self._ask(self._blind_spot, {trigger.group for trigger in triggers})
         for trigger in triggers:
+            who = f"trigger {trigger.name}"
+            who += f" of {trigger.group}" if trigger.group in directory.jobs else ""
             if isinstance(spot := spots[trigger.group], str):
-                warnings.append(f"trigger {trigger.name} may not be watching: {spot}")
+                warnings.append(f"{who} may not be watching: {spot}")
             elif spot.hosts:
-                warnings.append(f"trigger {trigger.name} does not watch {spot.hosts}")
+                warnings.append(f"{who} does not watch {spot.hosts}")
+        if more := len(warnings[_MAX_BLIND_SPOTS:]):
+            warnings[_MAX_BLIND_SPOTS:] = [f"{plural(more, 'more group')} are not wholly watched"]
         return warnings
 
     async def positions(self, names: Collection[str]) -> dict[str, Position | str]:
@@ -116,8 +130,11 @@ class GroupViews:
 
     async def _own_health(self, name: str) -> GroupView:
         hosts = list(map(self._hosts.view, self._members(name)))
-        job = await in_thread(job_gist, self._hosts.feeds.snapshot(name))
+        job = await self._own_gist(name)
         return GroupView(name=name, hosts=hosts, error=self._groups.error_of(name), job=job)
+
+    async def _own_gist(self, name: str) -> JobGist:
+        return await in_thread(job_gist, self._hosts.feeds.snapshot(name))
 
     async def _own_ranks(self, name: str) -> RankTable:
         feeds, warnings = self._hosts.feeds.snapshot(name), self._groups.warnings_of(name)

@@ -10,6 +10,7 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from xbaton._daemon.api.models import Query
+from xbaton._daemon.config.scope import Scope
 from xbaton_core.tasks import in_thread
 
 Access = Literal["open", "read", "full"]
@@ -22,12 +23,18 @@ class ApiRequest:
     http: web.Request
     caller: str
     access: Literal["read", "full"]
+    scope: Scope | None
     query: Any
     body: dict[str, Any]
 
     @property
     def session_id(self) -> str:
         return self.http.match_info["id"]
+
+    @property
+    def name(self) -> str:
+        """The group or the schedule in the path."""
+        return self.http.match_info["name"]
 
     async def reply_with_json(self, gzipped: bytes, plain: bytes | None = None) -> web.Response:
         """Send JSON that is gzipped already, or unpack it for a client that takes no gzip."""
@@ -57,6 +64,8 @@ class Route:
     errors: tuple[int, ...] = ()
     """Error statuses besides those that the access, path, query and body imply."""
     headers: tuple[str, ...] = ()
+    minds_scope: bool = False
+    """Whether the handler keeps a limited token to its scope. See `scoping`."""
 
     @property
     def is_download(self) -> bool:

@@ -7,7 +7,9 @@ from xbaton._daemon.api import models
 from xbaton._daemon.api.group_views import GroupViews
 from xbaton._daemon.api.routes import ApiRequest, Route
 from xbaton._daemon.api.sessions import idempotency_of
+from xbaton._daemon.config.requests import no_such
 from xbaton._daemon.config.schema import Schedule
+from xbaton._daemon.config.scope import Scope
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.schedules.firings import fingerprint
@@ -16,7 +18,6 @@ from xbaton._daemon.schedules.step_slots import Position, next_slot
 from xbaton._daemon.sessions.service import NotFoundError, Sessions
 from xbaton._model.manifest import Manifest
 from xbaton_core.logs import log
-from xbaton_core.tasks import in_thread
 from xbaton_core.text import format_instant
 
 _ALL = "/api/v1/schedules"
@@ -31,7 +32,7 @@ class ScheduleRoutes:
 
     def routes(self) -> list[Route]:
         return [
-            Route("GET", _ALL, self.list_schedules, "read", models.ScheduleList),
+            Route("GET", _ALL, self.list_schedules, "read", models.ScheduleList, minds_scope=True),
             Route(
                 "POST",
                 f"{_ALL}/{{name}}/run",
@@ -41,12 +42,13 @@ class ScheduleRoutes:
                 status=202,
                 errors=(409, 429),
                 headers=("Idempotency-Key",),
+                minds_scope=True,
             ),
         ]
 
-    async def list_schedules(self, _: ApiRequest) -> models.ScheduleList:
+    async def list_schedules(self, request: ApiRequest) -> models.ScheduleList:
         """List the schedules, with their next firing and what came of the latest."""
-        schedules = self._context.settings.config.schedules
+        schedules = self._visible(request.scope).values()
         positions = await self._views.positions({s.group for s in schedules if s.every_steps})
         views = [await self._view(schedule, positions) for schedule in schedules]
         return models.ScheduleList(schedules=views)
@@ -56,24 +58,22 @@ class ScheduleRoutes:
 
         A schedule that counts steps records the next ones.
         """
-        context, name = self._context, request.http.match_info["name"]
+        context, name = self._context, request.name
         idempotency = idempotency_of(request, ["schedule", name])
         if idempotency and (earlier := await self._sessions.begun_by(idempotency)):
             return earlier
-        schedule = self._named(name)
-        await context.groups.wait_until_known(schedule.group)
-        pending = await in_thread(context.admit, schedule.request_body, request.caller)
+        if not (schedule := (visible := self._visible(request.scope)).get(name)):
+            raise NotFoundError(no_such("schedule", visible))
+        pending = await context.admit_from(request.caller, request.scope, schedule.request_body)
         pending.schedule = name
         manifest = await self._sessions.submit(pending, idempotency)
         log.info("A schedule was run on request.", schedule=name, session=manifest.id)
         return manifest
 
-    def _named(self, name: str) -> Schedule:
-        schedules = {each.name: each for each in self._context.settings.config.schedules}
-        if name in schedules:
-            return schedules[name]
-        known = f"the schedules are {', '.join(schedules)}" if schedules else "none is configured"
-        raise NotFoundError(f"there is no such schedule; {known}")
+    def _visible(self, scope: Scope | None) -> dict[str, Schedule]:
+        directory = self._context.groups.directory
+        groups = set(directory.current_for(scope))
+        return {name: each for name, each in directory.schedules.items() if each.group in groups}
 
     async def _view(
         self, schedule: Schedule, positions: Mapping[str, Position | str]

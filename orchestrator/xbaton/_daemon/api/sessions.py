@@ -5,6 +5,7 @@ import hashlib
 import json
 import zlib
 from contextlib import aclosing, suppress
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 
@@ -48,8 +49,14 @@ class SessionRoutes:
         create = partial(post, body=SessionRequest, errors=(409, 429), headers=("Idempotency-Key",))
         download = partial(get, reply=_FILE, errors=(409, 416), headers=("Range",))
         return [
-            create(_ALL, self.create_session),
-            get(_ALL, self.list_sessions, reply=models.SessionPage, query=models.SessionQuery),
+            create(_ALL, self.create_session, minds_scope=True),
+            get(
+                _ALL,
+                self.list_sessions,
+                reply=models.SessionPage,
+                query=models.SessionQuery,
+                minds_scope=True,
+            ),
             get(_ONE, self.get_session, reply=Manifest),
             Route("PATCH", _ONE, self.pin_session, "full", Manifest, body=models.SessionChange),
             Route("DELETE", _ONE, self.delete_session, "full", None, 204, errors=(409,)),
@@ -78,8 +85,7 @@ class SessionRoutes:
         # Look the key up before validating: a start time, say, may have passed since.
         if idempotency and (earlier := await self._sessions.begun_by(idempotency)):
             return earlier
-        await self._context.groups.wait_until_known(request.body.get("group", ""))
-        pending = await in_thread(self._context.admit, request.body, request.caller)
+        pending = await self._context.admit_from(request.caller, request.scope, request.body)
         manifest = await self._sessions.submit(pending, idempotency)
         log.info(
             "A session was asked for.",
@@ -93,6 +99,8 @@ class SessionRoutes:
     async def list_sessions(self, request: ApiRequest) -> web.Response:
         """List sessions, newest first."""
         query: models.SessionQuery = request.query
+        config = self._context.settings.config
+        of_jobs = [each.name for each in config.schedules if each.group in config.parents]
         wanted = store.SessionFilter(
             states=query.state,
             group=query.group,
@@ -102,6 +110,9 @@ class SessionRoutes:
             id_part=query.id,
             pinned=query.pinned,
             with_hosts=query.hosts,
+            scope=request.scope,
+            group_has_jobs=query.group in config.parents,
+            schedule_has_jobs=query.schedule in of_jobs,
         )
         page = await self._sessions.page(wanted, query.cursor, query.limit)
         sessions, damaged = page.sessions, page.damaged_ids
@@ -223,7 +234,9 @@ class SessionRoutes:
 def idempotency_of(request: ApiRequest, asked: object) -> store.Idempotency | None:
     """Return the request's Idempotency-Key, if it has one, bound to what it asks for."""
     key = request.http.headers.get("Idempotency-Key")
-    return store.Idempotency(_digest(key), _digest(asked)) if key else None
+    # One team's keys must neither block another's, nor show which sessions those began.
+    owned = [key, *astuple(request.scope)] if request.scope else key
+    return store.Idempotency(_digest(owned), _digest(asked)) if key else None
 
 
 def _digest(value: object) -> str:

@@ -74,6 +74,13 @@ def trigger_faults(config: Config, base: Path) -> Iterator[Fault]:
                     yield (*place, "capture", field), cause
 
 
+def token_faults(config: Config) -> Iterator[Fault]:
+    for token in config.tokens:
+        for name in token.groups:
+            if name not in config.groups and not config.parent_of(name):
+                yield ("tokens", token.name, "groups"), f"{name}: {no_such_group(config.groups)}"
+
+
 def _first_of(names: Iterable[str], options: Mapping[str, Any]) -> str | None:
     wanted = set(map(normalise_key, names))
     return next((key for key in options if normalise_key(key) in wanted), None)

@@ -2,7 +2,8 @@
 
 import random
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError, WithJsonSchema
@@ -28,6 +29,7 @@ Fault = tuple[tuple[str, ...], str]
 """A field's path, and what is wrong with it."""
 
 _MAX_LABELS = 32
+_MAX_LISTED = 20
 _MAX_SINCE_MS = 86_400_000
 _EXAMPLE: Any = {"group": "train", "profiler_options": {"duration_ms": "1s"}}
 
@@ -127,9 +129,15 @@ def read_request(
     return request, warnings + option_warnings(request.profiler_options)
 
 
-def no_such_group(groups: Iterable[str]) -> str:
-    known = f"the groups are {names}" if (names := ", ".join(groups)) else "none is configured"
-    return f"there is no such group; {known}"
+def no_such_group(groups: Collection[str]) -> str:
+    return no_such("group", groups)
+
+
+def no_such(what: str, names: Collection[str]) -> str:
+    listed = ", ".join(islice(names, _MAX_LISTED))
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    known = f"the {what}s are {listed}{more}" if names else "none is configured"
+    return f"there is no such {what}; {known}"
 
 
 def _contradictions(request: SessionRequest) -> Iterator[Fault]:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import islice, pairwise
@@ -22,15 +22,18 @@ from xbaton._discovery.members import Membership
 from xbaton._discovery.queries import Dns, Kubernetes, Query, Slurm, Srv
 from xbaton._model.destinations import local_path
 from xbaton._model.manifest import FetchMode
-from xbaton._model.options.fields import Addresses, Text, Uint32, with_field_names
+from xbaton._model.options.fields import Addresses, Text, Uint32, normalise_key, with_field_names
 from xbaton._model.options.models import Model, ProfileOptions
 
 SET_BY_THE_SCHEDULE = ("group", "sample", "labels", "service_addresses")
 _DEFAULT_STEPS = 5
+# A job's group or schedule is named after the configured one, and needs room for the job's name.
+_MAX_PARENT_NAME_LENGTH = 30
+_LIMITS_OF_TOKEN = ("namespaces", "users", "groups")
 
 
 class Group(Model):
-    """Exactly one of these."""
+    """Exactly one way to find hosts. With `per_job`, each job among them is a group instead."""
 
     service_addresses: Addresses | None = None
     kubernetes: Kubernetes | None = None
@@ -38,6 +41,7 @@ class Group(Model):
     dns: Dns | None = None
     srv: Srv | None = None
     file: LocalPath | None = None
+    per_job: bool = False
 
     def query(self, base: Path) -> Query | None:
         """Return the look-up that finds the hosts, or None if the group lists them."""
@@ -46,9 +50,17 @@ class Group(Model):
         return self.kubernetes or self.slurm or self.dns or self.srv
 
     @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if sum(value is not None for _, value in self) != 1:
-            raise ValueError(f"needs exactly one of {', '.join(type(self).model_fields)}")
+    def _validate(self) -> Self:
+        sources = {name: value for name, value in self if name != "per_job"}
+        if sum(value is not None for value in sources.values()) != 1:
+            example = ", such as `slurm: {}` for all of Slurm's jobs" if self.per_job else ""
+            raise ValueError(f"needs exactly one of {', '.join(sources)}{example}")
+        if self.per_job and not (self.kubernetes or self.slurm):
+            raise ValueError("per_job needs `kubernetes` or `slurm`, which know what a job is")
+        if self.slurm and self.per_job == bool(self.slurm.job):
+            raise ValueError("needs either `slurm.job` or `per_job: true`, and not both")
+        if self.kubernetes and self.kubernetes.namespace_selector and not self.per_job:
+            raise ValueError("kubernetes.namespace_selector needs `per_job: true` beside it")
         return self
 
 
@@ -130,6 +142,18 @@ class Token(Model):
     access: values.Access = "full"
     file: LocalPath | None = None
     env: Text | None = None
+    namespaces: values.Namespaces = ()
+    users: values.UserNames = ()
+    groups: values.GroupNames = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_blank_limits(cls, data: object) -> object:
+        """Any other blank field counts as absent, but that would give the token every group."""
+        for key, value in data.items() if isinstance(data, Mapping) else ():
+            if normalise_key(key) in _LIMITS_OF_TOKEN and value in (None, "", []):
+                raise ValueError(f"`{key}` is empty; list some, or remove it to allow all")
+        return data
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -202,6 +226,7 @@ class Config(Model):
     agents: Agents = Field(default_factory=Agents)
     webhook: Webhook | None = None
     injector: Injector | None = None
+    kubernetes_events: bool = True
     perfetto_url: values.WebUrl = "https://ui.perfetto.dev"
     drain_timeout: Duration = 25_000
 
@@ -210,6 +235,15 @@ class Config(Model):
         """The hosts that the file lists for each group. A group that is looked up has none here."""
         groups = self.groups.items()
         return {name: Membership.listed(group.service_addresses or ()) for name, group in groups}
+
+    @cached_property
+    def parents(self) -> frozenset[str]:
+        """The groups with `per_job`."""
+        return frozenset(name for name, group in self.groups.items() if group.per_job)
+
+    def parent_of(self, name: str) -> str | None:
+        """The group with `per_job` whose jobs have names like this one."""
+        return next((each for each in self.parents if name.startswith(f"{each}.")), None)
 
     @property
     def secret_paths(self) -> dict[str, str]:
@@ -225,13 +259,27 @@ class Config(Model):
             for name, uses in Counter(entry.name for entry in getattr(self, what)).items():
                 if uses > 1:
                     raise ValueError(f"{what}: the name {name} is used twice")
-        if self.profiler_listen and self.profiler_group not in self.groups:
-            known = ", ".join(self.groups) or "none is configured"
+        _reserve_names("groups", self.parents, self.groups)
+        of_jobs = [each.name for each in self.schedules if each.group in self.parents]
+        _reserve_names("schedules", of_jobs, [each.name for each in self.schedules])
+        plain = [name for name in self.groups if name not in self.parents]
+        if self.profiler_listen and self.profiler_group not in plain:
+            known = ", ".join(plain) or "none is configured without per_job"
             cause = f"must name one of the groups ({known}), for profiler_listen"
             raise ValueError(f"profiler_group: {cause}")
         if self.injector and not self.agents.tenant_key_file:
             raise ValueError("injector: needs agents.tenant_key_file, for each namespace's token")
         return self
+
+
+def _reserve_names(what: str, parents: Iterable[str], names: Collection[str]) -> None:
+    """Refuse the names that a job's copy of a group, or of a schedule, might be given."""
+    for parent in parents:
+        if len(parent) > _MAX_PARENT_NAME_LENGTH:
+            limit = f"at most {_MAX_PARENT_NAME_LENGTH} characters"
+            raise ValueError(f"{what}: each job's name is added to {parent}, so give it {limit}")
+        if taken := next((name for name in names if name.startswith(f"{parent}.")), None):
+            raise ValueError(f"{what}: names like {taken} are kept for the jobs of {parent}")
 
 
 def json_schema() -> str:

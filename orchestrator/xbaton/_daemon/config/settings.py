@@ -4,24 +4,23 @@ import hmac
 import os
 import ssl
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import ValidationError
 
 from xbaton._daemon.config import checks
-from xbaton._daemon.config.admission import Members, refusals
 from xbaton._daemon.config.ambiguity import ambiguous_retention
 from xbaton._daemon.config.checks import READ_TOKEN_VARIABLE
-from xbaton._daemon.config.requests import Fault, InvalidError, enrol, manifest_for, read_request
+from xbaton._daemon.config.requests import Fault, InvalidError
 from xbaton._daemon.config.schema import Config
+from xbaton._daemon.config.scope import Scope
 from xbaton._daemon.config.values import database_url
-from xbaton._discovery.members import Membership
+from xbaton._discovery.lookup import JobsQuery
 from xbaton._discovery.queries import Query
 from xbaton._engine.links.link import ConnectionSettings
 from xbaton._model.destinations import local_path
-from xbaton._model.manifest import Manifest
 from xbaton._model.options.documents import DocumentError
 from xbaton._model.options.files import read_document
 from xbaton._model.options.validation_errors import explain
@@ -36,6 +35,7 @@ DATABASE_VARIABLE = "XBATON_DATABASE_URL"
 class Caller:
     name: str
     access: Literal["full", "read"]
+    scope: Scope | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,25 +77,15 @@ class Settings:
 
     @property
     def queries(self) -> dict[str, Query]:
-        """The look-up of each group that does not list its hosts."""
-        groups = self.config.groups.items()
+        """The look-up of each group that does not list its hosts, and is not split into jobs."""
+        groups = ((name, it) for name, it in self.config.groups.items() if not it.per_job)
         return {name: query for name, group in groups if (query := group.query(self.base))}
 
-    def admit(
-        self, body: Mapping[Any, Any], requested_by: str, groups: Members, now_ns: int
-    ) -> Manifest:
-        """Turn a request into a pending session, or raise InvalidError."""
-        request, warnings = read_request(body, self.config.members, now_ns)
-        if faults := list(refusals(request, self.config, self.base, groups)):
-            raise InvalidError(faults)
-        manifest = manifest_for(request, warnings, self.config.limits.max_duration, now_ns)
-        if request.group in self.queries:
-            # The group is looked up again at the start. These hosts only order the queue.
-            enrol(groups.get(request.group, Membership()), manifest, is_final=False)
-        else:
-            enrol(Membership.listed(request.service_addresses), manifest)
-        manifest.requested_by = requested_by
-        return manifest
+    @property
+    def job_queries(self) -> dict[str, JobsQuery]:
+        """The look-up of each group that has `per_job`."""
+        groups = ((name, self.config.groups[name]) for name in sorted(self.config.parents))
+        return {name: JobsQuery(q) for name, it in groups if (q := it.kubernetes or it.slurm)}
 
     def caller_with(self, token: str) -> Caller | None:
         """Return whose token this is. All tokens are compared, so that timing reveals nothing."""
@@ -127,6 +117,7 @@ def read_config(path: Path, *, strict: bool = True) -> ConfigFile:
             raise DocumentError("the configuration must be YAML, JSON or TOML")
         config = Config.model_validate(document)
         faults = [*checks.schedule_faults(config, base), *checks.trigger_faults(config, base)]
+        faults += checks.token_faults(config)
         faults = faults or checks.open_listener_faults(config)
     except ValidationError as error:
         raise SetupError("\n".join(_lines(path, explain(error, Config)))) from None
@@ -217,7 +208,8 @@ def _callers(config: Config, base: Path) -> dict[str, Caller]:
         token = read_token(local_path(base, entry.file) if entry.file else None, entry.env or "")
         if token is None:
             raise SetupError(f"tokens.{entry.name}: the variable {entry.env} is not set")
-        if token in callers and callers[token].access != entry.access:
+        caller = Caller(entry.name, entry.access, Scope.of(entry, config.parents))
+        if token in callers and replace(callers[token], name=entry.name) != caller:
             raise SetupError(f"tokens.{entry.name}: it is the same token as {callers[token].name}")
-        callers[token] = Caller(entry.name, entry.access)
+        callers[token] = caller
     return callers

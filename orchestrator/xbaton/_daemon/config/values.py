@@ -63,6 +63,23 @@ def _incident_kinds(value: object) -> tuple[str, ...]:
     return tuple(spellings[normalise_key(word)] for word in words)
 
 
+def _words(pattern: str, what: str) -> BeforeValidator:
+    """Read a list of names, or a text that has them separated by commas or spaces."""
+
+    def read(value: object) -> tuple[str, ...]:
+        items = value if isinstance(value, list | tuple) else [value]
+        for item in items:
+            if type(item) is bool or not isinstance(item, str | int):
+                raise ValueError(f"{describe(item)} is not {what}")
+        words = " ".join(map(str, items)).replace(",", " ").split()
+        for word in words or [""]:
+            if not re.fullmatch(pattern, word):
+                raise ValueError(f"{word[:70]!r} is not {what}")
+        return tuple(words)
+
+    return BeforeValidator(read)
+
+
 def _positive(value: int) -> int:
     if value <= 0:
         raise ValueError("must be more than 0")
@@ -169,3 +186,6 @@ AddressRule = Annotated[Text, AfterValidator(_address_rule)]
 IncidentKinds = Annotated[tuple[IncidentKind, ...], BeforeValidator(_incident_kinds)]
 WebhookFormat = Annotated[Literal["json", "slack"], BeforeValidator(_lower_case)]
 Access = Annotated[Literal["full", "read"], BeforeValidator(_lower_case)]
+Namespaces = Annotated[tuple[str, ...], _words(r"[a-z0-9][a-z0-9-]{0,62}", "a namespace's name")]
+UserNames = Annotated[tuple[str, ...], _words(r"[\w.@$\\-]{1,256}", "a user's name")]
+GroupNames = Annotated[tuple[str, ...], _words(r"[A-Za-z0-9._-]{1,63}", "a group's name")]

@@ -109,6 +109,47 @@ step_times = sa.Table(
     sa.Index("ix_step_times_span_s_time_ns", "span_s", "time_ns"),
 )
 
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("group_name", sa.String(63), primary_key=True),
+    sa.Column("tenant", sa.Text, nullable=False),
+    sa.Column("seen_ns", sa.BigInteger, nullable=False),  # When it was first found.
+    sa.Column("ended_ns", sa.BigInteger, index=True),
+    sa.Column("record", sa.Text, nullable=False),  # A `JobRecord`, as JSON.
+)
+
+# A row for each session whose manifest has a `tenant`.
+session_tenants = sa.Table(
+    "session_tenants",
+    metadata,
+    _session_key(),
+    sa.Column("tenant", sa.Text, nullable=False, index=True),
+)
+
+# A row for each session of a group that has findings.
+worst_findings = sa.Table(
+    "worst_findings",
+    metadata,
+    _session_key(),
+    sa.Column("group_name", sa.String(63), nullable=False),
+    sa.Column("record", sa.Text, nullable=False),  # A `LastFinding`, as JSON.
+    sa.Index("ix_worst_findings_group_name_session_id", "group_name", "session_id"),
+)
+
+# A row for each node that a session's findings of some kind blame.
+blames = sa.Table(
+    "blames",
+    metadata,
+    # It is no foreign key: deleting a session must not clear a node's name.
+    sa.Column("session_id", sa.String(100), primary_key=True),
+    sa.Column("kind", sa.String(63), primary_key=True),
+    sa.Column("node", sa.Text, primary_key=True),
+    sa.Column("time_ns", sa.BigInteger, nullable=False, index=True),
+    sa.Column("group_name", sa.String(63), nullable=False),
+    sa.Column("tenant", sa.Text),
+)
+
 # The remaining tables are used only if the database is shared.
 
 replicas = sa.Table(

@@ -10,6 +10,7 @@ from xbaton._clock import SteadyClock
 from xbaton._daemon.fleet.groups import Groups
 from xbaton._daemon.fleet.pulse import Pulse
 from xbaton._daemon.wakeup import Wakeup
+from xbaton._discovery.members import Membership
 from xbaton._engine.following import HostFeed, follow_request, retry_pause_s, steps_per_second
 from xbaton._engine.links.link import Link
 from xbaton._model.ranks import STEPPING_STATES, STUCK_STATES
@@ -62,16 +63,16 @@ class Feeds:
         self._deaths_diagnosed: set[str] = set()
         """The hosts that a trigger watches, and those on which one diagnoses a death."""
 
-    def keep(self, addresses: Set[str]) -> None:
-        """Have a feed for each of these hosts, and for no other."""
+    def keep(self, addresses: Set[str], afresh: Set[str]) -> None:
+        """Have a feed for each of these hosts, and for no other. Those `afresh` get a new one."""
         known, groups = self.by_address, self._groups.members
-        for address in known.keys() - addresses:
+        for address in known.keys() - (addresses - afresh):
             del known[address]
             self._with_incidents.discard(address)
             self._news.discard(address)
         known.update({address: HostFeed(address) for address in addresses - known.keys()})
         self._triggered, self._deaths_diagnosed = set(), set()
-        for trigger in self._groups.settings().config.triggers:
+        for trigger in self._groups.directory.triggers:
             if found := groups.get(trigger.group):
                 self._triggered.update(found.addresses)
                 self._deaths_diagnosed.update(found.addresses if "died" in trigger.when else ())
@@ -79,7 +80,7 @@ class Feeds:
 
     def of_group(self, name: str) -> list[HostFeed]:
         feeds = []
-        for member in self._groups.members[name].members:
+        for member in self._groups.members.get(name, Membership()).members:
             feed = self.by_address.get(member.address) or HostFeed(member.address, member.name)
             absent = member.absence and HostFeed(member.address, member.name, error=member.absence)
             feeds.append(absent or feed)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 
 from xbaton._clock import Clock, SteadyClock
 from xbaton._daemon.config.settings import Settings
@@ -71,23 +72,24 @@ class Hosts:
 
     async def _follow_groups(self) -> None:
         tasks: dict[str, asyncio.Task[None]] = {}
-        shared = None
+        shared, last = None, self._groups.directory
         try:
             async with asyncio.TaskGroup() as group:
                 while True:
-                    settings, groups = self._groups.settings(), self._groups.watched.values()
+                    directory, groups = self._groups.directory, self._groups.watched.values()
                     wanted = {address for found in groups for address in found.addresses}
-                    kept = wanted
+                    same = kept = {it for it in wanted if directory.has_same_host_as(last, it)}
                     # Each reload makes new settings, whose files may hold new credentials.
-                    if not shared or shared.context.connection is not settings.connection:
-                        shared, kept = self._tracking(settings), set()
+                    if not shared or directory.settings is not last.settings:
+                        shared, kept = self._tracking(directory.settings), set()
+                    last = directory
                     ended = [tasks.pop(address) for address in tasks.keys() - kept]
                     for task in ended:
                         task.cancel()
                     await asyncio.gather(*ended, return_exceptions=True)
-                    for address in self._trackers.keys() - wanted:
+                    for address in self._trackers.keys() - same:
                         del self._trackers[address]
-                    self.feeds.keep(wanted)
+                    self.feeds.keep(wanted, afresh=wanted - same)
                     for address in wanted - tasks.keys():
                         tracker = self._trackers[address] = Tracker(
                             self._health_of(address), shared
@@ -98,8 +100,13 @@ class Hosts:
             await self._close_retired(unless=lambda _: False)
 
     def _tracking(self, settings: Settings) -> Tracking:
+        def tenant_at(address: str) -> str | None:
+            return self._groups.directory.token_of.get(address)
+
         return Tracking(
-            LinkContext("", settings.connection, self._clock, hosts=1),
+            LinkContext(
+                "", replace(settings.connection, tenant_at=tenant_at), self._clock, hosts=1
+            ),
             every_ns=settings.config.agents.track_every * MS,
             links=self._links,
             feeds=self.feeds,

@@ -79,11 +79,11 @@ class Ownership:
 
 def describe(context: Context, queue: Queue) -> Replica:
     """This replica's entry in the roster."""
-    config = context.settings.config
+    directory = context.groups.directory
     configured = Configured(
-        hosts={name: len(found.members) for name, found in context.groups.members.items()},
-        schedules=tuple(each.name for each in config.schedules),
-        triggers=tuple((each.name, each.group) for each in config.triggers),
+        hosts={name: len(found.members) for name, found in directory.members.items()},
+        schedules=tuple(directory.schedules),
+        triggers=tuple((each.name, each.group) for each in directory.triggers),
     )
     return Replica(context.share.name or "", configured, queue.is_draining)
 

@@ -42,6 +42,8 @@ class Scheduler:
         self._settled_ns: dict[str, int] = {}
         self._cursors: dict[str, StepCursor] = {}
         """A schedule that fires by the clock is in the first, and one that counts steps in this."""
+        self._cursors_by_tenure: dict[tuple[str, str, int | None], StepCursor] = {}
+        """By name, fingerprint and tenure, so that another job's coming or going resets none."""
         self._fired_ns: dict[str, int] = {}
         self._started_ns = context.clock.monotonic_ns()
 
@@ -54,9 +56,11 @@ class Scheduler:
         context, share = self._context, self._context.share
         tracked = None  # Read the database first: another owner may have settled more slots.
         while not self._queue.is_draining:
-            sleep_s, configured = _MAX_SLEEP_S, context.settings.config.schedules
-            schedules = [each for each in configured if share.owns(each.group)]
+            sleep_s, configured = _MAX_SLEEP_S, context.groups.directory.schedules
+            schedules = [each for each in configured.values() if share.owns(each.group)]
             try:
+                if tracked is None:
+                    self._cursors_by_tenure = {}
                 if (wanted := (configured, share.revision)) != tracked:
                     await self._track(schedules)
                 tracked, now_ns = wanted, self._clock.now_ns()
@@ -73,15 +77,23 @@ class Scheduler:
 
     async def _track(self, schedules: Sequence[Schedule]) -> None:
         prints = {schedule.name: fingerprint(schedule) for schedule in schedules}
-        intervals = {each.name: each.every_steps for each in schedules if each.every_steps}
+        counting = [each for each in schedules if each.every_steps]
         write, now_ns = self._context.database.run_fenced, self._clock.now_ns()
-        self._settled_ns = await write(store.track_schedules, prints, now_ns, intervals.keys())
-        self._cursors = {}
-        for name, every_steps in intervals.items():
-            settled = await write(store.settled_step, name, prints[name])
-            firings = await write(store.recent_firings, name)
-            fired_ns = next((each.slot_ns for each in firings if each.session_id), 0)
-            self._cursors[name] = StepCursor(every_steps, settled, fired_ns)
+        names = [each.name for each in counting]
+        self._settled_ns = await write(store.track_schedules, prints, now_ns, names)
+        self._fired_ns = {name: ns for name, ns in self._fired_ns.items() if name in prints}
+        known, self._cursors_by_tenure, self._cursors = self._cursors_by_tenure, {}, {}
+        for each in counting:
+            key = each.name, prints[each.name], self._context.share.tenure(each.group)
+            cursor = known.get(key) or await self._read_cursor(each)
+            self._cursors[each.name] = self._cursors_by_tenure[key] = cursor
+
+    async def _read_cursor(self, schedule: Schedule) -> StepCursor:
+        read = self._context.database.run_fenced
+        settled = await read(store.settled_step, schedule.name, fingerprint(schedule))
+        firings = await read(store.recent_firings, schedule.name)
+        fired_ns = next((each.slot_ns for each in firings if each.session_id), 0)
+        return StepCursor(schedule.every_steps or 0, settled, fired_ns)
 
     async def _settle_times(self, schedule: Schedule, now_ns: int) -> None:
         context, name, write = self._context, schedule.name, self._context.database.run_as_owner
@@ -144,7 +156,7 @@ class Scheduler:
         """Ask again after each wait: the group may have moved, or the configuration changed."""
         context = self._context
         is_owned = context.share.owns(schedule.group) and not self._queue.is_draining
-        return is_owned and schedule in context.settings.config.schedules
+        return is_owned and schedule == context.groups.directory.schedules.get(schedule.name)
 
     def _why_missed(self, firing: Firing) -> str | None:
         now_ns, uptime_ns = self._clock.now_ns(), self._clock.monotonic_ns() - self._started_ns
@@ -160,6 +172,9 @@ class Scheduler:
 
     def _admit(self, schedule: Schedule, body: Mapping[str, Any]) -> Manifest | str:
         """Return the session to start, or the reason why none can start now."""
+        directory = self._context.groups.directory
+        if schedule.group in directory.jobs and not directory.members[schedule.group].addresses:
+            return self._context.groups.error_of(schedule.group) or "none of the job's hosts runs"
         try:
             manifest = self._context.admit(body, f"schedule {schedule.name}")
         except (InvalidError, NotReadyError) as error:
@@ -173,7 +188,8 @@ class Scheduler:
         self, name: str, record: store.FiringRecord, manifest: Manifest | None, slot: str
     ) -> None:
         """Count and log a firing that was just stored, and queue its session."""
-        self._context.metrics.firings.labels(name, "fired" if manifest else "skipped").inc()
+        configured = self._context.groups.directory.configured_schedule_names.get(name, name)
+        self._context.metrics.firings.labels(configured, "fired" if manifest else "skipped").inc()
         facts = {"schedule": name, "slot": slot}
         if manifest:
             self._queue.offer(manifest)

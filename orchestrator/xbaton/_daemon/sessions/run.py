@@ -13,6 +13,7 @@ from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import DatabaseError
 from xbaton._daemon.sessions.archive import Archive
+from xbaton._daemon.sessions.blame import blame_for_session
 from xbaton._daemon.sessions.lifecycle import Step, remaining_steps, second_try, why_lapsed
 from xbaton._daemon.sessions.summaries import Summariser
 from xbaton._daemon.sessions.webhook import announce
@@ -72,7 +73,7 @@ class Run:
         """Retention counts from this instant, however long the analysis takes."""
         self._progress: tuple[int, Progress] | None = None
         # A looked-up group's members are known only at the start, so the group counts as a host.
-        is_looked_up = manifest.group in context.settings.queries
+        is_looked_up = context.groups.directory.is_looked_up(manifest.group)
         self._group_as_host = frozenset([f"group {manifest.group}"] if is_looked_up else [])
         self.addresses = self._group_as_host | {host.address for host in manifest.hosts}
 
@@ -145,7 +146,7 @@ class Run:
             "store": self._store,
             "record": self._record,
             "analyse": self._analyse,
-            "announce": lambda: announce(self._manifest, self._context),
+            "announce": self._announce,
             "close": lambda: write(store.close_session, self.id, self._ended_ns),
         }
         is_taken_over = self._was_armed_earlier and self._database.is_shared
@@ -242,6 +243,10 @@ class Run:
                 self._note(manifest, result)
         return result
 
+    async def _announce(self) -> None:
+        await blame_for_session(self._context, self._manifest)
+        await announce(self._manifest, self._context)
+
     def _note(self, manifest: Manifest, result: Analysis) -> None:
         if result.summary:
             log.info("A session is analysed.", **result.summary.model_dump(exclude={"findings"}))
@@ -256,14 +261,20 @@ class Run:
         await retry(attempt, DatabaseError, repeat(_RETRY_S), report)
 
     async def _connection_settings(self) -> ConnectionSettings:
-        """Anyone can use a daemon without tokens, so only configured hosts get the agent token."""
+        """Choose the token that each host is sent."""
         manifest, groups, settings = self._manifest, self._context.groups, self._context.settings
-        if settings.callers or manifest.group or not settings.connection.security.authorization:
-            return settings.connection
-        await groups.wait_until_known()
-        addresses = (host.address for host in manifest.hosts)
+        connection = settings.connection
+        if manifest.group:
+            tenants = {host.address: host.token_of for host in manifest.hosts}
+            return replace(connection, tenant_at=tenants.get)
+        # Anyone can use a daemon without tokens, so only configured hosts get the agents' token.
+        is_wary = not settings.callers and connection.security.authorization
+        if is_wary or connection.tenant_key:
+            await groups.wait_until_known()
+        addresses = [host.address for host in manifest.hosts] if is_wary else []
         strangers = unconfigured(addresses, settings.config, groups.members)
-        return replace(settings.connection, withhold_token_from=strangers)
+        tenant_at = groups.directory.token_of.get
+        return replace(connection, withhold_token_from=strangers, tenant_at=tenant_at)
 
     async def _assign_group(self) -> Problem | None:
         """Give the session its group's present members, or return why the look-up failed."""
@@ -282,7 +293,7 @@ class Run:
 
     def _why_lapsed(self) -> Problem | None:
         settings, now_ns = self._context.settings, self._context.clock.now_ns()
-        is_looked_up = self._manifest.group in settings.queries
+        is_looked_up = self._context.groups.directory.is_looked_up(self._manifest.group)
         asked = [] if is_looked_up else self._manifest.options["service_addresses"]
         address = first_forbidden(asked, settings.config, self._context.groups.members)
         has_hosts = is_looked_up or bool(asked)

@@ -30,6 +30,7 @@ from xbaton_core.tasks import in_thread
 _PROGRESS_EVERY_S = 0.2
 _CLOSING_PAUSES_S = (0, 0.02, 0.08, 0.2, 0.3, 0.6, 1.8)
 
+NO_SUCH_SESSION = "there is no such session; retention may have removed it"
 EXPIRED = "retention has removed the session's traces; only its record and analysis are left"
 
 
@@ -145,7 +146,7 @@ class Sessions:
         if session_id not in self.queue.broken:
             self._context.damage.forget(session_id)
         if not recorded:
-            raise NotFoundError("there is no such session; retention may have removed it")
+            raise NotFoundError(NO_SUCH_SESSION)
         return _live(recorded, run)
 
     async def damaged(self, limit: int) -> list[Damage]:
@@ -207,7 +208,7 @@ class Sessions:
     async def pin(self, session_id: str, pinned: bool) -> Manifest:
         is_removing = session_id in self.remover.marked
         if is_removing or not await self._database.run(store.pin_session, session_id, pinned):
-            raise NotFoundError("there is no such session; retention may have removed it")
+            raise NotFoundError(NO_SUCH_SESSION)
         return await self.get(session_id)
 
     async def gather_again(

@@ -1,5 +1,7 @@
 """The steps that follow a trigger's diagnosis: amending its report, and telling the webhook."""
 
+import asyncio
+from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from xbaton._daemon.config.schema import Trigger
@@ -7,9 +9,11 @@ from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.db.damage import DamagedError
 from xbaton._daemon.sessions.archive import Archive
+from xbaton._daemon.sessions.blame import blame
 from xbaton._daemon.sessions.webhook import send
 from xbaton._daemon.triggers import reports
 from xbaton._daemon.triggers.incidents import Incident, IncidentLog
+from xbaton._model.culprits import culprits_of, name_culprits
 from xbaton._model.manifest import Manifest
 from xbaton_core.logs import log
 from xbaton_core.tasks import in_thread
@@ -77,18 +81,24 @@ class FollowUp:
             self.incident.session_id,
             await self._manifest(),
         )
+        sources = finding["sources"] if finding else []
+        culprits = culprits_of(manifest, sources) if manifest else []
         log.warning("An incident is announced.", what=event, kind=kind, text=text)
         body = {
             "event": event,
             "trigger": trigger.name,
             "group": trigger.group,
             "kind": kind,
-            "text": text,
+            "text": f"{text} {name_culprits(culprits)}".strip(),
             "finding": finding,
+            "culprits": [each.model_dump() for each in culprits],
             "session": manifest.model_dump(mode="json") if manifest else {"id": session_id},
         }
-        message = f"{trigger.group}: {text}\nDetails: xbaton sessions analyze {session_id}"
-        await send(self.context, body, message, _RETRY_PAUSES_S)
+        message = f"{trigger.group}: {body['text']}\nDetails: xbaton sessions analyze {session_id}"
+        sending = send(self.context, body, message, _RETRY_PAUSES_S)
+        if manifest and event == "incident.alert":
+            sending = _beside(sending, blame(self.context, manifest, kind, sources, text))
+        await sending
 
     async def _manifest(self) -> Manifest | None:
         """Read as the owner, so that a replica that was frozen finds out before it alerts."""
@@ -104,3 +114,10 @@ class FollowUp:
         analysis = await self.context.database.run(store.analysis_of, self.incident.session_id)
         absence = (analysis and analysis.absence) or "its report cannot be read"
         return await in_thread(reports.parse, analysis), absence
+
+
+async def _beside(*steps: Awaitable[None]) -> None:
+    """Run the steps side by side, so that neither delays or cuts short the other."""
+    for outcome in await asyncio.gather(*steps, return_exceptions=True):
+        if outcome:
+            raise outcome

@@ -20,6 +20,7 @@ from xbaton._daemon.fleet.feeds import Feeds
 from xbaton._daemon.sessions.archive import Archive
 from xbaton._daemon.sessions.queue import Queue
 from xbaton._daemon.triggers import decisions
+from xbaton._daemon.triggers.faults import Fault, faults_in
 from xbaton._daemon.triggers.follow_up import FollowUp
 from xbaton._daemon.triggers.incidents import Incident, IncidentLog
 from xbaton._daemon.triggers.sightings import sightings_of
@@ -73,6 +74,13 @@ class Watcher:
         busy = (each for each in self._watches if not decisions.is_quiet(each.history, now_ns))
         return self.alerting_groups | {watch.trigger.group for watch in busy}
 
+    @property
+    def faults(self) -> list[Fault]:
+        now_ns, watches = self._feeds.clock.now_ns(), filter(self._is_current, self._watches)
+        return [
+            it for each in watches for it in faults_in(each.trigger.group, each.history, now_ns)
+        ]
+
     async def run(self) -> None:
         """Run the triggers of our groups, beginning from what their last owners stored."""
         self._watches, applied = [], None
@@ -81,7 +89,7 @@ class Watcher:
                 try:
                     if (wanted := self._wanted()) != applied:
                         await self._reconfigure()
-                        applied = wanted
+                    applied = wanted  # Even if equal: the same objects compare far faster.
                     self._observe(self._watches)
                     for watch in self._watches:
                         await self._act(watch, tasks)
@@ -93,7 +101,7 @@ class Watcher:
                 await asyncio.sleep(_GAP_S)
 
     def _wanted(self) -> tuple[Collection[Trigger], int]:
-        return self._context.settings.config.triggers, self._share.revision
+        return self._context.groups.directory.triggers, self._share.revision
 
     def _is_current(self, watch: _Watch) -> bool:
         return watch.tenure == self._share.tenure(watch.trigger.group)
@@ -101,18 +109,18 @@ class Watcher:
     async def _reconfigure(self) -> None:
         ours = [
             (trigger, tenure)
-            for trigger in self._context.settings.config.triggers
+            for trigger in self._context.groups.directory.triggers
             if (tenure := self._share.tenure(trigger.group)) is not None
         ]
-        groups = {trigger.name: trigger.group for trigger, _ in ours}
-        stored = await self._context.database.run_fenced(store.track_triggers, groups)
+        keys = [(trigger.name, trigger.group) for trigger, _ in ours]
+        stored = await self._context.database.run_fenced(store.track_triggers, keys)
         known = {
             (each.trigger.name, each.trigger.group, each.tenure): each for each in self._watches
         }
         self._watches = []
         for trigger, tenure in ours:
             if not (watch := known.pop((trigger.name, trigger.group, tenure), None)):
-                incidents = list(_parsed(stored[trigger.name]))
+                incidents = list(_parsed(stored[trigger.name, trigger.group]))
                 watch = _Watch(trigger, tenure, IncidentLog(incidents), counted=set(incidents))
                 if incidents:
                     watch.catch_up_until_ns = self._feeds.clock.now_ns() + _MAX_CATCH_UP_NS
@@ -204,8 +212,7 @@ class Watcher:
 
     async def _capture(self, watch: _Watch, incident: Incident) -> None:
         trigger = watch.trigger
-        is_known = trigger.group in self._context.settings.config.groups
-        if is_known and self._feeds.job_state(trigger.group).moves:
+        if self._feeds.job_state(trigger.group).moves:
             body = {**(trigger.capture or {}), "labels": {"diagnosis": incident.session_id}}
             manifest = self._admit(trigger, body)
             incident.done.add("capture")

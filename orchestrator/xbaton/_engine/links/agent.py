@@ -70,7 +70,7 @@ class AgentLink:
         self._timeout_s = shared.connection.timeout_s
         self._wait_ms = min(_WATCH_MS, round(self._timeout_s * 1000 / 4))
         is_withheld = self._address in shared.connection.withhold_token_from
-        authorization = None if is_withheld else shared.connection.security.authorization
+        authorization = shared.connection.authorization_for(self._address)
         without_token = Code.TOKEN_WITHHELD if is_withheld else Code.TOKEN_NEEDED
         self._if_denied = Code.TOKEN_REFUSED if authorization else without_token
         self._metadata = (("authorization", authorization),) if authorization else ()

@@ -18,6 +18,7 @@ from xbaton_core.clock.window import Window
 from xbaton_core.early_end import EarlyEnd
 from xbaton_core.problems import Problem
 from xbaton_core.rpc.security import Security
+from xbaton_core.rpc.tenants import tenant_token
 from xbaton_core.tasks import with_helpers
 from xbaton_protos.agent_pb2 import FollowRequest, HostStatus
 from xbaton_protos.profiler_pb2 import ProfileOptions
@@ -42,9 +43,19 @@ class ConnectionSettings:
     """Addresses that are captured without the agents' token."""
     tenant_key: str | None = field(default=None, repr=False)
     """The key from which each tenant's token is derived."""
+    tenant_at: Callable[[str], str | None] = lambda _: None
+    """The tenant whose token the agent at an address demands, unless that is the shared one."""
 
     def __post_init__(self) -> None:
         self.security.channel_credentials()  # Raises if the TLS files do not match.
+
+    def authorization_for(self, address: str) -> str | None:
+        """The header to send to an agent. Without a tenant key, all get the shared token."""
+        if address in self.withhold_token_from:
+            return None
+        if self.tenant_key and (tenant := self.tenant_at(address)):
+            return f"Bearer {tenant_token(self.tenant_key, tenant)}"
+        return self.security.authorization
 
     @property
     def channel_options(self) -> dict[str, int | str]:

@@ -143,6 +143,6 @@ async def test_revision_5_keeps_its_open_sessions_firings_and_incidents(place):
     with closing(Database(place)) as database:
         assert await database.run(store.unfinished_sessions) == ([running], {})
         assert await database.run(store.track_schedules, {"s": "hourly"}, 9) == {"s": 7}
-        assert await database.run(store.track_triggers, {"t": "g"}) == {"t": ["{}"]}
+        assert await database.run(store.track_triggers, [("t", "g")]) == {("t", "g"): ["{}"]}
         await database.run(store.close_session, "a", 9)
         assert await database.run(store.count_open) == (0, 0)

@@ -34,8 +34,9 @@ async def test_revision_4_opens_whole_and_sessions_are_then_found_by_trigger(pla
 async def test_incidents_are_replaced_and_go_with_their_trigger_or_its_group(database):
     for row in ("a", "t", "g", "1"), ("a", "t", "g", "2"), ("b", "u", "g", "3"):
         await database.run(store.save_incident, store.IncidentRecord(*row), None)
-    assert await database.run(store.track_triggers, {"t": "g", "u": "h"}) == {"t": ["2"], "u": []}
-    assert await database.run(store.track_triggers, {"u": "g"}) == {"u": []}
+    tracked = await database.run(store.track_triggers, [("t", "g"), ("u", "h")])
+    assert tracked == {("t", "g"): ["2"], ("u", "h"): []}
+    assert await database.run(store.track_triggers, [("u", "g")]) == {("u", "g"): []}
 
 
 async def test_only_a_closed_sessions_analysis_is_amended(database):

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from xbaton._daemon.db.database import read_only
+from xbaton._daemon.db.store.findings import save_worst_finding
 from xbaton._daemon.db.store.rows import IS_OPEN, as_integer, has_id, write_manifest
 from xbaton._daemon.db.store.sessions import IS_NOT_BEING_REMOVED, delete_session, get_session
 from xbaton._daemon.db.tables import analyses, sessions
@@ -21,7 +22,8 @@ def add_analysis_attempt(db: sa.Connection, session_id: str, change: int = 1) ->
 
 
 def save_analysis(db: sa.Connection, manifest: Manifest, analysis: Analysis) -> None:
-    write_manifest(db, manifest, {})
+    if write_manifest(db, manifest, {}):
+        save_worst_finding(db, manifest)
     save_report(db, manifest.id, analysis)
 
 

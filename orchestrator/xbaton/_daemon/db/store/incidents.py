@@ -1,6 +1,6 @@
 """Queries on the incidents that triggers have started sessions for."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
@@ -34,14 +34,16 @@ class Diagnosis:
     summary: Summary | None
 
 
-def track_triggers(db: sa.Connection, groups: Mapping[str, str]) -> dict[str, list[str]]:
-    """Return the records of each trigger, given its group. Delete those that no replica has."""
+def track_triggers(
+    db: sa.Connection, ours: Collection[tuple[str, str]]
+) -> dict[tuple[str, str], list[str]]:
+    """Return the records of each trigger's name and group. Delete those that no replica has."""
     known = {trigger for each in all_configured(db) for trigger in each.triggers}
-    records: dict[str, list[str]] = {name: [] for name in groups}
+    records: dict[tuple[str, str], list[str]] = {trigger: [] for trigger in ours}
     for row in db.execute(incidents.select().order_by(incidents.c.session_id)).all():
-        if groups.get(row.trigger_name) == row.group_name:
-            records[row.trigger_name].append(row.record)
-        elif (row.trigger_name, row.group_name) not in known:
+        if (trigger := (row.trigger_name, row.group_name)) in records:
+            records[trigger].append(row.record)
+        elif trigger not in known:
             forget_incident(db, row.session_id)
     return records
 

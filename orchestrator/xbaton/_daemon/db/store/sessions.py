@@ -9,11 +9,13 @@ from typing import Self
 import sqlalchemy as sa
 from pydantic import TypeAdapter, ValidationError
 
+from xbaton._daemon.config.scope import Scope
 from xbaton._daemon.db.damage import Damage, DamagedError
 from xbaton._daemon.db.database import read_only
 from xbaton._daemon.db.store import rows
 from xbaton._daemon.db.store.rows import IS_OPEN, has_id
-from xbaton._daemon.db.tables import analyses, labels, runs, sessions
+from xbaton._daemon.db.store.scopes import begins_with, session_within
+from xbaton._daemon.db.tables import analyses, labels, runs, session_tenants, sessions
 from xbaton._model.manifest import Manifest, State
 from xbaton._model.totals import Totals
 from xbaton._session.progress import Progress
@@ -56,6 +58,10 @@ class SessionFilter:
     trigger: str | None = None
     id_part: str | None = None
     pinned: bool | None = None
+    scope: Scope | None = None
+    group_has_jobs: bool = False
+    schedule_has_jobs: bool = False
+    """Whether `group`, or `schedule`, stands for each job's copy of it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +89,8 @@ def add_session(db: sa.Connection, manifest: Manifest, idempotency: Idempotency 
         )
     )
     rows.write_manifest(db, manifest, {})
+    if manifest.tenant:
+        db.execute(session_tenants.insert().values(session_id=manifest.id, tenant=manifest.tenant))
     for name, value in manifest.labels.items():
         db.execute(labels.insert().values(session_id=manifest.id, name=name, value=value))
 
@@ -215,7 +223,7 @@ def find_by_key(db: sa.Connection, key: str) -> tuple[str, str] | None:
 def list_sessions(
     db: sa.Connection, wanted: SessionFilter, before_id: str | None, limit: int
 ) -> list[Manifest | Damage]:
-    conditions: list[rows.Condition] = []
+    conditions = [session_within(wanted.scope)]
     for name, value in wanted.labels:
         # Spaces around a value may be part of it, or have come with a paste.
         spellings = rows.without_nul(value), rows.without_nul(value).strip()
@@ -223,10 +231,13 @@ def list_sessions(
         conditions.append(sessions.c.id.in_(sa.select(labels.c.session_id).where(*has_label)))
     if wanted.states:
         conditions.append(sessions.c.state.in_(wanted.states))
-    if wanted.group is not None:
-        conditions.append(sessions.c.group_name == wanted.group)
-    if wanted.schedule is not None:
-        conditions.append(sessions.c.schedule == wanted.schedule)
+    for column, named, has_jobs in (
+        (sessions.c.group_name, wanted.group, wanted.group_has_jobs),
+        (sessions.c.schedule, wanted.schedule, wanted.schedule_has_jobs),
+    ):
+        if named is not None:
+            of_jobs = begins_with(column, f"{named}.") if has_jobs else sa.false()
+            conditions.append((column == named) | of_jobs)
     if wanted.trigger is not None:
         conditions.append(sessions.c.trigger_name == wanted.trigger)
     if wanted.id_part:

@@ -5,11 +5,9 @@ from dataclasses import asdict, dataclass
 from xbaton._daemon.api import models
 from xbaton._daemon.api.group_views import GroupViews
 from xbaton._daemon.api.routes import ApiRequest, Route
-from xbaton._daemon.config.requests import no_such_group
 from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.live.model import HeatMap, LiveJob
-from xbaton._daemon.sessions.service import NotFoundError
 from xbaton._daemon.step_times import compare_with_yesterday
 from xbaton._model.ranks import RankTable
 
@@ -17,7 +15,7 @@ _GROUP = "/api/v1/groups/{name}"
 
 
 @dataclass
-class JobRoutes:
+class GroupRoutes:
     _context: Context
     _views: GroupViews
 
@@ -31,27 +29,19 @@ class JobRoutes:
 
     async def list_ranks(self, request: ApiRequest) -> RankTable:
         """List what each of a group's processes is doing, as its agent last reported."""
-        await self._context.groups.wait_until_known(request.http.match_info["name"])
-        return await self._views.ranks(self._group(request))
+        return await self._views.ranks(request.name)
 
     async def get_live_job(self, request: ApiRequest) -> LiveJob:
         """Get what a group's job is doing, where it is held up, and the last day's incidents."""
-        await self._context.groups.wait_until_known(request.http.match_info["name"])
-        return await self._views.live(self._group(request))
+        return await self._views.live(request.name)
 
     async def get_heat_map(self, request: ApiRequest) -> HeatMap:
         """Get each rank's latest steps as last read. Asking has them read again, if that is due."""
-        return await self._views.heat_map(self._group(request))
+        return await self._views.heat_map(request.name)
 
     async def get_step_times(self, request: ApiRequest) -> models.StepTimes:
         """Get a group's step time over the past months, and compare it with yesterday's."""
-        comparisons = await compare_with_yesterday(self._context)
-        name = self._group(request)
+        name = request.name
+        comparisons = await compare_with_yesterday(self._context, [name])
         samples = await self._context.database.run(store.step_samples, name)
         return models.StepTimes(**asdict(comparisons[name]), samples=samples)
-
-    def _group(self, request: ApiRequest) -> str:
-        groups = self._context.settings.config.groups
-        if (name := request.http.match_info["name"]) not in groups:
-            raise NotFoundError(no_such_group(groups))
-        return name
