@@ -288,7 +288,7 @@ def test_any_replica_tells_of_any_group_or_says_that_it_cannot(replicas, pair):
     _, right = replicas.call(views.health())
     assert [host.status for host in right.hosts] == ["unreachable", "ok"]
     assert [rank.step_ms for rank in replicas.call(views.ranks("right")).ranks] == [250]
-    (warning,) = replicas.call(views.blind_spots())
+    (warning,) = replicas.call(views.blind_spots(None))
     assert "does not watch 1 of 2 hosts, such as w1:7000" in warning
 
     second.database.is_connected.clear()

@@ -38,13 +38,13 @@ def routes(world):
 
 
 def view(world):
-    (schedule,) = world.call(routes(world).list_schedules(None)).schedules
+    (schedule,) = world.call(routes(world).list_schedules(SimpleNamespace(scope=None))).schedules
     return schedule
 
 
 def run_now(world):
-    http = SimpleNamespace(match_info={"name": "s"}, headers={})
-    return world.call(routes(world).run_schedule(SimpleNamespace(http=http, caller="me"))).id
+    request = SimpleNamespace(http=SimpleNamespace(headers={}), name="s", caller="me", scope=None)
+    return world.call(routes(world).run_schedule(request)).id
 
 
 @pytest.mark.parametrize(("step_ms", "steps"), [(2, 20_000), (100, 300), (8000, 10)])

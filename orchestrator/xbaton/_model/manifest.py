@@ -138,6 +138,12 @@ class HostRecord(BaseModel, ProblemLists):
     """The tenant whose token its agent demands, or None for the token that all agents share."""
     problems: list[ProblemRecord] = Field(default_factory=list)
 
+    @property
+    def placement(self) -> dict[str, Any]:
+        """The fields that come from a look-up, and that a session only passes on."""
+        names = "pod", "node", "rank", "namespace", "pod_uid", "token_of"
+        return {name: getattr(self, name) for name in names}
+
 
 class PlaceSummary(BaseModel, frozen=True):
     function: str

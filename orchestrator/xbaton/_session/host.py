@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Self
+from typing import Any, Self
 
 from xbaton._model.manifest import HostKind, HostRecord, SourceRecord
 from xbaton._model.problem_records import ProblemRecord, Severity
@@ -152,9 +152,7 @@ class Host:
     on_move: Callable[["Host", Phase], None] | None = None
     """Called after each change of phase, with the previous phase."""
     warnings: list[Problem] = field(default_factory=list)
-    pod: str | None = None
-    node: str | None = None
-    rank: int | None = None
+    placement: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def awaited(cls, record: HostRecord, due_ns: int) -> Self:
@@ -177,7 +175,7 @@ class Host:
         own = [each for each in record.records() if each.text not in from_sources]
         host = cls(record.address, record.name, Phase.RECORDING if retry else Phase.DONE)
         host.kind, host.before, host.after = record.kind, record.clock_before, record.clock_after
-        host.pod, host.node, host.rank = record.pod, record.node, record.rank
+        host.placement = record.placement
         host.was_armed = retry
         host.warnings = [each.problem for each in own if each.severity is Severity.WARNING]
         if retry:  # The agent will now confirm the stop, or else the host gets an error.
@@ -285,9 +283,7 @@ class Host:
             clock_before=self.before,
             clock_after=self.after,
             holds_more=self.holds_more,
-            pod=self.pod,
-            node=self.node,
-            rank=self.rank,
+            **self.placement,
         )
         if self.failure and self.phase is Phase.DONE:
             record.report(Severity.ERROR, self.failure[1])

@@ -530,7 +530,8 @@ class SessionMachine:
         self._instructions.append(ev.Drop(host.address))
 
     def _finish(self) -> None:
-        if self._manifest.found_by and all(host.rank is None for host in self.hosts.values()):
+        ranks = (host.placement.get("rank") for host in self.hosts.values())
+        if self._manifest.found_by and all(rank is None for rank in ranks):
             self.hosts = HostIndex(sorted(self.hosts.values(), key=lambda host: host.lowest_rank))
         manifest, hosts = self._manifest, self.hosts.values()
         compare_peers(hosts)

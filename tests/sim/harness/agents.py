@@ -73,6 +73,8 @@ class Host:
     source_keys: tuple[str, ...] = (_KEY,)
     """Those that its reports list."""
     checks: int = 0
+    authorizations: set[str | None] = field(default_factory=set)
+    """Every header that it was sent."""
 
     def report_now(self):
         for wakeup in self.followers:
@@ -115,6 +117,7 @@ class ServerLink:
         self._host, self._time, self._process = host, time, process
         self._session_id, self._clock = shared.session_id, shared.clock
         self._is_diagnosis = bool(shared.since_ms)
+        host.authorizations.add(shared.connection.authorization_for(host.address))
 
     async def prepare(self):
         failpoint("link.prepare")

@@ -22,6 +22,7 @@ from functools import partial
 
 from tests.sim.harness import failpoints
 from tests.sim.harness.agents import AgentLink, Host, Incident, ServerLink
+from tests.sim.harness.platform import Platform
 from tests.sim.harness.virtual_time import S, VirtualLoop, VirtualTime
 from xbaton._daemon.config.settings import load_settings
 from xbaton._daemon.context import Context
@@ -131,7 +132,7 @@ class World:
         self.time = VirtualTime()
         self.hosts = {name: Host(name) for name in ("w0", "w1", "w2", "w3", "w4")}
         self.hosts["bare"] = Host("bare", HostKind.SERVER)
-        self.analyst, self.webhook = Analyst(), Webhook()
+        self.analyst, self.webhook, self.platform = Analyst(), Webhook(), Platform(self.hosts)
         self.folder, self.data = folder, folder / "data"
         self.daemon = self.database = None
         self._config = {
@@ -185,7 +186,8 @@ class World:
         settings, links = load_settings(config_path), LinkFactory(connect, link)
         post = partial(self.webhook.post, process)
         clock = self.time.clock()
-        context = Context(settings, database, clock, links, self.analyst.run, post)
+        platform = self.platform.look_up, self.platform.post_events
+        context = Context(settings, database, clock, links, self.analyst.run, post, *platform)
         daemon = Daemon(config_path, context)
         self.call(daemon.start())
         process.task = self._loop.create_task(daemon.run())

@@ -11,6 +11,8 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from tests.support.cli import invoke
+from xbaton._daemon.config.settings import load_settings
 from xbaton._storage.bucket import Bucket, StorageError
 
 URL = "gs://traces/xbaton"
@@ -142,3 +144,12 @@ def test_a_refusal_to_sign_names_the_missing_right(give, key, monkeypatch, accou
         sign()
     assert f"cannot sign a URL for {URL} ({DENIAL}); " in str(caught.value)
     assert f"{advice} the permission iam.serviceAccounts.signBlob on itself" in str(caught.value)
+
+
+def test_check_refuses_credentials_that_cannot_be_read_and_a_daemon_warns_of_them(give, tmp_path):
+    cause = f"storage: {give(FEDERATED)} holds credentials of the type 'external_account'"
+    (config := tmp_path / "xbaton.yaml").write_text(f"storage: {URL}\n")
+    result = invoke("check", config)
+    assert result.returncode == 2
+    assert cause in result.stderr
+    assert cause in load_settings(config).warnings[0]

@@ -24,6 +24,7 @@ from xbaton._model.destinations import local_path
 from xbaton._model.options.documents import DocumentError
 from xbaton._model.options.files import read_document
 from xbaton._model.options.validation_errors import explain
+from xbaton._storage.google_credentials import credentials_fault
 from xbaton_core.rpc.security import Security
 from xbaton_core.rpc.tokens import API_TOKEN_VARIABLE, read_token
 from xbaton_core.status import SetupError
@@ -127,6 +128,8 @@ def read_config(path: Path, *, strict: bool = True) -> ConfigFile:
         raise SetupError("\n".join(_lines(path, faults)))
     ambiguous = list(ambiguous_retention(document, config.retention))
     unusable, warnings = checks.mistyped_paths(config, base)
+    if cause := credentials_fault(config.storage or ""):
+        unusable.append((("storage",), cause))
     if folder := checks.earlier_data_dir(document, config, base):
         cause = f"an earlier xbaton read it as {folder}, which holds the data and is still used"
         warnings.append((("data_dir",), f"{cause}; rename that folder to {config.data_dir}"))

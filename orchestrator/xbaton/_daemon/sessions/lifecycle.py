@@ -37,8 +37,7 @@ def second_try(taken: Manifest, resumed: Manifest, now_ns: int, max_age_ns: int)
     is_recent = now_ns - (taken.start_ns or 0) < max_age_ns
     if not is_recent or resumed.has_data or outcomes != {(HostKind.AGENT, Status.LOST)}:
         return None
-    identity = {"address", "name", "pod", "node", "rank"}
-    hosts = [HostRecord(**host.model_dump(include=identity)) for host in taken.hosts]
+    hosts = [HostRecord(address=it.address, name=it.name, **it.placement) for it in taken.hosts]
     times = dict.fromkeys(("start_ns", "stop_ns", "origin_ns", "first_step"))
     return taken.model_copy(update={"state": State.PENDING, "hosts": hosts, **times})
 
