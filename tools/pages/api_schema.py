@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
-from xbaton._daemon.api import models
+from xbaton._daemon.api import cluster, models
 from xbaton._daemon.live.model import HeatMap, LiveJob
 from xbaton._model.manifest import Manifest
 from xbaton._model.ranks import RankTable
@@ -23,6 +23,8 @@ class Data(BaseModel):
 
     status: models.DaemonStatus
     groups: models.GroupList
+    jobs: cluster.JobList
+    nodes: cluster.NodeList
     schedules: models.ScheduleList
     sessions: models.SessionPage
     live: LiveJob

@@ -21,7 +21,18 @@ from xbaton_xspace._timeline.model import TimelineWindow
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./(\w+)\.js";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export ((?:async )?function\*?|const|class) (\w+)", re.MULTILINE)
 # In this order, since a later rule wins.
-_STYLES = ["base", "frame", "widgets", "tables", "charts", "forms", "group", "compare", "media"]
+_STYLES = [
+    "base",
+    "frame",
+    "widgets",
+    "tables",
+    "charts",
+    "forms",
+    "group",
+    "jobs",
+    "compare",
+    "media",
+]
 
 
 @dataclass(frozen=True, slots=True)

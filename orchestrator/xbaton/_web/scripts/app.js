@@ -8,6 +8,7 @@ import { sentence } from "./format.js";
 import { groupPage } from "./group_page.js";
 import { groupsPage } from "./groups.js";
 import { main, showHeader } from "./header.js";
+import { jobsPage } from "./jobs.js";
 import { Page } from "./page.js";
 import { schedulesPage } from "./schedules.js";
 import { sessionListPage } from "./session_list.js";
@@ -17,6 +18,7 @@ import { empty, tag } from "./widgets.js";
 
 const PAGES = new Map([
   ["sessions", sessionListPage],
+  ["jobs", jobsPage],
   ["groups", groupsPage],
   ["schedules", schedulesPage],
   ["new", captureFormPage],
@@ -26,7 +28,7 @@ const PAGES_BY_ID = new Map([
   ["sessions", sessionPage],
   ["groups", groupPage],
 ]);
-const SECTIONS = { sessions: "Sessions", groups: "Groups", schedules: "Schedules" };
+const SECTIONS = { sessions: "Sessions", jobs: "Jobs", groups: "Groups", schedules: "Schedules" };
 let currentPage;
 
 async function navigate() {

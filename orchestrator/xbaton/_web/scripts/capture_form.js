@@ -1,8 +1,9 @@
 // The form that starts a session.
 
 import { fill, h } from "./dom.js";
-import { count, plural, sentence } from "./format.js";
+import { sentence } from "./format.js";
 import { checkbox, field, form, hasErrors, textInput } from "./forms.js";
+import { groupChooser, readGroup } from "./group_chooser.js";
 import { sessionStarter } from "./starting.js";
 import { readCount, readDuration, readLabels, TypedError } from "./typed.js";
 import { choice, empty, labels } from "./widgets.js";
@@ -18,17 +19,9 @@ export async function captureFormPage(page, { query }) {
       empty("Your token may only read", "Sign out, and in with a full token, to start a capture."),
     );
   const { groups } = await page.get("groups");
-  const wantedGroup = query.get("group");
-  const isUnknown = wantedGroup && !groups.some((group) => group.name === wantedGroup);
-  const group = h(
-    "select",
-    { onchange: () => showFields() },
-    // The daemon refuses this one at the field. Choosing another for the user would be worse.
-    isUnknown && h("option", { value: wantedGroup }, `${wantedGroup} (no such group)`),
-    groups.map((each) => groupOption(each, each.name === wantedGroup)),
-    h("option", { value: "" }, "Other addresses…"),
-  );
+  const { group, finder } = groupChooser(groups, query.get("group"), () => showFields());
   const fields = { group: field("Group", group), ...otherFields() };
+  if (finder) group.before(finder);
   const python = checkbox("Record every Python call, which slows the job");
   const merge = checkbox("Merge the sources into one timeline", true);
   const button = h("button.primary", "Start capture");
@@ -37,7 +30,7 @@ export async function captureFormPage(page, { query }) {
 
   function showFields(wantedLength = length) {
     length = wantedLength;
-    fields.group.hidden = group.length === 1;
+    fields.group.hidden = !groups.length && !query.get("group");
     fields.service_addresses.hidden = Boolean(group.value);
     fields.duration_ms.hidden = length !== TIME;
     fields.steps.hidden = fields.first_step.hidden = length !== STEPS;
@@ -48,7 +41,7 @@ export async function captureFormPage(page, { query }) {
     const read = (name, reader) => (fields[name].hidden ? undefined : fields[name].read(reader));
     const optional = (reader) => (text) => (text ? reader(text) : undefined);
     return {
-      group: group.value || undefined,
+      group: read("group", readGroup),
       service_addresses: read("service_addresses", String),
       profiler_options: {
         duration_ms: read("duration_ms", readDuration) ?? 0,
@@ -98,14 +91,7 @@ export async function captureFormPage(page, { query }) {
   );
   showFields();
   page.show("New capture", element);
-  (fields.group.hidden ? element.querySelector("textarea") : group).focus();
-}
-
-/** @param {Api.GroupView} group */
-function groupOption({ name, hosts }, isSelected) {
-  const ready = hosts.filter((host) => host.status === "ok").length;
-  const text = `${name} (${count(ready)} of ${plural(hosts.length, "host")} ready)`;
-  return h("option", { value: name, selected: isSelected }, text);
+  (fields.group.hidden ? element.querySelector("textarea") : (finder ?? group)).focus();
 }
 
 /** The fields besides the group, by their names in the request. */

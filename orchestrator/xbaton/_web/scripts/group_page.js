@@ -9,7 +9,7 @@ import { isTrouble, stateCard, stateText } from "./group_state.js";
 import { trendCard } from "./group_trend.js";
 import { sessionStarter } from "./starting.js";
 import { CLOCK } from "./step_times.js";
-import { status } from "./widgets.js";
+import { empty, status } from "./widgets.js";
 
 const [LIVE_MS, HEAT_MS, SAMPLES_MS] = [1000, 1000, 60_000];
 // Longer than the longest pause between two requests.
@@ -20,6 +20,23 @@ const MAX_SINCE_MS = 86_400_000;
 
 /** @param {Page} page */
 export async function groupPage(page, { id: group }) {
+  try {
+    await followGroup(page, group);
+  } catch (error) {
+    if (error.status !== 404) throw error;
+    const text = `The daemon watches no group ${group}. A job’s group goes soon after the job ends, and its sessions stay.`;
+    const link = h(
+      "a.button",
+      { href: `#/sessions?${new URLSearchParams({ group })}` },
+      "Its sessions",
+    );
+    page.show(group, empty("There is no such group", text, link));
+    page.leave();
+  }
+}
+
+/** @param {Page} page */
+async function followGroup(page, group) {
   const get = (part) => page.get(`groups/${encodeURIComponent(group)}/${part}`);
   /** @type {Api.LiveJob} */
   let job = await get("live");

@@ -21,6 +21,7 @@ const STATES = {
   idle: ["Idle", "none"],
   no_history: ["No history", "none"],
   exited: ["Exited", "none"],
+  ended: ["Ended", "none"],
   no_job: ["No job", "none"],
   unknown: ["Not known", "unknown"],
 };

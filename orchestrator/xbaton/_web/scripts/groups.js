@@ -1,30 +1,39 @@
 // The groups, what each one's job is doing, and the health of their hosts.
 
-import { fill, h } from "./dom.js";
+import { cardsPage } from "./cards.js";
+import { fill, h, refill } from "./dom.js";
 import { count, fromNow, plural, time } from "./format.js";
-import { stateStatus } from "./group_state.js";
+import { isTrouble, stateStatus, stateText } from "./group_state.js";
 import { CLOCK_COLUMNS, HOST_COLUMNS, hostText, nodeColumn, unhealthyFirst } from "./hosts.js";
 import { table } from "./table.js";
 import { card, empty, notice, soft, status, withCode } from "./widgets.js";
 
 /** @param {Page} page */
-export async function groupsPage(page) {
+export async function groupsPage(page, { query }) {
   const placeholder = empty(
     "No groups",
     "A group names the hosts of a job. Add one under groups in the daemon’s configuration.",
   );
-  await page.pollCards({
+  await cardsPage(page, query, {
     title: "Groups",
     placeholder,
     everyMs: 3000,
-    load: async () => (await page.get("groups")).groups,
+    load: async () => (await page.get("groups")).groups.sort((a, b) => urgency(b) - urgency(a)),
+    searchText: groupText,
     view: (group) => groupCard(group, page.mayChange),
   });
 }
 
 /** @param {Api.GroupView} group */
-function groupCard({ name, hosts }, mayChange) {
-  const [health, lookUpError] = [h("span.row.tally"), h(".stack")];
+const urgency = ({ job, error, hosts }) =>
+  isTrouble(job?.state) ? 2 : Number(Boolean(error) || hosts.some((host) => host.error));
+
+/** @param {Api.GroupView} group */
+const groupText = ({ name, job, hosts }) =>
+  [name, job && stateText(job.state), ...hosts.map(hostText)].join(" ");
+
+/** @param {Api.HostHealth[]} hosts */
+function hostTable(hosts) {
   /** @type {Column<Api.HostHealth>[]} */
   const columns = [
     ...HOST_COLUMNS,
@@ -35,7 +44,13 @@ function groupCard({ name, hosts }, mayChange) {
     { title: "Checked", cell: (host) => host.checked_ns && soft(fromNow(host.checked_ns)) },
     { title: "", kind: "prose", cell: (host) => withCode(remarkOn(host)) },
   ];
-  const rows = table(columns, [], { searchText: hostText });
+  return table(columns, [], { searchText: hostText });
+}
+
+/** @param {Api.GroupView} group */
+function groupCard({ name }, mayChange) {
+  const [health, lookUpError, list] = [h("span.row.tally"), h(".stack"), h(".stack")];
+  let rows;
   const query = new URLSearchParams({ group: name });
   const href = `#/groups/${encodeURIComponent(name)}`;
   const tools = [
@@ -54,11 +69,16 @@ function groupCard({ name, hosts }, mayChange) {
     const tally = `${count(ready)} of ${plural(hosts.length, "host")} ready${rest}`;
     fill(health, jobStatus(job), status(state, hosts.length ? tally : "No hosts"));
     fill(lookUpError, error && notice("error", error));
-    rows.hidden = !hosts.length;
+    list.hidden = !hosts.length;
+    // A job that waits has no nodes yet, so their column may come later.
+    refill(list, Boolean(nodeColumn(hosts)), () => {
+      rows = hostTable(hosts);
+      return rows;
+    });
     rows.show(unhealthyFirst(hosts));
   }
 
-  const element = card({ title: name, about: health, tools }, lookUpError, rows);
+  const element = card({ title: name, about: health, tools }, lookUpError, list);
   fill(element.querySelector("h2"), h("a", { href }, name));
   return Object.assign(element, { show });
 }

@@ -70,21 +70,6 @@ export class Page {
     });
   }
 
-  /** Show a card, made by `view`, for each named item from `load`, and keep the cards current. */
-  async pollCards({ title, placeholder, everyMs, load, view }) {
-    const body = h(".stack");
-    this.show(title, h("h1", title), body);
-    for (let names, cards; ; await this.pause(everyMs)) {
-      const items = await load();
-      const current = items.map((item) => item.name).join();
-      if (current !== names) {
-        [names, cards] = [current, items.map(view)];
-        fill(body, cards, !items.length && placeholder);
-      }
-      for (const [index, item] of items.entries()) cards[index].show(item);
-    }
-  }
-
   /**
    * Repeat `attempt` after each transient error, and show an alert until it succeeds. An attempt
    * that goes on, such as a stream, calls the function that it is given as soon as it works.

@@ -1,5 +1,6 @@
 // The schedules: when each fires next, and what came of its past runs.
 
+import { cardsPage } from "./cards.js";
 import { fill, h } from "./dom.js";
 import { count, fromNow, instant, plural, sentence, time } from "./format.js";
 import { sessionStatus } from "./outcome.js";
@@ -16,19 +17,21 @@ const MAX_RUNS = 100;
 /** @typedef {Partial<Api.FiringRecord> & { run?: Api.Manifest }} Firing */
 
 /** @param {Page} page */
-export async function schedulesPage(page) {
+export async function schedulesPage(page, { query }) {
   async function withRuns(schedule) {
-    const query = { schedule: schedule.name, limit: MAX_RUNS, hosts: false };
-    return { ...schedule, runs: (await page.get("sessions", query)).sessions };
+    const wanted = { schedule: schedule.name, limit: MAX_RUNS, hosts: false };
+    return { ...schedule, runs: (await page.get("sessions", wanted)).sessions };
   }
-  await page.pollCards({
+  await cardsPage(page, query, {
     title: "Schedules",
     placeholder: empty(
       "No schedules",
       "A schedule captures a group again and again, to show when its steps slow down. Add one under schedules in the daemon’s configuration.",
     ),
     everyMs: 10_000,
-    load: async () => Promise.all((await page.get("schedules")).schedules.map(withRuns)),
+    load: async () => (await page.get("schedules")).schedules,
+    searchText: ({ name, group }) => `${name} ${group}`,
+    complete: withRuns,
     view: (schedule) => scheduleCard(page, schedule),
   });
 }

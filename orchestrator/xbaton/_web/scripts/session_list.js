@@ -53,6 +53,9 @@ function lengthCell(row) {
   return recordedNs ? time(recordedNs / 1e6) : sessionLength(row);
 }
 
+/** A job's group has a long name, of which each part matters. So it wraps. @param {Row} row */
+const groupCell = ({ group }) => group?.split(/(?<=\.)/).map((part) => [part, h("wbr")]);
+
 /** @type {Column<Row>[]} */
 const COLUMNS = [
   { title: "Verdict", cell: verdictCell },
@@ -61,7 +64,7 @@ const COLUMNS = [
   numberColumn("Step", (each) => time(each.summary?.step_ms)),
   numberColumn("Hosts", (each) => count(each.options.service_addresses?.length ?? 0)),
   numberColumn("Length", lengthCell),
-  { title: "Group", cell: (each) => each.group && name(each.group) },
+  { title: "Group", kind: "wrapped", cell: groupCell },
   {
     title: "Asked",
     cell: ({ created_ns: ns }) => ns && h("span.soft", { title: instant(ns) }, fromNow(ns)),

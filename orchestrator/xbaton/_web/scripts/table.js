@@ -1,8 +1,9 @@
 // A table that sorts, filters and pages, so that a thousand rows render as quickly as ten.
 
 import { fill, h } from "./dom.js";
-import { byName, clamp, count } from "./format.js";
-import { searchBox, soft, tellNamesApart } from "./widgets.js";
+import { byName } from "./format.js";
+import { pager } from "./pager.js";
+import { searchBox, tellNamesApart } from "./widgets.js";
 
 /** @type {<R>(title: string, cell: Column<R>["cell"], key?: Column<R>["key"]) => Column<R>} */
 export const numberColumn = (title, cell, key) => ({ title, kind: "number", cell, key });
@@ -27,14 +28,10 @@ export function measuredColumn(rows, title, key, format) {
  */
 export function table(columns, rows = [], { searchText = null, pageSize = 12 } = {}) {
   columns = columns.filter(Boolean);
-  let [page, order] = [0, null];
-  const [body, range] = [h("tbody"), soft()];
-  const filter = searchBox("Filter", () => showPage(0));
-  const pageButton = (label, text, by) =>
-    h("button", { "aria-label": label, onclick: () => showPage(page + by) }, text);
-  const [previous, next] = [pageButton("Previous page", "‹", -1), pageButton("Next page", "›", 1)];
-  const pager = h(".row.end", range, h(".joined", previous, next));
-  const footer = h(".row", searchText && filter, pager);
+  let order = null;
+  const [body, pages] = [h("tbody"), pager(pageSize, render)];
+  const filter = searchBox("Filter", pages.rewind);
+  const footer = h(".row", searchText && filter, pages);
   const headings = columns.map((column, index) => {
     const title = column.key
       ? h("button", { onclick: () => sortBy(index) }, column.title)
@@ -47,7 +44,7 @@ export function table(columns, rows = [], { searchText = null, pageSize = 12 } =
     order = { key, sign: order?.key === key ? -order.sign : kind === "number" ? -1 : 1 };
     for (const heading of headings) heading.removeAttribute("aria-sort");
     headings[index].setAttribute("aria-sort", order.sign > 0 ? "ascending" : "descending");
-    showPage(0);
+    pages.rewind();
   }
 
   function compare(first, second) {
@@ -67,14 +64,11 @@ export function table(columns, rows = [], { searchText = null, pageSize = 12 } =
     });
   }
 
-  function showPage(wantedPage) {
+  function render() {
     const text = filter.value.trim().toLowerCase();
     const found = rows.filter((row) => !text || searchText(row).toLowerCase().includes(text));
     if (order) found.sort(compare);
-    const lastPage = Math.max(0, Math.ceil(found.length / pageSize) - 1);
-    page = clamp(wantedPage, 0, lastPage);
-    const first = page * pageSize;
-    const shown = found.slice(first, first + pageSize);
+    const shown = pages.pageOf(found);
     const focused =
       body.contains(document.activeElement) && document.activeElement.getAttribute("href");
     const lines = shown.map((row) => h("tr", cellsOf(row)));
@@ -82,19 +76,16 @@ export function table(columns, rows = [], { searchText = null, pageSize = 12 } =
     fill(body, lines);
     const wasFocused = (link) => link.getAttribute("href") === focused;
     if (focused) [...body.querySelectorAll("a")].find(wasFocused)?.focus();
-    const span = `${count(first + 1)}–${count(first + shown.length)} of ${count(found.length)}`;
-    fill(range, found.length ? span : "No match");
-    previous.setAttribute("aria-disabled", page === 0);
-    next.setAttribute("aria-disabled", page === lastPage);
     footer.hidden = rows.length <= pageSize && !text;
   }
 
-  function show(newRows) {
+  function show(newRows, { rewind = false } = {}) {
     rows = newRows;
-    showPage(page);
+    if (rewind) pages.rewind();
+    else render();
   }
 
-  showPage(0);
+  render();
   const grid = h("table", h("thead", h("tr", headings)), body);
   return Object.assign(h(".stack.tight", h(".scroll", grid), footer), { show });
 }
