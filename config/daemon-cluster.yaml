@@ -10,9 +10,11 @@ tls:
 tokens:                            # The log says which of these asked for what.
   - {name: ml-team, file: /etc/xbaton/tokens/ml-team}
   - {name: prometheus, access: read, env: PROMETHEUS_TOKEN}
+  - {name: vision, file: /etc/xbaton/tokens/vision, namespaces: [vision]}    # It sees no other jobs.
 
 agents:                            # How to reach them: a token, and mutual TLS.
   token_file: /etc/xbaton/tokens/agents
+  tenant_key_file: /etc/xbaton/tokens/tenant-key
   ca_file: /etc/xbaton/tls/ca.crt
   cert_file: /etc/xbaton/tls/coordinator.crt
   key_file: /etc/xbaton/tls/coordinator.key
@@ -23,6 +25,9 @@ groups:
     service_addresses: ["w[0-3]:8471"]
   eval:
     kubernetes: {namespace: ml, label_selector: app=eval, port: 8471}
+  all:                             # A group for each job that has the sidecar.
+    kubernetes: {namespace_selector: xbaton/inject=true}
+    per_job: true
   serving:
     dns: {name: serving.ml.example}
   lab:
@@ -51,6 +56,9 @@ schedules:
       profiler_options: {duration_ms: 10s, host_tracer_level: 3}
       min_hosts: 3
       merge: false
+
+triggers:
+  - {name: watch, group: all}
 
 storage: s3://ml-traces/xbaton     # Ended sessions move here.
 repository_roots: [/shared/traces] # Where a request's repository_path may point.

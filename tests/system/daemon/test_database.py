@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.servers import Postgres
+from tests.unit.orchestrator.db.test_jobs import *  # noqa: F403
 from tests.unit.orchestrator.db.test_migration import *  # noqa: F403
 from tests.unit.orchestrator.db.test_reads import *  # noqa: F403
 from tests.unit.orchestrator.db.test_store import *  # noqa: F403
