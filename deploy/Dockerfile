@@ -15,12 +15,18 @@ COPY xspace xspace
 COPY core core
 COPY protos protos
 RUN python -m venv /opt/xbaton \
- && /opt/xbaton/bin/pip install --no-cache-dir -c constraints.txt '.[gcs,kubernetes,postgres,s3]'
+ && /opt/xbaton/bin/pip install --no-cache-dir -c constraints.txt '.[gcs,kubernetes,postgres,pyspy,s3]'
+
+FROM ${BASE} AS build-exec
+WORKDIR /source
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev
+COPY deploy/xbaton-exec.c ./
+RUN cc -Os -s -static -o xbaton-exec xbaton-exec.c
 
 FROM build AS build-viewer
 RUN /opt/xbaton/bin/pip install --no-cache-dir -c constraints.txt xprof
 
-# The sidecar also needs the base's /bin/sh, sleep and timeout.
+# The sidecar also needs the base's /bin/sh, chmod, cp, sleep and timeout.
 FROM ${BASE} AS runtime
 ENV PATH=/opt/xbaton/bin:$PATH
 # A number, since the kubelet cannot tell from a name that it is not root.
@@ -32,4 +38,5 @@ ENTRYPOINT ["xprof"]
 
 FROM runtime
 COPY --from=build /opt/xbaton /opt/xbaton
+COPY --from=build-exec /source/xbaton-exec /opt/xbaton/bin/
 ENTRYPOINT ["xbaton"]

@@ -5,6 +5,7 @@ changed: a mount's path becomes a temporary folder, and 0.0.0.0 the pod's loopba
 """
 
 import base64
+import json
 import os
 import re
 import secrets
@@ -15,13 +16,15 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-import yaml
 from click.testing import CliRunner
 
+from tests.support.cli import invoke
 from tests.support.paths import ROOT
 from tests.support.processes import Worker, environment, is_listening
 from tests.support.waiting import wait_for
 from xbaton._cli.commands.inject import inject
+from xbaton._inject.admitting import review_pod
+from xbaton._inject.sidecar import Sidecar
 
 DEPLOY = ROOT / "deploy"
 
@@ -33,9 +36,14 @@ def run_inject(text, *flags):
 
 
 def injected(manifest, *flags):
-    result = run_inject(yaml.safe_dump(manifest), "--image=xbaton:test", *flags)
+    return injected_all([manifest], *flags)[0]
+
+
+def injected_all(manifests, *flags):
+    listing = {"apiVersion": "v1", "kind": "List", "items": manifests}
+    result = run_inject(json.dumps(listing), "--image=xbaton:test", *flags)
     assert result.exit_code == 0, result.stderr
-    return yaml.safe_load(result.stdout)
+    return json.loads(result.stdout)["items"]
 
 
 def pod_of(container=None, name="w0", **spec):
@@ -43,6 +51,31 @@ def pod_of(container=None, name="w0", **spec):
     metadata = {"name": name, "labels": {"app": "train"}}
     spec = {"containers": [trainer], **spec}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def reviewed(pod, *, allow_outside_stacks=False):
+    """The webhook's review of a pod, with the chart's defaults."""
+    sidecar = Sidecar("xbaton:test", 8471, (), "xbaton-agent", None, 4 * 10**9, 2 << 30)
+    return review_pod(pod, sidecar, allow_outside_stacks=allow_outside_stacks)
+
+
+def annotated(pod, **annotations):
+    """Add annotations of xbaton's. `outside_stacks` stands for xbaton/outside-stacks."""
+    added = {f"xbaton/{name.replace('_', '-')}": value for name, value in annotations.items()}
+    metadata = pod.get("metadata", {})
+    return pod | {"metadata": metadata | {"annotations": metadata.get("annotations", {}) | added}}
+
+
+def sidecar_of(pod):
+    return named(pod["spec"]["initContainers"], "xbaton-agent")
+
+
+def flags_of(pod):
+    return dict(flag.split("=", 1) for flag in sidecar_of(pod)["args"])
+
+
+def variables_of(container):
+    return {each["name"]: each.get("value") for each in container.get("env", [])}
 
 
 def secret_of(name, values):
@@ -82,7 +115,7 @@ class LocalPod:
 
     @property
     def agent_address(self):
-        return f"{self.ip}:8471"
+        return flags_of({"spec": self.spec})["--listen"].replace("0.0.0.0", self.ip)
 
     def initialise(self, image_env=None):
         for container in self.spec.get("initContainers", []):
@@ -94,6 +127,15 @@ class LocalPod:
     def wait_for_agent(self):
         wait_for(lambda: is_listening(self.agent_address))
         return self
+
+    def ask_agent(self, command, *flags):
+        """Return the JSON that a command such as `top` prints for this pod."""
+        token = f"--token-file={self.folder}/xbaton-token/token"
+        return json.loads(invoke(command, self.agent_address, token, "--json", *flags).stdout)
+
+    def wait_for_state(self, state):
+        self.wait_for_agent()
+        wait_for(lambda: [each["state"] for each in self.ask_agent("top")["ranks"]] == [state])
 
     def start(self, name, image_env=None, prefix=()):
         container = self.container(name)
@@ -159,7 +201,7 @@ class LocalPod:
         for source in container.get("envFrom", []):
             variables |= self._data("Secret", source["secretRef"]["name"])
         for each in container.get("env", []):
-            source, value = each.get("valueFrom", {}), each.get("value")
+            source, value = each.get("valueFrom", {}), each.get("value", "")
             if reference := source.get("secretKeyRef"):
                 value = self._data("Secret", reference["name"])[reference["key"]]
             elif reference := source.get("fieldRef"):

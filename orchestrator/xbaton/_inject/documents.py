@@ -17,6 +17,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scalarstring import LiteralScalarString
 
+from xbaton._inject.pod import ManifestError
 from xbaton_core.text import decode
 
 _SEPARATOR = re.compile(r"(?m)^(---[ \t]*(?:#.*)?(?:\n|\Z))")
@@ -25,10 +26,6 @@ _HINTS = {
     "\xa0": "replace its no-break spaces with plain ones",
     "{{": "render a template before injecting",
 }
-
-
-class ManifestError(Exception):
-    """A manifest cannot be injected. The message says where, and what to do."""
 
 
 class ManifestFile:

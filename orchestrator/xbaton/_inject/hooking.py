@@ -1,45 +1,127 @@
 """Putting the hook on a container's PYTHONPATH, without losing what its image has there.
 
-A variable in a manifest replaces the image's value, which we cannot see. So unless the manifest or
---pythonpath gives that value, a shell extends PYTHONPATH as the container starts. The shell does
-not call the hook's `run` script, so that the job starts even if the hook was never copied.
+A variable in a manifest replaces the image's value, which we cannot see. So the variable is set
+only if the manifest or a user gives that value. Otherwise the command extends it.
 """
 
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
 
-from xbaton._inject.pod import Container, Json, upsert
-from xbaton._inject.sidecar import HOOK_FOLDER, SOCKET, shared_mount
+from xbaton._inject import commands
+from xbaton._inject.choices import Choices
+from xbaton._inject.pod import Container, Json, Metadata, upsert
+from xbaton._inject.roles import Role
+from xbaton._inject.sidecar import HOOK_FOLDER, JOB_VOLUMES, SOCKET, mounts_of
 from xbaton_agent._hook.wire import SOCKET_VARIABLE
 
-_EXTEND_AND_EXEC = f'PYTHONPATH={HOOK_FOLDER}${{PYTHONPATH:+:$PYTHONPATH}} exec "$@"'
-_WRAPPER = ["/bin/sh", "-c", _EXTEND_AND_EXEC, "xbaton"]
-_PYTHONPATH_ADVICE = "give --pythonpath with the image's own PYTHONPATH, which may be ''"
+_GIVE_PYTHONPATH = "give --pythonpath with the image's own PYTHONPATH, which may be ''"
+_IDLING = re.compile(r"(\S*sh -\w*c (-- )?)?(\S*/)?(sleep|tail -f) \S+\s*")
+# Intel MPI and MPICH, which are told of their hosts by these variables, pass on all variables.
+_HYDRA_VARIABLES = "I_MPI_HYDRA_HOST_FILE", "HYDRA_HOST_FILE"
+_PASSING_ON = re.compile(r"-x\s+PYTHONPATH\b(?!=)|\b(horovodrun|deepspeed)\b")
+_REPLACING = re.compile(rf"-x\s+PYTHONPATH=(?!\W?{HOOK_FOLDER})")
 
 
-def add_hook(entry: Json, container: Container, image_pythonpath: str | None) -> str | None:
-    """Edit `entry`, the container's JSON. Return why the hook cannot be added, or None."""
-    upsert(entry, "volumeMounts", shared_mount())
+@dataclass(frozen=True, slots=True)
+class Hooking:
+    obstacle: str | None = None
+    """Why the container gets no hook."""
+    caveats: tuple[str, ...] = ()
+    """Why some of its processes may lack the hook all the same."""
+
+
+def add_hook(entry: Json, choices: Choices, role: Role, metadata: Metadata) -> Hooking:
+    """Edit `entry`, which is a container's JSON."""
+    commands.unwrap(entry)
+    container = Container.read(entry)
+    for mount in mounts_of(*JOB_VOLUMES):
+        upsert(entry, "volumeMounts", mount)
     upsert(entry, "env", {"name": SOCKET_VARIABLE, "value": SOCKET})
-    is_wrapped = container.command[: len(_WRAPPER)] == _WRAPPER
-    command = container.command[len(_WRAPPER) :] if is_wrapped else container.command
-    variable = container.variable("PYTHONPATH")
-    pythonpath = image_pythonpath
-    if variable:
-        pythonpath = None if variable.value_from else variable.value
-    if pythonpath is not None:
-        # An empty entry would mean the current folder, so none is added.
-        folders = pythonpath.split(":") if pythonpath else []
-        others = [folder for folder in folders if folder != HOOK_FOLDER]
-        upsert(entry, "env", {"name": "PYTHONPATH", "value": ":".join([HOOK_FOLDER, *others])})
-        if is_wrapped:
-            del entry["command"][: len(_WRAPPER)]
-        return None
-    remedy = "write its PYTHONPATH as a plain value" if variable else _PYTHONPATH_ADVICE
-    if not command:
-        return f"it has no `command` to wrap; add one, or {remedy}"
-    for each in container.env:
-        if not re.fullmatch(r"(?!\d)\w+", each.name):
-            return f"a shell would drop its variable {each.name}; {remedy}"
-    if not is_wrapped:
-        entry["command"] = [*_WRAPPER, *entry["command"]]
-    return None
+    if commands.program_of(container.words) == "sshd":
+        # Any other sshd may have a ForceCommand that restricts its users.
+        if role is not Role.MPI_WORKER and not choices.containers:
+            return Hooking("it is an SSH server; if ranks start there, name it with --container")
+        commands.wrap_sessions(entry)
+        return Hooking()
+    if flag := _isolating_flag(container.words):
+        return Hooking(f"python {flag} does not load it; drop that option")
+    if (pythonpath := _known_pythonpath(container, choices)) is not None:
+        _set_pythonpath(entry, pythonpath)
+    elif role is Role.RAY_TEMPLATE and _is_rebuilt_by_ray(container, metadata):
+        commands.wrap_for_ray(entry)
+    elif container.command:
+        commands.wrap(entry)
+    else:
+        return Hooking(f"it has no `command` that can be wrapped; {_remedy(container)}")
+    return Hooking(caveats=tuple(_caveats(container, role, is_in_env=pythonpath is not None)))
+
+
+def hook_passed_pythonpath(entry: Json, choices: Choices) -> Hooking:
+    """Edit an MPI launcher, whose PYTHONPATH may replace that of its ranks.
+
+    If it has none, it gets none: ours alone would replace what the ranks have.
+    """
+    container = Container.read(entry)
+    line = " ".join(container.words)
+    if _REPLACING.search(line):
+        return Hooking(f"its -x PYTHONPATH= takes the hook from the ranks; put {HOOK_FOLDER} first")
+    if pythonpath := _known_pythonpath(container, choices):
+        _set_pythonpath(entry, pythonpath)
+    is_hydra = any(map(container.variable, _HYDRA_VARIABLES))
+    if pythonpath is None and (is_hydra or _PASSING_ON.search(line)):
+        danger = "if it has a PYTHONPATH, it passes that to the ranks in place of the hook"
+        return Hooking(f"{danger}; {_remedy(container)}")
+    return Hooking()
+
+
+def has_hook(container: Container) -> bool:
+    return container.variable(SOCKET_VARIABLE) is not None
+
+
+def _known_pythonpath(container: Container, choices: Choices) -> str | None:
+    if variable := container.variable("PYTHONPATH"):
+        return None if variable.value_from else variable.value
+    return choices.pythonpath
+
+
+def _set_pythonpath(entry: Json, pythonpath: str) -> None:
+    # An empty entry would mean the current folder, so none is added.
+    folders = pythonpath.split(":") if pythonpath else []
+    others = [folder for folder in folders if folder != HOOK_FOLDER]
+    upsert(entry, "env", {"name": "PYTHONPATH", "value": ":".join([HOOK_FOLDER, *others])})
+
+
+def _remedy(container: Container) -> str:
+    if container.variable("PYTHONPATH"):
+        return "write its PYTHONPATH as a plain value"
+    if container.env_from:
+        return "give --pythonpath with the PYTHONPATH of its envFrom or its image, which may be ''"
+    return _GIVE_PYTHONPATH
+
+
+def _isolating_flag(words: list[str]) -> str | None:
+    """Return the option, if any, that makes the command's Python ignore sitecustomize."""
+    options = takewhile(re.compile(r"-[^cm]+").fullmatch, words[1:])
+    isolating = (each for each in options if re.match(r"-[bBdiOPqRsuvx]*[IES]", each))
+    return next(isolating, None) if commands.is_python(words) else None
+
+
+def _is_rebuilt_by_ray(container: Container, metadata: Metadata) -> bool:
+    keeps_command = str(metadata.annotations.get("ray.io/overwrite-container-cmd")).lower()
+    # KubeRay puts two spaces between words, so only a single word can match.
+    return keeps_command != "true" and not any("ray start" in each for each in container.words)
+
+
+def _caveats(container: Container, role: Role, *, is_in_env: bool) -> Iterator[str]:
+    line = " ".join(container.words)
+    if role is Role.MPI_WORKER or re.search(r"\bsshd\b", line):
+        yield (
+            "ranks that start through its sshd lack the hook; make sshd its command, or give "
+            f"mpirun -x PYTHONPATH={HOOK_FOLDER}[:OWN] -x {SOCKET_VARIABLE}={SOCKET}"
+        )
+    elif not is_in_env and _IDLING.fullmatch(line):
+        yield f"what `kubectl exec` starts there lacks the hook; {_remedy(container)}"
+    if is_in_env and container.env_from and not container.variable("PYTHONPATH"):
+        yield "the value of --pythonpath replaces any PYTHONPATH of its envFrom"

@@ -1,11 +1,18 @@
-"""Models that validate the parts of a pod's spec that `inject` reads."""
+"""Models that validate the parts of a pod that injection reads."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 Json = dict[str, Any]
+
+AGENT, COPIER = "xbaton-agent", "xbaton-hook"
+"""The names of the two containers that are added."""
+
+
+class ManifestError(Exception):
+    """A manifest or a pod cannot be injected. The message says where, and what to do."""
 
 
 class _Object(BaseModel):
@@ -18,6 +25,23 @@ class _Object(BaseModel):
         if isinstance(given, dict):
             return {key: value for key, value in given.items() if value is not None}
         return given
+
+    @classmethod
+    def read(cls, given: object) -> Self:
+        """Validate, or raise ManifestError."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            is_mapping = fault["type"] in ("model_type", "dict_type")
+            cause = "it must be a mapping" if is_mapping else fault["msg"].lower()
+            place = ".".join(map(str, fault["loc"])) or cls.__name__.lower()
+            raise ManifestError(f"{place}: {cause}") from None
+
+
+class Metadata(_Object):
+    labels: Json = {}
+    annotations: Json = {}
 
 
 class EnvVar(_Object):
@@ -38,16 +62,40 @@ class ContainerPort(_Object):
 class Resources(_Object):
     requests: Json = {}
     limits: Json = {}
+    claims: list[Json] = []
+
+    @property
+    def devices(self) -> list[str]:
+        """The resources with a domain, like nvidia.com/gpu, of which some are asked for."""
+        wanted = self.requests | self.limits
+        return [name for name, count in wanted.items() if "/" in name and str(count) != "0"]
+
+
+class SecurityContext(_Object):
+    run_as_user: int | None = None
+    run_as_group: int | None = None
 
 
 class Container(_Object):
     name: str
     image: str = ""
     command: list[str] = []
+    args: list[object] = []
     env: list[EnvVar] = []
+    env_from: list[Json] = []
     ports: list[ContainerPort] = []
     resources: Resources = Resources()
+    restart_policy: str = ""
+    security_context: SecurityContext = SecurityContext()
     volume_mounts: list[VolumeMount] = []
+
+    @property
+    def words(self) -> list[str]:
+        return [*self.command, *map(str, self.args)]
+
+    @property
+    def has_accelerator(self) -> bool:
+        return bool(self.resources.devices or self.resources.claims)
 
     def variable(self, name: str) -> EnvVar | None:
         return next((each for each in reversed(self.env) if each.name == name), None)
@@ -58,18 +106,33 @@ class Volume(_Object):
     empty_dir: Json = {}
 
 
-class SecurityContext(_Object):
-    run_as_user: int | None = None
-
-
 class Pod(_Object):
+    """A pod's spec."""
+
     containers: list[Container] = Field(min_length=1)
     init_containers: list[Container] = []
     volumes: list[Volume] = []
     resources: Resources = Resources()
     security_context: SecurityContext = SecurityContext()
+    os: Json = {}
+    node_selector: Json = {}
     host_network: bool = False
+    host_pid: bool = Field(default=False, alias="hostPID")
     termination_grace_period_seconds: int = 30
+
+    @property
+    def own_containers(self) -> list[Container]:
+        """All containers but those that an earlier injection added."""
+        every = *self.init_containers, *self.containers
+        return [each for each in every if each.name not in (AGENT, COPIER)]
+
+    @property
+    def agent(self) -> Container | None:
+        return next((each for each in self.init_containers if each.name == AGENT), None)
+
+    @property
+    def is_for_windows(self) -> bool:
+        return "windows" in (self.os.get("name"), self.node_selector.get("kubernetes.io/os"))
 
 
 def upsert(parent: Json, key: str, entry: Json) -> None:

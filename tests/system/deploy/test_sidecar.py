@@ -1,4 +1,4 @@
-"""The containers that `xbaton inject` adds, run as processes."""
+"""The containers that are added to a pod, run as processes. test_hooking.py runs the job's."""
 
 import os
 import stat
@@ -87,11 +87,15 @@ def test_the_container_outlives_a_missing_secret_and_a_crash(cluster, tmp_path):
     assert stat.S_IMODE((pod.folder / "xbaton/agent.sock").stat().st_mode) == 0o666
 
 
-def test_the_job_starts_with_its_own_pythonpath_though_xbaton_cannot_run_at_all(cluster, tmp_path):
+@pytest.mark.parametrize("starter", [[], ["sh", "-c", 'exec "$@"', "sh"], ["env"]], ids=str)
+def test_the_job_starts_with_its_own_pythonpath_though_xbaton_cannot_run_at_all(
+    cluster, tmp_path, starter
+):
     (broken := tmp_path / "xbaton").write_text("#!/bin/sh\necho broken >&2; exit 1\n")
     broken.chmod(0o755)
     (tmp_path / "from_the_image.py").write_text("import sys; print(sys.argv[1:])")
-    job = {"command": [sys.executable, "-m", "from_the_image"], "args": ["a b", "$HOME", ""]}
+    command = [*starter, sys.executable, "-m", "from_the_image"]
+    job = {"command": command, "args": ["a b", "$HOME", ""]}
     pod = LocalPod(cluster, injected(pod_of(job)), [TOKEN])
     pod.initialise({"PATH": f"{tmp_path}:/usr/bin:/bin"})
     trainer = pod.start("trainer", {"PYTHONPATH": str(tmp_path)})

@@ -20,12 +20,18 @@ def test_the_wheel_lists_every_package():
 def test_the_dockerfile_copies_all_that_the_package_is_built_from():
     dockerfile = (DEPLOY / "Dockerfile").read_text()
     copied = set(" ".join(re.findall(r"(?m)^COPY (\w.*) \S+$", dockerfile)).split())
-    needed = {"pyproject.toml", "constraints.txt", PROJECT["project"]["readme"]}
+    needed = {
+        "pyproject.toml",
+        "constraints.txt",
+        "deploy/xbaton-exec.c",
+        PROJECT["project"]["readme"],
+    }
     needed |= {*PROJECT["project"]["license-files"], *(each.split("/")[0] for each in PACKAGES)}
     admitted = re.findall(r"(?m)^!(.*)", (DEPLOY / "Dockerfile.dockerignore").read_text())
 
     assert copied == needed == set(admitted)
     extras = re.search(r"'\.\[(.*)\]'", dockerfile)[1].split(",")
+    assert "pyspy" in extras
     assert set(extras) <= set(PROJECT["project"]["optional-dependencies"])
 
 

@@ -6,7 +6,17 @@ import json
 import pytest
 import yaml
 
-from tests.support.pods import DEPLOY, injected, named, pod_of, run_inject
+from tests.support.pods import (
+    DEPLOY,
+    annotated,
+    flags_of,
+    injected,
+    named,
+    pod_of,
+    run_inject,
+    sidecar_of,
+    variables_of,
+)
 from xbaton_core.units import parse_size_bytes
 
 EXAMPLES = sorted(DEPLOY.glob("kubernetes/*-job.yaml"))
@@ -36,14 +46,6 @@ spec: {a: ~, b: +5}
 """
 
 
-def sidecar_of(pod):
-    return named(pod["spec"]["initContainers"], "xbaton-agent")
-
-
-def variables_of(container):
-    return {each["name"]: each.get("value") for each in container.get("env", [])}
-
-
 @pytest.mark.parametrize("text", [KUBECTL_STYLE, *(path.read_text() for path in EXAMPLES)], ids=len)
 def test_it_only_adds_lines_and_a_second_time_changes_nothing(text):
     once = run_inject(text, "--image=x:1", "--pythonpath=").stdout
@@ -61,6 +63,32 @@ def test_other_flags_replace_what_was_injected():
     assert injected(before, "--pythonpath=/app") == injected(pod_of(), "--pythonpath=/app")
 
 
+@pytest.mark.parametrize("program", ["/bin/bash", "sh", "python3.12", "torchrun"])
+def test_each_way_of_wrapping_a_command_is_done_once_and_can_be_undone(program):
+    pod = pod_of({"command": [program, "train"]})
+    once = injected(pod)
+    assert once["spec"]["containers"][0]["command"] != [program, "train"]
+    assert injected(once) == once
+    assert injected(once, "--pythonpath=") == injected(pod, "--pythonpath=")
+
+
+def test_the_wrapper_of_the_first_release_is_replaced():
+    script = 'PYTHONPATH=/xbaton/hook${PYTHONPATH:+:$PYTHONPATH} exec "$@"'
+    pod = pod_of({"command": ["/bin/sh", "-c", script, "xbaton", "python"]})
+    assert injected(pod) == injected(pod_of())
+
+
+def test_a_pods_annotations_win_over_the_flags():
+    assert flags_of(injected(annotated(pod_of(), port="9001"), "--port=9000"))["--listen"] == (
+        "0.0.0.0:9001"
+    )
+
+
+def test_a_pod_that_opts_out_is_left_alone():
+    pod = pod_of() | {"metadata": {"labels": {"xbaton/inject": "false"}}}
+    assert injected(pod) == pod
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_from_windows_gives_the_same(encoding):
     content = KUBECTL_STYLE.replace("\n", "\r\n").encode(encoding)
@@ -70,7 +98,8 @@ def test_a_file_from_windows_gives_the_same(encoding):
 def test_json_and_lists_stay_what_they_are():
     listing = {"apiVersion": "v1", "kind": "List", "items": [pod_of()]}
     printed = json.loads(run_inject(json.dumps(listing), "--image=xbaton:test").stdout)
-    assert printed == listing | {"items": [injected(pod_of())]}
+    alone = run_inject(yaml.safe_dump(pod_of()), "--image=xbaton:test").stdout
+    assert printed == listing | {"items": [yaml.safe_load(alone)]}
 
 
 def test_an_edit_does_not_spread_through_an_anchor():
@@ -102,7 +131,7 @@ def test_a_pythonpath_in_the_manifest_is_extended_and_the_command_left_alone():
 
 @pytest.mark.parametrize(
     ("container", "cause"),
-    [({"command": None}, "no `command`"), ({"env": [{"name": "a.b"}]}, "drop its variable a.b")],
+    [({"command": None}, "no `command`"), ({"args": ["-u", "-BI", "x"]}, "python -BI does not")],
 )
 def test_a_container_that_cannot_be_hooked_safely_is_left_to_run_as_it_did(container, cause):
     pod = pod_of(container)
@@ -137,10 +166,9 @@ def test_a_full_spool_passes_no_storage_limit(quota):
     limited = pod_of({"resources": {"limits": {"ephemeral-storage": "1Gi"}}})
     pod = injected(limited, f"--quota={quota}")
     limit = named(pod["spec"]["volumes"], "xbaton-spool")["emptyDir"]["sizeLimit"]
-    flags = dict(flag.split("=") for flag in sidecar_of(pod)["args"])
 
     assert (
-        parse_size_bytes(flags["--quota"])
+        parse_size_bytes(flags_of(pod)["--quota"])
         == parse_size_bytes(quota)
         < 0.9 * parse_size_bytes(limit)
     )
@@ -176,7 +204,10 @@ SMALL_TMP = pod_of(
         ([pod_of()], "give --image"),
         ([pod_of(hostNetwork=True)], "only one agent on each node"),
         ([SMALL_TMP], "a trace passes through /tmp"),
-        ([pod_of(), pod_of() | {"kind": "RayCluster"}], "RayCluster w0 is left as it is"),
+        ([pod_of(), pod_of() | {"kind": "Prometheus"}], "Prometheus w0 is left as it is"),
+        ([pod_of({"ports": [{"containerPort": 8471}]})], "so the agent gets 28471"),
+        ([pod_of({"command": ["sleep", "365d"]})], "what `kubectl exec` starts there lacks"),
+        ([pod_of({"command": ["sh", "-c", "ssh-keygen -A; sshd -D"]})], "through its sshd lack"),
     ],
 )
 def test_what_cannot_be_made_safe_is_a_warning(documents, warning):
@@ -187,7 +218,7 @@ def test_what_cannot_be_made_safe_is_a_warning(documents, warning):
 @pytest.mark.parametrize(
     ("manifest", "flags", "cause"),
     [
-        ("", [], "none of these kinds"),
+        ("", [], "no pod and no pod template"),
         ("a: 1\n---\na: [", [], "not valid YAML at line 3"),
         ("a: 1\na: 2", [], "duplicate key"),
         ("{{- if .Values.x }}\na: 1", [], "render a template"),
@@ -195,10 +226,21 @@ def test_what_cannot_be_made_safe_is_a_warning(documents, warning):
         ("{apiVersion: batch/v1, kind: Job, spec: {}}", [], "Job has no spec.template.spec"),
         (pod_of({"command": "python"}), [], "containers.0.command: input should be a valid list"),
         (pod_of(containers=["x"]), [], "containers.0: it must be a mapping"),
-        (pod_of({"ports": [{"containerPort": 8471}]}), [], "another with --port"),
-        (pod_of({"resources": {"limits": {"google.com/tpu": 4}}}), [], "another with --port"),
+        (pod_of({"ports": [{"containerPort": 8471}]}), ["--port=8471"], "another with --port"),
+        (
+            pod_of({"resources": {"limits": {"google.com/tpu": 4}}}),
+            ["--port=8476"],
+            "another with --port",
+        ),
         (pod_of(volumes=[{"name": "xbaton"}]), [], "needs the name xbaton"),
         (pod_of({"volumeMounts": [{"name": "v", "mountPath": "/xbaton/"}]}), [], "move it"),
+        (pod_of(os={"name": "windows"}), [], "does not run on Windows"),
+        (
+            annotated(pod_of(), port=9000),
+            [],
+            "Pod w0: the annotation xbaton/port: it must be a str",
+        ),
+        (pod_of(), ["--outside-stacks=same-user"], "needs trainer to have a runAsUser"),
         (pod_of(), ["--container=nobody"], "no container is named nobody; it has trainer"),
         (pod_of(), ["--target=9012:"], "--target"),
         (pod_of(), ["--memory=2MB"], "at least 256MiB"),

@@ -7,7 +7,7 @@ import click
 from xbaton._cli import flags
 from xbaton._cli.exits import Exit, fail, print_result, say
 
-_MIN_MEMORY_BYTES = 256 << 20
+_DEFAULT_PORT = 8471
 
 
 def _secret_name(_: object, __: object, name: str | None) -> str | None:
@@ -39,42 +39,64 @@ _secret = partial(flags.named, callback=_secret_name)
     help="The job image's own PYTHONPATH, or ''. Its command is then left as it is.",
 )
 @click.option(
-    "--port", type=click.IntRange(1024, 65535), metavar="PORT", default=8471, help="The agent's."
+    "--port",
+    type=click.IntRange(1024, 65535),
+    metavar="PORT",
+    help=f"The agent's.  [default: {_DEFAULT_PORT}, or another if the job may use that]",
 )
 @flags.targets
 @_secret("--token-secret", default="xbaton-agent", help="The Secret with the agents' `token`.")
 @_secret("--tls-secret", help="A Secret with tls.crt, tls.key and ca.crt, for mutual TLS.")
 @flags.quota(default="4GB")
 @flags.positive_size("--memory", "memory_bytes", default="2GiB", help="The sidecar's memory limit.")
+@click.option(
+    "--outside-stacks",
+    type=click.Choice(["same-user", "ptrace"]),
+    help="Let py-spy read a stuck job: as the job's user, or as root with SYS_PTRACE.",
+)
 def inject(
     *,
     file: BinaryIO,
     image: str | None,
     containers: tuple[str, ...],
     pythonpath: str | None,
+    port: int | None,
     targets: tuple[str, ...],
     memory_bytes: int,
+    outside_stacks: str | None,
     **rest: Any,  # noqa: ANN401  The other flags are named after the fields of Sidecar.
 ) -> None:
     """Print the manifests in FILE with the agent and the hook added to each pod.
 
-    FILE is YAML or JSON, or - for standard input. It may hold a Pod, Job, CronJob, StatefulSet,
-    Deployment, DaemonSet or JobSet, among anything else. Injecting twice changes nothing.
+    FILE is YAML or JSON, or - for standard input. It may hold Kubernetes' own workloads, a JobSet,
+    PyTorchJob, MPIJob, LeaderWorkerSet, RayCluster, RayJob or Volcano Job, a TrainJob with its
+    runtime, or any other kind with a pod template. Injecting twice changes nothing.
 
     \b
     xbaton inject job.yaml --image IMAGE | kubectl apply -f -
     """
-    from xbaton._inject.documents import ManifestError, ManifestFile
+    from xbaton._inject.choices import Choices
+    from xbaton._inject.documents import ManifestFile
+    from xbaton._inject.pod import ManifestError
+    from xbaton._inject.resources import MIN_MEMORY_BYTES
+    from xbaton._inject.rights import OutsideStacks
     from xbaton._inject.sidecar import Sidecar
     from xbaton._inject.workloads import Injection
 
     if image is not None and not re.fullmatch(r"[!-~]+", image):
         fail(f"--image: {image!r} is no image's name")
-    if memory_bytes < _MIN_MEMORY_BYTES:
+    if memory_bytes < MIN_MEMORY_BYTES:
         fail("--memory: the agent needs at least 256MiB")
     addresses = tuple(str(flags.parse_address("--target", text)) for text in targets)
-    sidecar = Sidecar(image, targets=addresses, memory_bytes=memory_bytes, **rest)
-    injection = Injection(sidecar, containers, pythonpath)
+    sidecar = Sidecar(
+        image,
+        port or _DEFAULT_PORT,
+        addresses,
+        memory_bytes=memory_bytes,
+        outside_stacks=OutsideStacks(outside_stacks) if outside_stacks else None,
+        **rest,
+    )
+    injection = Injection(Choices(sidecar, containers, pythonpath, is_port_fixed=bool(port)))
     origin = getattr(file, "name", "<stdin>")
     try:
         manifests = ManifestFile(file.read())
