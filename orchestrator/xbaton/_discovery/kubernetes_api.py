@@ -98,6 +98,16 @@ class KubernetesApi:
         """List a namespace's pods or, for None, the whole cluster's."""
         return await self._list(_Action("list", "pods", namespace), selector, Pod.read)
 
+    async def some_whole_pods(self, namespace: str, selector: str, name: str | None) -> list[Json]:
+        """Return one page of the pods that match, and that have this name if one is given."""
+        action = _Action("list", "pods", namespace)
+        query = {"labelSelector": selector, "limit": str(_PAGE_SIZE)}
+        query |= {"fieldSelector": f"metadata.name={name}"} if name else {}
+        status, page = await self._request("GET", action.path, query)
+        if status != 200:
+            raise action.error(status, page)
+        return page.get("items") or []
+
     async def create_secret(
         self, namespace: str, name: str, data: Mapping[str, str], labels: Mapping[str, str]
     ) -> None:

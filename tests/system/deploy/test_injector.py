@@ -12,14 +12,18 @@ from cryptography.exceptions import InvalidSignature
 
 from tests.support.charts import ENFORCING, OPTED_IN, RESTRICTED, WORKER, has_sidecar
 from tests.support.operators import KINDS, manifests_of, pods_of
-from tests.support.pods import named, pod_of
+from tests.support.pods import annotated, named, pod_of
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.heavy
 
 OPTED_OUT = {"xbaton/inject": "false"}
-# It has a volume by a name that the sidecar needs.
-UNFIT = {"volumes": [{"name": "xbaton", "emptyDir": {}}]}
+# A LimitRange that allows this container might not allow the sidecar.
+UNFIT = {"resources": {"limits": {"memory": "64Mi"}}}
+# An MPIJob's worker runs only sshd. This stands in for one that a launcher has asked for a rank.
+ONE_SESSION = f"""#!/bin/sh
+exec env -i SSH_ORIGINAL_COMMAND="{shlex.join(WORKER["command"])}" sh -c "${{1#-oForceCommand=}}"
+"""
 EXPIRY = "xbaton_injector_certificate_expiry_timestamp_seconds"
 
 
@@ -76,8 +80,7 @@ def capture(cluster, pod, token):
 def test_an_operators_pod_gets_a_sidecar_and_a_hook_that_work(team, cluster, tmp_path, kind):
     pods = pods_of(manifests_of(kind, "train", team.name, command=WORKER["command"]))
     *_, worker = (team.create(pod) for pod in pods)
-    # An MPIJob's worker runs only sshd, which starts the rank.
-    (sshd := tmp_path / "sshd").write_text(f"#!/bin/sh\nexec {shlex.join(WORKER['command'])}\n")
+    (sshd := tmp_path / "sshd").write_text(ONE_SESSION)
     sshd.chmod(0o755)
     pod = team.run(worker, {"/usr/sbin/sshd": sshd})
     result = capture(cluster, pod, team.own_token())
@@ -136,36 +139,31 @@ def test_a_restricted_pod_stays_acceptable_and_is_not_injected_twice(installed):
 
 
 def test_a_refused_job_has_one_event_however_many_pods_it_has(installed, team):
-    template = {"spec": pod_of(**UNFIT, restartPolicy="Never")["spec"]}
+    template = {"spec": pod_of(UNFIT, restartPolicy="Never")["spec"]}
     spec = {"parallelism": 12, "completions": 12, "completionMode": "Indexed", "template": template}
     job = team.create(pod_of() | {"apiVersion": "batch/v1", "kind": "Job", "spec": spec})
     pods = team.pods("job-name=w0", 12)
     wait_for(lambda: refusals_in(team))
-    late = pod_of(name="late", **UNFIT)
+    late = pod_of(UNFIT, "late")
     late["metadata"]["ownerReferences"] = pods[0]["metadata"]["ownerReferences"]
     team.submit(late)
     # Refusals are written in order, so this pod's Event comes after any more of the job's.
-    reply = team.submit(pod_of(name="alone", **UNFIT))
+    reply = team.submit(pod_of(UNFIT, "alone"))
     wait_for(lambda: any(e["involvedObject"]["name"] == "alone" for e in refusals_in(team)))
 
-    assert (reply.status, has_sidecar(reply.json), any(map(has_sidecar, pods))) == (
-        201,
-        False,
-        False,
-    )
+    assert not any(map(has_sidecar, [reply.json, *pods]))
     assert "xbaton adds no sidecar: " in reply.headers["Warning"]
     events = refusals_in(team)
-    about = sorted(
-        (each["involvedObject"]["kind"], each["involvedObject"]["uid"]) for each in events
-    )
-    assert about == [("Job", job["metadata"]["uid"]), ("Pod", reply.json["metadata"]["uid"])]
-    assert all(each["type"] == "Warning" and "xbaton/" in each["message"] for each in events)
+    about = sorted(each["involvedObject"]["uid"] for each in events)
+    assert about == sorted(each["metadata"]["uid"] for each in (job, reply.json))
+    assert all("the annotation xbaton/memory" in each["message"] for each in events)
+    assert has_sidecar(team.check(annotated(pod_of(UNFIT), memory="1GiB")))
 
 
 def test_a_dry_run_shows_the_result_and_changes_nothing(installed, team):
     before = [outcomes(installed, each) for each in ("injected", "refused")]
     assert has_sidecar(team.check(pod_of()))
-    assert "no sidecar" in team.submit(pod_of(**UNFIT), "&dryRun=All").headers["Warning"]
+    assert "no sidecar" in team.submit(pod_of(UNFIT), "&dryRun=All").headers["Warning"]
     assert [outcomes(installed, each) for each in ("injected", "refused")] == before
 
     (later := installed.new_namespace()).create(pod_of())
@@ -205,8 +203,8 @@ def test_a_caller_that_is_not_the_api_server_learns_no_token_and_writes_no_event
 
     patch = base64.b64decode(call(pod_of())["patch"]).decode()
     assert team.own_token() not in patch
-    assert call(pod_of(name="made-up", **UNFIT))["warnings"]
-    team.submit(pod_of(name="real", **UNFIT))
+    assert call(pod_of(UNFIT, "made-up"))["warnings"]
+    team.submit(pod_of(UNFIT, "real"))
     assert [e["involvedObject"]["name"] for e in wait_for(lambda: refusals_in(team))] == ["real"]
     assert [post(body).status for body in ("{", "[]", " " * ((2 << 20) + 1))] == [400, 400, 413]
     assert installed.coordinator.http("https", "injector", "/metrics").status == 404

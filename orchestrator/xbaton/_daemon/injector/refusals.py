@@ -68,6 +68,7 @@ def _metadata_of(pod: Json) -> _Metadata:
 @dataclass(slots=True)
 class _Search:
     selector: str
+    name: str | None
     looks_left: int = _MAX_LOOKS
 
 
@@ -87,7 +88,7 @@ class RefusalEvents:
         key = namespace, metadata.family
         if key not in self._written_s and len(self._pending) < _MAX_PENDING:
             labels = islice(metadata.labels.items(), _MAX_LABELS)
-            self._pending[key] = _Search(",".join(map("=".join, labels)))
+            self._pending[key] = _Search(",".join(map("=".join, labels)), metadata.name or None)
 
     async def run(self) -> None:
         while True:
@@ -103,17 +104,18 @@ class RefusalEvents:
     async def _try_to_report(self, key: _Key, search: _Search) -> bool:
         try:
             async with connect() as api:
-                return await self._report(api, key, search.selector)
+                return await self._report(api, key, search)
         except Exception as error:  # noqa: BLE001  No pod may end the daemon.
             if not search.looks_left:
                 self._metrics.failures.labels("event").inc()
                 log.warning("A refusal has no Event.", namespace=key[0], cause=str(error)[:500])
             return False
 
-    async def _report(self, api: KubernetesApi, key: _Key, selector: str) -> bool:
+    async def _report(self, api: KubernetesApi, key: _Key, search: _Search) -> bool:
         """Write the Event unless it is a repeat. Return whether a refused pod was found."""
         namespace, family = key
-        pods = await api.list_pods(namespace, selector, lambda p: _metadata_of(p).family == family)
+        found = await api.some_whole_pods(namespace, search.selector, search.name)
+        pods = [each for each in found if _metadata_of(each).family == family]
         for pod in pods[:_MAX_REVIEWS]:
             if refusal := self._reviewer().review(pod).refusal:
                 break

@@ -32,8 +32,8 @@ class Api:
     async def create_secret(self, namespace, name, data, _):
         self.secrets.setdefault((namespace, name), data["token"])
 
-    async def list_pods(self, _, __, keep):
-        return list(filter(keep, self.pods))
+    async def some_whole_pods(self, *_):
+        return self.pods
 
     async def create_event(self, about, **fields):
         self.events.append((about.uid, fields["message"]))
@@ -163,7 +163,7 @@ def test_a_job_that_keeps_making_pods_has_an_event_every_ten_minutes(api, events
     async def story():
         for second in range(1000):
             events.note("ml", pod(f"w{second}", owner="job"))
-            api.pods = [pod("fit", "0", "job", refusal=None), pod("w0", "1", "job")]
+            api.pods = [pod("x", "0", "other"), pod("fit", "1", "job", None), pod("w0", "2", "job")]
             await asyncio.sleep(1)
 
     tell(story, events)
