@@ -81,8 +81,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "xbaton cannot look up the hosts of {{ $labels.group }}."
-          description: >-
-            New jobs and hosts are not found. `xbaton hosts --group {{ $labels.group }}` says why.
+          description: They are not watched until it can. The daemon's log has the cause.
 
       - alert: XbatonHostsUnwatched
         # Long enough for a job's pods to pull their images.
