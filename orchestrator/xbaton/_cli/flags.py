@@ -35,7 +35,7 @@ An ADDRESS is one of these. A PORT left out is 8471.
   w0:8471                       one host
   'node[01-64]:8471'            a range
   k8s://ml/app=train[:PORT]     the pods of a namespace that match a label selector
-  slurm://4242[:PORT]           the nodes of a Slurm job
+  slurm://4242[:PORT]           the nodes of a Slurm job, at the job's own port if it has one
   dns://train.ml.svc[:PORT]     every address of a name
   srv://_xbaton._tcp.train      the hosts and ports in SRV records
   @hosts.txt                    the hosts in a file"""

@@ -44,6 +44,7 @@ _DomainName = Annotated[
 ]
 _NameServer = Annotated[Text, AfterValidator(_name_server)]
 _JobId = Annotated[Text, _matching(r"[0-9]{1,10}([_+][0-9]{1,10})?", "a job id, such as 4242")]
+_Names = Annotated[Text, _matching(r"[^\s,]+(,[^\s,]+)*", "a name, or several joined by commas")]
 
 
 class Kubernetes(Model):
@@ -69,10 +70,25 @@ class Slurm(Model):
     """The nodes of a running job or, for a group with `per_job`, of every job."""
 
     job: _JobId | None = None
-    port: Port = AGENT_PORT
+    partition: _Names | None = None
+    user: _Names | None = None
+    account: _Names | None = None
+    port: Port | None = None
+    """If None, it is found for each job. Among many jobs, it is only for steps that name none."""
 
     def __str__(self) -> str:
-        return f"slurm://{self.job or '*'}:{self.port}"
+        filters = " ".join(f"{name}={names}" for name, names in self._filters().items())
+        jobs = f"[{filters}]" if filters else self.job or "*"
+        return f"slurm://{jobs}:{self.port}" if self.port else f"slurm://{jobs}"
+
+    def _filters(self) -> dict[str, str]:
+        return self.model_dump(include={"partition", "user", "account"}, exclude_none=True)
+
+    @model_validator(mode="after")
+    def _has_no_needless_filter(self) -> Self:
+        if self.job and self._filters():
+            raise ValueError("`partition`, `user` and `account` choose among jobs; leave out `job`")
+        return self
 
 
 class Dns(Model):
