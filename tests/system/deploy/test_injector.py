@@ -7,6 +7,7 @@ import signal
 import ssl
 
 import pytest
+import yaml
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
@@ -208,6 +209,18 @@ def test_a_caller_that_is_not_the_api_server_learns_no_token_and_writes_no_event
     assert [e["involvedObject"]["name"] for e in wait_for(lambda: refusals_in(team))] == ["real"]
     assert [post(body).status for body in ("{", "[]", " " * ((2 << 20) + 1))] == [400, 400, 413]
     assert installed.coordinator.http("https", "injector", "/metrics").status == 404
+    # More than all requests together may hold, which each must therefore give back.
+    assert {post(" " * (2 << 20)).status for _ in range(17)} == {400}
+    assert installed.injects()
+
+
+def test_a_reload_cannot_take_the_webhook_away(installed):
+    coordinator = installed.coordinator
+    path = coordinator.pod.folder / "config/xbaton.yaml"
+    path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | {"injector": None}))
+    wait_for(lambda: "injector.listen: changing that needs" in coordinator.child.log.read_text())
+    assert installed.injects()
+    coordinator.refresh_volumes()
 
 
 def test_the_certificate_survives_an_upgrade_and_is_renewed_without_a_gap(installed, upgrade):
@@ -254,6 +267,8 @@ def test_pods_are_admitted_while_the_coordinator_hangs_or_is_down(installed, upg
         coordinator.child.process.send_signal(signal.SIGCONT)
     assert coordinator.pod.stop("coordinator") == 0
     assert not has_sidecar(team.create(pod_of(name="while-it-is-down")))
+    counts = team.plane.http("GET", "/metrics").content
+    assert b'apiserver_admission_webhook_fail_open_count{name="by-namespace' in counts
 
     upgrade()
     coordinator.refresh_volumes()
