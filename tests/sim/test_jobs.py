@@ -225,6 +225,18 @@ def test_a_session_of_a_job_that_has_just_ended_fails_and_says_so(watching):
     assert (manifest.state, manifest.errors) == ("failed", ["the job has ended"])
 
 
+def test_a_crash_is_diagnosed_even_if_a_look_up_misses_the_job_before_its_agent_reports(watching):
+    watching.analyst.findings = [finding("died", "w1")]
+    watching.platform.end("a")
+    watching.run_until(lambda: watching.logged("A job has ended"))
+    watching.run_for(1)
+    watching.strike("died", "w1")
+    watching.run_for(20)
+    assert alerts(watching) == [("incident.alert", A)]
+    assert [each.pod for each in watching.platform.events] == ["a-1"]
+    assert not watching.hosts["w1"].followers
+
+
 def test_a_request_for_the_parent_is_told_to_name_a_job(watching):
     with pytest.raises(InvalidError, match=f"name one of its jobs, such as {A}"):
         watching.submit(group="all")

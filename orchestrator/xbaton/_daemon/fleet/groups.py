@@ -152,11 +152,13 @@ class Groups:
     def _error_of(self, name: str, query: AnyQuery) -> DiscoveryError | None:
         if error := (self._lookups.answer_to(query) or Answer()).error:
             return error
-        if name in self.settings().job_queries or self.members.get(name, Membership()).members:
+        if name in self.settings().job_queries:
             return None
-        if name in self.members and not self.directory.has_ended(name):
+        if name not in self.members or self.directory.has_ended(name):
+            return NotYetError("the job has ended")
+        if not self.members[name].members:
             return NotYetError("the job is waiting to start, and has no hosts")
-        return NotYetError("the job has ended")
+        return None
 
     def _take_answer(self, query: AnyQuery, has_changed: bool) -> None:
         """Even an answer that is like the last may end a job's lingering."""

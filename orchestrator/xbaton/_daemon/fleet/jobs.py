@@ -17,6 +17,8 @@ from xbaton_core.problems import relayed
 LINGER_NS = 600 * S
 """How long a job that is gone keeps its group, so that its last incident is still announced."""
 
+# A job that crashes can leave Slurm's queue before its agents have told of the death.
+_HOSTS_LINGER_NS = 10 * S
 _MAX_NAME_LENGTH, _DIGEST_LENGTH = 63, 8
 
 
@@ -53,13 +55,17 @@ def after_look_up(
     """
     if found is None:
         return {name: each.without_hosts() for name, each in known.items()}
-    missed = (
-        (name, replace(each.without_hosts(), gone_ns=each.gone_ns or now_ns))
-        for name, each in known.items()
-        if not each.gone_ns or now_ns < each.gone_ns + LINGER_NS
-    )
-    present = ((name_for_job(parent, job.key), JobGroup(parent, job)) for job in _unshared(found))
-    return dict(sorted({**dict(missed), **dict(present)}.items()))
+    present = {name_for_job(parent, job.key): JobGroup(parent, job) for job in _unshared(found)}
+    taken = {address for job in found for address in job.found.addresses}
+    missed = {}
+    for name in known.keys() - present.keys():
+        gone_ns = known[name].gone_ns or now_ns
+        group, addresses = replace(known[name], gone_ns=gone_ns), known[name].job.found.addresses
+        if now_ns < gone_ns + _HOSTS_LINGER_NS and taken.isdisjoint(addresses):
+            missed[name] = group
+        elif now_ns < gone_ns + LINGER_NS:
+            missed[name] = group.without_hosts()
+    return dict(sorted((missed | present).items()))
 
 
 def _unshared(jobs: Sequence[Job]) -> list[Job]:

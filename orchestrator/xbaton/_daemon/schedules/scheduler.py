@@ -172,9 +172,11 @@ class Scheduler:
 
     def _admit(self, schedule: Schedule, body: Mapping[str, Any]) -> Manifest | str:
         """Return the session to start, or the reason why none can start now."""
-        directory = self._context.groups.directory
-        if schedule.group in directory.jobs and not directory.members[schedule.group].addresses:
-            return self._context.groups.error_of(schedule.group) or "none of the job's hosts runs"
+        groups, name = self._context.groups, schedule.group
+        if name in groups.directory.jobs and (cause := groups.error_of(name)):
+            return cause
+        if name in groups.directory.jobs and not groups.members[name].addresses:
+            return "none of the job's hosts runs"
         try:
             manifest = self._context.admit(body, f"schedule {schedule.name}")
         except (InvalidError, NotReadyError) as error:
