@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
-from itertools import chain, count, groupby
+from itertools import chain, count, groupby, islice
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -56,6 +56,12 @@ def distinct(items: Iterable[T]) -> list[T]:
 def plural(number: int, noun: str) -> str:
     ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
     return f"{number:,} {noun}{ending}"
+
+
+def first_few(names: Collection[str], limit: int = 20) -> str:
+    """Join names with commas, and only count those past the limit."""
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(islice(names, limit)) + more
 
 
 def number_ranges(numbers: list[int]) -> str:

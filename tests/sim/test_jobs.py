@@ -123,7 +123,8 @@ def test_a_hang_that_blames_nobody_says_so_and_counts_against_no_node(watching):
     (event,) = watching.platform.events
     assert (event.pod, event.node) == ("a-0", None)
     assert event.message.startswith("No pod in particular is blamed.")
-    assert [each["pod"] for each in series(watching, "group_fault")] == [""]
+    (fault,) = series(watching, "group_fault")
+    assert (fault["namespace"], fault["pod"], fault["node"]) == ("ml", "", "")
     assert nodes(watching) == []
 
 
@@ -247,6 +248,12 @@ def test_a_failing_look_up_ends_no_job_and_is_said_everywhere(watching):
     watching.run_for(900)
     assert states(watching) == {A: "unknown", B: "unknown"}
     assert listing(watching).warnings == ["the jobs of all cannot be looked up: Kubernetes is down"]
+    views = watching.call(watching.daemon.views.health())
+    assert [(it.name, it.parent) for it in views if it.error] == [
+        ("all", None),
+        (A, "all"),
+        (B, "all"),
+    ]
     assert series(watching, "group_lookup_ok") == [{"group": "all"}]
     assert watching.metric("group_lookup_ok", group="all") == 0
     watching.platform.error = None

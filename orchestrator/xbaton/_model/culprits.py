@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pydantic import BaseModel
 
 from xbaton._model.manifest import HostRecord, Manifest
+from xbaton_core.text import first_few
 
 _MAX_NAMED = 3
 
@@ -35,7 +36,5 @@ def culprits_of(manifest: Manifest, sources: Collection[str]) -> list[Culprit]:
 
 def name_culprits(culprits: Collection[Culprit]) -> str:
     """A sentence that names their pods and nodes, or nothing if none is known."""
-    if not (places := [str(each) for each in culprits if each.pod or each.node]):
-        return ""
-    more = f" and {len(places) - _MAX_NAMED:,} more" if places[_MAX_NAMED:] else ""
-    return f"At fault: {', '.join(places[:_MAX_NAMED])}{more}."
+    places = [str(each) for each in culprits if each.pod or each.node]
+    return f"At fault: {first_few(places, _MAX_NAMED)}." if places else ""

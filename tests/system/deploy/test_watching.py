@@ -105,6 +105,8 @@ def test_two_jobs_appear_as_two_groups_by_themselves(story, installed):
     printed = invoke("jobs", "--coordinator", installed.coordinator.url, env=env).stdout
     assert f"hang {POD}" in printed
     assert NODE in printed
+    printed = invoke("hosts", "--group=all", "--coordinator", installed.coordinator.url, env=env)
+    assert (printed.returncode, printed.stdout.count(" ok ")) == (0, 4)
 
 
 def test_the_session_names_the_pod_and_the_line(story):

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="Show the health and clock of a daemon's hosts.")
-@flags.named("--group", help="Show only this group.")
+@flags.named("--group", help="Show only this group, or its jobs.")
 @flags.as_json
 @flags.remote
 def hosts(*, group: str | None, as_json: bool, remote: "Remote") -> None:
@@ -19,10 +19,12 @@ def hosts(*, group: str | None, as_json: bool, remote: "Remote") -> None:
     The exit status is 3 if a host cannot be captured.
     """
     from xbaton._cli.render.listings import print_hosts
+    from xbaton_core.text import first_few
 
     known = remote.connection.call("GET", "/groups")["groups"]
-    if not (groups := [each for each in known if group in (None, each["name"])]) and group:
-        names = ", ".join(each["name"] for each in known)
+    groups = [each for each in known if not group or group in (each["name"], each.get("parent"))]
+    if group and not groups:
+        names = first_few([each["name"] for each in known]) or "none now"
         fail(f"--group: there is no such group; the groups are {names}")
     if as_json:
         print_json({"groups": groups})

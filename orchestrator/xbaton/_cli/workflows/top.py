@@ -22,6 +22,7 @@ from xbaton._model.ranks import RankTable
 from xbaton_core.address import Address
 from xbaton_core.status import CaptureError
 from xbaton_core.tasks import with_helpers
+from xbaton_core.text import first_few
 
 _REFRESH_S = 1.0
 _POLL_S = 0.02
@@ -41,7 +42,7 @@ def top_of_hosts(addresses: Sequence[str], settings: ConnectionSettings, *, as_j
 def top_of_group(daemon: HttpTransport, group: str | None, *, as_json: bool) -> Exit:
     names = [each["name"] for each in daemon.call("GET", "/groups")["groups"]]
     if (group := group or (names[0] if len(names) == 1 else "")) not in names:
-        fail(f"--group must name one of the daemon's groups: {', '.join(names) or 'it has none'}")
+        fail(f"--group must name one of the daemon's groups: {first_few(names) or 'it has none'}")
 
     def fetch() -> RankTable:
         return RankTable.model_validate(daemon.call("GET", f"/groups/{quote(group)}/ranks"))

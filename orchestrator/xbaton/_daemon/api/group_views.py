@@ -57,14 +57,21 @@ class GroupViews:
         self._position = questions.add_topic("position", _Whereabouts, self._own_position)
 
     async def health(self, scope: Scope | None = None) -> list[GroupView]:
-        names, views = self._groups.directory.current_for(scope), []
-        for name, view in (await self._ask(self._health, names)).items():
+        """A parent is listed only while its look-up fails, since then jobs may be missing."""
+        directory = self._groups.directory
+        views = [
+            GroupView(name=name, hosts=[], error=error)
+            for name in ([] if scope else directory.settings.job_queries)
+            if (error := self._groups.error_of(name))
+        ]
+        for name, view in (await self._ask(self._health, directory.current_for(scope))).items():
             if isinstance(view, str):
                 hosts = [_unknown_health(member) for member in self._members(name)]
                 views.append(GroupView(name=name, hosts=hosts, error=view))
             else:
                 views.append(view)
             views[-1].owner = self._context.share.roster.owner_name(name)
+            views[-1].parent = directory.settings.config.parent_of(name)
         return views
 
     async def gists(self, names: Collection[str]) -> dict[str, JobGist | str]:

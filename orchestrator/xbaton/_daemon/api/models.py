@@ -77,6 +77,7 @@ class Ticket(BaseModel):
 
 class GroupView(BaseModel):
     name: str
+    parent: str | None = Field(None, description="The group with `per_job` that found it.")
     hosts: list[HostHealth]
     error: str | None = Field(None, description="Why its hosts, or their health, are not known.")
     owner: str | None = Field(None, description="The replica that owns it. Null with SQLite.")

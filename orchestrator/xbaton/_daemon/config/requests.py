@@ -3,7 +3,6 @@
 import random
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError, WithJsonSchema
@@ -23,13 +22,12 @@ from xbaton._model.options.fields import (
 from xbaton._model.options.loading import option_warnings, start_faults
 from xbaton._model.options.models import ProfileOptions, RemoteProfilerSessionManagerOptions
 from xbaton._model.options.validation_errors import explain
-from xbaton_core.text import plural
+from xbaton_core.text import first_few, plural
 
 Fault = tuple[tuple[str, ...], str]
 """A field's path, and what is wrong with it."""
 
 _MAX_LABELS = 32
-_MAX_LISTED = 20
 _MAX_SINCE_MS = 86_400_000
 _EXAMPLE: Any = {"group": "train", "profiler_options": {"duration_ms": "1s"}}
 
@@ -134,9 +132,7 @@ def no_such_group(groups: Collection[str]) -> str:
 
 
 def no_such(what: str, names: Collection[str]) -> str:
-    listed = ", ".join(islice(names, _MAX_LISTED))
-    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
-    known = f"the {what}s are {listed}{more}" if names else "none is configured"
+    known = f"the {what}s are {first_few(names)}" if names else "none is configured"
     return f"there is no such {what}; {known}"
 
 
