@@ -19,6 +19,7 @@ _KUBEFLOW, _JOBSET = "training.kubeflow.org", "jobset.sigs.k8s.io"
 _LWS = "leaderworkerset.sigs.k8s.io"
 _STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
 _INDEX = "batch.kubernetes.io/job-completion-index"
+_KEEP = "ray.io/overwrite-container-cmd"
 
 
 def manifests_of(kind, name="train", namespace="ml", replicas=2, command=("python", "train.py")):
@@ -341,7 +342,8 @@ def _ray_pods(cluster):
         own = {"is-ray-node": "yes", "cluster": name, "node-type": role, "group": group}
         labels = {f"ray.io/{key}": value for key, value in own.items()}
         labels |= {"ray.io/identifier": f"{name}-{role}", "app.kubernetes.io/name": "kuberay"}
-        pod = _pod(cluster, template, prefix, labels)
+        notes = cluster["metadata"].get("annotations", {})
+        pod = _pod(cluster, template, prefix, labels, {k: notes[k] for k in notes.keys() & {_KEEP}})
         ray = pod["spec"]["containers"][0]
         if role == "worker":  # It waits there for the head, with Ray's variables and mounts.
             waiter = {key: ray[key] for key in ("image", "env", "volumeMounts") if key in ray}
@@ -349,7 +351,7 @@ def _ray_pods(cluster):
             waiter["resources"] = {"limits": {"cpu": "200m", "memory": "256Mi"}}
             _add(pod["spec"], "initContainers", waiter)
         given = "".join(f" {word} " for word in (*ray.get("command", []), *ray.get("args", [])))
-        keeps = pod["metadata"]["annotations"].get("ray.io/overwrite-container-cmd") == "true"
+        keeps = pod["metadata"]["annotations"].get(_KEEP) == "true"
         if not keeps and "ray start" not in given:
             place = "--head" if role == "head" else f"--address={head}:6379"
             start = f"ulimit -n 65536; ray start {place} --block --metrics-export-port=8080"
@@ -365,6 +367,7 @@ def _ray_job_pods(job):
     """KubeRay makes a RayCluster, and a Job that submits the entry point to it."""
     name = job["metadata"]["name"]
     cluster = _child(job, "ray.io/v1", "RayCluster", f"{name}-{_uid(job)[:5]}")
+    cluster["metadata"]["annotations"] = job["metadata"].get("annotations", {})
     yield from _ray_pods(cluster | {"spec": job["spec"]["rayClusterSpec"]})
     (pod,) = _batch_pods(job, name, job["spec"]["submitterPodTemplate"], {})
     first, address = pod["spec"]["containers"][0], f"{cluster['metadata']['name']}-head-svc:8265"

@@ -19,6 +19,7 @@ from xbaton._inject.sidecar import Sidecar
 
 # A mirror pod only shows a pod that a kubelet runs from a file, and may name no Secret.
 _MIRROR = "kubernetes.io/config.mirror"
+_OPENSHIFT = "openshift.io/scc"
 _OUTSIDE_STACKS = f"{PREFIX}outside-stacks"
 _FLAG = re.compile(rf"--({'|'.join(ANNOTATIONS)})\b")
 
@@ -54,7 +55,7 @@ def _review(given: Json, sidecar: Sidecar, *, allow_outside_stacks: bool) -> Rev
             "remove that, or label the pod xbaton/inject=false"
         )
     role, warnings = role_of(metadata, pod), []
-    choices = _safe_defaults(pod, sidecar).with_annotations(metadata.annotations)
+    choices = _safe_defaults(pod, metadata, sidecar).with_annotations(metadata.annotations)
     if choices.sidecar.outside_stacks and not allow_outside_stacks:
         choices = choices.with_sidecar(outside_stacks=None)
         warnings.append(f"{_OUTSIDE_STACKS} is ignored, since this cluster does not allow it")
@@ -84,8 +85,8 @@ def _mend(given: Json, agent: Container) -> Review:
     return Review(patched)
 
 
-def _safe_defaults(pod: Pod, sidecar: Sidecar) -> Choices:
-    """Fit the sidecar to any LimitRange that the pod fits, and to the node's other pods."""
+def _safe_defaults(pod: Pod, metadata: Metadata, sidecar: Sidecar) -> Choices:
+    """Fit the sidecar to any LimitRange or SCC that the pod fits, and to the node's other pods."""
     choices = Choices(sidecar).with_sidecar(has_strict_resources=True)
     if limit := proven_limit(pod, "memory"):
         choices = choices.with_sidecar(memory_bytes=min(sidecar.memory_bytes, int(limit)))
@@ -94,6 +95,10 @@ def _safe_defaults(pod: Pod, sidecar: Sidecar) -> Choices:
         choices = choices.with_sidecar(quota_bytes=quota_bytes)
     if pod.host_network:
         choices = choices.with_sidecar(port=ports.random_host_port(pod))
+    # Some SCCs, such as anyuid, forbid any profile. Those that demand one set it for the whole pod.
+    has_profile = any(each.security_context.seccomp_profile for each in pod.own_containers)
+    if _OPENSHIFT in metadata.annotations and not has_profile:
+        choices = choices.with_sidecar(sets_seccomp_profile=False)
     return choices
 
 

@@ -12,7 +12,7 @@ from itertools import takewhile
 from xbaton._inject import commands
 from xbaton._inject.choices import Choices
 from xbaton._inject.pod import Container, Json, Metadata, upsert
-from xbaton._inject.roles import Role
+from xbaton._inject.roles import Role, ray_keeps_command
 from xbaton._inject.sidecar import HOOK_FOLDER, JOB_VOLUMES, SOCKET, mounts_of
 from xbaton_agent._hook.wire import SOCKET_VARIABLE
 
@@ -109,9 +109,9 @@ def _isolating_flag(words: list[str]) -> str | None:
 
 
 def _is_rebuilt_by_ray(container: Container, metadata: Metadata) -> bool:
-    keeps_command = str(metadata.annotations.get("ray.io/overwrite-container-cmd")).lower()
     # KubeRay puts two spaces between words, so only a single word can match.
-    return keeps_command != "true" and not any("ray start" in each for each in container.words)
+    starts_ray = any("ray start" in each for each in container.words)
+    return not (starts_ray or ray_keeps_command(metadata))
 
 
 def _caveats(container: Container, role: Role, *, is_in_env: bool) -> Iterator[str]:

@@ -13,8 +13,6 @@ from xbaton._inject.sidecar import DEFAULT_IMAGE, JOB_VOLUMES, VOLUMES, Sidecar
 
 _LABEL = "xbaton/inject"
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
-# A service mesh may put its proxy first.
-_PROXIES = "istio-proxy", "linkerd-proxy"
 
 
 @dataclass(slots=True)
@@ -41,20 +39,18 @@ def inject_pod(spec: Json, metadata: Metadata, role: Role, choices: Choices) -> 
     if "xbaton/container" in metadata.annotations:
         _check_names(pod, choices.containers)
         role = Role.TRAINER if role in (Role.HELPER, Role.MPI_LAUNCHER) else role
-    if role is Role.MPI_LAUNCHER and not pod.containers[0].has_accelerator:
-        result = hooking.hook_passed_pythonpath(spec["containers"][0], choices)
+    if role is Role.MPI_LAUNCHER and not pod.first.has_accelerator:
+        launcher = spec["containers"][pod.containers.index(pod.first)]
+        result = hooking.hook_passed_pythonpath(launcher, choices)
         if result.obstacle:
-            outcome.obstacles.append(f"{pod.containers[0].name}: {result.obstacle}")
+            outcome.obstacles.append(f"{pod.first.name}: {result.obstacle}")
     elif role is not Role.HELPER and (chosen := _choose(pod, metadata, choices, outcome)):
         if clash := next(_clashes(pod, chosen), None):
             raise ManifestError(clash)
         sidecar = _with_free_port(pod, choices, outcome)
-        for index, (entry, container) in enumerate(
-            zip(spec["containers"], pod.containers, strict=True)
-        ):
+        for entry, container in zip(spec["containers"], pod.containers, strict=True):
             if container in chosen:
-                # An operator edits the command of the first container only.
-                own_role = Role.TRAINER if index else role
+                own_role = role if container is pod.first else Role.TRAINER
                 outcome.note(container, hooking.add_hook(entry, choices, own_role, metadata))
         outcome.can_record = bool(sidecar.targets) or len(outcome.obstacles) < len(chosen)
         sidecar.add_to(spec, pod, chosen[0])
@@ -75,7 +71,7 @@ def _choose(pod: Pod, metadata: Metadata, choices: Choices, outcome: Outcome) ->
     """Return the containers that run the job."""
     if choices.containers:
         return [each for each in pod.containers if each.name in choices.containers]
-    candidates = [each for each in pod.containers if each.name not in _PROXIES] or pod.containers
+    candidates = pod.job_containers
     default = metadata.annotations.get(_DEFAULT_CONTAINER)
     chosen = (
         list(filter(hooking.has_hook, candidates))

@@ -10,6 +10,9 @@ Json = dict[str, Any]
 AGENT, COPIER = "xbaton-agent", "xbaton-hook"
 """The names of the two containers that are added."""
 
+# A service mesh may put its proxy first.
+_PROXIES = "istio-proxy", "linkerd-proxy"
+
 
 class ManifestError(Exception):
     """A manifest or a pod cannot be injected. The message says where, and what to do."""
@@ -74,6 +77,7 @@ class Resources(_Object):
 class SecurityContext(_Object):
     run_as_user: int | None = None
     run_as_group: int | None = None
+    seccomp_profile: Json = Field(default={}, exclude=True)
 
 
 class Container(_Object):
@@ -125,6 +129,16 @@ class Pod(_Object):
         """All containers but those that an earlier injection added."""
         every = *self.init_containers, *self.containers
         return [each for each in every if each.name not in (AGENT, COPIER)]
+
+    @property
+    def job_containers(self) -> list[Container]:
+        """The containers that could run the job."""
+        return [each for each in self.containers if each.name not in _PROXIES] or self.containers
+
+    @property
+    def first(self) -> Container:
+        """The container that came first in the template. Operators edit only that one."""
+        return self.job_containers[0]
 
     @property
     def agent(self) -> Container | None:

@@ -24,7 +24,7 @@ class Role(Enum):
 
 def role_of(metadata: Metadata, pod: Pod) -> Role:
     """Tell the role of a pod by what its operator has put on it."""
-    labels, first = metadata.labels, pod.containers[0]
+    labels, first = metadata.labels, pod.first
     replicated_job = str(labels.get("jobset.sigs.k8s.io/replicatedjob-name"))
     is_rays_helper = labels.get("ray.io/node-type") == "redis-cleanup"
     if is_initializer(replicated_job) or is_rays_helper or first.variable("RAY_JOB_SUBMISSION_ID"):
@@ -41,6 +41,10 @@ def role_of(metadata: Metadata, pod: Pod) -> Role:
     # The operators hide the GPUs from a launcher, unless it is a worker too.
     devices = first.variable("NVIDIA_VISIBLE_DEVICES")
     return Role.MPI_LAUNCHER if devices and not devices.value else Role.TRAINER
+
+
+def ray_keeps_command(metadata: Metadata) -> bool:
+    return str(metadata.annotations.get("ray.io/overwrite-container-cmd")).lower() == "true"
 
 
 def is_initializer(replicated_job: str) -> bool:

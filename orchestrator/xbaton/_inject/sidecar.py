@@ -56,6 +56,7 @@ class Sidecar:
     outside_stacks: OutsideStacks | None = None
     has_strict_resources: bool = False
     """Whether the requests must pass a LimitRange that nobody has looked at."""
+    sets_seccomp_profile: bool = True
 
     def add_to(self, spec: Json, pod: Pod, job: Container) -> None:
         """Add our init containers last, so that the agent stops before a service mesh's proxy."""
@@ -118,6 +119,8 @@ class Sidecar:
     def _container(self, name: str, own: Json, pod: Pod) -> Json:
         container = {"name": name, "image": self.image_for(pod), **own}
         container["securityContext"] = least_rights(pod)
+        if not self.sets_seccomp_profile:
+            del container["securityContext"]["seccompProfile"]
         resources = sidecar_resources(
             pod, self.memory_bytes, self.quota_bytes, is_strict=self.has_strict_resources
         )

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from xbaton._inject.pod import Json, ManifestError
-from xbaton._inject.roles import VOLCANO_LAUNCHER, Role, is_initializer
+from xbaton._inject.pod import Json, ManifestError, Metadata
+from xbaton._inject.roles import VOLCANO_LAUNCHER, Role, is_initializer, ray_keeps_command
 
 _BATCH = "spec.template"
 _JOB_SET = f"spec.replicatedJobs.*.template.{_BATCH}"
@@ -69,7 +69,9 @@ class Template:
         """What the operator will do with the template, if that is anything special."""
         kind, name = kind_of(self.owner), "".join(self.parts)
         if kind[0] == "ray.io" and self.is_of_known_kind:
-            return Role.RAY_TEMPLATE
+            # KubeRay copies this annotation from the object to each of its templates.
+            metadata = Metadata.read(self.owner.get("metadata") or {})
+            return None if ray_keeps_command(metadata) else Role.RAY_TEMPLATE
         if kind in RUNTIMES and is_initializer(name):
             return Role.HELPER
         if kind in RUNTIMES and name == "node" and field_at(self.owner, "spec.mlPolicy.mpi"):

@@ -48,6 +48,16 @@ def test_just_the_pods_that_train_are_edited_and_only_once(kind):
     assert [reviewed(pod) for pod in patched] == [Review()] * 3
 
 
+@pytest.mark.parametrize("kind", ["MPIJob", "RayJob"])
+def test_a_proxy_that_a_mesh_has_put_first_changes_no_pods_role(kind):
+    def meshed(pod):
+        proxy = {"name": "linkerd-proxy"}
+        return pod and pod | {"spec": pod["spec"] | {"containers": [proxy, job_of(pod)]}}
+
+    for pod in pods_of(manifests_of(kind)):
+        assert reviewed(meshed(pod)) == Review(meshed(reviewed(pod).patched))
+
+
 def test_it_does_what_the_command_does():
     assert reviewed(pod_of()).patched == injected(pod_of())
 
@@ -217,6 +227,14 @@ def test_the_sidecar_passes_a_limit_range_that_the_job_passes(pod, requests, lim
             "requests": dict(zip(["cpu", "memory"], requests, strict=True)),
             "limits": dict(zip(["cpu", "memory"], limits, strict=True)),
         }
+
+
+@pytest.mark.parametrize("own", [{}, {"seccompProfile": {"type": "RuntimeDefault"}}])
+def test_on_openshift_the_sidecar_has_a_seccomp_profile_only_if_the_job_has(own):
+    pod = pod_of({"securityContext": own})
+    pod["metadata"]["annotations"] = {"openshift.io/scc": "anyuid"}
+    for container in reviewed(pod).patched["spec"]["initContainers"]:
+        assert container["securityContext"].get("seccompProfile") == own.get("seccompProfile")
 
 
 def test_the_spool_shrinks_to_a_storage_limit_that_is_known_to_be_allowed():

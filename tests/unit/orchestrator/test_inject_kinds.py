@@ -95,6 +95,18 @@ def test_a_command_that_ray_keeps_is_wrapped_like_any_other(script, annotations)
     assert has_hook(head)
 
 
+@pytest.mark.parametrize(("kind", "key"), [("RayCluster", None), ("RayJob", "rayClusterSpec")])
+def test_ray_also_keeps_the_commands_of_an_object_with_that_annotation(kind, key):
+    (job,) = manifests_of(kind, replicas=1)
+    job["metadata"]["annotations"] = {"ray.io/overwrite-container-cmd": "true"}
+    cluster = job["spec"].get(key, job["spec"])
+    del cluster["workerGroupSpecs"]
+    template = cluster["headGroupSpec"]["template"]
+    template["spec"]["containers"][0]["command"] = ["bash", "-c", "$KUBERAY_GEN_RAY_START_CMD"]
+    head = pods_of([injected(job)])[0]
+    assert (head["spec"]["containers"][0]["command"][0], has_hook(head)) == ("bash", True)
+
+
 def test_an_mpi_worker_keeps_the_sshd_that_the_operator_would_give_it():
     _, worker = pods_of(injected_all(manifests_of("MPIJob", replicas=1)))
     sshd, option, *rest = worker["spec"]["containers"][0]["command"]
