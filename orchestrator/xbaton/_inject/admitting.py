@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from xbaton._inject import ports
 from xbaton._inject.choices import ANNOTATIONS, PREFIX, Choices
-from xbaton._inject.hooking import has_hook
+from xbaton._inject.hooking import gaps_of, has_hook
 from xbaton._inject.injecting import inject_pod, opts_out
 from xbaton._inject.pod import Container, Json, ManifestError, Metadata, Pod
 from xbaton._inject.resources import MIN_MEMORY_BYTES, largest_quota_bytes, proven_limit
@@ -31,6 +31,8 @@ class Review:
     refusal: str | None = None
     """Why it is left alone, and which annotation would help. None if nothing is wrong."""
     warnings: list[str] = field(default_factory=list)
+    gap: str | None = None
+    """Why its ranks are likely to start without the hook, although it has the sidecar."""
 
 
 def review_pod(pod: Json, sidecar: Sidecar, *, allow_outside_stacks: bool) -> Review:
@@ -46,7 +48,7 @@ def _review(given: Json, sidecar: Sidecar, *, allow_outside_stacks: bool) -> Rev
     if _MIRROR in metadata.annotations:
         return Review()
     if pod.agent:
-        return _mend(given, pod.agent)
+        return Review(_mended(given, pod.agent), gap=_gap_in(given))
     if opts_out(metadata):
         return Review()
     if hooked := next(filter(has_hook, pod.containers), None):
@@ -68,21 +70,34 @@ def _review(given: Json, sidecar: Sidecar, *, allow_outside_stacks: bool) -> Rev
     if patched == given:
         return Review()
     warnings += [*outcome.obstacles, *outcome.warnings]
-    return Review(patched, warnings=[_in_annotations(each) for each in warnings])
+    return Review(
+        patched, warnings=[_in_annotations(each) for each in warnings], gap=_gap_in(patched)
+    )
 
 
-def _mend(given: Json, agent: Container) -> Review:
+def _gap_in(given: Json) -> str | None:
+    """Say why the ranks of a pod that has the sidecar are likely to start without the hook."""
+    metadata, pod = Metadata.read(given.get("metadata") or {}), Pod.read(given.get("spec"))
+    role = role_of(metadata, pod)
+    for entry, container in zip(given["spec"]["containers"], pod.containers, strict=True):
+        if pod.agent and has_hook(container):
+            for gap in gaps_of(entry, role if container is pod.first else Role.TRAINER):
+                return _in_annotations(f"{container.name}: {gap}")
+    return None
+
+
+def _mended(given: Json, agent: Container) -> Json | None:
     """Restore the sidecar's restartPolicy, without which the job would wait for it for ever.
 
     An operator or a later webhook drops that field if it was built for Kubernetes before 1.28.
     """
     if agent.restart_policy:
-        return Review()
+        return None
     patched = copy.deepcopy(given)
     for entry in patched["spec"]["initContainers"]:
         if entry["name"] == agent.name:
             entry["restartPolicy"] = "Always"
-    return Review(patched)
+    return patched
 
 
 def _safe_defaults(pod: Pod, metadata: Metadata, sidecar: Sidecar) -> Choices:

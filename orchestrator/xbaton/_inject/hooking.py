@@ -4,6 +4,7 @@ A variable in a manifest replaces the image's value, which we cannot see. So the
 only if the manifest or a user gives that value. Otherwise the command extends it.
 """
 
+import copy
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ _IDLING = re.compile(r"(\S*sh -\w*c (-- )?)?(\S*/)?(sleep|tail -f) \S+\s*")
 # Intel MPI and MPICH, which are told of their hosts by these variables, pass on all variables.
 _HYDRA_VARIABLES = "I_MPI_HYDRA_HOST_FILE", "HYDRA_HOST_FILE"
 _PASSING_ON = re.compile(r"-x\s+PYTHONPATH\b(?!=)|\b(horovodrun|deepspeed)\b")
+_STARTING_SSHD = re.compile(r"\bsshd\b|\bssh (re)?start\b")
+_OVERWRITING = re.compile(rf"\bPYTHONPATH=(?![^;\n]{{0,300}}(\$\W?PYTHONPATH|{HOOK_FOLDER}))")
 _REPLACING = re.compile(rf"-x\s+PYTHONPATH=(?!\W?{HOOK_FOLDER})")
 
 
@@ -55,7 +58,28 @@ def add_hook(entry: Json, choices: Choices, role: Role, metadata: Metadata) -> H
         commands.wrap(entry)
     else:
         return Hooking(f"it has no `command` that can be wrapped; {_remedy(container)}")
-    return Hooking(caveats=tuple(_caveats(container, role, is_in_env=pythonpath is not None)))
+    caveats = [*gaps_of(entry, role)]
+    if pythonpath is not None and container.env_from and not container.variable("PYTHONPATH"):
+        caveats.append("the value of --pythonpath replaces any PYTHONPATH of its envFrom")
+    return Hooking(caveats=tuple(caveats))
+
+
+def gaps_of(entry: Json, role: Role) -> Iterator[str]:
+    """Say why the ranks of a container that has the hook are likely to start without it."""
+    commands.unwrap(entry := copy.deepcopy(entry))
+    container = Container.read(entry)
+    if commands.program_of(container.words) == "sshd":
+        return
+    line, variable = " ".join(container.words), container.variable("PYTHONPATH")
+    if role is Role.MPI_WORKER or _STARTING_SSHD.search(line):
+        yield (
+            "ranks that start through its sshd lack the hook; make sshd its command, or give "
+            f"mpirun -x PYTHONPATH={HOOK_FOLDER}[:OWN] -x {SOCKET_VARIABLE}={SOCKET}"
+        )
+    elif _IDLING.fullmatch(line) and not (variable and HOOK_FOLDER in variable.value):
+        yield f"what `kubectl exec` starts there lacks the hook; {_remedy(container)}"
+    if _OVERWRITING.search(line):
+        yield "its command overwrites PYTHONPATH, which loses the hook; add :$PYTHONPATH to that"
 
 
 def hook_passed_pythonpath(entry: Json, choices: Choices) -> Hooking:
@@ -112,16 +136,3 @@ def _is_rebuilt_by_ray(container: Container, metadata: Metadata) -> bool:
     # KubeRay puts two spaces between words, so only a single word can match.
     starts_ray = any("ray start" in each for each in container.words)
     return not (starts_ray or ray_keeps_command(metadata))
-
-
-def _caveats(container: Container, role: Role, *, is_in_env: bool) -> Iterator[str]:
-    line = " ".join(container.words)
-    if role is Role.MPI_WORKER or re.search(r"\bsshd\b", line):
-        yield (
-            "ranks that start through its sshd lack the hook; make sshd its command, or give "
-            f"mpirun -x PYTHONPATH={HOOK_FOLDER}[:OWN] -x {SOCKET_VARIABLE}={SOCKET}"
-        )
-    elif not is_in_env and _IDLING.fullmatch(line):
-        yield f"what `kubectl exec` starts there lacks the hook; {_remedy(container)}"
-    if is_in_env and container.env_from and not container.variable("PYTHONPATH"):
-        yield "the value of --pythonpath replaces any PYTHONPATH of its envFrom"

@@ -161,6 +161,12 @@ def test_a_refused_job_has_one_event_however_many_pods_it_has(installed, team):
     assert has_sidecar(team.check(annotated(pod_of(UNFIT), memory="1GiB")))
 
 
+def test_a_pod_whose_ranks_will_lack_the_hook_has_the_sidecar_and_an_event(team):
+    assert has_sidecar(team.submit(pod_of({"command": ["sleep", "365d"]})).json)
+    (event,) = wait_for(lambda: team.listed("Event", "?fieldSelector=reason=HookMayBeMissing"))
+    assert "the annotation xbaton/pythonpath" in event["message"]
+
+
 def test_a_dry_run_shows_the_result_and_changes_nothing(installed, team):
     before = [outcomes(installed, each) for each in ("injected", "refused")]
     assert has_sidecar(team.check(pod_of()))

@@ -113,6 +113,32 @@ def test_an_annotation_serves_a_container_without_a_command():
     assert "replaces any PYTHONPATH of its envFrom" in review.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        (["sleep", "365d"], "give the annotation xbaton/pythonpath"),
+        (["sh", "-c", "mkdir -p /var/run/sshd; /usr/sbin/sshd -D;"], "make sshd its command"),
+        (["bash", "-c", "service ssh start && sleep infinity"], "make sshd its command"),
+        (["bash", "-c", "export PYTHONPATH=/app; echo $PYTHONPATH"], "add :$PYTHONPATH"),
+        (["env", "PYTHONPATH=.", "python", "train.py"], "add :$PYTHONPATH"),
+    ],
+)
+def test_ranks_that_will_lack_the_hook_show_in_the_stored_pod_too(command, advice):
+    review = reviewed(pod_of({"command": command}))
+    assert advice in review.gap
+    assert review.warnings == [review.gap]
+    assert reviewed(review.patched) == Review(gap=review.gap)
+
+
+@pytest.mark.parametrize("value", ["$(pwd -P):$PYTHONPATH", '"${PYTHONPATH}:."', "/xbaton/hook:."])
+def test_a_command_may_extend_pythonpath(value):
+    assert reviewed(pod_of({"command": ["sh", "-c", f"PYTHONPATH={value} python"]})).gap is None
+
+
+def test_a_pod_that_idles_has_no_gap_once_its_pythonpath_is_known():
+    assert reviewed(annotated(pod_of({"command": ["sleep", "365d"]}), pythonpath="")).gap is None
+
+
 def test_a_target_is_enough_to_record():
     review = reviewed(annotated(pod_of(NO_COMMAND), target="localhost:9012"))
     assert flags_of(review.patched)["--target"] == "localhost:9012"

@@ -60,6 +60,7 @@ class Answer:
     request: Request
     outcome: Outcome
     body: str
+    needs_event: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,14 +75,16 @@ class Reviewer:
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(str(error)) from None
         try:
-            outcome, fields = self._decide(request.new_pod)
+            review = self.review(request.new_pod) if request.new_pod else Review()
+            outcome, fields = self._decide(request.new_pod, review)
         except Exception:  # A fault of ours must not keep a pod from running.
             log.exception("A pod could not be reviewed.", namespace=request.namespace)
             warning = f"{NO_SIDECAR}: it could not review the pod; see the coordinator's log"
-            outcome, fields = Outcome.FAILED, {"warnings": [warning]}
+            review, outcome, fields = Review(), Outcome.FAILED, {"warnings": [warning]}
         response = {"uid": request.uid, "allowed": True, **fields}
         envelope = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
-        return Answer(request, outcome, json.dumps({**envelope, "response": response}))
+        text = json.dumps({**envelope, "response": response})
+        return Answer(request, outcome, text, needs_event=bool(review.refusal or review.gap))
 
     def review(self, pod: Json) -> Review:
         wanted = self.config.sidecar
@@ -96,9 +99,8 @@ class Reviewer:
         )
         return review_pod(pod, sidecar, allow_outside_stacks=self.config.allow_outside_stacks)
 
-    def _decide(self, pod: Json | None) -> tuple[Outcome, Json]:
+    def _decide(self, pod: Json | None, review: Review) -> tuple[Outcome, Json]:
         """Return the outcome, and the response's patch and warnings."""
-        review = self.review(pod) if pod else Review()
         texts = [f"{NO_SIDECAR}: {review.refusal}"] if review.refusal else []
         texts += [f"xbaton: {warning}" for warning in review.warnings]
         # A warning becomes an HTTP header, and the API server drops one with a line break.

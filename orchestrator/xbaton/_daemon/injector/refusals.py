@@ -1,4 +1,4 @@
-"""Writing an Event for the pods that get no sidecar.
+"""Writing an Event for the pods that get no sidecar, or whose ranks are likely to lack the hook.
 
 An admission warning goes to whoever creates the pod, which is usually an operator and not a person.
 So there is an Event too, but it cannot be written at admission: the pod has no uid yet, and the
@@ -30,6 +30,10 @@ _MAX_LOOKS = 5
 _LOOK_EVERY_S = 1.0
 _PAUSE_S = 0.05
 _QUIET_S = 600
+
+# An Event's reason, the opening of its message, and the line in our log.
+_REFUSED = "SidecarNotAdded", f"{NO_SIDECAR} to", "A pod has no sidecar."
+_WITH_GAP = "HookMayBeMissing", "xbaton may see no rank in", "A pod's ranks may lack the hook."
 
 _Short = Annotated[str, msgspec.Meta(max_length=320)]
 _Key = tuple[str, str]
@@ -80,7 +84,7 @@ class RefusalEvents:
         self._written_s: dict[_Key, float] = {}
 
     def note(self, namespace: str, pod: Json) -> None:
-        """Look out for a pod that was refused at admission."""
+        """Look out for a pod that was refused at admission, or admitted with a gap."""
         try:
             metadata = _metadata_of(pod)
         except msgspec.ValidationError:  # The API server will not store it.
@@ -112,12 +116,13 @@ class RefusalEvents:
             return False
 
     async def _report(self, api: KubernetesApi, key: _Key, search: _Search) -> bool:
-        """Write the Event unless it is a repeat. Return whether a refused pod was found."""
+        """Write the Event unless it is a repeat. Return whether such a pod was found."""
         namespace, family = key
         found = await api.some_whole_pods(namespace, search.selector, search.name)
         pods = [each for each in found if _metadata_of(each).family == family]
         for pod in pods[:_MAX_REVIEWS]:
-            if refusal := self._reviewer().review(pod).refusal:
+            review = self._reviewer().review(pod)
+            if cause := review.refusal or review.gap:
                 break
         else:
             return False
@@ -130,8 +135,9 @@ class RefusalEvents:
         about = ObjectReference(
             subject.api_version, subject.kind, namespace, subject.name, subject.uid
         )
-        message = f"{NO_SIDECAR} to the pod {metadata.name}: {refusal}"
-        await api.create_event(about, type="Warning", reason="SidecarNotAdded", message=message)
-        log.info("A pod has no sidecar.", namespace=namespace, pod=metadata.name, cause=refusal)
+        reason, opening, logged = _REFUSED if review.refusal else _WITH_GAP
+        message = f"{opening} the pod {metadata.name}: {cause}"
+        await api.create_event(about, type="Warning", reason=reason, message=message)
+        log.info(logged, namespace=namespace, pod=metadata.name, cause=cause)
         self._written_s[key] = asyncio.get_running_loop().time()
         return True

@@ -131,5 +131,5 @@ class InjectorService:
         self._outcomes.labels(answer.outcome).inc()
         if answer.outcome is Outcome.INJECTED:
             await self._secrets.provide(request.namespace)
-        elif answer.outcome is Outcome.REFUSED and request.object:
+        if answer.needs_event and request.object:
             self._events.note(request.namespace, request.object)
