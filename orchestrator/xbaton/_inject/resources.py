@@ -31,6 +31,10 @@ def sidecar_resources(pod: Pod, memory_bytes: int, quota_bytes: int, *, is_stric
             limits["cpu"] = requests["cpu"] = f"{min(_RESERVED_MILLICORES, int(cores * 1000))}m"
         if is_strict and proven_limit(pod, "memory"):
             requests["memory"] = limits["memory"]
+    elif is_strict and has_pod_resources(pod):
+        # A LimitRange's defaults could bring the containers above the pod's own resources.
+        requests = {"cpu": "0", "memory": "0"}
+        limits = {name: f"{limit:f}" for name in requests if (limit := proven_limit(pod, name))}
     # If any container limits its storage, the sum of those limits caps the whole pod.
     if any("ephemeral-storage" in each.resources.limits for each in containers):
         limits["ephemeral-storage"] = spool_limit(quota_bytes)

@@ -263,6 +263,15 @@ def test_on_openshift_the_sidecar_has_a_seccomp_profile_only_if_the_job_has(own)
         assert container["securityContext"].get("seccompProfile") == own.get("seccompProfile")
 
 
+def test_the_sidecar_takes_no_defaults_that_would_exceed_the_pods_own_resources():
+    pod = limited({"cpu": "1500m", "memory": "1G"})
+    pod["spec"]["resources"] = job_of(pod)["resources"]
+    assert sidecar_of(reviewed(pod).patched)["resources"] == {
+        "requests": {"cpu": "0", "memory": "0"},
+        "limits": {"cpu": "1.500", "memory": "1000000000"},
+    }
+
+
 def test_the_spool_shrinks_to_a_storage_limit_that_is_known_to_be_allowed():
     pod = reviewed(limited({"ephemeral-storage": "1Gi"})).patched
     assert sidecar_of(pod)["resources"] == {"limits": {"ephemeral-storage": "1024Mi"}}
