@@ -6,7 +6,13 @@ import re
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 
 from xbaton._model.options.fields import Port, Text
 from xbaton._model.options.models import Model
@@ -23,6 +29,13 @@ def _matching(pattern: str, what: str) -> AfterValidator:
         return text
 
     return AfterValidator(check)
+
+
+def _joined(names: object) -> object:
+    """Write a list of names as Slurm does, with commas and no spaces."""
+    if isinstance(names, list) and all(isinstance(each, str | int) for each in names):
+        names = ",".join(map(str, names))
+    return re.sub(r", +", ",", names) if isinstance(names, str) else names
 
 
 def _name_server(text: str) -> str:
@@ -44,7 +57,12 @@ _DomainName = Annotated[
 ]
 _NameServer = Annotated[Text, AfterValidator(_name_server)]
 _JobId = Annotated[Text, _matching(r"[0-9]{1,10}([_+][0-9]{1,10})?", "a job id, such as 4242")]
-_Names = Annotated[Text, _matching(r"[^\s,]+(,[^\s,]+)*", "a name, or several joined by commas")]
+_Names = Annotated[
+    Text,
+    _matching(r"[^\s,]+(,[^\s,]+)*", "a name, or a list of names"),
+    BeforeValidator(_joined),
+    WithJsonSchema({"type": ["array", "string", "integer"]}, mode="validation"),
+]
 
 
 class Kubernetes(Model):
@@ -68,6 +86,8 @@ class Kubernetes(Model):
 
 class Slurm(Model):
     """The nodes of a running job or, for a group with `per_job`, of every job."""
+
+    never_blank = ("partition", "user", "account")
 
     job: _JobId | None = None
     partition: _Names | None = None

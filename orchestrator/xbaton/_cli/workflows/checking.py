@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import click
 
 from xbaton._cli.exits import print_json, refusing, say
-from xbaton._daemon.config.schema import Config, Retention, Schedule, Trigger
+from xbaton._daemon.config.schema import Config, Retention, Schedule, Token, Trigger
 from xbaton._daemon.config.settings import absent_secrets, read_config, with_secrets
 from xbaton._daemon.schedules.firings import firings_after
 from xbaton._discovery.queries import format_query
@@ -101,7 +101,15 @@ def check_config(file: Path, *, as_json: bool) -> None:
         click.echo("".join(f"  {moment}\n" for moment in times), nl=False)
     for trigger in config.triggers:
         click.echo(_describe_trigger(trigger, has_webhook=bool(config.webhook)))
+    for token in config.tokens:
+        click.echo(_describe_token(token))
     click.echo(_describe_retention(config.retention))
+
+
+def _describe_token(token: Token) -> str:
+    limits = {"namespaces": token.namespaces, "users": token.users, "groups": token.groups}
+    named = " and ".join(f"the {key} {', '.join(names)}" for key, names in limits.items() if names)
+    return f"Token {token.name} has {token.access} access to {named or 'everything'}."
 
 
 def _trigger_json(trigger: Trigger) -> dict[str, object]:

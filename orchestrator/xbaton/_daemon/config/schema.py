@@ -22,14 +22,13 @@ from xbaton._discovery.members import Membership
 from xbaton._discovery.queries import Dns, Kubernetes, Query, Slurm, Srv
 from xbaton._model.destinations import local_path
 from xbaton._model.manifest import FetchMode
-from xbaton._model.options.fields import Addresses, Text, Uint32, normalise_key, with_field_names
+from xbaton._model.options.fields import Addresses, Text, Uint32, with_field_names
 from xbaton._model.options.models import Model, ProfileOptions
 
 SET_BY_THE_SCHEDULE = ("group", "sample", "labels", "service_addresses")
 _DEFAULT_STEPS = 5
 # A job's group or schedule is named after the configured one, and needs room for the job's name.
 _MAX_PARENT_NAME_LENGTH = 30
-_LIMITS_OF_TOKEN = ("namespaces", "users", "groups")
 
 
 class Group(Model):
@@ -146,14 +145,7 @@ class Token(Model):
     users: values.UserNames = ()
     groups: values.GroupNames = ()
 
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_blank_limits(cls, data: object) -> object:
-        """Any other blank field counts as absent, but that would give the token every group."""
-        for key, value in data.items() if isinstance(data, Mapping) else ():
-            if normalise_key(key) in _LIMITS_OF_TOKEN and value in (None, "", []):
-                raise ValueError(f"`{key}` is empty; list some, or remove it to allow all")
-        return data
+    never_blank = ("namespaces", "users", "groups")
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -170,6 +162,8 @@ class Tls(Model):
 
 
 class Agents(Model):
+    never_blank = ("tenant_key_file",)
+
     token_file: LocalPath | None = None
     tenant_key_file: LocalPath | None = None
     ca_file: LocalPath | None = None

@@ -152,14 +152,13 @@ def with_secrets(file: ConfigFile, path: Path) -> Settings:
     token_file, *tls_files = (local_path(base, name) if name else None for name in names)
     try:
         security, timeout_s = Security(read_token(token_file), *tls_files), agents.timeout / 1000
-        key_file = agents.tenant_key_file
         connection = ConnectionSettings(
             security,
             agents.server_name,
             agents.use_proxy,
             timeout_s,
             agents.memory_budget,
-            tenant_key=read_token(local_path(base, key_file)) if key_file else None,
+            tenant_key=_tenant_key(agents.tenant_key_file, base, security),
         )
         webhook_file = config.webhook and config.webhook.token_file
         token = read_token(local_path(base, webhook_file)) if webhook_file else None
@@ -199,6 +198,14 @@ def _database(config: Config) -> str | None:
         return database_url(url)
     except ValueError as error:
         raise SetupError(f"${DATABASE_VARIABLE}: {error}") from None
+
+
+def _tenant_key(file: str | None, base: Path, shared: Security) -> str | None:
+    key = read_token(local_path(base, file)) if file else None
+    if key and Security(key).authorization == shared.authorization:
+        cause = "it is the agents' token, which jobs can read; make a key of its own"
+        raise SetupError(f"agents.tenant_key_file: {cause}")
+    return key
 
 
 def _callers(config: Config, base: Path) -> dict[str, Caller]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
@@ -18,6 +18,7 @@ from xbaton._model.options.fields import (
     Text,
     Uint32,
     Uint64,
+    normalise_key,
     with_field_names,
 )
 from xbaton._model.options.scalars import parsed
@@ -40,6 +41,9 @@ class Model(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    never_blank: ClassVar[tuple[str, ...]] = ()
+    """Fields that restrict something. Any other blank field counts as absent."""
+
     _unknown_fields: bytes = b""
     """Serialised fields from a newer TensorFlow's message, which are passed on unchanged."""
 
@@ -48,6 +52,13 @@ class Model(BaseModel):
     def _from_mapping(cls, data: object) -> object:
         if not isinstance(data, Mapping):
             return data
+        for key, value in data.items():
+            if normalise_key(key) in map(normalise_key, cls.never_blank) and value in (
+                None,
+                "",
+                [],
+            ):
+                raise ValueError(f"`{key}` is empty; fill it in, or remove it to do without")
         named = with_field_names(data, cls.model_fields)
         return {**cls._implied_defaults(named), **named}
 
