@@ -149,18 +149,47 @@ def test_a_node_that_two_jobs_blame_comes_first_and_stays_when_their_sessions_go
 
 
 def test_gathering_a_session_again_repeats_no_event_and_no_count(watching):
-    slow = [finding("slow_rank", "w1")]
+    slow = [finding("slow_rank", "w1"), finding("slow_stage", "w0")]
     watching.analyst.summary = Summary(verdict="straggler", headline="Slow.", findings=slow)
     session = watching.capture(group=A)
     watching.call(watching.sessions.gather_again(session.id, merge=True, merge_only=()))
     watching.wait_until_closed()
-    assert [each.reason for each in watching.platform.events] == ["XbatonSlowRank"]
+    assert [each.reason for each in watching.platform.events] == [
+        "XbatonSlowRank",
+        "XbatonSlowStage",
+    ]
     assert nodes(watching) == [("node-w1", 1, {"slow_rank": 1})]
 
 
-def test_an_event_that_is_refused_does_not_keep_the_alert_back(watching):
+def test_two_findings_of_a_kind_on_one_node_are_two_events_and_one_count(watching):
+    watching.platform.run("a", "w0", "w1", nodes=["both", "both"])
+    slow = [finding("slow_device", "w0"), finding("slow_device", "w1")]
+    watching.analyst.summary = Summary(verdict="straggler", headline="Slow.", findings=slow)
+    watching.capture(group=A)
+    assert [each.pod for each in watching.platform.events] == ["a-0", "a-1"]
+    assert nodes(watching) == [("both", 1, {"slow_device": 1})]
+
+
+def test_a_jobs_memory_leak_counts_against_no_node(watching):
+    watching.analyst.findings = [finding("memory_growth", "w0", "w1")]
+    watching.capture(0, group=A, since_ms="1m")
+    assert [each.pod for each in watching.platform.events] == ["a-0", "a-1"]
+    assert nodes(watching) == []
+
+
+def test_a_death_that_blames_nobody_keeps_its_namespace_after_the_jobs_end(watching):
+    watching.analyst.findings = [finding("died")]
+    watching.strike("died", "w1")
+    watching.run_for(5)
+    watching.platform.end("a")
+    watching.run_for(30)
+    assert [each["namespace"] for each in series(watching, "group_fault")] == ["ml"]
+
+
+@pytest.mark.parametrize("error", [DiscoveryError("no permission"), RuntimeError("a client's bug")])
+def test_an_event_that_is_refused_does_not_keep_the_alert_back(watching, error):
     async def refuse(events):
-        raise DiscoveryError("the permission to create events is missing")
+        raise error
 
     watching.daemon.context.post_events = refuse
     watching.strike("hang", "w0", ago_s=5)
@@ -190,6 +219,7 @@ def test_an_ended_job_is_listed_with_its_sessions_and_leaves_nothing_else_behind
     assert list(world.daemon.context.groups.members) == [B]
     assert not world.hosts["w0"].followers
     assert world.firings("often.ml.job.a") == []
+    assert world.metric("firings_total", schedule="often", outcome="skipped") == 0
     assert {each["group"] for each in series(world, "group_owned")} == {B}
     assert listing(world).jobs[1].step_ms == 100
     assert len(before) >= 2
@@ -236,6 +266,19 @@ def test_a_crash_is_diagnosed_even_if_a_look_up_misses_the_job_before_its_agent_
     assert alerts(watching) == [("incident.alert", A)]
     assert [each.pod for each in watching.platform.events] == ["a-1"]
     assert not watching.hosts["w1"].followers
+
+
+def test_a_death_is_announced_even_if_the_job_is_gone_before_the_database_is_back(watching):
+    watching.database.is_down = True
+    watching.strike("died", "w1")
+    watching.run_for(2)
+    watching.platform.end("a")
+    watching.run_for(30)
+    watching.database.is_down = False
+    watching.run_for(20)
+    (session,) = watching.all_sessions()
+    assert (session.state, session.errors) == ("failed", ["the job has ended"])
+    assert alerts(watching) == [("incident.alert", A)]
 
 
 def test_a_request_for_the_parent_is_told_to_name_a_job(watching):
@@ -334,6 +377,41 @@ def test_a_scope_shows_the_same_jobs_and_sessions_before_and_after_their_end(
     watching.run_for(700)
     assert states(watching, scope) == dict.fromkeys(visible, "ended")
     assert {each.group for each in sessions(watching, scope=scope)} == visible
+
+
+def test_a_failing_look_up_names_nothing_of_anothers_to_a_limited_token(world):
+    run_two_jobs(world)
+    others = {
+        "secret": {"kubernetes": {"namespace": "vision"}, "per_job": True},
+        "secret-too": {"slurm": {}, "per_job": True},
+    }
+    world.start(groups={"all": ALL}, schedules=[EVERY_MINUTE])
+    world.run_for(2)
+    world.platform.error = DiscoveryError("the pods of the namespace secret cannot be listed")
+    world.configure(groups={"all": ALL, **others})
+    world.run_for(70)
+    scope, views = Scope(tenants=("namespace/ml",)), world.daemon.views
+    shown = [
+        listing(world, scope),
+        world.call(views.health(scope)),
+        world.call(views.ranks(A)),
+        world.call(views.live(A)),
+        world.firings("often.ml.job.a"),
+        world.capture(group=A),
+    ]
+    assert [each for each in shown if "secret" in repr(each)] == []
+    assert [each for each in shown if "cannot be looked up" not in repr(each)] == []
+
+
+def test_a_job_with_an_earlier_ones_name_does_not_show_that_tenants_finding(watching):
+    """As when Slurm's ids start over."""
+    slow = [finding("slow_rank", "w1")]
+    watching.analyst.summary = Summary(verdict="straggler", headline="Slow.", findings=slow)
+    watching.capture(group=A)
+    watching.platform.run("a", "w4", tenant="user/bob")
+    watching.run_for(LOOK_UP_S)
+    (job,) = listing(watching, Scope(tenants=("user/bob",))).jobs
+    assert (job.group, job.last_finding) == (A, None)
 
 
 def test_replicas_share_the_jobs_and_one_takes_over_anothers_hang(replicas):

@@ -11,9 +11,9 @@ class Platform:
         """While it is set, every request raises it."""
         self._hosts, self._jobs = hosts, {}
 
-    def run(self, name, *hosts, namespace="ml", nodes=None):
+    def run(self, name, *hosts, namespace="ml", nodes=None, tenant=None):
         """Start a job on these hosts, or move it there. Its first pod is NAME-0."""
-        tenant = namespace_tenant(namespace)
+        tenant = tenant or namespace_tenant(namespace)
         members = tuple(
             Member(
                 self._hosts[host].address,

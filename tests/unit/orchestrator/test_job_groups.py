@@ -5,9 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
+from xbaton._cli.workflows.checking import check_config
 from xbaton._daemon.config.requests import Name
 from xbaton._daemon.config.scope import Scope
 from xbaton._daemon.config.settings import load_settings
+from xbaton._daemon.fleet.directory import Directory
 from xbaton._daemon.fleet.jobs import name_for_job
 from xbaton_core.status import SetupError
 
@@ -50,6 +52,9 @@ def test_any_job_gets_a_valid_name_of_its_own_under_its_parent(one, other):
         (f"groups: {{{'a' * 31}: {{slurm: {{}}, per_job: true}}}}", "at most 30 characters"),
         (ALL % ", all.ml: {dns: {name: x}}", "names like all.ml are kept for the jobs of all"),
         (ALL % "" + "profiler_listen: 127.0.0.1:0\nprofiler_group: all", "without per_job"),
+        ("groups: {a: {slurm: {user: }, per_job: true}}", "`user` is empty"),
+        ("agents: {tenant_key_file: }", "`tenant_key_file` is empty"),
+        ("agents: {tenant_key_file: token, token_file: token}", "it is the agents' token"),
         (token("namespaces:"), "`namespaces` is empty"),
         (token("Groups: []"), "`Groups` is empty"),
         (token("users: ' , '"), "'' is not a user's name"),
@@ -78,3 +83,42 @@ def test_what_would_watch_or_show_the_wrong_jobs_is_refused(tmp_path, text, caus
 )
 def test_a_tokens_limits_are_read_as_typed(tmp_path, limits, scope):
     assert load(tmp_path, token(limits)).callers["secret"].scope == scope
+
+
+@pytest.mark.parametrize(
+    ("limits", "said"),
+    [
+        ("access: read", "read access to everything"),
+        ("users: [a, b]\n    groups: all", "full access to the users a, b and the groups all"),
+    ],
+)
+def test_check_says_what_each_token_may_see(tmp_path, capsys, limits, said):
+    load(tmp_path, token(limits))
+    check_config(tmp_path / "xbaton.yaml", as_json=False)
+    assert f"Token team has {said}." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("users", ["'alice,007'", "'alice, 007'", "[alice, 007]"])
+def test_slurms_filters_are_lists_as_a_tokens_limits_are(tmp_path, users):
+    settings = load(tmp_path, f"groups: {{a: {{slurm: {{user: {users}}}, per_job: true}}}}")
+    assert settings.config.groups["a"].slurm.user == "alice,007"
+
+
+@pytest.mark.parametrize(
+    ("scope", "parents"),
+    [
+        (None, ["all", "bobs", "jobs", "ml"]),
+        (Scope(tenants=("namespace/ml",)), ["all", "ml"]),
+        (Scope(tenants=("namespace/bob",)), ["all"]),
+        (Scope(tenants=("user/bob",)), ["bobs", "jobs"]),
+        (Scope(tenants=("user/ml",), groups=("ml.ml.job.a",)), ["jobs", "ml"]),
+    ],
+)
+def test_a_limited_token_hears_only_of_parents_that_could_find_its_jobs(tmp_path, scope, parents):
+    others = {
+        "ml": "kubernetes: {namespace: ml}",
+        "jobs": "slurm: {}",
+        "bobs": "slurm: {user: 'al,bob'}",
+    }
+    text = ALL % "".join(f", {name}: {{{it}, per_job: true}}" for name, it in others.items())
+    assert Directory(load(tmp_path, text), {}, {}).parents_for(scope) == parents

@@ -67,8 +67,8 @@ class ClusterRoutes:
         """List the jobs that groups with `per_job` have found, with step time and last finding."""
         groups, scope = self._context.groups, request.scope
         await groups.wait_until_known()
-        parents = sorted(self._context.settings.config.parents)
-        warnings = groups.why_jobs_are_unknown(in_detail=not scope)
+        parents = groups.directory.parents_for(scope)
+        warnings = groups.why_jobs_are_unknown(scope)
         jobs = await self._present(scope)
         try:
             await self._add_past(jobs, scope, request.query.ended)
@@ -109,7 +109,7 @@ class ClusterRoutes:
                 jobs[name].ended_ns, jobs[name].step_ms = ended_ns, stored.step_ms
             if name in jobs:
                 jobs[name].seen_ns = stored.seen_ns
-        for name, finding in (await read(store.last_findings, list(jobs))).items():
+        for name, finding in (await read(store.last_findings, list(jobs), scope)).items():
             jobs[name].last_finding = finding
 
 

@@ -18,8 +18,6 @@ from xbaton._daemon.sessions.queue import Queue
 from xbaton._daemon.step_times import compare_with_yesterday
 from xbaton._daemon.triggers.faults import Culprits
 from xbaton._daemon.triggers.watcher import Watcher
-from xbaton._discovery.members import Membership
-from xbaton._model.culprits import Culprit
 from xbaton_core.status import Status
 
 
@@ -63,18 +61,13 @@ class MetricsRoutes:
         blamed = {
             (fault.group, fault.kind, each.namespace or "", each.pod or "", each.node or ""): 1
             for fault, culprits in faults.items()
-            for each in culprits or [self._nobody_in(fault.group)]
+            for each in culprits
         }
         _set(metrics.group_fault, blamed)
         nodes = await blamed_nodes(context, DEFAULT_DAYS, None) if context.share.leads else []
         by_kind = {(it.node, kind): count for it in nodes for kind, count in it.kinds.items()}
         _set(metrics.node_findings, by_kind)
         _set(metrics.node_jobs, {(it.node,): it.jobs for it in nodes})
-
-    def _nobody_in(self, group: str) -> Culprit:
-        """It keeps the namespace, by which alerts are routed to a team."""
-        members = self._context.groups.members.get(group, Membership()).members
-        return Culprit(name="", namespace=members[0].namespace if members else None)
 
     def _set_own(self) -> None:
         context, metrics = self._context, self._metrics

@@ -137,7 +137,7 @@ worst_findings = sa.Table(
     sa.Index("ix_worst_findings_group_name_session_id", "group_name", "session_id"),
 )
 
-# A row for each node that a session's findings of some kind blame.
+# A row for each node that a session's findings of some kind blame. If none, `node` is empty.
 blames = sa.Table(
     "blames",
     metadata,

@@ -7,13 +7,13 @@ from typing import Any
 
 from xbaton._daemon.config.admission import refusals
 from xbaton._daemon.config.requests import InvalidError, enrol, manifest_for, read_request
-from xbaton._daemon.config.schema import Schedule, Trigger
+from xbaton._daemon.config.schema import Group, Schedule, Trigger
 from xbaton._daemon.config.scope import Scope
 from xbaton._daemon.config.settings import Settings
 from xbaton._daemon.fleet.jobs import JobGroup, name_for_job
 from xbaton._discovery.members import Membership
 from xbaton._model.manifest import Manifest
-from xbaton_core.rpc.tenants import namespace_tenant
+from xbaton_core.rpc.tenants import namespace_tenant, user_tenant
 
 _NOBODY = Membership()
 
@@ -92,6 +92,18 @@ class Directory:
             return self.members
         return {n: each for n, each in self.members.items() if scope.covers(n, self.tenant_of(n))}
 
+    def parents_for(self, scope: Scope | None) -> list[str]:
+        """The groups with `per_job` that could find a job in the scope."""
+        config = self.settings.config
+        if not scope:
+            return sorted(config.parents)
+        named = {config.parent_of(name) or name for name in scope.groups}
+        return [
+            name
+            for name in sorted(config.parents)
+            if name in named or any(_may_find(config.groups[name], it) for it in scope.tenants)
+        ]
+
     def current_for(self, scope: Scope | None = None) -> list[str]:
         """The names of the visible groups, without those of the jobs that have ended."""
         return [name for name in self.visible_to(scope) if not self.has_ended(name)]
@@ -138,3 +150,12 @@ class Directory:
         if configured not in self.settings.config.parents:
             return [configured]
         return [name for name, each in self.jobs.items() if each.parent == configured]
+
+
+def _may_find(parent: Group, tenant: str) -> bool:
+    """Whether a parent's query admits a tenant's jobs, as far as the configuration shows."""
+    name = tenant.partition("/")[2]
+    if parent.kubernetes:
+        return tenant == namespace_tenant(parent.kubernetes.namespace or name)
+    users = (parent.slurm and parent.slurm.user) or name
+    return tenant in map(user_tenant, users.split(","))

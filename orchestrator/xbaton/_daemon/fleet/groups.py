@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Set
 
 from xbaton._clock import Clock
 from xbaton._daemon.config.requests import enrol
+from xbaton._daemon.config.scope import Scope
 from xbaton._daemon.config.settings import Settings
 from xbaton._daemon.fleet.directory import Directory
 from xbaton._daemon.fleet.jobs import JobGroup, after_look_up
@@ -84,11 +85,11 @@ class Groups:
         error = self._error_of(name, query)
         return error.problem.worded(for_daemon=True) if error else None
 
-    def why_jobs_are_unknown(self, *, in_detail: bool = True) -> list[str]:
+    def why_jobs_are_unknown(self, scope: Scope | None = None) -> list[str]:
         """A sentence for each parent whose look-up fails. The details may name any tenant."""
-        errors = {name: self.error_of(name) for name in self.settings().job_queries}
+        errors = {name: self.error_of(name) for name in self.directory.parents_for(scope)}
         return [
-            f"the jobs of {name} cannot be looked up" + (f": {error}" if in_detail else "")
+            f"the jobs of {name} cannot be looked up" + ("" if scope else f": {error}")
             for name, error in errors.items()
             if error
         ]
@@ -150,10 +151,13 @@ class Groups:
         return settings.queries.get(name) or settings.job_queries.get(parent)
 
     def _error_of(self, name: str, query: AnyQuery) -> DiscoveryError | None:
-        if error := (self._lookups.answer_to(query) or Answer()).error:
+        error = (self._lookups.answer_to(query) or Answer()).error
+        parent = self.settings().config.parent_of(name)
+        if error and parent:  # The job's team reads this, and the cause may name any other team.
+            fix = "the daemon's log and its status say why"
+            return DiscoveryError(f"the jobs of {parent} cannot be looked up; {fix}")
+        if error or name in self.settings().job_queries:
             return error
-        if name in self.settings().job_queries:
-            return None
         if name not in self.members or self.directory.has_ended(name):
             return NotYetError("the job has ended")
         if not self.members[name].members:

@@ -110,7 +110,8 @@ class Scheduler:
             record, manifest = _record_of(firing.slot_ns, outcome)
             is_new = await write(schedule.group, store.record_firing, name, record, manifest)
             self._settled_ns[name] = firing.slot_ns
-            if is_new:
+            # Keep the slots of a job that is gone, as it may come back, but do not warn of them.
+            if is_new and (manifest or not context.groups.directory.has_ended(schedule.group)):
                 self._act_on(name, record, manifest, format_instant(firing.slot_ns))
 
     async def _settle_steps(self, schedule: Schedule, now_ns: int) -> None:

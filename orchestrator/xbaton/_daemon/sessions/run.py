@@ -279,7 +279,7 @@ class Run:
     async def _assign_group(self) -> Problem | None:
         """Give the session its group's present members, or return why the look-up failed."""
         is_new = self._context.clock.now_ns() - self.timing.created_ns < _MAX_MEMBERS_AGE_NS
-        if self._manifest.trigger and self.is_diagnosis and is_new:
+        if self._manifest.trigger and self.is_diagnosis and is_new and self._manifest.hosts:
             return None  # A new look-up takes time, and would miss a pod whose job has just died.
         if self._group_as_host:
             self.holdup = problem(Code.GROUP_AWAITED, group=self.group)

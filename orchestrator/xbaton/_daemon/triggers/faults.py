@@ -1,6 +1,7 @@
 """The hosts that each group's present trouble is blamed on, for Prometheus's alerts."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from xbaton._daemon.context import Context
@@ -57,12 +58,25 @@ class Culprits:
         return {fault: found for fault, found in known.items() if found is not None}
 
     async def _blamed_by(self, fault: Fault, analysis: Analysis) -> list[Culprit] | None:
-        if not (report := await in_thread(reports.parse, analysis)):
-            return []
-        try:
-            if not (finding := reports.finding_for(report, fault.kind, 0)):
-                return [] if fault.kind == "hang" else None
+        if (sources := await in_thread(_sources_blamed, analysis, fault.kind)) is None:
+            return None
+        manifest = None
+        with suppress(DamagedError):
             manifest = await self._read(store.get_session, fault.session_id)
-            return culprits_of(manifest, finding["sources"])[:_MAX_CULPRITS] if manifest else []
-        except (DamagedError, LookupError, TypeError):
-            return []
+        if manifest and (culprits := culprits_of(manifest, sources)):
+            return culprits[:_MAX_CULPRITS]
+        # Alerts are routed to a team by their namespace, also if nobody is blamed.
+        namespace = manifest.hosts[0].namespace if manifest and manifest.hosts else None
+        return [Culprit(name="", namespace=namespace)]
+
+
+def _sources_blamed(analysis: Analysis, kind: str) -> list[str] | None:
+    """Return None if no finding bears the incident out. A hang needs none."""
+    if not (report := reports.parse(analysis)):
+        return []
+    try:
+        if finding := reports.finding_for(report, kind, 0):
+            return list(finding["sources"])
+    except (LookupError, TypeError):
+        return []
+    return [] if kind == "hang" else None

@@ -9,7 +9,7 @@ from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.db.damage import DamagedError
 from xbaton._daemon.sessions.archive import Archive
-from xbaton._daemon.sessions.blame import blame
+from xbaton._daemon.sessions.blame import Charge, blame
 from xbaton._daemon.sessions.webhook import send
 from xbaton._daemon.triggers import reports
 from xbaton._daemon.triggers.incidents import Incident, IncidentLog
@@ -97,7 +97,7 @@ class FollowUp:
         message = f"{trigger.group}: {body['text']}\nDetails: xbaton sessions analyze {session_id}"
         sending = send(self.context, body, message, _RETRY_PAUSES_S)
         if manifest and event == "incident.alert":
-            sending = _beside(sending, blame(self.context, manifest, kind, sources, text))
+            sending = _beside(sending, blame(self.context, manifest, kind, [Charge(text, sources)]))
         await sending
 
     async def _manifest(self) -> Manifest | None:

@@ -9,12 +9,13 @@ from pydantic import BaseModel, ValidationError
 
 from xbaton._daemon.config.scope import Scope
 from xbaton._daemon.db.database import read_only
-from xbaton._daemon.db.store.scopes import within
-from xbaton._daemon.db.tables import blames, worst_findings
+from xbaton._daemon.db.store.scopes import session_within, within
+from xbaton._daemon.db.tables import blames, sessions, worst_findings
 from xbaton._model.culprits import Culprit, culprits_of
 from xbaton._model.manifest import Manifest
 
 _BLAMES_KEPT_NS = 180 * 86_400 * 10**9
+_NO_NODE = ""
 
 
 class LastFinding(BaseModel, frozen=True):
@@ -53,10 +54,17 @@ def save_worst_finding(db: sa.Connection, manifest: Manifest) -> None:
 
 
 @read_only
-def last_findings(db: sa.Connection, groups: Collection[str]) -> dict[str, LastFinding]:
-    """For each of the groups, the worst finding of its latest session that has any."""
+def last_findings(
+    db: sa.Connection, groups: Collection[str], scope: Scope | None = None
+) -> dict[str, LastFinding]:
+    """For each of the groups, the worst finding of its latest visible session that has any.
+
+    Not all of a group's sessions need be visible: Slurm gives an id to another user in the end.
+    """
     group, session_id = worst_findings.c["group_name", "session_id"]
     latest = sa.select(sa.func.max(session_id)).where(group.in_(groups)).group_by(group)
+    if scope:
+        latest = latest.where(sa.exists().where(sessions.c.id == session_id, session_within(scope)))
     query = sa.select(group, worst_findings.c.record).where(session_id.in_(latest))
     found = {}
     for name, record in db.execute(query):
@@ -68,10 +76,14 @@ def last_findings(db: sa.Connection, groups: Collection[str]) -> dict[str, LastF
 def add_blames(
     db: sa.Connection, manifest: Manifest, kind: str, nodes: Collection[str], now_ns: int
 ) -> bool:
-    """Count a session's findings of one kind against nodes. Return False if they were counted."""
+    """Count a session's findings of one kind against nodes. Return False if they were counted.
+
+    Without nodes, a row that counts against none is kept, so that a repeat still shows.
+    """
     is_same = blames.c.session_id == manifest.id, blames.c.kind == kind
-    if not (new := set(nodes).difference(db.scalars(sa.select(blames.c.node).where(*is_same)))):
-        return not nodes
+    counted = db.scalars(sa.select(blames.c.node).where(*is_same))
+    if not (new := set(nodes or [_NO_NODE]).difference(counted)):
+        return False
     row = {"session_id": manifest.id, "kind": kind, "time_ns": now_ns}
     row |= {"group_name": manifest.group or "", "tenant": manifest.tenant}
     db.execute(blames.insert(), [{**row, "node": node} for node in sorted(new)])
@@ -84,5 +96,7 @@ def count_blames(db: sa.Connection, since_ns: int, scope: Scope | None) -> list[
     keys = blames.c.node, blames.c.kind, blames.c.group_name
     query = sa.select(*keys, sa.func.count(), sa.func.max(blames.c.time_ns)).group_by(*keys)
     is_visible = within(scope, blames.c.group_name, blames.c.tenant)
-    rows = db.execute(query.where(blames.c.time_ns >= since_ns, is_visible))
+    rows = db.execute(
+        query.where(blames.c.time_ns >= since_ns, blames.c.node != _NO_NODE, is_visible)
+    )
     return [BlameCount(*row) for row in rows]
