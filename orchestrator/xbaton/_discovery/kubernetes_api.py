@@ -98,6 +98,9 @@ class KubernetesApi:
         """List a namespace's pods or, for None, the whole cluster's."""
         return await self._list(_Action("list", "pods", namespace), selector, Pod.read)
 
+    async def list_limit_ranges(self) -> list[Json]:
+        return await self._list(_Action("list", "limitranges"), None, dict)
+
     async def some_whole_pods(self, namespace: str, selector: str, name: str | None) -> list[Json]:
         """Return one page of the pods that match, and that have this name if one is given."""
         action = _Action("list", "pods", namespace)

@@ -12,6 +12,7 @@ from xbaton._inject import ports
 from xbaton._inject.choices import ANNOTATIONS, PREFIX, Choices
 from xbaton._inject.hooking import gaps_of, has_hook
 from xbaton._inject.injecting import inject_pod, opts_out
+from xbaton._inject.limit_ranges import NamespaceLimits
 from xbaton._inject.pod import Container, Json, ManifestError, Metadata, Pod
 from xbaton._inject.resources import MIN_MEMORY_BYTES, largest_quota_bytes, proven_limit
 from xbaton._inject.roles import Role, role_of
@@ -35,15 +36,23 @@ class Review:
     """Why its ranks are likely to start without the hook, although it has the sidecar."""
 
 
-def review_pod(pod: Json, sidecar: Sidecar, *, allow_outside_stacks: bool) -> Review:
+def review_pod(
+    pod: Json,
+    sidecar: Sidecar,
+    limits: NamespaceLimits | None = None,
+    *,
+    allow_outside_stacks: bool,
+) -> Review:
     """Add the sidecar and the hook to a copy of a pod that has opted in, if that is safe."""
     try:
-        return _review(pod, sidecar, allow_outside_stacks=allow_outside_stacks)
+        return _review(pod, sidecar, limits, allow_outside_stacks=allow_outside_stacks)
     except ManifestError as error:
         return Review(refusal=_in_annotations(str(error)))
 
 
-def _review(given: Json, sidecar: Sidecar, *, allow_outside_stacks: bool) -> Review:
+def _review(
+    given: Json, sidecar: Sidecar, limits: NamespaceLimits | None, *, allow_outside_stacks: bool
+) -> Review:
     metadata, pod = Metadata.read(given.get("metadata") or {}), Pod.read(given.get("spec"))
     if _MIRROR in metadata.annotations:
         return Review()
@@ -67,6 +76,8 @@ def _review(given: Json, sidecar: Sidecar, *, allow_outside_stacks: bool) -> Rev
         raise ManifestError(outcome.obstacles[0])
     if Pod.read(patched["spec"]).agent:
         _check_room(choices.sidecar)
+        if limits:
+            limits.fit(patched["spec"])
     if patched == given:
         return Review()
     warnings += [*outcome.obstacles, *outcome.warnings]

@@ -46,7 +46,7 @@ def proven_limit(pod: Pod, name: str) -> Decimal | None:
 
     A LimitRange with a `max` gives every container a limit, before any webhook sees the pod.
     """
-    limits = [_parse_quantity(each.resources.limits.get(name)) for each in pod.own_containers]
+    limits = [parse_quantity(each.resources.limits.get(name)) for each in pod.own_containers]
     known = [each for each in limits if each is not None]
     return max(known) if limits and len(known) == len(limits) else None
 
@@ -73,12 +73,12 @@ def _is_guaranteed(container: Container) -> bool:
     limits = container.resources.limits
     requests = limits | container.resources.requests
     return all(
-        name in limits and _parse_quantity(requests[name]) == _parse_quantity(limits[name])
+        name in limits and parse_quantity(requests[name]) == parse_quantity(limits[name])
         for name in ("cpu", "memory")
     )
 
 
-def _parse_quantity(quantity: object) -> Decimal | None:
+def parse_quantity(quantity: object) -> Decimal | None:
     """Return a value for which `1024Mi` equals `1Gi`, or None for what is no quantity."""
     if not (match := _QUANTITY.fullmatch(str(quantity))):
         return None

@@ -280,3 +280,35 @@ def test_pods_are_admitted_while_the_coordinator_hangs_or_is_down(installed, upg
     coordinator.refresh_volumes()
     coordinator.start()
     wait_for(installed.injects)
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_injected"),
+    [
+        ({"type": "Container", "min": {"cpu": "100m", "memory": "256Mi"}}, True),
+        ({"type": "Container", "min": {"cpu": "3", "memory": "3Gi"}}, True),
+        ({"type": "Pod", "max": {"memory": "6Gi"}}, True),
+        ({"type": "Pod", "max": {"memory": "5Gi"}}, False),
+    ],
+)
+def test_a_limit_range_that_admits_the_job_admits_what_the_webhook_makes_of_it(
+    team, rule, is_injected
+):
+    team.create(
+        {
+            "apiVersion": "v1",
+            "kind": "LimitRange",
+            "metadata": {"name": "l"},
+            "spec": {"limits": [rule]},
+        }
+    )
+    resources = {"requests": {"cpu": "4", "memory": "3Gi"}}
+    if rule["type"] == "Pod":
+        resources["limits"] = {"memory": "4Gi"}
+    pod = pod_of({"resources": resources})
+
+    def has_read_it():
+        reply = team.submit(pod, "&dryRun=All")
+        return reply.status == 201 and has_sidecar(reply.json) == is_injected
+
+    wait_for(has_read_it)

@@ -40,7 +40,7 @@ def test_by_default_the_webhook_fails_open_and_every_job_is_watched(namespace):
 
     for webhook in only(stored, WEBHOOKS)["webhooks"]:
         assert (webhook["failurePolicy"], webhook["timeoutSeconds"]) == ("Ignore", 3)
-    rights = {"list pods", "list namespaces", "create events", "create secrets"}
+    rights = {"list pods", "list namespaces", "create events", "create secrets", "list limitranges"}
     assert rights_of(only(stored, "ClusterRole")) == rights
     assert {each["metadata"]["namespace"] for each in of_kind(stored, "Secret").values()} == {
         namespace.name

@@ -34,6 +34,7 @@ rules:
   {{- end }}
   {{- if include "xbaton.injects" $ }}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [limitranges], verbs: [list]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Literal
@@ -11,6 +12,7 @@ import msgspec
 from xbaton._daemon.config.injector import Injector
 from xbaton._daemon.injector.patches import json_patch
 from xbaton._inject.admitting import Review, review_pod
+from xbaton._inject.limit_ranges import NamespaceLimits
 from xbaton._inject.pod import Json
 from xbaton._inject.sidecar import Sidecar
 from xbaton_core.logs import log
@@ -67,6 +69,7 @@ class Answer:
 class Reviewer:
     config: Injector
     token_secret: str
+    limits: Mapping[str, NamespaceLimits]
 
     def answer(self, body: bytes) -> Answer:
         """Raise ValueError if `body` is no AdmissionReview."""
@@ -75,8 +78,9 @@ class Reviewer:
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(str(error)) from None
         try:
-            review = self.review(request.new_pod) if request.new_pod else Review()
-            outcome, fields = self._decide(request.new_pod, review)
+            pod = request.new_pod
+            review = self.review(pod, request.namespace) if pod else Review()
+            outcome, fields = self._decide(pod, review)
         except Exception:  # A fault of ours must not keep a pod from running.
             log.exception("A pod could not be reviewed.", namespace=request.namespace)
             warning = f"{NO_SIDECAR}: it could not review the pod; see the coordinator's log"
@@ -86,7 +90,7 @@ class Reviewer:
         text = json.dumps({**envelope, "response": response})
         return Answer(request, outcome, text, needs_event=bool(review.refusal or review.gap))
 
-    def review(self, pod: Json) -> Review:
+    def review(self, pod: Json, namespace: str) -> Review:
         wanted = self.config.sidecar
         sidecar = Sidecar(
             image=wanted.image,
@@ -97,7 +101,8 @@ class Reviewer:
             quota_bytes=wanted.quota,
             memory_bytes=wanted.memory,
         )
-        return review_pod(pod, sidecar, allow_outside_stacks=self.config.allow_outside_stacks)
+        limits, is_allowed = self.limits.get(namespace), self.config.allow_outside_stacks
+        return review_pod(pod, sidecar, limits, allow_outside_stacks=is_allowed)
 
     def _decide(self, pod: Json | None, review: Review) -> tuple[Outcome, Json]:
         """Return the outcome, and the response's patch and warnings."""

@@ -121,7 +121,7 @@ class RefusalEvents:
         found = await api.some_whole_pods(namespace, search.selector, search.name)
         pods = [each for each in found if _metadata_of(each).family == family]
         for pod in pods[:_MAX_REVIEWS]:
-            review = self._reviewer().review(pod)
+            review = self._reviewer().review(pod, namespace)
             if cause := review.refusal or review.gap:
                 break
         else:

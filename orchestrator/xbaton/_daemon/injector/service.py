@@ -17,6 +17,7 @@ from xbaton._daemon.api.listener import listening
 from xbaton._daemon.config.injector import Injector
 from xbaton._daemon.context import Context
 from xbaton._daemon.injector.admission import Answer, Outcome, Reviewer
+from xbaton._daemon.injector.limits import LimitRanges
 from xbaton._daemon.injector.refusals import RefusalEvents
 from xbaton._daemon.injector.tokens import TokenSecrets
 from xbaton._model.destinations import local_path
@@ -41,6 +42,7 @@ class InjectorService:
             raise SetupError("injector: it needs: pip install 'xbaton[kubernetes]'") from None
         self._context = context
         self._secrets = TokenSecrets(context)
+        self._limits = LimitRanges(context)
         self._events = RefusalEvents(self._reviewer, context.metrics)
         # Not the loop's pool, in which a pod would queue behind slow disks.
         self._thread = ThreadPoolExecutor(1, "injector")
@@ -83,7 +85,7 @@ class InjectorService:
                 yield address
 
     async def run(self) -> None:
-        await with_helpers(self._secrets.run(), self._events.run())
+        await with_helpers(self._secrets.run(), self._events.run(), self._limits.run())
 
     @property
     def _config(self) -> Injector:
@@ -92,7 +94,7 @@ class InjectorService:
         return config
 
     def _reviewer(self) -> Reviewer:
-        return Reviewer(self._config, self._secrets.name)
+        return Reviewer(self._config, self._secrets.name, self._limits.by_namespace)
 
     async def _handle(self, request: web.Request) -> web.Response:
         """After any error here, the webhook's failurePolicy admits the pod as it is."""

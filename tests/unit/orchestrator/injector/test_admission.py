@@ -21,7 +21,7 @@ def answer(pod, sidecar=None, **changes):
     request |= {"namespace": "ml", "object": pod, **changes}
     body = json.dumps({"apiVersion": "admission.k8s.io/v1", "request": request}).encode()
     config = Injector.model_validate(SECTION | {"sidecar": SECTION["sidecar"] | (sidecar or {})})
-    given = Reviewer(config, "xbaton-tenant-1").answer(body)
+    given = Reviewer(config, "xbaton-tenant-1", {}).answer(body)
     response = json.loads(given.body)["response"]
     assert (response.pop("uid"), response.pop("allowed")) == ("7", True)
     return given.outcome, response
