@@ -281,6 +281,18 @@ def test_a_death_is_announced_even_if_the_job_is_gone_before_the_database_is_bac
     assert alerts(watching) == [("incident.alert", A)]
 
 
+def test_a_job_that_queues_is_no_blind_spot_but_one_whose_agent_is_down_is(watching):
+    watching.platform.queue("a")
+    watching.hosts["w2"].is_up = False
+    watching.hosts["w2"].report_now()
+    watching.run_for(30)
+    watching.call(watching.daemon.scraping.update())
+    assert states(watching)[A] == "waiting"
+    assert [watching.metric("group_hosts_unwatched", group=each) for each in (A, B)] == [0, 1]
+    (warning,) = watching.call(watching.daemon.views.blind_spots(None))
+    assert warning.startswith(f"trigger watch of {B} does not watch 1 of 2 hosts")
+
+
 def test_a_request_for_the_parent_is_told_to_name_a_job(watching):
     with pytest.raises(InvalidError, match=f"name one of its jobs, such as {A}"):
         watching.submit(group="all")

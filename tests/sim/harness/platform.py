@@ -1,6 +1,11 @@
 """What stands in for Kubernetes: the jobs that a look-up finds, and the Events that it is sent."""
 
+from dataclasses import replace
+
+from xbaton._daemon.fleet.lookups import ask_in_thread
+from xbaton._discovery.lookup import JobsQuery
 from xbaton._discovery.members import Job, Member, Membership
+from xbaton_core.problems import Code, problem
 from xbaton_core.rpc.tenants import namespace_tenant
 
 
@@ -28,10 +33,18 @@ class Platform:
         )
         self._jobs[name] = Job((namespace, "job", name), "Job", name, tenant, Membership(members))
 
+    def queue(self, name):
+        """Make all of a job's pods pending."""
+        job, why = self._jobs[name], problem(Code.POD_PENDING, reason=None, namespace="ml")
+        members = tuple(replace(each, absence=why) for each in job.found.members)
+        self._jobs[name] = replace(job, found=Membership(members))
+
     def end(self, name):
         del self._jobs[name]
 
     async def look_up(self, query):
+        if not isinstance(query, JobsQuery):
+            return await ask_in_thread(query)
         if self.error:
             raise self.error
         return tuple(self._jobs.values())

@@ -152,12 +152,12 @@ class GroupViews:
         return _Whereabouts(position=position_of(feeds) or why_no_steps(feeds))
 
     async def _own_blind_spot(self, name: str) -> _BlindSpot:
-        feeds = self._hosts.feeds.of_group(name)
+        feeds = self._hosts.feeds.unwatched(name)
         lost = [(feed.address, feed.error) for feed in feeds if not feed.is_awaited]
         causes = [f"{at}: {error.worded(for_daemon=True)}" for at, error in lost if error]
         if not causes:
             return _BlindSpot()
-        count = f"{len(causes):,} of {plural(len(feeds), 'host')}"
+        count = f"{len(causes):,} of {plural(len(self._members(name)), 'host')}"
         return _BlindSpot(hosts=f"{count}, such as {causes[0]}")
 
 

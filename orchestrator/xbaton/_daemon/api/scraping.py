@@ -92,7 +92,7 @@ class MetricsRoutes:
         _set(metrics.group_step, {n: it.step_ns and it.step_ns / 1e9 for n, it in jobs.items()})
         _set(metrics.group_rate, {n: it.steps_per_second for n, it in jobs.items()})
         _set(metrics.group_hangs, {n: it.hangs for n, it in jobs.items()})
-        _set(metrics.group_unwatched, {n: len(it.unwatched) for n, it in jobs.items()})
+        _set(metrics.group_unwatched, {(n,): len(self._hosts.feeds.unwatched(n)) for n in owned})
         _set(metrics.group_lookup_ok, {(n,): ok for n, ok in groups.lookups_ok().items()})
         found = ((name, it) for name in owned if (it := groups.directory.jobs.get(name)))
         facts = [(name, it.parent, it.job.tenant, it.job.name, it.job.kind) for name, it in found]

@@ -17,7 +17,7 @@ from xbaton._model.ranks import STEPPING_STATES, STUCK_STATES
 from xbaton._session.timing import MS, S
 from xbaton_core.clock.steering import has_raw_clock
 from xbaton_core.logs import log
-from xbaton_core.problems import Problem, relayed
+from xbaton_core.problems import Code, Problem, relayed
 from xbaton_core.status import CaptureError, Status
 from xbaton_protos.agent_pb2 import FollowRequest
 
@@ -97,6 +97,15 @@ class Feeds:
 
     def job_state(self, group: str) -> JobState:
         return job_state(self.of_group(group))
+
+    def unwatched(self, group: str) -> list[HostFeed]:
+        """The hosts that should report, but do not. A job that was found may still be queueing."""
+        may_queue = group in self._groups.directory.jobs
+        return [
+            feed
+            for feed in self.of_group(group)
+            if feed.error and not (may_queue and feed.error.has_code(Code.POD_PENDING))
+        ]
 
     def take_news(self) -> set[str]:
         """The addresses whose incidents may have changed since the last call."""
