@@ -66,7 +66,7 @@ def secrets(context):
 
 @pytest.fixture
 def events():
-    reviewer = SimpleNamespace(review=lambda pod: Review(refusal=pod.get("refusal")))
+    reviewer = SimpleNamespace(review=lambda pod, _: Review(refusal=pod.get("refusal")))
     return refusals.RefusalEvents(lambda: reviewer, Metrics())
 
 
