@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.pods import annotated, pod_of, reviewed
 
+pytestmark = pytest.mark.heavy
+
 RESTRICTED = {
     "runAsUser": 1000,
     "runAsGroup": 100,

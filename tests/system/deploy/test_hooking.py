@@ -23,6 +23,8 @@ from tests.support.pods import (
 from tests.support.processes import HERE, Worker, is_listening
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.heavy
+
 TOKEN = secret_of("xbaton-agent", {"token": b"sesame"})
 JOB = [sys.executable, "-m", "from_the_image"]
 MODULE = f"""\

@@ -1,6 +1,7 @@
 """With exactly the rights of its security context, the sidecar reads a job that holds the GIL."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,6 +10,9 @@ import pytest
 from tests.support.pods import LocalPod, injected, pod_of, secret_of, sidecar_of
 from tests.support.processes import HERE
 from tests.support.waiting import wait_for
+from xbaton_agent._attach.pyspy import find_py_spy
+
+pytestmark = pytest.mark.heavy
 
 YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 USER = {"runAsUser": 1000, "runAsGroup": 100}
@@ -36,7 +40,11 @@ def test_the_line_that_holds_the_gil_is_named_only_with_outside_stacks(cluster, 
     for folder in pod.folder, *pod.folder.iterdir():
         folder.chmod(0o777)  # As an emptyDir is.
     assert pod.start("xbaton-hook").process.wait() == 0
-    pod.start("xbaton-agent", prefix=confined(program, sidecar_of(manifest)["securityContext"]))
+    # The agent looks for py-spy with its user's rights alone, which may not reach this checkout.
+    shutil.copy(find_py_spy(), pod.folder)
+    path = os.pathsep.join([str(pod.folder), str(Path(sys.executable).parent), os.environ["PATH"]])
+    rights = confined(program, sidecar_of(manifest)["securityContext"])
+    pod.start("xbaton-agent", {"PATH": path}, prefix=rights)
     job = pod.start("trainer", prefix=confined(program, USER))
     pod.wait_for_agent()
     wait_for(lambda: any((rank["step"] or 0) > 100 for rank in pod.ask_agent("top")["ranks"]))
