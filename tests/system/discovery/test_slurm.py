@@ -95,7 +95,8 @@ def test_a_capture_waits_for_agents_that_start_after_their_job(slurm):
     slurm.wait_for_state(job, "RUNNING")
     capture = f"xbaton capture slurm://{job} --token-file .xbaton-token --duration 200ms --wait 2m"
     go_once_it_waits = "until grep -qs 'no agents' said; do sleep 0.1; done; touch go"
-    done = slurm.bob.run("sh", "-c", f"({go_once_it_waits}) & {capture} --json 2>said")
+    # Without its own output, the loop cannot hold the test up after a capture that fails.
+    done = slurm.bob.run("sh", "-c", f"({go_once_it_waits}) >&- 2>&- & {capture} --json 2>said")
     assert len(sources_of(done)) == 1
 
 
