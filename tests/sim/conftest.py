@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 from structlog.testing import capture_logs
 
+from tests.sim.harness.jobs import CONFIG, run_two_jobs
 from tests.sim.harness.live import Job
 from tests.sim.harness.replicas import Connections, Replicas
 from tests.sim.harness.virtual_time import run_threads_inline
@@ -52,3 +53,11 @@ def job(world):
 def replicas(tmp_path, connections, log):
     with closing(Replicas(tmp_path, connections, log)) as replicas:
         yield replicas
+
+
+@pytest.fixture
+def watching(world):
+    run_two_jobs(world)
+    world.start(**CONFIG)
+    world.run_for(2)
+    return world

@@ -1,4 +1,4 @@
-"""Tokens that are limited to some groups. tests/sim/test_jobs.py has the tenants of jobs."""
+"""Tokens that are limited to some groups. tests/sim/test_tenants.py has those of jobs."""
 
 import re
 import time

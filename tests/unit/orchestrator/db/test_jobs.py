@@ -1,4 +1,4 @@
-"""The queries on jobs, scopes and blame, in each database. tests/sim/test_jobs.py has the rules."""
+"""The queries on jobs, scopes and blame, in each database. tests/sim has the rules."""
 
 import pytest
 
