@@ -4,7 +4,7 @@ import asyncio
 import concurrent.futures.thread  # noqa: F401  A lazy import could find no free descriptor.
 import os
 import signal
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
@@ -22,6 +22,13 @@ async def with_helpers(main: Coroutine[Any, Any, T], *helpers: Coroutine[Any, An
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     return result
+
+
+async def finish_all(*steps: Awaitable[None]) -> None:
+    """Run the steps side by side, each to its end, and only then raise the first one's error."""
+    for outcome in await asyncio.gather(*steps, return_exceptions=True):
+        if outcome:
+            raise outcome
 
 
 async def map_concurrently(

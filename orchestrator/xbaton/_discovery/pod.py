@@ -7,8 +7,9 @@ from typing import Any, Self
 
 Json = dict[str, Any]
 
-# The names that injection gives to the sidecar and to its token's volume.
-_AGENT, _TOKEN_VOLUME = "xbaton-agent", "xbaton-token"
+AGENT, TOKEN_VOLUME = "xbaton-agent", "xbaton-token"
+"""The names that injection gives to the sidecar and to its token's volume."""
+
 _LISTEN = re.compile(r"--listen[= ]\S*:([0-9]{1,5})(?!\S)")
 
 
@@ -43,9 +44,9 @@ class Pod:
     def read(cls, pod: Json) -> Self:
         metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
         containers = spec.get("containers", [])
-        agent = _named(_AGENT, [*spec.get("initContainers", []), *containers])
+        agent = _named(AGENT, [*spec.get("initContainers", []), *containers])
         variables = (variable for each in containers for variable in each.get("env", []))
-        token_volume = _named(_TOKEN_VOLUME, spec.get("volumes", []))
+        token_volume = _named(TOKEN_VOLUME, spec.get("volumes", []))
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],

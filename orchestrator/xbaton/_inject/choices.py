@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from xbaton._inject.checks import enough_memory
 from xbaton._inject.pod import Json, ManifestError
-from xbaton._inject.resources import MIN_MEMORY_BYTES
 from xbaton._inject.rights import OutsideStacks
 from xbaton._inject.sidecar import Sidecar
 from xbaton_core.address import Address
@@ -61,9 +61,11 @@ def _sidecar_field(name: str, text: str) -> Json:
     if name == "target":
         return {"targets": tuple(str(Address.parse(each)) for each in _items(text))}
     if name == "quota":
-        return {"quota_bytes": _size(text, 1, "it must be more than 0")}
+        if (quota_bytes := parse_size_bytes(text)) < 1:
+            raise ValueError("it must be more than 0")
+        return {"quota_bytes": quota_bytes}
     if name == "memory":
-        return {"memory_bytes": _size(text, MIN_MEMORY_BYTES, "the agent needs at least 256MiB")}
+        return {"memory_bytes": enough_memory(parse_size_bytes(text))}
     if text not in list(OutsideStacks):
         raise ValueError(f"{text[:_MAX_QUOTED]!r} is neither {' nor '.join(OutsideStacks)}")
     return {"outside_stacks": OutsideStacks(text)}
@@ -79,9 +81,3 @@ def _port(text: str) -> int:
     if not (text.strip().isdecimal() and 1024 <= (port := int(text)) < 1 << 16):
         raise ValueError(f"{text[:_MAX_QUOTED]!r} is no port from 1024 to 65535")
     return port
-
-
-def _size(text: str, min_bytes: int, complaint: str) -> int:
-    if (size_bytes := parse_size_bytes(text)) < min_bytes:
-        raise ValueError(complaint)
-    return size_bytes

@@ -5,9 +5,11 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
+from xbaton._discovery import pod as listed_pod
+
 Json = dict[str, Any]
 
-AGENT, COPIER = "xbaton-agent", "xbaton-hook"
+AGENT, COPIER = listed_pod.AGENT, "xbaton-hook"
 """The names of the two containers that are added."""
 
 # A service mesh may put its proxy first.

@@ -9,6 +9,7 @@ failure of xbaton, and neither has a probe.
 from dataclasses import dataclass
 from importlib.metadata import version
 
+from xbaton._discovery.pod import TOKEN_VOLUME
 from xbaton._inject.pod import AGENT, COPIER, Container, Json, Pod, upsert
 from xbaton._inject.resources import sidecar_resources, spool_limit
 from xbaton._inject.rights import OutsideStacks, least_rights, rights_to_read
@@ -16,7 +17,7 @@ from xbaton._inject.rights import OutsideStacks, least_rights, rights_to_read
 DEFAULT_IMAGE = f"xbaton:{version('xbaton')}"
 
 _SHARED, _EXEC = "xbaton", "xbaton-exec"
-_SPOOL, _TOKEN, _TLS = "xbaton-spool", "xbaton-token", "xbaton-tls"
+_SPOOL, _TOKEN, _TLS = "xbaton-spool", TOKEN_VOLUME, "xbaton-tls"
 VOLUMES = _SHARED, _EXEC, _SPOOL, _TOKEN, _TLS
 JOB_VOLUMES = _SHARED, _EXEC
 """The volumes that the job's container mounts."""

@@ -1,19 +1,31 @@
-import re
+from collections.abc import Callable
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import click
 
 from xbaton._cli import flags
 from xbaton._cli.exits import Exit, fail, print_result, say
 
+T = TypeVar("T")
+
 _DEFAULT_PORT = 8471
 
 
 def _secret_name(_: object, __: object, name: str | None) -> str | None:
-    if name is not None and not re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", name):
-        raise click.BadParameter(f"{name!r} is no Secret's name; use lower case, digits and -")
-    return name
+    from xbaton._inject.checks import secret_name
+
+    try:
+        return None if name is None else secret_name(name)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _require(flag: str, check: Callable[[T], T], value: T) -> None:
+    try:
+        check(value)
+    except ValueError as error:
+        fail(f"{flag}: {error}")
 
 
 _secret = partial(flags.named, callback=_secret_name)
@@ -75,18 +87,17 @@ def inject(
     \b
     xbaton inject job.yaml --image IMAGE | kubectl apply -f -
     """
+    from xbaton._inject.checks import enough_memory, image_name
     from xbaton._inject.choices import Choices
     from xbaton._inject.documents import ManifestFile
     from xbaton._inject.pod import ManifestError
-    from xbaton._inject.resources import MIN_MEMORY_BYTES
     from xbaton._inject.rights import OutsideStacks
     from xbaton._inject.sidecar import Sidecar
     from xbaton._inject.workloads import Injection
 
-    if image is not None and not re.fullmatch(r"[!-~]+", image):
-        fail(f"--image: {image!r} is no image's name")
-    if memory_bytes < MIN_MEMORY_BYTES:
-        fail("--memory: the agent needs at least 256MiB")
+    if image is not None:
+        _require("--image", image_name, image)
+    _require("--memory", enough_memory, memory_bytes)
     addresses = tuple(str(flags.parse_address("--target", text)) for text in targets)
     sidecar = Sidecar(
         image,

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from xbaton_core.text import distinct, printable
+from xbaton_core.text import distinct, first_few, printable
 
 _MAX_NAMES = 4
 _MAX_LINES = 20
@@ -30,9 +30,8 @@ def grouped(messages: Iterable[str]) -> list[str]:
             owners.setdefault(message, [])
     lines = []
     for text, names in _without_variants(owners):
-        more = f" and {len(names) - _MAX_NAMES:,} more" if names[_MAX_NAMES:] else ""
         each = "each of " if names[1:] else ""
-        lines.append(f"{each}{', '.join(names[:_MAX_NAMES])}{more}: {text}" if names else text)
+        lines.append(f"{each}{first_few(names, _MAX_NAMES)}: {text}" if names else text)
     if lines[_MAX_LINES + 1 :]:
         hidden = len(lines) - _MAX_LINES
         lines[_MAX_LINES:] = [f"and {hidden:,} more; `xbaton inspect --json` has all"]

@@ -85,17 +85,16 @@ class ClusterRoutes:
         groups, directory = self._context.groups, self._context.groups.directory
         names = [name for name in directory.current_for(scope) if name in directory.jobs]
         jobs = {name: _view(name, record_of(directory.jobs[name]), "waiting") for name in names}
-        for name, job in jobs.items():
-            if groups.error_of(job.parent):
+        failing = set(filter(groups.error_of, directory.settings.config.parents))
+        for job in jobs.values():
+            if job.parent in failing:
                 job.state, job.error = "unknown", f"the jobs of {job.parent} cannot be looked up"
-            elif directory.members[name].addresses:
-                job.state = "unknown"
         with_hosts = [name for name in names if directory.members[name].addresses]
         for name, gist in (await self._views.gists(with_hosts)).items():
+            job = jobs[name]
             if isinstance(gist, str):
-                jobs[name].error = gist
+                job.state, job.error = "unknown", gist
             else:
-                job = jobs[name]
                 job.gist, job.state, job.step_ms = gist, gist.state, gist.step_ms
         return jobs
 

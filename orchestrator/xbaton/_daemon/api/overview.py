@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 
 from aiohttp import web
@@ -36,24 +37,11 @@ class OverviewRoutes:
 
     def routes_with(self, others: Sequence[Route]) -> list[Route]:
         """Return `others` and these routes. /openapi.json describes them all."""
+        get = partial(Route, "GET", access="read", minds_scope=True)
         self._routes = [
             *others,
-            Route(
-                "GET",
-                "/api/v1/groups",
-                self.list_groups,
-                "read",
-                models.GroupList,
-                minds_scope=True,
-            ),
-            Route(
-                "GET",
-                "/api/v1/status",
-                self.get_status,
-                "read",
-                models.DaemonStatus,
-                minds_scope=True,
-            ),
+            get("/api/v1/groups", self.list_groups, reply=models.GroupList),
+            get("/api/v1/status", self.get_status, reply=models.DaemonStatus),
             Route("GET", "/healthz", self.get_health, "open", models.Health),
             Route("GET", "/readyz", self.get_readiness, "open", models.Health, errors=(503,)),
             Route("GET", "/openapi.json", self.get_openapi, "open", "application/json"),

@@ -100,7 +100,6 @@ class SessionRoutes:
         """List sessions, newest first."""
         query: models.SessionQuery = request.query
         config = self._context.settings.config
-        of_jobs = [each.name for each in config.schedules if each.group in config.parents]
         wanted = store.SessionFilter(
             states=query.state,
             group=query.group,
@@ -112,7 +111,7 @@ class SessionRoutes:
             with_hosts=query.hosts,
             scope=request.scope,
             group_has_jobs=query.group in config.parents,
-            schedule_has_jobs=query.schedule in of_jobs,
+            schedule_has_jobs=query.schedule in config.parents_schedules,
         )
         page = await self._sessions.page(wanted, query.cursor, query.limit)
         sessions, damaged = page.sessions, page.damaged_ids

@@ -235,6 +235,11 @@ class Config(Model):
         """The groups with `per_job`."""
         return frozenset(name for name, group in self.groups.items() if group.per_job)
 
+    @property
+    def parents_schedules(self) -> list[str]:
+        """The names of the schedules of which each job gets a copy."""
+        return [each.name for each in self.schedules if each.group in self.parents]
+
     def parent_of(self, name: str) -> str | None:
         """The group with `per_job` whose jobs have names like this one."""
         return next((each for each in self.parents if name.startswith(f"{each}.")), None)
@@ -254,8 +259,7 @@ class Config(Model):
                 if uses > 1:
                     raise ValueError(f"{what}: the name {name} is used twice")
         _reserve_names("groups", self.parents, self.groups)
-        of_jobs = [each.name for each in self.schedules if each.group in self.parents]
-        _reserve_names("schedules", of_jobs, [each.name for each in self.schedules])
+        _reserve_names("schedules", self.parents_schedules, [each.name for each in self.schedules])
         plain = [name for name in self.groups if name not in self.parents]
         if self.profiler_listen and self.profiler_group not in plain:
             known = ", ".join(plain) or "none is configured without per_job"

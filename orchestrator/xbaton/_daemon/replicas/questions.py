@@ -20,7 +20,7 @@ from xbaton._daemon.context import Context
 from xbaton._daemon.db import store
 from xbaton._daemon.db.database import DatabaseError
 from xbaton._daemon.wakeup import Wakeup
-from xbaton_core.tasks import in_thread
+from xbaton_core.tasks import finish_all, in_thread
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -84,10 +84,7 @@ class Questions:
             owners, by_owner = self._context.share.roster.owners, defaultdict(list)
             for name in filter(owners.__contains__, missing):
                 by_owner[owners[name]].append(name)
-            asking = (self._ask_one(topic, *each, answers) for each in by_owner.items())
-            for outcome in await asyncio.gather(*asking, return_exceptions=True):
-                if outcome:
-                    raise outcome
+            await finish_all(*(self._ask_one(topic, *each, answers) for each in by_owner.items()))
             if missing := [name for name in missing if name not in answers]:
                 await asyncio.sleep(_POLL_S)
                 answers |= await self._tell(topic, missing)

@@ -1,7 +1,5 @@
 """The steps that follow a trigger's diagnosis: amending its report, and telling the webhook."""
 
-import asyncio
-from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from xbaton._daemon.config.schema import Trigger
@@ -16,7 +14,7 @@ from xbaton._daemon.triggers.incidents import Incident, IncidentLog
 from xbaton._model.culprits import culprits_of, name_culprits
 from xbaton._model.manifest import Manifest
 from xbaton_core.logs import log
-from xbaton_core.tasks import in_thread
+from xbaton_core.tasks import finish_all, in_thread
 from xbaton_core.text import format_ns
 
 # An alert matters more than the end of a session, so it is tried for longer.
@@ -97,7 +95,9 @@ class FollowUp:
         message = f"{trigger.group}: {body['text']}\nDetails: xbaton sessions analyze {session_id}"
         sending = send(self.context, body, message, _RETRY_PAUSES_S)
         if manifest and event == "incident.alert":
-            sending = _beside(sending, blame(self.context, manifest, kind, [Charge(text, sources)]))
+            sending = finish_all(
+                sending, blame(self.context, manifest, kind, [Charge(text, sources)])
+            )
         await sending
 
     async def _manifest(self) -> Manifest | None:
@@ -114,10 +114,3 @@ class FollowUp:
         analysis = await self.context.database.run(store.analysis_of, self.incident.session_id)
         absence = (analysis and analysis.absence) or "its report cannot be read"
         return await in_thread(reports.parse, analysis), absence
-
-
-async def _beside(*steps: Awaitable[None]) -> None:
-    """Run the steps side by side, so that neither delays or cuts short the other."""
-    for outcome in await asyncio.gather(*steps, return_exceptions=True):
-        if outcome:
-            raise outcome

@@ -10,7 +10,7 @@ from typing import Any
 
 from xbaton._model.analysis import Analysis
 from xbaton._model.manifest import Summary
-from xbaton_core.text import format_ns
+from xbaton_core.text import first_few, format_ns
 
 Json = dict[str, Any]
 
@@ -72,9 +72,7 @@ def _open_pauses(report: Json) -> list[Json]:
 def _stall_text(hang: Json, length_ns: int) -> str:
     step = f" in step {hang['steps'][0]}" if hang["steps"] else ""
     text = f"A pause{step} ended after {format_ns(length_ns)}"
-    who = ", ".join(hang["sources"][:_MAX_NAMED])
-    if more := len(hang["sources"][_MAX_NAMED:]):
-        who += f" and {more:,} more"
+    who = first_few(hang["sources"], _MAX_NAMED)
     where = "".join(" in {function}, {file}:{line}".format_map(each) for each in hang["where"][:1])
     if who:
         return f"{text}; {who} held the job up{where}."

@@ -52,12 +52,8 @@ class Model(BaseModel):
     def _from_mapping(cls, data: object) -> object:
         if not isinstance(data, Mapping):
             return data
-        for key, value in data.items():
-            if normalise_key(key) in map(normalise_key, cls.never_blank) and value in (
-                None,
-                "",
-                [],
-            ):
+        for key in (key for key, value in data.items() if value in (None, "", [])):
+            if normalise_key(key) in map(normalise_key, cls.never_blank):
                 raise ValueError(f"`{key}` is empty; fill it in, or remove it to do without")
         named = with_field_names(data, cls.model_fields)
         return {**cls._implied_defaults(named), **named}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from xbaton_core.text import first_few
 from xbaton_xspace._analysis.compare import causes
 from xbaton_xspace._analysis.compare.causes import in_ms
 from xbaton_xspace._analysis.compare.matching.cohorts import Cohort
@@ -116,9 +117,7 @@ def _describe(
             evidence.append(f"{waiting:,} of the {total:,} sources only waited meanwhile.")
     else:
         cause = "all sources only waited, so the network or a missing rank held them up"
-    listed = ", ".join(map(str, numbers[:5])) + f" and {len(numbers) - 5:,} more" * bool(
-        numbers[5:]
-    )
+    listed = first_few(list(map(str, numbers)), 5)
     which = f"Steps {listed} together" if numbers[1:] else f"Step {listed}"
     return Finding(
         kind="stall",
