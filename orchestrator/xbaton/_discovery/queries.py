@@ -68,6 +68,8 @@ _Names = Annotated[
 class Kubernetes(Model):
     """The pods that match a label selector or, without one, those that have the sidecar."""
 
+    never_blank = ("label_selector",)
+
     namespace: _Namespace | None = None
     namespace_selector: _Selector | None = None
     label_selector: _Selector | None = None

@@ -45,6 +45,7 @@ def test_any_job_gets_a_valid_name_of_its_own_under_its_parent(one, other):
     [
         ("groups: {a: {dns: {name: x}, per_job: true}}", "per_job needs `kubernetes` or `slurm`"),
         ("groups: {a: {slurm: , per_job: true}}", "such as `slurm: {}`"),
+        ("groups: {a: {kubernetes: {namespace: a, label_selector: }}}", "selector` is empty"),
         ("groups: {a: {slurm: {}}}", "needs either `slurm.job` or `per_job: true`"),
         ("groups: {a: {slurm: {job: 7}, per_job: true}}", "and not both"),
         ("groups: {a: {kubernetes: {namespace_selector: a=b}}}", "needs `per_job: true`"),
