@@ -95,11 +95,14 @@ def story(installed, chart_values, receiver, tmp_path_factory):
 
 
 def test_two_jobs_appear_as_two_groups_by_themselves(story, installed):
-    jobs = {job["group"]: job for job in story.api("jobs").json["jobs"]}
-    assert {group: job["state"] for group, job in jobs.items()} == {
-        story.group: "hang",
-        f"all.{story.theirs.name}.volcanojob.resnet": "running",
-    }
+    expected = {story.group: "hang", f"all.{story.theirs.name}.volcanojob.resnet": "running"}
+
+    def as_expected():
+        """After a stall of this machine, the healthy job is overdue until its next report."""
+        jobs = {job["group"]: job for job in story.api("jobs").json["jobs"]}
+        return {group: job["state"] for group, job in jobs.items()} == expected and jobs
+
+    jobs = wait_for(as_expected)
     assert all(job["step_ms"] >= 50 for job in jobs.values())
     env = {"XBATON_API_TOKEN": installed.namespace.token("xbaton-api")}
     printed = invoke("jobs", "--coordinator", installed.coordinator.url, env=env).stdout
