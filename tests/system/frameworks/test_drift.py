@@ -11,7 +11,8 @@ from tests.support.hooked import wall_minus_monotonic_ns
 from tests.support.processes import Cluster, skewed
 from tests.support.traces import events_named, load
 
-pytestmark = pytest.mark.heavy
+# On busy cores a reading can be wider than the whole drift, which then rightly stays uncorrected.
+pytestmark = [pytest.mark.heavy, pytest.mark.alone]
 
 # The least time between a mark's own stamp and the profiler's.
 STAMPING_NS = 50_000
